@@ -1,0 +1,3 @@
+//! Loads the probes and relays the daemon's network bytes.
+
+fn main() {}

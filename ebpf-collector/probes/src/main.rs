@@ -1,0 +1,3 @@
+//! The eBPF probes.
+
+fn main() {}

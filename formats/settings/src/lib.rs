@@ -1,0 +1,3 @@
+//! The settings file.
+
+#![forbid(unsafe_code)]

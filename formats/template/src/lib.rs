@@ -1,0 +1,4 @@
+//! A recorded disk driver.
+
+#![no_std]
+#![forbid(unsafe_code)]

@@ -1,0 +1,3 @@
+//! Events as auditd writes them, and auditd's rules.
+
+#![forbid(unsafe_code)]

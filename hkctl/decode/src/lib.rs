@@ -1,0 +1,3 @@
+//! Joins sealed records into events.
+
+#![forbid(unsafe_code)]

@@ -1,0 +1,3 @@
+//! Sigma rules over events.
+
+#![forbid(unsafe_code)]

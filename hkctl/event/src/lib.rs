@@ -1,0 +1,3 @@
+//! One thing that happened on a host, and its text and JSON.
+
+#![forbid(unsafe_code)]

@@ -1,0 +1,3 @@
+//! Keys, disks, archives and bundles, and their verification.
+
+#![forbid(unsafe_code)]

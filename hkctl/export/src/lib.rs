@@ -1,0 +1,3 @@
+//! Events as Parquet, syslog and JSON Lines files.
+
+#![forbid(unsafe_code)]

@@ -1,0 +1,3 @@
+//! Boot images: assembly and signing.
+
+#![forbid(unsafe_code)]

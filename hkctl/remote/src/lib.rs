@@ -1,0 +1,3 @@
+//! The client of a host's daemon.
+
+#![forbid(unsafe_code)]

@@ -1,0 +1,3 @@
+//! Filters, ordering and redaction of events.
+
+#![forbid(unsafe_code)]

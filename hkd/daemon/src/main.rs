@@ -1,0 +1,3 @@
+//! The protected daemon.
+
+fn main() {}

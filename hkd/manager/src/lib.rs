@@ -1,0 +1,4 @@
+//! The daemon's manager: serves administrators over TLS.
+
+#![no_std]
+#![forbid(unsafe_code)]

@@ -1,0 +1,4 @@
+//! What a device tree says about a board.
+
+#![no_std]
+#![forbid(unsafe_code)]

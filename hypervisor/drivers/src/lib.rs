@@ -1,0 +1,3 @@
+//! Turns recordings of Linux's disk drivers into templates.
+
+#![forbid(unsafe_code)]

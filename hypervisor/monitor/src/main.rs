@@ -1,0 +1,3 @@
+//! The monitor: the only code at EL2.
+
+fn main() {}

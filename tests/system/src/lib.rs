@@ -1,0 +1,3 @@
+//! Whole-system tests under QEMU.
+
+#![forbid(unsafe_code)]

@@ -1,0 +1,3 @@
+//! Every build, boot, test, benchmark and package command.
+
+fn main() {}

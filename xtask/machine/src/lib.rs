@@ -1,0 +1,3 @@
+//! Builds the product and runs it under QEMU.
+
+#![forbid(unsafe_code)]
