@@ -1,0 +1,41 @@
+//! The boot image: the monitor's arm64 `Image`, followed by all that it trusts.
+//!
+//! The monitor's file is a whole number of pages. A [`Table`] follows on the next page, and then
+//! each part on a page boundary. Whoever appends them makes the `image_size` at
+//! [`IMAGE_SIZE_OFFSET`] cover them.
+
+use zerocopy::{FromBytes, Immutable, IntoBytes, KnownLayout};
+
+use crate::locked::Locked;
+
+pub const MAGIC: [u8; 8] = *b"HKIMAGE\x01";
+
+/// Of `image_size` in Linux's arm64 `Image` header.
+pub const IMAGE_SIZE_OFFSET: usize = 16;
+
+/// A property of `/chosen` that the locked U-Boot's boot command sets.
+pub const LOCKED_LOADER_PROPERTY: &str = "hitchhiker,locked-loader";
+
+#[derive(Clone, Copy, Debug, Default, FromBytes, IntoBytes, Immutable, KnownLayout)]
+#[repr(C)]
+pub struct Part {
+    /// From the start of the table.
+    pub offset: u32,
+    pub len: u32,
+    pub sha256: [u8; 32],
+}
+
+#[derive(Clone, Copy, Debug, FromBytes, IntoBytes, Immutable, KnownLayout)]
+#[repr(C)]
+pub struct Table {
+    pub magic: [u8; 8],
+    pub locked: Locked,
+    /// The daemon for CPUs with the AES, PMULL and SHA-2 instructions.
+    pub daemon: Part,
+    /// The daemon for CPUs without them. It may be empty.
+    pub portable_daemon: Part,
+    /// The log disk's driver.
+    pub template: Part,
+    /// Every setting in force, as TOML.
+    pub settings: Part,
+}

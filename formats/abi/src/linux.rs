@@ -1,0 +1,125 @@
+//! Linux's side of the monitor: the pool, the shared pages and the hypercalls.
+//!
+//! Each CPU has a *lane*: a ring of pages that holds a stream of records. A position counts the
+//! stream's bytes since boot, and lies at `position % lane_bytes` in the ring. Linux may write
+//! from the position that its last seal returned up to the lane's [`Handoff::limits`] entry, and
+//! finds zeros there.
+
+use zerocopy::{FromBytes, Immutable, IntoBytes, KnownLayout};
+
+use crate::clock::Clock;
+use crate::locked::Locked;
+use crate::{MAX_CPUS, coded};
+
+/// Of the device tree node whose `reg` is the [`Handoff`]. Without the node there is no monitor,
+/// and an `HVC` is undefined.
+pub const COMPATIBLE: &str = "hitchhiker,monitor-v1";
+
+/// The read-only pages: a [`Handoff`], and the settings' text at [`SETTINGS_OFFSET`].
+pub const HANDOFF_BYTES: usize = 64 * 1024;
+pub const SETTINGS_OFFSET: usize = 4096;
+pub const MAX_SETTINGS_BYTES: usize = HANDOFF_BYTES - SETTINGS_OFFSET;
+
+/// The pages that Linux and the daemon both write, for the daemon's network bytes.
+pub const RELAY_BYTES: usize = 256 * 1024;
+
+/// An honest stream never has this many zeros in a row before its end, which is how the monitor
+/// finds that end without asking Linux.
+pub const END_ZEROS: usize = 2048;
+
+/// How often the module makes [`Call::Heartbeat`].
+pub const HEARTBEAT_MILLIS: u32 = 1000;
+
+#[derive(Clone, Copy, Debug, FromBytes, IntoBytes, Immutable, KnownLayout)]
+#[repr(C)]
+pub struct Handoff {
+    /// [`crate::VERSION`].
+    pub version: u32,
+    pub lanes: u32,
+    /// Lane `n` starts at `pool + n * lane_bytes`.
+    pub pool: u64,
+    /// A power of two.
+    pub lane_bytes: u64,
+    pub relay: u64,
+    pub settings_len: u64,
+    pub clock: Clock,
+    pub locked: Locked,
+    /// Live: the daemon's [`Space`].
+    pub space: u64,
+    /// Live: the position at which each lane's room ends. It grows during [`Call::Run`], and
+    /// during a seal by copy.
+    pub limits: [u64; MAX_CPUS],
+}
+
+coded! {
+    /// `HVC #0` with this in `x0`. It returns a [`crate::Status`] in `x0` and results from `x1`,
+    /// and keeps `x4` and up.
+    pub enum Call: u32 {
+        /// Returns [`crate::VERSION`].
+        Version = 0xC600_4800 => "version",
+        /// `x1`: the one address at which the whole pool is mapped. After a second registration,
+        /// as by a kernel that kexec started, no seal is a plain flip, and whatever was unsealed
+        /// is taken by snapshot.
+        Register = 0xC600_4801 => "register",
+        /// Returns the calling CPU's lane, and the position at which to write.
+        Lane = 0xC600_4802 => "lane",
+        /// Seals lane `x1` up to position `x2`, which is the end of a record. `x3`: [`seal_flags`].
+        /// `x4`, `x5`, `x6`: the header's `kinds`, `pids` and `wall_offset`. Returns the position
+        /// at which to go on: `x2` after a copy, the next page after a flip. An `x2` that is
+        /// sealed already does nothing, and returns the same.
+        Seal = 0xC600_4803 => "seal",
+        /// Starts a generation, and returns its number. The caller has sealed every lane and keeps
+        /// every CPU from writing meanwhile. The first generation of a boot is 0.
+        Generation = 0xC600_4804 => "generation",
+        /// Packs sealed pages and returns them, then lends the CPU to the daemon's
+        /// [`crate::daemon::Context`] `x1`. `x2`: [`run_flags`]. Returns an [`Outcome`], and with
+        /// [`Outcome::Idle`] the nanoseconds after which to run it again (zero: only on news).
+        Run = 0xC600_4805 => "run",
+        /// Takes what is unsealed in every lane, and returns when all is durable or cannot be.
+        /// For a panic; a power-off or a reset does the same by itself.
+        Drain = 0xC600_4806 => "drain",
+        /// Says that the collector is attached and working.
+        Heartbeat = 0xC600_4807 => "heartbeat",
+    }
+}
+
+pub mod seal_flags {
+    /// Copy, whatever the settings say: for a few bytes it is cheaper than losing a page. When the
+    /// staging ring is full the monitor flips all the same, unless the lane is another CPU's.
+    /// Another CPU's lane is always copied, or the call is [`crate::Status::Busy`].
+    pub const COPY: u64 = 1;
+}
+
+pub mod run_flags {
+    /// Keep interrupts out for the whole of one bounded step, for callers that cannot take any.
+    pub const ATOMIC: u64 = 1;
+}
+
+coded! {
+    /// Why [`Call::Run`] came back.
+    pub enum Outcome: u64 {
+        Idle = 0 => "idle",
+        /// It finished a step, and has more to do at once.
+        More = 1 => "more",
+        /// It is waiting for the disk, or for the other context: run both again shortly.
+        Waiting = 2 => "waiting",
+        /// An interrupt is pending for Linux. Any CPU can resume the context.
+        Interrupted = 3 => "interrupted",
+        /// Another CPU is running this context.
+        Busy = 4 => "busy",
+        /// The daemon is gone for this boot.
+        Dead = 5 => "dead",
+    }
+}
+
+coded! {
+    /// What the store can take, and so what producers must do.
+    pub enum Space: u64 {
+        Enough = 0 => "enough",
+        Low = 1 => "low",
+        /// The disk is full or dead, and producers wait. Those that are exempt count gaps.
+        Block = 2 => "block",
+        /// The disk is full or dead, and producers count gaps.
+        DropNew = 3 => "drop-new",
+    }
+}
