@@ -60,8 +60,9 @@ pub const fn pid_bit(pid: u32) -> u64 {
     1 << (pid % 64)
 }
 
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-#[derive(FromBytes, IntoBytes, Immutable, KnownLayout)]
+#[derive(
+    Clone, Copy, Debug, Default, PartialEq, Eq, FromBytes, IntoBytes, Immutable, KnownLayout,
+)]
 #[repr(C)]
 pub struct SealHeader {
     pub len: u32,
