@@ -1,3 +1,21 @@
-//! The settings file.
+//! The settings file: what it may say, what that means, and its one canonical spelling.
+//!
+//! `docs/settings.md` describes each key.
 
 #![forbid(unsafe_code)]
+
+mod forms;
+mod keys;
+mod model;
+mod parse;
+pub mod text;
+pub mod units;
+
+pub use model::{Admin, Boot, Capture, Controller, Disk, Driver, Protection, Settings, Store};
+pub use parse::{Error, LoadError, MAX_CANONICAL_BYTES};
+
+/// The most entries in a list of paths or users. The probes keep these in tables of a fixed size.
+pub const MAX_LIST_ENTRIES: usize = 32;
+
+/// The longest path in such a list.
+pub const MAX_PATH_BYTES: usize = 255;

@@ -1,0 +1,203 @@
+//! The settings as types, with their defaults.
+
+use std::net::{Ipv4Addr, SocketAddr};
+use std::time::Duration;
+
+use hk_abi::coded;
+use hk_abi::locked::{Bus, DeadlineOwner, Locked, Policy, SealMode, WhenFull, flags};
+
+/// HardLog's list with its modern variants, and the calls that bring new code into the kernel.
+const CRITICAL_CALLS: &str = "bpf chmod clone clone3 delete_module execve execveat fchmod \
+    fchmodat fchmodat2 finit_module fork init_module kexec_file_load kexec_load \
+    process_vm_writev ptrace reboot setfsgid setfsuid setgid setregid setresgid setresuid \
+    setreuid setuid vfork";
+
+/// What keeps a host reachable over the network.
+const NETWORK_SERVICES: &str = "/usr/lib/systemd/systemd-networkd /usr/sbin/NetworkManager \
+    /usr/sbin/dhclient /usr/sbin/dhcpcd";
+
+/// Every setting of one host. Lists are sorted and hold no entry twice.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Settings {
+    pub protection: Protection,
+    pub capture: Capture,
+    pub store: Store,
+    pub disk: Disk,
+    pub admin: Admin,
+    pub boot: Boot,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Protection {
+    pub policy: Policy,
+    pub deadline: Duration,
+    pub seal: SealMode,
+    pub deadline_owner: DeadlineOwner,
+    /// By name. Some exist only on 32-bit Arm.
+    pub critical_calls: Vec<String>,
+    /// In bytes.
+    pub pool_per_cpu: u64,
+}
+
+/// What is recorded. Paths are absolute, and a folder stands for all that is below it.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Capture {
+    pub app_logs: Vec<String>,
+    /// Taken out of `app_logs`.
+    pub app_logs_except: Vec<String>,
+    pub hashes: bool,
+    /// Empty means every call.
+    pub only_calls: Vec<String>,
+    pub exclude_calls: Vec<String>,
+    pub exclude_executables: Vec<String>,
+    pub exclude_users: Vec<u32>,
+    pub exclude_paths: Vec<String>,
+    /// Programs whose start is recorded without its arguments.
+    pub omit_argv: Vec<String>,
+    /// Programs and log files whose lines are recorded without their text.
+    pub omit_messages: Vec<String>,
+}
+
+impl Capture {
+    pub fn records_call(&self, name: &str) -> bool {
+        let is_in = |list: &[String]| list.iter().any(|call| call == name);
+        (self.only_calls.is_empty() || is_in(&self.only_calls)) && !is_in(&self.exclude_calls)
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Store {
+    /// `None` if the file does not name one, as a real host's must. Then it is `block`.
+    pub when_full: Option<WhenFull>,
+    /// Executables that `block` never holds, besides the agent and PID 1.
+    pub never_hold: Vec<String>,
+    pub durability: Duration,
+    pub epoch_time: Duration,
+    /// In bytes.
+    pub epoch_size: u64,
+    pub minimum_age: Duration,
+}
+
+coded! {
+    pub enum Driver: u8 {
+        Nvme = 0 => "nvme",
+        Ahci = 1 => "ahci",
+        Sdhci = 2 => "sdhci",
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Controller {
+    /// A function on the root bus: `device << 3 | function`.
+    Pci(u8),
+    /// The physical address of a device tree node's registers.
+    Platform(u64),
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Disk {
+    pub driver: Driver,
+    pub controller: Controller,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Admin {
+    /// Where the agent listens for the daemon.
+    pub listen: SocketAddr,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Boot {
+    pub require_log: bool,
+    pub allow_no_smmu: bool,
+    pub image_version: u64,
+    /// The host whose log disk this image writes to; `None` for any.
+    pub host_id: Option<[u8; 32]>,
+    pub vendor_calls: Vec<u32>,
+}
+
+impl Default for Settings {
+    fn default() -> Self {
+        let locked = Locked::DEFAULT;
+        let words = |text: &str| text.split(' ').map(String::from).collect();
+        Self {
+            protection: Protection {
+                policy: Policy::Critical,
+                deadline: Duration::from_nanos(locked.deadline_nanos.into()),
+                seal: SealMode::Flip,
+                deadline_owner: DeadlineOwner::Kernel,
+                critical_calls: words(CRITICAL_CALLS),
+                pool_per_cpu: locked.lane_bytes.into(),
+            },
+            capture: Capture {
+                app_logs: words("/var/log"),
+                app_logs_except: words("/var/log/audit /var/log/laurel"),
+                hashes: true,
+                only_calls: Vec::new(),
+                exclude_calls: Vec::new(),
+                exclude_executables: Vec::new(),
+                exclude_users: Vec::new(),
+                exclude_paths: Vec::new(),
+                omit_argv: Vec::new(),
+                omit_messages: Vec::new(),
+            },
+            store: Store {
+                when_full: None,
+                never_hold: words(NETWORK_SERVICES),
+                durability: Duration::from_nanos(locked.durability_nanos),
+                epoch_time: Duration::from_secs(locked.epoch_seconds),
+                epoch_size: locked.epoch_bytes,
+                minimum_age: Duration::from_secs(locked.minimum_age_seconds),
+            },
+            disk: Disk {
+                driver: Driver::Nvme,
+                controller: Controller::Pci(locked.controller as u8),
+            },
+            admin: Admin { listen: (Ipv4Addr::UNSPECIFIED, 4242).into() },
+            boot: Boot {
+                require_log: locked.has(flags::REQUIRE_LOG),
+                allow_no_smmu: locked.has(flags::ALLOW_NO_SMMU),
+                image_version: locked.image_version,
+                host_id: None,
+                vendor_calls: Vec::new(),
+            },
+        }
+    }
+}
+
+impl Settings {
+    /// The policy in force for a full disk, named or not.
+    pub fn when_full(&self) -> WhenFull {
+        self.store.when_full.unwrap_or(WhenFull::Block)
+    }
+
+    /// The part that the monitor, the daemon and the module read. Parsing has checked each range.
+    pub fn locked(&self) -> Locked {
+        let Self { protection, store, boot, .. } = self;
+        let (bus, controller) = match self.disk.controller {
+            Controller::Pci(requester) => (Bus::Pci, requester.into()),
+            Controller::Platform(address) => (Bus::Platform, address),
+        };
+        let flag = |set: bool, bit: u16| if set { bit } else { 0 };
+        Locked {
+            policy: protection.policy as u8,
+            seal: protection.seal as u8,
+            deadline_owner: protection.deadline_owner as u8,
+            when_full: self.when_full() as u8,
+            bus: bus as u8,
+            reserved: 0,
+            flags: flag(boot.require_log, flags::REQUIRE_LOG)
+                | flag(boot.allow_no_smmu, flags::ALLOW_NO_SMMU),
+            deadline_nanos: protection.deadline.as_nanos() as u32,
+            lane_bytes: protection.pool_per_cpu as u32,
+            durability_nanos: store.durability.as_nanos() as u64,
+            controller,
+            epoch_seconds: store.epoch_time.as_secs(),
+            epoch_bytes: store.epoch_size,
+            minimum_age_seconds: store.minimum_age.as_secs(),
+            image_version: boot.image_version,
+            host_id: boot.host_id.unwrap_or_default(),
+            vendor_calls: std::array::from_fn(|at| boot.vendor_calls.get(at).copied().unwrap_or(0)),
+        }
+    }
+}
