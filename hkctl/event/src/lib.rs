@@ -1,3 +1,19 @@
 //! One thing that happened on a host, and its text and JSON.
+//!
+//! Whatever a host chose is [`Bytes`]: it may be any bytes, and only the writers here make it safe
+//! to show.
 
 #![forbid(unsafe_code)]
+
+mod cursor;
+mod event;
+pub mod json;
+pub mod names;
+pub mod text;
+mod time;
+
+pub use cursor::{BadCursor, Cursor};
+pub use event::{Bytes, Call, Event, File, Host, Process, Protocol, Socket, Value};
+pub use hk_abi::seal::{Kind, Origin};
+pub use hk_syscalls::Abi;
+pub use time::rfc3339;

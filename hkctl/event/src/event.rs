@@ -1,0 +1,260 @@
+//! The event and the descriptions that events share.
+
+use std::borrow::Cow;
+use std::net::SocketAddr;
+use std::sync::Arc;
+
+use hk_syscalls::{Abi, Syscall};
+
+use crate::{Cursor, Kind, Origin};
+
+/// A string as the host had it: not always UTF-8, and never to be trusted.
+pub type Bytes = Arc<[u8]>;
+
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Host {
+    pub name: String,
+    /// The fingerprint of its public key.
+    pub id: String,
+}
+
+/// A process at one moment. An exec or a change of ids or directory makes a new description.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Process {
+    pub pid: u32,
+    pub ppid: u32,
+    /// When it was forked, by the kernel's clock. With the boot and the pid, this is its identity.
+    pub started: u64,
+    pub uid: u32,
+    pub euid: u32,
+    pub suid: u32,
+    pub fsuid: u32,
+    pub gid: u32,
+    pub egid: u32,
+    pub sgid: u32,
+    pub fsgid: u32,
+    /// The user who logged in.
+    pub auid: Option<u32>,
+    pub session: Option<u32>,
+    pub comm: Bytes,
+    /// Absent for a kernel thread.
+    pub exe: Option<Arc<File>>,
+    pub cwd: Option<Bytes>,
+    pub tty: Option<Bytes>,
+    pub container: Option<Bytes>,
+    /// The name of `uid` at the time.
+    pub user: Option<Bytes>,
+    /// The name of `auid` at the time.
+    pub login_user: Option<Bytes>,
+}
+
+impl Process {
+    pub fn exe_path(&self) -> Option<&[u8]> {
+        self.exe.as_ref().map(|exe| &*exe.path)
+    }
+}
+
+/// A file, or just a name where a call found no file.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct File {
+    /// From the host's root. What has no path has a name such as `pipe:[81]`.
+    pub path: Bytes,
+    /// The major number above the 20 bits of the minor.
+    pub device: u32,
+    /// Zero when only the name is known.
+    pub inode: u64,
+    /// Type and permissions, as in `st_mode`.
+    pub mode: u32,
+    /// No directory holds it any more.
+    pub deleted: bool,
+    /// It was never in a directory: `memfd_create` made it.
+    pub in_memory: bool,
+}
+
+impl File {
+    pub fn named(path: &[u8]) -> Arc<Self> {
+        Arc::new(Self { path: path.into(), ..Self::default() })
+    }
+}
+
+hk_abi::coded! {
+    pub enum Protocol: u8 {
+        Tcp = 6 => "tcp",
+        Udp = 17 => "udp",
+    }
+}
+
+/// An Internet socket. A Unix socket is a [`File`].
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Socket {
+    pub proto: Option<Protocol>,
+    pub local: Option<SocketAddr>,
+    pub remote: Option<SocketAddr>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Call {
+    pub abi: Abi,
+    pub number: u32,
+    /// The registers as they were. [`Call::args`] gives those that count.
+    pub registers: [u64; 6],
+    /// How many registers were recorded: none when the call's entry was lost or pruned.
+    pub arg_count: u8,
+    /// A negative errno on failure. Absent if the call never returned.
+    pub ret: Option<i64>,
+    /// With the boot and the thread, this names the call.
+    pub id: u64,
+    /// It has not returned yet, and will come again when it does.
+    pub pending: bool,
+}
+
+impl Call {
+    pub fn syscall(&self) -> Option<&'static Syscall> {
+        hk_syscalls::by_number(self.abi, self.number)
+    }
+
+    /// A number that no table has is `syscall_N`.
+    pub fn name(&self) -> Cow<'static, str> {
+        match self.syscall() {
+            Some(syscall) => syscall.name.into(),
+            None => format!("syscall_{}", self.number).into(),
+        }
+    }
+
+    pub fn args(&self) -> &[u64] {
+        &self.registers[..usize::from(self.arg_count).min(6)]
+    }
+
+    pub fn errno(&self) -> Option<u16> {
+        self.ret.filter(|ret| (-4095..0).contains(ret)).map(|ret| -ret as u16)
+    }
+
+    pub fn succeeded(&self) -> bool {
+        self.ret.is_some() && self.errno().is_none()
+    }
+}
+
+/// The value of one of [`Event::fields`].
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Value {
+    Number(u64),
+    Signed(i64),
+    /// A number that people read in hexadecimal.
+    Address(u64),
+    Text(Bytes),
+    /// Shown in hexadecimal, as digests are.
+    Binary(Bytes),
+    Flag(bool),
+}
+
+impl Value {
+    pub fn text(text: impl AsRef<[u8]>) -> Self {
+        Self::Text(text.as_ref().into())
+    }
+}
+
+/// `docs/records.md` says which fields each kind has.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Event {
+    pub host: Arc<Host>,
+    pub boot: u64,
+    /// Nanoseconds since the boot. A call has the time of its entry.
+    pub mono: u64,
+    /// Unix time in nanoseconds, by the host's clock.
+    pub time: i64,
+    pub origin: Origin,
+    pub verified: bool,
+    pub cursor: Cursor,
+    pub kind: Kind,
+    /// The `event` field; empty for a call or an application's line.
+    pub name: Cow<'static, str>,
+    pub process: Option<Arc<Process>>,
+    /// Zero without a process.
+    pub tid: u32,
+    pub call: Option<Call>,
+    /// An operation that was submitted through io_uring.
+    pub op: Option<&'static str>,
+    /// The `path` field: what a path or a descriptor led to. For an exec, the new program.
+    pub file: Option<Arc<File>>,
+    /// The `path2` field: a rename's or link's new name, or where a copy's data went.
+    pub file2: Option<Arc<File>>,
+    pub socket: Option<Arc<Socket>>,
+    pub argv: Option<Arc<[Bytes]>>,
+    pub message: Option<Bytes>,
+    pub truncated: bool,
+    /// Linux gave a time outside its seal's window. `mono` is then the nearest moment inside.
+    pub time_suspect: bool,
+    /// Linux wrote it after the moment from which the monitor doubts the collector.
+    pub in_doubt: bool,
+    /// Everything else, such as `lost`, `sha256` and `key`. No name is one of the fields above.
+    pub fields: Vec<(Cow<'static, str>, Value)>,
+}
+
+impl Event {
+    /// A verified event of Linux's at the start of the first boot, with nothing else set.
+    pub fn new(host: Arc<Host>, kind: Kind) -> Self {
+        Self {
+            host,
+            boot: 1,
+            mono: 0,
+            time: 0,
+            origin: Origin::Linux,
+            verified: true,
+            cursor: Cursor::default(),
+            kind,
+            name: Cow::Borrowed(""),
+            process: None,
+            tid: 0,
+            call: None,
+            op: None,
+            file: None,
+            file2: None,
+            socket: None,
+            argv: None,
+            message: None,
+            truncated: false,
+            time_suspect: false,
+            in_doubt: false,
+            fields: Vec::new(),
+        }
+    }
+
+    pub fn pid(&self) -> Option<u32> {
+        self.process.as_ref().map(|process| process.pid)
+    }
+
+    pub fn path(&self) -> Option<&[u8]> {
+        self.file.as_ref().map(|file| &*file.path)
+    }
+
+    pub fn path2(&self) -> Option<&[u8]> {
+        self.file2.as_ref().map(|file| &*file.path)
+    }
+
+    /// The call's name, if this is a known call.
+    pub fn syscall(&self) -> Option<&'static str> {
+        Some(self.call.as_ref()?.syscall()?.name)
+    }
+
+    pub fn field(&self, name: &str) -> Option<&Value> {
+        self.fields.iter().find(|(other, _)| other == name).map(|(_, value)| value)
+    }
+
+    pub fn number(&self, name: &str) -> Option<u64> {
+        match self.field(name)? {
+            &Value::Number(number) | &Value::Address(number) => Some(number),
+            _ => None,
+        }
+    }
+
+    pub fn text(&self, name: &str) -> Option<&[u8]> {
+        match self.field(name)? {
+            Value::Text(text) => Some(text),
+            _ => None,
+        }
+    }
+
+    pub fn push(&mut self, name: &'static str, value: Value) {
+        self.fields.push((name.into(), value));
+    }
+}

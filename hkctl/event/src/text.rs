@@ -1,0 +1,262 @@
+//! An event as one line for people.
+
+use std::io::Write;
+
+use hk_syscalls::{Arg, Returns};
+
+use crate::{Call, Event, File, Kind, Value, names, time};
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Style {
+    /// Single spaces, for a pipe.
+    Plain,
+    Aligned,
+    /// Aligned, with a terminal's colours.
+    Coloured,
+}
+
+const DIM: &str = "2";
+const BOLD: &str = "1";
+const RED: &str = "31";
+const ALARM: &str = "1;31";
+const SUBJECT: &str = "36";
+
+/// Whether a terminal, an editor or a line splitter would act on a character instead of showing it.
+/// All of them are below U+10000.
+pub fn is_unsafe(character: char) -> bool {
+    character.is_control()
+        || matches!(character, '\u{61c}' | '\u{200b}'..='\u{200f}' | '\u{2028}'..='\u{202e}')
+        || matches!(character, '\u{2060}'..='\u{2069}' | '\u{feff}')
+}
+
+/// A host's bytes as harmless text. `printf %b` gives the bytes back.
+pub fn escaped(bytes: &[u8]) -> String {
+    let mut out = Vec::with_capacity(bytes.len());
+    escape(bytes, b"", &mut out);
+    String::from_utf8_lossy(&out).into_owned()
+}
+
+/// Also escapes the `delimiters`, so that the bytes cannot pose as the next column.
+fn escape(bytes: &[u8], delimiters: &[u8], out: &mut Vec<u8>) {
+    let as_codes = |bytes: &[u8], out: &mut Vec<u8>| {
+        for &byte in bytes {
+            out.extend_from_slice(b"\\x");
+            hex(&[byte], out);
+        }
+    };
+    for chunk in bytes.utf8_chunks() {
+        for character in chunk.valid().chars() {
+            let mut buffer = [0; 4];
+            let encoded = character.encode_utf8(&mut buffer).as_bytes();
+            match character {
+                '\\' => out.extend_from_slice(b"\\\\"),
+                '\n' => out.extend_from_slice(b"\\n"),
+                '\t' => out.extend_from_slice(b"\\t"),
+                _ if is_unsafe(character) || delimiters.contains(&encoded[0]) => {
+                    as_codes(encoded, out);
+                }
+                _ => out.extend_from_slice(encoded),
+            }
+        }
+        as_codes(chunk.invalid(), out);
+    }
+}
+
+pub(crate) fn hex(bytes: &[u8], out: &mut Vec<u8>) {
+    let digit = |nibble: u8| b"0123456789abcdef"[usize::from(nibble)];
+    out.extend(bytes.iter().flat_map(|byte| [digit(byte >> 4), digit(byte & 0xf)]));
+}
+
+/// Appends the event and a newline.
+pub fn write(event: &Event, style: Style, out: &mut Vec<u8>) {
+    let mut line = Line { out, style };
+    line.painted(DIM, |line| line.out.extend_from_slice(&time::stamp(event.time)));
+    line.put(" ");
+    line.column(kind_colour(event.kind), 9, |line| line.put(event.kind.name()));
+    line.column("", 8, |line| match &event.process {
+        Some(process) => match &process.user {
+            Some(user) => escape(user, b" ", line.out),
+            None => line.show(process.uid),
+        },
+        None => line.put("-"),
+    });
+    line.column("", 20, |line| match &event.process {
+        Some(process) => {
+            escape(&process.comm, b" [", line.out);
+            line.show(format_args!("[{}]", process.pid));
+        }
+        None => line.put(event.origin.name()),
+    });
+    // Before anything that the host chose, so that it can neither fake nor hide them.
+    for (set, warning) in [
+        (!event.verified, "UNVERIFIED "),
+        (event.in_doubt, "IN-DOUBT "),
+        (event.time_suspect, "TIME-SUSPECT "),
+    ] {
+        if set {
+            line.painted(ALARM, |line| line.put(warning));
+        }
+    }
+    line.what(event);
+    line.put("\n");
+}
+
+/// What happened, without the time and the process: `openat(AT_FDCWD, "/etc/shadow", O_RDONLY) = 3`.
+pub fn summary(event: &Event) -> String {
+    let mut out = Vec::new();
+    Line { out: &mut out, style: Style::Plain }.what(event);
+    String::from_utf8_lossy(&out).into_owned()
+}
+
+fn kind_colour(kind: Kind) -> &'static str {
+    match kind {
+        Kind::Syscall => DIM,
+        Kind::App => "32",
+        Kind::Net => "34",
+        Kind::Auth => "33",
+        Kind::System | Kind::Attest => "35",
+        Kind::Violation | Kind::Gap => ALARM,
+    }
+}
+
+struct Line<'a> {
+    out: &'a mut Vec<u8>,
+    style: Style,
+}
+
+impl Line<'_> {
+    fn what(&mut self, event: &Event) {
+        let mut files = [("path", &event.file), ("path2", &event.file2)]
+            .into_iter()
+            .filter_map(|(name, file)| Some((name, file.as_deref()?)));
+        match (&event.call, event.op) {
+            (_, Some(op)) => self.painted(BOLD, |line| line.show(format_args!("io_uring:{op}"))),
+            (Some(call), None) => self.call(call, &mut files),
+            _ if event.name.is_empty() => self.put("log"),
+            _ => self.painted(BOLD, |line| escape(event.name.as_bytes(), b" ", line.out)),
+        }
+        for (name, file) in files {
+            self.label(name);
+            self.file(file);
+        }
+        if let Some(socket) = &event.socket {
+            if let Some(proto) = socket.proto {
+                self.show(format_args!(" {}", proto.name()));
+            }
+            for (name, address) in [("local", socket.local), ("remote", socket.remote)] {
+                if let Some(address) = address {
+                    self.label(name);
+                    self.painted(SUBJECT, |line| line.show(address));
+                }
+            }
+        }
+        if let Some(argv) = &event.argv {
+            self.put(" argv=[");
+            self.listed(argv.iter(), |line, arg| line.quoted(arg));
+            self.put("]");
+        }
+        if let Some(message) = &event.message {
+            self.put(" ");
+            self.quoted(message);
+        }
+        for (name, value) in &event.fields {
+            self.label(name);
+            self.value(value);
+        }
+        if event.truncated {
+            self.put(" (truncated)");
+        }
+    }
+
+    /// Takes a file for each argument that is a path.
+    fn call<'e>(&mut self, call: &Call, files: &mut impl Iterator<Item = (&'e str, &'e File)>) {
+        let syscall = call.syscall();
+        let roles = syscall.map_or(&[Arg::Word; 6][..], |syscall| syscall.args);
+        self.painted(BOLD, |line| line.put(&call.name()));
+        self.put("(");
+        self.listed(roles.iter().zip(call.args()), |line, (&role, &register)| {
+            match (role == Arg::Path).then(|| files.next()).flatten() {
+                Some((_, file)) => line.file(file),
+                None => line.put(&names::argument(role, register)),
+            }
+        });
+        self.put(") = ");
+        match (call.ret, call.errno()) {
+            (None, _) => self.put(if call.pending { "pending" } else { "?" }),
+            (Some(ret), Some(errno)) => self.painted(RED, |line| match names::errno(errno) {
+                Some(name) => line.show(format_args!("-{name}")),
+                None => line.show(ret),
+            }),
+            (Some(ret), None) if syscall.is_some_and(|call| call.returns == Returns::Address) => {
+                self.show(format_args!("{ret:#x}"));
+            }
+            (Some(ret), None) => self.show(ret),
+        }
+    }
+
+    fn file(&mut self, file: &File) {
+        self.painted(SUBJECT, |line| line.quoted(&file.path));
+        if file.in_memory {
+            self.put(" (in memory)");
+        } else if file.deleted {
+            self.put(" (deleted)");
+        }
+    }
+
+    fn value(&mut self, value: &Value) {
+        match value {
+            Value::Number(number) => self.show(number),
+            Value::Signed(number) => self.show(number),
+            Value::Address(address) => self.show(format_args!("{address:#x}")),
+            Value::Text(text) => self.quoted(text),
+            Value::Binary(bytes) => hex(bytes, self.out),
+            Value::Flag(flag) => self.show(flag),
+        }
+    }
+
+    fn label(&mut self, name: &str) {
+        self.painted(DIM, |line| line.show(format_args!(" {name}=")));
+    }
+
+    fn quoted(&mut self, bytes: &[u8]) {
+        self.put("\"");
+        escape(bytes, b"\"", self.out);
+        self.put("\"");
+    }
+
+    fn listed<T>(&mut self, items: impl Iterator<Item = T>, mut each: impl FnMut(&mut Self, T)) {
+        for (index, item) in items.enumerate() {
+            if index > 0 {
+                self.put(", ");
+            }
+            each(self, item);
+        }
+    }
+
+    fn column(&mut self, colour: &str, width: usize, content: impl FnOnce(&mut Self)) {
+        self.painted(colour, |line| {
+            let start = line.out.len();
+            content(line);
+            let width = if line.style == Style::Plain { 0 } else { width };
+            line.out.resize(line.out.len().max(start + width) + 1, b' ');
+        });
+    }
+
+    fn painted(&mut self, colour: &str, content: impl FnOnce(&mut Self)) {
+        if self.style != Style::Coloured || colour.is_empty() {
+            return content(self);
+        }
+        self.show(format_args!("\x1b[{colour}m"));
+        content(self);
+        self.put("\x1b[0m");
+    }
+
+    fn put(&mut self, text: &str) {
+        self.out.extend_from_slice(text.as_bytes());
+    }
+
+    fn show(&mut self, value: impl std::fmt::Display) {
+        // A vector takes every write.
+        _ = write!(self.out, "{value}");
+    }
+}
