@@ -1,4 +1,52 @@
 //! What the kernel module agrees with the probes and the agent.
+//!
+//! The module's C header is generated from this crate, `hk-abi` and `hk-record`, by
+//! `tests/header.rs`. The agent and the module are installed together, so these layouts may change
+//! with any release.
 
 #![no_std]
 #![forbid(unsafe_code)]
+
+pub mod setup;
+
+use zerocopy::{FromBytes, Immutable, IntoBytes, KnownLayout};
+
+use crate::setup::Setup;
+
+/// The module's name, and its device's.
+pub const NAME: &str = "hitchhiker";
+
+/// For root only.
+///
+/// - `read` gives the locked settings' text, which is empty without a monitor.
+/// - `mmap` (shared, at offset 0) gives the `hk_abi::linux::RELAY_BYTES` of the relay.
+/// - `poll` finds it readable when the consumer has run since the last [`RUN_MANAGER`] began.
+///
+/// Without a monitor, `mmap` and [`RUN_MANAGER`] fail with `ENODEV`.
+pub const DEVICE: &str = "/dev/hitchhiker";
+
+/// An ioctl that takes a [`Setup`] and starts recording, once a boot. The module keeps the probes
+/// attached from then on, and the calling process is neither recorded nor open to signals.
+pub const START: u32 = ioctl::<Setup>(WRITE, 1);
+
+/// An ioctl that lends the CPU to the daemon's manager, wakes the consumer, and gives a [`Ran`].
+pub const RUN_MANAGER: u32 = ioctl::<Ran>(READ, 2);
+
+/// An ioctl without an argument. It returns 1 once recording has begun, and 0 before.
+pub const IS_STARTED: u32 = ioctl::<()>(0, 3);
+
+#[derive(Clone, Copy, Debug, Default, FromBytes, IntoBytes, Immutable, KnownLayout)]
+#[repr(C)]
+pub struct Ran {
+    /// An `hk_abi::linux::Outcome`, never `Interrupted`.
+    pub outcome: u64,
+    /// After `Idle`: when to run the manager again; zero for only on news.
+    pub nanos: u64,
+}
+
+const WRITE: u32 = 1;
+const READ: u32 = 2;
+
+const fn ioctl<Argument>(direction: u32, number: u32) -> u32 {
+    direction << 30 | (size_of::<Argument>() as u32) << 16 | 0xb9 << 8 | number
+}

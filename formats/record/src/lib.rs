@@ -1,4 +1,52 @@
-//! The records that Linux writes into the pool.
+//! The records that Linux writes into the pool. `docs/formats/record.md` is the prose.
+//!
+//! A record is a tag byte, its fields, and the time since the record before. The tag is written
+//! last and the time is never zero, so both ends of a whole record are bytes other than zero.
+//!
+//! Each lane is a stream of its own, and needs a [`Parser`] of its own. Threads and files are
+//! described in each lane on their first use in a generation.
 
 #![no_std]
 #![forbid(unsafe_code)]
+
+extern crate alloc;
+
+mod address;
+mod encode;
+mod history;
+mod parse;
+mod records;
+
+pub use address::Address;
+pub use encode::Encoder;
+pub use parse::{Error, Parser};
+pub use records::*;
+
+/// The first field of every [`Body::Start`].
+pub const VERSION: u8 = 1;
+
+/// The bits of a tag byte that hold a [`Tag`].
+pub const TAG_MASK: u8 = 0x3f;
+/// In a tag byte: the record's optional [`Slot`] is there.
+pub const TAG_FILE: u8 = 0x40;
+/// In a tag byte: the call is 32-bit Arm's.
+pub const TAG_ARM32: u8 = 0x80;
+
+/// How many calls' last arguments a lane remembers.
+pub const HISTORY_SLOTS: usize = 128;
+
+/// The longest piece of a [`Pieces`]. It keeps runs of zeros under `hk_abi::linux::END_ZEROS`.
+pub const MAX_PIECE_BYTES: usize = 2000;
+/// Arguments past this, with their terminators, are cut.
+pub const MAX_ARGV_BYTES: usize = 160 * 1024;
+/// An application's message past this is cut.
+pub const MAX_MESSAGE_BYTES: usize = 128 * 1024;
+/// A path past this loses its start.
+pub const MAX_PATH_BYTES: usize = 4096;
+/// Supplementary groups past this are left out.
+pub const MAX_GROUPS: usize = 256;
+
+/// A login id or a session that was never set, and the number of a call that has none.
+pub const UNSET: u32 = u32::MAX;
+
+const _: () = assert!(MAX_PIECE_BYTES < hk_abi::linux::END_ZEROS);

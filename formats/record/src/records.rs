@@ -1,0 +1,365 @@
+//! What each record says.
+
+use hk_abi::coded;
+
+use crate::Address;
+
+/// Names the file or socket that this lane last described under this number. Resolve it at once:
+/// the next description may reuse it.
+pub type Slot = u8;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Record<'a> {
+    /// Nanoseconds since the monitor started.
+    pub mono: u64,
+    /// The thread of the lane's last [`Body::Thread`] or [`Body::Switch`]; zero after a start.
+    pub tid: u32,
+    pub body: Body<'a>,
+}
+
+/// A call is an `Enter`, its subjects and an `Exit`; a query is its subjects and then a `Query`.
+/// They may lie in different lanes, and are joined by thread in order of time.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Body<'a> {
+    /// Opens every seal. It sets the time, and forgets the thread and the calls' last arguments.
+    Start,
+    /// Describes a thread, anew whenever any of it changes. The records that follow are its own.
+    Thread(Thread<'a>),
+    /// The records that follow are this thread's.
+    Switch {
+        tid: u32,
+    },
+    File(File<'a>),
+    Socket(Socket<'a>),
+
+    /// `file` is behind the first argument that is a descriptor. Unused `args` are zero.
+    Enter {
+        call: Call,
+        args: [u64; 6],
+        file: Option<Slot>,
+    },
+    /// `file` is the descriptor that the call returned. The number is [`crate::UNSET`] after an
+    /// exec or a return from a signal. A call that seccomp refused has no `Enter`.
+    Exit {
+        call: Call,
+        ret: i64,
+        file: Option<Slot>,
+    },
+    Query {
+        call: Call,
+        args: [u64; 6],
+        file: Option<Slot>,
+        ret: i64,
+    },
+
+    /// Subject: the kernel's copy of string argument `arg`. A path is below `base`, even if it
+    /// starts with a slash; without a base it is absolute on the host, or no path at all. Only
+    /// the first for an argument counts: a failed call repeats its paths from user memory.
+    Name {
+        arg: u8,
+        base: Option<Slot>,
+        name: &'a [u8],
+    },
+    /// Subject: what is behind argument `arg`, a call's second descriptor.
+    Descriptor {
+        arg: u8,
+        file: Slot,
+    },
+    /// Subject: the kernel's copy of the address to bind, connect or send to.
+    Address(Address<'a>),
+    /// Subject: the thread that is signalled, traced or forked, as the host numbers it.
+    Target {
+        pid: u32,
+        tid: u32,
+    },
+    /// Subject: the kernel module that is loaded or removed.
+    Module {
+        name: &'a [u8],
+    },
+    /// Subject: the new supplementary groups, as little-endian `u32`s.
+    Groups(Pieces<'a>),
+    /// Subject: an exec's arguments, each ending in a zero unless it is cut.
+    Argv(Text<'a>),
+    /// Subject: code that is about to run. A script's exec has one more for each interpreter.
+    Code(Code<'a>),
+    /// In place of a subject: the settings exclude it, and with it the call.
+    Excluded,
+    /// An exec gave this thread its leader's id. The call under way is `old_tid`'s.
+    Renumbered {
+        old_tid: u32,
+    },
+    /// The thread is gone, with this `wait` status. Its call under way never returns.
+    Ended {
+        status: u32,
+    },
+
+    /// An io_uring operation is submitted. `request` names it until it completes.
+    Submit {
+        request: u32,
+        opcode: u8,
+        file: Option<Slot>,
+    },
+    /// Like `Name`, for an operation's first (0) or second (1) path. It follows the `Submit`.
+    SubmitName {
+        request: u32,
+        index: u8,
+        base: Option<Slot>,
+        name: &'a [u8],
+    },
+    /// Of no thread. With `more`, further completions follow.
+    Complete {
+        request: u32,
+        result: i32,
+        more: bool,
+    },
+
+    /// A write to a log file, or to the socket of syslog or journald.
+    Message {
+        file: Slot,
+        text: Text<'a>,
+    },
+    Net(Net<'a>),
+    /// A DNS question, with its name in dotted form.
+    Question {
+        socket: Slot,
+        server: Address<'a>,
+        record_type: u16,
+        name: &'a [u8],
+    },
+    /// A message from user space to the kernel's audit, such as `USER_LOGIN` (1112).
+    Auth {
+        message_type: u16,
+        text: &'a [u8],
+    },
+    System {
+        event: SystemEvent,
+        value: i64,
+        text: &'a [u8],
+    },
+    /// Of no thread. `lost` counts calls and other events, not their fragments.
+    Gap {
+        cause: GapCause,
+        lost: u64,
+    },
+}
+
+coded! {
+    pub enum Tag: u8 {
+        Start = 1 => "start",
+        Thread = 2 => "thread",
+        Switch = 3 => "switch",
+        File = 4 => "file",
+        Socket = 5 => "socket",
+        Enter = 6 => "enter",
+        Exit = 7 => "exit",
+        Query = 8 => "query",
+        Name = 9 => "name",
+        Descriptor = 10 => "descriptor",
+        Address = 11 => "address",
+        Target = 12 => "target",
+        Module = 13 => "module",
+        Groups = 14 => "groups",
+        Argv = 15 => "argv",
+        Code = 16 => "code",
+        Excluded = 17 => "excluded",
+        Renumbered = 18 => "renumbered",
+        Ended = 19 => "ended",
+        Submit = 20 => "submit",
+        SubmitName = 21 => "submit_name",
+        Complete = 22 => "complete",
+        Message = 23 => "message",
+        Net = 24 => "net",
+        Question = 25 => "question",
+        Auth = 26 => "auth",
+        System = 27 => "system",
+        Gap = 28 => "gap",
+    }
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Call {
+    pub number: u32,
+    pub arm32: bool,
+}
+
+/// Ids and paths are as the host sees them.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Thread<'a> {
+    pub tid: u32,
+    pub pid: u32,
+    pub ppid: u32,
+    /// When the process started, by Linux's clock. With `pid`, it names one process in a boot.
+    pub started: u64,
+    pub uid: u32,
+    pub gid: u32,
+    pub suid: u32,
+    pub sgid: u32,
+    pub euid: u32,
+    pub egid: u32,
+    pub fsuid: u32,
+    pub fsgid: u32,
+    /// Or [`crate::UNSET`].
+    pub auid: u32,
+    /// Or [`crate::UNSET`].
+    pub session: u32,
+    /// The effective set.
+    pub capabilities: u64,
+    /// The namespace's inode, or zero for the host's.
+    pub pid_namespace: u32,
+    /// The namespace's inode, or zero for the host's.
+    pub mount_namespace: u32,
+    /// [`file_flags`].
+    pub exe_flags: u8,
+    pub comm: &'a [u8],
+    /// Such as `pts0`; empty for none.
+    pub tty: &'a [u8],
+    /// The name of `uid` in the host's `/etc/passwd`; empty for none.
+    pub user: &'a [u8],
+    /// In the unified hierarchy.
+    pub cgroup: &'a [u8],
+    /// Like `cwd` and `root`, empty once the thread is exiting: an earlier description holds.
+    pub exe: &'a [u8],
+    pub cwd: &'a [u8],
+    pub root: &'a [u8],
+}
+
+pub mod file_flags {
+    /// The file had been unlinked.
+    pub const DELETED: u8 = 1;
+    /// The file never had a name in any folder, and its path is like `/memfd:name`.
+    pub const MEMORY: u8 = 2;
+    /// The path has lost its start.
+    pub const TRUNCATED: u8 = 4;
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct File<'a> {
+    pub slot: Slot,
+    /// [`file_flags`].
+    pub flags: u8,
+    /// `st_mode`.
+    pub mode: u16,
+    pub uid: u32,
+    pub gid: u32,
+    /// `major << 20 | minor`.
+    pub device: u32,
+    pub inode: u64,
+    /// Absolute, or like `pipe:[7]` or `anon_inode:[eventfd]`.
+    pub path: &'a [u8],
+}
+
+/// A socket is described anew when its addresses change.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Socket<'a> {
+    pub slot: Slot,
+    pub family: u16,
+    /// Such as `SOCK_STREAM`.
+    pub socket_type: u16,
+    pub protocol: u16,
+    pub inode: u64,
+    pub local: Address<'a>,
+    pub remote: Address<'a>,
+}
+
+coded! {
+    pub enum CodeRole: u8 {
+        Program = 0 => "program",
+        /// Of a script.
+        Interpreter = 1 => "interpreter",
+        /// A file that is mapped to be executed.
+        Library = 2 => "library",
+        Module = 3 => "module",
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Code<'a> {
+    pub role: CodeRole,
+    /// None for a module that is loaded from memory.
+    pub file: Option<Slot>,
+    /// The hash was computed just now: the file is new to this boot, or may have changed.
+    pub fresh: bool,
+    /// None if hashes are off, or the file could not be read.
+    pub sha256: Option<&'a [u8; 32]>,
+}
+
+pub mod text_flags {
+    /// The text is not whole.
+    pub const TRUNCATED: u8 = 1;
+    /// The settings leave the text out.
+    pub const OMITTED: u8 = 2;
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Text<'a> {
+    pub pieces: Pieces<'a>,
+    /// [`text_flags`].
+    pub flags: u8,
+}
+
+/// Bytes of any value and length. Join the pieces: their boundaries mean nothing.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Pieces<'a> {
+    pub(crate) next: &'a [u8],
+    /// Further pieces, each behind its length.
+    pub(crate) rest: &'a [u8],
+}
+
+impl<'a> From<&'a [u8]> for Pieces<'a> {
+    fn from(bytes: &'a [u8]) -> Self {
+        Self { next: bytes, rest: &[] }
+    }
+}
+
+coded! {
+    pub enum NetEvent: u8 {
+        Bind = 0 => "bind",
+        Listen = 1 => "listen",
+        Connect = 2 => "connect",
+        Accept = 3 => "accept",
+        Close = 4 => "close",
+        /// Unconnected UDP: a datagram to another peer than the one before.
+        Send = 5 => "send",
+        /// Unconnected UDP: a datagram from another peer than the one before.
+        Receive = 6 => "receive",
+    }
+}
+
+/// An event of a TCP or UDP socket, however it was asked for.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Net<'a> {
+    pub event: NetEvent,
+    pub socket: Slot,
+    /// The peer, or the address asked of a bind, where the socket's description lacks it.
+    pub address: Address<'a>,
+    /// Zero or a negative errno.
+    pub result: i32,
+    /// Bytes: of the socket's whole life at a close, and of one datagram otherwise.
+    pub sent: u64,
+    pub received: u64,
+}
+
+coded! {
+    pub enum SystemEvent: u8 {
+        /// Of no thread. The text is the kernel's release.
+        CollectorStarted = 0 => "collector_started",
+        /// The thread's process was there before the collector.
+        ProcessFound = 1 => "process_found",
+        /// The value is the step in nanoseconds. Of no thread if the kernel made it.
+        ClockStep = 2 => "clock_step",
+        /// The text is `reboot`, `halt` or `power_off`.
+        Shutdown = 3 => "shutdown",
+        /// Of no thread. The text is the kernel's message.
+        Panic = 4 => "panic",
+        /// The thread was refused: `signal_agent`, `trace_agent`, `detach_probe`, `unload_module`.
+        Tamper = 5 => "tamper",
+    }
+}
+
+coded! {
+    pub enum GapCause: u8 {
+        PoolFull = 0 => "pool_full",
+        DiskFull = 1 => "disk_full",
+        ProbeSkipped = 2 => "probe_skipped",
+    }
+}
