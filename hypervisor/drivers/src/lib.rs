@@ -2,11 +2,17 @@
 
 #![forbid(unsafe_code)]
 
+pub mod class;
+pub mod classes;
 mod compile;
+pub mod record;
+mod synthesize;
+pub mod trace;
 
 use anyhow::{Context, Result, bail};
 
 pub use compile::compile;
+pub use synthesize::synthesize;
 
 /// The shipped templates, by the name that the setting `disk.driver` gives.
 pub const SHIPPED: [(&str, &str); 1] = [("nvme", include_str!("../templates/nvme.template"))];

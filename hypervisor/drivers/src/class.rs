@@ -1,0 +1,151 @@
+//! What the recorder and the synthesizer must be told about a class of controllers.
+//!
+//! A description says where things are and which answers matter. It holds no sequence of accesses
+//! and no command's layout: those come from the trace.
+
+use anyhow::{Context, Result};
+
+use crate::record::Tap;
+
+pub struct Class {
+    pub name: &'static str,
+    /// The PCI BAR that holds the registers.
+    pub bar: u8,
+    /// Any other register is [`Role::Setup`], and its answers are ignored.
+    pub registers: &'static [Register],
+    pub areas: &'static [Area],
+    /// Where commands live in memory. It sees each register write before the controller does, and
+    /// names the structures and the command that the write hands over.
+    pub follow: fn(&mut Tap, offset: u32, value: u32) -> Result<()>,
+    /// Of the commands that Linux sends on finding the disk, those that a template needs, in order.
+    pub initialise: &'static [Keep],
+    pub identify: &'static [Keep],
+}
+
+impl Class {
+    pub fn register(&self, offset: u32) -> Register {
+        let listed = self.registers.iter().find(|register| register.offset == offset);
+        listed.copied().unwrap_or(Register::new(offset, Role::Setup))
+    }
+
+    pub fn area(&self, name: &str) -> Result<&'static Area> {
+        let area = self.areas.iter().find(|area| area.name == name);
+        area.with_context(|| format!("{} has no structure named {name:?}", self.name))
+    }
+}
+
+/// Which command an access belongs to, so that it goes when that command is left out.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Role {
+    /// None: it is always replayed.
+    Setup,
+    /// None: it is never replayed.
+    Skipped,
+    /// The next one.
+    Argument,
+    /// The one that it starts or ends.
+    Command,
+    /// The same, and a write has one bit for each of [`Layout::Slots`].
+    SlotBits,
+}
+
+/// What a template does where Linux read a register, or the controller wrote a structure.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Answer {
+    /// Waits until the bits are as Linux last saw them.
+    Awaited { mask: u64, millis: u16 },
+    /// Interrupt causes: waits for those that Linux saw, and fails on an error.
+    Events { mask: u64, errors: u64 },
+    /// Fails unless the bits are as recorded.
+    Compared(u64),
+    /// The same, in reads, writes and flushes only.
+    ComparedInTransfers(u64),
+}
+
+#[derive(Clone, Copy)]
+pub struct Register {
+    pub offset: u32,
+    pub role: Role,
+    pub answer: Option<Answer>,
+    /// Bits that Linux reads as zeros while recording, so that it uses no optional feature.
+    pub hidden: u64,
+    /// The pause after a write. Linux's own sleeps leave no mark in a trace.
+    pub settle_millis: u16,
+}
+
+impl Register {
+    pub const fn new(offset: u32, role: Role) -> Self {
+        Self { offset, role, answer: None, hidden: 0, settle_millis: 0 }
+    }
+
+    pub const fn answer(self, answer: Answer) -> Self {
+        Self { answer: Some(answer), ..self }
+    }
+
+    pub const fn hide(self, hidden: u64) -> Self {
+        Self { hidden, ..self }
+    }
+
+    pub const fn settle(self, settle_millis: u16) -> Self {
+        Self { settle_millis, ..self }
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Layout {
+    Plain,
+    /// Entries that are used in turn. Both numbers are powers of two.
+    Ring {
+        entries: u32,
+        entry_bytes: u32,
+    },
+    /// Entries of which any will do. A template uses the first.
+    Slots,
+}
+
+/// A DMA structure of at most a page.
+#[derive(Debug, PartialEq, Eq)]
+pub struct Area {
+    pub name: &'static str,
+    pub layout: Layout,
+    /// Bits of Linux's own choosing, by the offset of their word in an entry. They become zeros.
+    pub ignored: &'static [(u32, u32)],
+    /// By the offset of their word in an entry.
+    pub answers: &'static [(u32, Answer)],
+}
+
+impl Area {
+    pub const fn new(name: &'static str, layout: Layout) -> Self {
+        Self { name, layout, ignored: &[], answers: &[] }
+    }
+
+    pub const fn ignore(self, ignored: &'static [(u32, u32)]) -> Self {
+        Self { ignored, ..self }
+    }
+
+    pub const fn answers(self, answers: &'static [(u32, Answer)]) -> Self {
+        Self { answers, ..self }
+    }
+}
+
+/// Bits of a 32-bit register.
+#[derive(Clone, Copy)]
+pub struct Bits {
+    pub offset: u32,
+    pub mask: u64,
+}
+
+#[derive(Clone, Copy)]
+pub enum Then {
+    Nothing,
+    /// Keeps the bits in a variable, which stands in wherever Linux wrote them back.
+    Capture(&'static str, Bits),
+    /// Sends the last so many commands again until the bits are set.
+    RepeatUntil(Bits, usize),
+    /// Steps that work out the disk's size from the reply, which Linux does unseen.
+    Compute(&'static [&'static str]),
+}
+
+/// A command to keep, by the opcode that [`Class::follow`] gives it, and what to do with its reply.
+#[derive(Clone, Copy)]
+pub struct Keep(pub u32, pub Then);

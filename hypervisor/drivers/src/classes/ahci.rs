@@ -1,0 +1,79 @@
+//! AHCI: a SATA disk on port 0, without native command queuing.
+
+use anyhow::Result;
+
+use crate::class::Answer::{Awaited, Events};
+use crate::class::Role::{Command, Setup, Skipped, SlotBits};
+use crate::class::{Area, Class, Keep, Layout, Register, Then};
+use crate::record::Tap;
+
+const IDENTIFY_DEVICE: u32 = 0xec;
+const SET_FEATURES: u32 = 0xef;
+
+pub const CLASS: Class = Class {
+    name: "ahci",
+    bar: 5,
+    registers: &[
+        // CAP, less command queuing and port multipliers.
+        Register::new(0x00, Skipped).hide(0x4002_0000),
+        // GHC.HR
+        Register::new(0x04, Setup).answer(Awaited { mask: 1, millis: 1_000 }),
+        // IS and PxIE: a template takes no interrupts.
+        Register::new(0x08, Skipped),
+        Register::new(0x114, Skipped),
+        // PI, less every port but the first.
+        Register::new(0x0c, Skipped).hide(0xffff_fffe),
+        // PxIS
+        Register::new(0x110, Command).answer(Events { mask: 0x3, errors: 0x7800_0000 }),
+        // PxCMD.CR and FR
+        Register::new(0x118, Setup).answer(Awaited { mask: 0xc000, millis: 1_000 }),
+        // PxTFD: BSY and DRQ
+        Register::new(0x120, Setup).answer(Awaited { mask: 0x88, millis: 30_000 }),
+        // PxSSTS.DET
+        Register::new(0x128, Setup).answer(Awaited { mask: 0xf, millis: 2_000 }),
+        // PxSCTL
+        Register::new(0x12c, Setup).settle(2),
+        // PxCI
+        Register::new(0x138, SlotBits).answer(Awaited { mask: 0xffff_ffff, millis: 30_000 }),
+    ],
+    areas: &[
+        Area::new("headers", Layout::Slots),
+        Area::new("received", Layout::Plain),
+        Area::new("table", Layout::Plain),
+        Area::new("identity", Layout::Plain),
+    ],
+    follow,
+    initialise: &[Keep(SET_FEATURES, Then::Nothing)],
+    identify: &[Keep(
+        IDENTIFY_DEVICE,
+        Then::Compute(&[
+            "expect mem16 identity + 166 = 0x400 mask 0x400  # 48-bit addresses",
+            "expect mem16 identity + 212 = 0 mask 0x1000  # 512-byte sectors",
+            "get capacity = mem64 identity + 200",
+            "set sector_shift = 9",
+            "set address_shift = 9",
+        ]),
+    )],
+};
+
+fn follow(tap: &mut Tap, offset: u32, value: u32) -> Result<()> {
+    match offset {
+        0x100 => tap.locate("headers", value)?,
+        0x108 => tap.locate("received", value)?,
+        0x138 => {
+            let header = tap.filled("headers", value.trailing_zeros() * 32, 16)?;
+            tap.locate("table", header[2])?;
+            let opcode = tap.filled("table", 0, 20)?[0] >> 16 & 0xff;
+            let regions = header[0] >> 16;
+            if regions > 0 {
+                let region = tap.filled("table", 0x80, regions * 16)?;
+                if opcode == IDENTIFY_DEVICE {
+                    tap.locate("identity", region[0])?;
+                }
+            }
+            tap.command(opcode);
+        }
+        _ => {}
+    }
+    Ok(())
+}
