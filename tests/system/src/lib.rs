@@ -1,3 +1,29 @@
-//! Whole-system tests under QEMU.
+//! The harness of the whole-system tests. Each file in `tests/` is a suite.
+//!
+//! A test makes a [`Host`], boots it, runs scripts in the [`Live`] guest, and reads [`Record`]s
+//! back through `hkctl`. Whatever goes wrong panics with the cause and the end of the console.
+//! To share one boot among several tests, put it in a `static` [`std::sync::LazyLock`].
+//!
+//! Nothing here waits for a time to pass. Each wait is for an event, and fails when QEMU ends or
+//! reaches its time limit.
 
 #![forbid(unsafe_code)]
+
+mod hkctl;
+mod host;
+mod live;
+
+pub use hk_machine::{self as machine, Loader, LogDevice, Machine, Mode, Output, Part};
+
+pub use crate::hkctl::{Hkctl, Ran, Record};
+pub use crate::host::{Host, scratch};
+pub use crate::live::Live;
+
+/// `unwrap`, with an error's whole chain of causes and no more.
+#[track_caller]
+pub fn must<T>(result: Result<T, impl Into<anyhow::Error>>) -> T {
+    match result {
+        Ok(value) => value,
+        Err(error) => panic!("{:#}", error.into()),
+    }
+}

@@ -1,3 +1,66 @@
 //! Every build, boot, test, benchmark and package command.
 
-fn main() {}
+#![forbid(unsafe_code)]
+
+mod artifacts;
+mod bench;
+mod lint;
+mod qemu;
+mod tcb;
+mod test;
+
+use std::process::ExitCode;
+
+use anyhow::Result;
+use clap::Parser;
+use hk_machine::Part;
+
+/// Builds, boots, tests, measures and packages Hitchhiker. Each task installs what it lacks.
+#[derive(Parser)]
+#[command(name = "cargo xtask", bin_name = "cargo xtask")]
+enum Task {
+    /// Boots a Debian guest under the monitor, to a root shell or to run a script
+    Qemu(qemu::Args),
+    /// Runs the lints, the unit tests and the whole-system tests
+    Test(test::Args),
+    /// Runs rustfmt, shellcheck, clippy for each target, the C builds and the size budgets
+    Lint {
+        /// The lints to run [default: all]
+        names: Vec<String>,
+    },
+    /// Runs the benchmark
+    Bench(bench::Args),
+    /// Counts the trusted code
+    Tcb {
+        /// Prints one JSON object
+        #[arg(long)]
+        json: bool,
+    },
+    /// Builds parts into target/parts/
+    Build {
+        /// Such as monitor, daemon, module, probes, agent or hkctl [default: all that tests need]
+        parts: Vec<Part>,
+    },
+}
+
+fn run(task: Task) -> Result<ExitCode> {
+    match task {
+        Task::Qemu(args) => return qemu::run(args),
+        Task::Test(args) => return test::run(args),
+        Task::Lint { names } => lint::run(&names)?,
+        Task::Bench(args) => bench::run(args)?,
+        Task::Tcb { json } => tcb::run(json)?,
+        Task::Build { parts } => {
+            let parts = if parts.is_empty() { Part::USUAL } else { &parts };
+            parts.iter().try_for_each(|part| part.build())?;
+        }
+    }
+    Ok(ExitCode::SUCCESS)
+}
+
+fn main() -> ExitCode {
+    run(Task::parse()).unwrap_or_else(|error| {
+        eprintln!("xtask: {error:#}");
+        ExitCode::from(2)
+    })
+}

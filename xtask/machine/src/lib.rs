@@ -1,3 +1,33 @@
 //! Builds the product and runs it under QEMU.
 
 #![forbid(unsafe_code)]
+
+pub mod build;
+pub mod cache;
+pub mod command;
+pub mod contents;
+pub mod cpio;
+pub mod debian;
+pub mod demo;
+pub mod files;
+mod guest;
+mod machine;
+pub mod qemu;
+pub mod tools;
+
+use std::path::{Path, PathBuf};
+
+pub use crate::build::Part;
+pub use crate::guest::{End, Guest, Job, Output};
+pub use crate::machine::{Loader, LogDevice, Machine, Mode, hkctl};
+
+/// The root of the checkout.
+pub fn root() -> &'static Path {
+    let manifest = Path::new(env!("CARGO_MANIFEST_DIR"));
+    manifest.ancestors().nth(2).unwrap_or(manifest)
+}
+
+/// Cargo's target folder.
+pub fn target() -> PathBuf {
+    root().join(std::env::var_os("CARGO_TARGET_DIR").unwrap_or_else(|| "target".into()))
+}

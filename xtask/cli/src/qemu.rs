@@ -1,0 +1,145 @@
+//! `cargo xtask qemu`
+
+use std::io;
+use std::path::PathBuf;
+use std::process::ExitCode;
+
+use anyhow::{Result, ensure};
+use clap::ValueEnum;
+use hk_machine::{Loader, LogDevice, Machine, Mode, Part, files, target};
+
+/// The exit status when the guest ends before its script does.
+const GUEST_ENDED: u8 = 125;
+
+#[derive(clap::Args)]
+pub struct Args {
+    /// Holds `log.img` and `admin/`; made on first use [default: target/state]
+    #[arg(long, value_name = "DIR")]
+    state: Option<PathBuf>,
+    /// Runs this shell script as root once recording has begun, then powers off
+    #[arg(long, value_name = "FILE")]
+    run: Option<PathBuf>,
+    /// Puts this file in the guest's /opt/in/
+    #[arg(long, value_name = "PATH")]
+    copy: Vec<PathBuf>,
+    /// Unpacks this Debian package into the guest
+    #[arg(long, value_name = "NAME")]
+    package: Vec<String>,
+    /// Settings, as TOML
+    #[arg(long, value_name = "FILE")]
+    config: Option<PathBuf>,
+    #[arg(long, value_name = "N", default_value_t = 2)]
+    #[arg(value_parser = clap::value_parser!(u32).range(1..=64))]
+    cpus: u32,
+    /// One of QEMU's CPU models
+    #[arg(long, value_name = "MODEL", default_value = "cortex-a72")]
+    cpu: String,
+    #[arg(long, value_name = "MIB", default_value_t = 1024)]
+    #[arg(value_parser = clap::value_parser!(u32).range(512..))]
+    memory: u32,
+    /// The size of a new `log.img`
+    #[arg(long, value_name = "SIZE", default_value = "1G")]
+    log_size: String,
+    /// The log disk's controller
+    #[arg(long, value_name = "KIND", default_value = "nvme")]
+    log_device: Controller,
+    /// Forwards this loopback port to the daemon
+    #[arg(long, value_name = "N")]
+    admin_port: Option<u16>,
+    #[arg(long, value_name = "HOW", default_value = "uboot")]
+    boot: Boot,
+    /// One guest nanosecond for each instruction; implies one CPU
+    #[arg(long)]
+    icount: bool,
+    /// The same guest with no monitor, module or collector
+    #[arg(long, group = "mode")]
+    native: bool,
+    /// The module and the collector with no monitor, so that nothing is kept
+    #[arg(long, group = "mode")]
+    unprotected: bool,
+    /// The monitor, under a Linux that does not load the module
+    #[arg(long, group = "mode")]
+    monitor_only: bool,
+    /// Adds this to the kernel's command line
+    #[arg(long, value_name = "TEXT")]
+    append: Vec<String>,
+    /// More arguments for QEMU
+    #[arg(last = true)]
+    qemu: Vec<String>,
+}
+
+#[derive(Clone, Copy, ValueEnum)]
+enum Controller {
+    Nvme,
+    Ahci,
+    Sdhci,
+}
+
+#[derive(Clone, Copy, ValueEnum)]
+enum Boot {
+    Uboot,
+    Direct,
+}
+
+impl Args {
+    fn machine(self) -> Machine {
+        Machine {
+            mode: match self {
+                Self { native: true, .. } => Mode::Native,
+                Self { unprotected: true, .. } => Mode::Unprotected,
+                Self { monitor_only: true, .. } => Mode::MonitorOnly,
+                _ => Mode::Protected,
+            },
+            loader: match self.boot {
+                Boot::Uboot => Loader::UBoot,
+                Boot::Direct => Loader::Direct,
+            },
+            log_device: Some(match self.log_device {
+                Controller::Nvme => LogDevice::Nvme,
+                Controller::Ahci => LogDevice::Ahci,
+                Controller::Sdhci => LogDevice::Sdhci,
+            }),
+            settings: self.config,
+            cpus: self.cpus,
+            cpu_model: self.cpu,
+            memory_mib: self.memory,
+            icount: self.icount,
+            log_size: self.log_size,
+            admin_port: self.admin_port,
+            copies: self.copy,
+            packages: self.package,
+            kernel_arguments: self.append,
+            qemu_arguments: self.qemu,
+            show_console: true,
+            ..Machine::new(self.state.unwrap_or_else(|| target().join("state")))
+        }
+    }
+}
+
+pub fn run(args: Args) -> Result<ExitCode> {
+    // Before minutes of building, not after.
+    let script = args.run.as_deref().map(files::read).transpose()?;
+    for file in args.copy.iter().chain(&args.config) {
+        ensure!(file.is_file(), "{} is not a file", file.display());
+    }
+    let machine = args.machine();
+    if machine.mode == Mode::Protected && std::env::var_os(hk_machine::build::NO_BUILD).is_none() {
+        Part::Hostile.get()?;
+    }
+    let Some(script) = script else {
+        Machine { restarts: true, ..machine }.interact()?;
+        return Ok(ExitCode::SUCCESS);
+    };
+
+    let guest = machine.start()?;
+    if let Err(error) = guest.wait_until_ready() {
+        eprintln!("xtask: {error:#}");
+        return Ok(GUEST_ENDED.into());
+    }
+    let Some(status) = guest.spawn(script).relay(&mut io::stdout(), &mut io::stderr()) else {
+        eprintln!("xtask: {} before the script ended", guest.wait_for_end());
+        return Ok(GUEST_ENDED.into());
+    };
+    guest.power_off()?;
+    Ok(status.into())
+}

@@ -1,0 +1,135 @@
+//! The Rust parts that run in the guest. Each target's standard library is built from source,
+//! which needs no download of a target and lets the monitor's be position-independent.
+
+use std::env;
+use std::path::{Path, PathBuf};
+use std::process::Command;
+
+use anyhow::Result;
+
+use super::Part;
+use crate::command::{Run, cargo, tool};
+use crate::{files, target, tools};
+
+#[derive(Clone, Copy)]
+pub struct Cross {
+    pub package: &'static str,
+    pub triple: &'static str,
+    /// Below `target/cross/`. With a folder each, the parts' flags never force a rebuild.
+    folder: &'static str,
+    library: &'static str,
+    flags: &'static [&'static str],
+    features: &'static str,
+    /// Whether the part is the program's memory image, and not its ELF file.
+    flat: bool,
+}
+
+const MONITOR: Cross = Cross {
+    package: "hk-monitor",
+    triple: "aarch64-unknown-none-softfloat",
+    folder: "monitor",
+    library: "core,alloc",
+    flags: &["-Crelocation-model=pie"],
+    features: "",
+    flat: true,
+};
+
+const DAEMON: Cross = Cross {
+    package: "hkd",
+    triple: "aarch64-unknown-none",
+    folder: "daemon",
+    flags: &["-Ctarget-feature=+aes,+sha2,-strict-align"],
+    ..MONITOR
+};
+
+const PORTABLE_DAEMON: Cross =
+    Cross { folder: "portable-daemon", flags: &["-Ctarget-feature=-strict-align"], ..DAEMON };
+
+const PROBES: Cross = Cross {
+    package: "hk-probes",
+    triple: "bpfel-unknown-none",
+    folder: "probes",
+    library: "core",
+    flags: &["--cfg=bpf_target_arch=\"aarch64\""],
+    features: "",
+    flat: false,
+};
+
+/// Static, because it starts from the initramfs.
+const AGENT: Cross = Cross {
+    package: "hk-agent",
+    triple: "aarch64-unknown-linux-gnu",
+    folder: "agent",
+    library: "std,panic_abort",
+    flags: &["-Ctarget-feature=+crt-static", "-Clinker=aarch64-linux-gnu-gcc", "-Cstrip=symbols"],
+    ..PROBES
+};
+
+impl Cross {
+    /// The packages that do not build for the build machine.
+    pub const BARE_PACKAGES: [&str; 3] = [MONITOR.package, DAEMON.package, PROBES.package];
+
+    pub fn of(part: Part) -> Option<Self> {
+        Some(match part {
+            Part::Monitor => MONITOR,
+            Part::RecordingMonitor => Self { features: "record", ..MONITOR },
+            Part::Daemon => DAEMON,
+            Part::PortableDaemon => PORTABLE_DAEMON,
+            Part::Probes => PROBES,
+            Part::Agent => AGENT,
+            _ => return None,
+        })
+    }
+
+    fn target_folder(&self) -> PathBuf {
+        target().join("cross").join(self.folder)
+    }
+
+    fn profile(&self) -> &'static str {
+        // Link-time optimisation of all of `std` takes long, and the agent is on no hot path.
+        if self.package == AGENT.package { "release" } else { "firmware" }
+    }
+
+    /// The ELF file of the last build.
+    pub fn elf(&self) -> PathBuf {
+        self.target_folder().join(self.triple).join(self.profile()).join(self.package)
+    }
+
+    /// `cargo build` or `cargo clippy`, for this part's target.
+    pub fn cargo(&self, subcommand: &str) -> Result<Command> {
+        let source = tools::rust_source()?;
+        let mut flags: Vec<String> = self.flags.iter().map(|&flag| flag.into()).collect();
+        // No path of the build machine gets into a part, so that builds repeat bit for bit.
+        flags.push(format!("--remap-path-prefix={}=/rust", source.display()));
+        let home = env::home_dir().unwrap_or_default().join(".cargo");
+        let home = env::var_os("CARGO_HOME").map_or(home, PathBuf::from);
+        flags.push(format!("--remap-path-prefix={}=/cargo", home.display()));
+        if self.package == PROBES.package {
+            flags.push(format!("-Clinker={}", tools::bpf_linker()?.display()));
+        }
+
+        let mut command = cargo();
+        command.args([subcommand, "--package", self.package, "--features", self.features]);
+        command.args(["--target", self.triple, "--profile", self.profile()]);
+        command.arg(format!("-Zbuild-std={}", self.library));
+        command.arg("--target-dir").arg(self.target_folder());
+        command.env("RUSTC_BOOTSTRAP", "1").env("__CARGO_TESTS_ONLY_SRC_ROOT", source);
+        command.env("CARGO_ENCODED_RUSTFLAGS", flags.join("\x1f"));
+        command.env("CARGO_PROFILE_RELEASE_PANIC", "abort");
+        // Features that other packages ask for, such as `std`, must not reach this one.
+        command.env_remove("CARGO_RESOLVER_FEATURE_UNIFICATION");
+        Ok(command)
+    }
+
+    pub(super) fn build(&self, out: &Path) -> Result<()> {
+        // Two builds of the monitor with different features write the same ELF file.
+        let _lock = crate::cache::lock(&crate::cache::name("build", self.elf()))?;
+        self.cargo("build")?.run()?;
+        if !self.flat {
+            return files::copy(&self.elf(), out);
+        }
+        let image = self.elf().with_extension("bin");
+        tool("aarch64-linux-gnu-objcopy").arg("-Obinary").arg(self.elf()).arg(&image).run()?;
+        files::copy(&image, out)
+    }
+}

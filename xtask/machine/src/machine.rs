@@ -1,0 +1,207 @@
+//! One emulated host: what it is like, and its state from boot to boot.
+
+use std::fs;
+use std::path::{Path, PathBuf};
+use std::process::Command;
+use std::time::Duration;
+
+use anyhow::{Context, Result, ensure};
+
+use crate::command::{Run, progress};
+use crate::{Guest, Part, qemu, tools};
+
+/// How much of the product is there.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Mode {
+    /// All of it.
+    Protected,
+    /// The monitor and the daemon, under a Linux that never loads the module.
+    MonitorOnly,
+    /// The module and the collector with no monitor: records are made and then dropped.
+    Unprotected,
+    /// None of it.
+    Native,
+}
+
+impl Mode {
+    pub(crate) fn has_monitor(self) -> bool {
+        matches!(self, Self::Protected | Self::MonitorOnly)
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Loader {
+    /// Debian's own build, which is not locked.
+    UBoot,
+    /// QEMU enters the image itself.
+    Direct,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum LogDevice {
+    Nvme,
+    Ahci,
+    Sdhci,
+}
+
+impl LogDevice {
+    /// As the setting `disk.driver` has it.
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Nvme => "nvme",
+            Self::Ahci => "ahci",
+            Self::Sdhci => "sdhci",
+        }
+    }
+}
+
+#[derive(Clone, Debug)]
+pub struct Machine {
+    /// Holds `log.img`, `admin/`, and the last boot's `console.log`.
+    pub state: PathBuf,
+    /// The host's name in its log.
+    pub name: String,
+    pub mode: Mode,
+    pub loader: Loader,
+    /// A TOML file.
+    pub settings: Option<PathBuf>,
+    /// Boots this image, and not one made from the parts and the settings.
+    pub image: Option<PathBuf>,
+    pub monitor: Part,
+    pub cpus: u32,
+    pub cpu_model: String,
+    pub memory_mib: u32,
+    pub gic_version: u8,
+    pub smmu: bool,
+    /// One guest nanosecond for each instruction, on one CPU.
+    pub icount: bool,
+    /// The controller at PCI 00:04.0, if there is one.
+    pub log_device: Option<LogDevice>,
+    /// For a new `log.img`, such as `64M`.
+    pub log_size: String,
+    /// More options of the log's `-drive`, such as `throttling.iops-total=20`.
+    pub log_options: Vec<String>,
+    /// A configuration file of QEMU's `blkdebug`, which makes the log disk fail.
+    pub log_faults: Option<PathBuf>,
+    /// A loopback port that leads to the daemon. With 0, the kernel chooses a free one.
+    pub admin_port: Option<u16>,
+    /// Files for `/opt/in/`.
+    pub copies: Vec<PathBuf>,
+    /// Debian packages beyond the usual ones. They are unpacked; their scripts do not run.
+    pub packages: Vec<String>,
+    pub kernel_arguments: Vec<String>,
+    /// PCI slots from 6 up are free for more devices.
+    pub qemu_arguments: Vec<String>,
+    /// Whether a reset starts the machine again. Otherwise it ends QEMU, as a power-off does.
+    pub restarts: bool,
+    /// Whether the console is copied to standard error.
+    pub show_console: bool,
+    /// After this long QEMU is killed.
+    pub time_limit: Option<Duration>,
+}
+
+impl Machine {
+    pub fn new(state: impl Into<PathBuf>) -> Self {
+        Self {
+            state: state.into(),
+            name: "guest".into(),
+            mode: Mode::Protected,
+            loader: Loader::Direct,
+            settings: None,
+            image: None,
+            monitor: Part::Monitor,
+            cpus: 2,
+            cpu_model: "cortex-a72".into(),
+            memory_mib: 1024,
+            gic_version: 3,
+            smmu: true,
+            icount: false,
+            log_device: Some(LogDevice::Nvme),
+            log_size: "1G".into(),
+            log_options: Vec::new(),
+            log_faults: None,
+            admin_port: None,
+            copies: Vec::new(),
+            packages: Vec::new(),
+            kernel_arguments: Vec::new(),
+            qemu_arguments: Vec::new(),
+            restarts: false,
+            show_console: false,
+            time_limit: None,
+        }
+    }
+
+    pub fn log(&self) -> PathBuf {
+        self.state.join("log.img")
+    }
+
+    pub fn admin(&self) -> PathBuf {
+        self.state.join("admin")
+    }
+
+    /// Makes the keys and the log disk, unless the disk is there already.
+    pub fn provision(&self) -> Result<()> {
+        if self.log().exists() {
+            return Ok(());
+        }
+        fs::create_dir_all(&self.state)?;
+        let mut provision = hkctl()?;
+        provision.args(["provision", "--name", &self.name, "--size", &self.log_size]);
+        provision.arg("--disk").arg(self.log()).arg("--admin").arg(self.admin());
+        // Half a disk would pass for a whole one next time.
+        provision.read().map(drop).inspect_err(|_| drop(fs::remove_file(self.log())))
+    }
+
+    /// `hkctl image`, with this machine's parts and settings and with no output named yet.
+    pub fn image_command(&self) -> Result<Command> {
+        let mut image = hkctl()?;
+        image.arg("image").arg("--monitor").arg(self.monitor.get()?);
+        image.arg("--daemon").arg(Part::Daemon.get()?);
+        if let Some(settings) = &self.settings {
+            image.arg("--config").arg(settings);
+        }
+        if let Some(device) = self.log_device.filter(|&device| device != LogDevice::Nvme) {
+            image.args(["--driver", device.name()]);
+        }
+        Ok(image)
+    }
+
+    /// Writes the boot image that this machine's parts and settings make.
+    pub fn write_image(&self, out: &Path) -> Result<()> {
+        self.image_command()?.arg("--unsigned").arg("--out").arg(out).read().map(drop)
+    }
+
+    /// Powers on, and returns at once. [`Guest::wait_until_ready`] waits for Linux.
+    pub fn start(&self) -> Result<Guest> {
+        let (qemu, files) = self.prepare(false)?;
+        Guest::start(self, qemu, files)
+    }
+
+    /// Powers on, and returns when recording has begun and the guest takes scripts.
+    pub fn boot(&self) -> Result<Guest> {
+        let guest = self.start()?;
+        guest.wait_until_ready()?;
+        Ok(guest)
+    }
+
+    /// Gives the terminal to a root shell in the guest, until that ends.
+    pub fn interact(&self) -> Result<()> {
+        let (mut qemu, _files) = self.prepare(true)?;
+        progress("Booting. `exit` powers off; Ctrl-A X cuts the power.");
+        let status = qemu.status().context("cannot start QEMU")?;
+        ensure!(status.success(), "QEMU failed ({status})");
+        Ok(())
+    }
+
+    fn prepare(&self, interactive: bool) -> Result<(Command, tempfile::TempDir)> {
+        tools::install(tools::TO_BOOT)?;
+        let state = self.state.display();
+        fs::create_dir_all(&self.state).with_context(|| format!("cannot make {state}"))?;
+        let files = tempfile::Builder::new().prefix("boot-").tempdir_in(&self.state)?;
+        Ok((qemu::command(self, files.path(), interactive)?, files))
+    }
+}
+
+pub fn hkctl() -> Result<Command> {
+    Ok(Command::new(Part::Hkctl.get()?))
+}

@@ -1,0 +1,190 @@
+//! QEMU's command line, and the files of one boot that it names.
+
+use std::fs::{self, File};
+use std::path::Path;
+use std::process::Command;
+
+use anyhow::{Result, ensure};
+
+use crate::command::{Run, tool};
+use crate::debian::Kernel;
+use crate::{Loader, LogDevice, Machine, contents, tools};
+
+/// Where QEMU leaves the device tree for firmware, and where we put the rest.
+const TREE_ADDRESS: u64 = 0x4000_0000;
+const IMAGE_ADDRESS: u64 = 0x4020_0000;
+pub const KERNEL_ADDRESS: u64 = 0x5000_0000;
+pub const INITRAMFS_ADDRESS: u64 = 0x5400_0000;
+
+/// With page-table isolation an emulated system call takes ten times as long, and the
+/// self-tests of the kernel's ciphers add seconds to each boot.
+pub const KERNEL_ARGUMENTS: &str = "console=ttyAMA0 quiet panic=-1 kpti=0 cryptomgr.notests";
+
+/// Without these a virtio device would bypass the SMMU, and the monitor would withhold it.
+const BEHIND_SMMU: &str = "iommu_platform=on,disable-legacy=on";
+
+/// The default of the setting `admin.listen`.
+const DAEMON_PORT: u16 = 4242;
+
+/// A path as the value of one of QEMU's options.
+pub fn quote(path: &Path) -> String {
+    path.to_string_lossy().replace(',', ",,")
+}
+
+/// QEMU with no devices yet. It dies with the thread that starts it, so none is ever left behind.
+pub fn bare() -> Command {
+    let mut qemu = tool("setpriv");
+    qemu.args(["--pdeathsig", "KILL", tools::QEMU, "-nodefaults", "-display", "none"]);
+    qemu
+}
+
+/// Sends the console where [`crate::Guest`] reads it.
+pub fn capture_console(qemu: &mut Command) {
+    qemu.args(["-chardev", "file,id=console,path=/dev/stderr,append=on"]);
+    qemu.args(["-serial", "chardev:console"]);
+}
+
+/// Loads Linux as data, and describes it in the device tree, where the monitor looks for it.
+pub fn load_linux(qemu: &mut Command, kernel: &Path, initramfs: &Path, arguments: &str) {
+    let (kernel, initramfs) = (quote(kernel), quote(initramfs));
+    let arguments = arguments.replace(',', ",,");
+    qemu.arg("-device");
+    qemu.arg(format!("guest-loader,addr={KERNEL_ADDRESS:#x},kernel={kernel},bootargs={arguments}"));
+    qemu.arg("-device").arg(format!("guest-loader,addr={INITRAMFS_ADDRESS:#x},initrd={initramfs}"));
+}
+
+pub(crate) fn command(machine: &Machine, files: &Path, interactive: bool) -> Result<Command> {
+    let kernel = Kernel::fetch()?;
+    let mut qemu = bare();
+    add_board(&mut qemu, machine);
+    add_software(&mut qemu, machine, &kernel, files)?;
+    if machine.mode.has_monitor() {
+        add_log_disk(&mut qemu, machine)?;
+    }
+
+    let root = quote(&contents::root_disk(&kernel, &machine.packages)?);
+    let payload = files.join("payload.cpio");
+    fs::write(&payload, contents::payload(machine, interactive)?)?;
+    let forward = |port| format!(",hostfwd=tcp:127.0.0.1:{port}-:{DAEMON_PORT}");
+    let forward = machine.admin_port.map(forward).unwrap_or_default();
+    for (option, value) in [
+        ("-drive", format!("if=none,id=root,format=raw,snapshot=on,file={root}")),
+        ("-device", format!("virtio-blk-pci,addr=1,drive=root,{BEHIND_SMMU}")),
+        ("-drive", format!("if=none,id=payload,format=raw,readonly=on,file={}", quote(&payload))),
+        ("-device", format!("virtio-blk-pci,addr=2,drive=payload,{BEHIND_SMMU}")),
+        ("-netdev", format!("user,id=net,restrict=on,ipv6=off{forward}")),
+        ("-device", format!("virtio-net-pci,addr=3,netdev=net,romfile=,{BEHIND_SMMU}")),
+        ("-device", format!("virtio-serial-pci,addr=5,max_ports=2,{BEHIND_SMMU}")),
+    ] {
+        qemu.args([option, &value]);
+    }
+    if interactive {
+        qemu.args(["-serial", "mon:stdio"]);
+    } else {
+        capture_console(&mut qemu);
+        qemu.args(["-chardev", "stdio,id=scripts,signal=off"]);
+        qemu.args(["-device", "virtserialport,nr=1,chardev=scripts"]);
+    }
+    qemu.args(&machine.qemu_arguments);
+    Ok(qemu)
+}
+
+fn add_board(qemu: &mut Command, machine: &Machine) {
+    let Machine { gic_version, cpu_model, memory_mib, .. } = machine;
+    let iommu = if machine.smmu { "smmuv3" } else { "none" };
+    qemu.arg("-machine");
+    qemu.arg(format!("virt,virtualization=on,acpi=off,gic-version={gic_version},iommu={iommu}"));
+    qemu.args(["-cpu", cpu_model, "-m", &memory_mib.to_string()]);
+    if machine.icount {
+        qemu.args(["-smp", "1", "-icount", "shift=0,sleep=off"]);
+    } else {
+        qemu.args(["-smp", &machine.cpus.to_string()]);
+    }
+    if !machine.restarts {
+        qemu.arg("-no-reboot");
+    }
+}
+
+fn add_software(
+    qemu: &mut Command,
+    machine: &Machine,
+    kernel: &Kernel,
+    files: &Path,
+) -> Result<()> {
+    let initramfs = files.join("initramfs.cpio");
+    fs::write(&initramfs, contents::initramfs(machine, kernel)?)?;
+    let mut arguments = vec![KERNEL_ARGUMENTS];
+    arguments.extend(machine.kernel_arguments.iter().map(String::as_str));
+    let arguments = arguments.join(" ");
+
+    if !machine.mode.has_monitor() {
+        if machine.loader == Loader::Direct {
+            qemu.arg("-kernel").arg(kernel.image()).arg("-initrd").arg(initramfs);
+            qemu.args(["-append", &arguments]);
+            return Ok(());
+        }
+        let len = initramfs.metadata()?.len();
+        load(qemu, &kernel.image(), KERNEL_ADDRESS);
+        load(qemu, &initramfs, INITRAMFS_ADDRESS);
+        let start = format!("booti {KERNEL_ADDRESS:x} {INITRAMFS_ADDRESS:x}:{len:x}");
+        return add_u_boot(qemu, files, &format!("setenv bootargs '{arguments}'; {start}"));
+    }
+
+    let image = machine.image.clone().unwrap_or_else(|| files.join("image"));
+    if machine.image.is_none() {
+        machine.write_image(&image)?;
+    }
+    load_linux(qemu, &kernel.image(), &initramfs, &arguments);
+    match machine.loader {
+        Loader::Direct => drop(qemu.arg("-kernel").arg(image)),
+        Loader::UBoot => {
+            load(qemu, &image, IMAGE_ADDRESS);
+            add_u_boot(qemu, files, &format!("booti {IMAGE_ADDRESS:x} -"))?;
+        }
+    }
+    Ok(())
+}
+
+fn load(qemu: &mut Command, file: &Path, address: u64) {
+    qemu.arg("-device").arg(format!("loader,force-raw=on,addr={address:#x},file={}", quote(file)));
+}
+
+/// Debian's U-Boot, with an environment in flash that runs `booti`, given all but its last word.
+fn add_u_boot(qemu: &mut Command, files: &Path, booti: &str) -> Result<()> {
+    const FLASH_BYTES: u64 = 64 << 20;
+    let (text, flash) = (files.join("environment"), files.join("flash.img"));
+    let in_place = "fdt_high=ffffffffffffffff\ninitrd_high=ffffffffffffffff";
+    let command = format!("bootcmd={booti} {TREE_ADDRESS:x}; poweroff");
+    fs::write(&text, format!("bootdelay=-2\n{in_place}\n{command}\n"))?;
+    tool("mkenvimage").args(["-s", "0x40000", "-o"]).arg(&flash).arg(text).run()?;
+    File::options().write(true).open(&flash)?.set_len(FLASH_BYTES)?;
+    qemu.args(["-bios", tools::U_BOOT, "-drive"]);
+    qemu.arg(format!("if=pflash,unit=1,format=raw,file={}", quote(&flash)));
+    Ok(())
+}
+
+fn add_log_disk(qemu: &mut Command, machine: &Machine) -> Result<()> {
+    let Some(device) = machine.log_device else { return Ok(()) };
+    machine.provision()?;
+    let log = quote(&machine.log());
+    let file = match &machine.log_faults {
+        None => format!("file.driver=file,file.filename={log}"),
+        Some(faults) => {
+            format!("file.driver=blkdebug,file.config={},file.image.filename={log}", quote(faults))
+        }
+    };
+    let mut drive = vec!["if=none,id=log,format=raw,werror=report,rerror=report".into(), file];
+    drive.extend(machine.log_options.iter().cloned());
+    qemu.args(["-drive", &drive.join(",")]);
+    let devices: &[&str] = match device {
+        LogDevice::Nvme => &["nvme,addr=4,serial=log,drive=log"],
+        LogDevice::Ahci => &["ich9-ahci,addr=4,id=ahci", "ide-hd,bus=ahci.0,drive=log"],
+        LogDevice::Sdhci => {
+            let is_card_sized = machine.log().metadata()?.len().is_power_of_two();
+            ensure!(is_card_sized, "the size of QEMU's SD card must be a power of two");
+            &["sdhci-pci,addr=4", "sd-card,drive=log"]
+        }
+    };
+    qemu.args(devices.iter().flat_map(|device| ["-device", device]));
+    Ok(())
+}

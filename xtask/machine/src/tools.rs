@@ -1,0 +1,148 @@
+//! The build machine's own tools: finds them, and installs those that are missing.
+
+use std::fs;
+use std::path::{Path, PathBuf};
+use std::process::Command;
+
+use anyhow::{Context, Result, bail, ensure};
+
+use crate::command::{Run, cargo, find, progress, tool};
+use crate::{cache, debian};
+
+/// A Debian package, and a program or an absolute path that shows that it is installed.
+pub type Package = (&'static str, &'static str);
+
+/// What building and booting need.
+pub const TO_BOOT: &[Package] = &[
+    ("binutils-arm-linux-gnueabihf", "arm-linux-gnueabihf-as"),
+    ("e2fsprogs", "mke2fs"),
+    ("fakeroot", "fakeroot"),
+    ("gcc-aarch64-linux-gnu", "aarch64-linux-gnu-gcc"),
+    ("kmod", "depmod"),
+    ("libc6-dev-arm64-cross", "/usr/aarch64-linux-gnu/include/stdio.h"),
+    ("make", "make"),
+    ("pahole", "pahole"),
+    ("u-boot-qemu", U_BOOT),
+    ("u-boot-tools", "mkenvimage"),
+    ("util-linux", "setpriv"),
+    ("xz-utils", "xz"),
+];
+
+/// What the lints, the tests and the benchmark need besides.
+pub const TO_TEST: &[Package] =
+    &[("device-tree-compiler", "dtc"), ("jq", "jq"), ("shellcheck", "shellcheck")];
+
+pub const QEMU: &str = "qemu-system-aarch64";
+pub const U_BOOT: &str = "/usr/lib/u-boot/qemu_arm64/u-boot.bin";
+
+/// The first release whose `virt` machine has an SMMU with stage 2.
+const OLDEST_QEMU: (u32, u32) = (9, 2);
+const BPF_LINKER: &str = "0.10.4";
+const BACKPORTS_LIST: &str = "/etc/apt/sources.list.d/hitchhiker-backports.list";
+
+/// Installs QEMU and the packages, as far as they are missing.
+pub fn install(packages: &[Package]) -> Result<()> {
+    let _lock = cache::lock("install")?;
+    let is_there = |sign: &str| find(sign).is_some();
+    let missing = || packages.iter().filter(|(_, sign)| !is_there(sign)).map(|&(name, _)| name);
+    let needs_qemu = !has_recent_qemu();
+    let mut names: Vec<_> = missing().collect();
+    names.extend(needs_qemu.then_some("qemu-system-arm (9.2 or later)"));
+    if names.is_empty() {
+        return Ok(());
+    }
+    let names = names.join(", ");
+    ensure!(is_debian_12(), "install these, which go by Debian's names here: {names}");
+
+    progress(format_args!("Installing with apt: {names}"));
+    if needs_qemu && debian::configured_mirror("bookworm-backports").is_none() {
+        progress(format_args!("Adding Debian's backports, for QEMU, in {BACKPORTS_LIST}"));
+        let line = format!("deb {} bookworm-backports main", debian::mirror());
+        as_root("sh")?.args(["-c", r#"echo "$1" > "$2""#, "sh", &line, BACKPORTS_LIST]).run()?;
+    }
+    // A third party's broken source must not stop us: the install says if Debian's is at fault.
+    if let Err(error) = apt_get()?.arg("update").read() {
+        eprintln!("warning: {error:#}");
+    }
+    let install = ["install", "--yes", "--no-install-recommends"];
+    apt_get()?.args(install).args(missing()).read()?;
+    if needs_qemu {
+        apt_get()?.args(install).args(["-t", "bookworm-backports", "qemu-system-arm"]).read()?;
+        ensure!(has_recent_qemu(), "the {QEMU} on the PATH is still older than 9.2");
+    }
+    Ok(())
+}
+
+fn is_debian_12() -> bool {
+    let release = fs::read_to_string("/etc/os-release").unwrap_or_default();
+    release.lines().any(|line| line == "VERSION_CODENAME=bookworm")
+}
+
+fn has_recent_qemu() -> bool {
+    let version = || {
+        let banner = tool(QEMU).arg("--version").read().ok()?;
+        let mut numbers = banner.split_whitespace().nth(3)?.split('.').map(str::parse::<u32>);
+        Some((numbers.next()?.ok()?, numbers.next()?.ok()?))
+    };
+    version().is_some_and(|version| version >= OLDEST_QEMU)
+}
+
+fn apt_get() -> Result<Command> {
+    let mut command = as_root("env")?;
+    command.args(["DEBIAN_FRONTEND=noninteractive", "apt-get", "--quiet"]);
+    command.args(["-o", "Acquire::Retries=3", "-o", "DPkg::Lock::Timeout=600"]);
+    Ok(command)
+}
+
+fn as_root(program: &str) -> Result<Command> {
+    if cache::user_id()? == 0 {
+        return Ok(tool(program));
+    }
+    ensure!(find("sudo").is_some(), "installing packages needs root or sudo");
+    let mut command = tool("sudo");
+    command.arg(program);
+    Ok(command)
+}
+
+/// The source of Rust's standard library, from which each Arm and BPF target's is built.
+pub fn rust_source() -> Result<PathBuf> {
+    const LIBRARY: &str = "lib/rustlib/src/rust/library";
+    let in_checkout = |program: &str, arguments: &[&str]| {
+        tool(program).current_dir(crate::root()).args(arguments).read()
+    };
+    let own = Path::new(in_checkout("rustc", &["--print", "sysroot"])?.trim()).join(LIBRARY);
+    let banner = in_checkout("rustc", &["--version"])?;
+    let version = banner.split_whitespace().nth(1).context("rustc gave no version")?;
+    let name = format!("rust-src-{version}");
+    if !own.exists() && !cache::folder()?.join(&name).exists() {
+        progress("Installing Rust's library source");
+        if let Err(error) = in_checkout("rustup", &["component", "add", "rust-src"]) {
+            if find("micromamba").is_none() {
+                bail!("{error:#}\nWithout rustup's rust-src, micromamba can fetch conda-forge's.");
+            }
+            progress("rustup cannot fetch it; taking conda-forge's rust-src");
+        }
+    }
+    if own.exists() {
+        return Ok(own);
+    }
+    let prefix = cache::entry(&name, |prefix| {
+        fs::remove_dir(prefix)?;
+        let mut create = tool("micromamba");
+        create.args(["create", "--yes", "--no-deps", "-c", "conda-forge", "--prefix"]).arg(prefix);
+        create.arg(format!("rust-src={version}")).read().map(drop)
+    })?;
+    Ok(prefix.join(LIBRARY))
+}
+
+pub fn bpf_linker() -> Result<PathBuf> {
+    let prefix = cache::entry(&format!("bpf-linker-{BPF_LINKER}"), |prefix| {
+        progress(format_args!("Building bpf-linker {BPF_LINKER}, once"));
+        let mut install = cargo();
+        // It only drives rustc's own LLVM, so an optimised build would gain nothing.
+        install.args(["install", "--quiet", "--locked", "--debug", "--root"]).arg(prefix);
+        install.env("CARGO_PROFILE_DEV_DEBUG", "false");
+        install.arg(format!("bpf-linker@{BPF_LINKER}")).read().map(drop)
+    })?;
+    Ok(prefix.join("bin/bpf-linker"))
+}
