@@ -1,3 +1,8 @@
 //! Boot images: assembly and signing.
 
 #![forbid(unsafe_code)]
+
+mod assemble;
+pub mod fit;
+
+pub use crate::assemble::Parts;

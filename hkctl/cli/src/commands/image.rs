@@ -1,0 +1,110 @@
+//! `hkctl image`
+
+use std::fs::{self, File};
+use std::io::Read;
+use std::path::{Path, PathBuf};
+
+use anyhow::{Context, Result, ensure};
+use hk_abi::image::MAX_FILE_BYTES;
+use hk_image::{Parts, fit};
+use hk_settings::{Driver, Settings};
+
+use crate::exit::Outcome;
+
+/// Where the `hkctl` package keeps the release's parts.
+const MONITOR: &str = "/usr/share/hitchhiker/monitor.bin";
+const DAEMON: &str = "/usr/share/hitchhiker/daemon.bin";
+const PORTABLE_DAEMON: &str = "/usr/share/hitchhiker/portable-daemon.bin";
+
+/// Makes a host's boot image, with its settings locked in, and signs it.
+#[derive(clap::Args)]
+#[command(after_help = "\
+Examples:
+  hkctl image --config web1.toml --key boot.key --out hitchhiker.fit
+  hkctl image --unsigned --out hitchhiker.img")]
+pub struct Args {
+    /// The host's settings, as TOML
+    #[arg(long, value_name = "FILE")]
+    config: Option<PathBuf>,
+    /// Signs a FIT with this 3072-bit RSA key, whose public half is in the host's U-Boot
+    #[arg(long, value_name = "FILE", required_unless_present = "unsigned")]
+    key: Option<PathBuf>,
+    /// Writes a plain arm64 Image, for trying the product under a loader that is not locked
+    #[arg(long, conflicts_with = "key")]
+    unsigned: bool,
+    /// Where in the board's RAM U-Boot puts the monitor: 16 MiB at a multiple of 2 MiB
+    #[arg(long, value_name = "HEX", default_value = "0x40200000", value_parser = parse_address)]
+    load_address: u64,
+    /// Stands for the setting `disk.driver`: nvme, ahci or sdhci
+    #[arg(long, value_name = "NAME", value_parser = parse_driver)]
+    driver: Option<Driver>,
+    /// A template of your own for the log disk's controller, and not the driver's
+    #[arg(long, value_name = "FILE")]
+    template: Option<PathBuf>,
+    /// The monitor
+    #[arg(long, value_name = "FILE", default_value = MONITOR)]
+    monitor: PathBuf,
+    /// The daemon [default: the package's, in both builds]
+    #[arg(long, value_name = "FILE")]
+    daemon: Option<PathBuf>,
+    /// The daemon for CPUs without the AES and SHA-2 instructions
+    #[arg(long, value_name = "FILE", requires = "daemon")]
+    portable_daemon: Option<PathBuf>,
+    /// Where to write the image
+    #[arg(long, value_name = "FILE")]
+    out: PathBuf,
+}
+
+pub fn run(args: Args) -> Result<Outcome> {
+    let mut settings = args.config.as_deref().map(Settings::load).transpose()?.unwrap_or_default();
+    settings.disk.driver = args.driver.unwrap_or(settings.disk.driver);
+    if args.key.is_some() {
+        ensure!(
+            settings.store.when_full.is_some(),
+            "a signed image's settings must name `store.when_full`: \"block\" lets any user stall \
+             the host by filling the log disk, and \"drop-new\" lets any user blind it"
+        );
+        if settings.boot.host_id.is_none() {
+            eprintln!("hkctl: without `boot.host_id`, this image writes to any host's log disk");
+        }
+    }
+    let template = match &args.template {
+        Some(path) => hk_drivers::compile(str::from_utf8(&read(path)?)?)
+            .with_context(|| format!("in {}", path.display()))?,
+        None => hk_drivers::template(settings.disk.driver.name())?,
+    };
+    let (daemon, portable_daemon) = match args.daemon {
+        Some(daemon) => (daemon, args.portable_daemon),
+        None => (DAEMON.into(), Some(PORTABLE_DAEMON.into())),
+    };
+    let parts = Parts {
+        monitor: &read(&args.monitor)?,
+        daemon: &read(&daemon)?,
+        portable_daemon: &portable_daemon.as_deref().map(read).transpose()?.unwrap_or_default(),
+        template: &template,
+        settings: &settings,
+    };
+    let mut image = parts.assemble()?;
+    if let Some(key) = &args.key {
+        image = fit::sign(&image, key, args.load_address)?;
+    }
+    fs::write(&args.out, image).with_context(|| format!("cannot write {}", args.out.display()))?;
+    Ok(Outcome::Success)
+}
+
+fn read(path: &Path) -> Result<Vec<u8>> {
+    let mut bytes = Vec::new();
+    File::open(path)
+        .and_then(|file| file.take(MAX_FILE_BYTES as u64 + 1).read_to_end(&mut bytes))
+        .with_context(|| format!("cannot read {}", path.display()))?;
+    ensure!(bytes.len() <= MAX_FILE_BYTES, "{} is over {MAX_FILE_BYTES} bytes", path.display());
+    Ok(bytes)
+}
+
+fn parse_address(text: &str) -> Result<u64> {
+    Ok(u64::from_str_radix(text.trim_start_matches("0x"), 16)?)
+}
+
+fn parse_driver(name: &str) -> Result<Driver> {
+    Driver::from_name(name).context("the drivers are nvme, ahci and sdhci")
+}
