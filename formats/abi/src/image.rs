@@ -1,8 +1,8 @@
 //! The boot image: the monitor's arm64 `Image`, followed by all that it trusts.
 //!
 //! The monitor's file is a whole number of pages. A [`Table`] follows on the next page, and then
-//! each part on a page boundary. Whoever appends them makes the `image_size` at
-//! [`IMAGE_SIZE_OFFSET`] cover them.
+//! each part on a page boundary. The header's `image_size` already covers them, and the monitor's
+//! working memory after them.
 
 use zerocopy::{FromBytes, Immutable, IntoBytes, KnownLayout};
 
@@ -12,6 +12,9 @@ pub const MAGIC: [u8; 8] = *b"HKIMAGE\x01";
 
 /// Of `image_size` in Linux's arm64 `Image` header.
 pub const IMAGE_SIZE_OFFSET: usize = 16;
+
+/// The most that the monitor and its parts may take together.
+pub const MAX_FILE_BYTES: usize = 6 * 1024 * 1024;
 
 /// A property of `/chosen` that the locked U-Boot's boot command sets.
 pub const LOCKED_LOADER_PROPERTY: &str = "hitchhiker,locked-loader";

@@ -78,7 +78,7 @@ coded! {
         /// Takes what is unsealed in every lane, and returns when all is durable or cannot be.
         /// For a panic; a power-off or a reset does the same by itself.
         Drain = 0xC600_4806 => "drain",
-        /// Says that the collector is attached and working.
+        /// Says that the collector is attached and working. Returns 1 if the consumer has work.
         Heartbeat = 0xC600_4807 => "heartbeat",
     }
 }
