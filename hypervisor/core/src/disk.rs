@@ -1,0 +1,187 @@
+//! The log disk: the replayed driver, its DMA area, and the emergency dump.
+
+use core::task::Poll;
+
+use hk_abi::daemon::{Operation, TRANSFER_BYTES};
+use hk_abi::{BLOCK_BYTES, Status, dump};
+use hk_board::Span;
+use hk_replay::{Controller, DATA_OFFSET, Disk, Error};
+use hk_template::Template;
+use zerocopy::IntoBytes;
+
+use crate::hardware::Hardware;
+use crate::log::Log;
+use crate::sync::Lock;
+
+const BLOCK: u64 = BLOCK_BYTES as u64;
+
+/// Where the controller is, and the only memory that it may reach.
+#[derive(Clone, Copy, Debug)]
+pub struct Wiring {
+    pub registers: Span,
+    pub dma: Span,
+}
+
+/// The blocks that the daemon has set aside for a dump.
+#[derive(Clone, Copy, Debug)]
+pub struct DumpArea {
+    pub first_block: u64,
+    pub blocks: u64,
+    pub boot: u64,
+}
+
+pub struct LogDisk<'a> {
+    driver: Disk<'a>,
+    wiring: Wiring,
+    pub blocks: u64,
+    /// What the running operation transfers.
+    running: Option<Span>,
+    pub dump_area: Option<DumpArea>,
+    /// The whole blocks of the dump that are written and released from the ring.
+    dumped_blocks: u64,
+}
+
+struct Port<'a, H>(&'a H, Wiring);
+
+impl<H: Hardware> Controller for Port<'_, H> {
+    fn read(&mut self, offset: u32, width: u8) -> u64 {
+        self.0.load(self.1.registers.start + u64::from(offset), width)
+    }
+
+    fn write(&mut self, offset: u32, width: u8, value: u64) {
+        self.0.store(self.1.registers.start + u64::from(offset), width, value);
+    }
+
+    // The controller may not see the caches.
+    fn load(&mut self, offset: u32, width: u8) -> u64 {
+        let word = Span::new(self.1.dma.start + u64::from(offset), width.into());
+        self.0.synchronise(word);
+        self.0.load(word.start, width)
+    }
+
+    fn store(&mut self, offset: u32, width: u8, value: u64) {
+        let word = Span::new(self.1.dma.start + u64::from(offset), width.into());
+        self.0.store(word.start, width, value);
+        self.0.synchronise(word);
+    }
+
+    fn now(&mut self) -> u64 {
+        self.0.now()
+    }
+}
+
+/// The part of the DMA area that the daemon shares.
+pub fn transfer_window(dma: Span) -> Span {
+    Span::new(dma.start + DATA_OFFSET as u64, TRANSFER_BYTES as u64)
+}
+
+impl<'a> LogDisk<'a> {
+    pub fn open(hw: &impl Hardware, template: Template<'a>, wiring: Wiring) -> Result<Self, Error> {
+        let register_bytes = wiring.registers.len().try_into().unwrap_or(u32::MAX);
+        let mut driver = Disk::new(template, register_bytes, wiring.dma.start)?;
+        let blocks = driver.open(&mut Port(hw, wiring))?;
+        Ok(Self { driver, wiring, blocks, running: None, dump_area: None, dumped_blocks: 0 })
+    }
+
+    pub fn resets(&self) -> u64 {
+        self.driver.resets()
+    }
+
+    pub fn submit(
+        &mut self,
+        hw: &impl Hardware,
+        operation: Operation,
+        block: u64,
+        blocks: u64,
+    ) -> Result<(), Status> {
+        let count = blocks.try_into().map_err(|_| Status::BadArgument)?;
+        self.driver.submit(operation, block, count).map_err(|error| match error {
+            Error::Busy => Status::Busy,
+            _ => Status::BadArgument,
+        })?;
+        let window = transfer_window(self.wiring.dma);
+        let len = if operation == Operation::Flush { 0 } else { blocks * BLOCK };
+        let data = Span::new(window.start, len.min(window.len()));
+        hw.synchronise(data);
+        self.running = Some(data);
+        Ok(())
+    }
+
+    /// The first poll starts the operation. None waits.
+    pub fn poll(&mut self, hw: &impl Hardware) -> Result<(), Status> {
+        let data = self.running.ok_or(Status::BadState)?;
+        let Poll::Ready(result) = self.driver.poll(&mut Port(hw, self.wiring)) else {
+            return Err(Status::Busy);
+        };
+        self.running = None;
+        hw.synchronise(data);
+        result.map_err(|error| {
+            hw.print(format_args!("the log disk failed: {error}"));
+            Status::Failed
+        })
+    }
+
+    fn finish(&mut self, hw: &impl Hardware) -> Result<(), Status> {
+        loop {
+            match self.poll(hw) {
+                Err(Status::Busy) => core::hint::spin_loop(),
+                result => return result,
+            }
+        }
+    }
+
+    fn complete(
+        &mut self,
+        hw: &impl Hardware,
+        operation: Operation,
+        block: u64,
+        blocks: u64,
+    ) -> Result<(), Status> {
+        self.submit(hw, operation, block, blocks)?;
+        self.finish(hw)
+    }
+
+    /// Adds what is sealed to the dump, in plain text, until the ring is empty or the area is full.
+    pub fn dump(&mut self, hw: &impl Hardware, log: &Lock<Log>) -> Result<(), Status> {
+        let area = self.dump_area.ok_or(Status::BadState)?;
+        let window = transfer_window(self.wiring.dma);
+        // What the dead daemon left running; its result no longer matters.
+        self.finish(hw).ok();
+        let len = loop {
+            let room = area.blocks.saturating_sub(1 + self.dumped_blocks) * BLOCK;
+            let (start, len) = {
+                let mut log = log.lock();
+                while log.pack_one(hw) {}
+                let ring = &log.ring;
+                let len = (ring.staged - ring.released).min(window.len()).min(room);
+                hw.zero(window);
+                ring.bytes.spans(ring.released..ring.released + len).fold(
+                    window.start,
+                    |to, span| {
+                        hw.copy(span, to);
+                        to + span.len()
+                    },
+                );
+                (ring.released, len)
+            };
+            if len > 0 {
+                let block = area.first_block + 1 + self.dumped_blocks;
+                self.complete(hw, Operation::Write, block, len.div_ceil(BLOCK))?;
+                self.complete(hw, Operation::Flush, 0, 0)?;
+            }
+            // A part of a block stays in the ring, to be written again with what follows it.
+            log.lock().ring.release(start + len / BLOCK * BLOCK)?;
+            self.dumped_blocks += len / BLOCK;
+            if len < window.len() {
+                break self.dumped_blocks * BLOCK + len % BLOCK;
+            }
+        };
+        hw.zero(Span::new(window.start, BLOCK));
+        hw.write(
+            window.start,
+            dump::Header { magic: dump::MAGIC, boot: area.boot, len }.as_bytes(),
+        );
+        self.complete(hw, Operation::Write, area.first_block, 1)?;
+        self.complete(hw, Operation::Flush, 0, 0)
+    }
+}

@@ -1,0 +1,82 @@
+//! Linux's hypercalls. Each checks everything, and only then changes anything.
+
+use hk_abi::Status;
+use hk_abi::daemon::Context;
+use hk_abi::linux::{Call, run_flags, seal_flags};
+
+use crate::Monitor;
+use crate::hardware::{Hardware, Registers, Va};
+use crate::log::{SealRequest, Violation};
+
+impl Monitor<'_> {
+    pub(crate) fn hypercall(&self, hw: &impl Hardware, linux: &mut Registers) {
+        let [function, arguments @ ..] = linux.arguments();
+        let function = function as u32;
+        let call = Call::from_code(function).ok_or(Status::Unknown);
+        let result = call.and_then(|call| self.dispatch(hw, call, arguments));
+        // An honest kernel meets a full ring, and can race its own power-off.
+        if let Err(status) = result
+            && status != Status::Busy
+            && !self.log.lock().closed
+        {
+            self.violation(hw, Violation::Hypercall { function, status });
+        }
+        linux.answer(result);
+    }
+
+    fn dispatch(
+        &self,
+        hw: &impl Hardware,
+        call: Call,
+        arguments: [u64; 7],
+    ) -> Result<[u64; 2], Status> {
+        let [first, second, third, kinds, pids, wall_offset, _] = arguments;
+        match call {
+            Call::Seal => {
+                let request = SealRequest {
+                    lane: first as usize,
+                    end: second,
+                    copy: has_only(third, seal_flags::COPY)?,
+                    kinds: kinds.try_into().map_err(|_| Status::BadArgument)?,
+                    pids,
+                    wall_offset: wall_offset as i64,
+                };
+                Ok([self.log.lock().seal(hw, request)?, 0])
+            }
+            Call::Run => {
+                let context = Context::from_code(first).ok_or(Status::BadArgument)?;
+                let atomic = has_only(second, run_flags::ATOMIC)?;
+                let (outcome, nanos) = self.run_for_linux(hw, context, atomic);
+                Ok([outcome as u64, nanos])
+            }
+            Call::Version => Ok([hk_abi::VERSION.into(), 0]),
+            Call::Lane => Ok([hw.cpu() as u64, self.log.lock().sealed(hw.cpu())]),
+            Call::Generation => Ok([self.log.lock().next_generation()?.into(), 0]),
+            Call::Register => {
+                let mut log = self.log.lock();
+                let event =
+                    if log.is_registered() { "registered_again" } else { "recording_started" };
+                log.register(hw, Va(first))?;
+                log.rationed_note(hw, event);
+                Ok([0; 2])
+            }
+            Call::Heartbeat => {
+                if !self.log.lock().is_registered() {
+                    return Err(Status::BadState);
+                }
+                self.watch.hear(hw.now());
+                self.collect_violations(hw);
+                Ok([self.log.lock().has_backlog().into(), 0])
+            }
+            Call::Drain => {
+                self.drain(hw, "drain");
+                Ok([0; 2])
+            }
+        }
+    }
+}
+
+/// Whether `flags` has the one flag that is defined.
+fn has_only(flags: u64, flag: u64) -> Result<bool, Status> {
+    if flags & !flag == 0 { Ok(flags != 0) } else { Err(Status::BadArgument) }
+}

@@ -1,0 +1,31 @@
+//! The monitor's one kind of lock, which `--cfg loom` swaps for a model of it.
+//!
+//! Locks are taken in this order: the ending, the consumer, the manager, the disk, any one other,
+//! the log.
+
+#[cfg(not(loom))]
+pub use spin::mutex::{SpinMutex as Lock, SpinMutexGuard as Guard};
+
+#[cfg(loom)]
+pub use model::{Guard, Lock};
+
+#[cfg(loom)]
+mod model {
+    pub use loom::sync::MutexGuard as Guard;
+
+    pub struct Lock<T>(loom::sync::Mutex<T>);
+
+    impl<T> Lock<T> {
+        pub fn new(value: T) -> Self {
+            Self(loom::sync::Mutex::new(value))
+        }
+
+        pub fn lock(&self) -> Guard<'_, T> {
+            self.0.lock().expect("no holder panics")
+        }
+
+        pub fn try_lock(&self) -> Option<Guard<'_, T>> {
+            self.0.try_lock().ok()
+        }
+    }
+}
