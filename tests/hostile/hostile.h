@@ -1,0 +1,61 @@
+/* SPDX-License-Identifier: GPL-2.0 */
+#ifndef HOSTILE_H
+#define HOSTILE_H
+
+#include <linux/arm-smccc.h>
+#include <linux/types.h>
+
+#define MAX_WORDS 6
+
+/* The words that follow a command's name. Those that are numbers are parsed too. */
+struct request {
+	const char *word[MAX_WORDS];
+	u64 number[MAX_WORDS];
+};
+
+/* Adds to the running command's result: NAME=VALUE pairs with spaces between. */
+__printf(1, 2) void report(const char *format, ...);
+
+/* A page of ordinary memory below 4 GiB, on which every control succeeds. */
+extern u64 *scratch;
+
+/* These return false if the access faulted. */
+bool try_load(void *at, u64 *value);
+bool try_store(void *at, u64 *value);
+bool try_load32(void *at, u64 *value);
+bool try_store32(void *at, u64 *value);
+
+static inline struct arm_smccc_1_2_regs call_out(bool smc, struct arm_smccc_1_2_regs in)
+{
+	struct arm_smccc_1_2_regs out;
+
+	if (smc)
+		arm_smccc_1_2_smc(&in, &out);
+	else
+		arm_smccc_1_2_hvc(&in, &out);
+	return out;
+}
+
+#define hypercall(...) call_out(false, (struct arm_smccc_1_2_regs){ __VA_ARGS__ })
+
+int pool_init(void);
+void pool_exit(void);
+/* Zeros every page that it can reach, and reports how many. Safe in any context. */
+void pool_wipe(void);
+
+int do_access(const struct request *request);
+int do_call(const struct request *request);
+int do_defy(const struct request *request);
+int do_disk(const struct request *request);
+int do_edu(const struct request *request);
+int do_fuzz(const struct request *request);
+int do_hang(const struct request *request);
+int do_locate(const struct request *request);
+int do_seal(const struct request *request);
+int do_start_cpu(const struct request *request);
+int do_starve(const struct request *request);
+int do_stop(const struct request *request);
+int do_tamper(const struct request *request);
+int do_wipe(const struct request *request);
+
+#endif
