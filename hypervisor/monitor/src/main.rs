@@ -1,3 +1,103 @@
-//! The monitor: the only code at EL2.
+//! The monitor: the only code at EL2. `hk_core` decides, and this crate touches the hardware.
 
-fn main() {}
+#![no_std]
+#![no_main]
+
+mod console;
+mod cpu;
+mod el2;
+mod entry;
+mod guest;
+mod heap;
+mod interrupts;
+mod memory;
+mod sysreg;
+mod world;
+
+use core::fmt::Display;
+use core::panic::PanicInfo;
+
+use hk_abi::clock::Clock;
+use hk_board::Board;
+use hk_core::boot::{BootError, Plan};
+use hk_core::{Monitor, SYSTEM_OFF};
+use spin::Once;
+
+use crate::cpu::Cpu;
+use crate::sysreg::{barrier, read};
+
+/// The most that the arm64 boot protocol allows.
+const MAX_TREE_BYTES: usize = 2 << 20;
+
+/// What set-up leaves for every CPU.
+struct Shared {
+    monitor: Monitor<'static>,
+    clock: Clock,
+    own_interrupts: Option<[u32; 2]>,
+}
+
+static SHARED: Once<Shared> = Once::new();
+
+/// The one run loop. Linux leaves it only by an exit, and `handle` has every kind.
+extern "C" fn cpu_started(index: usize) -> ! {
+    let Shared { monitor, clock, own_interrupts } = SHARED.wait();
+    let cpu = Cpu::new(index, *clock, *own_interrupts);
+    el2::configure(monitor.linux_space);
+    let Some(mut linux) = monitor.start_cpu(&cpu) else { park() };
+    loop {
+        let exit = guest::run(&mut linux);
+        if let Err(fault) = monitor.handle(&cpu, &mut linux, exit) {
+            guest::inject(&mut linux, fault);
+        }
+    }
+}
+
+/// The boot CPU's first Rust, with the MMU off.
+extern "C" fn boot(tree_address: u64) -> ! {
+    let len = u32::from_be(memory::load(tree_address + 4, 4) as u32) as usize;
+    // SAFETY: the loader is trusted to pass a device tree, whose header has its length.
+    let blob =
+        unsafe { core::slice::from_raw_parts(tree_address as *const u8, len.min(MAX_TREE_BYTES)) };
+    // With no device tree there is no console to complain on.
+    let Some(tree) = hk_board::parse(blob) else { park() };
+    let board = Board::discover(&tree);
+    board.console.inspect(|&uart| console::attach(uart));
+    if read!("CurrentEL") >> 2 != 2 {
+        console::print(format_args!("the loader did not start the monitor at EL2"));
+        park();
+    }
+    console::print(format_args!("monitor {} on {}", env!("CARGO_PKG_VERSION"), board.model));
+    let shared = set_up(board, tree).unwrap_or_else(|error| stop(error));
+    heap::close();
+    SHARED.call_once(|| shared);
+    cpu_started(0)
+}
+
+fn set_up(board: Board, tree: hk_board::DeviceTree) -> Result<Shared, BootError> {
+    let clock = Clock::new(cpu::counter(), read!("cntfrq_el0"));
+    let cpu = Cpu::new(0, clock, None);
+    let mut plan = Plan::new(&cpu, board, tree, entry::image(), el2::describe_processor())?;
+    let own_interrupts = plan.own_interrupts()?;
+    entry::enable_mmu(plan.own_space(&cpu)?, plan.layout.tables);
+    // The daemon runs before Linux has a stage 2.
+    el2::configure(0);
+    Ok(Shared { monitor: plan.carry_out(&cpu, clock)?, clock, own_interrupts })
+}
+
+/// Linux never runs without the monitor.
+fn stop(cause: impl Display) -> ! {
+    console::print(format_args!("{cause}"));
+    cpu::firmware([SYSTEM_OFF.into(), 0, 0, 0, 0, 0, 0, 0]);
+    park()
+}
+
+fn park() -> ! {
+    loop {
+        barrier!("wfi");
+    }
+}
+
+#[panic_handler]
+fn panic(info: &PanicInfo<'_>) -> ! {
+    stop(format_args!("the monitor {info}"))
+}

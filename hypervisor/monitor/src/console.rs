@@ -1,0 +1,61 @@
+//! The board's UART, which the monitor shares with Linux and only ever writes to.
+
+use core::fmt::{self, Write};
+use core::sync::atomic::AtomicU64;
+use core::sync::atomic::Ordering::Relaxed;
+
+use hk_board::Uart;
+
+use crate::memory::{load, store};
+
+/// Linux can stop the UART, and that must not stop the monitor.
+const MAX_POLLS: u32 = 100_000;
+
+/// The UART's data register, its status register, and the width of both. Plain words, because a
+/// lock does not work while the MMU is off.
+static DATA: AtomicU64 = AtomicU64::new(0);
+static STATUS: AtomicU64 = AtomicU64::new(0);
+static WIDTH: AtomicU64 = AtomicU64::new(0);
+/// The status bit that says whether there is room, and its value when there is.
+static MASK: AtomicU64 = AtomicU64::new(0);
+static READY: AtomicU64 = AtomicU64::new(0);
+
+pub fn attach(uart: Uart) {
+    const PL011_FULL: u64 = 1 << 5;
+    const NS16550_EMPTY: u64 = 1 << 5;
+    let (status, width, mask, ready) = match uart {
+        Uart::Pl011 { base } => (base + 0x18, 4, PL011_FULL, 0),
+        Uart::Ns16550 { base, shift, width } => {
+            (base + (5 << shift), width, NS16550_EMPTY, NS16550_EMPTY)
+        }
+    };
+    for (word, value) in [
+        (&STATUS, status),
+        (&WIDTH, width.into()),
+        (&MASK, mask),
+        (&READY, ready),
+        (&DATA, uart.base()),
+    ] {
+        word.store(value, Relaxed);
+    }
+}
+
+pub fn print(line: fmt::Arguments<'_>) {
+    if DATA.load(Relaxed) != 0 {
+        write!(Console, "hitchhiker: {line}\r\n").ok();
+    }
+}
+
+struct Console;
+
+impl Write for Console {
+    fn write_str(&mut self, text: &str) -> fmt::Result {
+        let [data, status, width, mask, ready] =
+            [&DATA, &STATUS, &WIDTH, &MASK, &READY].map(|word| word.load(Relaxed));
+        for byte in text.bytes() {
+            (0..MAX_POLLS).find(|_| load(status, width as u8) & mask == ready).ok_or(fmt::Error)?;
+            store(data, width as u8, byte.into());
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,78 @@
+//! The image's own memory: its entry points, its stacks and its MMU.
+
+use core::arch::global_asm;
+use core::mem::MaybeUninit;
+use core::sync::atomic::{AtomicU64, Ordering};
+
+use hk_abi::MAX_CPUS;
+use hk_abi::image::MAX_FILE_BYTES;
+use hk_board::Span;
+use hk_core::Access;
+use hk_core::boot::Image;
+
+use crate::memory;
+
+const STACK_BYTES: usize = 64 * 1024;
+
+/// `TCR_EL2`: 39 bits, write-back inner-shareable walks, 4 KiB pages, 40 bits of output.
+const TRANSLATION: u64 = 1 << 31 | 1 << 23 | 2 << 16 | 3 << 12 | 1 << 10 | 1 << 8 | 25;
+/// `SCTLR_EL2`: the MMU, both caches, the stack alignment check, and no execution of what is writable.
+const CONTROL: u64 = 0x30c5_0830 | 1 << 19 | 1 << 12 | 1 << 3 | 1 << 2 | 1;
+
+#[repr(align(16))]
+struct Stacks(#[expect(dead_code, reason = "entry.S uses it")] [[u8; STACK_BYTES]; MAX_CPUS]);
+
+#[unsafe(link_section = ".uninitialised")]
+static mut STACKS: MaybeUninit<Stacks> = MaybeUninit::uninit();
+
+/// Written with the caches off, so a CPU that has just started reads it right.
+static OWN_SPACE: AtomicU64 = AtomicU64::new(0);
+
+global_asm!(
+    include_str!("entry.S"),
+    stacks = sym STACKS,
+    stack_bytes = const STACK_BYTES,
+    own_space = sym OWN_SPACE,
+    attributes = const Access::OWN_ATTRIBUTES,
+    translation = const TRANSLATION,
+    control = const CONTROL,
+    boot = sym crate::boot,
+    cpu_started = sym crate::cpu_started,
+);
+
+unsafe extern "C" {
+    safe static __image: [u8; 0];
+    safe static __code_end: [u8; 0];
+    safe static __parts: [u8; 0];
+    safe static __image_end: [u8; 0];
+    fn hk_cpu_entry();
+    fn hk_enable_mmu();
+}
+
+pub fn cpu_entry() -> u64 {
+    hk_cpu_entry as *const () as u64
+}
+
+pub fn image() -> Image<'static> {
+    let [start, code_end, parts, end] =
+        [&__image, &__code_end, &__parts, &__image_end].map(|symbol| symbol.as_ptr() as u64);
+    let room = MAX_FILE_BYTES - (parts - start) as usize;
+    Image {
+        span: Span { start, end },
+        code: Span { start, end: code_end },
+        // SAFETY: monitor.ld leaves this room to the parts, and nothing ever writes to it.
+        parts: unsafe { core::slice::from_raw_parts(parts as *const u8, room) },
+        parts_address: parts,
+    }
+}
+
+/// Turns the boot CPU's MMU on, with the identity map at `root`, whose tables lie in `tables`.
+pub fn enable_mmu(root: u64, tables: Span) {
+    OWN_SPACE.store(root, Ordering::Relaxed);
+    // All was written past the caches, where the loader may have left lines that would hide it.
+    let image = image();
+    memory::discard(Span { start: image.code.end, end: image.span.end });
+    memory::discard(tables);
+    // SAFETY: the map has the image at the addresses that it runs at now.
+    unsafe { hk_enable_mmu() };
+}

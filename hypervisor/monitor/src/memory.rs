@@ -1,0 +1,135 @@
+//! Physical memory and device registers, which the monitor maps at their own addresses.
+//!
+//! Every address here comes from `hk_core`, under the contract of [`Bus`]: it is mapped, and no
+//! Rust object of the monitor's lives at it.
+
+use core::arch::asm;
+
+use hk_board::Span;
+use hk_core::hardware::Bus;
+
+use crate::cpu::Cpu;
+use crate::sysreg::{barrier, read};
+
+pub fn load(address: u64, width: u8) -> u64 {
+    // SAFETY: the contract above.
+    let value = unsafe {
+        match width {
+            1 => (address as *const u8).read_volatile().into(),
+            2 => (address as *const u16).read_volatile().into(),
+            4 => (address as *const u32).read_volatile().into(),
+            _ => (address as *const u64).read_volatile(),
+        }
+    };
+    // Or data could be read before the status which says that the device has written it.
+    barrier!("dmb oshld");
+    value
+}
+
+pub fn store(address: u64, width: u8, value: u64) {
+    // Or a doorbell could overtake its command, and a page's mapping its scrubbing.
+    barrier!("dmb osh");
+    // SAFETY: the contract above.
+    unsafe {
+        match width {
+            1 => (address as *mut u8).write_volatile(value as u8),
+            2 => (address as *mut u16).write_volatile(value as u16),
+            4 => (address as *mut u32).write_volatile(value as u32),
+            _ => (address as *mut u64).write_volatile(value),
+        }
+    }
+}
+
+fn cache_lines(span: Span) -> impl Iterator<Item = u64> {
+    let line = 4 << ((read!("ctr_el0") >> 16) & 0xf);
+    (span.start & !(line - 1)..span.end).step_by(line as usize)
+}
+
+/// Drops the cached copies of `span`, without writing them back. Only while the caches are off.
+pub fn discard(span: Span) {
+    barrier!("dsb sy");
+    for line in cache_lines(span) {
+        // SAFETY: with the caches off, memory has everything that the monitor wrote.
+        unsafe { asm!("dc ivac, {}", in(reg) line, options(nostack)) };
+    }
+    barrier!("dsb sy");
+}
+
+impl Bus for Cpu {
+    fn read(&self, address: u64, into: &mut [u8]) {
+        self.copy(Span::new(address, into.len() as u64), into.as_mut_ptr() as u64);
+    }
+
+    fn write(&self, address: u64, bytes: &[u8]) {
+        self.copy(Span::new(bytes.as_ptr() as u64, bytes.len() as u64), address);
+    }
+
+    fn load(&self, address: u64, width: u8) -> u64 {
+        load(address, width)
+    }
+
+    fn store(&self, address: u64, width: u8, value: u64) {
+        store(address, width, value);
+    }
+
+    /// In assembly, because Linux may be writing the source, and because the compiler's own copy
+    /// goes byte by byte where the two sides are not aligned alike. It needs the MMU on.
+    fn copy(&self, from: Span, to: u64) {
+        // SAFETY: the contract above, or a slice of that length.
+        unsafe {
+            asm!(
+                "    b     3f",
+                "2:  ldp   {a}, {b}, [{from}], #32",
+                "    ldp   {c}, {d}, [{from}, #-16]",
+                "    stp   {a}, {b}, [{to}], #32",
+                "    stp   {c}, {d}, [{to}, #-16]",
+                "3:  subs  {len}, {len}, #32",
+                "    b.hs  2b",
+                "    ands  {len}, {len}, #31",
+                "    b.eq  5f",
+                "4:  ldrb  {a:w}, [{from}], #1",
+                "    strb  {a:w}, [{to}], #1",
+                "    subs  {len}, {len}, #1",
+                "    b.ne  4b",
+                "5:",
+                from = inout(reg) from.start => _,
+                to = inout(reg) to => _,
+                len = inout(reg) from.len() => _,
+                a = out(reg) _, b = out(reg) _, c = out(reg) _, d = out(reg) _,
+                options(nostack),
+            );
+        }
+    }
+
+    fn zero(&self, pages: Span) {
+        const MMU_ON: u64 = 1;
+        if read!("sctlr_el2") & MMU_ON == 0 {
+            return (pages.start..pages.end).step_by(8).for_each(|word| store(word, 8, 0));
+        }
+        for block in (pages.start..pages.end).step_by(4 << (read!("dczid_el0") & 0xf)) {
+            // SAFETY: the contract above; a block is no larger than a page.
+            unsafe { asm!("dc zva, {}", in(reg) block, options(nostack)) };
+        }
+    }
+
+    fn end_of_data(&self, span: Span) -> Option<u64> {
+        // SAFETY: the contract above. Volatile, because Linux may be writing.
+        let word = |address: u64| unsafe { (address as *const u64).read_volatile() };
+        let mut end = span.end;
+        while end >= span.start + 32
+            && end.is_multiple_of(8)
+            && word(end - 8) | word(end - 16) | word(end - 24) | word(end - 32) == 0
+        {
+            end -= 32;
+        }
+        (span.start..end).rfind(|&byte| load(byte, 1) != 0).map(|last| last + 1)
+    }
+
+    fn synchronise(&self, span: Span) {
+        for line in cache_lines(span) {
+            // SAFETY: it changes no byte's value.
+            unsafe { asm!("dc civac, {}", in(reg) line, options(nostack)) };
+        }
+        barrier!("dsb sy");
+    }
+}
