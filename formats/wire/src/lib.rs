@@ -1,4 +1,17 @@
-//! The requests and replies between hkctl and the daemon.
+//! The requests and replies between hkctl and the daemon, inside TLS.
+//!
+//! The daemon speaks first, with a [`Welcome`] or a refusal. Then the client sends one [`Request`]
+//! at a time, and each gets one [`Reply`]. `docs/formats/wire.md` is the prose.
 
 #![no_std]
 #![forbid(unsafe_code)]
+
+extern crate alloc;
+
+mod frame;
+mod message;
+mod report;
+
+pub use frame::{Error, MAX_REPLY_BYTES, MAX_REQUEST_BYTES, VERSION};
+pub use message::{MAX_READ_BYTES, Reply, Request, Welcome};
+pub use report::{Machine, Report};
