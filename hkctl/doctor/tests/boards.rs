@@ -1,0 +1,157 @@
+//! The doctor, and with it the monitor's reading of a board, on real device trees.
+
+use std::fs;
+use std::path::{Path, PathBuf};
+
+use hk_doctor::{Report, Verdict, examine_host, examine_tree};
+use hk_machine::command::Run;
+use hk_machine::debian::Kernel;
+use hk_machine::{files, qemu, tools};
+
+fn debian_tree(name: &str) -> PathBuf {
+    Kernel::fetch().unwrap().device_trees().join(name)
+}
+
+fn board(name: &str) -> Report {
+    examine_tree(&debian_tree(name)).unwrap()
+}
+
+/// The tree of QEMU's `virt` with an SMMU.
+fn virt(file: &Path) {
+    tools::install(tools::TO_BOOT).unwrap();
+    let machine = "virt,virtualization=on,gic-version=3,iommu=smmuv3";
+    let mut qemu = qemu::bare();
+    qemu.args(["-cpu", "cortex-a72", "-smp", "2", "-m", "1G", "-machine"]);
+    qemu.arg(format!("{machine},dumpdtb={}", qemu::quote(file))).read().unwrap();
+}
+
+fn limits(report: &Report) -> Vec<&str> {
+    report.limits.iter().map(|limit| limit.name).collect()
+}
+
+fn controllers(report: &Report) -> Vec<(&str, &str)> {
+    report.log_controllers.iter().map(|found| (found.driver, &found.controller[..])).collect()
+}
+
+fn withholds(report: &Report, node: &str) -> bool {
+    report.withheld.iter().any(|device| device.path.ends_with(node))
+}
+
+#[test]
+fn juno_r2() {
+    let report = board("arm/juno-r2.dtb");
+    assert_eq!(report.verdict, Verdict::WithoutDmaProtection);
+    assert_eq!((report.cpus, report.gic_version, report.console), (6, Some(2), Some("PL011")));
+    assert_eq!(report.pci_host.as_deref(), Some("/pcie@40000000"));
+    assert!(
+        ["no_smmu", "gic_v2", "watchdog", "no_kvm"]
+            .iter()
+            .all(|name| limits(&report).contains(name))
+    );
+    assert!(withholds(&report, "watchdog@f0000"));
+}
+
+#[test]
+fn raspberry_pi_4() {
+    let report = board("broadcom/bcm2711-rpi-4-b.dtb");
+    assert_eq!(report.verdict, Verdict::Unsuitable);
+    assert!(report.obstacles.iter().any(|obstacle| obstacle.contains("spin-table")));
+    assert_eq!((report.cpus, report.gic_version, report.memory_bytes), (4, Some(2), None));
+    assert_eq!(controllers(&report), [("sdhci", "0xfe340000")]);
+    assert!(limits(&report).contains(&"no_aes"));
+}
+
+#[test]
+fn rock_5b() {
+    let report = board("rockchip/rk3588-rock-5b.dtb");
+    assert_eq!(report.verdict, Verdict::WithoutDmaProtection, "its SMMUs are disabled");
+    assert_eq!((report.cpus, report.gic_version, report.console), (8, Some(3), Some("16550")));
+    assert_eq!((report.memory_bytes, &report.pci_host), (None, &None));
+    assert_eq!(controllers(&report), [], "its SDHCI has eMMC, and its SD slot is another class");
+}
+
+#[test]
+fn honeycomb_lx2160a() {
+    let report = board("freescale/fsl-lx2160a-honeycomb.dtb");
+    assert_eq!(report.verdict, Verdict::WithoutDmaProtection, "its SMMU is a v2");
+    assert_eq!((report.cpus, report.gic_version, &report.pci_host), (16, Some(3), &None));
+    let sata =
+        ["0x3200000", "0x3210000", "0x3220000", "0x3230000"].map(|address| ("ahci", address));
+    assert_eq!(controllers(&report), sata);
+}
+
+#[test]
+fn every_tree_in_debians_kernel_gets_an_answer() {
+    let mut boards = 0;
+    for file in files::walk(&debian_tree("")).unwrap() {
+        let answer = examine_tree(&file);
+        if files::name(&file).ends_with(".dtbo") {
+            assert!(answer.is_err(), "{file:?} is an overlay");
+            continue;
+        }
+        let report = answer.unwrap();
+        assert!(report.cpus > 0, "{file:?}");
+        assert_eq!(report.verdict == Verdict::Unsuitable, !report.obstacles.is_empty(), "{file:?}");
+        assert!(report.to_string().contains("KVM will be gone"), "{file:?}");
+        boards += 1;
+    }
+    assert!(boards > 500, "only {boards} trees");
+}
+
+#[test]
+fn a_running_host_adds_its_cpu_features_and_pci_devices() {
+    let scratch = tempfile::tempdir().unwrap();
+    let root = scratch.path();
+    let write = |name: &str, text: &str| {
+        fs::create_dir_all(root.join(name).parent().unwrap()).unwrap();
+        fs::write(root.join(name), text).unwrap();
+    };
+    assert!(examine_host(root).unwrap_err().to_string().contains("--device-tree"));
+
+    write("sys/firmware/fdt", "");
+    virt(&root.join("sys/firmware/fdt"));
+    for (function, class) in
+        [("00:01.0", "0x020000"), ("00:04.0", "0x010802"), ("01:00.0", "0x010601")]
+    {
+        for (name, value) in [("class", class), ("vendor", "0x1b36"), ("device", "0x0010")] {
+            write(&format!("sys/bus/pci/devices/0000:{function}/{name}"), value);
+        }
+    }
+    write("proc/cpuinfo", "processor\t: 0\nFeatures\t: fp asimd aes pmull sha1 sha2\n");
+    let report = examine_host(root).unwrap();
+    assert_eq!((report.verdict, report.memory_bytes), (Verdict::Suitable, Some(1 << 30)));
+    assert_eq!(controllers(&report), [("nvme", "00:04.0")]);
+    assert_eq!(limits(&report), ["smmu_stage_2", "boot_loader", "no_kvm"]);
+    assert!(
+        ["flash@0", "fw-cfg@9020000", "virtio_mmio@a000000"]
+            .iter()
+            .all(|node| withholds(&report, node))
+    );
+
+    write("proc/cpuinfo", "Features\t: fp asimd\n");
+    assert!(limits(&examine_host(root).unwrap()).contains(&"no_aes"));
+}
+
+#[test]
+fn a_damaged_tree_gets_an_answer_or_an_error() {
+    let tree = fs::read(debian_tree("arm/juno-r2.dtb")).unwrap();
+    let file = tempfile::NamedTempFile::new().unwrap().into_temp_path();
+    let verdict = |bytes: &[u8]| {
+        fs::write(&file, bytes).unwrap();
+        examine_tree(&file).map(|report| report.to_string()).map_err(|error| format!("{error:#}"))
+    };
+    assert!(verdict(b"/dts-v1/;").unwrap_err().contains("not a compiled one"));
+    assert!(verdict(&tree[..tree.len() / 2]).unwrap_err().contains("cut short"));
+
+    let structure = u32::from_be_bytes(tree[8..12].try_into().unwrap()) as usize;
+    let mut nested = tree.clone();
+    nested[structure..][..8000].copy_from_slice(&b"\0\0\0\x01a\0\0\0".repeat(1000));
+    assert!(verdict(&nested).unwrap_err().contains("damaged"));
+
+    let answered = (0..40).chain((40..tree.len()).step_by(101)).filter(|&at| {
+        let mut damaged = tree.clone();
+        damaged[at] ^= 0xff;
+        verdict(&damaged).is_ok()
+    });
+    assert!(answered.count() > 0);
+}
