@@ -184,7 +184,12 @@ impl Form for Call {
     type Value = String;
 
     fn read(&self, typed: &str) -> Result<String, String> {
-        Ok(text::fold(typed))
+        let name = text::fold(typed);
+        if hk_syscalls::names().any(|known| known == name) {
+            return Ok(name);
+        }
+        let hint = text::suggestion(typed, hk_syscalls::names());
+        Err(format!("{typed:?} is no system call of arm64 or 32-bit Arm{hint}"))
     }
 
     fn write(&self, value: &String) -> Value {

@@ -1,16 +1,12 @@
 //! The settings as types, with their defaults.
 
+use std::collections::BTreeSet;
 use std::net::{Ipv4Addr, SocketAddr};
 use std::time::Duration;
 
 use hk_abi::coded;
 use hk_abi::locked::{Bus, DeadlineOwner, Locked, Policy, SealMode, WhenFull, flags};
-
-/// HardLog's list with its modern variants, and the calls that bring new code into the kernel.
-const CRITICAL_CALLS: &str = "bpf chmod clone clone3 delete_module execve execveat fchmod \
-    fchmodat fchmodat2 finit_module fork init_module kexec_file_load kexec_load \
-    process_vm_writev ptrace reboot setfsgid setfsuid setgid setregid setresgid setresuid \
-    setreuid setuid vfork";
+use hk_syscalls::{Abi, Effect};
 
 /// What keeps a host reachable over the network.
 const NETWORK_SERVICES: &str = "/usr/lib/systemd/systemd-networkd /usr/sbin/NetworkManager \
@@ -33,7 +29,7 @@ pub struct Protection {
     pub deadline: Duration,
     pub seal: SealMode,
     pub deadline_owner: DeadlineOwner,
-    /// By name. Some exist only on 32-bit Arm.
+    /// By name. Some exist only on 32-bit Arm, where `setuid` and `setuid32` are two calls.
     pub critical_calls: Vec<String>,
     /// In bytes.
     pub pool_per_cpu: u64,
@@ -116,6 +112,12 @@ pub struct Boot {
     pub vendor_calls: Vec<u32>,
 }
 
+fn critical_calls() -> Vec<String> {
+    let calls = [Abi::Arm64, Abi::Arm32].into_iter().flat_map(hk_syscalls::all);
+    let critical = calls.filter(|(_, call)| call.effect == Effect::Critical);
+    critical.map(|(_, call)| call.name.into()).collect::<BTreeSet<_>>().into_iter().collect()
+}
+
 impl Default for Settings {
     fn default() -> Self {
         let locked = Locked::DEFAULT;
@@ -126,7 +128,7 @@ impl Default for Settings {
                 deadline: Duration::from_nanos(locked.deadline_nanos.into()),
                 seal: SealMode::Flip,
                 deadline_owner: DeadlineOwner::Kernel,
-                critical_calls: words(CRITICAL_CALLS),
+                critical_calls: critical_calls(),
                 pool_per_cpu: locked.lane_bytes.into(),
             },
             capture: Capture {

@@ -1,0 +1,254 @@
+//! Dates and times as people type them.
+
+use std::str::FromStr;
+
+use jiff::civil::{Date, Time, Weekday};
+use jiff::tz::{Offset, TimeZone};
+use jiff::{Span, Timestamp, ToSpan, ZonedDateTime};
+
+const MONTHS: &str =
+    "january february march april may june july august september october november december";
+const WEEKDAYS: &str = "monday tuesday wednesday thursday friday saturday sunday";
+const EXAMPLES: &str = r#"try "10 min ago", "yesterday 14:30" or "2026-03-01 14:30 UTC""#;
+
+/// The stretch that a typed time names, in Unix nanoseconds: a whole day for a date, a minute for
+/// `14:30`.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Period {
+    pub first: i64,
+    pub last: i64,
+}
+
+impl FromStr for Period {
+    type Err = String;
+
+    fn from_str(typed: &str) -> Result<Self, String> {
+        Self::parse(typed, &ZonedDateTime::now())
+    }
+}
+
+impl Period {
+    /// What is left out is taken from `now`, its zone included.
+    pub fn parse(typed: &str, now: &ZonedDateTime) -> Result<Self, String> {
+        if let Some(period) = Self::unix(typed.trim()).or_else(|| Self::relative(typed, now)) {
+            return Ok(period);
+        }
+        let mut parts = Parts::default();
+        let words = words(typed);
+        if words.is_empty() {
+            return Err(format!("the time is empty; {EXAMPLES}"));
+        }
+        words.iter().try_for_each(|word| parts.take(word))?;
+        parts.period(now)
+    }
+
+    fn between(first: Timestamp, last: Timestamp, less: i128) -> Self {
+        let clamp = |nanos: i128| nanos.clamp(i64::MIN.into(), i64::MAX.into()) as i64;
+        Self { first: clamp(first.as_nanosecond()), last: clamp(last.as_nanosecond() - less) }
+    }
+
+    /// Seconds since 1970: after an `@`, or as auditd writes them.
+    fn unix(typed: &str) -> Option<Self> {
+        let number = typed.strip_prefix('@').unwrap_or(typed);
+        let (seconds, fraction) = number.split_once('.').unwrap_or((number, ""));
+        if number == typed && !(9..=10).contains(&seconds.len()) {
+            return None;
+        }
+        let (nanos, step) = nanoseconds(fraction)?;
+        let first = Timestamp::new(seconds.parse().ok()?, nanos).ok()?;
+        Some(Self::between(first, first.checked_add(step.nanoseconds()).ok()?, 1))
+    }
+
+    /// A log holds no future, so `10min`, `-10min` and `10 min ago` are the same.
+    fn relative(typed: &str, now: &ZonedDateTime) -> Option<Self> {
+        let lower = typed.to_lowercase();
+        let words = lower.split_whitespace().filter_map(|word| match word {
+            "ago" | "and" => None,
+            "a" | "an" | "last" => Some("1"),
+            "now" => Some("0s"),
+            word => Some(word.trim_start_matches("now").trim_start_matches('-')),
+        });
+        // A clock time would pass as a length.
+        let text = Some(words.collect::<Vec<_>>().join(" ")).filter(|text| !text.contains(':'))?;
+        let then = now.checked_sub(text.parse::<Span>().ok()?.abs()).ok()?.timestamp();
+        Some(Self::between(then, then, 0))
+    }
+}
+
+/// A second's decimals, and the worth of the last one.
+fn nanoseconds(decimals: &str) -> Option<(i32, i32)> {
+    let step = 10i32.pow(9u32.checked_sub(decimals.len() as u32)?);
+    Some((format!("{decimals:0<9}").parse::<u32>().ok()? as i32, step))
+}
+
+/// Splits at spaces and commas, and wherever a date, a time and a zone are written as one.
+fn words(typed: &str) -> Vec<String> {
+    let mut words = Vec::new();
+    for word in typed.split(|c: char| c.is_whitespace() || ",[]".contains(c)) {
+        let mut rest = word;
+        let before_time = |&(at, _): &(usize, _)| {
+            word[..at].contains(['-', '/']) && word[at + 1..].starts_with(|c: char| c.is_numeric())
+        };
+        if let Some((at, _)) = word.match_indices(['T', 't', '_', ':']).next().filter(before_time) {
+            words.push(&word[..at]);
+            rest = &word[at + 1..];
+        }
+        let lower = rest.to_ascii_lowercase();
+        let is_clock = lower.starts_with(char::is_numeric)
+            && (lower.contains(':') || lower.ends_with("am") || lower.ends_with("pm"));
+        let end = rest.find(|c: char| !c.is_numeric() && !":.".contains(c)).filter(|_| is_clock);
+        let (first, second) = rest.split_at(end.unwrap_or(rest.len()));
+        words.extend([first, second]);
+    }
+    words.into_iter().filter(|word| !word.is_empty()).map(String::from).collect()
+}
+
+/// A name's place in a list, from 1, if at least its first three letters are given.
+fn place(names: &str, word: &str) -> Option<i8> {
+    let word = word.trim_end_matches('.');
+    let place = names.split(' ').position(|name| word.len() >= 3 && name.starts_with(word))?;
+    Some(place as i8 + 1)
+}
+
+#[derive(Default)]
+struct Parts {
+    year: Option<i16>,
+    month: Option<i8>,
+    day: Option<i8>,
+    days_ago: Option<i64>,
+    weekday: Option<Weekday>,
+    /// The time, and how long the period is that it names.
+    clock: Option<(Time, Span)>,
+    zone: Option<TimeZone>,
+    /// Days, years, and hours that still wait for their `am` or `pm`.
+    numbers: Vec<i16>,
+}
+
+impl Parts {
+    fn take(&mut self, typed: &str) -> Result<(), String> {
+        let word = typed.to_lowercase();
+        let unknown = || format!("cannot read {typed:?} as part of a date or a time; {EXAMPLES}");
+        let ordinal = ["st", "nd", "rd", "th", "."].iter().find_map(|end| word.strip_suffix(end));
+        match word.as_str() {
+            "at" | "of" | "on" | "last" => {}
+            "today" => self.days_ago = Some(0),
+            "yesterday" => self.days_ago = Some(1),
+            "tomorrow" => self.days_ago = Some(-1),
+            "midnight" => self.clock = clock("0:00"),
+            "noon" => self.clock = clock("12:00"),
+            "am" | "a.m." | "pm" | "p.m." => {
+                self.halve(word.starts_with('p')).ok_or_else(unknown)?
+            }
+            "z" | "utc" | "gmt" => _ = self.zone.get_or_insert(TimeZone::UTC),
+            _ if let Some(offset) = offset(&word) => self.zone = Some(TimeZone::fixed(offset)),
+            _ if let Some(month) = place(MONTHS, &word) => self.month = Some(month),
+            _ if let Some(day) = place(WEEKDAYS, &word) => {
+                self.weekday = Weekday::from_monday_one_offset(day).ok();
+            }
+            _ if let Ok(number) = ordinal.unwrap_or(&word).parse() => self.numbers.push(number),
+            _ if word.contains(':') && self.clock.is_none() => {
+                self.clock = Some(clock(&word).ok_or_else(unknown)?);
+            }
+            _ if word.starts_with(char::is_numeric) => self.date(&word).ok_or_else(unknown)??,
+            // An abbreviation such as CST names several zones.
+            _ if word.contains('/') => {
+                self.zone = Some(TimeZone::get(typed).map_err(|_| unknown())?)
+            }
+            _ => return Err(unknown()),
+        }
+        Ok(())
+    }
+
+    fn halve(&mut self, afternoon: bool) -> Option<()> {
+        let (time, length) =
+            self.clock.or_else(|| clock(&format!("{}:00", self.numbers.pop()?)))?;
+        let hour = Some(time.hour()).filter(|hour| (1..=12).contains(hour))?;
+        let hour = hour % 12 + if afternoon { 12 } else { 0 };
+        self.clock = Some((time.with().hour(hour).build().ok()?, length));
+        Some(())
+    }
+
+    /// A date in one word. `None` if it is none.
+    fn date(&mut self, word: &str) -> Option<Result<(), String>> {
+        let pieces = match word.split(['-', '/', '.']).collect::<Vec<_>>()[..] {
+            [first, second, third] => [first, second, third],
+            [all] if all.len() == 8 => [all.get(..4)?, all.get(4..6)?, all.get(6..)?],
+            _ => return None,
+        };
+        let named_month = place(MONTHS, pieces[1]).map(i16::from);
+        let [a, b, c] = pieces.map(|piece| piece.parse::<i16>().ok());
+        let (a, b, c) = (a?, b.or(named_month)?, c?);
+        let (year, month, day) = match pieces.map(str::len) {
+            [4, ..] => (a, b, c),
+            [_, _, 4] if named_month.is_some() || word.contains('.') || a > 12 || a == b => {
+                (c, b, a)
+            }
+            [_, _, 4] if b > 12 => (c, a, b),
+            [_, _, 4] => {
+                let both = format!("{c}-{a:02}-{b:02} or {c}-{b:02}-{a:02}");
+                return Some(Err(format!("{word} could be either of two days; write {both}")));
+            }
+            _ => return Some(Err(format!("{word} needs a year of four digits, as in 2026-03-01"))),
+        };
+        (self.year, self.month, self.day) =
+            (Some(year), month.try_into().ok(), day.try_into().ok());
+        self.month.and(self.day).map(|_| Ok(()))
+    }
+
+    fn period(mut self, now: &ZonedDateTime) -> Result<Period, String> {
+        for number in std::mem::take(&mut self.numbers) {
+            match number {
+                1..=31 if self.day.is_none() => self.day = Some(number as i8),
+                1000.. if self.year.is_none() => self.year = Some(number),
+                _ => return Err(format!("{number} is neither a day nor a year; {EXAMPLES}")),
+            }
+        }
+        if self.month.is_none() && (self.day.is_some() || self.year.is_some()) {
+            return Err(format!("the number needs a unit, or the date a month; {EXAMPLES}"));
+        }
+        self.resolve(now).map_err(|error| format!("there is no such time: {error}"))
+    }
+
+    fn resolve(self, now: &ZonedDateTime) -> Result<Period, jiff::Error> {
+        let zone = self.zone.unwrap_or_else(|| now.time_zone().clone());
+        let today = now.with_time_zone(zone.clone()).date();
+        let date = match (self.month, self.weekday) {
+            (Some(month), _) => {
+                let day = self.day.unwrap_or(1);
+                let is_ahead = (month, day) > (today.month(), today.day());
+                Date::new(self.year.unwrap_or(today.year() - i16::from(is_ahead)), month, day)?
+            }
+            (None, Some(weekday)) => today.checked_sub(today.weekday().since(weekday).days())?,
+            (None, None) => today.checked_sub(self.days_ago.unwrap_or(0).days())?,
+        };
+        let whole = if self.month.is_some() && self.day.is_none() { 1.month() } else { 1.day() };
+        let (time, length) = self.clock.unwrap_or((Time::midnight(), whole));
+        // When the clocks go back a time comes twice, and the period covers both.
+        let moment = zone.to_ambiguous_zoned_datetime(date.to_datetime(time));
+        let (first, end) = (moment.clone().earlier()?, moment.later()?.checked_add(length)?);
+        Ok(Period::between(first.timestamp(), end.timestamp(), 1))
+    }
+}
+
+fn clock(word: &str) -> Option<(Time, Span)> {
+    let (whole, decimals) = word.split_once('.').unwrap_or((word, ""));
+    let (nanos, step) = nanoseconds(decimals)?;
+    match whole.split(':').map(|number| number.parse().ok()).collect::<Option<Vec<i8>>>()?[..] {
+        [hour, minute] if decimals.is_empty() => {
+            Some((Time::new(hour, minute, 0, 0).ok()?, 1.minute()))
+        }
+        [hour, minute, second] => {
+            Some((Time::new(hour, minute, second, nanos).ok()?, step.nanoseconds()))
+        }
+        _ => None,
+    }
+}
+
+/// `+02:00`, `-0530` or `UTC+2`.
+fn offset(word: &str) -> Option<Offset> {
+    let signed = word.trim_start_matches("utc").trim_start_matches("gmt");
+    let digits = signed.strip_prefix(['+', '-'])?.replace(':', "");
+    let number = i32::from(digits.parse::<u16>().ok()?);
+    let minutes = if digits.len() <= 2 { number * 60 } else { number / 100 * 60 + number % 100 };
+    Offset::from_seconds(minutes * if signed.starts_with('-') { -60 } else { 60 }).ok()
+}
