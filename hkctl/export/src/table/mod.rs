@@ -1,0 +1,170 @@
+//! A Parquet table, partitioned as Hive does: `host=NAME/day=2026-03-01/`.
+
+mod columns;
+
+use std::collections::BTreeMap;
+use std::fs::{self, DirBuilder, File};
+use std::io;
+use std::os::unix::fs::DirBuilderExt;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
+use hk_event::{Event, Host, rfc3339};
+use parquet::basic::Compression;
+use parquet::errors::ParquetError;
+use parquet::file::properties::WriterProperties;
+use parquet::file::reader::{FileReader, SerializedFileReader};
+use parquet::file::writer::SerializedFileWriter;
+use tempfile::TempPath;
+
+use columns::RowGroup;
+
+const ROW_GROUP_BYTES: usize = 16 * 1024 * 1024;
+const DAY_NANOS: i64 = 86_400 * 1_000_000_000;
+
+#[derive(Debug, thiserror::Error)]
+pub enum TableError {
+    #[error(
+        "{} holds {old} records of this host, and this export would replace them with {new}; \
+         export whole days, or add --force", folder.display()
+    )]
+    WouldShrink { folder: PathBuf, old: u64, new: u64 },
+    #[error(transparent)]
+    Io(#[from] io::Error),
+    #[error(transparent)]
+    Parquet(#[from] ParquetError),
+    #[error(transparent)]
+    Json(#[from] serde_json::Error),
+}
+
+/// One host's day. Two hosts of one name share a folder, so the files' names start with its id.
+#[derive(PartialEq, Eq, PartialOrd, Ord)]
+struct Partition {
+    folder: PathBuf,
+    prefix: String,
+}
+
+/// Files that readers skip until they are renamed. A clock that steps over midnight makes several.
+#[derive(Default)]
+struct Written {
+    files: Vec<TempPath>,
+    rows: u64,
+}
+
+struct OpenFile {
+    host: Arc<Host>,
+    day: i64,
+    writer: SerializedFileWriter<File>,
+    path: TempPath,
+    group: RowGroup,
+    rows: u64,
+}
+
+/// An export. It replaces each day that it has records of, and changes no record until it is
+/// finished.
+pub struct Table {
+    root: PathBuf,
+    open: Option<OpenFile>,
+    written: BTreeMap<Partition, Written>,
+}
+
+impl Table {
+    pub fn new(root: &Path) -> Self {
+        Self { root: root.into(), open: None, written: BTreeMap::new() }
+    }
+
+    pub fn push(&mut self, event: &Event) -> Result<(), TableError> {
+        let day = event.time.div_euclid(DAY_NANOS);
+        if self.open.as_ref().is_some_and(|open| open.day != day || open.host != event.host) {
+            self.close()?;
+        }
+        let open = match self.open.take() {
+            Some(open) => open,
+            None => self.create(&event.host, day)?,
+        };
+        let open = self.open.insert(open);
+        if open.group.bytes >= ROW_GROUP_BYTES {
+            std::mem::replace(&mut open.group, RowGroup::new()).write(&mut open.writer)?;
+        }
+        open.rows += 1;
+        Ok(open.group.push(event)?)
+    }
+
+    /// Returns how many records and days it wrote. Only `force` lets a day lose records.
+    pub fn finish(mut self, force: bool) -> Result<(u64, usize), TableError> {
+        self.close()?;
+        for (partition, written) in self.written.iter().filter(|_| !force) {
+            let (old, new) = (partition.rows()?, written.rows);
+            if old > new {
+                return Err(TableError::WouldShrink { folder: partition.folder.clone(), old, new });
+            }
+        }
+        let totals = (self.written.values().map(|written| written.rows).sum(), self.written.len());
+        for (partition, written) in self.written {
+            let mut stale = partition.files()?;
+            for (index, file) in written.files.into_iter().enumerate() {
+                let path = partition.folder.join(format!("{}{index}.parquet", partition.prefix));
+                file.persist(&path).map_err(|failure| failure.error)?;
+                stale.retain(|old| *old != path);
+            }
+            stale.iter().try_for_each(fs::remove_file)?;
+        }
+        Ok(totals)
+    }
+
+    fn partition(&self, host: &Host, day: i64) -> Partition {
+        let date = &rfc3339(day.saturating_mul(DAY_NANOS))[..10];
+        let folder = self.root.join(format!("host={}/day={date}", percent_encoded(&host.name)));
+        Partition { folder, prefix: format!("{:.16}-", percent_encoded(&host.id)) }
+    }
+
+    fn create(&self, host: &Arc<Host>, day: i64) -> Result<OpenFile, TableError> {
+        let folder = self.partition(host, day).folder;
+        DirBuilder::new().recursive(true).mode(0o700).create(&folder)?;
+        let (file, path) = tempfile::NamedTempFile::new_in(folder)?.into_parts();
+        let properties = WriterProperties::builder().set_compression(Compression::SNAPPY).build();
+        let writer = SerializedFileWriter::new(file, columns::schema()?, properties.into())?;
+        Ok(OpenFile { host: host.clone(), day, writer, path, group: RowGroup::new(), rows: 0 })
+    }
+
+    fn close(&mut self) -> Result<(), TableError> {
+        let Some(mut open) = self.open.take() else { return Ok(()) };
+        open.group.write(&mut open.writer)?;
+        open.writer.into_inner()?.sync_data()?;
+        let written = self.written.entry(self.partition(&open.host, open.day)).or_default();
+        written.files.push(open.path);
+        written.rows += open.rows;
+        Ok(())
+    }
+}
+
+impl Partition {
+    /// What an earlier export left.
+    fn files(&self) -> io::Result<Vec<PathBuf>> {
+        let mut files = Vec::new();
+        for entry in fs::read_dir(&self.folder)? {
+            let name = entry?.file_name();
+            let text = name.to_string_lossy();
+            if text.starts_with(&self.prefix) && text.ends_with(".parquet") {
+                files.push(self.folder.join(name));
+            }
+        }
+        Ok(files)
+    }
+
+    fn rows(&self) -> Result<u64, TableError> {
+        let rows = |path: &PathBuf| {
+            let reader = SerializedFileReader::new(File::open(path)?)?;
+            Ok(reader.metadata().file_metadata().num_rows().unsigned_abs())
+        };
+        self.files()?.iter().map(rows).sum()
+    }
+}
+
+fn percent_encoded(name: &str) -> String {
+    let encode = |byte: u8| match byte {
+        b'-' | b'.' | b'_' | b'0'..=b'9' | b'A'..=b'Z' | b'a'..=b'z' => char::from(byte).into(),
+        _ => format!("%{byte:02X}"),
+    };
+    name.bytes().map(encode).collect()
+}
