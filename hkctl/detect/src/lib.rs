@@ -1,3 +1,142 @@
-//! Sigma rules over events.
+//! Sigma rules over events. `docs/investigate.md` lists the log sources and their fields.
 
 #![forbid(unsafe_code)]
+
+mod programs;
+mod rule;
+mod source;
+
+use std::collections::BTreeSet;
+use std::path::{Path, PathBuf};
+use std::{fmt, fs, io};
+
+use hk_event::Event;
+use serde::Deserialize;
+
+use programs::Programs;
+pub use rule::Rule;
+use source::{ALL_TEXT, Record, Value};
+
+/// A rule that cannot run.
+#[derive(Debug)]
+pub struct Skipped {
+    pub file: PathBuf,
+    pub title: Option<String>,
+    pub cause: String,
+}
+
+impl fmt::Display for Skipped {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let title = self.title.as_ref().map(|title| format!(" ({title})")).unwrap_or_default();
+        write!(f, "{}{title}: {}", self.file.display(), self.cause)
+    }
+}
+
+/// The rules that run, and those that cannot.
+#[derive(Default)]
+pub struct Rules {
+    /// Those of one source are together, so that they share its records.
+    runnable: Vec<Rule>,
+    pub skipped: Vec<Skipped>,
+}
+
+impl Rules {
+    /// Adds a file, or every `.yml` and `.yaml` file below a folder.
+    pub fn load(&mut self, path: &Path) -> io::Result<()> {
+        if !fs::metadata(path)?.is_dir() {
+            match hk_settings::text::read(path) {
+                Ok(text) => self.add(path, &text),
+                Err(error) => self.skip(path, None, error.to_string()),
+            }
+            return Ok(());
+        }
+        let entries = fs::read_dir(path)?.map(|entry| entry.map(|entry| entry.path()));
+        for entry in entries.collect::<io::Result<BTreeSet<_>>>()? {
+            let is_hidden =
+                entry.file_name().is_some_and(|name| name.as_encoded_bytes()[0] == b'.');
+            let extension = entry.extension().unwrap_or_default().to_ascii_lowercase();
+            let is_folder = fs::symlink_metadata(&entry)?.is_dir();
+            if !is_hidden && (is_folder || extension == "yml" || extension == "yaml") {
+                self.load(&entry)?;
+            }
+        }
+        Ok(())
+    }
+
+    /// Adds each document of a file's text.
+    pub fn add(&mut self, file: &Path, text: &str) {
+        for document in serde_norway::Deserializer::from_str(text) {
+            let parsed = serde_norway::Value::deserialize(document);
+            let document = match parsed.and_then(|mut value| value.apply_merge().map(|()| value)) {
+                Ok(document) if document.is_null() => continue,
+                Ok(document) => document,
+                // The parser cannot find the next document after a fault.
+                Err(error) => return self.skip(file, None, format!("not valid YAML: {error}")),
+            };
+            match Rule::new(&document) {
+                Ok(rule) => {
+                    let place = self.runnable.partition_point(|other| other.source <= rule.source);
+                    self.runnable.insert(place, rule);
+                }
+                Err(cause) => self.skip(file, document["title"].as_str(), cause),
+            }
+        }
+    }
+
+    pub fn runnable(&self) -> &[Rule] {
+        &self.runnable
+    }
+
+    fn skip(&mut self, file: &Path, title: Option<&str>, cause: String) {
+        self.skipped.push(Skipped { file: file.into(), title: title.map(String::from), cause });
+    }
+}
+
+/// Runs rules over one host's events.
+pub struct Detector<'r> {
+    by_source: Vec<&'r [Rule]>,
+    programs: Programs,
+}
+
+impl<'r> Detector<'r> {
+    pub fn new(rules: &'r Rules) -> Self {
+        let by_source = rules.runnable.chunk_by(|a, b| a.source == b.source).collect();
+        Self { by_source, programs: Programs::default() }
+    }
+
+    /// The rules that the event matches. Show it every event, in order.
+    pub fn check(&mut self, event: &Event) -> Vec<&'r Rule> {
+        // It will come again, with its result.
+        if event.call.as_ref().is_some_and(|call| call.pending) {
+            return Vec::new();
+        }
+        self.programs.observe(event);
+        let mut matched = Vec::new();
+        for rules in &self.by_source {
+            let records = rules[0].source.records(event, &self.programs);
+            let records: Vec<_> = records.into_iter().map(for_sigma).collect();
+            let matches =
+                |rule: &&Rule| records.iter().any(|record| rule.detection.is_match(record));
+            matched.extend(rules.iter().filter(matches));
+        }
+        matched
+    }
+}
+
+fn for_sigma(Record(fields): Record) -> sigma_rust::Event {
+    let mut record = sigma_rust::Event::new();
+    let mut all_text = String::new();
+    for (name, value) in fields {
+        match value {
+            Value::Number(number) => record.insert(name, number),
+            Value::Text(text) => {
+                all_text.extend([&text, " "]);
+                record.insert(name, text);
+            }
+        }
+    }
+    if record.get(ALL_TEXT).is_none() {
+        record.insert(ALL_TEXT, all_text);
+    }
+    record
+}
