@@ -1,6 +1,6 @@
 //! One PCI function's configuration space.
 
-use hk_board::Span;
+use hk_board::{Span, Window};
 
 use crate::hardware::Bus;
 
@@ -66,39 +66,43 @@ impl<B: Bus> Function<'_, B> {
         self.read(CLASS, 2) == HOST_BRIDGE
     }
 
-    /// Whether Linux could use it to get past the SMMU, the drain, or this filter.
-    pub fn is_dangerous(&self, behind_smmu: bool) -> bool {
-        let identity = self.read(0, 4);
-        let bypasses = || identity >> 16 < FIRST_MODERN_VIRTIO || !self.virtio_uses_smmu();
-        POWER_SWITCHES.contains(&identity)
-            || self.header_type() > 1
-            || behind_smmu && identity & 0xffff == VIRTIO && bypasses()
+    /// Whether Linux could use it to get past the drain or this filter.
+    pub fn is_dangerous(&self) -> bool {
+        POWER_SWITCHES.contains(&self.read(0, 4)) || self.header_type() > 1
     }
 
-    /// Reads `VIRTIO_F_ACCESS_PLATFORM` through the capability that needs no BAR.
-    fn virtio_uses_smmu(&self) -> bool {
-        const COMMON: u64 = 1;
-        const WINDOW: u64 = 5;
-        let (Some(common), Some(window)) =
-            (self.virtio_capability(COMMON), self.virtio_capability(WINDOW))
-        else {
-            return false;
-        };
-        let data = window + 16;
-        let aim = |register: u64| {
-            self.write(window + 4, 1, self.read(common + 4, 1));
-            self.write(window + 8, 4, self.read(common + 8, 4).wrapping_add(register));
-            self.write(window + 12, 4, 4);
-        };
-        let (selector, features) = (0, 4);
-        aim(selector);
-        let selected = self.read(data, 4);
-        self.write(data, 4, 1);
-        aim(features);
-        let upper_features = self.read(data, 4);
-        aim(selector);
-        self.write(data, 4, selected);
-        upper_features & 1 << (33 - 32) != 0
+    /// Such a device ignores the SMMU, unless it says otherwise.
+    pub fn is_virtio(&self) -> bool {
+        self.read(0, 2) == VIRTIO
+    }
+
+    /// Whether it has `VIRTIO_F_ACCESS_PLATFORM` and no legacy interface. To ask, its registers
+    /// go at the start of `window` for a moment, so no other function may be decoding.
+    pub fn virtio_uses_smmu(&self, window: &Window) -> Option<bool> {
+        const COMMON_CONFIGURATION: u64 = 1;
+        const ACCESS_PLATFORM: u64 = 1 << 33;
+        let common = self.virtio_capability(COMMON_CONFIGURATION)?;
+        let bar = self.bars().find(|bar| bar.index == self.read(common + 4, 1))?;
+        let offset = self.read(common + 8, 4);
+        let fits =
+            window.bus_address.is_multiple_of(bar.span.len()) && offset + 8 <= bar.span.len();
+        let [selector, features] =
+            fits.then(|| [0, 4].map(|register| window.span.start + offset + register))?;
+        self.place(bar, window.bus_address);
+        self.write(COMMAND, 2, DECODE_MEMORY);
+        self.bus.store(selector, 4, 1);
+        let offered = self.bus.load(features, 4) << 32;
+        self.write(COMMAND, 2, 0);
+        self.place(bar, 0);
+        Some(offered & ACCESS_PLATFORM != 0 && self.read(2, 2) >= FIRST_MODERN_VIRTIO)
+    }
+
+    /// Moves a BAR to an address below 4 GiB.
+    pub fn place(&self, bar: Bar, address: u64) {
+        self.write(BARS + 4 * bar.index, 4, address);
+        if bar.is_64_bit {
+            self.write(BARS + 4 * bar.index + 4, 4, 0);
+        }
     }
 
     fn virtio_capability(&self, kind: u64) -> Option<u64> {

@@ -27,7 +27,9 @@ const GRANULE: u64 = 1 << 20;
 pub struct PciFilter {
     configuration: Span,
     root_bus: u64,
-    behind_smmu: bool,
+    /// The virtio functions that were seen to obey the SMMU, if there is one. Only those on the
+    /// root bus can be asked.
+    checked_virtio: Option<Vec<u64>>,
     /// The windows that Linux may use.
     pub windows: Vec<Window>,
     /// The log controller's device number: its sibling functions can reset it, so all are hidden.
@@ -39,10 +41,10 @@ pub struct PciFilter {
 impl PciFilter {
     /// Stops every function that the boot loader left running.
     pub fn new(hw: &impl Hardware, host: &PciHost, behind_smmu: bool) -> Self {
-        let filter = Self {
+        let mut filter = Self {
             configuration: host.configuration,
             root_bus: host.root_bus.into(),
-            behind_smmu,
+            checked_virtio: None,
             windows: host
                 .windows
                 .iter()
@@ -53,6 +55,13 @@ impl PciFilter {
             reserved: Span::default(),
         };
         filter.quieten(hw, filter.root_bus);
+        let window = filter.windows.iter().find(|window| window.is_32_bit_memory());
+        let obeys = |index| {
+            let function = filter.function(hw, index).filter(|function| function.is_virtio())?;
+            function.virtio_uses_smmu(window?)
+        };
+        let obedient = (0..FUNCTIONS_A_BUS).filter(|&index| obeys(index) == Some(true));
+        filter.checked_virtio = behind_smmu.then(|| obedient.collect());
         filter
     }
 
@@ -87,10 +96,7 @@ impl PciFilter {
         for bar in bars {
             let len = bar.span.len();
             bottom = bottom.checked_sub(len)? & !(len.max(PAGE) - 1);
-            function.write(BARS + 4 * bar.index, 4, bottom);
-            if bar.is_64_bit {
-                function.write(BARS + 4 * bar.index + 4, 4, 0);
-            }
+            function.place(bar, bottom);
             if bar.index == u64::from(index) {
                 registers = Some(Span::new(
                     window.span.start + bottom.checked_sub(window.bus_address)?,
@@ -116,8 +122,10 @@ impl PciFilter {
         let (index, offset) = (place / PAGE, place % PAGE);
         let function = self.function(hw, index)?;
         let exists = function.exists();
-        let hidden =
-            self.log_slot == Some(index >> 3) || exists && function.is_dangerous(self.behind_smmu);
+        let bypasses = |checked: &Vec<u64>| function.is_virtio() && !checked.contains(&index);
+        let hidden = self.log_slot == Some(index >> 3)
+            || exists
+                && (function.is_dangerous() || self.checked_virtio.as_ref().is_some_and(bypasses));
         let Some(value) = access.value else {
             return Some(Ok(match offset {
                 _ if hidden || !exists => u64::MAX,
@@ -163,6 +171,12 @@ impl PciFilter {
         let command = function.read(COMMAND, 2);
         let decoding = command & DECODE_MEMORY != 0;
         if covers(COMMAND).is_some() {
+            // A reset puts a bridge's secondary bus back to zero, perhaps with a device still running.
+            let unnumbered =
+                function.is_bridge() && function.read(SECONDARY_BUS, 1) <= self.root_bus;
+            if unnumbered && value & BUS_MASTER != 0 {
+                return false;
+            }
             if !decoding && value & DECODE_MEMORY != 0 && function.claims(self.reserved) {
                 return false;
             }
