@@ -29,7 +29,8 @@ const MONITOR: Cross = Cross {
     triple: "aarch64-unknown-none-softfloat",
     folder: "monitor",
     library: "core,alloc",
-    flags: &["-Crelocation-model=pie"],
+    // The monitor must leave the SIMD registers alone, so its SHA-256 is the portable one.
+    flags: &["-Crelocation-model=pie", "--cfg", "sha2_backend=\"soft\""],
     features: "",
     flat: true,
 };
