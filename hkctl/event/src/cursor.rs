@@ -11,7 +11,7 @@ pub struct Cursor {
     pub sequence: u64,
     /// Orders the events of one seal.
     pub offset: u32,
-    /// Where the seal's generation starts in the store, and so where decoding starts again.
+    /// Where the seal's generation starts in the store. Decoding starts again before that.
     pub resume: u64,
 }
 

@@ -40,6 +40,8 @@ pub struct Process {
     /// Absent for a kernel thread.
     pub exe: Option<Arc<File>>,
     pub cwd: Option<Bytes>,
+    /// Absent unless it is changed.
+    pub root: Option<Bytes>,
     pub tty: Option<Bytes>,
     pub container: Option<Bytes>,
     /// The name of `uid` at the time.
@@ -65,6 +67,10 @@ pub struct File {
     pub inode: u64,
     /// Type and permissions, as in `st_mode`.
     pub mode: u32,
+    pub uid: u32,
+    pub gid: u32,
+    /// The path has lost its start.
+    pub truncated: bool,
     /// No directory holds it any more.
     pub deleted: bool,
     /// It was never in a directory: `memfd_create` made it.
@@ -169,7 +175,7 @@ pub struct Event {
     /// The `event` field; empty for a call or an application's line.
     pub name: Cow<'static, str>,
     pub process: Option<Arc<Process>>,
-    /// Zero without a process.
+    /// Zero for an event of no thread.
     pub tid: u32,
     pub call: Option<Call>,
     /// An operation that was submitted through io_uring.
@@ -225,6 +231,11 @@ impl Event {
 
     pub fn path(&self) -> Option<&[u8]> {
         self.file.as_ref().map(|file| &*file.path)
+    }
+
+    /// Where `path` led, if a symbolic link made that another place; otherwise `path`.
+    pub fn resolved_path(&self) -> Option<&[u8]> {
+        self.text("resolved").or(self.path())
     }
 
     pub fn path2(&self) -> Option<&[u8]> {

@@ -8,6 +8,18 @@ use hk_syscalls::Abi;
 use crate::text::{hex, is_unsafe};
 use crate::{Bytes, Call, Event, Process, Value, time};
 
+/// The members that [`write`] makes from an event's own fields.
+const FIXED: &str = "time host host_id boot mono origin verified cursor kind event pid tid ppid \
+    uid euid gid egid auid session comm exe exe_deleted exe_in_memory cwd root tty container user \
+    login_user syscall arch args ret errno call_id pending op path inode deleted in_memory path2 \
+    proto local remote argv message truncated time_suspect in_doubt";
+
+/// Whether one of [`Event::fields`] may have this name: it needs no escape, and is not taken.
+pub fn is_free_name(name: &str) -> bool {
+    name.bytes().all(|byte| byte.is_ascii_alphanumeric() || byte == b'_')
+        && !FIXED.split(' ').any(|fixed| fixed == name)
+}
+
 /// Appends the event and a newline. The result is always UTF-8, and holds no control character.
 pub fn write(event: &Event, out: &mut Vec<u8>) {
     out.extend_from_slice(b"{\"time\":\"");
@@ -26,7 +38,10 @@ pub fn write(event: &Event, out: &mut Vec<u8>) {
         object.bytes("event", event.name.as_bytes());
     }
     if let Some(process) = &event.process {
-        object.process(process, event.tid);
+        object.process(process);
+    }
+    if event.tid != 0 {
+        object.number("tid", event.tid);
     }
     if let Some(call) = &event.call {
         object.call(call, event);
@@ -48,9 +63,8 @@ pub fn write(event: &Event, out: &mut Vec<u8>) {
 struct Object<'a>(&'a mut Vec<u8>);
 
 impl Object<'_> {
-    fn process(&mut self, process: &Process, tid: u32) {
+    fn process(&mut self, process: &Process) {
         self.number("pid", process.pid);
-        self.number("tid", tid);
         self.number("ppid", process.ppid);
         self.number("uid", process.uid);
         self.number("euid", process.euid);
@@ -68,6 +82,7 @@ impl Object<'_> {
             self.mark("exe_in_memory", exe.in_memory);
         }
         self.optional("cwd", &process.cwd);
+        self.optional("root", &process.root);
         self.optional("tty", &process.tty);
         self.optional("container", &process.container);
         self.optional("user", &process.user);
@@ -135,7 +150,7 @@ impl Object<'_> {
         }
     }
 
-    /// `name` is ours, or the decoder has checked that it needs no escape.
+    /// `name` is ours, or has passed [`is_free_name`].
     #[inline]
     fn key(&mut self, name: &str) -> &mut Vec<u8> {
         self.0.extend_from_slice(b",\"");

@@ -130,7 +130,10 @@ impl Line<'_> {
             .into_iter()
             .filter_map(|(name, file)| Some((name, file.as_deref()?)));
         match (&event.call, event.op) {
-            (_, Some(op)) => self.painted(BOLD, |line| line.show(format_args!("io_uring:{op}"))),
+            (Some(call), Some(op)) => {
+                self.painted(BOLD, |line| line.show(format_args!("io_uring:{op}")));
+                self.result(call);
+            }
             (Some(call), None) => self.call(call, &mut files),
             _ if event.name.is_empty() => self.put("log"),
             _ => self.painted(BOLD, |line| escape(event.name.as_bytes(), b" ", line.out)),
@@ -170,8 +173,7 @@ impl Line<'_> {
 
     /// Takes a file for each argument that is a path.
     fn call<'e>(&mut self, call: &Call, files: &mut impl Iterator<Item = (&'e str, &'e File)>) {
-        let syscall = call.syscall();
-        let roles = syscall.map_or(&[Arg::Word; 6][..], |syscall| syscall.args);
+        let roles = call.syscall().map_or(&[Arg::Word; 6][..], |syscall| syscall.args);
         self.painted(BOLD, |line| line.put(&call.name()));
         self.put("(");
         self.listed(roles.iter().zip(call.args()), |line, (&role, &register)| {
@@ -180,7 +182,13 @@ impl Line<'_> {
                 None => line.put(&names::argument(role, register)),
             }
         });
-        self.put(") = ");
+        self.put(")");
+        self.result(call);
+    }
+
+    fn result(&mut self, call: &Call) {
+        let syscall = call.syscall();
+        self.put(" = ");
         match (call.ret, call.errno()) {
             (None, _) => self.put(if call.pending { "pending" } else { "?" }),
             (Some(ret), Some(errno)) => self.painted(RED, |line| match names::errno(errno) {

@@ -1,0 +1,83 @@
+//! A call or an io_uring operation, from its first record until it is an event.
+
+use std::sync::Arc;
+
+use hk_event::{Abi, Call, Event, Host, Kind};
+
+use crate::fragment::{Object, Request, Stamp, Subject};
+use crate::subjects;
+
+pub(crate) const IO_URING_ENTER: u32 = 426;
+
+/// By opcode.
+#[rustfmt::skip]
+const OPERATIONS: [&str; 58] = [
+    "nop", "readv", "writev", "fsync", "read_fixed", "write_fixed", "poll_add", "poll_remove",
+    "sync_file_range", "sendmsg", "recvmsg", "timeout", "timeout_remove", "accept", "async_cancel",
+    "link_timeout", "connect", "fallocate", "openat", "close", "files_update", "statx", "read",
+    "write", "fadvise", "madvise", "send", "recv", "openat2", "epoll_ctl", "splice",
+    "provide_buffers", "remove_buffers", "tee", "shutdown", "renameat", "unlinkat", "mkdirat",
+    "symlinkat", "linkat", "msg_ring", "fsetxattr", "setxattr", "fgetxattr", "getxattr", "socket",
+    "uring_cmd", "send_zc", "sendmsg_zc", "read_multishot", "waitid", "futex_wait", "futex_wake",
+    "futex_waitv", "fixed_fd_install", "ftruncate", "bind", "listen",
+];
+
+pub(crate) fn operation(opcode: u8) -> &'static str {
+    OPERATIONS.get(usize::from(opcode)).copied().unwrap_or("unknown")
+}
+
+#[derive(Clone)]
+pub(crate) struct OpenCall {
+    /// Of its first record.
+    pub stamp: Stamp,
+    pub request: Request,
+    pub op: Option<&'static str>,
+    pub subjects: Vec<Subject>,
+    /// It has been shown as pending.
+    pub announced: bool,
+    /// What it counts towards the joiner's limit.
+    pub weight: usize,
+}
+
+impl OpenCall {
+    #[inline]
+    pub fn new(stamp: Stamp, request: Request) -> Self {
+        Self { stamp, request, op: None, subjects: Vec::new(), announced: false, weight: 0 }
+    }
+
+    pub fn abi(&self) -> Abi {
+        if self.request.call.arm32 { Abi::Arm32 } else { Abi::Arm64 }
+    }
+
+    /// `None` if the settings exclude it.
+    #[inline]
+    pub fn event(self, host: &Arc<Host>, ret: Option<i64>, got: Option<Object>) -> Option<Event> {
+        if self.subjects.iter().any(|subject| matches!(subject, Subject::Excluded)) {
+            return None;
+        }
+        let (abi, Request { call, args, object }) = (self.abi(), self.request);
+        let syscall = hk_syscalls::by_number(abi, call.number);
+        let mut event = self.stamp.event(host, Kind::Syscall);
+        event.op = self.op;
+        event.call = Some(Call {
+            abi,
+            number: call.number,
+            registers: args.unwrap_or_default(),
+            arg_count: args.map_or(0, |_| syscall.map_or(6, |syscall| syscall.args.len() as u8)),
+            ret,
+            id: event.mono,
+            pending: false,
+        });
+        if let Some(object) = object {
+            subjects::first(&mut event, object);
+        }
+        if !self.subjects.is_empty() {
+            subjects::apply(&mut event, syscall.filter(|_| self.op.is_none()), &self.subjects);
+        }
+        if let Some(object) = got {
+            subjects::returned(&mut event, object, &self.subjects);
+        }
+        event.truncated |= [&event.file, &event.file2].into_iter().flatten().any(|f| f.truncated);
+        Some(event)
+    }
+}

@@ -1,0 +1,55 @@
+//! Makes the names that calls were given absolute.
+
+/// The path that `name` has when looked up from the folder `base`, even if it starts with a slash.
+///
+/// `..` is taken by its spelling and stops at `root`, the process's own.
+pub(crate) fn join(base: &[u8], name: &[u8], root: Option<&[u8]>) -> Vec<u8> {
+    let mut path = Vec::with_capacity(base.len() + name.len() + 1);
+    path.extend_from_slice(base.strip_suffix(b"/").unwrap_or(base));
+    for component in name.split(|&byte| byte == b'/') {
+        match component {
+            b"" | b"." => {}
+            b".." if root == Some(&path) => {}
+            b".." => path.truncate(parent(&path).len()),
+            _ => {
+                path.push(b'/');
+                path.extend_from_slice(component);
+            }
+        }
+    }
+    if path.is_empty() {
+        path.push(b'/');
+    }
+    path
+}
+
+pub(crate) fn parent(path: &[u8]) -> &[u8] {
+    &path[..path.iter().rposition(|&byte| byte == b'/').unwrap_or(0)]
+}
+
+/// Whether `..` follows a component that could be a symbolic link, so that [`join`] may be wrong.
+pub(crate) fn backtracks(name: &[u8]) -> bool {
+    name.split(|&byte| byte == b'/')
+        .skip_while(|component| matches!(*component, b"" | b"." | b".."))
+        .any(|component| component == b"..")
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn names_become_plain_absolute_paths() {
+        for (base, name, path) in [
+            ("/", "etc//./shadow/", "/etc/shadow"),
+            ("/home/eve", "../../../etc", "/etc"),
+            ("/home", "..", "/"),
+            ("/jail", "/../etc/passwd", "/jail/etc/passwd"),
+            ("/jail/tmp", "../../x", "/jail/x"),
+            ("/tmp/file", "", "/tmp/file"),
+        ] {
+            assert_eq!(join(base.as_bytes(), name.as_bytes(), Some(b"/jail")), path.as_bytes());
+        }
+        assert!(backtracks(b"link/../x") && !backtracks(b"../../x..y"));
+    }
+}

@@ -1,0 +1,116 @@
+//! The records and notes that are each an event by themselves.
+
+use std::net::SocketAddr;
+use std::sync::Arc;
+
+use hk_abi::note::{self, Note};
+use hk_event::{Event, Host, Kind, Origin, Socket, Value, json, names};
+use hk_record::{Body, Net, NetEvent, Slot, SystemEvent, text_flags};
+
+use crate::describe::{Descriptions, inet, joined};
+use crate::fragment::{Object, Stamp};
+use crate::login;
+
+pub(crate) fn event(
+    body: Body<'_>,
+    descriptions: &Descriptions,
+    stamp: Stamp,
+    host: &Arc<Host>,
+) -> Option<Event> {
+    let socket = |slot: Slot| match descriptions.get(Some(slot)) {
+        Some(Object::Socket(socket)) => Socket::clone(&socket),
+        _ => Socket::default(),
+    };
+    let mut event = stamp.event(host, Kind::System);
+    match body {
+        Body::Message { file, text } => {
+            event.kind = Kind::App;
+            event.file = descriptions.get(Some(file)).and_then(Object::into_file);
+            event.truncated = text.flags & text_flags::TRUNCATED != 0;
+            match text.flags & text_flags::OMITTED {
+                0 => event.message = Some(joined(text.pieces).into()),
+                _ => event.push("omitted", Value::Flag(true)),
+            }
+        }
+        Body::Net(net) => network(&mut event, &net, socket(net.socket)),
+        Body::Question { socket: slot, server, record_type, name } => {
+            let socket = socket(slot);
+            (event.kind, event.name) = (Kind::Net, "dns".into());
+            event.socket = Some(Socket { remote: inet(server).or(socket.remote), ..socket }.into());
+            event.push("question", Value::text(name));
+            event.push("question_type", Value::Number(record_type.into()));
+        }
+        Body::Auth { message_type, text } => login::fill(&mut event, message_type, text),
+        Body::System { event: name, value, text } => {
+            event.name = name.name().into();
+            match name {
+                SystemEvent::CollectorStarted => event.push("kernel", Value::text(text)),
+                SystemEvent::ProcessFound => {}
+                SystemEvent::ClockStep => event.push("step", Value::Signed(value)),
+                SystemEvent::Shutdown | SystemEvent::Tamper => {
+                    event.push("action", Value::text(text))
+                }
+                SystemEvent::Panic => event.message = Some(text.into()),
+            }
+        }
+        Body::Gap { cause, lost } => {
+            (event.kind, event.name) = (Kind::Gap, cause.name().into());
+            (event.process, event.tid) = (None, 0);
+            event.push("lost", Value::Number(lost));
+        }
+        _ => return None,
+    }
+    Some(event)
+}
+
+fn network(event: &mut Event, net: &Net<'_>, mut socket: Socket) {
+    let end = if net.event == NetEvent::Bind { &mut socket.local } else { &mut socket.remote };
+    *end = inet(net.address).or(*end);
+    (event.kind, event.name) = (Kind::Net, net.event.name().into());
+    event.socket = Some(socket.into());
+    if matches!(net.event, NetEvent::Close | NetEvent::Send) {
+        event.push("sent", Value::Number(net.sent));
+    }
+    if matches!(net.event, NetEvent::Close | NetEvent::Receive) {
+        event.push("received", Value::Number(net.received));
+    }
+    if net.result < 0 {
+        let name = u16::try_from(net.result.unsigned_abs()).ok().and_then(names::errno);
+        event.push("error", Value::text(name.map_or(net.result.to_string(), String::from)));
+    }
+}
+
+/// What the monitor or the daemon said.
+pub(crate) fn note(note: Note<'_>, origin: Origin, stamp: Stamp, host: &Arc<Host>) -> Event {
+    let mut event = stamp.event(host, note.kind);
+    (event.origin, event.name) = (origin, note.event.to_owned().into());
+    for (name, value) in note {
+        if let ("remote", note::Value::Text(text)) = (name, value)
+            && let Ok(address) = text.parse::<SocketAddr>()
+        {
+            event.socket = Some(Socket { remote: Some(address), ..Socket::default() }.into());
+            continue;
+        }
+        let name = match json::is_free_name(name) {
+            true => name.to_owned(),
+            false => format!("note_{}", name.replace(|c: char| !c.is_ascii_alphanumeric(), "_")),
+        };
+        let value = match value {
+            note::Value::Number(number) => Value::Number(number),
+            note::Value::Address(address) => Value::Address(address),
+            note::Value::Text(text) => Value::text(text),
+            note::Value::Bytes(bytes) => Value::Binary(bytes.into()),
+        };
+        event.fields.push((name.into(), value));
+    }
+    event
+}
+
+/// Sealed bytes that are no records: they were wiped or forged before their seal.
+pub(crate) fn unreadable(bytes: usize, cause: &str, stamp: Stamp, host: &Arc<Host>) -> Event {
+    let mut event = stamp.event(host, Kind::Gap);
+    event.name = "unreadable".into();
+    event.push("bytes", Value::Number(bytes as u64));
+    event.push("cause", Value::text(cause));
+    event
+}
