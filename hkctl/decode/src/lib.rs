@@ -24,3 +24,6 @@ mod time_order;
 mod weight;
 
 pub use read::{Scope, Tail, in_time_order};
+
+#[cfg(test)]
+mod tests;
