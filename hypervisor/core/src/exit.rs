@@ -143,6 +143,10 @@ impl Monitor<'_> {
 
     /// What a load returns, or `None` if no filtered device is there. A refused store is dropped.
     fn filter(&self, hw: &impl Hardware, access: DeviceAccess) -> Option<u64> {
+        #[cfg(feature = "record")]
+        if let Some(loaded) = self.recorder.access(hw, access) {
+            return Some(loaded);
+        }
         let pci = || self.pci.as_ref()?.lock().access(hw, access);
         let result = self.gic.as_ref().and_then(|gic| gic.access(hw, access)).or_else(pci)?;
         Some(result.unwrap_or_else(|violation| {

@@ -62,6 +62,8 @@ pub struct Monitor<'a> {
     pci: Option<Lock<PciFilter>>,
     entropy: Lock<Entropy>,
     watch: Watch,
+    #[cfg(feature = "record")]
+    recorder: boot::record::Recorder,
 }
 
 impl<'a> Monitor<'a> {

@@ -10,6 +10,8 @@ for driver in /drivers/*; do
 	case $driver in
 	# Page lists are mandatory in NVMe, and scatter-gather lists are not.
 	*-nvme.ko) insmod "$driver" sgl_threshold=0 ;;
+	# The log disk's link never sleeps.
+	*-ahci.ko) insmod "$driver" mobile_lpm_policy=1 ;;
 	*) insmod "$driver" ;;
 	esac
 done

@@ -49,8 +49,8 @@ static uint64_t physical_address(const char *address)
 
 static void announce(const char *operation, uint64_t sector, uint64_t bytes, uint64_t buffer)
 {
-	dprintf(STDOUT_FILENO, "\n@sample %s %" PRIu64 " %" PRIu64 " %" PRIu64 "\n", operation,
-		sector, bytes, buffer);
+	dprintf(STDOUT_FILENO, "hitchhiker: @sample %s %" PRIu64 " %" PRIu64 " %" PRIu64 "\n",
+		operation, sector, bytes, buffer);
 	/* The line must be out before the monitor reports the first access. */
 	tcdrain(STDOUT_FILENO);
 }
@@ -91,7 +91,7 @@ int main(int argc, char **argv)
 			err(1, "flush");
 		transfer(disk, memory, round, 0);
 	}
-	dprintf(STDOUT_FILENO, "\n@end\n");
+	dprintf(STDOUT_FILENO, "hitchhiker: @end\n");
 	tcdrain(STDOUT_FILENO);
 	return 0;
 }

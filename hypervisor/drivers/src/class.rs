@@ -39,6 +39,9 @@ impl Class {
 pub enum Role {
     /// None: it is always replayed.
     Setup,
+    /// None, and the register just holds a value: a write is replayed only if it changes a bit
+    /// that is not ignored.
+    Setting { ignored: u64 },
     /// None: it is never replayed.
     Skipped,
     /// The next one.

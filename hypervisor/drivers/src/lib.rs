@@ -12,10 +12,14 @@ pub mod trace;
 use anyhow::{Context, Result, bail};
 
 pub use compile::compile;
-pub use synthesize::synthesize;
+pub use synthesize::{blank, synthesize};
 
 /// The shipped templates, by the name that the setting `disk.driver` gives.
-pub const SHIPPED: [(&str, &str); 1] = [("nvme", include_str!("../templates/nvme.template"))];
+pub const SHIPPED: [(&str, &str); 3] = [
+    ("nvme", include_str!("../templates/nvme.template")),
+    ("ahci", include_str!("../templates/ahci.template")),
+    ("sdhci", include_str!("../templates/sdhci.template")),
+];
 
 /// The shipped template of this name, compiled for the boot image.
 pub fn template(name: &str) -> Result<Vec<u8>> {

@@ -1,7 +1,7 @@
 //! The recorder's half on the build machine.
 //!
 //! The recording monitor knows no controller. It stops Linux at each register access, reports it
-//! on the console, and does as it is told:
+//! on the console, and does as it is told. Lines from the machine start with `hitchhiker: `.
 //!
 //! | Line | From | Meaning |
 //! | --- | --- | --- |
@@ -64,10 +64,10 @@ impl Console<'_> {
             let mut line = Vec::new();
             let read = self.from_machine.read_until(b'\n', &mut line)?;
             ensure!(read > 0, "the machine stopped before the last sample");
-            match line.trim_ascii() {
-                [b'@', message @ ..] => return Ok(String::from_utf8_lossy(message).into_owned()),
-                [] => {}
-                _ => self.log.write_all(&line)?,
+            // Linux may be in the middle of a line of its own.
+            match String::from_utf8_lossy(&line).split_once("hitchhiker: @") {
+                Some((_, message)) => return Ok(message.trim().into()),
+                None => self.log.write_all(&line)?,
             }
         }
     }

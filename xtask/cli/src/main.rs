@@ -6,6 +6,7 @@ mod artifacts;
 mod bench;
 mod lint;
 mod qemu;
+mod record;
 mod tcb;
 mod test;
 
@@ -28,6 +29,8 @@ enum Task {
         /// The lints to run [default: all]
         names: Vec<String>,
     },
+    /// Records a disk driver from Linux, and makes its template
+    Record(record::Args),
     /// Runs the benchmark
     Bench(bench::Args),
     /// Counts the trusted code
@@ -48,6 +51,7 @@ fn run(task: Task) -> Result<ExitCode> {
         Task::Qemu(args) => return qemu::run(args),
         Task::Test(args) => return test::run(args),
         Task::Lint { names } => lint::run(&names)?,
+        Task::Record(args) => record::run(args)?,
         Task::Bench(args) => bench::run(args)?,
         Task::Tcb { json } => tcb::run(json)?,
         Task::Build { parts } => {

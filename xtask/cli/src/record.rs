@@ -8,10 +8,13 @@ use std::process::{Command, Stdio};
 use anyhow::{Context, Result};
 use hk_drivers::class::Class;
 use hk_drivers::trace::Trace;
-use hk_drivers::{classes, compile, synthesize};
+use hk_drivers::{blank, classes, compile, synthesize};
 use hk_machine::command::{Run, progress, tool};
 use hk_machine::debian::Kernel;
 use hk_machine::{LogDevice, Machine, Part, contents, files, qemu, root, target, tools};
+
+const IMAGE: &str = "image";
+const INITRAMFS: &str = "initramfs.cpio";
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -21,6 +24,9 @@ pub struct Args {
     /// Records a board through this serial port, set to raw mode, instead of QEMU
     #[arg(long, value_name = "DEVICE", conflicts_with = "from_trace")]
     console: Option<PathBuf>,
+    /// The board's settings, for `disk.controller` and `boot.allow_no_smmu`
+    #[arg(long, value_name = "FILE", requires = "console")]
+    config: Option<PathBuf>,
     /// Records nothing, and makes the template again from the trace that is there
     #[arg(long)]
     from_trace: bool,
@@ -35,15 +41,15 @@ fn log_device(name: &str) -> Result<LogDevice> {
 }
 
 /// What it takes to show Linux one controller.
-struct Subject {
-    modules: &'static [&'static str],
-    node: &'static str,
-    devices: &'static [&'static str],
+pub struct Subject {
+    pub modules: &'static [&'static str],
+    pub node: &'static str,
+    pub devices: &'static [&'static str],
     /// As large as Linux and the controller allow, so that every bit of a sector's number varies.
     disk_bytes: u64,
 }
 
-fn subject(device: LogDevice) -> Subject {
+pub fn subject(device: LogDevice) -> Subject {
     match device {
         LogDevice::Nvme => Subject {
             modules: &["nvme"],
@@ -74,13 +80,17 @@ pub fn run(args: Args) -> Result<()> {
     let template_file = out.join(format!("templates/{}.template", class.name));
 
     if !args.from_trace {
+        tools::install(tools::TO_BOOT)?;
         let scratch = target().join("record").join(class.name);
         fs::create_dir_all(&scratch)?;
+        let subject = subject(args.log_device);
+        write_image(class, args.config, &scratch)?;
+        write_initramfs(subject.modules, &scratch)?;
         let console_log = scratch.join("console.log");
         let mut log = File::create(&console_log)?;
         let trace = match &args.console {
-            Some(port) => record_board(class, port, &mut log),
-            None => record_qemu(class, machine(args.log_device, &scratch)?, &mut log),
+            Some(port) => record_board(class, port, &scratch, &mut log),
+            None => record_qemu(class, machine(&subject, &scratch)?, &mut log),
         };
         let trace =
             trace.with_context(|| format!("the console is in {}", console_log.display()))?;
@@ -98,10 +108,18 @@ fn write(file: &Path, text: &str) -> Result<()> {
     Ok(())
 }
 
-fn record_board(class: &'static Class, port: &Path, log: &mut File) -> Result<Trace> {
+fn record_board(
+    class: &'static Class,
+    port: &Path,
+    scratch: &Path,
+    log: &mut File,
+) -> Result<Trace> {
     let opened = File::options().read(true).write(true).open(port);
     let port = opened.with_context(|| format!("cannot open {}", port.display()))?;
-    progress("Listening. Start the board now.");
+    progress(format_args!(
+        "Boot the board with `{IMAGE}` and `{INITRAMFS}` of {}",
+        scratch.display()
+    ));
     hk_drivers::record::record(class, &mut BufReader::new(&port), &mut &port, log)
 }
 
@@ -117,33 +135,35 @@ fn record_qemu(class: &'static Class, mut qemu: Command, log: &mut File) -> Resu
 }
 
 /// One CPU, one controller, and a disk that stores nothing.
-fn machine(device: LogDevice, scratch: &Path) -> Result<Command> {
-    tools::install(tools::TO_BOOT)?;
-    let Subject { modules, node, devices, disk_bytes } = subject(device);
-    let kernel = Kernel::fetch()?;
-    let [image, initramfs] = ["image", "initramfs.cpio"].map(|name| scratch.join(name));
-    let recording = Machine { monitor: Part::RecordingMonitor, ..Machine::new(scratch) };
-    recording.write_image(&image)?;
-    fs::write(&initramfs, sampler_initramfs(&kernel, modules, scratch)?)?;
-
+fn machine(subject: &Subject, scratch: &Path) -> Result<Command> {
+    let Subject { node, devices, disk_bytes, .. } = subject;
     let mut qemu = qemu::bare();
     qemu.args(["-machine", "virt,virtualization=on,acpi=off,gic-version=3,iommu=smmuv3"]);
-    qemu.args(["-cpu", &recording.cpu_model, "-m", "1G", "-no-reboot", "-serial", "stdio"]);
-    qemu.arg("-kernel").arg(image);
+    qemu.args(["-cpu", "cortex-a72", "-m", "1G", "-no-reboot", "-serial", "stdio"]);
+    qemu.arg("-kernel").arg(scratch.join(IMAGE));
     let arguments = format!("{} hugepages=1 disk={node}", qemu::KERNEL_ARGUMENTS);
-    qemu::load_linux(&mut qemu, &kernel.image(), &initramfs, &arguments);
+    qemu::load_linux(&mut qemu, &Kernel::fetch()?.image(), &scratch.join(INITRAMFS), &arguments);
     qemu.arg("-blockdev").arg(format!("null-co,node-name=log,read-zeroes=on,size={disk_bytes}"));
     qemu.args(devices.iter().flat_map(|device| ["-device", device]));
     Ok(qemu)
 }
 
-fn sampler_initramfs(kernel: &Kernel, modules: &[&str], scratch: &Path) -> Result<Vec<u8>> {
+fn write_image(class: &'static Class, settings: Option<PathBuf>, scratch: &Path) -> Result<()> {
+    let template = scratch.join("blank.template");
+    fs::write(&template, blank(class)?)?;
+    let machine = Machine { monitor: Part::RecordingMonitor, settings, ..Machine::new(scratch) };
+    let mut image = machine.image_command()?;
+    image.arg("--template").arg(template).args(["--unsigned", "--out"]);
+    image.arg(scratch.join(IMAGE)).run()
+}
+
+fn write_initramfs(modules: &[&str], scratch: &Path) -> Result<()> {
     let (source, sampler) = (root().join("hypervisor/drivers/sampler"), scratch.join("sampler"));
     let mut gcc = tool("aarch64-linux-gnu-gcc");
     gcc.args(["-O2", "-Wall", "-Wextra", "-Werror", "-static", "-s", "-o"]).arg(&sampler);
     gcc.arg(source.join("sampler.c")).run()?;
-    let mut archive = contents::bare_initramfs(kernel, modules)?;
+    let mut archive = contents::bare_initramfs(&Kernel::fetch()?, modules)?;
     archive.copy("sampler", &sampler)?;
     archive.file("init", &files::read(&source.join("init.sh"))?, 0o755)?;
-    archive.finish()
+    Ok(fs::write(scratch.join(INITRAMFS), archive.finish()?)?)
 }

@@ -7,6 +7,8 @@ mod error;
 mod guards;
 mod image;
 mod layout;
+#[cfg(feature = "record")]
+pub(crate) mod record;
 mod spaces;
 mod start;
 

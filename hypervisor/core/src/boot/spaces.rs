@@ -19,6 +19,8 @@ impl Plan<'_> {
         let Self { board, layout, image, .. } = self;
         let data = [image.span, layout.linux_tree, layout.memory, self.kernel];
         let data = data.into_iter().chain(self.chosen.initramfs).map(Span::pages);
+        #[cfg(feature = "record")]
+        let data = data.chain(subtract(board.memory.iter().copied(), &board.reserved));
         let mut devices: Vec<Span> =
             board.devices.iter().flat_map(|device| device.registers.clone()).collect();
         if let Some(Gic::V3 { distributor, redistributors, .. }) = &board.gic {

@@ -26,6 +26,8 @@ use crate::{Monitor, PAGE};
 
 impl<'a> Plan<'a> {
     pub fn carry_out(mut self, hw: &impl Hardware, clock: Clock) -> Result<Monitor<'a>, BootError> {
+        #[cfg(feature = "record")]
+        let recorder = self.start_recorder(hw)?;
         let (layout, locked) = (self.layout, self.table.locked);
         let settings = self.image.verified(&self.table.settings, "settings")?;
         let template = self.image.verified(&self.table.template, "disk driver")?;
@@ -110,6 +112,8 @@ impl<'a> Plan<'a> {
             pci: guards.pci.map(Lock::new),
             entropy: Lock::new(entropy),
             watch: Watch::new(self.affinities.len()),
+            #[cfg(feature = "record")]
+            recorder,
         };
         if can_log {
             monitor.open_log(hw);

@@ -3,7 +3,7 @@
 use anyhow::Result;
 
 use crate::class::Answer::{Awaited, ComparedInTransfers, Events};
-use crate::class::Role::{Argument, Command, Setup, Skipped};
+use crate::class::Role::{Argument, Command, Setting, Setup, Skipped};
 use crate::class::{Area, Bits, Class, Keep, Layout, Register, Then};
 use crate::record::Tap;
 
@@ -27,10 +27,13 @@ pub const CLASS: Class = Class {
         Register::new(0x10, Command).answer(ComparedInTransfers(0x7ff8_0000)),
         // Interrupt status: command and transfer complete.
         Register::new(0x30, Command).answer(Events { mask: 0x3, errors: 0xffff_8000 }),
-        // Power, clock stable, and software reset.
+        // Host control, less the LED; and the interrupt causes to report.
+        Register::new(0x28, Setting { ignored: 0x1 }),
+        Register::new(0x34, Setting { ignored: 0 }),
+        // Power, clock stable, and the software reset that follows a failed command.
         Register::new(0x29, Setup).settle(10),
         Register::new(0x2c, Setup).answer(Awaited { mask: 0x2, millis: 1_000 }).settle(1),
-        Register::new(0x2f, Setup).answer(Awaited { mask: 0x7, millis: 1_000 }),
+        Register::new(0x2f, Command).answer(Awaited { mask: 0x7, millis: 1_000 }),
         // Interrupt signals: a template takes no interrupts.
         Register::new(0x38, Skipped),
         // Capabilities, less high speed, 1.8 V, 64-bit DMA and the UHS modes.

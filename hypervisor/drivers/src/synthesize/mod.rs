@@ -36,6 +36,13 @@ pub fn synthesize(trace: &Trace) -> Result<String> {
     Ok(writer.finish())
 }
 
+/// A template that does nothing. It tells a recording monitor which BAR to watch.
+pub fn blank(class: &'static Class) -> Result<String> {
+    let mut writer = Writer::new(class)?;
+    Program::ALL.iter().for_each(|&program| writer.program(program));
+    Ok(writer.finish())
+}
+
 fn bring_up(class: &Class, moves: &Moves, writer: &mut Writer) -> Result<()> {
     let kept = kept_commands(class, &moves.opcodes)?;
     let rank = |at: &Move| kept.iter().position(|&(command, _)| Some(command) == at.command);

@@ -74,6 +74,7 @@ pub fn moves(trace: &Trace) -> Result<Moves> {
         moves: Moves { bring_up: Vec::new(), opcodes: Vec::new(), samples: Vec::new() },
         meanings: BTreeMap::new(),
         used: BTreeMap::new(),
+        settings: BTreeMap::new(),
         ring: None,
         has_written: false,
     };
@@ -90,6 +91,8 @@ struct Reader {
     meanings: BTreeMap<u64, Value>,
     /// How many entries of each ring.
     used: BTreeMap<&'static str, u64>,
+    /// What each register of [`Role::Setting`] holds.
+    settings: BTreeMap<u32, u64>,
     ring: Option<(&'static Area, u64)>,
     has_written: bool,
 }
@@ -126,7 +129,17 @@ impl Reader {
     fn write(&mut self, Access { offset, width, value }: Access) {
         self.has_written = true;
         let role = self.class.register(offset).role;
-        let value = if role == Role::SlotBits { Value::Number(1) } else { self.meaning(value) };
+        let value = match role {
+            Role::Setting { ignored } => {
+                let setting = value & !ignored;
+                if self.settings.insert(offset, setting) == Some(setting) {
+                    return;
+                }
+                Value::Number(setting)
+            }
+            Role::SlotBits => Value::Number(1),
+            _ => self.meaning(value),
+        };
         self.push(Verb::Put, Place::Register { offset, width }, value, role);
     }
 
@@ -207,7 +220,7 @@ impl Reader {
     fn push(&mut self, verb: Verb, place: Place, value: Value, role: Role) {
         let command = match role {
             Role::Skipped => return,
-            Role::Setup => None,
+            Role::Setup | Role::Setting { .. } => None,
             Role::Argument => Some(self.moves.opcodes.len()),
             Role::Command | Role::SlotBits => self.moves.opcodes.len().checked_sub(1),
         };
