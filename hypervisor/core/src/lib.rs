@@ -8,6 +8,10 @@
 #![forbid(unsafe_code)]
 
 extern crate alloc;
+#[cfg(test)]
+extern crate self as hk_core;
+#[cfg(test)]
+extern crate std;
 
 pub mod boot;
 mod daemon;
@@ -18,6 +22,9 @@ mod entropy;
 mod exit;
 pub mod hardware;
 mod hypercall;
+#[cfg(test)]
+#[path = "../tests/monitor/interleavings.rs"]
+mod interleavings;
 mod log;
 mod psci;
 mod sync;

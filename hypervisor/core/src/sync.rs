@@ -1,15 +1,15 @@
-//! The monitor's one kind of lock, which `--cfg loom` swaps for a model of it.
+//! The monitor's one kind of lock, which the library's own tests swap for loom's model of it.
 //!
 //! Locks are taken in this order: the ending, the consumer, the manager, the disk, any one other,
 //! the log.
 
-#[cfg(not(loom))]
+#[cfg(not(test))]
 pub use spin::mutex::{SpinMutex as Lock, SpinMutexGuard as Guard};
 
-#[cfg(loom)]
+#[cfg(test)]
 pub use model::{Guard, Lock};
 
-#[cfg(loom)]
+#[cfg(test)]
 mod model {
     pub use loom::sync::MutexGuard as Guard;
 

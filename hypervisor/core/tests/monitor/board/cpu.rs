@@ -1,0 +1,114 @@
+//! One CPU of the fake board.
+
+use std::fmt;
+use std::string::ToString;
+
+use hk_board::Span;
+use hk_core::hardware::{Bus, DaemonCpu, Exit, Hardware, Invalidation, Registers};
+
+use super::{FirmwareCall, MONITOR_ENTRY, Machine, Mapping, POOL_MAPPED_AT};
+
+pub struct Cpu<'a>(pub &'a Machine, pub usize);
+
+impl Cpu<'_> {
+    fn changes(&self, span: Span) -> std::cell::RefMut<'_, super::Memory> {
+        self.0.changed.borrow_mut().push(span);
+        self.0.memory.borrow_mut()
+    }
+}
+
+impl Bus for Cpu<'_> {
+    fn read(&self, address: u64, into: &mut [u8]) {
+        into.copy_from_slice(&self.0.read(Span::new(address, into.len() as u64)));
+    }
+
+    fn write(&self, address: u64, bytes: &[u8]) {
+        self.changes(Span::new(address, bytes.len() as u64)).write(address, bytes);
+    }
+
+    fn load(&self, address: u64, width: u8) -> u64 {
+        self.0.load(address, width)
+    }
+
+    fn store(&self, address: u64, width: u8, value: u64) {
+        self.changes(Span::new(address, width.into())).store(address, width, value);
+    }
+
+    fn copy(&self, from: Span, to: u64) {
+        self.write(to, &self.0.read(from));
+    }
+
+    fn zero(&self, pages: Span) {
+        self.changes(pages).zero(pages);
+    }
+
+    fn end_of_data(&self, span: Span) -> Option<u64> {
+        let last = self.0.read(span).iter().rposition(|&byte| byte != 0)?;
+        Some(span.start + last as u64 + 1)
+    }
+
+    fn synchronise(&self, _: Span) {}
+}
+
+impl Hardware for Cpu<'_> {
+    fn cpu(&self) -> usize {
+        self.1
+    }
+
+    fn now(&self) -> u64 {
+        self.0.now.update(|now| now + 1);
+        self.0.now.get()
+    }
+
+    fn print(&self, line: fmt::Arguments<'_>) {
+        self.0.console.borrow_mut().push(line.to_string());
+    }
+
+    fn firmware(&self, arguments: [u64; 8]) -> [u64; 4] {
+        let durable = self.0.daemon.borrow().durable.len();
+        self.0.firmware.borrow_mut().push(FirmwareCall { arguments, durable });
+        [0; 4]
+    }
+
+    fn cpu_entry(&self) -> u64 {
+        MONITOR_ENTRY
+    }
+
+    fn invalidate(&self, what: Invalidation<'_>) {
+        self.0.tlb.borrow_mut().retain(|&(page, mapping)| match what {
+            Invalidation::Pages { pages, mapped_at, .. } => {
+                let is_named = mapping == Mapping::Registered && mapped_at.0 == POOL_MAPPED_AT;
+                !(is_named && pages.iter().any(|span| span.contains(page)))
+            }
+            Invalidation::Everything => false,
+        });
+    }
+
+    fn enter_daemon(&self, _: &DaemonCpu, space: u64, _: bool) {
+        self.0.daemon.borrow_mut().space = space;
+    }
+
+    fn resume_daemon(&self, registers: &mut Registers) -> Exit {
+        self.0.run_daemon(registers)
+    }
+
+    fn leave_daemon(&self, _: &mut DaemonCpu) {}
+
+    fn interrupt_pending(&self) -> bool {
+        false
+    }
+
+    fn wait_for_interrupt(&self) {}
+
+    fn start_interrupts(&self) {}
+
+    fn relay_interrupt(&self) {}
+
+    fn set_alarm(&self, nanos: u32) {
+        self.0.alarms.borrow_mut()[self.1] = self.0.now.get() + u64::from(nanos);
+    }
+
+    fn send_sgi(&self, _: u64) {}
+
+    fn stop_interrupts(&self) {}
+}

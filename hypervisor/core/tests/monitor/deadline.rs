@@ -1,0 +1,93 @@
+//! The deadline in the monitor's hands, and the daemon's crashes.
+
+use hk_abi::linux::Call;
+use hk_abi::locked::{DeadlineOwner, Locked};
+use hk_abi::seal::{Method, SealHeader};
+
+use crate::board::{Host, Mapping, SYSTEM_OFF, event};
+
+const DEADLINE: u64 = Locked::DEFAULT.deadline_nanos as u64;
+
+fn watched() -> Host {
+    Host::boot(|locked| locked.deadline_owner = DeadlineOwner::Monitor as u8)
+}
+
+fn tick_for(host: &Host, nanos: u64) {
+    let end = host.now.get() + nanos;
+    while host.now.get() < end {
+        host.tick(0);
+    }
+}
+
+fn snapshots(host: &Host) -> Vec<(SealHeader, Vec<u8>)> {
+    host.stored()
+        .into_iter()
+        .filter(|(header, _)| header.method == Method::Snapshot as u8)
+        .collect()
+}
+
+#[test]
+fn unsealed_bytes_are_taken_in_time_and_stored_with_no_help_from_linux() {
+    let host = watched();
+    host.tick(0);
+    let written = host.now.get();
+    host.write_pool(Mapping::Registered, 0, 0, b"record");
+    tick_for(&host, DEADLINE);
+    host.write_pool(Mapping::Alias, 0, 0, &[0; 6]);
+    tick_for(&host, Locked::DEFAULT.durability_nanos);
+    let [(header, bytes)] = &snapshots(&host)[..] else { panic!("one snapshot") };
+    assert!(bytes.starts_with(b"record") && header.sealed <= written + DEADLINE + 15_000);
+}
+
+#[test]
+fn a_record_committed_after_a_snapshot_is_taken_again_and_only_once() {
+    let host = watched();
+    host.write_pool(Mapping::Registered, 0, 0, b"\0ecord");
+    tick_for(&host, 3 * DEADLINE);
+    host.write_pool(Mapping::Registered, 0, 0, b"r");
+    tick_for(&host, Locked::DEFAULT.durability_nanos);
+    let starts: Vec<_> =
+        snapshots(&host).into_iter().map(|(_, bytes)| bytes[..6].to_vec()).collect();
+    assert_eq!(starts, [b"\0ecord", b"record"]);
+}
+
+#[test]
+fn an_honest_kernel_is_neither_copied_nor_doubted() {
+    let host = watched();
+    let mut position = 0;
+    for _ in 0..3000 {
+        host.write_pool(Mapping::Registered, 0, position, b"record");
+        host.tick(0);
+        [position, _] = host.call(0, Call::Seal, &[0, position + 6]).unwrap();
+        host.call(0, Call::Heartbeat, &[]).unwrap();
+        host.call(0, Call::Run, &[]).unwrap();
+    }
+    assert!(!host.events().contains(&"doubt".into()) && snapshots(&host).is_empty());
+}
+
+#[test]
+fn a_late_or_silent_kernel_is_doubted() {
+    for (pending, seconds, cause) in [(&b"record"[..], 2, "late"), (b"", 11, "silent")] {
+        let host = watched();
+        host.call(0, Call::Heartbeat, &[]).unwrap();
+        host.write_pool(Mapping::Registered, 0, 0, pending);
+        tick_for(&host, seconds * 1_000_000_000);
+        let doubts: Vec<_> = host
+            .stored()
+            .into_iter()
+            .filter(|seal| event(seal).as_deref() == Some("doubt"))
+            .collect();
+        assert!(doubts.len() == 1 && doubts[0].1.ends_with(cause.as_bytes()), "{doubts:?}");
+    }
+}
+
+#[test]
+fn a_crash_of_the_daemon_loses_no_seal() {
+    let host = Host::boot(|_| {});
+    host.record(0, b"sealed").unwrap();
+    host.daemon.borrow_mut().crashes = 1;
+    host.smc(0, &[SYSTEM_OFF]);
+    let stored = host.stored_before(host.firmware.take()[0].durable);
+    assert!(stored.iter().any(|(_, bytes)| bytes == b"sealed"));
+    assert!(stored.iter().filter_map(event).any(|event| event == "daemon_restarted"));
+}

@@ -1,0 +1,18 @@
+//! The monitor's core on a fake board.
+//!
+//! `interleavings.rs` is not named here: it runs as the library's own test, where locks are loom's.
+
+mod board;
+mod deadline;
+mod gic;
+mod model;
+mod pci;
+mod power;
+mod spaces;
+
+use proptest::test_runner::{Config, RngSeed};
+
+/// The same cases in every run.
+fn seeded(cases: u32) -> Config {
+    Config { cases, rng_seed: RngSeed::Fixed(1), failure_persistence: None, ..Config::default() }
+}
