@@ -11,6 +11,8 @@ pub enum Outcome {
     Success = 0,
     /// Evidence failed verification.
     Unverified = 1,
+    /// The host is unhealthy, or the board unsuitable.
+    Unhealthy = 3,
 }
 
 /// The reader of standard output has left, as `head` does.

@@ -101,10 +101,10 @@ fn examine(tree: &Tree, host: Option<&Host>) -> Report {
     });
     Report {
         model: board.model.clone(),
-        verdict: match (obstacles.is_empty(), board.smmu) {
+        verdict: match (obstacles.is_empty(), limits::guards_dma(board)) {
             (false, _) => Verdict::Unsuitable,
-            (true, None) => Verdict::WithoutDmaProtection,
-            (true, Some(_)) => Verdict::Suitable,
+            (true, false) => Verdict::WithoutDmaProtection,
+            (true, true) => Verdict::Suitable,
         },
         obstacles,
         cpus: board.cpus.len(),

@@ -10,6 +10,11 @@ use crate::tree::Tree;
 const WITHOUT_AES: [&str; 4] =
     ["brcm,bcm2711", "brcm,bcm2837", "amlogic,meson-gxbb", "qcom,apq8016"];
 
+/// Whether an SMMUv3 sees the DMA of every device that Linux keeps.
+pub fn guards_dma(board: &Board) -> bool {
+    board.smmu.is_some() && board.pci.as_ref().is_none_or(|host| host.first_stream.is_some())
+}
+
 pub fn of(tree: &Tree, board: &Board, host: Option<&Host>) -> Vec<Limit> {
     let has_aes = match host {
         Some(host) => Some(["aes", "pmull", "sha2"].iter().all(|feature| host.has(feature))),
@@ -18,7 +23,6 @@ pub fn of(tree: &Tree, board: &Board, host: Option<&Host>) -> Vec<Limit> {
     let has_entropy =
         tree.property("/chosen", "rng-seed").is_some() || host.is_some_and(|host| host.has("rng"));
     let withholds = |reason| board.devices.iter().any(|device| device.withheld == Some(reason));
-    let pci_bypasses = board.pci.as_ref().is_some_and(|host| host.first_stream.is_none());
     let limits = [
         (
             board.smmu.is_none(),
@@ -33,9 +37,10 @@ pub fn of(tree: &Tree, board: &Board, host: Option<&Host>) -> Vec<Limit> {
             "The SMMUv3 must have stage 2. A device tree does not say; the monitor checks at boot.",
         ),
         (
-            board.smmu.is_some() && pci_bypasses,
+            board.smmu.is_some() && !guards_dma(board),
             "pci_bypasses_smmu",
-            "The SMMUv3 does not translate every PCI device, so PCI cannot be protected.",
+            "The SMMUv3 does not translate every PCI device, so the monitor cannot use it, and \
+             starts only with boot.allow_no_smmu = true.",
         ),
         (
             has_aes == Some(false),

@@ -1,0 +1,42 @@
+//! `hkctl doctor`
+
+use std::path::PathBuf;
+
+use anyhow::Result;
+use hk_doctor::Verdict;
+
+use crate::exit::{self, Outcome};
+
+#[derive(Clone, Copy, clap::ValueEnum)]
+enum Format {
+    Text,
+    Json,
+}
+
+/// Say whether a board can run Hitchhiker, and which promises would hold on it
+///
+/// With no flag it examines the machine that it runs on, which takes root. The exit status is 3
+/// for a board on which the monitor would not start.
+#[derive(clap::Args)]
+pub struct Args {
+    /// Examine this compiled device tree (.dtb) instead
+    #[arg(long, value_name = "FILE", conflicts_with = "root")]
+    device_tree: Option<PathBuf>,
+    /// The folder that holds the host's `sys` and `proc`
+    #[arg(long, value_name = "DIR", default_value = "/")]
+    root: PathBuf,
+    #[arg(long, value_enum, default_value = "text")]
+    format: Format,
+}
+
+pub fn run(args: Args) -> Result<Outcome> {
+    let report = match &args.device_tree {
+        Some(file) => hk_doctor::examine_tree(file)?,
+        None => hk_doctor::examine_host(&args.root)?,
+    };
+    exit::print(match args.format {
+        Format::Text => report.to_string(),
+        Format::Json => serde_json::to_string(&report)? + "\n",
+    })?;
+    Ok(if report.verdict == Verdict::Unsuitable { Outcome::Unhealthy } else { Outcome::Success })
+}
