@@ -1,6 +1,7 @@
 //! `cargo xtask bench`: one file a part, each of which adds figures to the [`Report`].
 
 mod boot;
+mod disk;
 
 use std::fs;
 use std::path::PathBuf;
@@ -13,7 +14,7 @@ use serde_json::{Map, Value, json};
 
 type Measure = fn(&mut Report) -> Result<()>;
 
-const PARTS: &[(&str, Measure)] = &[("boot", boot::run)];
+const PARTS: &[(&str, Measure)] = &[("boot", boot::run), ("disk", disk::run)];
 
 #[derive(clap::Args)]
 pub struct Args {
