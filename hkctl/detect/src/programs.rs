@@ -32,18 +32,18 @@ impl Programs {
             *self = Self { boot: event.boot, ..Self::default() };
         }
         let known = self.by_pid.get(&process.pid).filter(|(old, _)| old.started == process.started);
-        let argv = event.argv.as_ref().filter(|_| hk_search::succeeded(event) == Some(true));
-        if argv.is_none() && known.is_some_and(|(old, _)| Arc::ptr_eq(old, process)) {
+        let is_exec = hk_search::is_exec(event);
+        if !is_exec && known.is_some_and(|(old, _)| Arc::ptr_eq(old, process)) {
             return;
         }
         let inherited = known.map(|(_, program)| program).or(self.get(process.ppid));
-        let image = if argv.is_some() { &event.file } else { &process.exe };
+        let image = if is_exec { &event.file } else { &process.exe };
         let inherited = inherited.filter(|_| known.is_some() || self.runs_parents_image(process));
         let program = Program {
             image: image.as_ref().map(|file| file.path.clone()),
-            command_line: match argv {
-                Some(argv) => Some(command_line(argv).into()),
-                None => inherited.and_then(|program| program.command_line.clone()),
+            command_line: match is_exec {
+                true => event.argv.as_ref().map(|argv| command_line(argv).into()),
+                false => inherited.and_then(|program| program.command_line.clone()),
             },
             user: process
                 .user

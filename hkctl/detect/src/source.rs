@@ -4,6 +4,7 @@ use std::net::SocketAddr;
 
 use hk_event::{Abi, Event, Kind};
 use hk_search::texts::command_line;
+use hk_search::{is_exec, open_flags};
 
 use crate::programs::{Program, Programs};
 
@@ -112,12 +113,12 @@ impl Source {
         let succeeded = hk_search::succeeded(event) == Some(true);
         let is_open = matches!(call, "open" | "openat" | "openat2" | "creat");
         let is_rename = matches!(call, "rename" | "renameat" | "renameat2");
-        let is_link = matches!(call, "link" | "linkat");
+        let is_link = matches!(call, "link" | "linkat" | "symlink" | "symlinkat");
         let by = || actor(event, programs);
         let target = |path| by().bytes("TargetFilename", path);
         let record = match self {
             Self::Auditd => return auditd(event, programs),
-            Self::ProcessCreation if succeeded && event.argv.is_some() => hashed(by(), event),
+            Self::ProcessCreation if is_exec(event) => hashed(by(), event),
             Self::FileEvent if succeeded && (is_rename || is_link) => target(event.path2()),
             Self::FileEvent if succeeded && creates(call, event) => target(event.path()),
             Self::FileAccess if is_open => target(event.path()).bytes("FileName", event.path()),
@@ -155,15 +156,8 @@ impl Source {
 }
 
 fn creates(call: &str, event: &Event) -> bool {
-    let argument = |index: usize| event.call.as_ref().and_then(|c| c.args().get(index).copied());
-    let flags = match call {
-        "creat" | "mknod" | "mknodat" | "symlink" | "symlinkat" => Some(O_CREAT),
-        "open" => argument(1),
-        "openat" if event.op.is_none() => argument(2),
-        "openat" | "openat2" => event.number("flags"),
-        _ => None,
-    };
-    flags.is_some_and(|flags| flags & O_CREAT != 0)
+    matches!(call, "mknod" | "mknodat")
+        || open_flags(event).is_some_and(|flags| flags & O_CREAT != 0)
 }
 
 /// A service is known by its process's name or by its log's.
@@ -203,7 +197,7 @@ fn auditd(event: &Event, programs: &Programs) -> Vec<Record> {
     let program = programs.get(process.pid);
     let image = program.and_then(|program| program.image.as_deref());
     // auditd writes an exec's line when the new program has replaced the old.
-    let comm = match image.filter(|_| event.argv.is_some() && call.succeeded()) {
+    let comm = match image.filter(|_| is_exec(event)) {
         Some(image) => {
             image.rsplit(|&byte| byte == b'/').next().map(|name| &name[..name.len().min(15)])
         }

@@ -4,9 +4,8 @@ use std::ops::RangeInclusive;
 
 use hk_event::{Event, Kind, Process};
 
-use crate::patterns::login_address;
 use crate::subtree::Subtree;
-use crate::{FilterArgs, texts};
+use crate::{FilterArgs, login_address, texts};
 
 #[derive(Clone, Debug)]
 pub struct Filter {
@@ -46,6 +45,11 @@ impl Filter {
             && allows(&args.syscall, |call| call.matches(event))
             && (!self.needs_process || event.process.as_ref().is_some_and(|p| self.is_by(p)))
             && self.is_about(event)
+    }
+
+    /// Whether an answer depends on the events that came before.
+    pub fn needs_order(&self) -> bool {
+        !self.args.subtree.is_empty()
     }
 
     /// Records of other kinds need not be read. Empty means every kind.
@@ -96,7 +100,8 @@ impl Filter {
         allows(&args.event, |name| name.eq_ignore_ascii_case(&event.name))
             && allows(&args.result, |result| result.matches(event))
             && allows(&args.path, |pattern| {
-                event.path().into_iter().chain(event.path2()).any(|path| pattern.matches(path))
+                let paths = [event.path(), event.text("resolved"), event.path2()];
+                paths.into_iter().flatten().any(|path| pattern.matches(path))
             })
             && allows(&args.address, |pattern| addresses().any(|address| pattern.matches(address)))
             && allows(&args.key, |wanted| keys().any(|key| key == wanted.as_bytes()))

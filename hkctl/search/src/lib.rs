@@ -3,6 +3,7 @@
 #![forbid(unsafe_code)]
 
 mod args;
+mod facts;
 mod filter;
 mod patterns;
 mod period;
@@ -11,8 +12,8 @@ mod subtree;
 pub mod texts;
 
 pub use args::{FilterArgs, TimeRange};
+pub use facts::{forked_child, is_exec, login_address, open_flags, succeeded};
 pub use filter::Filter;
-pub use patterns::{AddressPattern, PathPattern, login_address, succeeded};
+pub use patterns::{AddressPattern, PathPattern};
 pub use period::Period;
 pub use redact::{RedactArgs, RedactError, Redactor};
-pub use subtree::forked_child;

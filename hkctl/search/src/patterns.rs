@@ -8,6 +8,8 @@ use hk_event::{Abi, Event, names};
 use hk_settings::text;
 use regex::bytes::Regex;
 
+use crate::succeeded;
+
 /// `*` and `?` as in a shell, except that they match slashes too.
 fn wildcard(pattern: &[u8]) -> String {
     let piece = |&byte: &u8| match byte {
@@ -102,12 +104,6 @@ impl AddressPattern {
         };
         self.port.is_none_or(|port| port == address.port()) && self.network.is_none_or(in_network)
     }
-}
-
-/// Where a login came from. PAM gives no port, so it is zero.
-pub fn login_address(event: &Event) -> Option<SocketAddr> {
-    let ip: IpAddr = str::from_utf8(event.text("address")?).ok()?.parse().ok()?;
-    Some((ip, 0).into())
 }
 
 #[derive(Clone, Debug)]
@@ -208,13 +204,5 @@ impl ResultPattern {
             Self::Succeeded(wanted) => succeeded(event) == Some(wanted),
             Self::Exactly(wanted) => event.call.as_ref().is_some_and(|c| c.ret == Some(wanted)),
         }
-    }
-}
-
-/// Whether a call or a login succeeded, if the record says.
-pub fn succeeded(event: &Event) -> Option<bool> {
-    match &event.call {
-        Some(call) => call.ret.map(|_| call.succeeded()),
-        None => event.text("result").map(|result| result == b"success"),
     }
 }

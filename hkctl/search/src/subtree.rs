@@ -1,18 +1,9 @@
 //! Follows the descendants of some processes through a stream of events.
 
 use hk_event::Event;
-use hk_syscalls::Returns;
 use rustc_hash::{FxHashMap, FxHashSet};
 
-/// The host's id of the process or thread that this event made, if it is a fork.
-pub fn forked_child(event: &Event) -> Option<u32> {
-    let call = event.call.as_ref().filter(|_| event.op.is_none())?;
-    call.syscall().filter(|syscall| syscall.returns == Returns::Pid)?;
-    // In a container, the result counts in another namespace.
-    let result = call.ret.filter(|_| event.process.as_ref().is_some_and(|p| p.container.is_none()));
-    let child = event.number("child").map(|child| child as i64).or(result)?;
-    u32::try_from(child).ok().filter(|&child| child != 0)
-}
+use crate::forked_child;
 
 /// Holds one entry a pid, so its size is bounded by the host's `pid_max`.
 #[derive(Clone, Debug, Default)]
