@@ -7,7 +7,7 @@ use std::sync::Mutex;
 use std::time::Duration;
 use std::{env, thread};
 
-use hk_machine::{Machine, Mode, Part, files, target};
+use hk_machine::{Machine, files, target};
 
 use crate::{Hkctl, Live, Record, must};
 
@@ -109,9 +109,6 @@ impl Host {
     /// Powers on, and returns at once.
     #[track_caller]
     pub fn start(&self) -> Live {
-        if self.mode != Mode::Unprotected && env::var_os(hk_machine::build::NO_BUILD).is_none() {
-            must(Part::Hostile.get());
-        }
         Live::new(must(self.machine.start()))
     }
 

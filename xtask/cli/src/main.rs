@@ -4,6 +4,7 @@
 
 mod artifacts;
 mod bench;
+mod demo;
 mod lint;
 mod qemu;
 mod record;
@@ -14,7 +15,7 @@ use std::process::ExitCode;
 
 use anyhow::Result;
 use clap::Parser;
-use hk_machine::Part;
+use hk_machine::{Part, dist, target};
 
 /// Builds, boots, tests, measures and packages Hitchhiker. Each task installs what it lacks.
 #[derive(Parser)]
@@ -39,6 +40,8 @@ enum Task {
         #[arg(long)]
         json: bool,
     },
+    /// Writes the release's files to target/dist/
+    Dist,
     /// Builds parts into target/parts/
     Build {
         /// Such as monitor, daemon, module, probes, agent or hkctl [default: all that tests need]
@@ -54,6 +57,7 @@ fn run(task: Task) -> Result<ExitCode> {
         Task::Record(args) => record::run(args)?,
         Task::Bench(args) => bench::run(args)?,
         Task::Tcb { json } => tcb::run(json)?,
+        Task::Dist => dist::write(&target().join("dist"))?,
         Task::Build { parts } => {
             let parts = if parts.is_empty() { Part::USUAL } else { &parts };
             parts.iter().try_for_each(|part| part.build())?;

@@ -1,18 +1,23 @@
 //! `cargo xtask qemu`
 
-use std::io;
 use std::path::PathBuf;
 use std::process::ExitCode;
+use std::{fs, io};
 
 use anyhow::{Result, ensure};
 use clap::ValueEnum;
-use hk_machine::{Loader, LogDevice, Machine, Mode, Part, files, target};
+use hk_machine::{Loader, LogDevice, Machine, Mode, files, target};
+
+use crate::demo;
 
 /// The exit status when the guest ends before its script does.
 const GUEST_ENDED: u8 = 125;
 
 #[derive(clap::Args)]
 pub struct Args {
+    /// Plays a break-in and a cover-up, and prints the evidence that survived
+    #[arg(long, conflicts_with_all = ["run", "mode"])]
+    demo: bool,
     /// Holds `log.img` and `admin/`; made on first use [default: target/state]
     #[arg(long, value_name = "DIR")]
     state: Option<PathBuf>,
@@ -116,16 +121,23 @@ impl Args {
     }
 }
 
-pub fn run(args: Args) -> Result<ExitCode> {
+pub fn run(mut args: Args) -> Result<ExitCode> {
     // Before minutes of building, not after.
     let script = args.run.as_deref().map(files::read).transpose()?;
     for file in args.copy.iter().chain(&args.config) {
         ensure!(file.is_file(), "{} is not a file", file.display());
     }
-    let machine = args.machine();
-    if machine.mode == Mode::Protected && std::env::var_os(hk_machine::build::NO_BUILD).is_none() {
-        Part::Hostile.get()?;
+    if args.demo {
+        // The story is one boot, so the demo's own state starts anew.
+        let own_state = target().join("demo");
+        if args.state.is_none() && own_state.exists() {
+            fs::remove_dir_all(&own_state)?;
+        }
+        args.state.get_or_insert(own_state);
+        demo::run(&Machine { show_console: false, ..args.machine() })?;
+        return Ok(ExitCode::SUCCESS);
     }
+    let machine = args.machine();
     let Some(script) = script else {
         Machine { restarts: true, ..machine }.interact()?;
         return Ok(ExitCode::SUCCESS);

@@ -1,6 +1,7 @@
 // The guest's first process. It runs the scripts that the build machine sends over a virtio port
 // and sends their output back, or else gives the console a shell. Under the names `poweroff` and
-// `reboot` it asks the first process to do that.
+// `reboot` it asks the first process to do that. As `guest-init --serve` it only runs scripts, for
+// a system with an init of its own.
 #define _GNU_SOURCE
 #include <arpa/inet.h>
 #include <err.h>
@@ -285,23 +286,26 @@ static int run_shell(int signals)
 	return reboot(number == SIGNAL_REBOOT ? RB_AUTOBOOT : RB_POWER_OFF);
 }
 
-int main(void)
+int main(int argc, char **argv)
 {
 	const char *name = program_invocation_short_name;
+	bool is_service = argc == 2 && !strcmp(argv[1], "--serve");
 	sigset_t handled;
 	int signals;
 
-	if (getpid() != 1) {
+	if (getpid() != 1 && !is_service) {
 		must(kill(1, strcmp(name, "reboot") ? SIGNAL_POWER_OFF : SIGNAL_REBOOT), name);
 		return pause();
 	}
 	sigemptyset(&handled);
 	sigaddset(&handled, SIGCHLD);
-	sigaddset(&handled, SIGNAL_POWER_OFF);
-	sigaddset(&handled, SIGNAL_REBOOT);
+	if (!is_service) {
+		sigaddset(&handled, SIGNAL_POWER_OFF);
+		sigaddset(&handled, SIGNAL_REBOOT);
+		set_up_system();
+	}
 	sigprocmask(SIG_BLOCK, &handled, NULL);
 	signals = must(signalfd(-1, &handled, SFD_CLOEXEC), "signalfd");
-	set_up_system();
 	if (!access("/etc/interactive", F_OK))
 		return run_shell(signals);
 	serve(signals);

@@ -75,7 +75,7 @@ pub fn add_recorder(archive: &mut Archive) -> Result<()> {
 }
 
 /// It holds nothing that differs between boots, because the monitor measures it.
-pub(crate) fn initramfs(machine: &Machine, kernel: &Kernel) -> Result<Vec<u8>> {
+pub fn initramfs(machine: &Machine, kernel: &Kernel) -> Result<Vec<u8>> {
     let mut archive = bare_initramfs(kernel, DRIVERS)?;
     archive.file("init", &files::read(&script("init.sh"))?, 0o755)?;
     match machine.mode {
@@ -100,9 +100,7 @@ pub(crate) fn payload(machine: &Machine, interactive: bool) -> Result<Vec<u8>> {
     for program in files::list(&Part::Guest.get()?)? {
         archive.copy(&format!("usr/local/bin/{}", files::name(&program)), &program)?;
     }
-    if Part::Hostile.path().exists() {
-        archive.copy("opt/hitchhiker/hostile.ko", &Part::Hostile.path())?;
-    }
+    archive.copy("opt/hitchhiker/hostile.ko", &Part::Hostile.get()?)?;
     let mut names = BTreeSet::new();
     for file in &machine.copies {
         let name = files::name(file);

@@ -24,8 +24,13 @@ pub(crate) fn configured_mirror(suite: &str) -> Option<String> {
     Some(std::iter::once(first).chain(mirrors).find(is_whole).unwrap_or(first).to_owned())
 }
 
-pub(crate) fn mirror() -> String {
+pub fn mirror() -> String {
     configured_mirror("bookworm").unwrap_or_else(|| "http://deb.debian.org/debian/".into())
+}
+
+pub fn security_mirror() -> String {
+    let beside_main = || format!("{}-security/", mirror().trim_end_matches('/'));
+    configured_mirror("bookworm-security").unwrap_or_else(beside_main)
 }
 
 /// Debian's name for the build machine's architecture.
@@ -57,9 +62,7 @@ impl Apt {
         for folder in ["lists/partial", "archives/partial", "none"] {
             fs::create_dir_all(self.state.join(folder))?;
         }
-        let main = mirror();
-        let security = configured_mirror("bookworm-security")
-            .unwrap_or_else(|| format!("{}-security/", main.trim_end_matches('/')));
+        let (main, security) = (mirror(), security_mirror());
         let sources = format!(
             "deb [signed-by={KEYRING}] {main} bookworm main\n\
              deb [signed-by={KEYRING}] {security} bookworm-security main\n\
@@ -128,8 +131,9 @@ impl Apt {
         })
     }
 
-    /// Puts the files of a source package in the folder.
-    pub fn download_source(&self, package: &str, folder: &Path) -> Result<()> {
+    /// Unpacks a source package, with Debian's patches, as the new folder `tree`.
+    pub fn unpack_source(&self, package: &str, tree: &Path) -> Result<()> {
+        let folder = &tempfile::tempdir_in(&self.state)?;
         self.with_fresh_lists(|| {
             let mut source = self.command("apt-get")?;
             source.current_dir(folder).args([
@@ -139,7 +143,12 @@ impl Apt {
                 package,
             ]);
             source.read().map(drop)
-        })
+        })?;
+        let is_description = |file: &PathBuf| files::name(file).ends_with(".dsc");
+        let description = files::list(folder.path())?.into_iter().find(is_description);
+        let mut unpack = tool("dpkg-source");
+        unpack.args(["--no-copy", "--extract"]).arg(description.context("apt fetched no .dsc")?);
+        unpack.arg(tree).read().map(drop)
     }
 
     /// Unpacks just these packages into the folder.
@@ -159,6 +168,18 @@ pub fn unpack_for_host(packages: &[&str]) -> Result<PathBuf> {
         let names: Vec<_> = packages.iter().map(|name| format!("{name}:{architecture}")).collect();
         Apt::open()?.unpack(&Vec::from_iter(names.iter().map(String::as_str)), folder)
     })
+}
+
+/// For [`host_tool`]: ausearch, aureport and Laurel. Installing them would start a daemon.
+pub const AUDIT_TOOLS: &[&str] = &["auditd", "laurel", "libaudit1", "libauparse0"];
+
+/// A program out of packages that are [unpacked for the build machine](unpack_for_host).
+pub fn host_tool(packages: &[&str], path: &str) -> Result<Command> {
+    let root = unpack_for_host(packages)?;
+    let mut command = Command::new(root.join(path));
+    let libraries = root.join(format!("lib/{}-linux-gnu", std::env::consts::ARCH));
+    command.env("LD_LIBRARY_PATH", libraries).env("LC_ALL", "C");
+    Ok(command)
 }
 
 /// Debian's stock arm64 kernel, with all that it takes to build a module for it.

@@ -9,6 +9,7 @@ pub mod contents;
 pub mod cpio;
 pub mod debian;
 pub mod demo;
+pub mod dist;
 pub mod files;
 mod guest;
 mod machine;

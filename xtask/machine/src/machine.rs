@@ -31,8 +31,10 @@ impl Mode {
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Loader {
-    /// Debian's own build, which is not locked.
+    /// U-Boot starts the image, which QEMU has put in RAM along with Linux.
     UBoot,
+    /// The firmware is left to find everything, on a disk among the `qemu_arguments`.
+    FromDisk,
     /// QEMU enters the image itself.
     Direct,
 }
@@ -63,6 +65,8 @@ pub struct Machine {
     pub name: String,
     pub mode: Mode,
     pub loader: Loader,
+    /// What the flash holds. The default is Debian's U-Boot, which is not locked.
+    pub firmware: PathBuf,
     /// A TOML file.
     pub settings: Option<PathBuf>,
     /// Boots this image, and not one made from the parts and the settings.
@@ -107,6 +111,7 @@ impl Machine {
             name: "guest".into(),
             mode: Mode::Protected,
             loader: Loader::Direct,
+            firmware: tools::U_BOOT.into(),
             settings: None,
             image: None,
             monitor: Part::Monitor,

@@ -57,7 +57,12 @@ pub(crate) fn command(machine: &Machine, files: &Path, interactive: bool) -> Res
     let kernel = Kernel::fetch()?;
     let mut qemu = bare();
     add_board(&mut qemu, machine);
-    add_software(&mut qemu, machine, &kernel, files)?;
+    if machine.loader != Loader::Direct {
+        qemu.arg("-bios").arg(&machine.firmware);
+    }
+    if machine.loader != Loader::FromDisk {
+        add_software(&mut qemu, machine, &kernel, files)?;
+    }
     if machine.mode.has_monitor() {
         add_log_disk(&mut qemu, machine)?;
     }
@@ -127,7 +132,7 @@ fn add_software(
         load(qemu, &kernel.image(), KERNEL_ADDRESS);
         load(qemu, &initramfs, INITRAMFS_ADDRESS);
         let start = format!("booti {KERNEL_ADDRESS:x} {INITRAMFS_ADDRESS:x}:{len:x}");
-        return add_u_boot(qemu, files, &format!("setenv bootargs '{arguments}'; {start}"));
+        return add_boot_command(qemu, files, &format!("setenv bootargs '{arguments}'; {start}"));
     }
 
     let image = machine.image.clone().unwrap_or_else(|| files.join("image"));
@@ -135,22 +140,21 @@ fn add_software(
         machine.write_image(&image)?;
     }
     load_linux(qemu, &kernel.image(), &initramfs, &arguments);
-    match machine.loader {
-        Loader::Direct => drop(qemu.arg("-kernel").arg(image)),
-        Loader::UBoot => {
-            load(qemu, &image, IMAGE_ADDRESS);
-            add_u_boot(qemu, files, &format!("booti {IMAGE_ADDRESS:x} -"))?;
-        }
+    if machine.loader == Loader::Direct {
+        qemu.arg("-kernel").arg(image);
+        return Ok(());
     }
-    Ok(())
+    load(qemu, &image, IMAGE_ADDRESS);
+    add_boot_command(qemu, files, &format!("booti {IMAGE_ADDRESS:x} -"))
 }
 
-fn load(qemu: &mut Command, file: &Path, address: u64) {
+/// Puts the file in RAM.
+pub fn load(qemu: &mut Command, file: &Path, address: u64) {
     qemu.arg("-device").arg(format!("loader,force-raw=on,addr={address:#x},file={}", quote(file)));
 }
 
-/// Debian's U-Boot, with an environment in flash that runs `booti`, given all but its last word.
-fn add_u_boot(qemu: &mut Command, files: &Path, booti: &str) -> Result<()> {
+/// An environment in flash that makes U-Boot run `booti`, given all but its last word.
+fn add_boot_command(qemu: &mut Command, files: &Path, booti: &str) -> Result<()> {
     const FLASH_BYTES: u64 = 64 << 20;
     let (text, flash) = (files.join("environment"), files.join("flash.img"));
     let in_place = "fdt_high=ffffffffffffffff\ninitrd_high=ffffffffffffffff";
@@ -158,7 +162,7 @@ fn add_u_boot(qemu: &mut Command, files: &Path, booti: &str) -> Result<()> {
     fs::write(&text, format!("bootdelay=-2\n{in_place}\n{command}\n"))?;
     tool("mkenvimage").args(["-s", "0x40000", "-o"]).arg(&flash).arg(text).run()?;
     File::options().write(true).open(&flash)?.set_len(FLASH_BYTES)?;
-    qemu.args(["-bios", tools::U_BOOT, "-drive"]);
+    qemu.arg("-drive");
     qemu.arg(format!("if=pflash,unit=1,format=raw,file={}", quote(&flash)));
     Ok(())
 }

@@ -29,8 +29,22 @@ pub const TO_BOOT: &[Package] = &[
 ];
 
 /// What the lints, the tests and the benchmark need besides.
-pub const TO_TEST: &[Package] =
-    &[("device-tree-compiler", "dtc"), ("jq", "jq"), ("shellcheck", "shellcheck")];
+pub const TO_TEST: &[Package] = &[
+    ("bc", "bc"),
+    ("bison", "bison"),
+    ("chromium", "chromium"),
+    ("device-tree-compiler", "dtc"),
+    ("dpkg-dev", "dpkg-source"),
+    ("flex", "flex"),
+    ("graphviz", "dot"),
+    ("groff-base", "groff"),
+    ("jq", "jq"),
+    ("libssl-dev", "/usr/include/openssl/evp.h"),
+    ("openssl", "openssl"),
+    ("python3-pip", "pip3"),
+    ("shellcheck", "shellcheck"),
+    ("time", "/usr/bin/time"),
+];
 
 pub const QEMU: &str = "qemu-system-aarch64";
 pub const U_BOOT: &str = "/usr/lib/u-boot/qemu_arm64/u-boot.bin";
@@ -139,9 +153,7 @@ pub fn bpf_linker() -> Result<PathBuf> {
     let prefix = cache::entry(&format!("bpf-linker-{BPF_LINKER}"), |prefix| {
         progress(format_args!("Building bpf-linker {BPF_LINKER}, once"));
         let mut install = cargo();
-        // It only drives rustc's own LLVM, so an optimised build would gain nothing.
-        install.args(["install", "--quiet", "--locked", "--debug", "--root"]).arg(prefix);
-        install.env("CARGO_PROFILE_DEV_DEBUG", "false");
+        install.args(["install", "--quiet", "--locked", "--root"]).arg(prefix);
         install.arg(format!("bpf-linker@{BPF_LINKER}")).read().map(drop)
     })?;
     Ok(prefix.join("bin/bpf-linker"))

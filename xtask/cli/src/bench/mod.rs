@@ -2,6 +2,8 @@
 
 mod boot;
 mod disk;
+mod recording;
+mod tampering;
 
 use std::fs;
 use std::path::PathBuf;
@@ -14,7 +16,16 @@ use serde_json::{Map, Value, json};
 
 type Measure = fn(&mut Report) -> Result<()>;
 
-const PARTS: &[(&str, Measure)] = &[("boot", boot::run), ("disk", disk::run)];
+const PARTS: &[(&str, Measure)] = &[
+    ("boot", boot::run),
+    ("disk", disk::run),
+    ("recording", recording::workloads),
+    ("layers", recording::layers),
+    ("settings", recording::settings),
+    ("wall-clock", recording::wall_clock),
+    ("seals", tampering::seal_cost),
+    ("tampering", tampering::study),
+];
 
 #[derive(clap::Args)]
 pub struct Args {

@@ -77,7 +77,12 @@ impl Guest {
     }
 
     pub fn wait_until_ready(&self) -> Result<()> {
-        self.wait("Linux was ready", |state| (state.boots > 0).then_some(()))
+        self.wait_for_boots(1)
+    }
+
+    /// Waits until so many kernels have been ready, one after the other.
+    pub fn wait_for_boots(&self, count: u32) -> Result<()> {
+        self.wait("Linux was ready", |state| (state.boots >= count).then_some(()))
     }
 
     /// Starts a bash script as root. Several can run at once.

@@ -1,0 +1,35 @@
+//! `cargo xtask qemu --demo`
+
+use std::io;
+
+use anyhow::{Result, ensure};
+use hk_machine::command::progress;
+use hk_machine::{Machine, demo, hkctl};
+
+/// What an investigator asks first, each with `hkctl`'s words for it.
+const QUESTIONS: &[(&str, &str)] = &[
+    ("Is the log whole?", "verify"),
+    ("Who logged in?", "log --kind auth"),
+    ("What did /var/log/auth.log say before it was deleted?", "log --kind app --text alice"),
+    ("What did that session run?", "log --login-user alice --syscall execve --result success"),
+    ("Who touched the secret?", "log --login-user alice --syscall openat --path /srv/secrets"),
+    ("Where did it go?", "log --login-user alice --kind net --event connect"),
+    ("How was it covered up?", "log --login-user alice --syscall unlinkat,finit_module"),
+    ("What did the monitor see the kernel try?", "log --kind violation"),
+];
+
+pub fn run(machine: &Machine) -> Result<()> {
+    progress("Booting a Debian guest under the monitor");
+    demo::play(machine, &mut io::stdout())?;
+    println!("\n# The guest is off. This is what survived on its log disk.");
+    for (question, words) in QUESTIONS {
+        println!("\n# {question}\n$ hkctl {words}");
+        let mut command = hkctl()?;
+        command.args(words.split(' ')).arg("--disk").arg(machine.log());
+        let status = command.arg("--admin").arg(machine.admin()).status()?;
+        ensure!(status.success(), "hkctl failed ({status})");
+    }
+    let (log, admin) = (machine.log(), machine.admin());
+    println!("\n# Ask more with: --disk {log:?} --admin {admin:?}");
+    Ok(())
+}

@@ -1,0 +1,93 @@
+//! The release's files.
+
+use std::fs;
+use std::os::unix::fs::PermissionsExt;
+use std::path::{Path, PathBuf};
+
+use anyhow::Result;
+
+use crate::command::{Run, tool};
+use crate::{Part, debian, files, root};
+
+const VERSION: &str = env!("CARGO_PKG_VERSION");
+
+/// The parts of a boot image, which `hkctl image` puts together for each host.
+const IMAGE_PARTS: [Part; 3] = [Part::Monitor, Part::Daemon, Part::PortableDaemon];
+
+/// Writes every file of the release into the folder, which it empties first.
+pub fn write(out: &Path) -> Result<()> {
+    if out.exists() {
+        fs::remove_dir_all(out)?;
+    }
+    fs::create_dir_all(out)?;
+    for part in IMAGE_PARTS.into_iter().chain([Part::ReleaseHkctl]) {
+        files::copy(&part.get()?, &out.join(files::name(&part.path())))?;
+    }
+    host_package(out)?;
+    hkctl_package(out)?;
+    let names = Vec::from_iter(files::list(out)?.iter().map(|file| files::name(file)));
+    let sums = tool("sha256sum").current_dir(out).args(names).read()?;
+    Ok(fs::write(out.join("SHA256SUMS"), sums)?)
+}
+
+/// Writes the `.deb` for a recorded host into the folder.
+pub fn host_package(out: &Path) -> Result<PathBuf> {
+    let package = Package::new("hitchhiker", "arm64", "guest-patches/package")?;
+    package.add("usr/sbin/hk-agent", &Part::Agent.get()?)?;
+    package.add("usr/lib/hitchhiker/probes.o", &Part::Probes.get()?)?;
+    for source in files::list(&root().join("guest-patches/module"))? {
+        package.add(&format!("usr/src/hitchhiker-{VERSION}/{}", files::name(&source)), &source)?;
+    }
+    package.finish(out)
+}
+
+fn hkctl_package(out: &Path) -> Result<PathBuf> {
+    let package = Package::new("hkctl", &debian::host_architecture()?, "hkctl/cli/package")?;
+    package.add("usr/bin/hkctl", &Part::ReleaseHkctl.get()?)?;
+    let parts = IMAGE_PARTS.iter().map(|part| part.get()).collect::<Result<Vec<_>>>()?;
+    for part in parts {
+        package.add(&format!("usr/share/hitchhiker/{}", files::name(&part)), &part)?;
+    }
+    for file in files::list(&root().join("boot/u-boot"))? {
+        package.add(&format!("usr/share/hitchhiker/u-boot/{}", files::name(&file)), &file)?;
+    }
+    package.finish(out)
+}
+
+struct Package {
+    file_name: String,
+    tree: tempfile::TempDir,
+}
+
+impl Package {
+    /// Starts from a folder of the checkout, with `@VERSION@` and `@ARCHITECTURE@` filled in.
+    fn new(name: &str, architecture: &str, skeleton: &str) -> Result<Self> {
+        let file_name = format!("{name}_{VERSION}_{architecture}.deb");
+        let package = Self { file_name, tree: tempfile::tempdir()? };
+        let fill =
+            |text: &str| text.replace("@VERSION@", VERSION).replace("@ARCHITECTURE@", architecture);
+        let skeleton = root().join(skeleton);
+        for file in files::walk(&skeleton)? {
+            let to =
+                package.tree.path().join(fill(&file.strip_prefix(&skeleton)?.to_string_lossy()));
+            let mode = file.metadata()?.permissions().mode();
+            files::replace(&to, fill(&fs::read_to_string(&file)?).as_bytes(), mode)?;
+        }
+        for licence in ["LICENSE-APACHE", "LICENSE-MIT"] {
+            package.add(&format!("usr/share/doc/{name}/{licence}"), &root().join(licence))?;
+        }
+        Ok(package)
+    }
+
+    fn add(&self, name: &str, from: &Path) -> Result<()> {
+        files::copy(from, &self.tree.path().join(name))
+    }
+
+    fn finish(self, out: &Path) -> Result<PathBuf> {
+        let (tree, deb) = (self.tree.path(), out.join(self.file_name));
+        // Whatever the builder's umask was.
+        tool("chmod").args(["-R", "u=rwX,go=rX"]).arg(tree).run()?;
+        tool("dpkg-deb").args(["--root-owner-group", "--build"]).arg(tree).arg(&deb).read()?;
+        Ok(deb)
+    }
+}
