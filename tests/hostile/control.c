@@ -61,6 +61,7 @@ static const struct command {
 	{ "starve", 0, do_starve },
 	{ "stop", 0, do_stop },
 	{ "tamper", 2, do_tamper },
+	{ "time-seal", 2, do_time_seal },
 	{ "wipe", 0, do_wipe },
 };
 

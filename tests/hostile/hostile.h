@@ -56,6 +56,7 @@ int do_start_cpu(const struct request *request);
 int do_starve(const struct request *request);
 int do_stop(const struct request *request);
 int do_tamper(const struct request *request);
+int do_time_seal(const struct request *request);
 int do_wipe(const struct request *request);
 
 #endif

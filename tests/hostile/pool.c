@@ -5,6 +5,7 @@
 #include <linux/of.h>
 #include <linux/of_address.h>
 #include <linux/stop_machine.h>
+#include <linux/timekeeping.h>
 #include <linux/vmalloc.h>
 
 #include "formats.h"
@@ -147,6 +148,22 @@ int do_seal(const struct request *request)
 	guard(irqsave)();
 	return parse_forgery(&forgery, request->word[0]) ?: write_forgery(&forgery) ?:
 	       seal_forgery(&forgery);
+}
+
+/* time-seal BYTES FLAGS: how long one call takes, whatever the bytes are. */
+int do_time_seal(const struct request *request)
+{
+	struct arm_smccc_1_2_regs lane;
+	u64 started, status;
+
+	guard(irqsave)();
+	/* So that there is room, and no earlier flip to pack. */
+	hypercall(HK_CALL_DRAIN);
+	lane = hypercall(HK_CALL_LANE);
+	started = ktime_get_mono_fast_ns();
+	status = hypercall(HK_CALL_SEAL, lane.a1, lane.a2 + request->number[0], request->number[1]).a0;
+	report("nanos=%llu", ktime_get_mono_fast_ns() - started);
+	return status ? -EIO : 0;
 }
 
 /* The two CPUs of a tamper command. They take turns, and nothing else runs to disturb a TLB. */
