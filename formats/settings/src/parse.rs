@@ -64,10 +64,7 @@ struct Entry<'a> {
 }
 
 fn read(text: &str) -> Result<Settings, Refusal> {
-    let document = DeTable::parse(text).map_err(|error| Refusal {
-        offset: error.span().map_or(0, |span| span.start),
-        cause: format!("not valid TOML: {}", error.message()),
-    })?;
+    let document = DeTable::parse(text).map_err(|error| syntax_fault(text, &error))?;
     let mut settings = Settings::default();
     let mut seen = Vec::new();
     for entry in entries(document.get_ref()) {
@@ -87,6 +84,20 @@ fn read(text: &str) -> Result<Settings, Refusal> {
         }
     }
     Ok(settings)
+}
+
+/// Text pasted from a web page has characters that look right and are not.
+fn syntax_fault(text: &str, error: &toml::de::Error) -> Refusal {
+    let offset = error.span().map_or(0, |span| span.start);
+    let start = text.get(..offset).and_then(|before| before.rfind('\n')).map_or(0, |at| at + 1);
+    let hint = match text[start..].lines().next().unwrap_or_default() {
+        line if line.contains('\u{a0}') => "; replace the no-break space with a plain one",
+        line if line.contains(['“', '”', '‘', '’']) => {
+            "; replace the curly quotes with plain ones"
+        }
+        _ => "",
+    };
+    Refusal { offset, cause: format!("not valid TOML: {}{hint}", error.message()) }
 }
 
 /// In the file's order. An unknown section is one entry, so that its heading is what gets named.

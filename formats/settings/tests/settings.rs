@@ -151,6 +151,8 @@ fn a_fault_is_named_with_its_line_and_the_nearest_spelling() {
         ("[capture]\napp_logs = ['/var/log/*.log']", 2, "wildcard"),
         ("[capture]\nexclude_users = ['www-data']", 2, "id -u"),
         ("[capture]\nexclude_calls = ['futx']", 2, "did you mean \"futex\"?"),
+        ("[protection]\nseal\u{a0}= 'copy'", 2, "no-break space"),
+        ("[protection]\nseal = “copy”", 2, "curly quotes"),
         ("[capture]\nhashes = [true]", 2, "one value"),
         ("[disk]\ncontroller = '01:00.0'", 2, "bus 00"),
         ("[admin]\nlisten = '10.0.0.5'", 2, "a port"),

@@ -26,7 +26,7 @@ pub fn folder() -> Result<PathBuf> {
     Ok(path)
 }
 
-pub(crate) fn user_id() -> Result<u32> {
+pub fn user_id() -> Result<u32> {
     Ok(fs::metadata("/proc/self").context("this needs a Linux build machine")?.uid())
 }
 
