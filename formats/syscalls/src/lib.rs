@@ -17,6 +17,19 @@ pub enum Abi {
     Arm32,
 }
 
+/// The operations of io_uring, by opcode.
+#[rustfmt::skip]
+pub const URING_OPERATIONS: [&str; 58] = [
+    "nop", "readv", "writev", "fsync", "read_fixed", "write_fixed", "poll_add", "poll_remove",
+    "sync_file_range", "sendmsg", "recvmsg", "timeout", "timeout_remove", "accept", "async_cancel",
+    "link_timeout", "connect", "fallocate", "openat", "close", "files_update", "statx", "read",
+    "write", "fadvise", "madvise", "send", "recv", "openat2", "epoll_ctl", "splice",
+    "provide_buffers", "remove_buffers", "tee", "shutdown", "renameat", "unlinkat", "mkdirat",
+    "symlinkat", "linkat", "msg_ring", "fsetxattr", "setxattr", "fgetxattr", "getxattr", "socket",
+    "uring_cmd", "send_zc", "sendmsg_zc", "read_multishot", "waitid", "futex_wait", "futex_wake",
+    "futex_waitv", "fixed_fd_install", "ftruncate", "bind", "listen",
+];
+
 /// What an argument means.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Arg {

@@ -9,21 +9,8 @@ use crate::subjects;
 
 pub(crate) const IO_URING_ENTER: u32 = 426;
 
-/// By opcode.
-#[rustfmt::skip]
-const OPERATIONS: [&str; 58] = [
-    "nop", "readv", "writev", "fsync", "read_fixed", "write_fixed", "poll_add", "poll_remove",
-    "sync_file_range", "sendmsg", "recvmsg", "timeout", "timeout_remove", "accept", "async_cancel",
-    "link_timeout", "connect", "fallocate", "openat", "close", "files_update", "statx", "read",
-    "write", "fadvise", "madvise", "send", "recv", "openat2", "epoll_ctl", "splice",
-    "provide_buffers", "remove_buffers", "tee", "shutdown", "renameat", "unlinkat", "mkdirat",
-    "symlinkat", "linkat", "msg_ring", "fsetxattr", "setxattr", "fgetxattr", "getxattr", "socket",
-    "uring_cmd", "send_zc", "sendmsg_zc", "read_multishot", "waitid", "futex_wait", "futex_wake",
-    "futex_waitv", "fixed_fd_install", "ftruncate", "bind", "listen",
-];
-
 pub(crate) fn operation(opcode: u8) -> &'static str {
-    OPERATIONS.get(usize::from(opcode)).copied().unwrap_or("unknown")
+    hk_syscalls::URING_OPERATIONS.get(usize::from(opcode)).copied().unwrap_or("unknown")
 }
 
 #[derive(Clone)]

@@ -129,11 +129,6 @@ impl UserPattern {
     }
 }
 
-/// What io_uring can do that no system call is named for.
-const URING_OPERATIONS: &str = "async_cancel cmd_uring files_update fixed_fd_install \
-    futex_wait link_timeout msg_ring nop poll_add poll_remove provide_buffers read_fixed \
-    read_multishot remove_buffers send_zc sendmsg_zc timeout timeout_remove uring_cmd write_fixed";
-
 #[derive(Clone, Debug)]
 pub struct CallPattern {
     names: Vec<&'static str>,
@@ -153,7 +148,7 @@ impl FromStr for CallPattern {
         if let Some(Ok(number)) = name.strip_prefix("syscall_").map(str::parse) {
             return Ok(Self { names: Vec::new(), numbers: abis.map(|abi| (abi, number)).into() });
         }
-        let known = || hk_syscalls::names().chain(URING_OPERATIONS.split(' '));
+        let known = || hk_syscalls::names().chain(hk_syscalls::URING_OPERATIONS);
         let regex = Regex::new(&format!("(?-u)^{}$", wildcard(name.as_bytes())));
         let regex = regex.map_err(|error| error.to_string())?;
         let names: Vec<_> = known().filter(|name| regex.is_match(name.as_bytes())).collect();
