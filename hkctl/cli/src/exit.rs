@@ -43,7 +43,8 @@ pub fn status(result: anyhow::Result<Outcome>) -> ExitCode {
         Err(error) if error.is::<OutputClosed>() => ExitCode::SUCCESS,
         Err(error) => {
             eprintln!("hkctl: {error:#}");
-            ExitCode::from(ERROR)
+            let is_evidence = error.is::<hk_evidence::Fault>();
+            ExitCode::from(if is_evidence { Outcome::Unverified as u8 } else { ERROR })
         }
     }
 }

@@ -4,6 +4,8 @@
 
 mod commands;
 mod exit;
+mod input;
+mod source;
 
 use std::process::ExitCode;
 

@@ -40,7 +40,7 @@ pub(crate) struct Decoder {
     limit: u64,
     /// The last seal that a lane was given, and its generation.
     last: Option<(Cursor, u32)>,
-    /// When that seal was made.
+    /// When the newest of those seals was made.
     sealed: u64,
     /// The time of the last fragment that was joined.
     pub now: u64,
@@ -169,10 +169,10 @@ impl Decoder {
         if !same_boot {
             self.lanes.clear();
             self.context.users.clear();
-            (self.context.wall_offset, self.now) = (header.wall_offset, 0);
+            (self.context.wall_offset, self.now, self.sealed) = (header.wall_offset, 0, 0);
         }
-        (self.last, self.sealed, self.limit) =
-            (Some((cursor, header.generation)), header.sealed, 0);
+        (self.last, self.limit) = (Some((cursor, header.generation)), 0);
+        self.sealed = self.sealed.max(header.sealed);
         self.waiting_bytes += seal::stored_bytes(header.len as usize) + size_of::<Seal>();
         let is_note = header.origin != Origin::Linux as u8;
         let index = if is_note { 0 } else { 1 + usize::from(header.lane).min(MAX_CPUS) };

@@ -134,9 +134,6 @@ impl Joiner {
     #[inline]
     fn exit(&mut self, stamp: Stamp, call: Call, ret: i64, object: Option<Object>) {
         let key = Key::Thread(stamp.tid);
-        if !self.submitting.is_empty() {
-            self.submitting.remove(&stamp.tid);
-        }
         match self.release(key) {
             Some(open) if call.number == UNSET || open.request.call == call => {
                 return self.emit(completed(open, &stamp), Some(ret), object);
@@ -191,7 +188,6 @@ impl Joiner {
     fn ended(&mut self, stamp: Stamp, status: u32) {
         self.abandon(Key::Thread(stamp.tid), &stamp);
         self.release(Key::Early(stamp.tid));
-        self.submitting.remove(&stamp.tid);
         let signal = status & 0x7f;
         if signal != 0 && stamp.process.as_ref().is_some_and(|process| process.pid == stamp.tid) {
             let mut event = stamp.event(&self.host, Kind::System);
@@ -218,6 +214,11 @@ impl Joiner {
 
     #[inline]
     fn release(&mut self, key: Key) -> Option<OpenCall> {
+        if let Key::Thread(tid) = key
+            && !self.submitting.is_empty()
+        {
+            self.submitting.remove(&tid);
+        }
         self.open.remove(&key).inspect(|call| self.held_bytes -= call.weight)
     }
 

@@ -23,7 +23,7 @@ mod subjects;
 mod time_order;
 mod weight;
 
-pub use read::{Scope, Tail, in_time_order};
+pub use read::{Scope, Tail, in_store_order, in_time_order};
 
 #[cfg(test)]
 mod tests;

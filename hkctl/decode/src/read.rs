@@ -102,6 +102,16 @@ pub fn in_time_order(
     Ok(reader)
 }
 
+/// Gives `out` the events of the selected generations alone, in the store's order.
+pub fn in_store_order(
+    log: Log,
+    selection: Selection,
+    out: impl FnMut(Event) -> Result<()>,
+) -> Result<Reader> {
+    let order = StoreOrder::new(host(&log), None, false);
+    Tail { reader: log.read(selection), order, polled: false }.finish(out)
+}
+
 /// Reads in the store's order, behind a cursor.
 pub struct Tail {
     reader: Reader,

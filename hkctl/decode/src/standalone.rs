@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use hk_abi::note::{self, Note};
 use hk_event::{Event, Host, Kind, Origin, Socket, Value, json, names};
-use hk_record::{Body, Net, NetEvent, Slot, SystemEvent, text_flags};
+use hk_record::{Body, Net, NetEvent, Slot, SystemEvent, TraceTurn, text_flags};
 
 use crate::describe::{Descriptions, inet, joined};
 use crate::fragment::{Object, Stamp};
@@ -50,8 +50,32 @@ pub(crate) fn event(
                 SystemEvent::Shutdown | SystemEvent::Tamper => {
                     event.push("action", Value::text(text))
                 }
+                SystemEvent::PolicyInstalled => {
+                    event.push("policy_sha256", Value::text(text));
+                    event.push("programs", Value::Number(value.unsigned_abs()));
+                }
                 SystemEvent::Panic => event.message = Some(text.into()),
             }
+        }
+        Body::Edge(edge) => {
+            let name = if edge.is_return { "return" } else { "call" };
+            (event.kind, event.name) = (Kind::Attest, name.into());
+            event.file = descriptions.get(edge.file).and_then(Object::into_file);
+            event.push("from", Value::Number(edge.from));
+            event.push("to", Value::Number(edge.to));
+            event.push("place", Value::text(edge.place.name()));
+        }
+        Body::Trace { turn, pid, count } => {
+            let (name, counted) = match turn {
+                TraceTurn::ByPolicy | TraceTurn::ByOrder => ("trace_started", Some("probes")),
+                TraceTurn::Time | TraceTurn::Volume => ("trace_ended", Some("edges")),
+                _ => ("trace_refused", None),
+            };
+            (event.kind, event.name) = (Kind::Attest, name.into());
+            (event.process, event.tid) = (None, 0);
+            event.push("target_pid", Value::Number(pid.into()));
+            event.push("cause", Value::text(turn.name()));
+            counted.inspect(|name| event.push(name, Value::Number(count)));
         }
         Body::Gap { cause, lost } => {
             (event.kind, event.name) = (Kind::Gap, cause.name().into());

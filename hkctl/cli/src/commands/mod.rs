@@ -11,6 +11,7 @@ mod man;
 use crate::exit::Outcome;
 
 #[derive(clap::Subcommand)]
+#[allow(clippy::large_enum_variant, reason = "there is one, for one run")]
 pub enum Command {
     Log(log::Args),
     AuditRules(audit_rules::Args),
