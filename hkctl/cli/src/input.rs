@@ -8,7 +8,7 @@ use hk_audit::Rules;
 use hk_decode::{Scope, Tail};
 use hk_event::{Cursor, Event};
 use hk_evidence::Reader;
-use hk_search::{Filter, FilterArgs};
+use hk_search::{Filter, FilterArgs, RedactArgs};
 
 use crate::exit::Outcome;
 use crate::source::SourceArgs;
@@ -58,6 +58,19 @@ impl Input {
             hk_decode::in_time_order(log, &scope, |event| selector.keeps(event), each)?
         };
         Ok(conclude(&reader))
+    }
+
+    /// The same, with each event masked first.
+    pub fn for_each_redacted(
+        &self,
+        redaction: &RedactArgs,
+        mut each: impl FnMut(&Event) -> Result<()>,
+    ) -> Result<Outcome> {
+        let redactor = redaction.redactor(false)?;
+        self.for_each(|mut event| {
+            redactor.apply(&mut event);
+            each(&event)
+        })
     }
 
     /// In the store's order, up to its present end.

@@ -106,7 +106,7 @@ fn the_example_rules_all_run_however_they_were_saved() {
         rules.load(folder).unwrap();
         assert_eq!((rules.runnable().len(), rules.skipped.len()), (5, 0), "{:?}", rules.skipped);
         let expected = [
-            ("Password hashes opened by a general tool", 104),
+            ("Secret opened by a general tool", 104),
             ("Hidden file made in a shared folder", 106),
             ("Connection from a shell or netcat", 107),
         ];

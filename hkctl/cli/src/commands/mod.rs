@@ -3,10 +3,15 @@
 mod audit_rules;
 mod completions;
 mod config;
+mod detect;
 mod doctor;
+mod export;
 mod image;
 mod log;
 mod man;
+mod report;
+mod trace;
+mod tree;
 
 use crate::exit::Outcome;
 
@@ -18,6 +23,11 @@ pub enum Command {
     Config(config::Args),
     Completions(completions::Args),
     Man(man::Args),
+    Tree(tree::Args),
+    Trace(trace::Args),
+    Report(report::Args),
+    Detect(detect::Args),
+    Export(export::Args),
     Doctor(doctor::Args),
     Image(image::Args),
 }
@@ -30,6 +40,11 @@ impl Command {
             Self::Config(args) => config::run(args),
             Self::Completions(args) => completions::run(args),
             Self::Man(args) => man::run(args),
+            Self::Tree(args) => tree::run(args),
+            Self::Trace(args) => trace::run(args),
+            Self::Report(args) => report::run(args),
+            Self::Detect(args) => detect::run(args),
+            Self::Export(args) => export::run(args),
             Self::Doctor(args) => doctor::run(args),
             Self::Image(args) => image::run(args),
         }

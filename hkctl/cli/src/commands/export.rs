@@ -1,0 +1,44 @@
+//! `hkctl export`
+
+use std::path::PathBuf;
+
+use anyhow::{Context, Result};
+use hk_export::Table;
+use hk_search::RedactArgs;
+
+use crate::exit::Outcome;
+use crate::input::Input;
+
+const EXAMPLES: &str = "\
+Examples:
+  hkctl export --parquet table --disk log.img --admin admin
+  hkctl export --parquet table --archive logs --admin admin --since 'yesterday UTC' --redact-secrets";
+
+/// Writes records to a Parquet table, partitioned by host and day
+#[derive(clap::Args)]
+#[command(after_help = EXAMPLES)]
+pub struct Args {
+    /// The table's folder. Each day that is exported replaces that day of that host
+    #[arg(long, value_name = "DIR")]
+    parquet: PathBuf,
+
+    /// Replace a day even with fewer records than it has
+    #[arg(long)]
+    force: bool,
+
+    #[command(flatten)]
+    input: Input,
+
+    #[command(flatten)]
+    redaction: RedactArgs,
+}
+
+pub fn run(args: Args) -> Result<Outcome> {
+    let mut table = Table::new(&args.parquet);
+    let failure = || format!("cannot export to {}", args.parquet.display());
+    let push = |event: &_| table.push(event).with_context(failure);
+    let outcome = args.input.for_each_redacted(&args.redaction, push)?;
+    let (records, days) = table.finish(args.force).with_context(failure)?;
+    eprintln!("hkctl: records exported: {records}, days: {days}");
+    Ok(outcome)
+}

@@ -1,0 +1,96 @@
+//! `hkctl report`
+
+use std::fs::{self, File};
+use std::io::{Read, Write};
+use std::os::unix::fs::{FileTypeExt, OpenOptionsExt};
+use std::path::{Path, PathBuf};
+
+use anyhow::{Context, Result, ensure};
+use hk_evidence::Rollback;
+use hk_provenance::Subject;
+use hk_provenance::report::{Report, Verification};
+use hk_search::RedactArgs;
+
+use super::trace::{not_found, subjects};
+use crate::exit::{self, Outcome};
+use crate::input::Input;
+
+const EXAMPLES: &str = "\
+Examples:
+  hkctl report --disk log.img --admin admin --out report.html
+  hkctl report --archive logs --admin admin --since yesterday --trace 203.0.113.7 > report.html";
+
+/// Writes one HTML page about the records, which can be searched offline
+#[derive(clap::Args)]
+#[command(after_help = EXAMPLES)]
+pub struct Args {
+    /// Where to write it, in place of standard output
+    #[arg(long, value_name = "FILE")]
+    out: Option<PathBuf>,
+
+    /// Draw what led to this and what came of it, in place of whatever stands out
+    #[arg(long, value_name = "PATH|PID|ADDRESS", value_parser = subjects())]
+    trace: Vec<Subject>,
+
+    #[command(flatten)]
+    input: Input,
+
+    #[command(flatten)]
+    redaction: RedactArgs,
+}
+
+pub fn run(args: Args) -> Result<Outcome> {
+    let mut report = Report::default();
+    let read = args.input.for_each_redacted(&args.redaction, |event| Ok(report.add(event)?))?;
+    // Reading skips what the filters leave out, and the verdict is on the whole log.
+    let mut verification = verification(&args.input.source.open()?.verify(|_| ())?);
+    verification.passed &= read == Outcome::Success;
+    let outcome = if verification.passed { Outcome::Success } else { Outcome::Unverified };
+    if outcome != read {
+        eprintln!("hkctl: verification failed outside the selected records; the report says where");
+    }
+    let page = match report.finish(&verification, &args.trace) {
+        Ok(page) => page,
+        Err(subject) => return not_found(subject, outcome),
+    };
+    match &args.out {
+        None => exit::print(page)?,
+        Some(path) => {
+            save(path, &page).with_context(|| format!("cannot write {}", path.display()))?
+        }
+    }
+    Ok(outcome)
+}
+
+/// Replaces only an earlier report, since a slip of the hand could name the log itself.
+fn save(path: &Path, page: &str) -> Result<()> {
+    let mut start = Vec::new();
+    if fs::metadata(path).is_ok_and(|old| old.is_file() || old.file_type().is_block_device()) {
+        File::open(path)?
+            .take(page.lines().next().map_or(0, str::len) as u64)
+            .read_to_end(&mut start)?;
+    }
+    ensure!(page.as_bytes().starts_with(&start), "it holds something other than a report");
+    let mut file =
+        File::options().write(true).create(true).truncate(true).mode(0o600).open(path)?;
+    Ok(file.write_all(page.as_bytes())?)
+}
+
+fn verification(report: &hk_evidence::Report) -> Verification {
+    let mut findings: Vec<_> = report.faults.iter().map(ToString::to_string).collect();
+    findings
+        .push(format!("{} segments are intact, in order and signed by the host.", report.signed));
+    findings.push(match report.rollback {
+        Rollback::NotChecked => {
+            "Rollback was not checked: no checkpoint was kept elsewhere.".into()
+        }
+        Rollback::Checked(size) | Rollback::Passed(size) => {
+            format!("The log reaches the checkpoint kept elsewhere, of {size} segments.")
+        }
+    });
+    findings.extend(report.absences.iter().map(ToString::to_string));
+    let unclean = report.unclean_boots.iter();
+    findings
+        .extend(unclean.map(|boot| format!("Boot {boot} ended without a power-off or a reset.")));
+    Verification { passed: report.faults.is_empty(), findings }
+}
