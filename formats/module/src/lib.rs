@@ -7,6 +7,7 @@
 #![no_std]
 #![forbid(unsafe_code)]
 
+pub mod directive;
 pub mod setup;
 
 use zerocopy::{FromBytes, Immutable, IntoBytes, KnownLayout};
@@ -34,6 +35,9 @@ pub const RUN_MANAGER: u32 = ioctl::<Ran>(READ, 2);
 
 /// An ioctl without an argument. It returns 1 once recording has begun, and 0 before.
 pub const IS_STARTED: u32 = ioctl::<()>(0, 3);
+
+/// An ioctl of the agent's that takes a [`directive::Directive`] and the programs behind it.
+pub const DIRECT: u32 = ioctl::<directive::Directive>(WRITE, 4);
 
 #[derive(Clone, Copy, Debug, Default, FromBytes, IntoBytes, Immutable, KnownLayout)]
 #[repr(C)]

@@ -78,6 +78,8 @@ coded! {
         Trace = 6 => "trace",
         DeleteModule = 7 => "delete_module",
         Exec = 8 => "exec",
+        /// May open a file for writing.
+        Open = 9 => "open",
     }
 }
 

@@ -10,6 +10,7 @@ use hk_abi::linux::{self, Handoff, run_flags, seal_flags};
 use hk_abi::locked::{self, Locked};
 use hk_abi::{daemon, seal};
 use hk_module::Ran;
+use hk_module::directive::{self, Directive, Program};
 use hk_module::setup::{self, Recipe, Rule, Setup, call_flags, rule_flags};
 use hk_record::{self as record, file_flags, text_flags};
 
@@ -133,9 +134,11 @@ fn generate() -> String {
         "NET": record::NetEvent,
         "SYSTEM": record::SystemEvent,
         "GAP": record::GapCause,
+        "PLACE": record::Place,
+        "TRACE": record::TraceTurn,
     }
 
-    constants!("DEVICE_", hk_module: NAME START RUN_MANAGER IS_STARTED);
+    constants!("DEVICE_", hk_module: NAME START RUN_MANAGER IS_STARTED DIRECT);
     constants!("", setup: MAX_PROBES MAX_RULES MAX_RULE_PATH_BYTES MAX_EXCLUDED_USERS CALLS NO_ARG);
     constants!("RECIPE_", call_flags: QUERY CRITICAL EXCLUDED RETURNS_FD NEVER_RETURNS);
     constants!("RULE_", rule_flags: APP_LOG NOT_APP_LOG EXCLUDE_PATH EXCLUDE_PROGRAM OMIT_ARGV
@@ -144,6 +147,12 @@ fn generate() -> String {
         "SPECIAL": setup::Special,
         "FIELD": setup::Field,
     }
+    constants!("DIRECTIVE_", directive: VERSION MAX_PROGRAMS MAX_STEPS MAX_SECONDS MAX_EDGES);
+    codes! {
+        "PURPOSE": directive::Purpose,
+    }
+    layout!(Directive: version purpose program_count pid seconds edges policy_sha256 ordered);
+    layout!(Program: sha256 calls step_count steps);
     layout!(Ran: outcome nanos);
     layout!(Setup: recipes rules rule_count hashes excluded_user_count link_count excluded_users
         links offsets);

@@ -96,6 +96,13 @@ impl Encoder {
             Body::System { event, value, text } => {
                 self.tag(Tag::System).byte(event as u8).signed(value).bytes(text)
             }
+            Body::Edge(Edge { is_return, place, file, from, to }) => {
+                self.tag(Tag::Edge).byte(is_return.into()).byte(place as u8);
+                self.file(file).numbers(&[from, to])
+            }
+            Body::Trace { turn, pid, count } => {
+                self.tag(Tag::Trace).byte(turn as u8).number(pid).number(count)
+            }
             Body::Gap { cause, lost } => self.tag(Tag::Gap).byte(cause as u8).number(lost),
         }
     }

@@ -180,6 +180,18 @@ impl<'a> Fields<'a> {
                 value: self.signed()?,
                 text: self.bytes()?,
             },
+            Tag::Edge => Body::Edge(Edge {
+                is_return: self.byte()? != 0,
+                place: self.coded(Place::from_code)?,
+                file: self.file()?,
+                from: self.number()?,
+                to: self.number()?,
+            }),
+            Tag::Trace => Body::Trace {
+                turn: self.coded(TraceTurn::from_code)?,
+                pid: self.number()?,
+                count: self.number()?,
+            },
             Tag::Gap => Body::Gap { cause: self.coded(GapCause::from_code)?, lost: self.number()? },
         })
     }

@@ -136,6 +136,14 @@ pub enum Body<'a> {
         value: i64,
         text: &'a [u8],
     },
+    /// A call or a return of a traced thread.
+    Edge(Edge),
+    /// Of no thread. `count` is the probes set at a start, and the edges recorded at an end.
+    Trace {
+        turn: TraceTurn,
+        pid: u32,
+        count: u64,
+    },
     /// Of no thread. `lost` counts calls and other events, not their fragments.
     Gap {
         cause: GapCause,
@@ -173,6 +181,8 @@ coded! {
         Auth = 26 => "auth",
         System = 27 => "system",
         Gap = 28 => "gap",
+        Edge = 29 => "edge",
+        Trace = 30 => "trace",
     }
 }
 
@@ -353,6 +363,8 @@ coded! {
         Panic = 4 => "panic",
         /// The thread was refused: `signal_agent`, `trace_agent`, `detach_probe`, `unload_module`.
         Tamper = 5 => "tamper",
+        /// Of no thread. The text is the policy's SHA-256, and the value how many programs it has.
+        PolicyInstalled = 6 => "policy_installed",
     }
 }
 
@@ -361,5 +373,40 @@ coded! {
         PoolFull = 0 => "pool_full",
         DiskFull = 1 => "disk_full",
         ProbeSkipped = 2 => "probe_skipped",
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Edge {
+    pub is_return: bool,
+    pub place: Place,
+    /// Of a library. The vDSO has none.
+    pub file: Option<Slot>,
+    /// The instruction's offset in the program's file.
+    pub from: u64,
+    /// An offset in the file of that `place`, or an address where it has none.
+    pub to: u64,
+}
+
+coded! {
+    /// Where an edge leads.
+    pub enum Place: u8 {
+        Program = 0 => "program",
+        Library = 1 => "library",
+        Anonymous = 2 => "anonymous",
+    }
+}
+
+coded! {
+    /// Why a trace started, ended, or could not start.
+    pub enum TraceTurn: u8 {
+        ByPolicy = 0 => "policy",
+        ByOrder = 1 => "order",
+        Time = 2 => "time",
+        Volume = 3 => "volume",
+        NoProcess = 4 => "no_process",
+        Busy = 5 => "busy",
+        /// The program is too large, not arm64's, or has no section headers.
+        Unsuitable = 6 => "unsuitable",
     }
 }

@@ -24,10 +24,12 @@ pub const WORDS: usize = RELAY_BYTES / WORD_BYTES;
 /// How many connections can be open at once.
 pub const SLOTS: usize = 16;
 pub const MAX_INBOUND_BYTES: usize = 32 * 1024;
-pub const MAX_OUTBOUND_BYTES: usize = 220 * 1024;
+pub const MAX_OUTBOUND_BYTES: usize = 196 * 1024;
+pub const MAX_DIRECTIVE_BYTES: usize = 24 * 1024;
 
 const INBOUND: Range<usize> = 512..512 + MAX_INBOUND_BYTES / WORD_BYTES;
-const OUTBOUND: Range<usize> = INBOUND.end..WORDS;
+const DIRECTIVE: Range<usize> = INBOUND.end..INBOUND.end + MAX_DIRECTIVE_BYTES / WORD_BYTES;
+const OUTBOUND: Range<usize> = DIRECTIVE.end..WORDS;
 const _: () = assert!((OUTBOUND.end - OUTBOUND.start) * WORD_BYTES == MAX_OUTBOUND_BYTES);
 
 /// The words of the first page.
@@ -41,6 +43,8 @@ enum Word {
     Answered,
     State,
     OutboundLen,
+    Directives,
+    DirectiveLen,
 }
 
 const OPENED: u64 = 1;
@@ -128,6 +132,19 @@ impl<'a> Pages<'a> {
         self.set(Word::State, answer.state as u64);
         self.write(OUTBOUND, Word::OutboundLen, &answer.bytes);
         self.set(Word::Answered, turn);
+    }
+
+    /// Leaves an administrator's word for the collector. The agent looks after each run.
+    pub fn post_directive(self, bytes: &[u8]) {
+        self.write(DIRECTIVE, Word::DirectiveLen, bytes);
+        self.set(Word::Directives, self.get(Word::Directives).wrapping_add(1));
+    }
+
+    /// The newest directive, if there have been more than `seen`.
+    pub fn directive(self, seen: &mut u64) -> Option<Vec<u8>> {
+        let count = self.get(Word::Directives);
+        (core::mem::replace(seen, count) != count)
+            .then(|| self.read(DIRECTIVE, Word::DirectiveLen))?
     }
 
     fn question(self) -> Option<Question> {

@@ -10,8 +10,10 @@ extern crate alloc;
 
 mod frame;
 mod message;
+mod quote;
 mod report;
 
 pub use frame::{Error, MAX_REPLY_BYTES, MAX_REQUEST_BYTES, VERSION};
 pub use message::{MAX_READ_BYTES, Reply, Request, Welcome};
+pub use quote::{BadQuote, Claims, Measured, Quote};
 pub use report::{Machine, Report};

@@ -16,6 +16,7 @@ const SYNC: u8 = 2;
 const READ: u8 = 3;
 const SKIM: u8 = 4;
 const ORDER: u8 = 5;
+const ATTEST: u8 = 6;
 
 const DONE: u8 = 0x80;
 const DENIED: u8 = 0x81;
@@ -43,6 +44,8 @@ pub enum Request {
     Skim { from: u64, until: u64 },
     /// An encoded [`hk_store::order::Order`]. The reply is empty, and comes once it is durable.
     Order(Vec<u8>),
+    /// Does what `Sync` does, and replies with a [`crate::Quote`] for this nonce.
+    Attest(Hash),
 }
 
 impl Request {
@@ -57,6 +60,7 @@ impl Request {
                 frame::encode(SKIM, &[from.encode(), until.encode()].concat())
             }
             Self::Order(order) => frame::encode(ORDER, order),
+            Self::Attest(nonce) => frame::encode(ATTEST, nonce),
         }
     }
 
@@ -75,6 +79,7 @@ impl Request {
                 len: Codec::take(body)?,
             },
             SKIM => Self::Skim { from: Codec::take(body)?, until: Codec::take(body)? },
+            ATTEST => Self::Attest(Codec::take(body)?),
             ORDER => Self::Order(core::mem::take(body).to_vec()),
             _ => return Err(Error::UnknownCode(code)),
         };

@@ -5,6 +5,8 @@ use alloc::string::String;
 use hk_abi::daemon::{Brief, Vitals};
 use hk_store::{Status, structure};
 
+use crate::Measured;
+
 structure! {
     #[derive(Clone, Debug, PartialEq, Eq)]
     pub struct Report {
@@ -27,6 +29,7 @@ structure! {
         pub doubt_since: u64,
         pub wall_offset: i64,
         pub disk_resets: u64,
+        pub measured: Measured,
     }
 }
 
@@ -41,6 +44,7 @@ impl Machine {
             doubt_since: vitals.doubt_since,
             wall_offset: vitals.wall_offset.cast_signed(),
             disk_resets: vitals.disk_resets,
+            measured: brief.measured.into(),
         }
     }
 }

@@ -1,6 +1,7 @@
 //! A running host, as a source of its log.
 
 use std::io::{self, ErrorKind};
+use std::sync::{Arc, Mutex, PoisonError};
 use std::time::Duration;
 
 use anyhow::{Context, Result, anyhow, ensure};
@@ -9,7 +10,7 @@ use hk_store::keys::PublicKey;
 use hk_store::order::Order;
 use hk_store::{Codec, Denied, Hash, Stream};
 use hk_tls::Client;
-use hk_wire::{MAX_READ_BYTES, Report, Request, Welcome};
+use hk_wire::{Claims, MAX_READ_BYTES, Quote, Report, Request, Welcome};
 
 use crate::Address;
 use crate::channel::Channel;
@@ -17,13 +18,15 @@ use crate::channel::Channel;
 /// How long a host has for each answer.
 pub const DEFAULT_TIMEOUT: Duration = Duration::from_secs(180);
 
+/// Clones share one connection.
+#[derive(Clone)]
 pub struct Remote {
     address: Address,
     timeout: Duration,
     host: Host,
     /// Pinned to that host alone.
     client: Client,
-    channel: Option<Channel>,
+    channel: Arc<Mutex<Option<Channel>>>,
 }
 
 impl Remote {
@@ -46,16 +49,24 @@ impl Remote {
         let host =
             host.with_context(|| format!("{address} has one host's key and another's id"))?;
         let client = client(admin, std::slice::from_ref(&host))?;
-        Ok(Self { address: address.clone(), timeout, host, client, channel: Some(channel) })
+        let channel = Arc::new(Mutex::new(Some(channel)));
+        Ok(Self { address: address.clone(), timeout, host, client, channel })
     }
 
-    pub fn report(&mut self) -> Result<Report> {
+    pub fn report(&self) -> Result<Report> {
         Ok(Report::decode(&self.ask(&Request::Report)?)?)
+    }
+
+    /// What the daemon says under a fresh nonce. An error that is a [`hk_wire::BadQuote`] is the host's.
+    pub fn attest(&mut self) -> Result<Claims> {
+        let nonce = *keyfile::random()?.secret().expose();
+        let quote = Quote::decode(&self.ask(&Request::Attest(nonce))?)?;
+        Ok(quote.check(&self.host.tls, &nonce)?)
     }
 
     /// A connection that lay idle may have lost its slot, or its host may have rebooted. So a
     /// request is sent once more on a new one. An order is safe to repeat: it has a serial number.
-    fn ask(&mut self, request: &Request) -> Result<Vec<u8>> {
+    fn ask(&self, request: &Request) -> Result<Vec<u8>> {
         let is_broken = |error: &io::Error| error.kind() != ErrorKind::TimedOut;
         match self.ask_once(request) {
             Err(error) if error.downcast_ref().is_some_and(is_broken) => self.ask_once(request),
@@ -64,14 +75,15 @@ impl Remote {
         .with_context(|| format!("{} at {}", self.host.name, self.address))
     }
 
-    fn ask_once(&mut self, request: &Request) -> Result<Vec<u8>> {
-        let mut channel = match self.channel.take() {
+    fn ask_once(&self, request: &Request) -> Result<Vec<u8>> {
+        let mut kept = self.channel.lock().unwrap_or_else(PoisonError::into_inner);
+        let mut channel = match kept.take() {
             Some(channel) => channel,
             None => Channel::open(&self.address.endpoint, &self.client, self.timeout)?.0,
         };
         let answer = channel.ask(request);
         if answer.as_ref().err().is_none_or(|error| error.is::<Denied>()) {
-            self.channel = Some(channel);
+            *kept = Some(channel);
         }
         answer
     }

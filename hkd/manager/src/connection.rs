@@ -8,11 +8,12 @@ use core::ops::Range;
 use hk_abi::note::Value;
 use hk_engine::mailbox;
 use hk_relay::{Answer, State};
+use hk_store::checkpoint::{self, Checkpoint};
 use hk_store::keys::PublicKey;
 use hk_store::roster::Member;
-use hk_store::{Codec, Denied, Stream};
+use hk_store::{Codec, Denied, Status, Stream};
 use hk_tls::Session;
-use hk_wire::{MAX_READ_BYTES, Reply, Report, Request, Welcome};
+use hk_wire::{Claims, MAX_READ_BYTES, Reply, Report, Request, Welcome};
 
 use crate::{Daemon, Office, ask};
 
@@ -114,6 +115,22 @@ impl Connection {
                 Ok(Report { store: ask(daemon, mailbox::Request::Status)?, machine, settings }
                     .encode())
             }
+            Request::Attest(nonce) => {
+                let machine = daemon.machine();
+                let Status { host, boot, now, signed, disk_failed, .. } =
+                    ask(daemon, mailbox::Request::Sync)?;
+                let len = checkpoint::BYTES as u32;
+                let newest = mailbox::Request::Read {
+                    stream: Stream::Entries,
+                    offset: signed.saturating_sub(len.into()),
+                    len,
+                };
+                let checkpoint =
+                    Checkpoint::parse(&daemon.call(newest, &[])?).map_err(|_| Denied::Malformed)?;
+                Ok(Claims { nonce, host, boot, now, machine, checkpoint, disk_failed }
+                    .sign(&office.key)
+                    .encode())
+            }
             Request::Sync => daemon.call(mailbox::Request::Sync, &[]),
             Request::Skim { from, until } => {
                 let heads = daemon.call(mailbox::Request::Skim { from, until }, &[])?;
@@ -135,6 +152,7 @@ impl Connection {
                     Err(Denied::NotAdministrator)
                 };
                 office.members.reload(daemon);
+                office.directives.reload(daemon);
                 outcome.inspect_err(|cause| self.note_refusal("admin_denied", cause.name(), office))
             }
         }

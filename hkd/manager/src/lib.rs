@@ -9,7 +9,9 @@
 extern crate alloc;
 
 mod connection;
+mod directives;
 mod journal;
+mod ledger;
 mod members;
 
 use alloc::string::String;
@@ -23,6 +25,7 @@ use hk_tls::Server;
 use hk_wire::Machine;
 
 use crate::connection::Connection;
+use crate::directives::Directives;
 use crate::journal::Journal;
 use crate::members::Members;
 
@@ -51,7 +54,9 @@ fn ask<T: Codec>(daemon: &mut impl Daemon, request: mailbox::Request) -> Result<
 struct Office<D> {
     daemon: D,
     host: Hash,
+    key: SecretKey,
     members: Members,
+    directives: Directives,
     journal: Journal,
 }
 
@@ -66,9 +71,10 @@ impl<D: Daemon> Manager<D> {
         let identity: Identity = ask(&mut daemon, mailbox::Request::Identity)?;
         let key = SecretKey::from_secret(&identity.tls_key).map_err(|_| Denied::Malformed)?;
         let members = Members::load(&mut daemon)?;
+        let (directives, journal) = (Directives::load(&mut daemon), Journal::default());
         Ok(Self {
-            office: Office { daemon, host: identity.host, members, journal: Journal::default() },
             server: Server::new(&key.0, identity.seed.expose()),
+            office: Office { daemon, host: identity.host, key, members, directives, journal },
             connections: [const { None }; SLOTS],
         })
     }
@@ -77,6 +83,7 @@ impl<D: Daemon> Manager<D> {
     /// again even without a question, or zero.
     pub fn serve(&mut self, relay: Pages<'_>) -> u64 {
         relay.serve(|question| question.map_or(Answer::CLOSED, |question| self.answer(question)));
+        self.office.directives.post(relay);
         self.office.journal.settle(&mut self.office.daemon)
     }
 

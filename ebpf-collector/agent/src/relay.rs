@@ -1,0 +1,87 @@
+//! Joins the administrator's port to the daemon, through the module's device.
+
+use std::convert::Infallible;
+use std::fs::File;
+use std::io::{self, ErrorKind};
+use std::net::{SocketAddr, TcpListener};
+use std::os::fd::AsRawFd;
+use std::sync::atomic::AtomicU64;
+use std::time::Duration;
+use std::{ptr, thread};
+
+use anyhow::{Context, Result};
+use hk_abi::linux::{Outcome, RELAY_BYTES};
+use hk_module::{DIRECT, RUN_MANAGER, Ran, directive};
+use hk_relay::{Pages, WORDS};
+
+const BIND_RETRY: Duration = Duration::from_secs(1);
+/// The device says when the consumer has run. This bounds the wait should it never say so.
+const CONSUMER_WAIT: Duration = Duration::from_millis(100);
+
+pub fn serve(device: &File, listen: SocketAddr) -> Result<Infallible> {
+    let pages = map(device).context("cannot map the relay")?;
+    let mut seen = 0;
+    let mut run = || {
+        let pause = run_manager(device)?;
+        pages.directive(&mut seen).inspect(|directive| direct(device, directive));
+        Ok(pause)
+    };
+    // The policy of an earlier boot, which must not wait for the network.
+    run().context("the relay cannot start")?;
+    let listener = bind(listen).with_context(|| format!("cannot listen on {listen}"))?;
+    hk_listener::serve(&listener, pages, run).context("the relay has stopped")
+}
+
+/// The agent starts before the network is set up, so its address may not exist yet.
+fn bind(address: SocketAddr) -> io::Result<TcpListener> {
+    loop {
+        match TcpListener::bind(address) {
+            Err(error) if error.kind() == ErrorKind::AddrNotAvailable => thread::sleep(BIND_RETRY),
+            bound => return bound,
+        }
+    }
+}
+
+fn map(device: &File) -> io::Result<Pages<'static>> {
+    let (access, fd) = (libc::PROT_READ | libc::PROT_WRITE, device.as_raw_fd());
+    // SAFETY: a new mapping at an address of the kernel's choice replaces nothing.
+    let start =
+        unsafe { libc::mmap(ptr::null_mut(), RELAY_BYTES, access, libc::MAP_SHARED, fd, 0) };
+    if start == libc::MAP_FAILED {
+        return Err(io::Error::last_os_error());
+    }
+    // SAFETY: the mapping is page-aligned, of this size and never unmapped, and atomics allow for
+    // the daemon's writes.
+    Ok(Pages::new(unsafe { &*start.cast::<[AtomicU64; WORDS]>() }))
+}
+
+/// The module logs what it made of it, and an older one that knows no such thing must not stop the relay.
+fn direct(device: &File, bytes: &[u8]) {
+    if directive::purpose(bytes).is_some() {
+        // SAFETY: this request reads a directive and its programs, which are all there.
+        unsafe { libc::ioctl(device.as_raw_fd(), DIRECT as _, bytes.as_ptr()) };
+    }
+}
+
+fn run_manager(device: &File) -> io::Result<Option<Duration>> {
+    loop {
+        let mut ran = Ran::default();
+        // SAFETY: this request writes one `Ran` through the pointer.
+        if unsafe { libc::ioctl(device.as_raw_fd(), RUN_MANAGER as _, &raw mut ran) } < 0 {
+            match io::Error::last_os_error() {
+                error if error.kind() == ErrorKind::Interrupted => continue,
+                error => return Err(error),
+            }
+        }
+        match Outcome::from_code(ran.outcome) {
+            Some(Outcome::Idle) => {
+                return Ok((ran.nanos != 0).then(|| Duration::from_nanos(ran.nanos)));
+            }
+            Some(Outcome::More | Outcome::Interrupted) => {}
+            Some(Outcome::Waiting | Outcome::Busy) => {
+                hk_listener::wait_until_readable(device, CONSUMER_WAIT)?;
+            }
+            Some(Outcome::Dead) | None => return Err(io::Error::other("the daemon is gone")),
+        }
+    }
+}

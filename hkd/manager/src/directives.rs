@@ -1,0 +1,49 @@
+//! The administrators' orders that are for the collector.
+
+use alloc::vec::Vec;
+
+use hk_module::directive::{self, Purpose};
+use hk_relay::Pages;
+use hk_store::ledger::Body;
+use hk_store::order::Action;
+
+use crate::Daemon;
+use crate::ledger::LedgerReader;
+
+#[derive(Default)]
+pub struct Directives {
+    ledger: LedgerReader,
+    unposted: Option<Vec<u8>>,
+}
+
+impl Directives {
+    /// A policy holds from boot to boot. An order to trace was for a process that is gone.
+    pub fn load(daemon: &mut impl Daemon) -> Self {
+        let mut directives = Self::default();
+        directives.scan(daemon, |bytes| directive::purpose(bytes) == Some(Purpose::Watch));
+        directives
+    }
+
+    /// To be called after each order.
+    pub fn reload(&mut self, daemon: &mut impl Daemon) {
+        self.scan(daemon, |bytes| directive::purpose(bytes).is_some());
+    }
+
+    fn scan(&mut self, daemon: &mut impl Daemon, wanted: impl Fn(&[u8]) -> bool) {
+        // What a failed disk keeps back now is found at the next order.
+        let _ = self.ledger.scan(daemon, |record| {
+            if let Body::Order(order) = record
+                && let Action::Direct(bytes) = order.terms.action
+                && wanted(&bytes)
+            {
+                self.unposted = Some(bytes);
+            }
+        });
+    }
+
+    pub fn post(&mut self, relay: Pages<'_>) {
+        if let Some(bytes) = self.unposted.take() {
+            relay.post_directive(&bytes);
+        }
+    }
+}
