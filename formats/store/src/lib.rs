@@ -1,4 +1,51 @@
 //! The log on a disk: segments, epochs, checkpoints and tombstones.
+//!
+//! A log is two append-only [`Stream`]s of bytes. `docs/formats/store.md` is the prose.
 
 #![no_std]
 #![forbid(unsafe_code)]
+
+extern crate alloc;
+
+pub mod checkpoint;
+pub mod codec;
+pub mod commit;
+pub mod entry;
+mod error;
+pub mod keys;
+pub mod layout;
+pub mod ledger;
+pub mod order;
+pub mod provision;
+pub mod roster;
+pub mod segment;
+mod status;
+pub mod tree;
+
+use sha2::{Digest, Sha256};
+
+pub use codec::Codec;
+pub use error::{Denied, Error};
+pub use status::Status;
+
+/// The last byte of every structure's tag.
+pub const VERSION: u8 = 1;
+
+pub type Hash = [u8; 32];
+
+hk_abi::coded! {
+    pub enum Stream: u8 {
+        /// The [`ledger`].
+        Ledger = 0 => "ledger",
+        /// Segments and checkpoints: see [`entry`].
+        Entries = 1 => "entries",
+    }
+}
+codec::codes!(Stream, Denied);
+
+/// The SHA-256 of `parts`, end to end.
+pub fn sha256(parts: &[&[u8]]) -> Hash {
+    let mut hasher = Sha256::new();
+    parts.iter().for_each(|part| hasher.update(part));
+    hasher.finalize().into()
+}

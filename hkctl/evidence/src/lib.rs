@@ -1,3 +1,34 @@
 //! Keys, disks, archives and bundles, and their verification.
+//!
+//! A [`Source`] gives a log's bytes, and a [`Log`] checks them against what the reader trusts.
 
 #![forbid(unsafe_code)]
+
+mod absence;
+mod admin;
+mod chain;
+mod disk;
+mod fault;
+mod files;
+pub mod keyfile;
+mod keyring;
+mod ledger;
+mod log;
+mod orders;
+pub mod provision;
+mod reader;
+mod source;
+mod time;
+mod verify;
+mod walk;
+
+pub use absence::{Absence, Deletion, Excuse};
+pub use admin::{Admin, Host};
+pub use disk::{Disk, Image};
+pub use fault::{Fault, Flaw};
+pub use ledger::{Decision, Ledger};
+pub use log::{Log, Trust};
+pub use orders::Cut;
+pub use reader::{Reader, Segment, Selection};
+pub use source::{Contents, Medium, Source};
+pub use verify::{Report, Rollback};

@@ -1,0 +1,116 @@
+//! The ledger: the chain of keys and orders, which is never pruned.
+//!
+//! Each record names the hash of the one before. The host's root key signs a [`Genesis`]. Every
+//! other record is signed by the key of the latest genesis or [`Epoch`] before it.
+
+use alloc::string::String;
+use alloc::vec::Vec;
+
+use hk_abi::coded;
+
+use crate::codec::{choice, codes, put_bytes, take_bytes, take_tag};
+use crate::keys::{PublicKey, SecretKey, Signature, Wrap};
+use crate::order::Order;
+use crate::roster::Roster;
+use crate::tree::{Anchor, Mark};
+use crate::{Codec, Error, Hash, VERSION, sha256, structure};
+
+const TAG: [u8; 4] = [b'H', b'K', b'L', VERSION];
+
+/// The daemon starts an epoch before the last has more segments than this.
+pub const MAX_EPOCH_SEGMENTS: u64 = 1 << 24;
+
+structure! {
+    /// The start of a disk: the host's first, or a replacement.
+    #[derive(Clone, Debug, PartialEq, Eq)]
+    pub struct Genesis {
+        pub root: PublicKey,
+        pub name: String,
+        /// The key of the daemon's end of TLS.
+        pub tls: PublicKey,
+        /// Signs the disk's first epoch.
+        pub key: PublicKey,
+        /// Just past the last checkpoint of the disk that this one replaces.
+        pub start: Anchor,
+        pub roster: Roster,
+    }
+}
+
+coded! {
+    /// Why an epoch began.
+    pub enum Cause: u8 {
+        Boot = 1 => "boot",
+        /// A boot after a power cut, a hang or a change of disk.
+        UncleanBoot = 2 => "boot after an unclean stop",
+        Restart = 3 => "daemon restart",
+        /// The epoch before reached its age or its size.
+        Limit = 4 => "limit",
+        Keys = 5 => "change of keys",
+        /// Linux is powering off, resetting or panicking.
+        Stop = 6 => "stop",
+    }
+}
+codes!(Cause);
+
+structure! {
+    #[derive(Clone, Debug, PartialEq, Eq)]
+    pub struct Epoch {
+        /// From 1, with no holes.
+        pub number: u64,
+        pub boot: u64,
+        pub cause: Cause,
+        /// Fixes all earlier segments under a key that is then erased.
+        pub start: Mark,
+        /// Signs its checkpoints, and the ledger up to the next epoch.
+        pub key: PublicKey,
+        pub ephemeral: PublicKey,
+        /// Its secret, for each member.
+        pub wraps: Vec<Wrap>,
+    }
+}
+
+choice! {
+    #[derive(Clone, Debug, PartialEq, Eq)]
+    pub enum Body {
+        Genesis(Genesis) = 1,
+        Epoch(Epoch) = 2,
+        Order(Order) = 3,
+    }
+}
+
+/// A record that is parsed, and not yet checked.
+pub struct Record<'a> {
+    /// The [`Self::hash`] of the record before; zeros for the first.
+    pub previous: Hash,
+    pub body: Body,
+    signed: &'a [u8],
+    signature: Signature,
+}
+
+impl<'a> Record<'a> {
+    /// Returns the bytes of a new record. Their SHA-256 is its hash.
+    pub fn write(previous: &Hash, body: &Body, key: &SecretKey) -> Vec<u8> {
+        let mut bytes = [&TAG[..], previous].concat();
+        put_bytes(&body.encode(), &mut bytes);
+        key.sign(&bytes).put(&mut bytes);
+        bytes
+    }
+
+    /// Reads a record off the front of `input`.
+    pub fn take(input: &mut &'a [u8]) -> Result<Self, Error> {
+        let whole = *input;
+        take_tag(input, TAG)?;
+        let previous = Hash::take(input)?;
+        let body = Body::decode(take_bytes(input)?)?;
+        let signed = &whole[..whole.len() - input.len()];
+        Ok(Self { previous, body, signed, signature: Codec::take(input)? })
+    }
+
+    pub fn verify(&self, key: &PublicKey) -> Result<(), Error> {
+        key.verify(self.signed, &self.signature)
+    }
+
+    pub fn hash(&self) -> Hash {
+        sha256(&[self.signed, &self.signature])
+    }
+}

@@ -1,0 +1,39 @@
+//! What a running daemon says of its store. Times are nanoseconds since the boot.
+
+use hk_abi::linux::Space;
+use hk_abi::locked::WhenFull;
+
+use crate::{Hash, structure};
+
+structure! {
+    #[derive(Clone, Copy, Debug, PartialEq, Eq)]
+    pub struct Status {
+        pub host: Hash,
+        pub boot: u64,
+        pub epoch: u64,
+        pub now: u64,
+        pub ledger_len: u64,
+        pub ledger_capacity: u64,
+        /// The entries from `start` to `end` are durable, and those before `signed` are signed.
+        pub start: u64,
+        pub signed: u64,
+        pub end: u64,
+        /// How many bytes of entries fit before `when_full` applies.
+        pub capacity: u64,
+        /// The bytes of entries that this disk has taken, in `runtime` nanoseconds of service.
+        pub written: u64,
+        pub runtime: u64,
+        pub space: Space,
+        /// In force now.
+        pub when_full: WhenFull,
+        pub disk_failed: bool,
+        /// The bytes that are sealed and not yet durable, and the age of the oldest.
+        pub pending: u64,
+        pub lag: u64,
+        /// How many seals of this boot hold a gap record, and when the last was sealed.
+        pub gaps: u64,
+        pub last_gap: u64,
+        pub image_version: u64,
+        pub confirmed_image: u64,
+    }
+}

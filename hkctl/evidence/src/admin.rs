@@ -1,0 +1,234 @@
+//! An administrator's or a reader's folder: one identity, and the hosts that it knows.
+//!
+//! ```text
+//! identity.key, identity.pub
+//! recovery.key, recovery.pub    the secret half belongs offline
+//! hosts/ID/name, root.pub, tls.pub
+//! hosts/ID/root.key             only to replace the host's disk
+//! hosts/ID/checkpoint           the newest seen; checkpoint-PATH for each archive
+//! ```
+
+use std::fs::{self, DirBuilder};
+use std::os::unix::ffi::OsStrExt;
+use std::os::unix::fs::DirBuilderExt;
+use std::path::{Path, PathBuf};
+use std::sync::{Arc, OnceLock};
+
+use anyhow::{Context, Result, bail, ensure};
+use hk_store::checkpoint::Checkpoint;
+use hk_store::keys::{PublicKey, SecretKey};
+use hk_store::{Hash, sha256};
+
+use crate::files;
+use crate::keyfile::{self, Passphrase};
+
+const IDENTITY: &str = "identity";
+const RECOVERY: &str = "recovery";
+const MIN_ID_PREFIX: usize = 8;
+
+#[derive(Clone, Debug)]
+pub struct Host {
+    pub name: String,
+    pub root: PublicKey,
+    /// The key that its daemon shows in TLS.
+    pub tls: PublicKey,
+}
+
+impl Host {
+    pub fn id(&self) -> Hash {
+        self.root.fingerprint()
+    }
+}
+
+#[derive(Clone)]
+pub struct Admin {
+    path: PathBuf,
+    key_path: PathBuf,
+    /// Read on first use, so that a command without secrets asks for no passphrase.
+    key: Arc<OnceLock<SecretKey>>,
+}
+
+impl Admin {
+    pub fn open(path: &Path) -> Result<Self> {
+        ensure!(path.is_dir(), "{} is not a folder: `hkctl provision` makes one", path.display());
+        let key_path = path.join(IDENTITY).with_extension("key");
+        Ok(Self { path: path.into(), key_path, key: Arc::default() })
+    }
+
+    /// Opens a folder, after making it and its identity if they are missing.
+    pub fn create(path: &Path, passphrase: Option<&Passphrase>) -> Result<Self> {
+        make_folder(path)?;
+        let admin = Self::open(path)?;
+        admin.key_pair(IDENTITY, passphrase)?;
+        Ok(admin)
+    }
+
+    /// Acts with the secret key at `path`, such as the recovery key, in place of the identity.
+    pub fn with_key(self, path: &Path) -> Self {
+        Self { key_path: path.into(), key: Arc::default(), ..self }
+    }
+
+    pub fn path(&self) -> &Path {
+        &self.path
+    }
+
+    pub fn identity(&self) -> Result<&SecretKey> {
+        if let Some(key) = self.key.get() {
+            return Ok(key);
+        }
+        let key = keyfile::read_secret(&self.key_path)?;
+        Ok(self.key.get_or_init(|| key))
+    }
+
+    /// The public half of the folder's own identity.
+    pub fn public_key(&self) -> Result<PublicKey> {
+        keyfile::read_public(&self.path.join(IDENTITY).with_extension("pub"))
+    }
+
+    pub fn recovery_key_path(&self) -> PathBuf {
+        self.path.join(RECOVERY).with_extension("key")
+    }
+
+    /// The public half of the recovery key, which is made on first use.
+    pub(crate) fn recovery(&self, passphrase: Option<&Passphrase>) -> Result<PublicKey> {
+        self.key_pair(RECOVERY, passphrase)
+    }
+
+    fn key_pair(&self, name: &str, passphrase: Option<&Passphrase>) -> Result<PublicKey> {
+        let _lock = files::lock(&self.path.join(".lock"))?;
+        let [secret, public] =
+            ["key", "pub"].map(|ending| self.path.join(name).with_extension(ending));
+        if !public.exists() {
+            if !secret.exists() {
+                let key = keyfile::random()?.key();
+                keyfile::write_secret(&secret, &key, passphrase)?;
+                keyfile::write_public(&public, &key.public())?;
+            } else {
+                keyfile::write_public(&public, &keyfile::read_secret(&secret)?.public())?;
+            }
+        }
+        keyfile::read_public(&public)
+    }
+
+    /// By name.
+    pub fn hosts(&self) -> Result<Vec<Host>> {
+        let mut hosts = Vec::new();
+        for entry in fs::read_dir(self.path.join("hosts")).into_iter().flatten() {
+            let mut id = [0; 32];
+            if hex::decode_to_slice(entry?.file_name().as_bytes(), &mut id).is_ok() {
+                hosts.extend(self.host(&id)?);
+            }
+        }
+        hosts.sort_by(|left, right| left.name.cmp(&right.name));
+        Ok(hosts)
+    }
+
+    pub fn host(&self, id: &Hash) -> Result<Option<Host>> {
+        let folder = self.host_folder(id);
+        let Some(name) = files::read_optional(&folder.join("name"))? else { return Ok(None) };
+        let host = Host {
+            name: String::from_utf8_lossy(&name).trim().into(),
+            root: keyfile::read_public(&folder.join("root.pub"))?,
+            tls: keyfile::read_public(&folder.join("tls.pub"))?,
+        };
+        ensure!(host.id() == *id, "{} holds another host's root.pub", folder.display());
+        Ok(Some(host))
+    }
+
+    /// The host of this name, or whose id starts so. Without a name, the folder's only host.
+    pub fn find_host(&self, name: Option<&str>) -> Result<Host> {
+        let mut hosts = self.hosts()?;
+        hosts.retain(|host| {
+            name.is_none_or(|name| {
+                host.name == name
+                    || (name.len() >= MIN_ID_PREFIX && hex::encode(host.id()).starts_with(name))
+            })
+        });
+        let folder = self.path.display();
+        match (hosts.len(), name) {
+            (1, _) => Ok(hosts.remove(0)),
+            (0, None) => bail!("{folder} knows no host"),
+            (0, Some(name)) => bail!("{folder} knows no host called {name}"),
+            _ => {
+                let label =
+                    |host: &Host| format!("{} ({})", host.name, hex::encode(&host.id()[..8]));
+                let labels: Vec<_> = hosts.iter().map(label).collect();
+                bail!("{folder} knows several hosts; name one, or its id: {}", labels.join(", "))
+            }
+        }
+    }
+
+    /// Adds a host, or takes over its new TLS key.
+    pub fn add_host(&self, host: &Host) -> Result<()> {
+        let folder = self.host_folder(&host.id());
+        make_folder(&folder)?;
+        keyfile::write_public(&folder.join("root.pub"), &host.root)?;
+        keyfile::write_public(&folder.join("tls.pub"), &host.tls)?;
+        // Last, because it is what makes the host known.
+        files::replace(&folder.join("name"), format!("{}\n", host.name).as_bytes(), files::PUBLIC)
+    }
+
+    pub fn host_folder(&self, id: &Hash) -> PathBuf {
+        self.path.join("hosts").join(hex::encode(id))
+    }
+
+    pub(crate) fn root_key_path(&self, id: &Hash) -> PathBuf {
+        self.host_folder(id).join("root.key")
+    }
+
+    /// Every secret key in the folder.
+    pub fn secret_paths(&self) -> Result<Vec<PathBuf>> {
+        let roots = self.hosts()?.into_iter().map(|host| self.root_key_path(&host.id()));
+        let own = [self.key_path.clone(), self.recovery_key_path()];
+        Ok(own.into_iter().chain(roots).filter(|path| path.exists()).collect())
+    }
+
+    /// Where it remembers a host's log, or an archive of it.
+    pub(crate) fn memory(&self, host: &Hash, archive: Option<&Path>) -> Memory {
+        let name = archive.map_or_else(
+            || "checkpoint".into(),
+            |path| {
+                format!("checkpoint-{}", hex::encode(&sha256(&[path.as_os_str().as_bytes()])[..8]))
+            },
+        );
+        Memory(self.host_folder(host).join(name))
+    }
+}
+
+pub(crate) fn make_folder(path: &Path) -> Result<()> {
+    let made = DirBuilder::new().recursive(true).mode(0o700).create(path);
+    made.with_context(|| format!("cannot make the folder {}", path.display()))
+}
+
+/// The file of a remembered checkpoint.
+pub(crate) struct Memory(PathBuf);
+
+impl Memory {
+    pub fn recall(&self) -> Result<Option<Checkpoint>> {
+        self.0.exists().then(|| Ok(keyfile::read_checkpoint(&self.0)?.1)).transpose()
+    }
+
+    /// Remembers `checkpoint`, whose text is `note`, unless it knows a later one.
+    pub fn keep(&self, checkpoint: &Checkpoint, note: &str) -> Result<()> {
+        let newer = || {
+            Ok::<_, anyhow::Error>(
+                self.recall()?.is_none_or(|known| known.end() < checkpoint.end()),
+            )
+        };
+        let Some(folder) = self.0.parent().filter(|folder| folder.is_dir()) else { return Ok(()) };
+        if !newer()? {
+            return Ok(());
+        }
+        // A folder on read-only media still serves for reading; it only learns nothing.
+        let Ok(_lock) = files::lock(&folder.join(".lock")) else { return Ok(()) };
+        if newer()? { files::replace(&self.0, note.as_bytes(), files::PUBLIC) } else { Ok(()) }
+    }
+
+    pub fn forget(&self) -> Result<()> {
+        if self.0.exists() {
+            fs::remove_file(&self.0)
+                .with_context(|| format!("cannot remove {}", self.0.display()))?;
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,111 @@
+//! A log disk or its image, read without the daemon, and never written.
+
+use std::fs::File;
+use std::io::{self, ErrorKind};
+use std::os::unix::fs::FileExt;
+use std::path::Path;
+
+use anyhow::{Context, Result, anyhow, ensure};
+use hk_abi::BLOCK_BYTES;
+use hk_store::commit::{Commit, SLOT_BYTES};
+use hk_store::layout::{BLOCK, SLOTS, Superblock};
+use hk_store::{Error, Hash, Stream};
+
+use crate::fault::{Flaw, unreadable};
+use crate::source::{Contents, Medium, Source};
+
+/// Bytes that can be read at any offset.
+pub trait Image: Send {
+    fn read_at(&self, bytes: &mut [u8], offset: u64) -> io::Result<()>;
+}
+
+impl Image for File {
+    fn read_at(&self, bytes: &mut [u8], offset: u64) -> io::Result<()> {
+        self.read_exact_at(bytes, offset)
+    }
+}
+
+pub struct Disk<I> {
+    image: I,
+    layout: Superblock,
+    commit: Commit,
+}
+
+impl Disk<File> {
+    pub fn open(path: &Path) -> Result<Self> {
+        let name = path.display();
+        let file = File::open(path).with_context(|| format!("cannot open {name}"))?;
+        Self::new(file).with_context(|| format!("cannot read {name}"))
+    }
+}
+
+impl<I: Image> Disk<I> {
+    pub fn new(image: I) -> Result<Self> {
+        let foreign = || anyhow!("it is not a Hitchhiker log disk: `hkctl provision` makes one");
+        let mut block = [0; BLOCK_BYTES];
+        match image.read_at(&mut block, 0) {
+            Err(error) if error.kind() == ErrorKind::UnexpectedEof => return Err(foreign()),
+            read => read?,
+        }
+        let layout = Superblock::parse(&block).map_err(|error| match error {
+            Error::Unrecognized => foreign(),
+            _ => unreadable("the superblock", error),
+        })?;
+        let commit = read_commit(&image, &layout)?;
+        Ok(Self { image, layout, commit })
+    }
+}
+
+fn read_commit(image: &impl Image, layout: &Superblock) -> Result<Commit> {
+    const TRIES: usize = 16;
+    // A running daemon may write the slots meanwhile. Two reads that agree saw one moment.
+    let mut slots = Vec::new();
+    for _ in 0..TRIES {
+        let again = read(image, SLOTS[0] * BLOCK, 2 * SLOT_BYTES)?;
+        if std::mem::replace(&mut slots, again) == slots {
+            break;
+        }
+    }
+    let (first, second) = slots.split_at(SLOT_BYTES);
+    let newest = Commit::newest([first, second], layout);
+    newest.map(|(commit, _)| commit).map_err(|error| unreadable("both commit slots", error))
+}
+
+fn read(image: &impl Image, offset: u64, len: usize) -> Result<Vec<u8>> {
+    let mut bytes = vec![0; len];
+    match image.read_at(&mut bytes, offset) {
+        Err(error) if error.kind() == ErrorKind::UnexpectedEof => {
+            let end = offset + len as u64;
+            Err(Flaw::CutShort.at(format!("the disk's image ends before byte {end}")).into())
+        }
+        read => {
+            read.map(|()| bytes).with_context(|| format!("cannot read the disk at byte {offset}"))
+        }
+    }
+}
+
+impl<I: Image> Source for Disk<I> {
+    fn host(&self) -> Hash {
+        self.layout.host
+    }
+
+    fn contents(&mut self) -> Result<Contents> {
+        self.commit = read_commit(&self.image, &self.layout)?;
+        let state = &self.commit.state;
+        let medium = Medium::Disk { stopped: state.stopped };
+        Ok(Contents::contiguous(medium, state.ledger_len, state.held(Stream::Entries)))
+    }
+
+    fn read(&mut self, stream: Stream, offset: u64, len: usize) -> Result<Vec<u8>> {
+        let held = self.commit.state.held(stream);
+        ensure!(held.contains(&offset), "the disk no longer holds position {offset}");
+        let tail = &self.commit.tails[stream as usize];
+        let tail_start = held.end - tail.len() as u64;
+        if let Some(within) = offset.checked_sub(tail_start) {
+            return Ok(tail[within as usize..].iter().take(len).copied().collect());
+        }
+        let (block, before_wrap) = self.layout.region(stream).locate(offset);
+        let len = (len as u64).min(tail_start - offset).min(before_wrap * BLOCK - offset % BLOCK);
+        read(&self.image, block * BLOCK + offset % BLOCK, len as usize)
+    }
+}

@@ -1,0 +1,101 @@
+//! Keys and checkpoints in files, in the forms that OpenSSL and C2SP tools read.
+
+use std::path::Path;
+
+use anyhow::{Context, Result, anyhow, ensure};
+use hk_store::Hash;
+use hk_store::checkpoint::Checkpoint;
+use hk_store::keys::{PublicKey, Random, Secret, SecretKey};
+use p256::ecdsa::{SigningKey, VerifyingKey};
+use pkcs8::{DecodePrivateKey, DecodePublicKey, EncodePrivateKey, EncodePublicKey, LineEnding};
+use zeroize::Zeroizing;
+
+use crate::files;
+
+/// Names a file whose first line is the passphrase. Without it, the terminal is asked.
+pub const PASSPHRASE_VARIABLE: &str = "HKCTL_PASSPHRASE_FILE";
+
+pub type Passphrase = Zeroizing<String>;
+
+/// A generator that the operating system seeds.
+pub fn random() -> Result<Random> {
+    let mut seed = Zeroizing::new([0; 32]);
+    getrandom::fill(&mut *seed).context("the system gives no random numbers")?;
+    Ok(Random::new(&Secret::new(*seed), &[]))
+}
+
+pub fn public_pem(key: &PublicKey) -> Result<String> {
+    Ok(key.to_p256()?.to_public_key_pem(LineEnding::LF)?)
+}
+
+pub fn read_public(path: &Path) -> Result<PublicKey> {
+    let key = VerifyingKey::from_public_key_pem(read_text(path)?.trim());
+    let key = key.map_err(|_| anyhow!("{} is not a P-256 public key in PEM", path.display()))?;
+    Ok(PublicKey::from_p256(&key))
+}
+
+pub fn write_public(path: &Path, key: &PublicKey) -> Result<()> {
+    files::replace(path, public_pem(key)?.as_bytes(), files::PUBLIC)
+}
+
+/// Reads a PKCS #8 key, and asks for its passphrase if it has one.
+pub fn read_secret(path: &Path) -> Result<SecretKey> {
+    let text = read_text(path)?;
+    let (pem, name) = (text.trim(), path.display());
+    let key = if pem.starts_with("-----BEGIN ENCRYPTED PRIVATE KEY") {
+        let passphrase = ask_passphrase(&format!("Passphrase for {name}: "))?;
+        SigningKey::from_pkcs8_encrypted_pem(pem, passphrase.as_bytes())
+            .map_err(|_| anyhow!("the passphrase for {name} is wrong"))
+    } else {
+        SigningKey::from_pkcs8_pem(pem)
+            .map_err(|_| anyhow!("{name} is not a P-256 secret key in PKCS #8"))
+    };
+    key.map(SecretKey)
+}
+
+/// Writes a key with mode 0600. A passphrase protects it with scrypt and AES-256.
+pub fn write_secret(path: &Path, key: &SecretKey, passphrase: Option<&Passphrase>) -> Result<()> {
+    let pem = match passphrase {
+        Some(passphrase) => key.0.to_pkcs8_encrypted_pem(passphrase.as_bytes(), LineEnding::LF)?,
+        None => key.0.to_pkcs8_pem(LineEnding::LF)?,
+    };
+    files::replace(path, pem.as_bytes(), files::SECRET)
+}
+
+fn ask_passphrase(prompt: &str) -> Result<Passphrase> {
+    match std::env::var_os(PASSPHRASE_VARIABLE) {
+        Some(path) => read_passphrase(Path::new(&path)),
+        None => rpassword::prompt_password(prompt).map(Zeroizing::new).with_context(|| {
+            format!("there is no terminal to ask for a passphrase: set {PASSPHRASE_VARIABLE}")
+        }),
+    }
+}
+
+/// A passphrase to be set: from `file`, or else typed twice.
+pub fn new_passphrase(file: Option<&Path>) -> Result<Passphrase> {
+    let passphrase = match file {
+        Some(path) => read_passphrase(path)?,
+        None => {
+            let first = ask_passphrase("New passphrase: ")?;
+            ensure!(first == ask_passphrase("Once more: ")?, "the two passphrases differ");
+            first
+        }
+    };
+    ensure!(!passphrase.is_empty(), "the passphrase is empty");
+    Ok(passphrase)
+}
+
+fn read_passphrase(path: &Path) -> Result<Passphrase> {
+    Ok(Zeroizing::new(read_text(path)?.lines().next().unwrap_or_default().into()))
+}
+
+/// Reads a signed note, and returns the host that it names too.
+pub fn read_checkpoint(path: &Path) -> Result<(Hash, Checkpoint)> {
+    Checkpoint::from_note(&read_text(path)?)
+        .with_context(|| format!("cannot read {}", path.display()))
+}
+
+fn read_text(path: &Path) -> Result<Zeroizing<String>> {
+    let bytes = Zeroizing::new(files::read_small(path)?);
+    Ok(Zeroizing::new(String::from_utf8_lossy(&bytes).trim_start_matches('\u{feff}').into()))
+}

@@ -1,0 +1,163 @@
+//! A source, and what it takes to trust and read it.
+
+use anyhow::{Context, Result, ensure};
+use hk_store::checkpoint::Checkpoint;
+use hk_store::keys::{DataKey, PublicKey, SecretKey};
+use hk_store::layout::MAX_LEDGER_BYTES;
+use hk_store::tree::MAX_COUNT;
+use hk_store::{Hash, Stream};
+
+use crate::admin::{Admin, Memory};
+use crate::fault::{Fault, Flaw};
+use crate::keyring::Keyring;
+use crate::ledger::Ledger;
+use crate::source::{self, Contents, Medium, Source};
+use crate::walk::Walk;
+
+/// What the reader brings. It needs an administrator's folder or a public key.
+#[derive(Clone, Default)]
+pub struct Trust {
+    pub admin: Option<Admin>,
+    /// The host's public key, in place of the folder's.
+    pub public_key: Option<PublicKey>,
+    /// A checkpoint that was kept elsewhere, in place of the one that the folder remembers.
+    pub checkpoint: Option<(Hash, Checkpoint)>,
+}
+
+impl From<Admin> for Trust {
+    fn from(admin: Admin) -> Self {
+        Self { admin: Some(admin), ..Self::default() }
+    }
+}
+
+pub struct Log {
+    pub(crate) source: Box<dyn Source>,
+    pub(crate) contents: Contents,
+    pub(crate) ledger: Ledger,
+    /// The log must hold this checkpoint.
+    pub(crate) remembered: Option<Checkpoint>,
+    pub(crate) admin: Option<Admin>,
+    memory: Option<Memory>,
+    keyring: Keyring,
+}
+
+impl Log {
+    /// Reads and checks the ledger. An error that is a [`Fault`] is the evidence's.
+    pub fn open(mut source: Box<dyn Source>, trust: Trust) -> Result<Self> {
+        let host = source.host();
+        let root = root_key(&host, &trust)?;
+        // Recalled first: another reader may meanwhile remember more than this look will show.
+        let of_host = trust.admin.as_ref().map(|admin| admin.memory(&host, None));
+        let recalled = of_host.as_ref().map(Memory::recall).transpose()?.flatten();
+        let of_archive = source.archive_path().zip(trust.admin.as_ref());
+        let of_archive = of_archive.map(|(path, admin)| admin.memory(&host, Some(path)));
+        let archived = of_archive.as_ref().map(Memory::recall).transpose()?.flatten();
+
+        let contents = source.contents()?;
+        let (memory, recalled) = match contents.medium {
+            Medium::Disk { .. } | Medium::Host => (of_host, recalled),
+            Medium::Archive => (of_archive, archived),
+            Medium::Bundle(_) => (None, None),
+        };
+        if let Some((named, _)) = trust.checkpoint {
+            ensure!(named == host, "the checkpoint is of another host, {}", hex::encode(named));
+        }
+        let remembered = trust.checkpoint.map(|(_, checkpoint)| checkpoint).or(recalled);
+        let (ledger, keyring) = (Ledger::new(root), Keyring::default());
+        let mut log =
+            Self { source, contents, ledger, remembered, admin: trust.admin, memory, keyring };
+        log.read_ledger()?;
+        if log.ledger.disks.is_empty() {
+            let empty = || Flaw::Missing.at("the ledger is empty");
+            return Err(log.ledger.fault.unwrap_or_else(empty).into());
+        }
+        Ok(log)
+    }
+
+    /// Looks at what the source has gained.
+    pub fn refresh(&mut self) -> Result<()> {
+        self.contents = self.source.contents()?;
+        self.read_ledger()
+    }
+
+    fn read_ledger(&mut self) -> Result<()> {
+        let (known, len) = (self.ledger.bytes().len() as u64, self.contents.ledger_len);
+        let ends = self.contents.extents.iter().map(|extent| extent.end);
+        if len > MAX_LEDGER_BYTES || ends.max().is_some_and(|end| end >= MAX_COUNT) {
+            return Err(Flaw::Damaged.at("the log claims a size past the format's limit").into());
+        }
+        if len < known {
+            return Err(Flaw::RolledBack.at(format!("the ledger shrank to {len} bytes")).into());
+        }
+        let mut bytes = Vec::new();
+        source::append(&mut *self.source, Stream::Ledger, known..len, &mut bytes)?;
+        self.ledger.extend(&bytes);
+        Ok(())
+    }
+
+    pub fn host_id(&self) -> Hash {
+        self.ledger.host()
+    }
+
+    pub fn host_name(&self) -> &str {
+        self.ledger.disks.last().map_or("", |disk| &disk.name)
+    }
+
+    pub fn ledger(&self) -> &Ledger {
+        &self.ledger
+    }
+
+    pub fn contents(&self) -> &Contents {
+        &self.contents
+    }
+
+    /// The C2SP signed note of a checkpoint of this log.
+    pub fn note(&self, checkpoint: &Checkpoint) -> Result<String> {
+        let key = self.ledger.signer_of(checkpoint).context("the checkpoint is not this log's")?;
+        Ok(checkpoint.to_note(&self.host_id(), key)?)
+    }
+
+    pub(crate) fn identity(&self) -> Result<&SecretKey> {
+        self.admin.as_ref().context("that needs a secret key: give --admin DIR")?.identity()
+    }
+
+    /// The key of segment `index`, if this reader has it.
+    pub(crate) fn segment_key(&mut self, index: u64) -> Result<Option<DataKey>> {
+        if let Medium::Bundle(_) = self.contents.medium {
+            return Ok(self.source.segment_key(index));
+        }
+        let admin = self.admin.as_ref().context("records are encrypted: give --admin DIR")?;
+        Ok(self.keyring.key(&self.ledger, admin.identity()?, index))
+    }
+
+    pub(crate) fn faults(&self, walk: &Walk) -> Vec<Fault> {
+        self.ledger.fault.iter().chain(&walk.chain.faults).cloned().collect()
+    }
+
+    /// Has the folder remember the newest checkpoint of a walk that found no fault.
+    pub(crate) fn remember(&self, walk: &Walk) -> Result<()> {
+        match (&self.memory, &walk.newest) {
+            (Some(memory), Some(newest)) if self.faults(walk).is_empty() => {
+                memory.keep(newest, &self.note(newest)?)
+            }
+            _ => Ok(()),
+        }
+    }
+}
+
+fn root_key(host: &Hash, trust: &Trust) -> Result<PublicKey> {
+    let wrong = |cause: String| {
+        Flaw::WrongKey.at(format!("the log is of host {}, {cause}", hex::encode(host))).into()
+    };
+    match (trust.public_key, &trust.admin) {
+        (Some(key), _) if key.fingerprint() == *host => Ok(key),
+        (Some(key), _) => {
+            Err(wrong(format!("and the key is of {}", hex::encode(key.fingerprint()))))
+        }
+        (None, Some(admin)) => match admin.host(host)? {
+            Some(known) => Ok(known.root),
+            None => Err(wrong(format!("which {} does not know", admin.path().display()))),
+        },
+        (None, None) => anyhow::bail!("give --admin DIR, or --public-key FILE"),
+    }
+}

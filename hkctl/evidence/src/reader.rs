@@ -1,0 +1,191 @@
+//! Reads a log's segments, checked and decrypted.
+
+use std::collections::VecDeque;
+
+use anyhow::Result;
+use hk_abi::seal::Seals;
+use hk_store::checkpoint;
+use hk_store::segment::Header;
+
+use crate::absence::Absence;
+use crate::chain::{Judged, Step};
+use crate::fault::{Fault, Flaw};
+use crate::log::Log;
+use crate::source::Window;
+use crate::walk::Walk;
+
+/// Which segments to read. The default is all.
+pub struct Selection {
+    /// The position of an entry, such as a [`Header::generation_position`].
+    pub from: u64,
+    /// A generation is read, whole, if this holds for any of its segments. The bodies of the
+    /// others are never fetched.
+    pub wanted: Box<dyn Fn(&Header) -> bool + Send>,
+    /// Hold the newest segments back until they are signed: see [`Reader::refresh`].
+    pub follow: bool,
+}
+
+impl Default for Selection {
+    fn default() -> Self {
+        Self { from: 0, wanted: Box::new(|_| true), follow: false }
+    }
+}
+
+pub struct Segment {
+    pub header: Header,
+    /// A checked signature covers it, and it did not come from an emergency dump.
+    pub verified: bool,
+    /// A well-formed run of seals.
+    pub run: Vec<u8>,
+}
+
+impl Segment {
+    pub fn seals(&self) -> Seals<'_> {
+        Seals::new(&self.run)
+    }
+}
+
+pub struct Reader {
+    log: Log,
+    walk: Walk,
+    wanted: Box<dyn Fn(&Header) -> bool + Send>,
+    /// The generation at which the walk is, and whether it is wanted so far.
+    generation: Option<(u64, bool)>,
+    /// Its segments, while it is not.
+    undecided: Vec<Judged>,
+    chosen: VecDeque<Judged>,
+    window: Window,
+    locked: u64,
+}
+
+impl Log {
+    pub fn read(self, selection: Selection) -> Reader {
+        Reader {
+            log: self,
+            walk: Walk::quick(selection.from, selection.follow),
+            wanted: selection.wanted,
+            generation: None,
+            undecided: Vec::new(),
+            chosen: VecDeque::new(),
+            window: Window::default(),
+            locked: 0,
+        }
+    }
+}
+
+impl Reader {
+    /// The next segment in the store's order. It steps over what is damaged: see [`Self::faults`].
+    pub fn next_segment(&mut self) -> Result<Option<Segment>> {
+        loop {
+            match self.chosen.pop_front() {
+                Some(judged) => match self.open(&judged)? {
+                    Some(segment) => return Ok(Some(segment)),
+                    None => continue,
+                },
+                None if self.choose()? => {}
+                None => return self.log.remember(&self.walk).map(|()| None),
+            }
+        }
+    }
+
+    /// Starts again, on the log as it was when it was last looked at.
+    pub fn restart(&mut self, selection: Selection) {
+        (self.walk, self.wanted) =
+            (Walk::quick(selection.from, selection.follow), selection.wanted);
+        (self.generation, self.locked) = (None, 0);
+        self.undecided.clear();
+        self.chosen.clear();
+    }
+
+    /// After the last segment, looks for more. The caller sets the pace.
+    pub fn refresh(&mut self) -> Result<()> {
+        self.walk.resume();
+        self.log.refresh()
+    }
+
+    /// What has failed verification so far, in order.
+    pub fn faults(&self) -> Vec<Fault> {
+        self.log.faults(&self.walk)
+    }
+
+    /// The deletions that it has crossed so far.
+    pub fn absences(&self) -> &[Absence] {
+        &self.walk.absences
+    }
+
+    /// How many wanted segments it has passed over for want of their keys.
+    pub fn locked(&self) -> u64 {
+        self.locked
+    }
+
+    pub fn log(&self) -> &Log {
+        &self.log
+    }
+
+    pub fn into_log(self) -> Log {
+        self.log
+    }
+
+    /// Sorts the steps that the walk has ready, and returns whether there were any.
+    fn choose(&mut self) -> Result<bool> {
+        while let Some(step) = self.walk.next(&mut self.log)? {
+            if let Step::Segment(judged) = step {
+                let position = judged.header.generation_position;
+                if self.generation.take_if(|(current, _)| *current != position).is_some() {
+                    self.undecided.clear();
+                }
+                let (_, wanted) = self.generation.get_or_insert((position, false));
+                *wanted = *wanted || (self.wanted)(&judged.header);
+                self.undecided.push(judged);
+                if *wanted {
+                    self.chosen.extend(self.undecided.drain(..));
+                }
+            }
+            if self.walk.chain.steps.is_empty() {
+                return Ok(true);
+            }
+        }
+        Ok(false)
+    }
+
+    fn open(&mut self, judged: &Judged) -> Result<Option<Segment>> {
+        let header = judged.header;
+        let Some(key) = self.log.segment_key(header.index)? else {
+            self.locked += 1;
+            return Ok(None);
+        };
+        let horizon = || {
+            let mut end = header.end();
+            for next in self.chosen.iter().map(|next| &next.header) {
+                if next.position != end && next.position != end + checkpoint::BYTES as u64 {
+                    break;
+                }
+                end = next.end();
+            }
+            end
+        };
+        let range = header.body_position()..header.end();
+        let body = self.window.get(&mut *self.log.source, range, horizon)?;
+        match check_body(&header, body).and_then(|()| {
+            header.open(&mut body.to_vec(), &key).map_err(|error| body_fault(&header, error))
+        }) {
+            Ok(run) => {
+                Ok(Some(Segment { header, verified: judged.signed && !header.recovered, run }))
+            }
+            Err(fault) => {
+                self.walk.chain.fault(fault);
+                Ok(None)
+            }
+        }
+    }
+}
+
+pub(crate) fn check_body(header: &Header, body: &[u8]) -> Result<(), Fault> {
+    let intact = header.matches(body);
+    intact.then_some(()).ok_or_else(|| body_fault(header, "its body does not match its hash"))
+}
+
+pub(crate) fn body_fault(header: &Header, cause: impl std::fmt::Display) -> Fault {
+    let Header { index, position, boot, .. } = header;
+    Flaw::Damaged.at(format!("segment {index} of boot {boot}, at position {position}: {cause}"))
+}

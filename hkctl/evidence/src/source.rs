@@ -1,0 +1,138 @@
+//! Where a log's bytes come from. Nothing that a source says is trusted.
+
+use std::ops::Range;
+use std::path::Path;
+
+use anyhow::{Result, bail, ensure};
+use hk_store::keys::DataKey;
+use hk_store::order::Order;
+use hk_store::tree::Anchor;
+use hk_store::{Hash, Status, Stream, entry};
+
+const SKIM_WINDOW_BYTES: u64 = 16 * 1024;
+const SKIM_BYTES: usize = 64 * 1024;
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Medium {
+    /// `stopped`: its last boot ended in a power-off or a reset.
+    Disk {
+        stopped: bool,
+    },
+    Host,
+    Archive,
+    /// Where its first entry is.
+    Bundle(Anchor),
+}
+
+/// What a source holds at one moment.
+#[derive(Clone, Debug)]
+pub struct Contents {
+    pub medium: Medium,
+    pub ledger_len: u64,
+    /// The runs of entries that it holds, in order, with gaps between them.
+    pub extents: Vec<Range<u64>>,
+    /// Where its entries end.
+    pub end: u64,
+    /// The orders by which an archive's old entries were deleted.
+    pub expiries: Vec<Order>,
+}
+
+impl Contents {
+    pub(crate) fn contiguous(medium: Medium, ledger_len: u64, held: Range<u64>) -> Self {
+        Self { medium, ledger_len, end: held.end, extents: vec![held], expiries: Vec::new() }
+    }
+
+    pub fn of_host(status: &Status) -> Self {
+        Self::contiguous(Medium::Host, status.ledger_len, status.start..status.end)
+    }
+}
+
+pub trait Source: Send {
+    /// The id of the host whose log this claims to be.
+    fn host(&self) -> Hash;
+
+    /// Looks anew at what it holds. A host first stores and signs what is sealed.
+    fn contents(&mut self) -> Result<Contents>;
+
+    /// Reads from 1 to `len` bytes, within what [`Self::contents`] gave.
+    fn read(&mut self, stream: Stream, offset: u64, len: usize) -> Result<Vec<u8>>;
+
+    /// The first entries from `from` to `until`, as [`entry::skim`] gives them. There are none
+    /// only if the entry at `from` is damaged.
+    fn skim(&mut self, mut from: u64, until: u64) -> Result<Vec<u8>> {
+        let mut heads = Vec::new();
+        while from < until && heads.len() < SKIM_BYTES {
+            let mut window = Vec::new();
+            append(self, Stream::Entries, from..until.min(from + SKIM_WINDOW_BYTES), &mut window)?;
+            match entry::skim(&window, from, &mut heads) {
+                next if next == from => break,
+                next => from = next,
+            }
+        }
+        Ok(heads)
+    }
+
+    /// An archive's canonical path, under which a folder remembers how far it reached.
+    fn archive_path(&self) -> Option<&Path> {
+        None
+    }
+
+    /// The key of segment `index`, if the source itself discloses it.
+    fn segment_key(&self, _index: u64) -> Option<DataKey> {
+        None
+    }
+
+    /// Has the host carry out an order, and returns when that is durable.
+    fn order(&mut self, _order: &Order) -> Result<()> {
+        bail!("only a running host takes orders: use --host")
+    }
+}
+
+/// Reads all of `range` onto the end of `out`.
+pub(crate) fn append<S: Source + ?Sized>(
+    source: &mut S,
+    stream: Stream,
+    mut range: Range<u64>,
+    out: &mut Vec<u8>,
+) -> Result<()> {
+    const MAX_READ_BYTES: u64 = 1024 * 1024;
+    while !range.is_empty() {
+        let len = (range.end - range.start).min(MAX_READ_BYTES) as usize;
+        let bytes = source.read(stream, range.start, len)?;
+        ensure!(
+            (1..=len).contains(&bytes.len()),
+            "the source gave {} bytes for {len}",
+            bytes.len()
+        );
+        range.start += bytes.len() as u64;
+        out.extend_from_slice(&bytes);
+    }
+    Ok(())
+}
+
+/// Reads entries ahead, so that a run of small segments takes one request.
+#[derive(Default)]
+pub(crate) struct Window {
+    start: u64,
+    bytes: Vec<u8>,
+}
+
+impl Window {
+    const AHEAD_BYTES: u64 = 512 * 1024;
+
+    /// The bytes of `range`. The caller expects to want those up to `horizon` next.
+    pub fn get(
+        &mut self,
+        source: &mut dyn Source,
+        range: Range<u64>,
+        horizon: impl FnOnce() -> u64,
+    ) -> Result<&[u8]> {
+        if range.start < self.start || range.end > self.start + self.bytes.len() as u64 {
+            let end = horizon().min(range.start + Self::AHEAD_BYTES).max(range.end);
+            self.start = range.start;
+            self.bytes.clear();
+            append(source, Stream::Entries, range.start..end, &mut self.bytes)?;
+        }
+        Ok(&self.bytes[(range.start - self.start) as usize..(range.end - self.start) as usize])
+    }
+}

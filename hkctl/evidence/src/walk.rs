@@ -1,0 +1,265 @@
+//! Walks a source's entries by their headers, across gaps and damage.
+
+use anyhow::Result;
+use hk_store::Stream;
+use hk_store::checkpoint::Checkpoint;
+use hk_store::entry::{Entry, MAX_HEAD_BYTES};
+use hk_store::tree::Anchor;
+
+use crate::absence::{self, Absence};
+use crate::chain::{Chain, Step};
+use crate::fault::{Flaw, segments};
+use crate::log::Log;
+use crate::source::{self, Medium};
+
+const SEARCH_BYTES: u64 = 256 * 1024;
+
+pub(crate) struct Walk {
+    position: u64,
+    /// Check every checkpoint, even one that a later one makes needless.
+    thorough: bool,
+    /// At the end, keep unsigned segments back until more arrives.
+    follow: bool,
+    ended: bool,
+    pub chain: Chain,
+    pub absences: Vec<Absence>,
+    /// The last checkpoint that passed.
+    pub newest: Option<Checkpoint>,
+    /// The remembered checkpoint was found in its place.
+    pub met_remembered: bool,
+}
+
+impl Walk {
+    /// Checks everything from `start` on.
+    pub fn thorough(start: &Anchor) -> Self {
+        let mut walk = Self { thorough: true, ..Self::quick(start.position, false) };
+        walk.chain.restart(Some(start));
+        walk
+    }
+
+    pub fn quick(position: u64, follow: bool) -> Self {
+        let mut chain = Chain::default();
+        chain.restart((position == 0).then(Anchor::default).as_ref());
+        let (absences, newest) = (Vec::new(), None);
+        Self {
+            position,
+            thorough: false,
+            follow,
+            ended: false,
+            chain,
+            absences,
+            newest,
+            met_remembered: false,
+        }
+    }
+
+    /// Lets the walk go on into what the source has gained.
+    pub fn resume(&mut self) {
+        self.ended = false;
+    }
+
+    pub fn next(&mut self, log: &mut Log) -> Result<Option<Step>> {
+        while self.chain.steps.is_empty() && !self.ended {
+            let extent = log.contents.extents.iter().find(|extent| extent.end > self.position);
+            match extent.cloned() {
+                None => self.end(log),
+                Some(extent) if extent.start > self.position => self.cross(log, extent.start),
+                Some(extent) => self.advance(log, extent.end)?,
+            }
+        }
+        let step = self.chain.steps.pop_front();
+        if let Some(Step::Checkpoint(checkpoint, _)) = step {
+            self.newest = Some(checkpoint);
+        }
+        Ok(step)
+    }
+
+    /// Where the steps that are ready end without a gap, for reading ahead from `from`.
+    pub fn horizon(&self, from: u64) -> u64 {
+        let mut end = from;
+        for step in &self.chain.steps {
+            match step {
+                Step::Segment(judged) if judged.header.position == end => end = judged.header.end(),
+                Step::Checkpoint(checkpoint, _) if checkpoint.mark.position == end => {
+                    end = checkpoint.end();
+                }
+                _ => break,
+            }
+        }
+        end
+    }
+
+    fn advance(&mut self, log: &mut Log, until: u64) -> Result<()> {
+        let heads = log.source.skim(self.position, until)?;
+        let (mut rest, mut position, mut entries) = (&heads[..], self.position, Vec::new());
+        while let Ok(entry) = Entry::parse(rest)
+            && entry.position() == position
+            && entry.end() <= until
+        {
+            (rest, position) = (&rest[entry.head_bytes()..], entry.end());
+            entries.push(entry);
+        }
+        if entries.is_empty() {
+            return self.step_over_damage(log, until);
+        }
+        for (place, entry) in entries.iter().enumerate() {
+            match *entry {
+                // Past a fault in the ledger, nothing can be checked or decrypted.
+                Entry::Segment(header)
+                    if log.ledger.fault.is_some()
+                        && log
+                            .ledger
+                            .epochs
+                            .last()
+                            .is_none_or(|last| header.epoch > last.number) =>
+                {
+                    self.chain.release(|_| false);
+                    self.ended = true;
+                    return Ok(());
+                }
+                Entry::Segment(header) => self.chain.segment(header, &log.ledger),
+                Entry::Checkpoint(checkpoint) => {
+                    let superseded = entries[place + 1..].iter().any(|later| {
+                        matches!(later, Entry::Checkpoint(later) if later.epoch == checkpoint.epoch)
+                    });
+                    self.chain.checkpoint(checkpoint, self.thorough || !superseded, &log.ledger);
+                }
+            }
+            self.arrive(log, entry.end());
+        }
+        Ok(())
+    }
+
+    /// Moves to `position`, and checks whatever else is known of that place.
+    fn arrive(&mut self, log: &Log, position: u64) {
+        self.position = position;
+        if let Some(epoch) = log.ledger.epoch_starting(position) {
+            self.chain.link(epoch.start.size, epoch.start.last, position);
+            self.chain.vouch(&epoch.start, &format!("epoch {}", epoch.number));
+        }
+        if let Some(remembered) = log.remembered.map(|checkpoint| checkpoint.mark)
+            && self.chain.size() == Some(remembered.size)
+            && !self.met_remembered
+        {
+            self.met_remembered = true;
+            if self.chain.last() != Some(remembered.last) {
+                let (what, size) = (segments(0, remembered.size), remembered.size);
+                let cause = format!("not those that the remembered checkpoint of {size} signs");
+                self.chain.fault(Flaw::RolledBack.at(format!("{what} are {cause}")));
+            }
+        }
+    }
+
+    fn step_over_damage(&mut self, log: &mut Log, until: u64) -> Result<()> {
+        let position = self.position;
+        let (found, next) = search(log, position, until)?;
+        let resumed = next.map_or(until, |entry| entry.position());
+        let size_after = next.map(|entry| match entry {
+            Entry::Segment(header) => header.index,
+            Entry::Checkpoint(checkpoint) => checkpoint.mark.size,
+        });
+        let what = match (self.chain.size(), size_after) {
+            (Some(before), Some(after)) if before < after => segments(before, after),
+            (Some(before), Some(_)) => format!("the checkpoint before segment {before}"),
+            (Some(before), None) => format!("all from segment {before} on"),
+            (None, _) => "the entry".into(),
+        };
+        let place = format!("{what}, at positions {position} to {resumed}");
+        self.chain.fault(match found {
+            Ok(entry) if entry.position() == position => {
+                Flaw::CutShort.at(format!("{place}: it ends past what is held"))
+            }
+            Ok(Entry::Segment(header)) => {
+                Flaw::Reordered.at(format!("{place}: segment {} is there instead", header.index))
+            }
+            Ok(Entry::Checkpoint(_)) => {
+                Flaw::Reordered.at(format!("{place}: a checkpoint of another place is there"))
+            }
+            Err(error) => Flaw::Damaged.at(format!("{place}: {error}")),
+        });
+        self.chain.skip();
+        self.arrive(log, resumed);
+        Ok(())
+    }
+
+    fn cross(&mut self, log: &Log, until: u64) {
+        self.chain.reject_pending();
+        match absence::explain(&log.ledger, &log.contents, self.position, until) {
+            Some(absences) => {
+                self.chain.restart(absences.last().map(|absence| &absence.until));
+                self.absences.extend(absences);
+            }
+            None => {
+                let from = self
+                    .chain
+                    .size()
+                    .map_or_else(String::new, |size| format!(", from segment {size}"));
+                let place = format!("positions {} to {until}{from}", self.position);
+                self.chain
+                    .fault(Flaw::Missing.at(format!("{place}: no tombstone accounts for them")));
+                self.chain.restart(None);
+            }
+        }
+        self.position = until;
+    }
+
+    fn end(&mut self, log: &Log) {
+        self.ended = true;
+        let position = self.position;
+        let place = match self.chain.size() {
+            Some(size) => format!("the log ends before segment {size}, at position {position}"),
+            None => format!("the log ends at position {position}"),
+        };
+        let live = matches!(log.contents.medium, Medium::Disk { .. } | Medium::Host);
+        let epoch =
+            log.ledger.epochs.last().filter(|epoch| live && epoch.start.position > position);
+        if let Some(remembered) = log.remembered.filter(|remembered| remembered.end() > position) {
+            let size = remembered.mark.size;
+            self.chain.fault(
+                Flaw::RolledBack
+                    .at(format!("{place}, but the remembered checkpoint signs {size} segments")),
+            );
+        } else if let Some(epoch) = epoch {
+            let (number, size) = (epoch.number, epoch.start.size);
+            self.chain.fault(
+                Flaw::CutShort.at(format!("{place}, but epoch {number} starts at segment {size}")),
+            );
+        } else if log.contents.end > position {
+            self.chain.fault(
+                Flaw::CutShort
+                    .at(format!("{place}, and should reach position {}", log.contents.end)),
+            );
+        }
+        // Only a disk's newest segments may await their checkpoint.
+        match live {
+            true if self.follow => {}
+            true => self.chain.release(|_| false),
+            false => self.chain.reject_pending(),
+        }
+    }
+}
+
+/// Returns what lies at `position`, and the first later entry that is intact and in its place.
+fn search(
+    log: &mut Log,
+    position: u64,
+    until: u64,
+) -> Result<(Result<Entry, hk_store::Error>, Option<Entry>)> {
+    let mut read = |start: u64, len: u64| {
+        let mut bytes = Vec::new();
+        let range = start..until.min(start + len + MAX_HEAD_BYTES as u64);
+        source::append(&mut *log.source, Stream::Entries, range, &mut bytes).map(|()| bytes)
+    };
+    let found = Entry::parse(&read(position, 0)?);
+    for start in (position + 1..until).step_by(SEARCH_BYTES as usize) {
+        let bytes = read(start, SEARCH_BYTES)?;
+        let next = (0..bytes.len()).find_map(|offset| {
+            let entry = Entry::parse(&bytes[offset..]).ok()?;
+            (entry.position() == start + offset as u64 && entry.end() <= until).then_some(entry)
+        });
+        if next.is_some() {
+            return Ok((found, next));
+        }
+    }
+    Ok((found, None))
+}
