@@ -164,6 +164,8 @@ static_assert(sizeof(struct hk_handoff) == 704);
 #define HK_RECORD_AUTH 26
 #define HK_RECORD_SYSTEM 27
 #define HK_RECORD_GAP 28
+#define HK_RECORD_EDGE 29
+#define HK_RECORD_TRACE 30
 
 #define HK_CODE_PROGRAM 0
 #define HK_CODE_INTERPRETER 1
@@ -184,15 +186,29 @@ static_assert(sizeof(struct hk_handoff) == 704);
 #define HK_SYSTEM_SHUTDOWN 3
 #define HK_SYSTEM_PANIC 4
 #define HK_SYSTEM_TAMPER 5
+#define HK_SYSTEM_POLICY_INSTALLED 6
 
 #define HK_GAP_POOL_FULL 0
 #define HK_GAP_DISK_FULL 1
 #define HK_GAP_PROBE_SKIPPED 2
 
+#define HK_PLACE_PROGRAM 0
+#define HK_PLACE_LIBRARY 1
+#define HK_PLACE_ANONYMOUS 2
+
+#define HK_TRACE_BY_POLICY 0
+#define HK_TRACE_BY_ORDER 1
+#define HK_TRACE_TIME 2
+#define HK_TRACE_VOLUME 3
+#define HK_TRACE_NO_PROCESS 4
+#define HK_TRACE_BUSY 5
+#define HK_TRACE_UNSUITABLE 6
+
 #define HK_DEVICE_NAME "hitchhiker"
 #define HK_DEVICE_START 1102100737
 #define HK_DEVICE_RUN_MANAGER 2148579586
 #define HK_DEVICE_IS_STARTED 47363
+#define HK_DEVICE_DIRECT 1081129220
 
 #define HK_MAX_PROBES 40
 #define HK_MAX_RULES 256
@@ -224,6 +240,7 @@ static_assert(sizeof(struct hk_handoff) == 704);
 #define HK_SPECIAL_TRACE 6
 #define HK_SPECIAL_DELETE_MODULE 7
 #define HK_SPECIAL_EXEC 8
+#define HK_SPECIAL_OPEN 9
 
 #define HK_FIELD_MOUNT_PARENT 0
 #define HK_FIELD_MOUNT_POINT 1
@@ -252,6 +269,35 @@ static_assert(sizeof(struct hk_handoff) == 704);
 #define HK_FIELD_LINK_NEW_FOLDER 24
 #define HK_FIELD_CLOSE_FILE 25
 #define HK_FIELD_WRITE_DATA 26
+
+#define HK_DIRECTIVE_VERSION 1
+#define HK_DIRECTIVE_MAX_PROGRAMS 16
+#define HK_DIRECTIVE_MAX_STEPS 256
+#define HK_DIRECTIVE_MAX_SECONDS 600
+#define HK_DIRECTIVE_MAX_EDGES 10000000
+
+#define HK_PURPOSE_WATCH 1
+#define HK_PURPOSE_TRACE 2
+
+struct hk_directive {
+	u8 version;
+	u8 purpose;
+	u16 program_count;
+	u32 pid;
+	u32 seconds;
+	u32 edges;
+	u8 policy_sha256[32];
+	u64 ordered[8];
+};
+static_assert(sizeof(struct hk_directive) == 112);
+
+struct hk_program {
+	u8 sha256[32];
+	u64 calls[8];
+	u64 step_count;
+	u32 steps[256];
+};
+static_assert(sizeof(struct hk_program) == 1128);
 
 struct hk_ran {
 	u64 outcome;

@@ -1,3 +1,110 @@
-//! Loads the probes and relays the daemon's network bytes.
+//! Loads the probes, starts the recording, and relays the daemon's network bytes.
 
-fn main() {}
+mod bpf;
+mod btf;
+mod probes;
+mod relay;
+mod setup;
+
+use std::fs::{self, File};
+use std::io::{self, PipeWriter, Read, Write};
+use std::os::fd::AsRawFd;
+use std::process::ExitCode;
+
+use anyhow::{Context, Result, bail};
+use hk_module::{DEVICE, IS_STARTED};
+use hk_settings::Settings;
+
+const USAGE: &str = "\
+Usage: hk-agent start
+
+Starts recording, and returns once it has begun. The agent stays in the background, where it
+relays the administrator's connections. If recording has begun already, it only relays.";
+
+const PROBES: &str = "/usr/lib/hitchhiker/probes.o";
+/// Read only where there is no monitor to give the locked settings.
+const UNPROTECTED_SETTINGS: &str = "/etc/hitchhiker/settings.toml";
+
+fn main() -> ExitCode {
+    let arguments: Vec<_> = std::env::args_os().skip(1).collect();
+    let outcome = match arguments.as_slice() {
+        [command] if command == "start" => start(),
+        [flag] if flag == "--help" || flag == "-h" => {
+            writeln!(io::stdout(), "{USAGE}").map(|()| ExitCode::SUCCESS).map_err(Into::into)
+        }
+        _ => {
+            eprintln!("{USAGE}");
+            return ExitCode::from(2);
+        }
+    };
+    outcome.unwrap_or_else(|error| {
+        // The console may be gone by now, and that is no reason to panic.
+        let _ = writeln!(io::stderr(), "hk-agent: {error:#}");
+        ExitCode::from(2)
+    })
+}
+
+/// The module exempts the process that starts it, so the child does all the work.
+fn start() -> Result<ExitCode> {
+    let (mut begun, tell) = io::pipe()?;
+    // SAFETY: this process has one thread.
+    match unsafe { libc::fork() } {
+        ..0 => Err(io::Error::last_os_error()).context("cannot fork"),
+        0 => run(tell).map(|()| ExitCode::SUCCESS),
+        _ => {
+            drop(tell);
+            // A child that fails says why itself.
+            Ok(if begun.read(&mut [0])? == 1 { ExitCode::SUCCESS } else { ExitCode::from(2) })
+        }
+    }
+}
+
+fn run(mut tell: PipeWriter) -> Result<()> {
+    let mut device = File::options()
+        .read(true)
+        .write(true)
+        .open(DEVICE)
+        .with_context(|| format!("cannot open {DEVICE}, which hitchhiker.ko makes for root"))?;
+    let mut locked = String::new();
+    device.read_to_string(&mut locked).context("cannot read the locked settings")?;
+    let protected = !locked.is_empty();
+    let text = if protected { locked } else { unprotected_settings()? };
+    let settings = Settings::parse(&text).context("the settings are not valid")?;
+
+    if !is_started(&device)? {
+        let object = fs::read(PROBES).with_context(|| format!("cannot read {PROBES}"))?;
+        let types = btf::Types::of_running_kernel()?;
+        let links = probes::attach(&object, &types)?;
+        setup::start(&device, &settings, &types, &links)?;
+    }
+    detach();
+    tell.write_all(&[1])?;
+    drop(tell);
+    if protected {
+        relay::serve(&device, settings.admin.listen)?;
+    }
+    Ok(())
+}
+
+fn unprotected_settings() -> Result<String> {
+    match fs::read_to_string(UNPROTECTED_SETTINGS) {
+        Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(String::new()),
+        read => read.with_context(|| format!("cannot read {UNPROTECTED_SETTINGS}")),
+    }
+}
+
+fn is_started(device: &File) -> Result<bool> {
+    // SAFETY: the request takes no argument.
+    match unsafe { libc::ioctl(device.as_raw_fd(), IS_STARTED as _) } {
+        ..0 => bail!("hitchhiker.ko is of another release: {}", io::Error::last_os_error()),
+        started => Ok(started != 0),
+    }
+}
+
+/// Puts the agent out of the way of a terminal's signals and of the out-of-memory killer.
+fn detach() {
+    // SAFETY: it takes no argument, and cannot fail in a process that has just been forked.
+    unsafe { libc::setsid() };
+    // Recording does not depend on the agent, so a system without /proc may do without this.
+    let _ = fs::write("/proc/self/oom_score_adj", "-1000");
+}

@@ -1,0 +1,184 @@
+//! Finds functions and members in the running kernel's BTF.
+//!
+//! Every boot waits for this, so it indexes the types where they lie and builds none of them.
+
+use std::collections::HashMap;
+use std::fs;
+
+use anyhow::{Context, Result, ensure};
+
+const FOLDER: &str = "/sys/kernel/btf";
+const MAGIC_AND_VERSION: u32 = 0x01_eb9f;
+const TYPE_BYTES: usize = 12;
+const MEMBER_BYTES: usize = 12;
+const STRUCT: u32 = 4;
+const FUNCTION: u32 = 12;
+
+/// The types of the kernel, and of the module, which number theirs on from the kernel's.
+pub struct Types {
+    /// The kernel's, then the module's.
+    types: Vec<u8>,
+    strings: Vec<u8>,
+    /// Where each type starts. The first has the id 1.
+    starts: Vec<usize>,
+}
+
+impl Types {
+    pub fn of_running_kernel() -> Result<Self> {
+        let mut types = Self { types: Vec::new(), strings: Vec::new(), starts: Vec::new() };
+        for name in ["vmlinux", hk_module::NAME] {
+            let path = format!("{FOLDER}/{name}");
+            let bytes =
+                fs::read(&path).with_context(|| format!("cannot read the BTF in {path}"))?;
+            types
+                .append(&bytes)
+                .with_context(|| format!("{path} is not BTF that is known here"))?;
+        }
+        Ok(types)
+    }
+
+    fn append(&mut self, file: &[u8]) -> Result<()> {
+        ensure!(word(file, 0)? & 0xff_ffff == MAGIC_AND_VERSION, "its header is wrong");
+        let section = |at| -> Result<&[u8]> {
+            let start = word(file, 4)? as usize + word(file, at)? as usize;
+            file.get(start..start + word(file, at + 4)? as usize).context("it is cut short")
+        };
+        let mut at = self.types.len();
+        self.types.extend_from_slice(section(8)?);
+        self.strings.extend_from_slice(section(16)?);
+        while at < self.types.len() {
+            self.starts.push(at);
+            at += TYPE_BYTES + trailing_bytes(word(&self.types, at + 4)?)?;
+        }
+        Ok(())
+    }
+
+    /// The ids of those of the functions that exist.
+    pub fn functions<'a>(&self, names: &[&'a str]) -> HashMap<&'a str, u32> {
+        self.find(FUNCTION, names).map(|(name, index)| (name, index as u32 + 1)).collect()
+    }
+
+    /// The offset in bytes of each `structure.member`.
+    pub fn offsets(&self, members: &[&str]) -> Result<Vec<u32>> {
+        let pairs: Vec<_> = members.iter().filter_map(|path| path.split_once('.')).collect();
+        let names: Vec<_> = pairs.iter().map(|&(structure, _)| structure).collect();
+        let structures: HashMap<_, _> = self.find(STRUCT, &names).collect();
+        let offset = |&(structure, member): &(&str, &str)| {
+            let offset = structures.get(structure).and_then(|&index| self.member(index, member));
+            offset.with_context(|| format!("this kernel has no {structure}.{member}"))
+        };
+        pairs.iter().map(offset).collect()
+    }
+
+    fn member(&self, index: usize, name: &str) -> Option<u32> {
+        let start = self.starts[index];
+        let count = word(&self.types, start + 4).ok()? as u16;
+        let mut members = (0..count.into()).map(|n: usize| start + TYPE_BYTES + n * MEMBER_BYTES);
+        let member = members.find(|&at| self.text_at(at).is_some_and(|text| is(text, name)))?;
+        // The top byte may hold the width of a bit field.
+        Some((word(&self.types, member + 8).ok()? & 0xff_ffff) / u8::BITS)
+    }
+
+    fn find<'a>(&self, kind: u32, names: &[&'a str]) -> impl Iterator<Item = (&'a str, usize)> {
+        let mut by_prefix = HashMap::<_, Vec<_>>::new();
+        // Nearly every type is dismissed by its first two letters, without a hash.
+        let mut wanted = vec![false; 1 << u16::BITS];
+        for &name in names {
+            if let Some(prefix) = prefix(name.as_bytes()) {
+                wanted[prefix] = true;
+                by_prefix.entry(prefix).or_default().push(name);
+            }
+        }
+        self.starts.iter().enumerate().filter_map(move |(index, &at)| {
+            let text =
+                (kind_of(word(&self.types, at + 4).ok()?) == kind).then(|| self.text_at(at))??;
+            let candidates = by_prefix.get(&prefix(text).filter(|&prefix| wanted[prefix])?)?;
+            Some((*candidates.iter().find(|name| is(text, name))?, index))
+        })
+    }
+
+    /// The strings from the name of the type or member at `at` on.
+    fn text_at(&self, at: usize) -> Option<&[u8]> {
+        self.strings.get(word(&self.types, at).ok()? as usize..)
+    }
+}
+
+fn is(text: &[u8], name: &str) -> bool {
+    text.get(name.len()) == Some(&0) && text.starts_with(name.as_bytes())
+}
+
+fn prefix(text: &[u8]) -> Option<usize> {
+    text.first_chunk().map(|&letters| u16::from_le_bytes(letters).into())
+}
+
+fn word(bytes: &[u8], at: usize) -> Result<u32> {
+    let word = bytes.get(at..).and_then(<[u8]>::first_chunk).context("it is cut short")?;
+    Ok(u32::from_le_bytes(*word))
+}
+
+fn kind_of(info: u32) -> u32 {
+    info >> 24 & 0x1f
+}
+
+/// What follows a type's own bytes, by the kinds of the kernel's `Documentation/bpf/btf.rst`.
+fn trailing_bytes(info: u32) -> Result<usize> {
+    let items = usize::from(info as u16);
+    Ok(match kind_of(info) {
+        2 | 7..=12 | 16 | 18 => 0,
+        1 | 14 | 17 => 4,
+        3 => 12,
+        6 | 13 => 8 * items,
+        4 | 5 | 15 | 19 => 12 * items,
+        other => anyhow::bail!("it has a type of kind {other}"),
+    })
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn file(types: &[u32], strings: &str) -> Vec<u8> {
+        let type_bytes = 4 * types.len() as u32;
+        let header = [MAGIC_AND_VERSION, 24, 0, type_bytes, type_bytes, strings.len() as u32];
+        header
+            .iter()
+            .chain(types)
+            .flat_map(|word| word.to_le_bytes())
+            .chain(strings.bytes())
+            .collect()
+    }
+
+    fn kernel() -> Vec<u8> {
+        let structure = [1, STRUCT << 24 | 2, 16, 7, 0, 0, 18, 0, 64];
+        let function = [22, FUNCTION << 24, 0];
+        file(&[&structure[..], &function].concat(), "\0mount\0mnt_parent\0mnt\0path_init\0")
+    }
+
+    fn empty() -> Types {
+        Types { types: Vec::new(), strings: Vec::new(), starts: Vec::new() }
+    }
+
+    #[test]
+    fn a_module_numbers_its_types_and_strings_on_from_the_kernel() {
+        let mut types = empty();
+        types.append(&kernel()).unwrap();
+        types.append(&file(&[32, FUNCTION << 24, 0], "hk_on_path_init\0")).unwrap();
+        let found = types.functions(&["path_init", "hk_on_path_init", "path", "mount"]);
+        assert_eq!(found, HashMap::from([("path_init", 2), ("hk_on_path_init", 3)]));
+    }
+
+    #[test]
+    fn members_are_found_by_their_whole_name() {
+        let mut types = empty();
+        types.append(&kernel()).unwrap();
+        assert_eq!(types.offsets(&["mount.mnt", "mount.mnt_parent"]).unwrap(), [8, 0]);
+        let error = types.offsets(&["mount.mnt_ns"]).unwrap_err();
+        assert_eq!(error.to_string(), "this kernel has no mount.mnt_ns");
+    }
+
+    #[test]
+    fn a_file_that_is_cut_short_is_refused() {
+        let whole = kernel();
+        assert!((0..whole.len()).all(|len| empty().append(&whole[..len]).is_err()));
+    }
+}

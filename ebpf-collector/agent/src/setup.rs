@@ -1,0 +1,161 @@
+//! Turns the settings and the table of system calls into what the module is started with.
+
+use std::fs::File;
+use std::io;
+use std::os::fd::{AsRawFd, OwnedFd};
+
+use anyhow::{Context, Result, ensure};
+use hk_abi::locked::Policy;
+use hk_module::setup::{
+    CALLS, Field, MAX_RULE_PATH_BYTES, NO_ARG, Recipe, Rule, Setup, Special, call_flags, rule_flags,
+};
+use hk_settings::Settings;
+use hk_syscalls::{Abi, Arg, Effect, Returns, Syscall};
+use zerocopy::FromZeros;
+
+use crate::btf::Types;
+
+pub fn start(device: &File, settings: &Settings, types: &Types, links: &[OwnedFd]) -> Result<()> {
+    let (recipes, rules) = (recipes(settings), rules(settings)?);
+    let mut setup = Setup {
+        recipes: recipes.as_ptr() as u64,
+        rules: rules.as_ptr() as u64,
+        rule_count: rules.len() as u32,
+        hashes: settings.capture.hashes.into(),
+        ..Setup::new_zeroed()
+    };
+    setup.excluded_user_count = fill(&mut setup.excluded_users, &settings.capture.exclude_users)?;
+    setup.link_count =
+        fill(&mut setup.links, &Vec::from_iter(links.iter().map(AsRawFd::as_raw_fd)))?;
+    let fields: Vec<_> = Field::ALL.iter().map(|field| field.name()).collect();
+    fill(&mut setup.offsets, &types.offsets(&fields)?)?;
+
+    // SAFETY: the request reads a `Setup` and the two tables that it names, which outlive the call.
+    if unsafe { libc::ioctl(device.as_raw_fd(), hk_module::START as _, &raw const setup) } < 0 {
+        return Err(io::Error::last_os_error()).context("the module refused to start");
+    }
+    Ok(())
+}
+
+fn fill<T: Copy>(array: &mut [T], items: &[T]) -> Result<u32> {
+    ensure!(items.len() <= array.len(), "a list has over {} entries", array.len());
+    array[..items.len()].copy_from_slice(items);
+    Ok(items.len() as u32)
+}
+
+fn recipes(settings: &Settings) -> Vec<Recipe> {
+    let unknown = Recipe {
+        flags: if settings.capture.only_calls.is_empty() { 0 } else { call_flags::EXCLUDED },
+        arg_count: 6,
+        fds: [NO_ARG; 2],
+        ..Recipe::new_zeroed()
+    };
+    let of_abi = |abi| {
+        let calls = (0..CALLS as u32).map(move |number| hk_syscalls::by_number(abi, number));
+        calls.map(|call| call.map_or(unknown, |call| recipe(call, settings)))
+    };
+    of_abi(Abi::Arm64).chain(of_abi(Abi::Arm32)).collect()
+}
+
+fn recipe(call: &Syscall, settings: &Settings) -> Recipe {
+    let bits = |role| call.positions(role).map(|index| 1 << index).sum();
+    let mut fds = (0..).zip(call.args).filter(|(_, arg)| matches!(arg, Arg::Fd | Arg::DirFd));
+    let protection = &settings.protection;
+    let critical = protection.policy == Policy::Critical
+        && protection.critical_calls.iter().any(|name| name == call.name);
+    let flags = [
+        (call_flags::QUERY, call.effect == Effect::Query && !critical),
+        (call_flags::CRITICAL, critical),
+        (call_flags::EXCLUDED, !settings.capture.records_call(call.name)),
+        (call_flags::RETURNS_FD, call.returns == Returns::Fd),
+        (call_flags::NEVER_RETURNS, call.returns == Returns::Never),
+    ];
+    // Probes show the kernel's own copies of these calls' strings.
+    let hooked = matches!(call.name, "symlink" | "symlinkat" | "mount");
+    Recipe {
+        flags: flags.iter().filter(|(_, set)| *set).map(|(flag, _)| flag).sum(),
+        special: special(call.name) as u8,
+        arg_count: call.args.len() as u8,
+        paths: bits(Arg::Path),
+        texts: if hooked { 0 } else { bits(Arg::Text) },
+        fds: [(); 2].map(|()| fds.next().map_or(NO_ARG, |(index, _)| index)),
+        folders: bits(Arg::DirFd),
+    }
+}
+
+fn special(call: &str) -> Special {
+    match call {
+        "write" | "pwrite64" => Special::Write,
+        "writev" | "pwritev" | "pwritev2" => Special::WriteVector,
+        "settimeofday" | "clock_settime" | "clock_settime64" | "adjtimex" | "clock_adjtime"
+        | "clock_adjtime64" => Special::SetClock,
+        "setgroups" | "setgroups32" => Special::SetGroups,
+        "mount" | "umount2" | "move_mount" | "pivot_root" | "chroot" => Special::Mount,
+        "ptrace" | "process_vm_readv" | "process_vm_writev" | "pidfd_getfd" => Special::Trace,
+        "delete_module" => Special::DeleteModule,
+        "execve" | "execveat" => Special::Exec,
+        "open" | "openat" | "openat2" | "creat" | "open_by_handle_at" => Special::Open,
+        _ => Special::None,
+    }
+}
+
+fn rules(settings: &Settings) -> Result<Vec<Rule>> {
+    let capture = &settings.capture;
+    let lists = [
+        (rule_flags::APP_LOG, &capture.app_logs),
+        (rule_flags::NOT_APP_LOG, &capture.app_logs_except),
+        (rule_flags::EXCLUDE_PATH, &capture.exclude_paths),
+        (rule_flags::EXCLUDE_PROGRAM, &capture.exclude_executables),
+        (rule_flags::OMIT_ARGV, &capture.omit_argv),
+        (rule_flags::OMIT_MESSAGES, &capture.omit_messages),
+        (rule_flags::NEVER_HOLD, &settings.store.never_hold),
+    ];
+    let rule = |flags, path: &String| {
+        let mut rule = Rule { flags, len: 0, path: [0; MAX_RULE_PATH_BYTES] };
+        let len = fill(&mut rule.path, path.trim_end_matches('/').as_bytes());
+        rule.len = len.with_context(|| format!("the path {path} is too long"))? as u16;
+        Ok(rule)
+    };
+    lists
+        .iter()
+        .flat_map(|&(flags, paths)| paths.iter().map(move |path| rule(flags, path)))
+        .collect()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn recipe_of(settings: &str, abi: Abi, name: &str) -> Recipe {
+        let number = hk_syscalls::by_name(abi, name).unwrap().0 as usize;
+        recipes(&Settings::parse(settings).unwrap())[abi as usize * CALLS + number]
+    }
+
+    #[test]
+    fn a_recipe_says_where_the_subjects_are() {
+        let rename = recipe_of("", Abi::Arm64, "renameat2");
+        assert_eq!((rename.paths, rename.folders, rename.fds), (0b1010, 0b0101, [0, 2]));
+        assert_eq!(recipe_of("", Abi::Arm64, "mmap").fds, [4, NO_ARG]);
+        assert_eq!(recipe_of("", Abi::Arm32, "getpid").flags, call_flags::QUERY);
+    }
+
+    #[test]
+    fn only_the_critical_policy_has_critical_calls() {
+        assert_eq!(recipe_of("", Abi::Arm32, "setuid32").flags, call_flags::CRITICAL);
+        assert_eq!(recipe_of("protection.policy = 'deadline'", Abi::Arm32, "setuid32").flags, 0);
+    }
+
+    #[test]
+    fn a_critical_query_is_recorded_at_its_entry() {
+        let getpid = recipe_of("protection.critical_calls = ['getpid']", Abi::Arm64, "getpid");
+        assert_eq!(getpid.flags, call_flags::CRITICAL);
+    }
+
+    #[test]
+    fn the_root_folder_is_an_empty_prefix() {
+        let settings = Settings::parse("capture.exclude_paths = ['/', '/tmp']").unwrap();
+        let rules = rules(&settings).unwrap();
+        let excluded = rules.iter().filter(|rule| rule.flags == rule_flags::EXCLUDE_PATH);
+        assert_eq!(Vec::from_iter(excluded.map(|rule| rule.len)), [0, 4]);
+    }
+}
