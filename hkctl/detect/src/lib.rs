@@ -11,6 +11,7 @@ use std::path::{Path, PathBuf};
 use std::{fmt, fs, io};
 
 use hk_event::Event;
+use rustc_hash::FxHashMap;
 use serde::Deserialize;
 
 use programs::Programs;
@@ -96,20 +97,18 @@ impl Rules {
 pub struct Detector<'r> {
     by_source: Vec<&'r [Rule]>,
     programs: Programs,
+    /// What each pending call has matched already.
+    pending: FxHashMap<(u64, u32, u64), Vec<&'r Rule>>,
 }
 
 impl<'r> Detector<'r> {
     pub fn new(rules: &'r Rules) -> Self {
         let by_source = rules.runnable.chunk_by(|a, b| a.source == b.source).collect();
-        Self { by_source, programs: Programs::default() }
+        Self { by_source, programs: Programs::default(), pending: FxHashMap::default() }
     }
 
     /// The rules that the event matches. Show it every event, in order.
     pub fn check(&mut self, event: &Event) -> Vec<&'r Rule> {
-        // It will come again, with its result.
-        if event.call.as_ref().is_some_and(|call| call.pending) {
-            return Vec::new();
-        }
         self.programs.observe(event);
         let mut matched = Vec::new();
         for rules in &self.by_source {
@@ -118,6 +117,15 @@ impl<'r> Detector<'r> {
             let matches =
                 |rule: &&Rule| records.iter().any(|record| rule.detection.is_match(record));
             matched.extend(rules.iter().filter(matches));
+        }
+        // A pending call may never return, so it is judged now, and again with its result.
+        if let Some(call) = &event.call {
+            let key = (event.boot, event.tid, call.id);
+            let told = self.pending.remove(&key).unwrap_or_default();
+            matched.retain(|&rule| !told.iter().any(|&other| std::ptr::eq(rule, other)));
+            if call.pending && !matched.is_empty() {
+                self.pending.insert(key, matched.clone());
+            }
         }
         matched
     }

@@ -207,7 +207,7 @@ fn auditd(event: &Event, programs: &Programs) -> Vec<Record> {
         .word("arch", if call.abi == Abi::Arm64 { "aarch64" } else { "arm" })
         .word("syscall", &call.name())
         .word("SYSCALL", &call.name())
-        .word("success", if call.errno().is_none() { "yes" } else { "no" })
+        .bytes("success", call.ret.map(|_| if call.succeeded() { &b"yes"[..] } else { b"no" }))
         .number("exit", call.ret)
         .number("auid", Some(process.auid.unwrap_or(u32::MAX)))
         .number("ses", Some(process.session.unwrap_or(u32::MAX)))

@@ -3,7 +3,7 @@
 use std::path::Path;
 
 use hk_detect::{Detector, Rules};
-use hk_samples::Story;
+use hk_samples::{Story, daemon};
 
 fn load(logsource: &str, detection: &str) -> Rules {
     let mut rules = Rules::default();
@@ -112,4 +112,14 @@ fn the_example_rules_all_run_however_they_were_saved() {
         ];
         assert_eq!(matches(&rules), expected);
     }
+}
+
+#[test]
+fn a_call_that_has_not_returned_matches_at_once_and_only_once() {
+    let rules = load("service: auditd", "s: {syscall: finit_module}, condition: s");
+    let returned = Story::default().call(&daemon(5, "/insmod"), "finit_module", 0).clone();
+    let mut pending = returned.clone();
+    pending.call = pending.call.map(|call| hk_event::Call { ret: None, pending: true, ..call });
+    let mut detector = Detector::new(&rules);
+    assert_eq!([&pending, &returned].map(|event| detector.check(event).len()), [1, 0]);
 }

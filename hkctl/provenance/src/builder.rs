@@ -14,6 +14,7 @@ const MAX_PARTS: usize = 4_000_000;
 const MAX_NOTE_BYTES: usize = 64 * 1024 * 1024;
 const MAX_COMMAND_CHARS: usize = 1000;
 const MAX_COMMANDS: usize = 16;
+const MAX_USERS: usize = 256;
 
 #[derive(Debug, thiserror::Error)]
 #[error(
@@ -110,15 +111,18 @@ impl Builder {
             let task = self.task_mut(node);
             if task.process.started == process.started {
                 if !Arc::ptr_eq(&task.process, process) {
+                    let is_other =
+                        (task.process.uid, task.process.euid) != (process.uid, process.euid);
+                    if is_other && task.former_users.len() < MAX_USERS {
+                        task.former_users.push((stamp.moment, task.user()));
+                    }
                     task.process = process.clone();
                 }
                 return node;
             }
         }
-        let (parent, commands, login, notes, end) = Default::default();
-        let (boot, process) = (self.boot.number, process.clone());
         let (pid, ppid, started) = (process.pid, process.ppid, process.started);
-        let task = Task { boot, process, parent, commands, login, notes, end };
+        let task = Task { boot: self.boot.number, process: process.clone(), ..Task::default() };
         let node = self.node(Thing::Task(task.into()), stamp);
         let by_ppid = self.boot.tasks.get(&ppid).map(|&parent| (parent, stamp));
         match self.boot.forks.remove(&pid).or(by_ppid) {

@@ -54,11 +54,13 @@ pub struct Note {
     pub text: String,
 }
 
-#[derive(Debug)]
+#[derive(Debug, Default)]
 pub struct Task {
     pub boot: u64,
     /// Its newest description.
     pub process: Arc<Process>,
+    /// Who it was before, and until when.
+    pub former_users: Vec<(Moment, String)>,
     pub parent: Option<NodeId>,
     /// Each program that it ran, already harmless. Empty if it only ever ran its parent's.
     pub commands: Vec<String>,
@@ -75,9 +77,12 @@ impl Task {
     }
 
     pub fn user(&self) -> String {
-        let Process { user, uid, euid, .. } = &*self.process;
-        let name = user.as_ref().map_or(uid.to_string(), |user| word(user));
-        if uid == euid { name } else { format!("{name}(euid={euid})") }
+        user_name(&self.process)
+    }
+
+    pub fn user_at(&self, moment: Moment) -> String {
+        let former = self.former_users.iter().find(|&&(until, _)| moment < until);
+        former.map_or_else(|| self.user(), |(_, user)| user.clone())
     }
 
     /// The last command, or else the executable.
@@ -85,6 +90,12 @@ impl Task {
         let exe = || self.process.exe_path().map(word).unwrap_or_default();
         self.commands.last().cloned().unwrap_or_else(exe)
     }
+}
+
+/// Such as `alice`, or `alice(euid=0)` in a setuid program.
+pub fn user_name(Process { user, uid, euid, .. }: &Process) -> String {
+    let name = user.as_ref().map_or(uid.to_string(), |user| word(user));
+    if uid == euid { name } else { format!("{name}(euid={euid})") }
 }
 
 /// Such as `cat[412]`.

@@ -23,7 +23,7 @@ pub fn trace(trace: &Trace, subject: &Subject) -> String {
     let [causes, effects] = steps(trace);
     let actor = |step: &Step| {
         let node = &trace.graph.nodes[step.actor];
-        (node.task().map_or("-".into(), |task| task.user()), node.name())
+        (node.task().map_or("-".into(), |task| task.user_at(step.stamp.moment)), node.name())
     };
     let actors = || causes.iter().chain(&effects).map(actor);
     let width = |text: String| text.chars().count().min(24);

@@ -135,7 +135,7 @@ impl Page<'_> {
         steps.sort_by_key(|step| step.stamp.moment);
         let rows = steps.iter().take(MAX_ROWS).map(|step| {
             let node = &self.graph.nodes[step.actor];
-            let user = node.task().map(|task| task.user()).unwrap_or_default();
+            let user = node.task().map(|task| task.user_at(step.stamp.moment)).unwrap_or_default();
             let what = format!("{}{}", step.stamp.warning(), step.what);
             let class = if step.stamp.verified { "" } else { "bad" };
             Row { class, cells: vec![time(step.stamp.time), user, node.name(), what] }

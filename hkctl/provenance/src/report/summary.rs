@@ -9,7 +9,7 @@ use hk_event::{Event, Host, Kind};
 
 use super::html::Row;
 use crate::action::actions;
-use crate::graph::{Relation, Stamp, amount, auth_summary, clipped, process_name, word};
+use crate::graph::{Relation, Stamp, amount, auth_summary, clipped, process_name, user_name, word};
 use crate::text::time;
 
 /// Of each table. The newest are kept.
@@ -32,7 +32,7 @@ impl Recent {
     fn push(&mut self, event: &Event, class: &'static str, what: String) {
         let warning = Stamp::of(event, 0).warning();
         let process = event.process.as_deref();
-        let user = process.map(|p| p.user.as_ref().map_or(p.uid.to_string(), |user| word(user)));
+        let user = process.map(user_name);
         let name = process.map_or(event.origin.name().into(), process_name);
         let what = clipped(format!("{warning}{what}"), MAX_CELL_CHARS);
         if self.rows.len() == MAX_ROWS {
