@@ -71,6 +71,7 @@ impl Server {
 }
 
 /// The administrator's end.
+#[derive(Clone)]
 pub struct Client(Arc<ClientConfig>);
 
 impl Client {

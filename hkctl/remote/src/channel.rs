@@ -10,6 +10,24 @@ use hk_wire::{Reply, Request};
 
 const READ_BYTES: usize = 64 * 1024;
 
+/// The network failed, or what came over it was not TLS from the daemon.
+#[derive(Debug, thiserror::Error)]
+pub enum Outage {
+    #[error("no answer in {0:?}")]
+    Late(Duration),
+    #[error("the host hung up")]
+    HungUp,
+    #[error(transparent)]
+    Network(#[from] io::Error),
+    #[error(transparent)]
+    Garbled(hk_tls::Error),
+}
+
+/// Whether a host could not be reached, as opposed to its saying no or being another host.
+pub fn is_outage(error: &anyhow::Error) -> bool {
+    error.is::<Outage>()
+}
+
 pub struct Channel {
     stream: TcpStream,
     session: Session,
@@ -20,13 +38,7 @@ pub struct Channel {
 impl Channel {
     /// Connects, and returns the body of the daemon's welcome too.
     pub fn open(endpoint: &str, client: &Client, timeout: Duration) -> Result<(Self, Vec<u8>)> {
-        let mut stream = Err(io::Error::other("the name has no address"));
-        for address in endpoint.to_socket_addrs()? {
-            stream = stream.or_else(|_| TcpStream::connect_timeout(&address, timeout));
-        }
-        let (stream, mut outgoing) = (stream?, Vec::new());
-        stream.set_nodelay(true)?;
-        stream.set_write_timeout(Some(timeout))?;
+        let (stream, mut outgoing) = (dial(endpoint, timeout)?, Vec::new());
         let session = client.connect(&mut outgoing)?;
         let mut channel = Self { stream, session, outgoing, timeout };
         let welcome = channel.reply()?;
@@ -37,7 +49,7 @@ impl Channel {
         self.session.peer()
     }
 
-    /// The error is an [`io::Error`] if the network failed, and a [`hk_store::Denied`] if the
+    /// The error is an [`Outage`] if the network failed, and a [`hk_store::Denied`] if the
     /// daemon said no.
     pub fn ask(&mut self, request: &Request) -> Result<Vec<u8>> {
         self.session.send(&request.to_frame(), &mut self.outgoing)?;
@@ -49,9 +61,13 @@ impl Channel {
         let start = Instant::now();
         let (mut plain, mut buffer) = (Vec::new(), vec![0; READ_BYTES]);
         loop {
-            self.stream.write_all(&std::mem::take(&mut self.outgoing))?;
+            self.stream.write_all(&std::mem::take(&mut self.outgoing)).map_err(Outage::from)?;
             let len = self.read(&mut buffer, self.timeout.saturating_sub(start.elapsed()))?;
-            plain.extend(self.session.receive(&buffer[..len], &mut self.outgoing)?);
+            match self.session.receive(&buffer[..len], &mut self.outgoing) {
+                Ok(more) => plain.extend(more),
+                Err(error @ hk_tls::Error::UnknownPeer) => return Err(error.into()),
+                Err(error) => return Err(Outage::Garbled(error).into()),
+            }
             match Reply::from_frame(&plain)? {
                 Some(Reply::Done(body)) => return Ok(body),
                 Some(Reply::Denied(cause)) => return Err(cause.into()),
@@ -61,20 +77,30 @@ impl Channel {
         }
     }
 
-    fn read(&mut self, buffer: &mut [u8], limit: Duration) -> io::Result<usize> {
-        let late =
-            || io::Error::new(ErrorKind::TimedOut, format!("no answer in {:?}", self.timeout));
+    fn read(&mut self, buffer: &mut [u8], limit: Duration) -> Result<usize, Outage> {
         if limit.is_zero() {
-            return Err(late());
+            return Err(Outage::Late(self.timeout));
         }
         self.stream.set_read_timeout(Some(limit))?;
         loop {
-            match self.stream.read(buffer) {
-                Ok(0) => return Err(io::Error::new(ErrorKind::UnexpectedEof, "the host hung up")),
-                Err(error) if error.kind() == ErrorKind::Interrupted => {}
-                Err(error) if error.kind() == ErrorKind::WouldBlock => return Err(late()),
-                read => return read,
+            match self.stream.read(buffer).map_err(|error| (error.kind(), error)) {
+                Ok(0) => return Err(Outage::HungUp),
+                Ok(len) => return Ok(len),
+                Err((ErrorKind::Interrupted, _)) => {}
+                Err((ErrorKind::WouldBlock, _)) => return Err(Outage::Late(self.timeout)),
+                Err((_, error)) => return Err(error.into()),
             }
         }
     }
+}
+
+fn dial(endpoint: &str, timeout: Duration) -> Result<TcpStream, Outage> {
+    let mut stream = Err(io::Error::other("the name has no address"));
+    for address in endpoint.to_socket_addrs()? {
+        stream = stream.or_else(|_| TcpStream::connect_timeout(&address, timeout));
+    }
+    let stream = stream?;
+    stream.set_nodelay(true)?;
+    stream.set_write_timeout(Some(timeout))?;
+    Ok(stream)
 }

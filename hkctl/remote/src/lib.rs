@@ -7,4 +7,5 @@ mod channel;
 mod remote;
 
 pub use address::Address;
+pub use channel::is_outage;
 pub use remote::{DEFAULT_TIMEOUT, Remote};

@@ -1,6 +1,5 @@
 //! A running host, as a source of its log.
 
-use std::io::{self, ErrorKind};
 use std::sync::{Arc, Mutex, PoisonError};
 use std::time::Duration;
 
@@ -13,7 +12,7 @@ use hk_tls::Client;
 use hk_wire::{Claims, MAX_READ_BYTES, Quote, Report, Request, Welcome};
 
 use crate::Address;
-use crate::channel::Channel;
+use crate::channel::{Channel, Outage};
 
 /// How long a host has for each answer.
 pub const DEFAULT_TIMEOUT: Duration = Duration::from_secs(180);
@@ -67,7 +66,7 @@ impl Remote {
     /// A connection that lay idle may have lost its slot, or its host may have rebooted. So a
     /// request is sent once more on a new one. An order is safe to repeat: it has a serial number.
     fn ask(&self, request: &Request) -> Result<Vec<u8>> {
-        let is_broken = |error: &io::Error| error.kind() != ErrorKind::TimedOut;
+        let is_broken = |outage: &Outage| matches!(outage, Outage::HungUp | Outage::Network(_));
         match self.ask_once(request) {
             Err(error) if error.downcast_ref().is_some_and(is_broken) => self.ask_once(request),
             answer => answer,

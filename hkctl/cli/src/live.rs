@@ -1,0 +1,56 @@
+//! The flags of commands that need a running host.
+
+use std::path::PathBuf;
+use std::time::Duration;
+
+use anyhow::Result;
+use hk_evidence::{Admin, Log};
+use hk_remote::{Address, Remote};
+
+#[derive(clap::Args)]
+pub struct HostArgs {
+    /// The host's daemon. With a name, no other host is accepted there
+    #[arg(long, value_name = "[NAME=]ADDR[:PORT]")]
+    pub host: Address,
+
+    #[command(flatten)]
+    pub access: Access,
+}
+
+#[derive(clap::Args)]
+pub struct Access {
+    /// The folder of your key, and of the hosts' public keys
+    #[arg(long, value_name = "DIR")]
+    admin: PathBuf,
+
+    /// Act with this secret key, such as the recovery key, in place of the folder's own
+    #[arg(long, value_name = "FILE")]
+    identity: Option<PathBuf>,
+
+    /// How long a host has for each answer
+    #[arg(long, default_value = "3min", value_parser = hk_settings::units::parse_duration)]
+    pub timeout: Duration,
+}
+
+impl Access {
+    pub fn admin(&self) -> Result<Admin> {
+        let admin = Admin::open(&self.admin)?;
+        Ok(self.identity.iter().fold(admin, |admin, key| admin.with_key(key)))
+    }
+}
+
+/// A connection to a host, and its log as read over that.
+pub struct Session {
+    pub admin: Admin,
+    pub remote: Remote,
+    pub log: Log,
+}
+
+impl HostArgs {
+    pub fn connect(&self) -> Result<Session> {
+        let admin = self.access.admin()?;
+        let remote = Remote::connect(&self.host, &admin, self.access.timeout)?;
+        let log = Log::open(Box::new(remote.clone()), admin.clone().into())?;
+        Ok(Session { admin, remote, log })
+    }
+}

@@ -1,0 +1,107 @@
+//! What a host's log has shown since an administrator last accepted its state.
+//!
+//! This is kept in the administrator's folder and comes from verified records, so that a reboot
+//! clears nothing.
+
+use std::collections::BTreeMap;
+
+use hk_event::{Event, Kind, Origin, Value};
+use serde::{Deserialize, Serialize};
+
+const DIGEST_SUFFIX: &str = "_sha256";
+
+/// By the name of what was measured, such as `kernel`.
+type Digests = BTreeMap<String, String>;
+
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Findings {
+    pub gaps: u64,
+    /// How many records those gaps stand for.
+    pub lost: u64,
+    pub violations: u64,
+    /// How often the monitor began to doubt the collector.
+    pub doubts: u64,
+    /// Boots in which recording never started.
+    pub unrecorded_boots: u64,
+    /// What was measured and found other than accepted, and the first boot in which it was.
+    pub changed: BTreeMap<String, u64>,
+    /// Of the latest boot.
+    pub measurements: Digests,
+    /// Those of the first boot seen, until others are accepted.
+    pub accepted: Digests,
+}
+
+impl Findings {
+    /// The kinds of record that [`Self::observe`] heeds.
+    pub const KINDS: u16 = Kind::Gap.bit() | Kind::Violation.bit() | Kind::System.bit();
+
+    /// Returns whether the event counted.
+    pub fn observe(&mut self, event: &Event) -> bool {
+        let add = |total: &mut u64, count: u64| *total = total.saturating_add(count);
+        match (event.kind, event.origin, &*event.name) {
+            (Kind::Gap, ..) => {
+                self.gaps += 1;
+                add(&mut self.lost, event.number("lost").unwrap_or(0));
+            }
+            (Kind::Violation, ..) => add(&mut self.violations, event.number("count").unwrap_or(1)),
+            (Kind::System, Origin::Monitor, "doubt") => self.doubts += 1,
+            (Kind::System, Origin::Monitor, "recording_never_started") => {
+                self.unrecorded_boots += 1
+            }
+            (Kind::System, Origin::Monitor, "boot") if event.verified => self.observe_boot(event),
+            _ => return false,
+        }
+        true
+    }
+
+    fn observe_boot(&mut self, boot: &Event) {
+        let digests = boot.fields.iter().filter_map(|(name, value)| match value {
+            Value::Binary(digest) => {
+                Some((name.strip_suffix(DIGEST_SUFFIX)?.to_owned(), hex::encode(digest)))
+            }
+            _ => None,
+        });
+        self.measurements = digests.collect();
+        for (name, digest) in &self.measurements {
+            if self.accepted.entry(name.clone()).or_insert_with(|| digest.clone()) != digest {
+                self.changed.entry(name.clone()).or_insert(boot.boot);
+            }
+        }
+    }
+
+    /// Starts the counts again, and takes the latest boot's measurements for the right ones.
+    pub fn accept(&mut self) {
+        let measurements = std::mem::take(&mut self.measurements);
+        *self = Self { accepted: measurements.clone(), measurements, ..Self::default() };
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn boot(number: u64, origin: Origin, kernel: u8) -> Event {
+        let fields = vec![("kernel_sha256".into(), Value::Binary([kernel].into()))];
+        let blank = Event::new(Default::default(), Kind::System);
+        Event { boot: number, origin, name: "boot".into(), fields, ..blank }
+    }
+
+    #[test]
+    fn a_change_stays_reported_after_it_is_undone_until_it_is_accepted() {
+        let mut findings = Findings::default();
+        for (number, kernel) in [(1, 0xA), (2, 0xB), (3, 0xA)] {
+            findings.observe(&boot(number, Origin::Monitor, kernel));
+        }
+        assert_eq!(findings.changed, BTreeMap::from([("kernel".into(), 2)]));
+        findings.accept();
+        findings.observe(&boot(4, Origin::Monitor, 0xA));
+        assert!(findings.changed.is_empty());
+    }
+
+    #[test]
+    fn linux_cannot_supply_the_measurements() {
+        let mut findings = Findings::default();
+        findings.observe(&boot(1, Origin::Linux, 0xA));
+        assert_eq!(findings, Findings::default());
+    }
+}

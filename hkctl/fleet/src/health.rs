@@ -1,0 +1,271 @@
+//! How a host is doing, and whether that should wake anyone.
+
+use std::time::Duration;
+
+use hk_abi::daemon::weakness;
+use hk_abi::linux::{HEARTBEAT_MILLIS, Space};
+use hk_evidence::{Fault, Log};
+use hk_remote::Address;
+use hk_wire::Report;
+use serde::Serialize;
+
+use crate::findings::Findings;
+use crate::noise::Program;
+
+/// A host is silent after as many missed heartbeats as make the monitor doubt it.
+const SILENT_AFTER: Duration = Duration::from_millis(10 * HEARTBEAT_MILLIS as u64);
+const QUIET_AFTER: Duration = Duration::from_secs(60);
+const TOLERATED_DRIFT_SECONDS: f64 = 60.0;
+const SECONDS_A_DAY: f64 = 86_400.0;
+
+const WEAKNESSES: [(u32, &str, &str); 4] = [
+    (weakness::NO_SMMU, "no_smmu", "there is no SMMU: a device's DMA can reach sealed records"),
+    (weakness::NO_ENTROPY, "no_entropy", "the board gives no entropy: never clone its log disk"),
+    (
+        weakness::UNLOCKED_LOADER,
+        "unlocked_loader",
+        "the boot loader is not locked: root can reboot without the monitor",
+    ),
+    (
+        weakness::NO_CRYPTO_INSTRUCTIONS,
+        "no_crypto_instructions",
+        "the CPU has no AES or SHA instructions: storing records is slower",
+    ),
+];
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize)]
+pub struct Remark {
+    /// Stable, for scripts.
+    pub code: &'static str,
+    pub message: String,
+}
+
+#[derive(Clone, Debug, Default, Serialize)]
+pub struct Health {
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub host: Option<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub host_id: Option<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub address: Option<String>,
+    /// It has no problems. It may have warnings.
+    pub healthy: bool,
+    pub problems: Vec<Remark>,
+    pub warnings: Vec<Remark>,
+    #[serde(flatten)]
+    pub live: Option<Live>,
+    #[serde(flatten)]
+    pub findings: Option<Findings>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub used_bytes: Option<u64>,
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub noisiest: Vec<Program>,
+}
+
+/// What only a running daemon can tell.
+#[derive(Clone, Debug, Serialize)]
+pub struct Live {
+    /// `recording`, `quiet`, `silent` or `not_started`.
+    pub activity: &'static str,
+    pub boot: u64,
+    pub epoch: u64,
+    pub uptime_seconds: f64,
+    /// Since the last heartbeat, or since the boot if there was none.
+    pub silence_seconds: f64,
+    /// `enough`, `low`, `block` or `drop-new`.
+    pub space: &'static str,
+    pub when_full: &'static str,
+    pub capacity_bytes: u64,
+    /// The mean over the disk's time in service.
+    pub bytes_per_day: u64,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub seconds_until_full: Option<u64>,
+    /// What is sealed and not yet durable, and the age of the oldest of it.
+    pub pending_bytes: u64,
+    pub lag_seconds: f64,
+    /// How far the host's clock is ahead of ours.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub drift_seconds: Option<f64>,
+    pub image_version: u64,
+    pub confirmed_image: u64,
+    pub settings: toml::Table,
+}
+
+fn seconds(nanos: u64) -> f64 {
+    Duration::from_nanos(nanos).as_secs_f64()
+}
+
+impl Live {
+    /// `clock` is ours when the report was made, in Unix nanoseconds.
+    fn new(Report { store, machine, settings }: &Report, clock: i64) -> Self {
+        let since = |moment: u64| Duration::from_nanos(store.now.saturating_sub(moment));
+        let rate = store.written as f64 / seconds(store.runtime.max(1));
+        let free = store.capacity.saturating_sub(store.end.saturating_sub(store.start));
+        let drift = i128::from(machine.wall_offset) + i128::from(store.now) - i128::from(clock);
+        Self {
+            activity: match machine.last_heartbeat {
+                0 => "not_started",
+                last if since(last) > SILENT_AFTER => "silent",
+                _ if since(machine.last_seal) > QUIET_AFTER => "quiet",
+                _ => "recording",
+            },
+            boot: store.boot,
+            epoch: store.epoch,
+            uptime_seconds: seconds(store.now),
+            silence_seconds: since(machine.last_heartbeat).as_secs_f64(),
+            space: store.space.name(),
+            when_full: store.when_full.name(),
+            capacity_bytes: store.capacity,
+            bytes_per_day: (rate * SECONDS_A_DAY) as u64,
+            seconds_until_full: (rate > 0.0).then(|| (free as f64 / rate) as u64),
+            pending_bytes: store.pending,
+            lag_seconds: seconds(store.lag),
+            drift_seconds: (machine.wall_offset != 0).then(|| drift as f64 / 1e9),
+            image_version: store.image_version,
+            confirmed_image: store.confirmed_image,
+            settings: settings.parse().unwrap_or_default(),
+        }
+    }
+}
+
+impl Health {
+    /// The code of a log that fails verification.
+    pub const UNVERIFIED: &str = "unverified";
+    pub const UNREACHABLE: &str = "unreachable";
+
+    /// That of a host which could not be examined.
+    pub fn failed(address: &Address, error: &anyhow::Error) -> Self {
+        let (host, address) = (address.expected.clone(), Some(address.to_string()));
+        let mut health = Self { host, address, ..Self::default() };
+        let code = if error.is::<Fault>() { Self::UNVERIFIED } else { Self::UNREACHABLE };
+        health.problem(code, format!("{error:#}"));
+        health
+    }
+
+    /// That of a log of which nothing bad is known yet.
+    pub fn of(log: &Log) -> Self {
+        let extents = log.contents().extents.iter();
+        Self {
+            host: Some(log.host_name().into()),
+            host_id: Some(hex::encode(log.host_id())),
+            healthy: true,
+            used_bytes: Some(extents.map(|extent| extent.end.saturating_sub(extent.start)).sum()),
+            ..Self::default()
+        }
+    }
+
+    pub fn has_problem(&self, code: &str) -> bool {
+        self.problems.iter().any(|problem| problem.code == code)
+    }
+
+    pub fn problem(&mut self, code: &'static str, message: impl Into<String>) {
+        self.healthy = false;
+        self.problems.push(Remark { code, message: message.into() });
+    }
+
+    pub fn warning(&mut self, code: &'static str, message: impl Into<String>) {
+        self.warnings.push(Remark { code, message: message.into() });
+    }
+
+    pub fn judge_report(&mut self, report: &Report, clock: i64) {
+        let live = Live::new(report, clock);
+        self.judge_recording(report, &live);
+        self.judge_store(report);
+        for (bit, code, message) in WEAKNESSES {
+            if report.machine.weaknesses & bit != 0 {
+                self.warning(code, message);
+            }
+        }
+        if let Some(drift) =
+            live.drift_seconds.filter(|drift| drift.abs() > TOLERATED_DRIFT_SECONDS)
+        {
+            self.warning("drift", format!("the host's clock is {drift:+.0} s from ours"));
+        }
+        if (1..live.image_version).contains(&live.confirmed_image) {
+            let message =
+                format!("image {} is not confirmed: older ones still boot", live.image_version);
+            self.warning("unconfirmed_image", message);
+        }
+        self.used_bytes = Some(report.store.end.saturating_sub(report.store.start));
+        self.live = Some(live);
+    }
+
+    fn judge_recording(&mut self, Report { machine, .. }: &Report, live: &Live) {
+        match live.activity {
+            "not_started" => self.problem(
+                "not_started",
+                "recording has not started in this boot: the agent is up but its probes are not \
+                 attached, and the host's kernel log says why",
+            ),
+            "silent" => self.problem(
+                "silent",
+                format!("the collector has sent no heartbeat for {:.0} s", live.silence_seconds),
+            ),
+            _ => {}
+        }
+        if machine.doubt_since != 0 {
+            let since = seconds(machine.doubt_since);
+            self.warning(
+                "in_doubt",
+                format!("records after {since:.1} s of this boot are in doubt"),
+            );
+        }
+        if machine.restarts > 0 {
+            self.warning(
+                "daemon_restarts",
+                format!("daemon restarts in this boot: {}", machine.restarts),
+            );
+        }
+    }
+
+    fn judge_store(&mut self, Report { store, machine, .. }: &Report) {
+        match store.space {
+            _ if store.disk_failed => self.problem("disk_failed", "the log disk has failed"),
+            Space::Enough => {}
+            Space::Low => {
+                self.problem("low_space", "the log disk is nearly full: fetch, then prune")
+            }
+            Space::Block => {
+                self.problem("full", "the log disk is full, and programs are being held")
+            }
+            Space::DropNew => {
+                self.problem("full", "the log disk is full, and records are being lost")
+            }
+        }
+        if store.ledger_len > store.ledger_capacity / 10 * 9 {
+            self.problem(
+                "ledger_low",
+                "the ledger, which is never pruned, is nearly full: replace the disk",
+            );
+        }
+        if machine.disk_resets > 0 {
+            self.warning(
+                "disk_resets",
+                format!("log disk resets in this boot: {}", machine.disk_resets),
+            );
+        }
+    }
+
+    pub fn judge_findings(&mut self, findings: Findings) {
+        let Findings { gaps, lost, violations, doubts, unrecorded_boots, .. } = findings;
+        for (count, code, message) in [
+            (gaps, "gaps", format!("new gaps: {gaps}, of {lost} records in all")),
+            (violations, "violations", format!("new violations: {violations}")),
+            (doubts, "doubt", "the monitor has doubted the collector".into()),
+            (
+                unrecorded_boots,
+                "unrecorded_boots",
+                format!("boots without recording: {unrecorded_boots}"),
+            ),
+        ] {
+            if count > 0 {
+                self.problem(code, message);
+            }
+        }
+        for (part, boot) in &findings.changed {
+            let part = part.replace('_', " ");
+            self.problem("changed_boot", format!("boot {boot} measured a changed {part}"));
+        }
+        self.findings = Some(findings);
+    }
+}

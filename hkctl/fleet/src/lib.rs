@@ -1,0 +1,18 @@
+//! Watches, archives and forwards the logs of running hosts.
+
+#![forbid(unsafe_code)]
+
+mod findings;
+mod health;
+mod list;
+mod metrics;
+mod noise;
+mod outlet;
+pub mod show;
+mod survey;
+
+pub use health::Health;
+pub use list::read_list;
+pub use metrics::Metrics;
+pub use outlet::Outlet;
+pub use survey::{Survey, sample_noise};

@@ -1,0 +1,24 @@
+//! A file that lists hosts.
+
+use std::path::Path;
+
+use anyhow::{Context, Result, ensure};
+use hk_remote::Address;
+
+/// Reads one `[NAME=]ADDRESS[:PORT]` a line. A `#` starts a comment.
+pub fn read_list(path: &Path) -> Result<Vec<Address>> {
+    let name = path.display();
+    let text = hk_settings::text::read(path).with_context(|| format!("cannot read {name}"))?;
+    let mut addresses = Vec::<Address>::new();
+    for (number, line) in (1..).zip(text.lines()) {
+        let entry = line.split_once('#').map_or(line, |(entry, _)| entry).trim();
+        if !entry.is_empty() {
+            let address: Address = entry.parse().with_context(|| format!("{name}:{number}"))?;
+            let is_new = addresses.iter().all(|known| known.endpoint != address.endpoint);
+            ensure!(is_new, "{name}:{number}: {address} is listed twice");
+            addresses.push(address);
+        }
+    }
+    ensure!(!addresses.is_empty(), "{name} lists no host");
+    Ok(addresses)
+}
