@@ -95,6 +95,5 @@ bool hk_run_for_room(u64 *since)
 
 	if (!*since)
 		*since = now;
-	hk_worker_wake(true);
 	return outcome != HK_OUTCOME_DEAD && now - *since < RUN_FOR_ROOM_NANOS;
 }

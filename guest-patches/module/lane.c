@@ -62,6 +62,11 @@ void hk_lanes_exit(void)
 	free_lanes();
 }
 
+static bool is_excluded(const struct hk_thread *thread)
+{
+	return thread && thread->rules & HK_RULE_EXCLUDE_PROGRAM;
+}
+
 static bool may_write_when_full(const struct hk_thread *thread, u32 how, u64 space)
 {
 	if (how & HK_VITAL)
@@ -101,19 +106,17 @@ struct hk_lane *hk_open_for(struct task_struct *task, u32 how, u32 size)
 	u64 waiting_since = 0;
 	bool full, waited = false;
 	u64 space;
-	u8 cause;
 
 	for (;;) {
 		lane = hk_lock_own();
 		if (!READ_ONCE(hk_recording))
 			goto refuse;
 		thread = task ? hk_identify(lane, task) : NULL;
-		if (thread && thread->rules & HK_RULE_EXCLUDE_PROGRAM && !(how & HK_UNFILTERED))
+		if (is_excluded(thread) && !(how & HK_UNFILTERED))
 			goto refuse;
 
 		space = hk_space();
 		full = space >= HK_SPACE_BLOCK;
-		cause = full ? HK_GAP_DISK_FULL : HK_GAP_POOL_FULL;
 		if (full && !may_write_when_full(thread, how, space))
 			goto lose;
 		if (make_room(lane, size))
@@ -122,15 +125,12 @@ struct hk_lane *hk_open_for(struct task_struct *task, u32 how, u32 size)
 		if (full || lane->hopeless)
 			goto lose;
 		hk_unlock(lane);
+		hk_worker_wake(true);
 		waited = !hk_run_for_room(&waiting_since);
 	}
 
 	lane->hopeless = false;
 	lane->crowded = space == HK_SPACE_BLOCK || hk_past_high_water(lane);
-	lane->easy_end = lane->sealed + HK_BATCH_BYTES;
-	/* Each record then comes this way, and so is weighed by itself. */
-	if (full || lane->crowded || (thread && thread->rules & HK_RULE_EXCLUDE_PROGRAM))
-		lane->easy_end = 0;
 	lane->kinds |= (u16)how;
 	hk_read_clock(lane);
 	if (lane->position == lane->sealed) {
@@ -139,13 +139,18 @@ struct hk_lane *hk_open_for(struct task_struct *task, u32 how, u32 size)
 	}
 	if (thread && thread != lane->speaker)
 		hk_introduce(lane, thread, task);
+	/* In these cases each record comes this way, and so is weighed by itself. */
+	if (full || lane->crowded || is_excluded(lane->speaker))
+		lane->easy_end = 0;
+	else
+		lane->easy_end = lane->sealed + HK_BATCH_BYTES;
 	return lane;
 
 lose:
 	if (how & HK_COUNTED)
-		hk_count_lost(cause, 1);
+		hk_count_lost(full ? HK_GAP_DISK_FULL : HK_GAP_POOL_FULL, 1);
 	/* Hold the thread all the same, or it would lose all its later calls too. */
-	if (thread && cause == HK_GAP_POOL_FULL && how & HK_COUNTED && task == current)
+	if (task == current && how & HK_COUNTED && (!full || may_write_when_full(thread, 0, space)))
 		hk_hold(lane, thread);
 refuse:
 	hk_unlock(lane);

@@ -44,6 +44,18 @@ static int init_unprotected(void)
 	return hk_pool ? 0 : -ENOMEM;
 }
 
+static s64 register_pool(void)
+{
+	u64 since = 0;
+	s64 status;
+
+	/* After a kexec, what the last kernel left unsealed has to find room first. */
+	do
+		status = hypercall(HK_CALL_REGISTER, (unsigned long)hk_pool).a0;
+	while (status == HK_STATUS_BUSY && hk_run_for_room(&since));
+	return status;
+}
+
 static int claim_pool(void)
 {
 	s64 status;
@@ -60,7 +72,7 @@ static int claim_pool(void)
 	hk_clock = hk_handoff->clock;
 	hk_pool = memremap(hk_handoff->pool, pool_bytes(), MEMREMAP_WB);
 	if (hk_pool) {
-		status = hypercall(HK_CALL_REGISTER, (unsigned long)hk_pool).a0;
+		status = register_pool();
 		if (status == HK_STATUS_OK)
 			return 0;
 		pr_err("the monitor refused the pool's address: status %lld\n", status);

@@ -2,6 +2,7 @@
 /* What a call acts on, from the kernel's own copy: paths, addresses, processes and groups. */
 #include "lane.h"
 
+#include <linux/file.h>
 #include <linux/fs_struct.h>
 #include <linux/namei.h>
 #include <linux/socket.h>
@@ -44,17 +45,30 @@ int hk_name_base(struct hk_lane *lane, int folder, const char *name, bool in_roo
 	return absolute && path_equal(&base, &host) ? HK_NO_FILE : hk_slot_of_path(lane, &base);
 }
 
-static bool is_excluded_name(struct hk_lane *lane, const struct hk_recipe *recipe, int base,
-			     const char *name, size_t len)
+/* What the settings say of a name, by its spelling. */
+static u16 rules_for_name(struct hk_lane *lane, int folder, const char *name, bool in_root)
 {
-	if (likely(!(hk_rules_in_use & HK_RULE_EXCLUDE_PATH)))
-		return false;
+	bool absolute = name[0] == '/' && !in_root;
+	struct file *file __free(fput) = absolute || folder == AT_FDCWD ? NULL : fget_raw(folder);
+	struct path base;
+	struct hk_path start;
+	int len;
+
+	guard(rcu)();
+	base = file ? file->f_path : hk_folder(current->fs, absolute);
+	start = hk_host_path(lane, &base);
+	name += str_has_prefix(name, "./");
+	len = scnprintf(lane->scratch, sizeof(lane->scratch), "%.*s/%s",
+			start.len > 1 ? (int)start.len : 0, start.text, name + strspn(name, "/"));
+	return hk_rules_for(lane->scratch, len);
+}
+
+static bool may_exclude(const struct hk_recipe *recipe, const char *name)
+{
 	/* Neither a second path nor a way up may carry an excluded one's silence elsewhere. */
-	if (recipe->flags & HK_RECIPE_CRITICAL || !is_power_of_2(recipe->paths) ||
-	    strstr(name, ".."))
-		return false;
-	return (base < 0 ? hk_rules_for(name, len) : hk_slot_rules(lane, base)) &
-	       HK_RULE_EXCLUDE_PATH;
+	return unlikely(hk_rules_in_use & HK_RULE_EXCLUDE_PATH) &&
+	       !(recipe->flags & HK_RECIPE_CRITICAL) && is_power_of_2(recipe->paths) &&
+	       !strstr(name, "..");
 }
 
 static void record_name(struct hk_lane *lane, u8 index, int base, const char *name, size_t len)
@@ -71,15 +85,15 @@ static void record_path(struct hk_lane *lane, const struct hk_recipe *recipe, u8
 			const char *name, bool in_root)
 {
 	static const char passwd[] = "passwd";
-	int base = hk_name_base(lane, folder, name, in_root);
 	size_t len = strlen(name);
 
 	if (len >= strlen(passwd) && !memcmp(name + len - strlen(passwd), passwd, strlen(passwd)))
 		hk_users_touched();
-	if (is_excluded_name(lane, recipe, base, name, len))
+	if (may_exclude(recipe, name) &&
+	    rules_for_name(lane, folder, name, in_root) & HK_RULE_EXCLUDE_PATH)
 		hk_record_excluded(lane);
 	else
-		record_name(lane, index, base, name, len);
+		record_name(lane, index, hk_name_base(lane, folder, name, in_root), name, len);
 }
 
 static int folder_of(const struct hk_recipe *recipe, const struct pt_regs *regs, u8 path)

@@ -20,12 +20,21 @@ atomic_t hk_identity_changes;
 /* The words that name a thread for good. */
 enum { TID, STARTED };
 
+/* Changes with the executable, and when that is unlinked. */
+static __always_inline u64 exe_word(const struct mm_struct *mm)
+{
+	const struct file *exe = mm ? rcu_dereference_raw(mm->exe_file) : NULL;
+	/* A file that is replaced meanwhile stays a file, but may be blank. */
+	const struct dentry *dentry = exe ? READ_ONCE(exe->f_path.dentry) : NULL;
+
+	return dentry ? (unsigned long)dentry | d_unhashed(dentry) : 0;
+}
+
 /* The caller has interrupts off, which holds RCU, and keeps the task from exiting further. */
 static __always_inline struct hk_identity identity_of(const struct task_struct *task)
 {
 	const struct cred *cred = rcu_dereference_raw(task->real_cred);
 	const struct fs_struct *fs = task->fs;
-	const struct mm_struct *mm = task->mm;
 
 	return (struct hk_identity){ {
 		[TID] = task->pid,
@@ -40,7 +49,7 @@ static __always_inline struct hk_identity identity_of(const struct task_struct *
 		get_unaligned((const u64 *)task->comm),
 		get_unaligned((const u64 *)task->comm + 1),
 		task->self_exec_id,
-		mm ? (unsigned long)rcu_access_pointer(mm->exe_file) : 0,
+		exe_word(task->mm),
 		fs ? (unsigned long)fs->pwd.dentry : 0,
 		(unsigned long)task->signal->tty,
 		(unsigned long)rcu_access_pointer(task->cgroups),

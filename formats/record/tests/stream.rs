@@ -1,0 +1,192 @@
+//! Streams of records: whole, cut short, half written and hostile.
+
+use hk_abi::linux::END_ZEROS;
+use hk_record::*;
+use proptest::prelude::*;
+use proptest::test_runner::RngSeed;
+
+const GETPID: Call = Call { number: 172, arm32: false };
+
+fn config() -> ProptestConfig {
+    ProptestConfig { rng_seed: RngSeed::Fixed(1), failure_persistence: None, ..Default::default() }
+}
+
+fn encode(bodies: &[Body<'_>]) -> Vec<u8> {
+    let mut encoder = Encoder::default();
+    for (index, &body) in (0..).zip(bodies) {
+        encoder.push(1000 + index * index, body);
+    }
+    encoder.take()
+}
+
+fn parse(mut bytes: &[u8]) -> (Vec<Record<'_>>, Option<Error>) {
+    let (mut parser, mut records) = (Parser::default(), Vec::new());
+    loop {
+        match parser.parse(&mut bytes) {
+            Ok(Some(record)) => records.push(record),
+            end => return (records, end.err()),
+        }
+    }
+}
+
+fn bodies(bytes: &[u8]) -> Vec<Body<'_>> {
+    let (records, error) = parse(bytes);
+    assert_eq!(error, None);
+    records.iter().map(|record| record.body).collect()
+}
+
+/// One of each record that holds no pieces.
+fn samples() -> Vec<Body<'static>> {
+    let [v4, v6] = ["10.0.0.1:53", "[::1]:80"].map(|text| Address::Inet(text.parse().unwrap()));
+    let call = Call { number: 322, arm32: true };
+    vec![
+        Body::Start,
+        Body::Thread(Thread {
+            tid: 8,
+            pid: 7,
+            ppid: 1,
+            started: u64::MAX,
+            euid: 1000,
+            auid: UNSET,
+            exe_flags: file_flags::DELETED,
+            comm: b"sh",
+            user: b"alice",
+            exe: b"/bin/\xff",
+            cwd: b"/home",
+            ..Default::default()
+        }),
+        Body::File(File { slot: 255, mode: 0o100644, inode: 9, path: b"/a", ..Default::default() }),
+        Body::Socket(Socket { family: 10, local: v6, remote: v4, ..Default::default() }),
+        Body::Enter { call, args: [u64::MAX, 1 << 63, 0, 3, 0, 5], file: Some(0) },
+        Body::Name { arg: 1, base: Some(255), name: b"b" },
+        Body::Descriptor { arg: 2, file: 3 },
+        Body::Address(Address::Unix(b"\0abstract\0")),
+        Body::Address(Address::Other { family: 16, bytes: &[0; 10] }),
+        Body::Target { pid: 5, tid: 6 },
+        Body::Module { name: b"nvme" },
+        Body::Code(Code {
+            role: CodeRole::Module,
+            file: None,
+            fresh: true,
+            sha256: Some(&[7; 32]),
+        }),
+        Body::Excluded,
+        Body::Exit { call, ret: i64::MIN, file: None },
+        Body::Switch { tid: 9 },
+        Body::Renumbered { old_tid: 10 },
+        Body::Query { call: GETPID, args: [0; 6], file: None, ret: 0 },
+        Body::Submit { request: 1, opcode: 18, file: Some(1) },
+        Body::SubmitName { request: 1, index: 0, base: None, name: b"/c" },
+        Body::Complete { request: 1, result: -2, more: false },
+        Body::Net(Net {
+            event: NetEvent::Close,
+            socket: 0,
+            address: Address::None,
+            result: 0,
+            sent: 1,
+            received: 2,
+        }),
+        Body::Question { socket: 0, server: v4, record_type: 28, name: b"example.org" },
+        Body::Auth { message_type: 1112, text: b"op=login" },
+        Body::System { event: SystemEvent::ClockStep, value: -5, text: b"" },
+        Body::Gap { cause: GapCause::DiskFull, lost: 3 },
+        Body::Edge(Edge { is_return: true, place: Place::Library, file: Some(2), from: 4, to: 8 }),
+        Body::Trace { turn: TraceTurn::Volume, pid: 7, count: 100 },
+        Body::Ended { status: 0 },
+    ]
+}
+
+#[test]
+fn every_record_comes_back_with_its_time_and_thread() {
+    let bytes = encode(&samples());
+    assert_eq!(bodies(&bytes), samples());
+    let (records, _) = parse(&bytes);
+    let who_and_when = |index: usize| (records[index].tid, records[index].mono);
+    assert_eq!([0, 1, 13, 14].map(who_and_when), [(0, 1000), (8, 1001), (8, 1169), (9, 1196)]);
+}
+
+#[test]
+fn the_bytes_are_as_documented() {
+    let query = Body::Query { call: GETPID, args: [0; 6], file: None, ret: 300 };
+    let start = [1, 1, 0x80, 0x80, 0x80, 0x80, 0x10, 0xe8, 0x07, 1];
+    assert_eq!(encode(&[Body::Start, query]), [&start[..], &[8, 0xac, 1, 0, 0xd8, 4, 2]].concat());
+}
+
+#[test]
+fn a_record_that_is_cut_is_read_once_the_rest_has_come() {
+    let bytes = encode(&samples());
+    for len in 0..bytes.len() {
+        let (mut parser, mut front, mut read) = (Parser::default(), &bytes[..len], Vec::new());
+        loop {
+            match parser.parse(&mut front) {
+                Ok(Some(record)) => read.push(record),
+                Ok(None) | Err(Error::Cut) => break,
+                Err(error) => panic!("{error} at {len}"),
+            }
+        }
+        let mut rest = &bytes[len - front.len()..];
+        read.extend(std::iter::from_fn(|| parser.parse(&mut rest).unwrap()));
+        assert_eq!(read, parse(&bytes).0);
+    }
+}
+
+#[test]
+fn a_record_without_its_tag_is_not_there() {
+    let committed = encode(&samples()[..2]).len();
+    let mut bytes = encode(&samples()[..3]);
+    bytes[committed] = 0;
+    assert_eq!(bodies(&bytes), samples()[..2]);
+}
+
+#[test]
+fn a_stream_needs_a_start_of_a_known_version() {
+    assert_eq!(parse(&encode(&samples()[1..])).1, Some(Error::NotStarted));
+    let mut bytes = encode(&samples());
+    bytes[1] = VERSION + 1;
+    assert_eq!(parse(&bytes).1, Some(Error::UnknownVersion(VERSION + 1)));
+}
+
+#[test]
+fn a_seal_decodes_without_the_one_before() {
+    let enter = Body::Enter { call: GETPID, args: [9; 6], file: None };
+    let mut encoder = Encoder::default();
+    encoder.push(5, Body::Start).push(6, enter).take();
+    let second = encoder.push(7, Body::Start).push(8, enter).take();
+    assert_eq!(bodies(&second), [Body::Start, enter]);
+}
+
+#[test]
+fn a_text_of_zeros_never_looks_like_the_end_of_the_stream() {
+    let zeros = vec![0; MAX_MESSAGE_BYTES];
+    let text = Text { pieces: zeros.as_slice().into(), flags: text_flags::TRUNCATED };
+    let bytes = encode(&[Body::Start, Body::Message { file: 0, text }]);
+    assert!(bytes.split(|&byte| byte != 0).all(|run| run.len() < END_ZEROS));
+    let [_, Body::Message { text: read, .. }] = bodies(&bytes)[..] else { panic!("no message") };
+    assert_eq!(Vec::from_iter(read.pieces).concat(), zeros);
+    assert_eq!(read.flags, text.flags);
+}
+
+proptest! {
+    #![proptest_config(config())]
+
+    #[test]
+    fn arguments_survive_calls_that_share_a_slot(
+        calls in prop::collection::vec((0..3u32, any::<bool>(), [0..3u64, 0..3u64], any::<u64>()), 0..40),
+    ) {
+        let enter = |&(step, arm32, [a, b], c): &(u32, bool, [u64; 2], u64)| {
+            let call = Call { number: step * HISTORY_SLOTS as u32 / 2, arm32 };
+            Body::Enter { call, args: [a, 0, b, 0, 0, c], file: None }
+        };
+        let written = Vec::from_iter([Body::Start].into_iter().chain(calls.iter().map(enter)));
+        let bytes = encode(&written);
+        prop_assert_eq!(bodies(&bytes), written);
+    }
+
+    #[test]
+    fn damage_spares_the_records_before_it(at: prop::sample::Index, noise: Vec<u8>) {
+        let whole = encode(&samples());
+        let intact = &whole[..at.index(whole.len())];
+        let damaged = [intact, &noise].concat();
+        prop_assert!(parse(&damaged).0.starts_with(&parse(intact).0));
+    }
+}
