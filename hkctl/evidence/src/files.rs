@@ -6,14 +6,17 @@ use std::os::unix::fs::OpenOptionsExt;
 use std::path::Path;
 
 use anyhow::{Context, Result, ensure};
+use hk_store::{Codec, sha256};
+
+use crate::fault::Flaw;
 
 pub(crate) const SECRET: u32 = 0o600;
-pub(crate) const PUBLIC: u32 = 0o644;
+pub const PUBLIC: u32 = 0o644;
 
 /// Keys, checkpoints, tombstones and an archive's head are all far smaller.
 const MAX_SMALL_BYTES: u64 = 1024 * 1024;
 
-pub(crate) fn replace(path: &Path, bytes: &[u8], mode: u32) -> Result<()> {
+pub fn replace(path: &Path, bytes: &[u8], mode: u32) -> Result<()> {
     replace_with(path, mode, |file| Ok(file.write_all(bytes)?))
 }
 
@@ -51,7 +54,7 @@ pub(crate) fn read_small(path: &Path) -> Result<Vec<u8>> {
         .with_context(|| format!("cannot read {}: there is no such file", path.display()))
 }
 
-pub(crate) fn read_optional(path: &Path) -> Result<Option<Vec<u8>>> {
+pub fn read_optional(path: &Path) -> Result<Option<Vec<u8>>> {
     let mut bytes = Vec::new();
     match File::open(path).and_then(|file| file.take(MAX_SMALL_BYTES + 1).read_to_end(&mut bytes)) {
         Err(error) if error.kind() == ErrorKind::NotFound => return Ok(None),
@@ -62,8 +65,26 @@ pub(crate) fn read_optional(path: &Path) -> Result<Option<Vec<u8>>> {
 }
 
 /// Waits until no other process holds the lock at `path`. It lasts as long as the result.
-pub(crate) fn lock(path: &Path) -> Result<File> {
+pub fn lock(path: &Path) -> Result<File> {
     let file = OpenOptions::new().create(true).append(true).open(path);
     file.and_then(|file| file.lock().map(|()| file))
         .with_context(|| format!("cannot lock {}", path.display()))
+}
+
+/// A small file's bytes: its magic, its version, its content, and the SHA-256 of those.
+pub(crate) fn wrap(content: &impl Codec, magic: [u8; 3], version: u8) -> Vec<u8> {
+    let bytes = [&magic[..], &[version], &content.encode()].concat();
+    [&bytes[..], &sha256(&[&bytes])].concat()
+}
+
+/// Undoes [`wrap`]. Zeros may follow. `name` is for errors.
+pub(crate) fn unwrap<T: Codec>(bytes: &[u8], magic: [u8; 3], version: u8, name: &str) -> Result<T> {
+    let damaged = || Flaw::Damaged.at(format!("{name} does not match its checksum"));
+    let (&found, mut rest) =
+        bytes.strip_prefix(&magic).and_then(<[u8]>::split_first).ok_or_else(damaged)?;
+    ensure!(found <= version, "{name} is of format version {found}: it needs a newer hkctl");
+    let content = T::take(&mut rest).map_err(|_| damaged())?;
+    let padding = rest.strip_prefix(&sha256(&[&bytes[..bytes.len() - rest.len()]]));
+    ensure!(padding.is_some_and(|padding| padding.iter().all(|&byte| byte == 0)), damaged());
+    Ok(content)
 }

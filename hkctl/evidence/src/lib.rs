@@ -6,10 +6,12 @@
 
 mod absence;
 mod admin;
+mod archive;
+mod bundle;
 mod chain;
 mod disk;
 mod fault;
-mod files;
+pub mod files;
 pub mod keyfile;
 mod keyring;
 mod ledger;
@@ -18,12 +20,14 @@ mod orders;
 pub mod provision;
 mod reader;
 mod source;
-mod time;
+pub mod time;
 mod verify;
 mod walk;
 
 pub use absence::{Absence, Deletion, Excuse};
 pub use admin::{Admin, Host};
+pub use archive::{Archive, Custody, Expiry, Hold};
+pub use bundle::Bundle;
 pub use disk::{Disk, Image};
 pub use fault::{Fault, Flaw};
 pub use ledger::{Decision, Ledger};

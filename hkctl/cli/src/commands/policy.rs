@@ -1,0 +1,123 @@
+//! `hkctl policy`
+
+use std::fs;
+use std::path::PathBuf;
+
+use anyhow::{Context, Result, ensure};
+use hk_attest::{Learner, Policy, Tracing};
+use hk_store::order::Action;
+
+use crate::exit::Outcome;
+use crate::input::Input;
+use crate::live::HostArgs;
+
+const EXAMPLES: &str = "\
+Examples:
+  hkctl policy learn --disk log.img --admin admin --program /usr/sbin/nginx --out web.toml
+  hkctl policy learn --root /mnt/golden --from web.toml --out web.toml
+  hkctl policy install --host web --admin admin --policy web.toml
+  hkctl policy trace 4711 --host web --admin admin";
+
+/// Learns what is normal on a host, and has the host trace what is not
+#[derive(clap::Args)]
+#[command(after_help = EXAMPLES)]
+pub struct Args {
+    #[command(subcommand)]
+    command: Command,
+}
+
+#[derive(clap::Subcommand)]
+enum Command {
+    Learn(Box<Learn>),
+    /// Signs a policy and gives it to a host, which then traces each process that departs from it
+    Install {
+        #[arg(long, value_name = "FILE")]
+        policy: PathBuf,
+
+        #[command(flatten)]
+        host: HostArgs,
+    },
+    /// Has a host trace one process's calls and returns into its log
+    Trace {
+        pid: u32,
+
+        /// End after so long
+        #[arg(long, default_value_t = Tracing::default().seconds)]
+        seconds: u32,
+
+        /// End after so many calls and returns
+        #[arg(long, default_value_t = Tracing::default().edges)]
+        edges: u32,
+
+        #[command(flatten)]
+        host: HostArgs,
+    },
+}
+
+/// Makes a policy from a recorded good run, a root file system, or both
+#[derive(clap::Args)]
+struct Learn {
+    #[arg(long, value_name = "FILE")]
+    out: PathBuf,
+
+    /// Add to this policy
+    #[arg(long, value_name = "FILE")]
+    from: Option<PathBuf>,
+
+    /// Learn this program's calls and children too. Repeatable
+    #[arg(long, value_name = "PATH")]
+    program: Vec<String>,
+
+    /// List all the code in this root file system
+    #[arg(long, value_name = "DIR", required_unless_present = "source")]
+    root: Option<PathBuf>,
+
+    #[command(flatten)]
+    input: Input,
+}
+
+pub fn run(args: Args) -> Result<Outcome> {
+    match args.command {
+        Command::Learn(args) => return learn(*args),
+        Command::Install { policy, host } => {
+            let policy = Policy::load(&policy)?;
+            let order = Action::Direct(policy.watch_order()?);
+            host.connect()?.log.give(order)?;
+            eprintln!("The host has the policy, and watches {} programs.", policy.programs.len());
+        }
+        Command::Trace { pid, seconds, edges, host } => {
+            let order = Action::Direct(hk_attest::trace_order(pid, Tracing { seconds, edges })?);
+            host.connect()?.log.give(order)?;
+            eprintln!("The host has the order. `hkctl log --kind attest` shows what comes of it.");
+        }
+    }
+    Ok(Outcome::Success)
+}
+
+fn learn(Learn { out, from, program, root, input }: Learn) -> Result<Outcome> {
+    let replaces_another = out.exists() && from.as_ref() != Some(&out);
+    ensure!(!replaces_another, "{} exists: add to it with --from, or remove it", out.display());
+    let mut learner =
+        Learner::new(from.as_deref().map(Policy::load).transpose()?.unwrap_or_default(), &program);
+    if input.source.is_given() {
+        let outcome = input.for_each(|event| {
+            learner.observe(&event);
+            Ok(())
+        })?;
+        if outcome != Outcome::Success {
+            eprintln!("hkctl: nothing is learnt from a log that fails verification");
+            return Ok(outcome);
+        }
+    }
+    root.iter().try_for_each(|root| learner.scan(root))?;
+    let policy = learner.finish()?;
+    fs::write(&out, policy.to_toml()?)
+        .with_context(|| format!("cannot write {}", out.display()))?;
+    eprintln!(
+        "Wrote {}: {} files of code, {} programs watched.",
+        out.display(),
+        policy.code.len(),
+        policy.programs.len()
+    );
+    Ok(Outcome::Success)
+}

@@ -1,0 +1,243 @@
+//! A bundle: a time range of a log in one file, with the keys of those segments alone.
+//!
+//! `docs/formats/archive.md` has the layout.
+
+use std::fs::File;
+use std::io::{BufWriter, Write};
+use std::ops::{Range, RangeInclusive};
+use std::os::unix::fs::FileExt;
+use std::path::Path;
+
+use anyhow::{Context, Result, bail, ensure};
+use hk_abi::seal::Kind;
+use hk_store::checkpoint::Checkpoint;
+use hk_store::keys::DataKey;
+use hk_store::segment::Summary;
+use hk_store::tree::{Anchor, MAX_COUNT};
+use hk_store::{Codec, Hash, Stream, structure};
+
+use crate::chain::Step;
+use crate::fault::{Flaw, segments};
+use crate::log::Log;
+use crate::source::{self, Contents, Medium, Source};
+use crate::walk::Walk;
+use crate::{files, time};
+
+const MAGIC: [u8; 3] = *b"HKB";
+const VERSION: u8 = 1;
+/// The preamble is padded to this, and the ledger, the entries and the keys follow.
+const PREAMBLE_BYTES: usize = 8192;
+const KEY_BYTES: u64 = 16;
+const COPY_BYTES: u64 = 1 << 20;
+
+structure! {
+    struct Preamble {
+        /// First, so that a pager shows it.
+        pub manifest: String,
+        pub host: Hash,
+        pub ledger_len: u64,
+        /// Its tree proves the place of what follows, under the checkpoint at the end.
+        pub start: Anchor,
+        pub end: u64,
+        /// How many segments from the start have their key here.
+        pub keys: u64,
+    }
+}
+
+pub struct Bundle {
+    file: File,
+    preamble: Preamble,
+}
+
+impl Bundle {
+    pub fn open(path: &Path) -> Result<Self> {
+        let name = path.display().to_string();
+        let file = File::open(path).with_context(|| format!("cannot read {name}"))?;
+        let len = file.metadata()?.len();
+        let mut bytes = vec![0; len.min(PREAMBLE_BYTES as u64) as usize];
+        file.read_exact_at(&mut bytes, 0).with_context(|| format!("cannot read {name}"))?;
+        ensure!(bytes.starts_with(&MAGIC), "{name} is no bundle: `hkctl evidence` makes one");
+        let preamble: Preamble = files::unwrap(&bytes, MAGIC, VERSION, &name)?;
+        let Preamble { ledger_len, ref start, end, keys, .. } = preamble;
+        let is_possible = start.position < end && end.max(ledger_len) < MAX_COUNT && keys <= len;
+        let bundle = Self { file, preamble };
+        if !is_possible || bundle.key_offset(keys) != len {
+            return Err(Flaw::CutShort.at(format!("{name} is not as long as it says")).into());
+        }
+        Ok(bundle)
+    }
+
+    fn entry_offset(&self, position: u64) -> u64 {
+        PREAMBLE_BYTES as u64 + self.preamble.ledger_len + (position - self.preamble.start.position)
+    }
+
+    fn key_offset(&self, number: u64) -> u64 {
+        self.entry_offset(self.preamble.end) + number * KEY_BYTES
+    }
+}
+
+impl Source for Bundle {
+    fn host(&self) -> Hash {
+        self.preamble.host
+    }
+
+    fn contents(&mut self) -> Result<Contents> {
+        let Preamble { ledger_len, start, end, .. } = &self.preamble;
+        Ok(Contents::contiguous(Medium::Bundle(start.clone()), *ledger_len, start.position..*end))
+    }
+
+    fn read(&mut self, stream: Stream, offset: u64, len: usize) -> Result<Vec<u8>> {
+        let offset = match stream {
+            Stream::Ledger => PREAMBLE_BYTES as u64 + offset,
+            Stream::Entries => self.entry_offset(offset),
+        };
+        let mut bytes = vec![0; len];
+        self.file.read_exact_at(&mut bytes, offset).context("cannot read the bundle")?;
+        Ok(bytes)
+    }
+
+    fn segment_key(&self, index: u64) -> Option<DataKey> {
+        let number = index
+            .checked_sub(self.preamble.start.tree.size())
+            .filter(|&number| number < self.preamble.keys)?;
+        let mut key = [0; KEY_BYTES as usize];
+        self.file.read_exact_at(&mut key, self.key_offset(number)).ok()?;
+        DataKey::decode(&key).ok()
+    }
+}
+
+/// The whole generations that touch a time range, and the first checkpoint that covers them.
+struct Excerpt {
+    start: Anchor,
+    indices: Range<u64>,
+    summary: Summary,
+    checkpoint: Checkpoint,
+}
+
+impl Log {
+    /// Writes a bundle, checks it as a stranger would, and returns its manifest.
+    pub fn write_bundle(&mut self, times: &RangeInclusive<i64>, path: &Path) -> Result<String> {
+        let excerpt = self.excerpt(times)?;
+        let (manifest, end) = (self.manifest(times, &excerpt)?, excerpt.checkpoint.end());
+        let Excerpt { start, indices, .. } = excerpt;
+        let first = start.position;
+        let whole = self.contents.extents.iter().any(|held| held.start <= first && end <= held.end);
+        ensure!(whole, "a part of that range was deleted: make a bundle of each side");
+        let (host, ledger_len) = (self.host_id(), self.ledger.bytes().len() as u64);
+        let preamble =
+            Preamble { manifest, host, ledger_len, start, end, keys: indices.end - indices.start };
+
+        files::replace_with(path, files::SECRET, |file| {
+            let mut out = BufWriter::new(file);
+            let mut bytes = files::wrap(&preamble, MAGIC, VERSION);
+            bytes.resize(PREAMBLE_BYTES, 0);
+            out.write_all(&bytes)?;
+            out.write_all(self.ledger.bytes())?;
+            for from in (first..end).step_by(COPY_BYTES as usize) {
+                bytes.clear();
+                source::append(
+                    &mut *self.source,
+                    Stream::Entries,
+                    from..end.min(from + COPY_BYTES),
+                    &mut bytes,
+                )?;
+                out.write_all(&bytes)?;
+            }
+            for index in indices {
+                let key = self
+                    .segment_key(index)?
+                    .with_context(|| format!("this key cannot open segment {index}"))?;
+                out.write_all(&key.encode())?;
+            }
+            Ok(out.flush()?)
+        })?;
+
+        let trust = crate::Trust {
+            public_key: self.ledger.disks.first().map(|disk| disk.root),
+            ..Default::default()
+        };
+        if let Some(fault) = Log::open(Box::new(Bundle::open(path)?), trust)?
+            .verify(|_| {})?
+            .faults
+            .into_iter()
+            .next()
+        {
+            std::fs::remove_file(path).ok();
+            return Err(fault.into());
+        }
+        Ok(preamble.manifest)
+    }
+
+    fn excerpt(&mut self, times: &RangeInclusive<i64>) -> Result<Excerpt> {
+        let mut walk = Walk::quick(0, false);
+        // The generation under way, whether it is wanted, and the summary since the last that was.
+        let (mut generation, mut wanted, mut since) = (None, false, Summary::EMPTY);
+        let mut chosen: Option<(Anchor, u64, Summary)> = None;
+        let mut excerpt: Option<Excerpt> = None;
+        while let Some(step) = walk.next(self)? {
+            match step {
+                Step::Segment(judged) => {
+                    let summary = judged.header.summary;
+                    if judged.header.starts_generation() {
+                        (generation, wanted) = (judged.cut, false);
+                        since = if chosen.is_some() { since } else { Summary::EMPTY };
+                    }
+                    since = since.merge(summary);
+                    // A segment with no time in it would otherwise match every range.
+                    wanted |= summary.earliest <= *times.end() && *times.start() <= summary.latest
+                        || *times == (i64::MIN..=i64::MAX);
+                    if let Some(start) = generation.as_ref().filter(|_| wanted && judged.signed) {
+                        let (_, end, all) =
+                            chosen.get_or_insert_with(|| (start.clone(), 0, Summary::EMPTY));
+                        (*end, *all) = (judged.header.index + 1, all.merge(since));
+                    }
+                }
+                Step::Checkpoint(checkpoint, _) => {
+                    if let Some((start, end, summary)) = chosen.clone()
+                        && excerpt.as_ref().is_none_or(|excerpt| excerpt.indices.end < end)
+                    {
+                        excerpt = Some(Excerpt {
+                            indices: start.tree.size()..end,
+                            start,
+                            summary,
+                            checkpoint,
+                        });
+                    }
+                }
+            }
+        }
+        match (excerpt, self.faults(&walk).into_iter().next()) {
+            (_, Some(fault)) => Err(fault.into()),
+            (Some(excerpt), None) => self.remember(&walk).map(|()| excerpt),
+            (None, None) => bail!("the log has no signed record {}", time::range(times)),
+        }
+    }
+
+    fn manifest(&self, asked: &RangeInclusive<i64>, excerpt: &Excerpt) -> Result<String> {
+        let Excerpt { indices, summary, checkpoint, .. } = excerpt;
+        let kinds = Kind::ALL.iter().filter(|kind| summary.kinds & kind.bit() != 0);
+        let kinds: Vec<_> = kinds.map(|kind| kind.name()).collect();
+        Ok(format!(
+            "\nHitchhiker evidence from {name}, host {id}\n\
+             Made at:   {now}\n\
+             Asked for: {asked}\n\
+             Readable:  {readable}, {times}\n\
+             Kinds:     {kinds}\n\n\
+             Segments cannot be cut without breaking their signatures. So this bundle discloses every\n\
+             record in them, of all users and processes, those outside the range asked for included.\n\
+             It also discloses the host's ledger: its boots, its keys' names, and each order and its reason.\n\
+             {sealed} more segments are here only to reach the checkpoint, and stay encrypted.\n\n\
+             This text is its maker's word. `hkctl verify --bundle FILE --public-key KEY` checks the rest.\n\n\
+             {note}",
+            name = self.host_name(),
+            id = hex::encode(self.host_id()),
+            now = time::text(time::now()),
+            asked = time::range(asked),
+            readable = segments(indices.start, indices.end),
+            times = time::range(&(summary.earliest..=summary.latest)),
+            kinds = kinds.join(", "),
+            sealed = checkpoint.mark.size - indices.end,
+            note = self.note(checkpoint)?,
+        ))
+    }
+}
