@@ -1,3 +1,90 @@
-//! The protected daemon.
+//! The protected daemon: starts the consumer and the manager, each on a stack of its own.
 
-fn main() {}
+#![no_std]
+#![no_main]
+
+extern crate alloc;
+
+mod calls;
+mod memory;
+
+use alloc::string::ToString;
+use core::fmt::{self, Write};
+use core::panic::PanicInfo;
+
+use hk_abi::daemon::{Call, Context};
+use hk_abi::linux::Outcome;
+use hk_engine::{Consumer, Rest};
+use hk_manager::Manager;
+
+use crate::calls::{ConsumerCalls, MAILBOX, ManagerCalls};
+
+core::arch::global_asm!(
+    ".section .text.start, \"ax\"",
+    ".global start",
+    "start:",
+    "mov x1, #{consumer_stack}",
+    "mov x2, #{manager_stack}",
+    "cmp x0, #{consumer}",
+    "csel x1, x1, x2, eq",
+    "mov sp, x1",
+    "b {main}",
+    consumer_stack = const memory::CONSUMER_STACK_TOP,
+    manager_stack = const memory::MANAGER_STACK_TOP,
+    consumer = const Context::Consumer as u64,
+    main = sym main,
+);
+
+extern "C" fn main(context: Context) -> ! {
+    // SAFETY: nothing has run yet, and the monitor starts the manager after the consumer.
+    unsafe { memory::prepare(context) };
+    match context {
+        Context::Consumer => consume(),
+        Context::Manager => manage(),
+    }
+}
+
+fn consume() -> ! {
+    let mut consumer = Consumer::open(ConsumerCalls, calls::brief())
+        .unwrap_or_else(|refusal| calls::end(Call::Refuse, refusal.to_string().as_bytes()));
+    loop {
+        match consumer.step(&MAILBOX) {
+            Rest::More => calls::rest(Outcome::More, 0),
+            Rest::Idle(nanos) => calls::rest(Outcome::Idle, nanos.unwrap_or(0)),
+        }
+    }
+}
+
+fn manage() -> ! {
+    let mut manager = Manager::new(ManagerCalls).expect("the consumer gives the host's identity");
+    loop {
+        let nanos = manager.serve(hk_relay::Pages::new(calls::relay()));
+        calls::rest(Outcome::Idle, nanos);
+    }
+}
+
+/// A line that needs no heap, and drops what does not fit.
+struct Line {
+    bytes: [u8; 200],
+    len: usize,
+}
+
+impl Write for Line {
+    fn write_str(&mut self, text: &str) -> fmt::Result {
+        for (place, byte) in self.bytes.iter_mut().skip(self.len).zip(text.bytes()) {
+            *place = byte;
+            self.len += 1;
+        }
+        Ok(())
+    }
+}
+
+/// Linux sees the console, so this names the place and never the values.
+#[panic_handler]
+fn panic(info: &PanicInfo<'_>) -> ! {
+    let mut line = Line { bytes: [0; 200], len: 0 };
+    if let Some(location) = info.location() {
+        write!(line, "at {location}").ok();
+    }
+    calls::end(Call::Panic, &line.bytes[..line.len])
+}

@@ -1,24 +1,45 @@
 //! One file a command, each with its `Args` and its `run`.
 
+mod attest;
 mod audit_rules;
 mod completions;
 mod config;
+mod confirm_image;
 mod detect;
 mod doctor;
+mod evidence;
+mod expire;
 mod export;
+mod fetch;
+mod forward;
+mod hold;
 mod image;
+mod key;
 mod log;
 mod man;
+mod policy;
+mod provision;
+mod prune;
 mod report;
+mod status;
 mod trace;
 mod tree;
+mod when_full;
 
 use crate::exit::Outcome;
 
 #[derive(clap::Subcommand)]
 #[allow(clippy::large_enum_variant, reason = "there is one, for one run")]
 pub enum Command {
+    Provision(provision::Args),
     Log(log::Args),
+    Status(status::Args),
+    Fetch(fetch::Args),
+    Prune(prune::Args),
+    Forward(forward::Args),
+    Key(key::Args),
+    WhenFull(when_full::Args),
+    ConfirmImage(confirm_image::Args),
     AuditRules(audit_rules::Args),
     Config(config::Args),
     Completions(completions::Args),
@@ -28,6 +49,11 @@ pub enum Command {
     Report(report::Args),
     Detect(detect::Args),
     Export(export::Args),
+    Evidence(evidence::Args),
+    Expire(expire::Args),
+    Hold(hold::Args),
+    Policy(policy::Args),
+    Attest(attest::Args),
     Doctor(doctor::Args),
     Image(image::Args),
 }
@@ -35,7 +61,15 @@ pub enum Command {
 impl Command {
     pub fn run(self) -> anyhow::Result<Outcome> {
         match self {
+            Self::Provision(args) => provision::run(args),
             Self::Log(args) => log::run(args),
+            Self::Status(args) => status::run(args),
+            Self::Fetch(args) => fetch::run(args),
+            Self::Prune(args) => prune::run(args),
+            Self::Forward(args) => forward::run(args),
+            Self::Key(args) => key::run(args),
+            Self::WhenFull(args) => when_full::run(args),
+            Self::ConfirmImage(args) => confirm_image::run(args),
             Self::AuditRules(args) => audit_rules::run(args),
             Self::Config(args) => config::run(args),
             Self::Completions(args) => completions::run(args),
@@ -45,6 +79,11 @@ impl Command {
             Self::Report(args) => report::run(args),
             Self::Detect(args) => detect::run(args),
             Self::Export(args) => export::run(args),
+            Self::Evidence(args) => evidence::run(args),
+            Self::Expire(args) => expire::run(args),
+            Self::Hold(args) => hold::run(args),
+            Self::Policy(args) => policy::run(args),
+            Self::Attest(args) => attest::run(args),
             Self::Doctor(args) => doctor::run(args),
             Self::Image(args) => image::run(args),
         }

@@ -1,0 +1,71 @@
+//! A stack and a heap for each context, so that neither ever waits for the other.
+//!
+//! From the bottom of [`RAM`]: the consumer's stack, the statics, the consumer's heap, the
+//! manager's heap and the manager's stack. So a stack that overflows hits no other context.
+
+use core::alloc::{GlobalAlloc, Layout};
+use core::ops::Range;
+use core::ptr::{self, NonNull};
+
+use buddy_system_allocator::Heap;
+use hk_abi::daemon::{Context, RAM, RAM_BYTES};
+use spin::mutex::SpinMutex;
+
+const MIB: usize = 1024 * 1024;
+const STACK_BYTES: usize = MIB / 2;
+
+pub const CONSUMER_STACK_TOP: usize = RAM + STACK_BYTES;
+pub const MANAGER_STACK_TOP: usize = RAM + RAM_BYTES;
+const MANAGER_START: usize = RAM + 8 * MIB;
+
+/// By [`Context`].
+const HEAPS: [Range<usize>; 2] =
+    [RAM + 2 * MIB..MANAGER_START, MANAGER_START..MANAGER_STACK_TOP - STACK_BYTES];
+
+/// No lock is ever contended: each heap has one user.
+struct Heaps([SpinMutex<Heap<24>>; 2]);
+
+#[global_allocator]
+static ALLOCATOR: Heaps = Heaps([const { SpinMutex::new(Heap::new()) }; 2]);
+
+impl Heaps {
+    fn owning(&self, address: usize) -> &SpinMutex<Heap<24>> {
+        &self.0[usize::from(address >= MANAGER_START)]
+    }
+}
+
+// SAFETY: each block comes from a heap over memory that nothing else uses, and goes back to it.
+unsafe impl GlobalAlloc for Heaps {
+    unsafe fn alloc(&self, layout: Layout) -> *mut u8 {
+        let on_this_stack = ptr::from_ref(&layout).addr();
+        self.owning(on_this_stack).lock().alloc(layout).map_or(ptr::null_mut(), NonNull::as_ptr)
+    }
+
+    unsafe fn dealloc(&self, block: *mut u8, layout: Layout) {
+        // SAFETY: the caller got `block` from `alloc` with this layout, so it is not null.
+        unsafe { self.owning(block.addr()).lock().dealloc(NonNull::new_unchecked(block), layout) }
+    }
+}
+
+/// Gives the statics their first values, and the context its heap.
+///
+/// # Safety
+///
+/// It is the first thing that each context does, and the consumer is first.
+pub unsafe fn prepare(context: Context) {
+    unsafe extern "C" {
+        static data_image: u8;
+        static mut data_start: u8;
+        static mut data_end: u8;
+    }
+    if context == Context::Consumer {
+        let (start, end) = (&raw mut data_start, &raw mut data_end);
+        // SAFETY: the linker script lays both ranges out, and no static has been used yet.
+        unsafe {
+            ptr::copy_nonoverlapping(&raw const data_image, start, end.addr() - start.addr())
+        };
+    }
+    let heap = &HEAPS[context as usize];
+    // SAFETY: the range is writable, apart from the stacks and the statics, and given once.
+    unsafe { ALLOCATOR.owning(heap.start).lock().add_to_heap(heap.start, heap.end) };
+}
