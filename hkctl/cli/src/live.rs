@@ -1,11 +1,12 @@
 //! The flags of commands that need a running host.
 
-use std::path::PathBuf;
 use std::time::Duration;
 
 use anyhow::Result;
 use hk_evidence::{Admin, Log};
 use hk_remote::{Address, Remote};
+
+use crate::source::AdminArgs;
 
 #[derive(clap::Args)]
 pub struct HostArgs {
@@ -19,24 +20,12 @@ pub struct HostArgs {
 
 #[derive(clap::Args)]
 pub struct Access {
-    /// The folder of your key, and of the hosts' public keys
-    #[arg(long, value_name = "DIR")]
-    admin: PathBuf,
-
-    /// Act with this secret key, such as the recovery key, in place of the folder's own
-    #[arg(long, value_name = "FILE")]
-    identity: Option<PathBuf>,
+    #[command(flatten)]
+    pub keys: AdminArgs,
 
     /// How long a host has for each answer
     #[arg(long, default_value = "3min", value_parser = hk_settings::units::parse_duration)]
     pub timeout: Duration,
-}
-
-impl Access {
-    pub fn admin(&self) -> Result<Admin> {
-        let admin = Admin::open(&self.admin)?;
-        Ok(self.identity.iter().fold(admin, |admin, key| admin.with_key(key)))
-    }
 }
 
 /// A connection to a host, and its log as read over that.
@@ -48,7 +37,7 @@ pub struct Session {
 
 impl HostArgs {
     pub fn connect(&self) -> Result<Session> {
-        let admin = self.access.admin()?;
+        let admin = self.access.keys.open()?;
         let remote = Remote::connect(&self.host, &admin, self.access.timeout)?;
         let log = Log::open(Box::new(remote.clone()), admin.clone().into())?;
         Ok(Session { admin, remote, log })

@@ -3,6 +3,7 @@
 #![forbid(unsafe_code)]
 
 mod findings;
+mod forward;
 mod health;
 mod list;
 mod metrics;
@@ -11,6 +12,7 @@ mod outlet;
 pub mod show;
 mod survey;
 
+pub use forward::{Forwarder, Tenancy};
 pub use health::Health;
 pub use list::read_list;
 pub use metrics::Metrics;

@@ -5,7 +5,7 @@ use std::path::PathBuf;
 use std::thread;
 
 use anyhow::Result;
-use hk_evidence::{Admin, Disk, Log, time};
+use hk_evidence::{Admin, Archive, Disk, Log, Source, time};
 use hk_fleet::{Health, Survey, sample_noise, show};
 use hk_remote::{Address, Remote};
 
@@ -59,6 +59,10 @@ struct Subject {
     /// A log disk, or an image of one
     #[arg(long, value_name = "IMAGE_OR_DEVICE")]
     disk: Option<PathBuf>,
+
+    /// A host's archive
+    #[arg(long, value_name = "DIR")]
+    archive: Option<PathBuf>,
 }
 
 #[derive(Clone, Copy, clap::ValueEnum)]
@@ -69,9 +73,9 @@ enum Format {
 }
 
 pub fn run(args: Args) -> Result<Outcome> {
-    let admin = args.access.admin()?;
+    let admin = args.access.keys.open()?;
     admin.identity()?;
-    let Subject { host, hosts, disk } = &args.subject;
+    let Subject { host, hosts, disk, archive } = &args.subject;
     let mut fleet = Vec::new();
     if let Some(address) = host {
         fleet.push(match args.examine_host(address, &admin) {
@@ -83,8 +87,13 @@ pub fn run(args: Args) -> Result<Outcome> {
     if let Some(list) = hosts {
         fleet = args.examine_list(&hk_fleet::read_list(list)?, &admin);
     }
-    if let Some(disk) = disk {
-        let log = Log::open(Box::new(Disk::open(disk)?), admin.clone().into())?;
+    let stored: Option<Box<dyn Source>> = match (disk, archive) {
+        (Some(disk), _) => Some(Box::new(Disk::open(disk)?)),
+        (_, Some(archive)) => Some(Box::new(Archive::open(archive)?)),
+        _ => None,
+    };
+    if let Some(source) = stored {
+        let log = Log::open(source, admin.clone().into())?;
         fleet.push(args.examine_log(Health::of(&log), log, &admin)?);
     }
 

@@ -1,0 +1,58 @@
+//! `hkctl fetch`
+
+use std::path::PathBuf;
+
+use anyhow::{Context, Result};
+use hk_evidence::{Custody, Disk, Log, Source};
+use hk_fleet::show;
+use hk_remote::{Address, Remote};
+use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
+
+use crate::exit::Outcome;
+use crate::live::Access;
+
+const BAR: &str =
+    "{wide_bar} {binary_bytes} of {binary_total_bytes}, {binary_bytes_per_sec}, {eta} left";
+
+const EXAMPLES: &str = "\
+Examples:
+  hkctl fetch --host web --admin admin --archive logs
+  hkctl fetch --disk web.img --admin admin --archive logs";
+
+/// Copies a host's verified segments into an archive, from where the last fetch stopped
+#[derive(clap::Args)]
+#[command(after_help = EXAMPLES, group = clap::ArgGroup::new("origin").required(true))]
+pub struct Args {
+    /// A running host. With a name, no other host is accepted there
+    #[arg(long, value_name = "[NAME=]ADDR[:PORT]", group = "origin")]
+    host: Option<Address>,
+
+    /// A log disk, or an image of one
+    #[arg(long, value_name = "IMAGE_OR_DEVICE", group = "origin")]
+    disk: Option<PathBuf>,
+
+    #[command(flatten)]
+    access: Access,
+
+    /// Made if it is missing. One archive holds many hosts
+    #[arg(long, value_name = "DIR")]
+    archive: PathBuf,
+}
+
+pub fn run(args: Args) -> Result<Outcome> {
+    let admin = args.access.keys.open()?;
+    let source: Box<dyn Source> = match (&args.host, &args.disk) {
+        (Some(host), _) => Box::new(Remote::connect(host, &admin, args.access.timeout)?),
+        (None, disk) => Box::new(Disk::open(disk.as_ref().context("give --host or --disk")?)?),
+    };
+    let mut log = Log::open(source, admin.clone().into())?;
+    let style = ProgressStyle::with_template(BAR)?;
+    let bar = ProgressBar::no_length().with_style(style).with_finish(ProgressFinish::AndClear);
+    let bytes = Custody::open(&args.archive, &log, &admin)?.fetch(&mut log, |done, total| {
+        bar.set_length(total);
+        bar.set_position(done);
+    })?;
+    drop(bar);
+    eprintln!("Fetched {} from {}.", show::size(bytes), log.host_name());
+    Ok(Outcome::Success)
+}
