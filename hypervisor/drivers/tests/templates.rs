@@ -44,6 +44,16 @@ fn the_sector_goes_where_the_trace_has_it() {
 }
 
 #[test]
+fn a_constant_that_falls_inside_one_buffer_stays_a_constant() {
+    // Moves the first sample's buffer over 0x7200, which is SDHCI's block size and DMA boundary.
+    let text = trace_text("sdhci");
+    let first = text.lines().find(|line| line.starts_with("sample")).unwrap();
+    let buffer = first.rsplit(' ').next().unwrap();
+    let moved = Trace::parse(&text.replace(buffer, "0x7000")).unwrap();
+    assert_eq!(synthesize(&moved).unwrap(), SHIPPED[2].1);
+}
+
+#[test]
 fn a_word_that_nothing_explains_is_refused() {
     let mut trace = trace("nvme");
     for (event, noise) in trace.events.iter_mut().zip(1u32..) {

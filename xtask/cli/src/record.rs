@@ -27,6 +27,9 @@ pub struct Args {
     /// The board's settings, for `disk.controller` and `boot.allow_no_smmu`
     #[arg(long, value_name = "FILE", requires = "console")]
     config: Option<PathBuf>,
+    /// The board's own modules for the controller, in place of the class's PCI driver. Repeatable.
+    #[arg(long, value_name = "NAME", requires = "console")]
+    module: Vec<String>,
     /// Records nothing, and makes the template again from the trace that is there
     #[arg(long)]
     from_trace: bool,
@@ -85,7 +88,8 @@ pub fn run(args: Args) -> Result<()> {
         fs::create_dir_all(&scratch)?;
         let subject = subject(args.log_device);
         write_image(class, args.config, &scratch)?;
-        write_initramfs(subject.modules, &scratch)?;
+        let modules: Vec<_> = args.module.iter().map(String::as_str).collect();
+        write_initramfs(if modules.is_empty() { subject.modules } else { &modules }, &scratch)?;
         let console_log = scratch.join("console.log");
         let mut log = File::create(&console_log)?;
         let trace = match &args.console {
@@ -166,4 +170,28 @@ fn write_initramfs(modules: &[&str], scratch: &Path) -> Result<()> {
     archive.copy("sampler", &sampler)?;
     archive.file("init", &files::read(&source.join("init.sh"))?, 0o755)?;
     Ok(fs::write(scratch.join(INITRAMFS), archive.finish()?)?)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    #[ignore = "slow"]
+    fn a_new_recording_gives_the_shipped_template() {
+        let out = target().join("record/test");
+        for (name, shipped) in hk_drivers::SHIPPED {
+            run(Args {
+                log_device: log_device(name).unwrap(),
+                console: None,
+                config: None,
+                module: Vec::new(),
+                from_trace: false,
+                out: Some(out.clone()),
+            })
+            .unwrap();
+            let made = fs::read_to_string(out.join(format!("templates/{name}.template")));
+            assert_eq!(made.unwrap(), shipped, "{name}");
+        }
+    }
 }

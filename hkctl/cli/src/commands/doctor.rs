@@ -18,6 +18,10 @@ enum Format {
 /// With no flag it examines the machine that it runs on, which takes root. The exit status is 3
 /// for a board on which the monitor would not start.
 #[derive(clap::Args)]
+#[command(after_help = "\
+Examples:
+  hkctl doctor
+  hkctl doctor --device-tree board.dtb --format json")]
 pub struct Args {
     /// Examine this compiled device tree (.dtb) instead
     #[arg(long, value_name = "FILE", conflicts_with = "root")]

@@ -131,7 +131,7 @@ impl Recorder {
         let bytes =
             core::iter::repeat_with(|| self.read_byte(hw)).take_while(|&byte| byte != b'\n');
         let len = buffer.iter_mut().zip(bytes).map(|(slot, byte)| *slot = byte).count();
-        str::from_utf8(&buffer[..len]).unwrap_or_default()
+        str::from_utf8(buffer[..len].trim_ascii()).unwrap_or_default()
     }
 
     fn read_byte(&self, hw: &impl Hardware) -> u8 {

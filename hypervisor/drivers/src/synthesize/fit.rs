@@ -65,9 +65,17 @@ fn quantities(samples: &[Move]) -> Vec<Quantity> {
 /// The run is made as wide as the samples allow, so that it holds for sectors and lengths beyond
 /// theirs; and of several explanations the widest wins, which tells bytes from sectors.
 fn bit_field(samples: &[Move]) -> Option<String> {
-    let number = |sample: &Move| if let Value::Number(n) = sample.value { Some(n) } else { None };
+    // Where memory starts at zero, a plain number can fall inside a sample's buffer by chance.
+    let number = |at: &Move| match at.value {
+        Value::Number(number) => Some(number),
+        Value::Data(offset) => Some(at.sample?.buffer + offset),
+        _ => None,
+    };
     let values: Vec<u64> = samples.iter().map(number).collect::<Option<_>>()?;
     let varying = values.iter().fold(0, |bits, value| bits | (value ^ values[0]));
+    if varying == 0 {
+        return Some(constant(Value::Number(values[0])));
+    }
     let seed = varying.trailing_zeros();
     let room = match (samples[0].verb, samples[0].place) {
         (Verb::Wait { mask, .. } | Verb::Expect { mask }, _) => mask,
