@@ -32,8 +32,11 @@ pub type Action<'e> = (Relation, Object<'e>, u64);
 /// At most two: a copy reads one thing and writes another.
 pub fn actions(event: &Event) -> [Option<Action<'_>>; 2] {
     use Relation::*;
-    let connection =
-        event.socket.as_ref().and_then(|s| Some(Object::Connection(s.local, s.remote?)));
+    let plain = |address: SocketAddr| (address.ip().to_canonical(), address.port()).into();
+    let connection = event
+        .socket
+        .as_ref()
+        .and_then(|s| Some(Object::Connection(s.local.map(plain), plain(s.remote?))));
     let on = |relation, object: Option<_>| object.map(|object| (relation, object, 0));
     if event.kind == Kind::Net {
         let relation = match &*event.name {

@@ -91,7 +91,15 @@ impl Builder {
         let id = *self.edges.entry((from, to, relation)).or_insert_with(|| {
             nodes[from].outputs.push(edges.len());
             nodes[to].inputs.push(edges.len());
-            edges.push(Edge { from, to, relation, stamp, last: stamp.moment, bytes: 0 });
+            edges.push(Edge {
+                from,
+                to,
+                relation,
+                stamp,
+                last: stamp.moment,
+                bytes: 0,
+                peer: None,
+            });
             edges.len() - 1
         });
         edges[id].last = stamp.moment;
@@ -179,7 +187,7 @@ impl Builder {
             let login = account.map_or("a user".into(), word) + &from.unwrap_or_default();
             self.task_mut(node).login.get_or_insert(login);
         }
-        if self.processes_only {
+        if self.processes_only || is_routine_auth(event) {
             return;
         }
         let text = if is_auth {
@@ -226,7 +234,14 @@ impl Builder {
                 }
                 _ => self.link(task, other, relation, stamp),
             };
-            self.graph.edges[edge].bytes = self.graph.edges[edge].bytes.saturating_add(bytes);
+            let Graph { nodes, edges, .. } = &mut self.graph;
+            edges[edge].bytes = edges[edge].bytes.saturating_add(bytes);
+            if let Object::Connection(local, remote) = object {
+                edges[edge].peer = Some(remote);
+                if relation == Relation::Connected {
+                    nodes[other].thing = Thing::Connection { local, remote };
+                }
+            }
             if let Some(old) = old_name.filter(|&old| old != other) {
                 self.link(old, other, Relation::Became, stamp);
             }
@@ -243,9 +258,6 @@ impl Builder {
             Object::Pid(pid) => return self.boot.tasks.get(&pid).copied(),
             Object::Kernel => (*self.kernel.get_or_insert(next), Thing::Kernel),
             Object::Connection(local, remote) => {
-                let plain =
-                    |address: SocketAddr| (address.ip().to_canonical(), address.port()).into();
-                let (local, remote) = (local.map(plain), plain(remote));
                 let mut ends = [local, Some(remote)];
                 ends.sort();
                 (
@@ -272,6 +284,7 @@ impl Builder {
 pub(crate) fn command(event: &Event) -> String {
     let program = event.path().unwrap_or_default();
     let base = |path: &'_ [u8]| path.rsplit(|&byte| byte == b'/').next().map(<[u8]>::to_vec);
+    let real = event.resolved_path().unwrap_or_default();
     let argv = event.argv.as_deref().unwrap_or_default();
     let is_honest = argv.first().is_some_and(|first| base(first) == base(program));
     let from = match event.file.as_deref() {
@@ -279,7 +292,7 @@ pub(crate) fn command(event: &Event) -> String {
         Some(file) if file.deleted => " (deleted)",
         _ => "",
     };
-    let program = (!is_honest || !from.is_empty()).then(|| format!("<{}{from}>", word(program)));
+    let program = (!is_honest || !from.is_empty()).then(|| format!("<{}{from}>", word(real)));
     let arguments = argv.iter().take(MAX_COMMAND_CHARS).map(|argument| word(argument));
     clipped(program.into_iter().chain(arguments).collect::<Vec<_>>().join(" "), MAX_COMMAND_CHARS)
 }

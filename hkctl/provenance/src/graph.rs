@@ -76,6 +76,10 @@ impl Task {
         process_name(&self.process)
     }
 
+    pub fn is_in_session(&self) -> bool {
+        self.process.auid.is_some()
+    }
+
     pub fn user(&self) -> String {
         user_name(&self.process)
     }
@@ -114,7 +118,7 @@ pub fn word(bytes: &[u8]) -> String {
 pub enum Thing {
     Task(Box<Task>),
     File(Bytes),
-    /// Over the loopback, both ends are one connection.
+    /// Over the loopback both ends are one connection, which is kept as the caller saw it.
     Connection {
         local: Option<SocketAddr>,
         remote: SocketAddr,
@@ -240,6 +244,8 @@ pub struct Edge {
     pub stamp: Stamp,
     pub last: Moment,
     pub bytes: u64,
+    /// On a connection, the other end as this process saw it.
+    pub peer: Option<SocketAddr>,
 }
 
 impl Edge {
@@ -280,6 +286,12 @@ impl Graph {
         let caveats = [(self.gaps, gaps), (self.dropped_notes, notes)];
         caveats.into_iter().filter(|&(count, _)| count > 0).map(|(_, text)| text).collect()
     }
+}
+
+/// The steps that PAM takes around every login, when they go well.
+pub fn is_routine_auth(event: &Event) -> bool {
+    (event.name.starts_with("credentials") || event.name == "account_check")
+        && hk_search::succeeded(event) == Some(true)
 }
 
 /// A login's record in a few words, such as `authenticate alice from 10.0.0.9: failure`.

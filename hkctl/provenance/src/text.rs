@@ -79,18 +79,15 @@ pub(crate) fn is_implied(graph: &Graph, edge: &Edge) -> bool {
 fn step(graph: &Graph, edge: &Edge) -> Step {
     let (actor, object) = edge.roles();
     let (mut stamp, object) = (edge.stamp, &graph.nodes[object]);
-    let mut what = format!("{} {}", edge.relation.verb(), object.name());
+    let name = edge.peer.map_or_else(|| object.name(), |peer| peer.to_string());
+    let mut what = format!("{} {}", edge.relation.verb(), name);
     match (&object.thing, edge.relation) {
         (Thing::Task(child), Relation::Started) if !child.commands.is_empty() => {
             stamp.weaken(object.stamp);
             _ = write!(what, ": {}", child.commands.join(" => "));
         }
-        // Either end can be the one that was seen first.
-        (&Thing::Connection { local: Some(local), remote }, _) if local.ip() == remote.ip() => {
-            _ = write!(what, " (loopback, with {local})");
-        }
-        (Thing::Connection { local: Some(local), .. }, Relation::Accepted) => {
-            _ = write!(what, " on {local}");
+        (&Thing::Connection { local: Some(local), remote }, Relation::Accepted) => {
+            _ = write!(what, " on {}", if edge.peer == Some(remote) { local } else { remote });
         }
         _ => {}
     }

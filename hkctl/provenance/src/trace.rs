@@ -6,7 +6,7 @@ use std::cmp::Reverse;
 use std::collections::{BTreeMap, BTreeSet, BinaryHeap};
 
 use crate::Subject;
-use crate::graph::{Edge, EdgeId, Graph, Moment, NodeId, Note, Relation};
+use crate::graph::{Edge, EdgeId, Graph, Moment, NodeId, Note, Relation, Task};
 
 /// What nearly every program reads. It counts only if the log shows a change to it.
 const ROUTINE: &str = "/bin/ /lib /proc/ /sbin/ /sys/ /usr/ /etc/group /etc/host /etc/ld.so. \
@@ -17,6 +17,8 @@ const NOTES_SHOWN: usize = 6;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Detail {
+    /// As `Relevant`, and only what was done in login sessions.
+    Sessions,
     /// Leaves out routine reads, and stops at a login.
     Relevant,
     All,
@@ -102,7 +104,7 @@ impl<'g> Trace<'g> {
         let mut visited = BTreeSet::new();
         while let Some((deadline, mut role, node)) = queue.pop() {
             let is_login = graph.nodes[node].task().is_some_and(|task| task.login.is_some());
-            if is_login && self.detail == Detail::Relevant {
+            if is_login && self.detail != Detail::All {
                 role = Role::Gate;
             }
             if !visited.insert((node, role)) {
@@ -133,6 +135,9 @@ impl<'g> Trace<'g> {
         if is_entrance && !self.subjects.contains(&node) {
             return Vec::new();
         }
+        if self.detail == Detail::Sessions && !self.subjects.contains(&node) {
+            inputs.retain(|(_, edge)| self.is_in_session(edge));
+        }
         // A server forks for the connection that it accepted last.
         let accepted = inputs.iter().rfind(|(_, edge)| edge.relation == Relation::Accepted);
         let accepted = accepted.map(|&(id, _)| id);
@@ -146,6 +151,23 @@ impl<'g> Trace<'g> {
             _ => true,
         });
         inputs
+    }
+
+    /// Leaves out how the host was set up, and the pipe that brings a shell its commands.
+    fn is_in_session(&self, edge: &Edge) -> bool {
+        let (graph, [from, to]) =
+            (self.graph, [edge.from, edge.to].map(|id| &self.graph.nodes[id]));
+        let by_session =
+            |edge: &Edge| graph.nodes[edge.from].task().is_none_or(Task::is_in_session);
+        let mut changes = graph.inputs(edge.from).map(|(_, change)| change);
+        match (to.task(), edge.relation) {
+            (None, _) => by_session(edge),
+            (Some(task), Relation::Read) if from.is_pipe() => {
+                changes.any(|c| Some(c.from) != task.parent)
+            }
+            (Some(task), Relation::Received) => !task.commands.is_empty(),
+            (Some(_), _) => true,
+        }
     }
 
     /// Whether a login went through this process or one of its children.

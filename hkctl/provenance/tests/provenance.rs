@@ -131,7 +131,13 @@ fn both_ends_of_a_loopback_connection_meet() {
     story.net(&client, "connect", "127.0.0.1:40000", "127.0.0.1:80");
     story.net(&server, "accept", "[::ffff:127.0.0.1]:80", "[::ffff:127.0.0.1]:40000");
     story.create(&server, "/upload");
-    assert!(trace(&story, "/upload", Detail::Relevant)[0].starts_with("client[5] connected"));
+    // On two CPUs, either end can be recorded first.
+    for _ in 0..2 {
+        let [causes, _] = trace(&story, "/upload", Detail::Relevant);
+        assert!(causes.contains("server[6] accepted 127.0.0.1:40000 on 127.0.0.1:80"), "{causes}");
+        assert!(trace(&story, "5", Detail::Relevant)[1].contains("connected to 127.0.0.1:80"));
+        story.events.swap(0, 1);
+    }
 }
 
 #[test]
@@ -166,7 +172,7 @@ fn parents_that_claim_each_other_and_a_long_chain_still_make_a_tree() {
     assert!(lines.iter().all(|line| line.len() < 200));
     assert!(
         report(&story.events, &[Subject::new(b"/end").unwrap()])
-            .contains("further away are not drawn")
+            .contains("more things are not drawn")
     );
 }
 
@@ -214,8 +220,10 @@ fn a_report_finds_the_upload_by_itself_and_counts_the_gaps() {
     story
         .event(&daemon(1, "/init"), Kind::Gap, "overflow")
         .push("lost", hk_event::Value::Number(1234));
+    story.event(&daemon(1, "/init"), Kind::Violation, "memory_access");
     let page = report(&story.events, &[]);
     for text in [
+        "<td>violation: memory_access</td>",
         "nc[107] read the new file /tmp/.loot and sent data to 198.51.100.9:4444",
         "login: mallory from 203.0.113.7</text>",
         "from 203.0.113.7 to port 22",

@@ -6,7 +6,7 @@ use std::os::unix::fs::{FileTypeExt, OpenOptionsExt};
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, ensure};
-use hk_evidence::Rollback;
+
 use hk_provenance::Subject;
 use hk_provenance::report::{Report, Verification};
 use hk_search::RedactArgs;
@@ -40,10 +40,17 @@ pub struct Args {
 }
 
 pub fn run(args: Args) -> Result<Outcome> {
+    // Reading skips what the filters leave out, and the verdict is on the whole log. It comes
+    // first, since reading remembers the newest checkpoint.
+    let mut log = args.input.source.open()?;
+    let checked = log.verify(|_| ())?;
+    let findings = super::verify::lines(&log, &checked).into_iter().skip(1);
+    let findings = findings.filter(|line| !line.starts_with("OK")).collect();
+    let mut verification = Verification { passed: checked.faults.is_empty(), findings };
+    drop(log);
+
     let mut report = Report::default();
     let read = args.input.for_each_redacted(&args.redaction, |event| Ok(report.add(event)?))?;
-    // Reading skips what the filters leave out, and the verdict is on the whole log.
-    let mut verification = verification(&args.input.source.open()?.verify(|_| ())?);
     verification.passed &= read == Outcome::Success;
     let outcome = if verification.passed { Outcome::Success } else { Outcome::Unverified };
     if outcome != read {
@@ -74,23 +81,4 @@ fn save(path: &Path, page: &str) -> Result<()> {
     let mut file =
         File::options().write(true).create(true).truncate(true).mode(0o600).open(path)?;
     Ok(file.write_all(page.as_bytes())?)
-}
-
-fn verification(report: &hk_evidence::Report) -> Verification {
-    let mut findings: Vec<_> = report.faults.iter().map(ToString::to_string).collect();
-    findings
-        .push(format!("{} segments are intact, in order and signed by the host.", report.signed));
-    findings.push(match report.rollback {
-        Rollback::NotChecked => {
-            "Rollback was not checked: no checkpoint was kept elsewhere.".into()
-        }
-        Rollback::Checked(size) | Rollback::Passed(size) => {
-            format!("The log reaches the checkpoint kept elsewhere, of {size} segments.")
-        }
-    });
-    findings.extend(report.absences.iter().map(ToString::to_string));
-    let unclean = report.unclean_boots.iter();
-    findings
-        .extend(unclean.map(|boot| format!("Boot {boot} ended without a power-off or a reset.")));
-    Verification { passed: report.faults.is_empty(), findings }
 }

@@ -13,6 +13,8 @@ use crate::graph::{Edge, Node, NodeId, Relation, Thing, clipped};
 use crate::text::{is_implied, time};
 
 const MAX_NODES: usize = 80;
+/// Of the files that one process deleted or changed, which could be hundreds.
+const MAX_DEAD_ENDS: usize = 1;
 const LABEL_CHARS: usize = 34;
 const CHAR_WIDTH: f64 = 6.7;
 const NODE_HEIGHT: f64 = 36.0;
@@ -28,7 +30,13 @@ struct Arrow {
 }
 
 pub fn graph(trace: &Trace) -> String {
-    let edges: Vec<_> = trace.edges().filter(|edge| !is_implied(trace.graph, edge)).collect();
+    let mut edges: Vec<_> = trace.edges().filter(|edge| !is_implied(trace.graph, edge)).collect();
+    let mut dead_ends = BTreeMap::new();
+    edges.retain(|edge| {
+        let is_dead_end = !edge.relation.carries_on() && !trace.subjects.contains(&edge.to);
+        !is_dead_end
+            || *dead_ends.entry(edge.from).and_modify(|n| *n += 1).or_insert(1) <= MAX_DEAD_ENDS
+    });
     let shown = nearest(trace, &edges);
     let labels: Vec<_> = shown.iter().map(|&id| labels(&trace.graph.nodes[id])).collect();
     let chars =
@@ -39,9 +47,11 @@ pub fn graph(trace: &Trace) -> String {
     let layout = Layout::new(&widths, &arrows.iter().map(|arrow| arrow.ends).collect::<Vec<_>>());
 
     let (width, height) = (layout.width + 2.0 * MARGIN, layout.layers as f64 * LAYER_HEIGHT - 24.0);
+    // A wide graph shrinks only while it can be read, and then scrolls.
+    let least = width * 0.7;
     let mut out = format!(
         "<div class=\"canvas\"><svg role=\"img\" aria-label=\"Provenance graph\" width=\"{width:.0}\" \
-         viewBox=\"-{MARGIN} -4 {width:.0} {height:.0}\"><marker id=\"tip\" viewBox=\"0 0 8 8\" \
+         style=\"min-width: {least:.0}px\" viewBox=\"-{MARGIN} -4 {width:.0} {height:.0}\"><marker id=\"tip\" viewBox=\"0 0 8 8\" \
          refX=\"7\" refY=\"4\" markerWidth=\"6\" markerHeight=\"6\" orient=\"auto\">\
          <path d=\"M0 0L8 4L0 8z\"/></marker>\n"
     );
@@ -77,9 +87,7 @@ pub fn graph(trace: &Trace) -> String {
     let left_out = trace.nodes().len() - shown.len();
     if left_out > 0 {
         let left_out = number(left_out as u64);
-        out += &remark(&format!(
-            "{left_out} things further away are not drawn. hkctl trace has them all."
-        ));
+        out += &remark(&format!("{left_out} more things are not drawn. hkctl trace has them all."));
     }
     out
 }

@@ -3,19 +3,16 @@
 use std::collections::BTreeMap;
 
 use crate::Graph;
-use crate::graph::{Edge, NodeId, Relation, Stamp};
+use crate::graph::{Edge, NodeId, Relation, Stamp, Task};
 
 const MAX_LEADS: usize = 8;
-
-/// Of one lead, such as the logs that one command deleted.
-const MAX_NODES: usize = 3;
 
 pub struct Lead {
     pub stamp: Stamp,
     pub text: String,
     /// What to trace.
-    pub nodes: Vec<NodeId>,
-    by_login: bool,
+    pub node: NodeId,
+    pub by_login: bool,
 }
 
 /// In order of time. Of too many, those in login sessions are kept, and then the newest.
@@ -24,7 +21,7 @@ pub fn find(graph: &Graph) -> Vec<Lead> {
     for edge in &graph.edges {
         let (actor, object) = edge.roles();
         let Some(task) = graph.nodes[actor].task() else { continue };
-        let by_login = task.process.auid.is_some();
+        let by_login = task.is_in_session();
         let path = graph.nodes[object].path().unwrap_or_default();
         let is_under = |folders: &[&str]| folders.iter().any(|f| path.starts_with(f.as_bytes()));
         let name = || graph.nodes[object].name();
@@ -35,11 +32,11 @@ pub fn find(graph: &Graph) -> Vec<Lead> {
             {
                 let Some(sent) = sent_on(graph, edge) else { continue };
                 stamp.weaken(sent.stamp);
-                let peer = graph.nodes[sent.to].name();
+                let Some(peer) = sent.peer else { continue };
                 ("upload", format!("read the new file {} and sent data to {peer}", name()), object)
             }
             Relation::Deleted | Relation::Truncated if by_login && is_under(&["/var/log/"]) => {
-                ("wipe", format!("{} the log {}", edge.relation.verb(), name()), object)
+                ("wipe", format!("{} the log {}", edge.relation.verb(), name()), actor)
             }
             Relation::Ran
                 if is_under(&["/tmp/", "/var/tmp/", "/dev/shm/", "/memfd:", "memfd:"]) =>
@@ -51,10 +48,7 @@ pub fn find(graph: &Graph) -> Vec<Lead> {
             _ => continue,
         };
         let text = format!("{} {what}", task.name());
-        let first = (Lead { stamp, text, nodes: Vec::new(), by_login }, 0);
-        let (lead, count) = by_actor.entry((actor, sort)).or_insert(first);
-        *count += 1;
-        lead.nodes.extend((*count <= MAX_NODES).then_some(node));
+        by_actor.entry((actor, sort)).or_insert((Lead { stamp, text, node, by_login }, 0)).1 += 1;
     }
     let counted = by_actor.into_values().map(|(lead, count)| match count {
         1 => lead,
@@ -69,8 +63,7 @@ pub fn find(graph: &Graph) -> Vec<Lead> {
 
 /// Where the reader of a file that a login session wrote then sent data, itself or through a pipe.
 fn sent_on<'g>(graph: &'g Graph, read: &Edge) -> Option<&'g Edge> {
-    let by_login =
-        |node: NodeId| graph.nodes[node].task().is_some_and(|t| t.process.auid.is_some());
+    let by_login = |node: NodeId| graph.nodes[node].task().is_some_and(Task::is_in_session);
     let is_fresh = graph.inputs(read.from).any(|(_, change)| {
         matches!(change.relation, Relation::Wrote | Relation::Named)
             && change.stamp.moment < read.last

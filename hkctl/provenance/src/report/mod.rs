@@ -9,7 +9,7 @@ mod summary;
 
 use hk_event::Event;
 
-use crate::{Builder, Subject, TooLarge};
+use crate::{Builder, Detail, Subject, TooLarge, Trace};
 use summary::Summary;
 
 /// What checking the evidence found.
@@ -46,10 +46,13 @@ impl Report {
             traced.extend(Some(found).filter(|found| !found.is_empty()).ok_or(subject)?);
         }
         let leads = leads::find(&graph);
+        let in_sessions = subjects.is_empty() && leads.iter().all(|lead| lead.by_login);
         if subjects.is_empty() {
-            traced = leads.iter().flat_map(|lead| lead.nodes.clone()).collect();
+            traced = leads.iter().map(|lead| lead.node).collect();
         }
-        Ok(page::Page { graph: &graph, summary: &self.summary, verification, leads, traced }
+        let detail = if in_sessions { Detail::Sessions } else { Detail::Relevant };
+        let trace = Trace::from_nodes(&graph, traced, detail);
+        Ok(page::Page { graph: &graph, summary: &self.summary, verification, leads, trace }
             .render())
     }
 }

@@ -7,9 +7,9 @@ use super::html::{Row, escape, number, remark, section, table};
 use super::leads::Lead;
 use super::summary::{MAX_ROWS, Recent, Summary};
 use super::{Verification, drawing};
-use crate::graph::NodeId;
+
 use crate::text::{steps, time};
-use crate::{Detail, Graph, Trace, tree};
+use crate::{Graph, Trace, tree};
 
 const STYLE: &str = include_str!("page.css");
 const SCRIPT: &str = include_str!("page.js");
@@ -24,7 +24,7 @@ pub struct Page<'a> {
     pub summary: &'a Summary,
     pub verification: &'a Verification,
     pub leads: Vec<Lead>,
-    pub traced: Vec<NodeId>,
+    pub trace: Trace<'a>,
 }
 
 impl Page<'_> {
@@ -35,14 +35,14 @@ impl Page<'_> {
         let span = summary.span.map_or("No records".into(), |(first, last)| {
             format!("{} to {}", time(first), time(last))
         });
-        let trace = Trace::from_nodes(self.graph, self.traced.clone(), Detail::Relevant);
+
         let (verdict, figures) = (self.verdict(), self.figures());
         let leads = section("leads", "Worth a look", &self.leads());
         let alarms = section("alarms", "Gaps and violations", &summary.alarms.table());
-        let graph = section("graph", "Provenance", &self.provenance(&trace));
+        let graph = section("graph", "Provenance", &self.provenance());
         let activity = section("overview", "Activity", &drawing::activity(&summary.activity));
         let rest = [
-            section("steps", "Step by step", &self.steps(&trace)),
+            section("steps", "Step by step", &self.steps()),
             section("logins", "Logins", &summary.logins.table()),
             section("peers", "Network peers", &summary.peers_table()),
             section("timeline", "Timeline", &summary.timeline.table()),
@@ -121,17 +121,17 @@ impl Page<'_> {
         }
     }
 
-    fn provenance(&self, trace: &Trace) -> String {
-        if self.traced.is_empty() {
+    fn provenance(&self) -> String {
+        if self.trace.subjects.is_empty() {
             return remark("To draw a file, a process or an address, name it with --trace.");
         }
         let caveats =
             self.graph.caveats().into_iter().map(|text| remark(&format!("Note: {text}.")));
-        [drawing::graph(trace), LEGEND.into()].into_iter().chain(caveats).collect()
+        [drawing::graph(&self.trace), LEGEND.into()].into_iter().chain(caveats).collect()
     }
 
-    fn steps(&self, trace: &Trace) -> String {
-        let mut steps: Vec<_> = steps(trace).into_iter().flatten().collect();
+    fn steps(&self) -> String {
+        let mut steps: Vec<_> = steps(&self.trace).into_iter().flatten().collect();
         steps.sort_by_key(|step| step.stamp.moment);
         let rows = steps.iter().take(MAX_ROWS).map(|step| {
             let node = &self.graph.nodes[step.actor];

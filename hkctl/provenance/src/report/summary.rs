@@ -9,7 +9,9 @@ use hk_event::{Event, Host, Kind};
 
 use super::html::Row;
 use crate::action::actions;
-use crate::graph::{Relation, Stamp, amount, auth_summary, clipped, process_name, user_name, word};
+use crate::graph::{
+    Relation, Stamp, amount, auth_summary, clipped, is_routine_auth, process_name, user_name, word,
+};
 use crate::text::time;
 
 /// Of each table. The newest are kept.
@@ -101,8 +103,8 @@ pub struct Peer {
     warning: &'static str,
 }
 
-/// An address, the port that was called, and whether this host made the call.
-type PeerKey = (IpAddr, u16, bool);
+/// A protocol, an address, the port that was called, and whether this host made the call.
+type PeerKey = (&'static str, IpAddr, u16, bool);
 
 #[derive(Default)]
 pub struct Summary {
@@ -142,9 +144,7 @@ impl Summary {
             Kind::Auth => {
                 self.failed_logins += u64::from(failed && event.name == "authenticate");
                 let class = if failed { "warn" } else { "auth" };
-                if !event.name.starts_with("credentials")
-                    && (failed || event.name != "account_check")
-                {
+                if !is_routine_auth(event) {
                     self.logins.push(event, class, auth_summary(event));
                     self.timeline.push(event, class, auth_summary(event));
                 }
@@ -162,6 +162,8 @@ impl Summary {
         };
         let what = match hk_search::is_exec(event) {
             true => format!("ran {}", crate::builder::command(event)),
+            // A boot's record holds all the settings.
+            false if event.kind == Kind::System => clipped(summary(event), 160),
             false => summary(event),
         };
         self.timeline.push(event, class, what);
@@ -173,8 +175,10 @@ impl Summary {
             return;
         };
         let ip = remote.ip().to_canonical();
+        let proto =
+            event.socket.as_ref().and_then(|socket| socket.proto).map_or("", |proto| proto.name());
         let (outgoing, incoming) =
-            ((ip, remote.port(), true), (ip, local.map_or(0, |l| l.port()), false));
+            ((proto, ip, remote.port(), true), (proto, ip, local.map_or(0, |l| l.port()), false));
         let key = match &*event.name {
             "connect" => outgoing,
             "accept" => incoming,
@@ -200,10 +204,10 @@ impl Summary {
     pub fn peers_table(&self) -> String {
         let mut peers: Vec<_> = self.peers.iter().collect();
         peers.sort_by_key(|(_, peer)| peer.first);
-        let rows = peers.into_iter().map(|(&(ip, port, is_outgoing), peer)| {
+        let rows = peers.into_iter().map(|(&(proto, ip, port, is_outgoing), peer)| {
             let who = match is_outgoing {
-                true => format!("{}to {}", peer.warning, SocketAddr::new(ip, port)),
-                false => format!("{}from {ip} to port {port}", peer.warning),
+                true => format!("{}{proto} to {}", peer.warning, SocketAddr::new(ip, port)),
+                false => format!("{}{proto} from {ip} to port {port}", peer.warning),
             };
             let programs = peer.programs.iter().cloned().collect::<Vec<_>>().join(", ");
             let counts = [peer.connections.to_string(), amount(peer.sent), amount(peer.received)];
