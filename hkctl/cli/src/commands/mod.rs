@@ -20,10 +20,12 @@ mod man;
 mod policy;
 mod provision;
 mod prune;
+mod public_key;
 mod report;
 mod status;
 mod trace;
 mod tree;
+mod verify;
 mod when_full;
 
 use crate::exit::Outcome;
@@ -33,6 +35,8 @@ use crate::exit::Outcome;
 pub enum Command {
     Provision(provision::Args),
     Log(log::Args),
+    Verify(verify::Args),
+    PublicKey(public_key::Args),
     Status(status::Args),
     Fetch(fetch::Args),
     Prune(prune::Args),
@@ -63,6 +67,8 @@ impl Command {
         match self {
             Self::Provision(args) => provision::run(args),
             Self::Log(args) => log::run(args),
+            Self::Verify(args) => verify::run(args),
+            Self::PublicKey(args) => public_key::run(args),
             Self::Status(args) => status::run(args),
             Self::Fetch(args) => fetch::run(args),
             Self::Prune(args) => prune::run(args),

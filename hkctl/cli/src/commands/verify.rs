@@ -1,0 +1,103 @@
+//! `hkctl verify`
+
+use std::path::PathBuf;
+
+use anyhow::{Context, Result};
+use hk_evidence::{Log, Medium, Report, Rollback, files, time};
+use indicatif::{ProgressBar, ProgressStyle};
+
+use crate::exit::{self, Outcome};
+use crate::source::SourceArgs;
+
+const EXAMPLES: &str = "\
+Examples:
+  hkctl verify --disk log.img --admin admin
+  hkctl verify --host 192.0.2.7:4242 --admin admin --save-checkpoint web1.checkpoint
+  hkctl verify --disk log.img --public-key web1.pub --checkpoint web1.checkpoint";
+
+/// Check that a log is unchanged, in order and from its host
+#[derive(clap::Args)]
+#[command(after_help = EXAMPLES)]
+pub struct Args {
+    /// If the log verifies, write its newest checkpoint here, to be kept elsewhere
+    #[arg(long, value_name = "FILE")]
+    save_checkpoint: Option<PathBuf>,
+
+    /// With --save-checkpoint: write the public key that signed it here, for other tools
+    #[arg(long, value_name = "FILE", requires = "save_checkpoint")]
+    save_signer: Option<PathBuf>,
+
+    #[command(flatten)]
+    source: SourceArgs,
+}
+
+pub fn run(args: Args) -> Result<Outcome> {
+    let mut log = args.source.open()?;
+    let start = log.contents().extents.first().map_or(0, |first| first.start);
+    let style = ProgressStyle::with_template("verifying {wide_bar} {bytes}/{total_bytes}")?;
+    let bar = ProgressBar::new(log.contents().end.saturating_sub(start)).with_style(style);
+    let report = log.verify(|position| bar.set_position(position.saturating_sub(start)));
+    bar.finish_and_clear();
+    let report = report?;
+    exit::print(lines(&log, &report).join("\n") + "\n")?;
+    if !report.faults.is_empty() {
+        return Ok(Outcome::Unverified);
+    }
+    if let Some(path) = &args.save_checkpoint {
+        let newest = report.newest.context("the log has no checkpoint yet")?;
+        files::replace(path, log.note(&newest)?.as_bytes(), files::PUBLIC)?;
+        if let Some((path, signer)) = args.save_signer.zip(log.ledger().signer_of(&newest)) {
+            hk_evidence::keyfile::write_public(&path, signer)?;
+        }
+    }
+    Ok(Outcome::Success)
+}
+
+/// What verification found, with its verdict last.
+pub fn lines(log: &Log, report: &Report) -> Vec<String> {
+    let mut lines = vec![format!("host {} ({})", log.host_name(), hex::encode(log.host_id()))];
+    let (signed, bytes) = (report.signed, report.bytes);
+    lines.push(format!("{signed} segments are intact and signed, in {bytes} bytes"));
+    if report.summary.earliest <= report.summary.latest {
+        let [from, until] = [report.summary.earliest, report.summary.latest].map(time::text);
+        lines.push(format!("they span {from} to {until}, by the host's clock"));
+    }
+    if report.unsigned > 0 && report.faults.is_empty() {
+        lines.push(format!(
+            "{} segments follow the last checkpoint, and await theirs",
+            report.unsigned
+        ));
+    }
+    if report.recovered > 0 {
+        let count = report.recovered;
+        lines
+            .push(format!("{count} segments came from an emergency dump, and count as unverified"));
+    }
+    let replacements = log.ledger().disks.iter().skip(1).map(|disk| disk.start.tree.size());
+    lines.extend(replacements.map(|size| format!("the disk was replaced before segment {size}")));
+    lines.extend(report.absences.iter().map(ToString::to_string));
+    lines.extend(
+        report.unclean_boots.iter().map(|boot| format!("boot {boot} ended in an unclean stop")),
+    );
+    match log.contents().medium {
+        Medium::Disk { stopped: false } => {
+            lines.push("the last boot is still running, or ended in an unclean stop".into());
+        }
+        Medium::Bundle(_) => {
+            lines.push(format!("the bundle has the keys of {} segments", report.disclosed));
+        }
+        _ => {}
+    }
+    if report.faults.is_empty() {
+        lines.push(match report.rollback {
+            Rollback::NotChecked => "rollback was not checked: no checkpoint is remembered or given".into(),
+            Rollback::Checked(size) => format!("the log holds the known checkpoint of {size} segments"),
+            Rollback::Passed(size) => {
+                format!("the log goes on past the known checkpoint of {size} segments, which it no longer holds")
+            }
+        });
+        lines.push("OK: the log verifies".into());
+    }
+    lines.extend(report.faults.iter().map(|fault| format!("FAILED: {fault}")));
+    lines
+}
