@@ -167,7 +167,7 @@ static noinline void record_query(const struct hk_recipe *recipe, const struct p
 
 static noinline void record_exit(u32 how, u32 number, const struct pt_regs *regs, long ret, int fd)
 {
-	struct hk_lane *lane = hk_open(HK_AS(SYSCALL) | HK_COUNTED | how, 0);
+	struct hk_lane *lane = hk_open(HK_AS(SYSCALL) | HK_FRAGMENT | HK_COUNTED | how, 0);
 	int slot;
 	u8 *at;
 

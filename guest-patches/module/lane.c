@@ -49,7 +49,7 @@ static void free_lanes(void)
 int hk_lanes_init(void)
 {
 	hk_seal_each_record = hk_handoff->locked.policy == HK_POLICY_SYNC;
-	hotplug_state = cpuhp_setup_state(CPUHP_AP_ONLINE_DYN, "hitchhiker:online", claim_lane, NULL);
+	hotplug_state = cpuhp_setup_state(CPUHP_AP_ONLINE_DYN, "hitchhiker", claim_lane, NULL);
 	if (hotplug_state >= 0)
 		return 0;
 	free_lanes();

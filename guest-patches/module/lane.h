@@ -40,11 +40,16 @@
 #define HK_VITAL BIT(18)
 /* Of no thread. */
 #define HK_ANONYMOUS BIT(19)
+/* Of a call whose entry or query has the thread's description, so this needs only its id. */
+#define HK_FRAGMENT BIT(20)
 
 /* All that a thread's description depends on, in whole words so that it compares quickly. */
 struct hk_identity {
 	u64 words[17];
 };
+
+/* The words that name a thread for good. */
+enum { HK_TID, HK_STARTED };
 
 struct hk_thread {
 	struct hk_identity identity;
@@ -133,7 +138,7 @@ int hk_seal(struct hk_lane *lane, u64 flags);
 
 /* threads.c */
 struct hk_thread *hk_identify(struct hk_lane *lane, struct task_struct *task);
-bool hk_is_speaker(const struct hk_lane *lane);
+bool hk_is_unchanged(const struct hk_thread *thread);
 void hk_introduce(struct hk_lane *lane, struct hk_thread *thread, struct task_struct *task);
 
 /* files.c: each hk_slot_of_ describes if need be, and returns a slot or HK_NO_FILE. */
@@ -199,6 +204,15 @@ static __always_inline void hk_read_clock(struct hk_lane *lane)
 	lane->ticks = now;
 }
 
+/* Whether the reader takes the next record to be the current thread's, as it is now. */
+static __always_inline bool hk_is_speaker(const struct hk_lane *lane, u32 how)
+{
+	const struct hk_thread *speaker = lane->speaker;
+
+	return speaker && speaker->identity.words[HK_TID] == current->pid &&
+	       (how & HK_FRAGMENT || hk_is_unchanged(speaker));
+}
+
 /*
  * Makes room for HK_OPEN_BYTES and `size` more, and says that the current thread speaks. Returns
  * NULL if nothing is to be written. This is hk_open_for(), less all that is seldom needed.
@@ -208,7 +222,7 @@ static __always_inline struct hk_lane *hk_open(u32 how, u32 size)
 	struct hk_lane *lane = hk_lock_own();
 
 	if (likely(lane->position + size < lane->easy_end && READ_ONCE(hk_recording) &&
-		   !(how & HK_ANONYMOUS) && hk_is_speaker(lane))) {
+		   !(how & HK_ANONYMOUS) && hk_is_speaker(lane, how))) {
 		lane->kinds |= (u16)how;
 		hk_read_clock(lane);
 		return lane;

@@ -193,7 +193,8 @@ static bool is_from_user_space(u16 type)
 	/* This one holds what was typed at a terminal, passwords included. */
 	if (type == AUDIT_USER_TTY)
 		return false;
-	return type == AUDIT_USER || (type >= AUDIT_FIRST_USER_MSG && type <= AUDIT_LAST_USER_MSG) ||
+	return type == AUDIT_USER ||
+	       (type >= AUDIT_FIRST_USER_MSG && type <= AUDIT_LAST_USER_MSG) ||
 	       (type >= AUDIT_FIRST_USER_MSG2 && type <= AUDIT_LAST_USER_MSG2);
 }
 

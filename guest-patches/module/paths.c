@@ -106,13 +106,13 @@ static char *walk(const struct path *path, char *end, u8 *flags)
 
 			if (above == mount)
 				return at;
-			dentry = READ_ONCE(*hk_member(struct dentry *, mount, HK_FIELD_MOUNT_POINT));
+			dentry = READ_ONCE(*hk_member(void *, mount, HK_FIELD_MOUNT_POINT));
 			mnt = prefer_host_mount(public_of(above), host_namespace);
 			continue;
 		}
 		if (parent == dentry)
 			return at;
-		/* A rename may pair the name with another's length, but it always ends in a zero. */
+		/* A rename may pair the name with another's length, but it ends in a zero. */
 		name = smp_load_acquire(&dentry->d_name.name);
 		len = strnlen(name, READ_ONCE(dentry->d_name.len));
 		if (end - at + len + 1 > HK_MAX_PATH_BYTES)

@@ -167,7 +167,8 @@ void hk_advance_generation(void)
 			ready = false;
 	}
 	for_each_lane(lane)
-		ready = ready && held & BIT_ULL(lane->number) && seal_from_here(lane) == HK_STATUS_OK;
+		ready = ready && held & BIT_ULL(lane->number) &&
+			seal_from_here(lane) == HK_STATUS_OK;
 	ready = ready && hk_monitor_generation();
 	for_each_lane(lane) {
 		if (!(held & BIT_ULL(lane->number)))

@@ -15,7 +15,7 @@ struct hk_lane *hk_open_subject(u32 size)
 {
 	if (hk_current_recipe()->flags & HK_RECIPE_EXCLUDED)
 		return NULL;
-	return hk_open(HK_AS(SYSCALL), size);
+	return hk_open(HK_AS(SYSCALL) | HK_FRAGMENT, size);
 }
 
 /* Like hk_close(), at a point that a critical call has yet to pass to take effect. */
@@ -117,7 +117,7 @@ HK_PROBE(2, void, path_init, void *, lookup, unsigned int, flags)
 	recipe = hk_current_recipe();
 	if (!name->uptr || !recipe->paths || recipe->flags & HK_RECIPE_EXCLUDED)
 		return;
-	lane = hk_open(HK_AS(SYSCALL), 0);
+	lane = hk_open(HK_AS(SYSCALL) | HK_FRAGMENT, 0);
 	if (!lane)
 		return;
 	for (u32 paths = recipe->paths; paths; paths &= paths - 1) {
@@ -126,7 +126,8 @@ HK_PROBE(2, void, path_init, void *, lookup, unsigned int, flags)
 		/* Two paths may be one string, below different folders. */
 		if (hk_argument(regs, index) == (unsigned long)name->uptr &&
 		    (is_power_of_2(recipe->paths) || folder == folder_of(recipe, regs, index)))
-			record_path(lane, recipe, index, folder, name->name, flags & LOOKUP_IN_ROOT);
+			record_path(lane, recipe, index, folder, name->name,
+				    flags & LOOKUP_IN_ROOT);
 	}
 	/* An exec is sealed later, with its arguments. */
 	if (recipe->special == HK_SPECIAL_EXEC || !(recipe->flags & HK_RECIPE_CRITICAL))
@@ -182,7 +183,7 @@ void hk_record_strings(const struct hk_recipe *recipe, const struct pt_regs *reg
 	bool tampered = false;
 
 	for (; strings; strings &= strings - 1) {
-		struct hk_lane *lane = hk_open(HK_AS(SYSCALL), 0);
+		struct hk_lane *lane = hk_open(HK_AS(SYSCALL) | HK_FRAGMENT, 0);
 		u8 index = __ffs(strings);
 		bool is_path = recipe->paths & BIT(index);
 		char *text;
@@ -193,8 +194,8 @@ void hk_record_strings(const struct hk_recipe *recipe, const struct pt_regs *reg
 		if (fetch_string(text, is_path ? HK_MAX_PATH_BYTES : MAX_STRING_BYTES,
 				 hk_argument(regs, index))) {
 			if (is_path)
-				record_path(lane, recipe, index, folder_of(recipe, regs, index), text,
-					    false);
+				record_path(lane, recipe, index, folder_of(recipe, regs, index),
+					    text, false);
 			else
 				record_name(lane, index, HK_NO_FILE, text, strlen(text));
 			tampered = recipe->special == HK_SPECIAL_DELETE_MODULE &&

@@ -61,7 +61,8 @@ void hk_check_clock(bool by_current)
 	if (stepped)
 		hk_seal_everything();
 	if (try_cmpxchg(&hk_wall_offset, &old, new) && stepped)
-		hk_record_system(HK_SYSTEM_CLOCK_STEP, new - old, "", by_current ? 0 : HK_ANONYMOUS);
+		hk_record_system(HK_SYSTEM_CLOCK_STEP, new - old, "",
+				 by_current ? 0 : HK_ANONYMOUS);
 }
 
 void hk_count_lost(u8 cause, u64 count)

@@ -1,6 +1,6 @@
 // SPDX-License-Identifier: GPL-2.0 OR MIT
 /*
- * Describes each thread to a lane's reader on first use, and again when it changes. Every record
+ * Describes each thread to a lane's reader on first use, and again when it changes. Every call
  * compares the thread with its description, so no way of changing it can be overlooked.
  */
 #include "lane.h"
@@ -16,9 +16,6 @@
 
 /* Grows when any description may be stale: the names of users, or the mounts, have changed. */
 atomic_t hk_identity_changes;
-
-/* The words that name a thread for good. */
-enum { TID, STARTED };
 
 /* Changes with the executable, and when that is unlinked. */
 static __always_inline u64 exe_word(const struct mm_struct *mm)
@@ -37,9 +34,10 @@ static __always_inline struct hk_identity identity_of(const struct task_struct *
 	const struct fs_struct *fs = task->fs;
 
 	return (struct hk_identity){ {
-		[TID] = task->pid,
-		[STARTED] = task->start_time,
-		hk_pair(rcu_dereference_raw(task->real_parent)->tgid, atomic_read(&hk_identity_changes)),
+		[HK_TID] = task->pid,
+		[HK_STARTED] = task->start_time,
+		hk_pair(rcu_dereference_raw(task->real_parent)->tgid,
+			atomic_read(&hk_identity_changes)),
 		hk_pair(__kgid_val(cred->gid), __kuid_val(cred->uid)),
 		hk_pair(__kgid_val(cred->sgid), __kuid_val(cred->suid)),
 		hk_pair(__kgid_val(cred->egid), __kuid_val(cred->euid)),
@@ -68,12 +66,10 @@ static __always_inline bool is_same(const struct hk_thread *thread, const struct
 	return !difference;
 }
 
-/* Whether the reader takes the next record to be the current thread's, as it is now. */
-bool hk_is_speaker(const struct hk_lane *lane)
+/* Of the current thread. */
+bool hk_is_unchanged(const struct hk_thread *thread)
 {
-	const struct hk_thread *speaker = lane->speaker;
-
-	return speaker && speaker->identity.words[TID] == current->pid && is_same(speaker, current);
+	return is_same(thread, current);
 }
 
 static struct hk_path exe_path(struct hk_lane *lane, struct task_struct *task)
@@ -119,7 +115,7 @@ struct hk_thread *hk_identify(struct hk_lane *lane, struct task_struct *task)
 {
 	struct hk_thread *thread = &lane->threads[(u32)task->pid % HK_THREAD_SLOTS];
 	const u64 *words = thread->identity.words;
-	bool known = words[TID] == task->pid && words[STARTED] == task->start_time;
+	bool known = words[HK_TID] == task->pid && words[HK_STARTED] == task->start_time;
 
 	/* An exiting thread has lost its executable, so what was said of it is better. */
 	if (known && (!task->mm || is_same(thread, task)))

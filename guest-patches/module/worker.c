@@ -45,7 +45,8 @@ static ktime_t consume(u64 *poll_nanos)
 		return 0;
 	case HK_OUTCOME_WAITING:
 	case HK_OUTCOME_BUSY:
-		*poll_nanos = clamp_t(u64, *poll_nanos * 3 / 2, FIRST_POLL_NANOS, LONGEST_POLL_NANOS);
+		*poll_nanos = clamp_t(u64, *poll_nanos * 3 / 2, FIRST_POLL_NANOS,
+				      LONGEST_POLL_NANOS);
 		return ktime_add_ns(ktime_get(), *poll_nanos);
 	default:
 		*poll_nanos = 0;
