@@ -74,6 +74,8 @@ impl Descriptions {
             | Body::Question { .. }
             | Body::Auth { .. }
             | Body::System { .. }
+            | Body::Edge(_)
+            | Body::Trace { .. }
             | Body::Gap { .. } => {
                 let stamp = stamp(self);
                 let event = standalone::event(body, self, stamp.clone(), &context.host)?;
