@@ -55,6 +55,7 @@ static const struct command {
 	{ "fuzz", 2, do_fuzz },
 	{ "hang", 0, do_hang },
 	{ "locate", 0, do_locate },
+	{ "registers", 1, do_registers },
 	{ "scratch", 0, do_scratch },
 	{ "seal", 1, do_seal },
 	{ "start-cpu", 2, do_start_cpu },
@@ -90,10 +91,11 @@ static int run_commands(char *lines)
 	int error = 0;
 
 	guard(mutex)(&one_command);
-	result_len = 0;
-	result[0] = '\0';
-	while (lines && !error)
+	while (lines && !error) {
+		result_len = 0;
+		result[0] = '\0';
 		error = run_command(strim(strsep(&lines, ",")));
+	}
 	if (error)
 		report("errno=%d", -error);
 	return error;

@@ -13,7 +13,7 @@ use crate::mailbox::Mailbox;
 use crate::monitor::Ring;
 use crate::notes::Notes;
 use crate::open::{self, Refusal};
-use crate::sealer::{Provenance, Sealer};
+use crate::sealer::{EPOCH_BYTES, Provenance, Sealer};
 use crate::{BATCH_BYTES, Monitor, SECOND};
 
 /// With this much in the ring, waiting longer would gain nothing.
@@ -34,6 +34,13 @@ pub enum Rest {
     Idle(Option<u64>),
 }
 
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Fill {
+    Enough,
+    Low,
+    Full,
+}
+
 pub struct Consumer<M> {
     pub monitor: M,
     pub(crate) locked: Locked,
@@ -45,7 +52,10 @@ pub struct Consumer<M> {
     packed: u64,
     /// When a failed disk is next tried.
     retry_at: Option<u64>,
+    fill: Fill,
     space: Space,
+    /// The monitor drains once before Linux starts, and that is no stop.
+    booting: bool,
     stop_epochs: u8,
 }
 
@@ -56,7 +66,7 @@ impl<M: Monitor> Consumer<M> {
         let pool = u64::from(brief.lanes) * u64::from(brief.locked.lane_bytes);
         let bytes = sealer.store.layout.entries.bytes();
         let capacity = bytes - (STAGING_BYTES as u64 + pool + SPARE_BYTES).min(bytes / 2);
-        let packed = monitor.ring().released;
+        let ring = monitor.ring();
         // A crashed daemon's last word may still stand.
         monitor.publish(Space::Enough);
         let mut consumer = Self {
@@ -65,9 +75,11 @@ impl<M: Monitor> Consumer<M> {
             sealer,
             notes,
             capacity,
-            packed,
+            packed: ring.released,
             retry_at: None,
+            fill: Fill::Enough,
             space: Space::Enough,
+            booting: ring.draining && brief.restarts == 0,
             stop_epochs: 0,
         };
         consumer.watch_space();
@@ -123,7 +135,7 @@ impl<M: Monitor> Consumer<M> {
     fn epoch_due(&self) -> Option<u64> {
         let (segments, bytes) = self.sealer.epoch_size();
         let age = self.locked.epoch_seconds.saturating_mul(SECOND);
-        let room = self.sealer.store.room(Stream::Ledger) >= crate::sealer::EPOCH_BYTES;
+        let room = self.sealer.store.room(Stream::Ledger) >= EPOCH_BYTES;
         match segments {
             0 => None,
             MAX_EPOCH_SEGMENTS.. if room => Some(0),
@@ -181,8 +193,12 @@ impl<M: Monitor> Consumer<M> {
     }
 
     fn drain(&mut self, ring: Ring) -> Rest {
+        if core::mem::take(&mut self.booting) {
+            self.sync();
+            return Rest::Idle(Some(RETRY_NANOS));
+        }
         let room = self.pack(ring.staged);
-        if self.commit().is_err() {
+        if !self.commit_for_drain() {
             return Rest::Idle(Some(RETRY_NANOS));
         }
         // What was released makes room for more of the pool.
@@ -201,7 +217,12 @@ impl<M: Monitor> Consumer<M> {
         if room && !core::mem::replace(&mut self.sealer.store.state.stopped, true) {
             self.sealer.store.touch_secrets();
         }
-        Rest::Idle(self.commit().err().map(|_| RETRY_NANOS))
+        Rest::Idle((!self.commit_for_drain()).then_some(RETRY_NANOS))
+    }
+
+    /// A drain has no later in which to retry. One fault can fail a write and then a flush.
+    fn commit_for_drain(&mut self) -> bool {
+        (0..3).any(|_| self.commit().is_ok())
     }
 
     pub(crate) fn disk_failed(&self) -> bool {
@@ -215,35 +236,44 @@ impl<M: Monitor> Consumer<M> {
 
     pub(crate) fn watch_space(&mut self) {
         let (used, when_full) = (self.sealer.store.used(Stream::Entries), self.when_full());
-        let full = used >= self.capacity;
-        let space = match when_full {
-            WhenFull::Block if full || self.disk_failed() => Space::Block,
-            WhenFull::DropNew if full || self.disk_failed() => Space::DropNew,
-            _ if used >= self.capacity / 100 * LOW_PERCENT || self.sealer.ledger_is_low() => {
-                Space::Low
-            }
-            _ => Space::Enough,
+        let fill = if used >= self.capacity {
+            Fill::Full
+        } else if used >= self.capacity / 100 * LOW_PERCENT || self.sealer.ledger_is_low() {
+            Fill::Low
+        } else {
+            Fill::Enough
         };
-        let before = core::mem::replace(&mut self.space, space);
-        if space != before {
-            self.monitor.publish(space);
+        let events: &[&str] = match (core::mem::replace(&mut self.fill, fill), fill) {
+            (before, _) if before == fill => &[],
+            // One batch can go from enough to full. The warning comes first all the same.
+            (Fill::Enough, Fill::Full) => &["space_low", "space_full"],
+            (_, Fill::Full) => &["space_full"],
+            (_, Fill::Low) => &["space_low"],
+            (_, Fill::Enough) => &["space_enough"],
+        };
+        for event in events {
             let fields = [
                 ("used", Number(used)),
                 ("capacity", Number(self.capacity)),
                 ("ledger_room", Number(self.sealer.store.room(Stream::Ledger))),
                 ("when_full", Text(when_full.name())),
             ];
-            // One batch can go from enough to full. The warning comes first all the same.
-            if space == Space::Low || (full && before == Space::Enough) {
-                self.notes.add("space_low", &fields);
-            }
-            match space {
-                Space::Enough => self.notes.add("space_enough", &fields),
-                _ if full => self.notes.add("space_full", &fields),
-                _ => {}
-            }
+            self.notes.add(event, &fields);
         }
         self.notes.stage(&mut self.monitor);
+
+        // The ring rides out a short failure, so that it costs no record under either policy.
+        let ring = self.monitor.ring();
+        let is_dead = self.disk_failed() && ring.staged - ring.released >= EAGER_BYTES;
+        let space = match (if is_dead { Fill::Full } else { fill }, when_full) {
+            (Fill::Enough, _) => Space::Enough,
+            (Fill::Low, _) => Space::Low,
+            (Fill::Full, WhenFull::Block) => Space::Block,
+            (Fill::Full, WhenFull::DropNew) => Space::DropNew,
+        };
+        if core::mem::replace(&mut self.space, space) != space {
+            self.monitor.publish(space);
+        }
     }
 
     pub(crate) fn status(&mut self) -> Status {

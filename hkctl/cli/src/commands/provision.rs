@@ -4,7 +4,7 @@ use std::path::PathBuf;
 
 use anyhow::{Result, ensure};
 use hk_evidence::provision::{Target, provision, replace};
-use hk_evidence::{Admin, Disk, Log, keyfile};
+use hk_evidence::{Admin, Archive, Disk, Log, Source, keyfile};
 use hk_settings::units::parse_size;
 
 use crate::exit::{self, Outcome};
@@ -71,7 +71,11 @@ pub fn run(args: Args) -> Result<Outcome> {
             !same,
             "a disk cannot continue itself: fetch it into an archive, and continue that"
         );
-        let log = Log::open(Box::new(Disk::open(old)?), Admin::open(&args.admin)?.into())?;
+        let source: Box<dyn Source> = match old.is_dir() {
+            true => Box::new(Archive::open(old)?),
+            false => Box::new(Disk::open(old)?),
+        };
+        let log = Log::open(source, Admin::open(&args.admin)?.into())?;
         let (host, segments) = replace(&target, log, args.give_up_unfetched)?;
         eprintln!("The new disk continues the log of {} after its {segments} segments.", host.name);
         eprintln!("Its TLS key is new: give the other key holders this host's tls.pub again.");

@@ -1,0 +1,175 @@
+//! The consumer's promises of time, space and orders.
+
+use hk_abi::linux::Space;
+use hk_abi::locked::{Locked, WhenFull};
+use hk_engine::Refusal;
+use hk_engine::mailbox::Request;
+use hk_evidence::keyfile;
+use hk_store::ledger::Cause;
+use hk_store::order::{Action, Order, Tombstone};
+use hk_store::roster::{Member, Role};
+use hk_store::{Codec, Denied, Error};
+
+use crate::board::{Board, Platter};
+use crate::rig::{Office, Rig, SECOND, commit, layout, noise};
+
+fn with(name: &str, locked: Locked) -> Rig {
+    let (office, platter) = Office::new(name, 256);
+    Rig::start(&office, Board::new(platter), locked).unwrap()
+}
+
+#[test]
+fn quiet_seals_are_durable_within_the_lag_and_share_blocks() {
+    let mut rig = Rig::new("quiet", 256);
+    for _ in 0..200 {
+        rig.board().seal(b"one record");
+        rig.wait(SECOND / 1000);
+        let board = rig.board();
+        let waiting = hk_abi::seal::Seals::new(&board.ring[board.released as usize..]).next();
+        assert!(waiting.is_none_or(
+            |seal| board.now - seal.header.sealed <= Locked::DEFAULT.durability_nanos / 2
+        ));
+    }
+    assert!(commit(&rig.platter()).state.end.position < 8192);
+    rig.wait(SECOND);
+    let hour = rig.wait(SECOND).unwrap();
+    assert!(hour > 3000 * SECOND && rig.read().unverified.is_empty());
+    let operations = rig.board().journal.len();
+    rig.wait(60 * SECOND);
+    assert_eq!(rig.board().journal.len(), operations, "an idle store is not written");
+    assert_eq!(rig.wait(hour), None);
+    let log = rig.office.open(&rig.platter());
+    assert_eq!(log.ledger().epochs.last().unwrap().cause, Cause::Limit);
+}
+
+#[test]
+fn the_drain_before_linux_starts_is_no_stop() {
+    let (office, platter) = Office::new("booting", 256);
+    let mut board = Board::new(platter);
+    board.draining = true;
+    let mut rig = Rig::start(&office, board, Locked::DEFAULT).unwrap();
+    rig.wait(0);
+    assert!(!commit(&rig.platter()).state.stopped);
+    rig.drain();
+    assert!(commit(&rig.platter()).state.stopped);
+}
+
+#[test]
+fn start_up_reads_no_more_of_a_long_log() {
+    let mut rig = Rig::new("start", 1024).reboot();
+    let short = rig.board().reads;
+    (0..20).for_each(|_| rig.store(50_000));
+    assert_eq!(rig.reboot().board().reads, short);
+}
+
+#[test]
+fn a_crash_between_a_commit_and_its_release_stores_nothing_twice() {
+    let mut rig = Rig::new("crash", 256);
+    (0..3).for_each(|_| rig.store(100));
+    rig.board().released = 0;
+    rig.board().seal(b"not stored yet");
+    let mut rig = rig.crash();
+    assert_eq!((rig.read().seals, rig.board().boot), (vec![0, 1, 2, 3], Some(1)));
+}
+
+#[test]
+fn a_full_store_warns_holds_and_goes_on_after_a_reboot_and_a_prune() {
+    let mut rig = Rig::new("full", 128);
+    while rig.board().space != Some(Space::Block) {
+        rig.store(20_000);
+    }
+    rig.order(Action::WhenFull(WhenFull::DropNew)).unwrap();
+    let mut rig = rig.reboot();
+    assert_eq!(rig.board().space, Some(Space::DropNew));
+    assert_eq!(rig.read().notes[..3], ["space_low", "space_full", "when_full_changed"]);
+
+    // Past the reserve too, seals wait in the ring and nothing is overwritten.
+    (0..20).for_each(|_| rig.store(20_000));
+    let (sealed, stored) = (rig.board().sealed, rig.read());
+    assert!(
+        stored.faults.is_empty() && stored.seals[0] == 0 && (stored.seals.len() as u64) < sealed
+    );
+    rig.prune(true).unwrap();
+    rig.wait(SECOND);
+    let reading = rig.read();
+    assert_eq!(reading.seals, (stored.seals.len() as u64 - 1..sealed).collect::<Vec<_>>());
+    assert!(reading.pruned && reading.faults.is_empty());
+    assert_eq!(rig.board().space, Some(Space::Enough));
+}
+
+#[test]
+fn the_minimum_age_stops_a_prune_of_what_is_not_archived() {
+    let mut rig = with("age", Locked { minimum_age_seconds: 100, ..Locked::DEFAULT });
+    (0..3).for_each(|_| rig.store(100));
+    assert_eq!(rig.prune(false), Err(Denied::TooYoung));
+    rig.wait(60 * SECOND);
+    let mut rig = rig.reboot();
+    assert_eq!(rig.prune(false), Err(Denied::TooYoung));
+    rig.store(100);
+    rig.wait(100 * SECOND);
+    assert_eq!(rig.prune(false), Ok(()));
+    (0..2).for_each(|_| rig.store(100));
+    assert_eq!(rig.prune(true), Ok(()));
+}
+
+#[test]
+fn only_an_administrators_fresh_order_deletes() {
+    let mut rig = Rig::new("orders", 256);
+    let mut random = keyfile::random().unwrap();
+    let [reader, revoked, stranger] = [(); 3].map(|()| random.key());
+    for (name, role, key) in
+        [("reader", Role::Reader, &reader), ("gone", Role::Administrator, &revoked)]
+    {
+        rig.order(Action::AddKey(Member { name: name.into(), role, key: key.public() })).unwrap();
+    }
+    rig.order(Action::RevokeKey("gone".into())).unwrap();
+    assert_eq!(rig.order(Action::RevokeKey("admin".into())), Err(Denied::LastAdministrator));
+    (0..3).for_each(|_| rig.store(100));
+    rig.ask(Request::Sync, &[]).unwrap();
+
+    let cut = rig.office.open(&rig.platter()).plan_prune(u64::MAX, i64::MAX).unwrap().unwrap();
+    let tombstone = Tombstone { from: 0, until: cut.until, archived: true, reason: String::new() };
+    let (host, admin) =
+        (rig.office.root.fingerprint(), rig.office.admin.identity().unwrap().clone());
+    let mut astray = tombstone.clone();
+    astray.until.position += 1;
+    assert_eq!(rig.order(Action::Prune(astray)), Err(Denied::BadCut));
+    let mut prune = |host, key| {
+        let order = Order::sign(host, 3, 0, Action::Prune(tombstone.clone()), key);
+        rig.ask(Request::Order, &order.encode()).map(drop)
+    };
+    for key in [&reader, &revoked, &stranger] {
+        assert_eq!(prune(host, key), Err(Denied::NotAdministrator));
+    }
+    assert_eq!(prune([7; 32], &admin), Err(Denied::BadSignature));
+    assert_eq!(prune(host, &admin), Ok(()));
+    assert_eq!(prune(host, &admin), Err(Denied::Stale));
+    assert_eq!(rig.read().seals, [2]);
+}
+
+#[test]
+fn a_disk_that_is_not_this_images_is_refused() {
+    let mut rig = with("refused", Locked { image_version: 2, ..Locked::DEFAULT });
+    assert_eq!(rig.order(Action::ConfirmImage(3)), Err(Denied::NotRunning));
+    let (office, unconfirmed) = (rig.office.clone(), rig.platter());
+    rig.order(Action::ConfirmImage(2)).unwrap();
+    let refusal = |platter, locked| Rig::start(&office, Board::new(platter), locked).err();
+
+    assert_eq!(refusal(unconfirmed.clone(), Locked::DEFAULT), None);
+    assert_eq!(
+        refusal(rig.platter(), Locked::DEFAULT),
+        Some(Refusal::OldImage { running: 1, confirmed: 2 })
+    );
+    let foreign = Locked { host_id: [1; 32], ..Locked::DEFAULT };
+    assert_eq!(refusal(unconfirmed.clone(), foreign), Some(Refusal::OtherHost));
+    let mut other = Platter::default();
+    other.write(0, &noise(0, 4096));
+    assert_eq!(refusal(other, Locked::DEFAULT), Some(Refusal::Superblock(Error::Unrecognized)));
+    let (mut newer, mut larger) = (unconfirmed.clone(), layout(&unconfirmed));
+    newer.write(7, &[2]);
+    assert_eq!(refusal(newer, Locked::DEFAULT), Some(Refusal::Superblock(Error::Newer(2))));
+    let mut shrunk = unconfirmed;
+    larger.entries.blocks = 1 << 20;
+    shrunk.write(0, &larger.to_block());
+    assert_eq!(refusal(shrunk, Locked::DEFAULT), Some(Refusal::Shrunk));
+}

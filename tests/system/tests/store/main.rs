@@ -1,0 +1,11 @@
+//! The sealed store: the real consumer and verifier on a disk that misbehaves, and then in a guest.
+
+mod board;
+mod command_line;
+mod guest;
+mod life;
+mod parsers;
+mod power_cuts;
+mod retention;
+mod rig;
+mod tampering;
