@@ -3,6 +3,7 @@
 use std::fs;
 use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
+use std::process::Command;
 
 use anyhow::Result;
 
@@ -13,6 +14,13 @@ const VERSION: &str = env!("CARGO_PKG_VERSION");
 
 /// The parts of a boot image, which `hkctl image` puts together for each host.
 const IMAGE_PARTS: [Part; 3] = [Part::Monitor, Part::Daemon, Part::PortableDaemon];
+
+/// Each shell, and where below `/usr/share` it looks for completions.
+const COMPLETIONS: [(&str, &str); 3] = [
+    ("bash", "bash-completion/completions/hkctl"),
+    ("zsh", "zsh/vendor-completions/_hkctl"),
+    ("fish", "fish/vendor_completions.d/hkctl.fish"),
+];
 
 /// Writes every file of the release into the folder, which it empties first.
 pub fn write(out: &Path) -> Result<()> {
@@ -43,13 +51,23 @@ pub fn host_package(out: &Path) -> Result<PathBuf> {
 
 fn hkctl_package(out: &Path) -> Result<PathBuf> {
     let package = Package::new("hkctl", &debian::host_architecture()?, "hkctl/cli/package")?;
-    package.add("usr/bin/hkctl", &Part::ReleaseHkctl.get()?)?;
-    let parts = IMAGE_PARTS.iter().map(|part| part.get()).collect::<Result<Vec<_>>>()?;
-    for part in parts {
+    let hkctl = Part::ReleaseHkctl.get()?;
+    package.add("usr/bin/hkctl", &hkctl)?;
+    for part in IMAGE_PARTS {
+        let part = part.get()?;
         package.add(&format!("usr/share/hitchhiker/{}", files::name(&part)), &part)?;
     }
     for file in files::list(&root().join("boot/u-boot"))? {
         package.add(&format!("usr/share/hitchhiker/u-boot/{}", files::name(&file)), &file)?;
+    }
+    for rule in files::list(&root().join("hkctl/detect/rules"))? {
+        package.add(&format!("usr/share/hitchhiker/rules/{}", files::name(&rule)), &rule)?;
+    }
+    let share = package.tree.path().join("usr/share");
+    Command::new(&hkctl).args(["man", "--out"]).arg(share.join("man/man1")).read()?;
+    for (shell, file) in COMPLETIONS {
+        let script = Command::new(&hkctl).args(["completions", shell]).read()?;
+        files::replace(&share.join(file), script.as_bytes(), 0o644)?;
     }
     package.finish(out)
 }
