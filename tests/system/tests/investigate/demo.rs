@@ -1,0 +1,212 @@
+//! The demo's break-in, investigated.
+
+use std::collections::BTreeSet;
+use std::fs;
+use std::io::{BufRead, BufReader};
+use std::process::Stdio;
+use std::sync::LazyLock;
+
+use hk_system_tests::machine::demo::{STOLEN, play};
+use hk_system_tests::machine::root;
+use hk_system_tests::{Host, Record, must};
+
+use crate::readers::{drawn_labels, in_browser, section};
+
+pub static DEMO: LazyLock<Host> = LazyLock::new(|| {
+    let host = Host::new("demo");
+    must(play(&host, &mut Vec::new()));
+    host
+});
+
+#[track_caller]
+fn assert_in_order(text: &str, wanted: &[&str]) {
+    let mut rest = text;
+    for piece in wanted {
+        rest =
+            rest.split_once(piece).unwrap_or_else(|| panic!("no {piece:?} in order in:\n{text}")).1;
+    }
+}
+
+#[test]
+fn one_trace_leads_from_the_stolen_copy_back_to_the_login() {
+    let trace = DEMO.hkctl(&["trace", STOLEN]).ok();
+    let story = [
+        "accepted 127.0.0.1:",
+        "authenticate alice from 127.0.0.1: success",
+        "backup-helper",
+        "tar -cf",
+        "read /srv/secrets/payroll.txt",
+        "What came of it",
+        "sent to 127.0.0.1:4444",
+        &format!("deleted {STOLEN}"),
+    ];
+    assert_in_order(&trace, &story);
+    assert!(trace.contains(&format!("wrote {STOLEN}")), "{trace}");
+    assert!(!trace.contains("libc.so"), "{trace}");
+    assert!(DEMO.hkctl(&["trace", STOLEN, "--all"]).ok().contains("libc.so"));
+}
+
+#[test]
+fn an_address_and_a_pid_lead_to_the_same_secret() {
+    let tar = &DEMO.records(&["--exe", "tar", "--path", STOLEN])[0];
+    for subject in ["127.0.0.1:4444", &tar.number("pid").to_string()] {
+        assert_in_order(
+            &DEMO.hkctl(&["trace", subject]).ok(),
+            &["alice", "payroll.txt", "What came"],
+        );
+    }
+    assert!(DEMO.hkctl(&["trace", "/nowhere"]).exits(2).stderr.contains("/nowhere"));
+}
+
+#[test]
+fn graphviz_draws_the_trace() {
+    let graph = DEMO.write("trace.dot", DEMO.hkctl(&["trace", STOLEN, "--format", "dot"]).ok());
+    let labels = drawn_labels(&graph);
+    for wanted in
+        ["login: alice from 127.0.0.1", "/srv/secrets/payroll.txt", STOLEN, "127.0.0.1:4444"]
+    {
+        assert!(labels.iter().any(|label| label.contains(wanted)), "{wanted}: {labels:#?}");
+    }
+}
+
+#[test]
+fn the_tree_has_the_session_below_its_login() {
+    let tree = DEMO.hkctl(&["tree", "--login-user", "alice"]).ok();
+    assert_in_order(
+        &tree,
+        &["[login: alice from 127.0.0.1]", "backup-helper", "─tar[", "─insmod["],
+    );
+    assert!(!tree.contains("ssh-keygen") && DEMO.hkctl(&["tree"]).ok().contains("ssh-keygen"));
+}
+
+#[test]
+fn filters_agree_with_the_fields_of_the_whole_log() {
+    let all = DEMO.records(&[]);
+    let stolen = all.iter().find(|record| record["path"] == STOLEN).unwrap();
+    let (pid, time) = (stolen.number("pid").to_string(), stolen.text("time"));
+    type Test<'a> = &'a dyn Fn(&Record) -> bool;
+    let cases: [(&[&str], Test); 7] = [
+        (&["--kind", "auth", "--result", "failure"], &|r| {
+            r["kind"] == "auth" && r["result"] == "failure"
+        }),
+        (&["--pid", &pid], &|r| r["pid"] == stolen["pid"]),
+        (&["--since", time, "--kind", "net"], &|r| r.text("time") >= time && r["kind"] == "net"),
+        (&["--until", time, "--syscall", "execve"], &|r| {
+            r.text("time") <= time && r["syscall"] == "execve"
+        }),
+        (&["--login-user", "1000", "--user", "root"], &|r| {
+            r["auid"] == 1000 && (r["uid"] == 0 || r["euid"] == 0)
+        }),
+        (&["--path", "/srv/secrets", "--result", "EACCES"], &|r| {
+            r.text("path").starts_with("/srv/secrets") && r["ret"] == -13
+        }),
+        (&["--address", ":4444"], &|r| {
+            [r.text("local"), r.text("remote")].iter().any(|end| end.ends_with(":4444"))
+        }),
+    ];
+    for (flags, is_wanted) in cases {
+        let expected: Vec<_> =
+            all.iter().filter(|r| is_wanted(r)).map(|r| r.text("cursor")).collect();
+        assert!(!expected.is_empty(), "{flags:?}");
+        assert!(DEMO.records(flags).iter().map(|r| r.text("cursor")).eq(expected), "{flags:?}");
+    }
+    let below =
+        DEMO.records(&["--subtree", &stolen.number("ppid").to_string(), "--syscall", "execve"]);
+    let has = |program: &str| below.iter().any(|record| record.text("path").ends_with(program));
+    assert!(has("/tar") && has("/insmod") && !has("/sshd"));
+}
+
+#[test]
+fn the_report_shows_the_break_in_and_searches_offline() {
+    let page = DEMO.state.join("report.html");
+    DEMO.hkctl(&["report"]).arg("--out").arg(&page).ok();
+    let notes = DEMO.write("notes.txt", "my notes");
+    DEMO.hkctl(&["report"]).arg("--out").arg(&notes).exits(2);
+    assert_eq!(must(fs::read(notes)), b"my notes");
+
+    let document = in_browser(&page, "STOLEN.tar");
+    for (id, wanted) in [
+        ("verdict", "Evidence verified"),
+        ("leads", "stolen.tar and sent data to 127.0.0.1:4444"),
+        ("leads", "loaded code into the kernel"),
+        ("graph", ">login: alice from 127.0.0.1</text>"),
+        ("graph", ">/srv/secrets/payroll.txt</text>"),
+        ("graph", &format!(">{STOLEN}</text>")),
+        ("logins", "authenticate alice from 127.0.0.1: failure"),
+        ("peers", "to 127.0.0.1:4444"),
+        ("timeline", "EACCES"),
+        ("tree", "backup-helper"),
+    ] {
+        assert!(section(&document, id).contains(wanted), "{wanted:?} in {id} of {page:?}");
+    }
+    let rows = section(&document, "timeline").split("<tr class=").skip(1);
+    let (hidden, shown): (Vec<_>, Vec<_>) = rows.partition(|row| row.contains(" miss\">"));
+    assert!(!shown.is_empty() && shown.iter().all(|row| row.contains("stolen.tar")));
+    assert!(!hidden.is_empty() && hidden.iter().all(|row| !row.contains("stolen.tar")));
+}
+
+#[test]
+fn the_example_rules_catch_the_break_in_and_a_foreign_rule_is_named() {
+    let foreign = DEMO.write("foreign.yml", "title: Registry\nlogsource: {product: windows}\n");
+    let detect = DEMO.hkctl(&["detect", "--format", "json"]).arg("--rules");
+    let ran = detect.arg(root().join("hkctl/detect/rules")).arg("--rules").arg(&foreign).exits(0);
+    assert!(ran.stderr.contains("foreign.yml (Registry): it is for \"windows\""), "{}", ran.stderr);
+    let alerts: Vec<_> = ran.stdout.lines().map(Record::parse).collect();
+    assert!(alerts.iter().all(|alert| alert["login_user"] == "alice"), "{alerts:#?}");
+    let expected = [
+        "Command that wipes a log",
+        "Connection from a shell or netcat",
+        "Hidden file made in a shared folder",
+        "Kernel module loaded from a login session",
+        "Secret opened by a general tool",
+    ];
+    assert_eq!(
+        alerts.iter().map(|alert| alert.text("rule")).collect::<BTreeSet<_>>(),
+        expected.into()
+    );
+    DEMO.hkctl(&["detect"]).arg("--rules").arg(&foreign).exits(2);
+}
+
+#[test]
+fn following_finds_what_history_does() {
+    let detect = DEMO.hkctl(&["detect", "--follow"]).arg("--rules");
+    let mut command = detect.arg(root().join("hkctl/detect/rules/log_wiped.yml")).0;
+    let mut child = must(command.stdout(Stdio::piped()).spawn());
+    let first = BufReader::new(child.stdout.take().unwrap()).lines().next();
+    must(child.kill().and(child.wait()));
+    assert!(must(first.unwrap()).starts_with("[high] Command that wipes a log: "));
+}
+
+#[test]
+fn a_redacted_word_is_in_no_output() {
+    let commands: [&[&str]; 5] = [
+        &["log", "--format", "json", "--login-user", "alice"],
+        &["log", "--login-user", "alice"],
+        &["tree"],
+        &["trace", STOLEN],
+        &["report"],
+    ];
+    for words in commands {
+        assert!(DEMO.hkctl(words).ok().contains("secrets"), "{words:?}");
+        let redacted = DEMO.hkctl(words).args(&["--redact", "secrets"]).ok();
+        assert!(!redacted.contains("secrets") && redacted.contains("[redacted]"), "{words:?}");
+    }
+}
+
+#[test]
+fn a_report_on_a_changed_log_says_so() {
+    let changed = Host::new("changed");
+    let mut image = must(fs::read(DEMO.log()));
+    let used: Vec<_> =
+        (0..image.len()).step_by(4096).filter(|&at| image[at..at + 64] != [0; 64]).collect();
+    let middle = used[used.len() / 2];
+    image[middle..middle + 4096].fill(0x55);
+    let image = changed.write("changed.img", image);
+    let report = hk_system_tests::Hkctl::new(&["report", "--disk"])
+        .arg(&image)
+        .arg("--admin")
+        .arg(DEMO.admin());
+    let page = report.exits(1).stdout;
+    must(fs::remove_file(image));
+    assert!(section(&page, "verdict").contains("FAILED verification"));
+}

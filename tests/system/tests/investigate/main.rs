@@ -1,0 +1,7 @@
+//! The investigator's commands, on the demo's log and on a log of hostile names.
+
+mod command_line;
+mod demo;
+mod hostile;
+mod queries;
+mod readers;
