@@ -1,0 +1,5 @@
+//! The recorded disk drivers.
+
+mod product;
+mod replay;
+mod rig;

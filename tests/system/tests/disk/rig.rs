@@ -1,0 +1,226 @@
+//! The monitor's replayer on the build machine, driving QEMU's controller models through the qtest
+//! protocol. No guest runs, so a test costs milliseconds.
+
+use std::fmt::Write as _;
+use std::fs::File;
+use std::io::{BufRead, BufReader, Write as _};
+use std::os::unix::fs::FileExt;
+use std::process::{Child, ChildStdout, Stdio};
+use std::task::Poll;
+use std::time::Instant;
+
+use hk_abi::BLOCK_BYTES;
+use hk_abi::daemon::Operation;
+use hk_machine::{LogDevice, qemu, tools};
+use hk_replay::{Controller, DATA_OFFSET, Disk, Error};
+use hk_template::Template;
+use tempfile::NamedTempFile;
+
+/// The configuration space of PCI 00:04.0.
+const CONFIGURATION: u64 = 0x3f00_0000 + (4 << 15);
+const REGISTERS: u64 = 0x1000_0000;
+/// No recording had its structures here.
+const DMA: u64 = 0x4123_4000;
+
+/// How a controller is attached.
+#[derive(Clone, Copy)]
+pub struct Setup<'a> {
+    pub device: LogDevice,
+    /// `None` leaves the controller without a disk.
+    pub bytes: Option<u64>,
+    /// More properties of the disk's device, each after a comma.
+    pub properties: &'a str,
+    /// The text of a `blkdebug` configuration.
+    pub faults: &'a str,
+}
+
+impl Setup<'_> {
+    pub fn new(device: LogDevice, bytes: u64) -> Self {
+        Self { device, bytes: Some(bytes), properties: "", faults: "" }
+    }
+}
+
+pub struct Rig {
+    pub disk: Disk<'static>,
+    pub qemu: Qtest,
+    image: File,
+}
+
+impl Rig {
+    pub fn new(setup: Setup) -> Self {
+        let bytes = hk_drivers::template(setup.device.name()).unwrap().leak();
+        let template = Template::parse(bytes).unwrap();
+        let image = NamedTempFile::new().unwrap();
+        image.as_file().set_len(setup.bytes.unwrap_or(0)).expect("a sparse file of this size");
+        let mut qemu = Qtest::start(setup, &image);
+        let register_bytes = qemu.enable(template.bar());
+        let disk = Disk::new(template, register_bytes, DMA).unwrap();
+        Self { disk, qemu, image: image.into_file() }
+    }
+
+    pub fn opened(setup: Setup) -> Self {
+        let mut rig = Self::new(setup);
+        assert_eq!(rig.open(), Ok(setup.bytes.unwrap() / BLOCK_BYTES as u64));
+        rig
+    }
+
+    pub fn open(&mut self) -> Result<u64, Error> {
+        self.disk.open(&mut self.qemu)
+    }
+
+    pub fn write(&mut self, block: u64, data: &[u8]) -> Result<(), Error> {
+        let mut command = format!("write {:#x} {} 0x", DMA + DATA_OFFSET as u64, data.len());
+        data.iter().for_each(|byte| write!(command, "{byte:02x}").unwrap());
+        self.qemu.ask(&command);
+        self.run(Operation::Write, block, data.len())
+    }
+
+    pub fn read(&mut self, block: u64, len: usize) -> Result<Vec<u8>, Error> {
+        let window = format!("{:#x} {}", DMA + DATA_OFFSET as u64, len);
+        self.qemu.ask(&format!("memset {window} 0xa5"));
+        self.run(Operation::Read, block, len)?;
+        Ok(hex::decode(self.qemu.ask(&format!("read {window}"))).unwrap())
+    }
+
+    pub fn flush(&mut self) -> Result<(), Error> {
+        self.run(Operation::Flush, 0, 0)
+    }
+
+    /// What the image holds, seen past QEMU.
+    pub fn stored(&self, block: u64, len: usize) -> Vec<u8> {
+        let mut data = vec![0; len];
+        self.image.read_exact_at(&mut data, block * BLOCK_BYTES as u64).unwrap();
+        data
+    }
+
+    /// Changes the image past QEMU.
+    pub fn plant(&self, block: u64, data: &[u8]) {
+        self.image.write_all_at(data, block * BLOCK_BYTES as u64).unwrap();
+    }
+
+    fn run(&mut self, operation: Operation, block: u64, len: usize) -> Result<(), Error> {
+        self.disk.submit(operation, block, (len / BLOCK_BYTES) as u32)?;
+        loop {
+            if let Poll::Ready(result) = self.disk.poll(&mut self.qemu) {
+                return result;
+            }
+        }
+    }
+}
+
+pub struct Qtest {
+    process: Child,
+    replies: BufReader<ChildStdout>,
+    started: Instant,
+    /// Added to the clock.
+    skipped_nanos: u64,
+    /// While this is set no register write arrives and time flies, as if the controller had hung.
+    pub deaf: bool,
+    /// While this is set time flies, for a test that waits for what will never come.
+    pub impatient: bool,
+    _faults: NamedTempFile,
+}
+
+impl Qtest {
+    fn start(setup: Setup, image: &NamedTempFile) -> Self {
+        tools::install(tools::TO_BOOT).unwrap();
+        let faults = NamedTempFile::new().unwrap();
+        faults.as_file().write_all(setup.faults.as_bytes()).unwrap();
+        let (controller, disk) = match setup.device {
+            LogDevice::Nvme => ("nvme,addr=4,serial=log", "nvme-ns"),
+            LogDevice::Ahci => ("ich9-ahci,addr=4,id=ahci", "ide-hd,bus=ahci.0"),
+            LogDevice::Sdhci => ("sdhci-pci,addr=4", "sd-card"),
+        };
+        let mut qemu = qemu::bare();
+        qemu.args(["-machine", "virt,highmem=off", "-S", "-device", controller]);
+        qemu.args(["-qtest", "stdio", "-qtest-log", "none"]);
+        if setup.bytes.is_some() {
+            let (faults, image) = (qemu::quote(faults.path()), qemu::quote(image.path()));
+            let options = "if=none,id=log,format=raw,werror=report,rerror=report";
+            let file =
+                format!("file.driver=blkdebug,file.config={faults},file.image.filename={image}");
+            // A real flush, on a busy build machine, could outlast a time-out.
+            qemu.arg("-drive").arg(format!("{options},{file},file.image.cache.no-flush=on"));
+            qemu.arg("-device").arg(format!("{disk},drive=log{}", setup.properties));
+        }
+        let mut process = qemu.stdin(Stdio::piped()).stdout(Stdio::piped()).spawn().unwrap();
+        Self {
+            replies: BufReader::new(process.stdout.take().unwrap()),
+            process,
+            started: Instant::now(),
+            skipped_nanos: 0,
+            deaf: false,
+            impatient: false,
+            _faults: faults,
+        }
+    }
+
+    /// Places the BAR, allows memory access and DMA, and returns the BAR's size.
+    fn enable(&mut self, bar: u8) -> u32 {
+        let bar = CONFIGURATION + 0x10 + 4 * u64::from(bar);
+        self.put(bar, 4, u32::MAX.into());
+        let size = !(self.get(bar, 4) as u32 & !0xf) + 1;
+        self.put(bar, 4, REGISTERS);
+        self.put(CONFIGURATION + 4, 2, 0x406);
+        size
+    }
+
+    /// Returns the digits of the reply.
+    fn ask(&mut self, command: &str) -> String {
+        let input = self.process.stdin.as_mut().unwrap();
+        input.write_all(format!("{command}\n").as_bytes()).unwrap();
+        let mut reply = String::new();
+        self.replies.read_line(&mut reply).unwrap();
+        let reply = reply.strip_prefix("OK").unwrap_or_else(|| panic!("QEMU said {reply:?}"));
+        reply.trim().trim_start_matches("0x").into()
+    }
+
+    fn get(&mut self, address: u64, width: u8) -> u64 {
+        let digits = self.ask(&format!("read{} {address:#x}", suffix(width)));
+        u64::from_str_radix(&digits, 16).unwrap()
+    }
+
+    fn put(&mut self, address: u64, width: u8, value: u64) {
+        let value = value & u64::MAX >> (64 - 8 * width);
+        self.ask(&format!("write{} {address:#x} {value:#x}", suffix(width)));
+    }
+}
+
+fn suffix(width: u8) -> char {
+    ['b', 'w', 'l', 'q'][width.ilog2() as usize]
+}
+
+impl Controller for Qtest {
+    fn read(&mut self, offset: u32, width: u8) -> u64 {
+        self.get(REGISTERS + u64::from(offset), width)
+    }
+
+    fn write(&mut self, offset: u32, width: u8, value: u64) {
+        if !self.deaf {
+            self.put(REGISTERS + u64::from(offset), width, value);
+        }
+    }
+
+    fn load(&mut self, offset: u32, width: u8) -> u64 {
+        self.get(DMA + u64::from(offset), width)
+    }
+
+    fn store(&mut self, offset: u32, width: u8, value: u64) {
+        self.put(DMA + u64::from(offset), width, value);
+    }
+
+    fn now(&mut self) -> u64 {
+        if self.deaf || self.impatient {
+            self.skipped_nanos += 1_000_000_000;
+        }
+        self.started.elapsed().as_nanos() as u64 + self.skipped_nanos
+    }
+}
+
+impl Drop for Qtest {
+    fn drop(&mut self) {
+        // It may have died already, and the test has said so.
+        let _ = self.process.kill();
+        let _ = self.process.wait();
+    }
+}
