@@ -9,7 +9,7 @@ use rustc_hash::FxHashMap;
 use crate::action::{Object, actions};
 use crate::graph::*;
 
-/// Nodes and edges together. It bounds the graph at about 1 GiB.
+/// Nodes and edges together. It bounds the graph's memory.
 const MAX_PARTS: usize = 4_000_000;
 const MAX_NOTE_BYTES: usize = 64 * 1024 * 1024;
 const MAX_COMMAND_CHARS: usize = 1000;

@@ -195,7 +195,7 @@ fn an_unverified_record_is_marked_in_every_view() {
     exec.verified = false;
     let views = views(&story.events);
     assert!(views.iter().all(|view| view.contains("UNVERIFIED")));
-    assert!(views[3].contains("FAILED verification"));
+    assert!(views[3].contains("verified only in part"));
 }
 
 #[test]

@@ -71,9 +71,11 @@ impl Page<'_> {
 
     fn verdict(&self) -> String {
         let Summary { unverified, in_doubt, .. } = *self.summary;
-        let (class, heading) = match self.verification.passed && unverified == 0 {
-            true => ("good", "Evidence verified"),
-            false => ("bad", "Evidence FAILED verification"),
+        let (class, heading) = match (self.verification.passed, unverified) {
+            (true, 0) => ("good", "Evidence verified"),
+            // Such as the end of a log that is still being written.
+            (true, _) => ("warn", "Evidence verified only in part"),
+            (false, _) => ("bad", "Evidence FAILED verification"),
         };
         let counts = [
             (unverified, "records are covered by no valid signature, and are marked UNVERIFIED."),
