@@ -34,7 +34,9 @@ impl Chosen {
         Self {
             kernel: kernel.and_then(span),
             initramfs: module("multiboot,ramdisk").and_then(span),
-            command_line: kernel.and_then(|raw| text(raw, "bootargs")).unwrap_or_default(),
+            command_line: (kernel.and_then(|raw| text(raw, "bootargs")))
+                .or_else(|| text(chosen, "bootargs"))
+                .unwrap_or_default(),
             console: text(chosen, "stdout-path"),
             seed: node::bytes(chosen, "rng-seed").unwrap_or_default().to_vec(),
             locked_loader: node::bytes(chosen, LOCKED_LOADER_PROPERTY).is_some(),
