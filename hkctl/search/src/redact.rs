@@ -53,6 +53,8 @@ pub enum RedactError {
     Read(PathBuf, io::Error),
     #[error("{}, line {line}: {cause}", path.display())]
     Pattern { path: PathBuf, line: usize, cause: String },
+    #[error("{} has no pattern, so nothing would be masked", .0.display())]
+    Empty(PathBuf),
 }
 
 impl RedactArgs {
@@ -61,6 +63,7 @@ impl RedactArgs {
         for path in &self.redact_file {
             let text = hk_settings::text::read(path);
             let text = text.map_err(|error| RedactError::Read(path.clone(), error))?;
+            let before = patterns.len();
             for (line, pattern) in (1..).zip(text.replace("\r\n", "\n").split(['\n', '\r'])) {
                 let refuse = |cause| RedactError::Pattern { path: path.clone(), line, cause };
                 match pattern.trim() {
@@ -72,6 +75,9 @@ impl RedactArgs {
                         patterns.push(Regex::new(pattern).map_err(|e| refuse(e.to_string()))?)
                     }
                 }
+            }
+            if patterns.len() == before {
+                return Err(RedactError::Empty(path.clone()));
             }
         }
         let masks_secrets = !self.keep_secrets && (self.redact_secrets || secrets_by_default);

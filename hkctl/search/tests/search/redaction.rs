@@ -79,4 +79,6 @@ fn a_file_of_patterns_names_its_faulty_line() {
     std::fs::write(&file, "one\n(two\n").unwrap();
     let error = flags(&typed).unwrap().redact.redactor(false).unwrap_err().to_string();
     assert!(error.contains("line 2"), "{error}");
+    std::fs::write(&file, "# none\n").unwrap();
+    assert!(flags(&typed).unwrap().redact.redactor(false).is_err());
 }
