@@ -5,6 +5,7 @@
 #include <linux/fdtable.h>
 #include <linux/file.h>
 #include <linux/hash.h>
+#include <linux/unaligned.h>
 #include <net/af_unix.h>
 #include <net/inet_sock.h>
 #include <net/ipv6.h>
@@ -135,11 +136,28 @@ static u8 *put_unix_address(u8 *at, struct sock *sk)
 			 hk_put_address(at, NULL, 0);
 }
 
+static __always_inline struct hk_file_key key_of_socket(struct socket *socket)
+{
+	struct sock *sk = socket->sk;
+	bool inet = sk_is_inet(sk), local = sk->sk_family == AF_UNIX;
+
+	return (struct hk_file_key){ {
+		(unsigned long)socket,
+		SOCK_INODE(socket)->i_ino,
+		inet ? hk_pair(inet_sk(sk)->inet_sport, sk->sk_dport) : 0,
+		inet ? sk->sk_addrpair : local ? (unsigned long)READ_ONCE(unix_sk(sk)->addr) : 0,
+		local ? (unsigned long)READ_ONCE(unix_peer(sk)) : 0,
+		get_unaligned((u64 *)&sk->sk_v6_daddr),
+		get_unaligned((u64 *)&sk->sk_v6_daddr + 1),
+	} };
+}
+
 static noinline void describe_socket(struct hk_lane *lane, int slot, struct socket *socket)
 {
 	struct sock *sk = socket->sk;
 	u8 *at = hk_begin(lane);
 
+	lane->files[slot] = (struct hk_file){ key_of_socket(socket), lane->generation };
 	at = hk_put_byte(at, slot);
 	at = hk_put_number(at, SOCK_INODE(socket)->i_ino);
 	at = hk_put_number(at, sk->sk_family);
@@ -162,24 +180,13 @@ static noinline void describe_socket(struct hk_lane *lane, int slot, struct sock
 
 int hk_slot_of_socket(struct hk_lane *lane, struct socket *socket)
 {
-	struct hk_file_key key = { { (unsigned long)socket, SOCK_INODE(socket)->i_ino } };
-	int slot = hash_ptr(socket, HK_FILE_SLOT_BITS);
-	struct sock *sk = socket->sk;
+	/* Sockets are numbered in turn, so those of a busy server seldom share a slot. */
+	int slot = SOCK_INODE(socket)->i_ino % ARRAY_SIZE(lane->files);
 
-	if (unlikely(!sk))
+	if (unlikely(!socket->sk))
 		return HK_NO_FILE;
-	if (sk_is_inet(sk)) {
-		key.words[2] = hk_pair(inet_sk(sk)->inet_sport, sk->sk_dport);
-		key.words[3] = sk->sk_addrpair;
-		memcpy(&key.words[4], &sk->sk_v6_daddr, sizeof(sk->sk_v6_daddr));
-	} else if (sk->sk_family == AF_UNIX) {
-		key.words[2] = (unsigned long)READ_ONCE(unix_sk(sk)->addr);
-		key.words[3] = (unsigned long)READ_ONCE(unix_peer(sk));
-	}
-	if (!is_described(lane, slot, key)) {
-		lane->files[slot] = (struct hk_file){ key, lane->generation };
+	if (!is_described(lane, slot, key_of_socket(socket)))
 		describe_socket(lane, slot, socket);
-	}
 	return slot;
 }
 

@@ -59,7 +59,9 @@ fn recipes(settings: &Settings) -> Vec<Recipe> {
 
 fn recipe(call: &Syscall, settings: &Settings) -> Recipe {
     let bits = |role| call.positions(role).map(|index| 1 << index).sum();
-    let mut fds = (0..).zip(call.args).filter(|(_, arg)| matches!(arg, Arg::Fd | Arg::DirFd));
+    let fds = (0..).zip(call.args).filter(|(_, arg)| matches!(arg, Arg::Fd | Arg::DirFd));
+    // Every epoll instance has the same name, so looking that up would cost and tell nothing.
+    let mut fds = fds.skip(call.name.starts_with("epoll_").into());
     let protection = &settings.protection;
     let critical = protection.policy == Policy::Critical
         && protection.critical_calls.iter().any(|name| name == call.name);
@@ -136,6 +138,7 @@ mod tests {
         let rename = recipe_of("", Abi::Arm64, "renameat2");
         assert_eq!((rename.paths, rename.folders, rename.fds), (0b1010, 0b0101, [0, 2]));
         assert_eq!(recipe_of("", Abi::Arm64, "mmap").fds, [4, NO_ARG]);
+        assert_eq!(recipe_of("", Abi::Arm64, "epoll_ctl").fds, [2, NO_ARG]);
         assert_eq!(recipe_of("", Abi::Arm32, "getpid").flags, call_flags::QUERY);
     }
 
