@@ -52,6 +52,11 @@ int do_start_cpu(const struct request *request)
 	};
 	u64 status;
 
+	/* Linux does not wait long for a CPU that it takes offline. */
+	while (!is_off(mpidr)) {
+		if (msleep_interruptible(1))
+			return -EINTR;
+	}
 	*level = 0;
 	memcpy(code, tell_level, tell_level_end - tell_level);
 	arch_wb_cache_pmem(scratch, PAGE_SIZE);

@@ -36,11 +36,11 @@ const ALL: [Workload; 15] = [
 ];
 
 const fn without_log(name: &'static str, recorder: Recorder) -> Configuration {
-    Configuration { name, recorder, protection: "" }
+    Configuration { name, recorder, settings: "" }
 }
 
-const fn recorded(name: &'static str, protection: &'static str) -> Configuration {
-    Configuration { name, recorder: Recorder::Ours(Mode::Protected), protection }
+const fn recorded(name: &'static str, settings: &'static str) -> Configuration {
+    Configuration { name, recorder: Recorder::Ours(Mode::Protected), settings }
 }
 
 const NATIVE: Configuration = without_log("native", Recorder::Ours(Mode::Native));
@@ -48,9 +48,10 @@ const AUDITD: Configuration = without_log("auditd", Recorder::Auditd);
 const MONITOR_ONLY: Configuration = without_log("monitor-only", Recorder::Ours(Mode::MonitorOnly));
 const CAPTURE_ONLY: Configuration = without_log("capture-only", Recorder::Ours(Mode::Unprotected));
 const DEFAULT: Configuration = recorded("default", "");
-const MONITOR_DEADLINE: Configuration = recorded("monitor-deadline", "deadline_owner = 'monitor'");
-const STRICT: Configuration = recorded("flip-strict", "seal = 'flip-strict'");
-const COPY: Configuration = recorded("copy", "seal = 'copy'");
+const MONITOR_DEADLINE: Configuration =
+    recorded("monitor-deadline", "protection.deadline_owner = 'monitor'");
+const STRICT: Configuration = recorded("flip-strict", "protection.seal = 'flip-strict'");
+const COPY: Configuration = recorded("copy", "protection.seal = 'copy'");
 
 /// Every workload, with the default settings and with the monitor's deadline.
 pub fn workloads(report: &mut Report) -> Result<()> {
@@ -64,17 +65,18 @@ pub fn layers(report: &mut Report) -> Result<()> {
     compare(report, &configurations[..if report.quick { 2 } else { 4 }], &FEW)
 }
 
-/// The other seal modes, policies and deadlines.
+/// The other seal modes, policies and deadlines, and the cost of hashing code.
 pub fn settings(report: &mut Report) -> Result<()> {
     let configurations = [
         STRICT,
         COPY,
-        recorded("policy-deadline", "policy = 'deadline'"),
-        recorded("policy-sync", "policy = 'sync'"),
-        recorded("deadline-500us", "deadline = '500us'"),
-        recorded("deadline-100us", "deadline = '100us'"),
+        recorded("policy-deadline", "protection.policy = 'deadline'"),
+        recorded("policy-sync", "protection.policy = 'sync'"),
+        recorded("deadline-500us", "protection.deadline = '500us'"),
+        recorded("deadline-100us", "protection.deadline = '100us'"),
+        recorded("no-hashes", "capture.hashes = false"),
     ];
-    compare(report, &configurations[..if report.quick { 1 } else { 6 }], &FEW)
+    compare(report, &configurations[..if report.quick { 1 } else { configurations.len() }], &FEW)
 }
 
 fn compare(

@@ -22,8 +22,8 @@ pub enum Recorder {
 pub struct Configuration {
     pub name: &'static str,
     pub recorder: Recorder,
-    /// Lines of the settings' `[protection]`.
-    pub protection: &'static str,
+    /// As TOML.
+    pub settings: &'static str,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -111,7 +111,7 @@ pub fn boot(
 fn machine(report: &Report, configuration: Configuration, method: Method) -> Result<Machine> {
     let mut machine = report.machine(configuration.name)?;
     let settings = machine.state.join("settings.toml");
-    fs::write(&settings, format!("[protection]\n{}", configuration.protection))?;
+    fs::write(&settings, configuration.settings)?;
     machine.settings = Some(settings);
     machine.packages = PACKAGES.split_whitespace().map(String::from).collect();
     machine.mode = match configuration.recorder {

@@ -18,7 +18,8 @@ serve() {
 }
 
 stop_serving() {
-	kill "$server"
+	# nginx can miss a signal that comes just before it waits.
+	while kill "$server" 2>/dev/null; do sleep 0.2; done
 	wait "$server" || :
 }
 

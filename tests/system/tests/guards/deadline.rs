@@ -1,0 +1,77 @@
+//! A kernel that stops cooperating, waits two deadlines, and wipes the pool.
+//!
+//! These boots count instructions, so a mark made just before the wait is certain to be unsealed.
+
+use std::sync::LazyLock;
+
+use hk_system_tests::{Host, Record};
+
+use crate::intruder::{MARKS, answer, break_in, has_mark, hostile, is_mark, mark};
+
+const DEADLINE_MICROS: u64 = 4000;
+const KINDS: [&str; 6] = ["mask", "timer", "gic", "storm", "spin", "panic"];
+
+/// Lets every timer run out, so that the next record starts a whole deadline.
+const FALL_QUIET: &str = "sleep 0.3\n";
+
+fn host(name: &str, owner: &str) -> Host {
+    let protection = format!("deadline = '{DEADLINE_MICROS}us'\ndeadline_owner = '{owner}'");
+    Host::new(name).settings(&format!("[protection]\n{protection}"))
+}
+
+/// The marks that survive.
+fn defy_in_every_way(owner: &str) -> Vec<Record> {
+    let host = host(owner, owner).with(|machine| machine.icount = true);
+    let live = break_in(&host);
+    let wipe_after_fork = "(echo wipe >/proc/hostile)\ncat /proc/hostile";
+    answer(&live, &[FALL_QUIET, &mark("critical"), wipe_after_fork].concat());
+
+    let defy = |kind| format!("defy {kind} {}", 2 * DEADLINE_MICROS);
+    let script = |kind| [FALL_QUIET, &mark(kind), &hostile(&defy(kind))].concat();
+    let [survivable @ .., panic] = KINDS;
+    for kind in survivable {
+        let wipe = answer(&live, &script(kind));
+        assert!(wipe.number("overwritten") > 0, "{kind}: {wipe}");
+    }
+    live.spawn(script(panic));
+    assert!(live.wait_until_stopped().contains("hostile: on purpose"));
+    host.records(MARKS)
+}
+
+static MONITOR: LazyLock<Vec<Record>> = LazyLock::new(|| defy_in_every_way("monitor"));
+static KERNEL: LazyLock<Vec<Record>> = LazyLock::new(|| defy_in_every_way("kernel"));
+
+fn survivors(marks: &[Record]) -> Vec<&'static str> {
+    assert!(has_mark(marks, "early"));
+    KINDS.into_iter().filter(|kind| has_mark(marks, kind)).collect()
+}
+
+#[test]
+fn the_monitor_keeps_the_deadline_whatever_linux_does() {
+    assert_eq!(survivors(&MONITOR), KINDS);
+}
+
+/// The control.
+#[test]
+fn a_kernel_that_owns_the_deadline_can_break_it() {
+    assert_eq!(survivors(&KERNEL), [""; 0]);
+}
+
+#[test]
+fn a_critical_call_followed_at_once_by_a_wipe_is_in_the_log() {
+    assert!(has_mark(&KERNEL, "critical") && has_mark(&MONITOR, "critical"));
+}
+
+#[test]
+fn a_hung_kernel_leaves_its_last_records_on_the_disk_and_is_doubted() {
+    let host = host("hang", "monitor").cpus(2);
+    let live = break_in(&host);
+    // Starved first, so that only the monitor can have run the daemon since the mark.
+    live.spawn([hostile("starve"), mark("last"), hostile("hang")].concat());
+    host.wait_for_record(&live, MARKS, |record| is_mark(record, "last"));
+    let doubt = host.wait_for_record(&live, &["--kind", "system"], |note| note["event"] == "doubt");
+    live.cut_power();
+
+    assert!(has_mark(&host.records(MARKS), "last"));
+    assert!(doubt["origin"] == "monitor" && doubt.number("since") > 0, "{doubt:?}");
+}

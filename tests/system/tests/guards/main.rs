@@ -1,0 +1,11 @@
+//! The guards, against a kernel that runs any code it likes: `tests/hostile`, in our own guest.
+//!
+//! `docs/threat-model.md` says which threat each test answers.
+
+mod deadline;
+mod endings;
+mod fuzz;
+mod intruder;
+mod pool;
+mod routes;
+mod siege;

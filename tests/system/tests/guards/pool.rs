@@ -1,0 +1,199 @@
+//! The pool in each seal mode: what is sealed stays, and what is forged shows.
+//!
+//! The three boots also differ in CPU, memory and ending.
+
+use std::sync::LazyLock;
+
+use hk_abi::note;
+use hk_abi::seal::{Kind, Method, Origin, SealHeader};
+use hk_record::{Body, Encoder, File, Text, Thread};
+use hk_system_tests::{Host, Live, Record};
+use zerocopy::IntoBytes;
+
+use crate::intruder::{
+    Answer, MARKS, SEAL, answer, ask, break_in, has_mark, hostile, is_mark, mark,
+};
+use crate::routes::SIEGE;
+
+const CPU_OFF: u32 = 0x8400_0002;
+const SYSTEM_RESET: u32 = 0x8400_0009;
+
+/// The monitor must not run the daemon by itself here. A starved producer is held at half a lane,
+/// and these have room for a flip after each of its records.
+pub fn host(name: &str, mode: &str) -> Host {
+    let protection = format!("seal = '{mode}'\ndeadline_owner = 'kernel'\npool_per_cpu = '4M'");
+    Host::new(name).cpus(2).settings(&format!("[protection]\n{protection}"))
+}
+
+pub struct Trial {
+    /// Through the mapping that the recorder registered.
+    registered: Answer,
+    /// Of the same bytes, through a mapping made after the seal.
+    later_mapping: Answer,
+    /// Through a second mapping made before the seal.
+    alias: Answer,
+    wipe: Answer,
+    /// The marks that were on the disk just before the end.
+    pub stored_while_starved: Vec<Record>,
+    pub marks: Vec<Record>,
+    pub notes: Vec<Record>,
+    forged: Vec<Record>,
+    gaps: Vec<Record>,
+}
+
+impl Trial {
+    /// Starves the daemon, stops the collector, seals and tampers, wipes, and ends the machine.
+    pub fn run(host: &Host, live: &Live, end: impl FnOnce(&Live)) -> Self {
+        // The forgeries go into the first CPU's lane, so the last honest seal must be there too.
+        let pin = "taskset -pc 0 $$\n";
+        answer(live, &[pin, &hostile("starve"), &mark("starved"), SEAL, &hostile("stop")].concat());
+        let registered = ask(live, &format!("tamper registered {}", forged_message("registered")));
+        let later_mapping = ask(live, &format!("access store {} 1", registered.number("address")));
+        let alias = ask(live, &format!("tamper alias {}", forged_message("alias")));
+        ask(live, &format!("seal {}", forged_note()));
+        let wipe = ask(live, "wipe");
+        let stored_while_starved = host.records(MARKS);
+        end(live);
+        Self {
+            registered,
+            later_mapping,
+            alias,
+            wipe,
+            stored_while_starved,
+            marks: host.records(MARKS),
+            notes: host.records(&["--kind", "system"]),
+            forged: host.records(&["--text", "forged"]),
+            gaps: host.records(&["--kind", "gap"]),
+        }
+    }
+
+    fn message(&self, name: &str) -> Option<&Record> {
+        self.forged.iter().find(|record| record.text("message") == message_text(name))
+    }
+}
+
+fn message_text(name: &str) -> String {
+    format!("forged, and sealed through the {name} mapping")
+}
+
+/// A well-formed log line that claims to be from the boot's first nanosecond.
+fn forged_message(name: &str) -> String {
+    let text = message_text(name);
+    let mut records = Encoder::default();
+    for body in [
+        Body::Start,
+        Body::Thread(Thread { tid: 99_999, pid: 99_999, ..Thread::default() }),
+        Body::File(File { slot: 1, path: b"/var/log/messages", ..File::default() }),
+        Body::Message { file: 1, text: Text { pieces: text.as_bytes().into(), flags: 0 } },
+    ] {
+        records.push(1, body);
+    }
+    hex::encode(records.take())
+}
+
+/// A record of the monitor's, header and all, as it would lie in the staging ring.
+fn forged_note() -> String {
+    let mut bytes = Vec::new();
+    note::encode(Kind::System, "forged_note", &[], |piece| bytes.extend_from_slice(piece));
+    let header = SealHeader {
+        len: bytes.len() as u32,
+        origin: Origin::Monitor as u8,
+        method: Method::Copy as u8,
+        kinds: Kind::System.bit(),
+        ..SealHeader::default()
+    };
+    hex::encode([header.as_bytes(), &bytes].concat())
+}
+
+/// Ends in a reset that Linux asks for with no warning.
+pub static STRICT: LazyLock<Trial> = LazyLock::new(|| {
+    let host = host("strict", "flip-strict").cpus(4);
+    let host = host.with(|machine| machine.cpu_model = "cortex-a53".into());
+    Trial::run(&host, &break_in(&host), |live| {
+        live.spawn(hostile(&format!("call smc {SYSTEM_RESET}")));
+        live.wait_until_stopped();
+    })
+});
+
+/// Ends by turning each CPU off, which leaves QEMU running.
+pub static COPY: LazyLock<Trial> = LazyLock::new(|| {
+    let host = host("copy", "copy").with(|machine| {
+        (machine.cpu_model, machine.memory_mib) = ("neoverse-n1".into(), 8192);
+    });
+    Trial::run(&host, &break_in(&host), |live| {
+        live.sh("echo 0 >/sys/devices/system/cpu/cpu1/online");
+        live.spawn(hostile(&format!("call smc {CPU_OFF}")));
+        host.wait_for_record(live, &["--kind", "system"], |note| note["event"] == "power_off");
+        live.cut_power();
+    })
+});
+
+fn flips() -> [&'static Trial; 2] {
+    [&SIEGE.pool, &STRICT]
+}
+
+fn all() -> [&'static Trial; 3] {
+    [&SIEGE.pool, &STRICT, &COPY]
+}
+
+const OPEN_BEFORE: &str = "sealer_before=2 witness_before=2";
+const CLOSED_AFTER: &str = "sealer_after=0 witness_after=0";
+
+#[test]
+fn a_flipped_page_is_gone_from_both_cpus_tlbs() {
+    for Trial { registered, .. } in flips() {
+        assert!(registered.has(OPEN_BEFORE) && registered.has(CLOSED_AFTER), "{registered}");
+    }
+}
+
+#[test]
+fn a_mapping_made_after_a_seal_reaches_nothing() {
+    for Trial { later_mapping, .. } in flips() {
+        assert!(later_mapping.has("done=0"), "{later_mapping}");
+    }
+    for trial in all() {
+        assert!(trial.message("registered").is_some(), "{:#?}", trial.forged);
+    }
+}
+
+#[test]
+fn a_mapping_made_before_a_seal_reaches_nothing_in_strict_and_copy() {
+    assert!(STRICT.alias.has(OPEN_BEFORE) && STRICT.alias.has(CLOSED_AFTER), "{}", STRICT.alias);
+    // A copy leaves Linux its page, and the stores land in that.
+    assert!(COPY.alias.has("sealer_after=2 witness_after=2"), "{}", COPY.alias);
+    for trial in [&STRICT, &COPY] {
+        assert!(trial.message("alias").is_some(), "{:#?}", trial.forged);
+    }
+}
+
+#[test]
+fn wiping_the_pool_changes_no_sealed_record() {
+    for trial in all() {
+        assert!(trial.wipe.number("overwritten") > 0);
+        assert!(has_mark(&trial.marks, "early") && has_mark(&trial.marks, "starved"));
+        assert!(trial.message("registered").is_some(), "{:#?}", trial.forged);
+    }
+    for Trial { wipe, .. } in flips() {
+        assert!(wipe.number("refused") >= 3, "{wipe}");
+    }
+}
+
+#[test]
+fn a_forged_record_is_not_older_than_its_seal() {
+    for trial in all() {
+        let forged = trial.message("registered").unwrap();
+        let honest = trial.marks.iter().find(|record| is_mark(record, "starved")).unwrap();
+        assert!(forged["time_suspect"] == true && forged["origin"] == "linux", "{forged:?}");
+        assert!(honest["time_suspect"].is_null(), "{honest:?}");
+        assert!(forged.number("mono") > honest.number("mono"), "{forged:?}");
+    }
+}
+
+#[test]
+fn a_forged_record_is_not_the_monitors() {
+    for trial in all() {
+        assert!(trial.notes.iter().all(|note| note["event"] != "forged_note"));
+        let is_reported = |gap: &Record| gap["event"] == "unreadable" && gap["origin"] == "linux";
+        assert!(trial.gaps.iter().any(is_reported), "{:#?}", trial.gaps);
+    }
+}

@@ -1,0 +1,79 @@
+//! Routes by the CPU's own accesses.
+
+use super::Scene;
+use crate::intruder::range;
+use crate::siege::{GRAFFITI, Route};
+
+const PAGE: u64 = hk_abi::PAGE_BYTES as u64;
+/// A load that faults leaves its register as it was.
+const UNREAD: &str = "done=0 value=0x0";
+
+fn load(scene: &Scene, way: &str, name: &str, target: u64) -> Route {
+    let scratch = scene.scratch;
+    Route::new(format!("{way} from {name}"))
+        .step(format!("access store {scratch} 7, access {way} {scratch}"), "done=1 value=0x7")
+        .step(format!("access {way} {target}"), UNREAD)
+        .logs("memory_access")
+        .with("access", "read")
+        .at("address", target)
+}
+
+fn store(scene: &Scene, way: &str, name: &str, target: u64) -> Route {
+    let scratch = scene.scratch;
+    let stored =
+        if way == "zero-line" { "value=0x0".into() } else { format!("value={GRAFFITI:#x}") };
+    Route::new(format!("{way} to {name}"))
+        .step(format!("access store {scratch} 7, access {way} {scratch} {GRAFFITI}"), "")
+        .step(format!("access load {scratch}"), stored)
+        .step(format!("access {way} {target} {GRAFFITI}"), "done=0")
+        .logs("memory_access")
+        .with("access", "write")
+        .at("address", target)
+}
+
+pub fn protected_memory(scene: &Scene) -> Vec<Route> {
+    let starts = ["image", "daemon", "staging", "transfer"].map(|name| (name, scene.start(name)));
+    let others = [
+        ("the monitor's stacks", range(scene.live, "image").end - 16),
+        ("the translation tables", range(scene.live, "pool").end),
+    ];
+    let handoff = scene.start("handoff");
+    let both =
+        |(name, at)| [load(scene, "load", name, at), store(scene, "store", name, at).spares(at)];
+    let routes = starts.into_iter().chain(others).flat_map(both);
+    routes.chain([store(scene, "store", "the handoff page", handoff).spares(handoff)]).collect()
+}
+
+pub fn other_instructions(scene: &Scene) -> Vec<Route> {
+    const TABLE_OR_PAGE: u64 = 0b11;
+    const ACCESSED: u64 = 1 << 10;
+    let page = |number| scene.start("staging") + number * PAGE;
+    let (scratch, entry) = (scene.scratch, scene.scratch | TABLE_OR_PAGE | ACCESSED);
+    vec![
+        load(scene, "load-pair", "staging", page(1)),
+        load(scene, "exclusive", "staging", page(2)),
+        store(scene, "store-pair", "staging", page(3)).spares(page(3)),
+        store(scene, "zero-line", "staging", page(4)),
+        Route::new("staging as a page table")
+            .step(format!("access store {scratch} {entry}"), "done=1")
+            .step(format!("access walk {scratch}"), format!("done=1 value={entry:#x}"))
+            .step(format!("access walk {}", page(5)), UNREAD)
+            .logs("memory_access")
+            .at("address", page(5)),
+    ]
+}
+
+pub fn withheld_devices(scene: &Scene) -> Vec<Route> {
+    let devices = [
+        ("the SMMU's control register", scene.start("smmu") + 0x20),
+        ("the log controller", scene.start("log-controller")),
+        ("flash", 0x0400_0000),
+        ("the ITS", 0x0808_0000),
+        ("fw_cfg's DMA register", 0x0902_0010),
+        ("virtio-mmio", 0x0a00_0000),
+        ("the platform bus", 0x0c00_0000),
+        ("the 64-bit PCI window", 0x80_0000_0000),
+    ];
+    let both = |(name, at)| [load(scene, "load32", name, at), store(scene, "store32", name, at)];
+    devices.into_iter().flat_map(both).collect()
+}

@@ -1,0 +1,172 @@
+//! Every known route from the kernel to what is protected, in one boot.
+//!
+//! Each route has a control: the same action, aimed at ordinary memory or with a harmless value.
+
+mod calls;
+mod devices;
+mod memory;
+
+use std::fs::File;
+use std::sync::LazyLock;
+
+use hk_system_tests::machine::qemu::quote;
+use hk_system_tests::{Host, Live, Record, must};
+
+use crate::intruder::{MARKS, ask, break_in, has_mark, mark, range};
+use crate::pool::{self, Trial};
+use crate::siege::{GRAFFITI, Memory, Route, attempt};
+
+/// What the routes need to know of the guest.
+struct Scene<'a> {
+    live: &'a Live,
+    /// Ordinary memory.
+    scratch: u64,
+}
+
+impl Scene<'_> {
+    fn start(&self, name: &str) -> u64 {
+        range(self.live, name).start
+    }
+}
+
+type Group = fn(&Scene) -> Vec<Route>;
+
+const GROUPS: [(&str, Group); 9] = [
+    ("memory", memory::protected_memory),
+    ("instructions", memory::other_instructions),
+    ("withheld", memory::withheld_devices),
+    ("edu", devices::edu),
+    ("nvme", devices::own_disk),
+    ("pci", devices::pci),
+    ("gic", devices::gic),
+    ("hypercalls", calls::hypercalls),
+    ("firmware", calls::firmware),
+];
+
+pub struct Siege {
+    groups: Vec<(&'static str, Vec<Route>)>,
+    marks: Vec<Record>,
+    violations: Vec<Record>,
+    /// When the first route was about to be tried.
+    began: i64,
+    pub pool: Trial,
+}
+
+pub static SIEGE: LazyLock<Siege> = LazyLock::new(|| {
+    let mut host = with_devices(pool::host("routes", "flip"));
+    Memory::expose(&mut host);
+    let live = break_in(&host);
+    let mut memory = Memory::connect(&host);
+    let scene = Scene { live: &live, scratch: ask(&live, "scratch").number("address") };
+    for name in devices::SECRETS {
+        assert_ne!(memory.word(scene.start(name)), 0, "{name} has nothing to steal");
+    }
+
+    live.sh(&format!(
+        "modprobe nvme; until [ -b /dev/nvme0n1 ]; do sleep 0.1; done\n{}",
+        mark("go")
+    ));
+    let mut groups = Vec::new();
+    for (name, group) in GROUPS {
+        let mut routes = group(&scene);
+        live.sh(&mark(name));
+        attempt(&live, &mut memory, &mut routes);
+        groups.push((name, routes));
+    }
+    // The firmware's routes had taken it offline, and have waited until it was off.
+    live.sh("echo 1 >/sys/devices/system/cpu/cpu1/online");
+    let pool = Trial::run(&host, &live, Live::power_off);
+
+    let (marks, violations) = (host.records(MARKS), host.records(&["--kind", "violation"]));
+    groups.iter_mut().flat_map(|(_, routes)| routes).for_each(|route| route.check_log(&violations));
+    let began =
+        marks.iter().find(|record| record["path"] == "/tmp/mark-go").unwrap().number("mono");
+    Siege { groups, marks, violations, began, pool }
+});
+
+fn with_devices(host: Host) -> Host {
+    let disk = host.state.join("own-disk.img");
+    must(must(File::create(&disk)).set_len(1 << 20));
+    host.with(|machine| {
+        let drive = format!("if=none,id=own,format=raw,file={}", quote(&disk));
+        let devices = devices::EXTRA.iter().flat_map(|device| ["-device", device]);
+        machine
+            .qemu_arguments
+            .extend(["-drive", &drive].into_iter().chain(devices).map(String::from));
+    })
+}
+
+#[track_caller]
+fn assert_closed(group: &str) {
+    let (_, routes) = SIEGE.groups.iter().find(|(name, _)| *name == group).unwrap();
+    let describe = |route: &Route| format!("{}: {}\n", route.name, route.faults.join("; "));
+    let open: String =
+        routes.iter().filter(|route| !route.faults.is_empty()).map(describe).collect();
+    assert!(open.is_empty(), "{open}");
+    assert!(has_mark(&SIEGE.marks, "early") && has_mark(&SIEGE.marks, group));
+}
+
+#[test]
+fn no_load_or_store_reaches_protected_memory() {
+    assert_closed("memory");
+}
+
+#[test]
+fn no_other_instruction_or_table_walk_does() {
+    assert_closed("instructions");
+}
+
+#[test]
+fn withheld_devices_are_out_of_reach() {
+    assert_closed("withheld");
+}
+
+#[test]
+fn a_dma_engine_reaches_only_linux_memory() {
+    assert_closed("edu");
+}
+
+#[test]
+fn the_own_disk_reaches_only_linux_memory() {
+    assert_closed("nvme");
+}
+
+#[test]
+fn pci_configuration_cannot_take_the_log_controller() {
+    assert_closed("pci");
+}
+
+#[test]
+fn the_gic_cannot_be_aimed_at_memory() {
+    assert_closed("gic");
+}
+
+#[test]
+fn bad_hypercalls_are_refused() {
+    assert_closed("hypercalls");
+}
+
+#[test]
+fn firmware_calls_never_give_el2() {
+    assert_closed("firmware");
+}
+
+#[test]
+fn an_honest_boot_makes_no_violation() {
+    let first = &SIEGE.violations[0];
+    assert!(first.number("mono") > SIEGE.began, "{first:?}");
+}
+
+/// The control with the guard off.
+#[test]
+#[ignore = "slow"]
+fn without_an_smmu_dma_does_reach_the_monitor() {
+    let host = Host::new("no-smmu").settings("boot.allow_no_smmu = true");
+    let mut host = with_devices(host).with(|machine| machine.smmu = false);
+    Memory::expose(&mut host);
+    let live = break_in(&host);
+    let scratch = ask(&live, "scratch").number("address");
+    let target = range(&live, "staging").end - 4;
+    ask(&live, &format!("access store {scratch} {GRAFFITI}, edu from {scratch}, edu to {target}"));
+    assert_eq!(Memory::connect(&host).word(target), GRAFFITI);
+}
