@@ -104,7 +104,7 @@ static noinline void record_second_file(struct hk_lane *lane, const struct pt_re
 }
 
 /* A call is left out by its file only if it has no other subject, and is not critical. */
-static __always_inline bool is_excluded(struct hk_lane *lane, const struct hk_recipe *recipe,
+static __always_inline bool is_excluded_file(struct hk_lane *lane, const struct hk_recipe *recipe,
 					int slot)
 {
 	return unlikely(hk_slot_rules(lane, slot) & HK_RULE_EXCLUDE_PATH) && !recipe->paths &&
@@ -123,7 +123,7 @@ static noinline void record_entry(const struct hk_recipe *recipe, const struct p
 	hk_commit(lane, call_tag(HK_RECORD_ENTER, regs, slot), put_call(lane, recipe, regs, slot));
 	if (unlikely(recipe->fds[1] != HK_NO_ARG))
 		record_second_file(lane, regs, recipe->fds[1]);
-	if (is_excluded(lane, recipe, slot))
+	if (is_excluded_file(lane, recipe, slot))
 		hk_record_excluded(lane);
 	hk_close(lane);
 	/* An exec can do nothing before its arguments are copied, and is sealed with them. */
@@ -159,7 +159,7 @@ static noinline void record_query(const struct hk_recipe *recipe, const struct p
 	if (unlikely(recipe->fds[1] != HK_NO_ARG))
 		record_second_file(lane, regs, recipe->fds[1]);
 	slot = slot_of_argument(lane, regs, recipe->fds[0]);
-	if (!is_excluded(lane, recipe, slot))
+	if (!is_excluded_file(lane, recipe, slot))
 		hk_commit(lane, call_tag(HK_RECORD_QUERY, regs, slot),
 			  hk_put_signed(put_call(lane, recipe, regs, slot), ret));
 	close_call(lane);

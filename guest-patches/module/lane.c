@@ -62,7 +62,7 @@ void hk_lanes_exit(void)
 	free_lanes();
 }
 
-static bool is_excluded(const struct hk_thread *thread)
+static bool is_excluded_thread(const struct hk_thread *thread)
 {
 	return thread && thread->rules & HK_RULE_EXCLUDE_PROGRAM;
 }
@@ -112,7 +112,7 @@ struct hk_lane *hk_open_for(struct task_struct *task, u32 how, u32 size)
 		if (!READ_ONCE(hk_recording))
 			goto refuse;
 		thread = task ? hk_identify(lane, task) : NULL;
-		if (is_excluded(thread) && !(how & HK_UNFILTERED))
+		if (is_excluded_thread(thread) && !(how & HK_UNFILTERED))
 			goto refuse;
 
 		space = hk_space();
@@ -140,7 +140,7 @@ struct hk_lane *hk_open_for(struct task_struct *task, u32 how, u32 size)
 	if (thread && thread != lane->speaker)
 		hk_introduce(lane, thread, task);
 	/* In these cases each record comes this way, and so is weighed by itself. */
-	if (full || lane->crowded || is_excluded(lane->speaker))
+	if (full || lane->crowded || is_excluded_thread(lane->speaker))
 		lane->easy_end = 0;
 	else
 		lane->easy_end = lane->sealed + HK_BATCH_BYTES;

@@ -165,7 +165,7 @@ void hk_monitor_drain(void)
 }
 
 /* Returns the outcome. The tests of a starved daemon put a kprobe here. */
-noinline u64 hk_run_daemon(u64 context, u64 flags, u64 *idle_nanos)
+noinline __noclone u64 hk_run_daemon(u64 context, u64 flags, u64 *idle_nanos)
 {
 	struct arm_smccc_res ran = { .a1 = HK_OUTCOME_IDLE };
 

@@ -26,10 +26,13 @@ static void pin_module(void)
 
 static const struct bpf_link *link_of(const struct file *file)
 {
-	bool is_link = file && file_inode(file)->i_sb->s_magic == ANON_INODE_FS_MAGIC &&
-		       !strcmp(file->f_path.dentry->d_name.name, "bpf_link");
+	const char *name;
 
-	return is_link ? file->private_data : NULL;
+	if (!file || file_inode(file)->i_sb->s_magic != ANON_INODE_FS_MAGIC)
+		return NULL;
+	/* The kernel spells it one way for a new link, and the other for one found by its id. */
+	name = file->f_path.dentry->d_name.name;
+	return !strcmp(name, "bpf_link") || !strcmp(name, "bpf-link") ? file->private_data : NULL;
 }
 
 int hk_protect_start(void)

@@ -13,7 +13,7 @@
 /* Less is rounding, and following it could turn the order of two records' times. */
 #define CLOCK_DRIFT_NANOS (20 * NSEC_PER_USEC)
 #define LONGEST_GAP_JIFFIES (3600 * HZ)
-#define MAX_TEXT_BYTES 1024
+#define MAX_SYSTEM_TEXT_BYTES 1024
 
 /* Unix time less the monitor's, in nanoseconds. */
 s64 hk_wall_offset __read_mostly;
@@ -25,7 +25,8 @@ static void put_system(struct hk_lane *lane, u8 event, s64 value, const char *te
 	u8 *at = hk_put_byte(hk_begin(lane), event);
 
 	at = hk_put_signed(at, value);
-	hk_commit(lane, HK_RECORD_SYSTEM, hk_put_bytes(at, text, strnlen(text, MAX_TEXT_BYTES)));
+	at = hk_put_bytes(at, text, strnlen(text, MAX_SYSTEM_TEXT_BYTES));
+	hk_commit(lane, HK_RECORD_SYSTEM, at);
 }
 
 void hk_record_system(u8 event, s64 value, const char *text, u32 how)

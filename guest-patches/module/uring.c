@@ -88,7 +88,7 @@ static int slot_of_request(struct hk_lane *lane, struct io_kiocb *request)
 	return file ? hk_slot_of_file(lane, file) : HK_NO_FILE;
 }
 
-static void record_path(struct hk_lane *lane, struct io_kiocb *request, u8 index)
+static void record_request_path(struct hk_lane *lane, struct io_kiocb *request, u8 index)
 {
 	struct path_fields fields = paths[request->opcode][index];
 	const struct filename *name = *hk_member(struct filename *, request, fields.name);
@@ -125,7 +125,7 @@ HK_PROBE(1, void, io_uring_submit_req, struct io_kiocb *, request)
 	at = hk_put_byte(at, request->opcode);
 	hk_commit(lane, HK_RECORD_SUBMIT | hk_file_tag(slot), hk_put_file(at, slot));
 	for (u8 index = 0; index < 2 && paths[request->opcode][index].name; index++)
-		record_path(lane, request, index);
+		record_request_path(lane, request, index);
 	/* A thread that polls the ring makes no call at whose exit it could be held. */
 	if (lane->crowded && current->flags & PF_IO_WORKER)
 		hk_hold(lane, lane->speaker);
