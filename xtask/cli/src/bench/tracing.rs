@@ -1,4 +1,4 @@
-//! What attestation costs one process, in instructions: to be watched, and to be traced.
+//! What attestation's level 2 costs a traced process, in instructions.
 
 use std::process::Command;
 
@@ -48,7 +48,9 @@ pub fn run(report: &mut Report) -> Result<()> {
             guest.run(&format!("cd /tmp; measure it 1 sh -c './{program} <{input} >out'"))?;
         Ok(said.split_whitespace().last().context("nothing was measured")?.parse()?)
     };
-    let (free, watched) = (count("free", "many")?, count("watched", "many")?);
+    // The first run pays for hashing the tools.
+    count("free", "many")?;
+    let watched = count("watched", "many")?;
     let (free_start, traced_start) = (count("free", "stray")?, count("watched", "stray")?);
     let traced = count("watched", "both")?;
     guest.power_off()?;
@@ -68,7 +70,6 @@ pub fn run(report: &mut Report) -> Result<()> {
     ensure!(edges >= REQUESTS, "the trace has only {edges} edges");
 
     let setup = traced_start - free_start;
-    report.figure("a call of a watched program", (watched - free) / REQUESTS, "instructions");
     report.figure("starting a trace, for each probe", setup / probes, "instructions");
     report.figure("a traced call or return", (traced - watched - setup) / edges, "instructions");
     Ok(())
