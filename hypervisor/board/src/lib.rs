@@ -8,6 +8,7 @@ extern crate alloc;
 mod chosen;
 mod devices;
 mod discover;
+mod flat;
 mod linux_tree;
 mod node;
 mod span;
@@ -18,8 +19,8 @@ use core::fmt;
 
 pub use chosen::Chosen;
 pub use devices::{Device, Reason};
-pub use dtoolkit::error::FdtParseError;
 pub use dtoolkit::model::DeviceTree;
+pub use flat::parse;
 use hk_abi::MAX_CPUS;
 pub use linux_tree::LinuxTree;
 pub use node::Window;
@@ -27,10 +28,6 @@ pub use span::{Span, subtract};
 
 /// Every translation table covers 512 GiB from one page, which all CPUs and SMMUs can walk.
 pub const ADDRESS_LIMIT: u64 = 1 << 39;
-
-pub fn parse(blob: &[u8]) -> Result<DeviceTree, FdtParseError> {
-    dtoolkit::fdt::Fdt::new(blob).map(|fdt| DeviceTree::from_fdt(&fdt))
-}
 
 #[derive(Clone, Debug, Default)]
 pub struct Board {
