@@ -11,8 +11,9 @@ use crate::intruder::{MARKS, answer, break_in, has_mark, hostile, is_mark, mark}
 const DEADLINE_MICROS: u64 = 4000;
 const KINDS: [&str; 6] = ["mask", "timer", "gic", "storm", "spin", "panic"];
 
-/// Lets every timer run out, so that the next record starts a whole deadline.
-const FALL_QUIET: &str = "sleep 0.3\n";
+/// Lets every timer run out, so that the next record starts a whole deadline, and lets no other
+/// task use that deadline up.
+const FALL_QUIET: &str = "chrt --fifo --pid 50 $$; sleep 0.3\n";
 
 fn host(name: &str, owner: &str) -> Host {
     let protection = format!("deadline = '{DEADLINE_MICROS}us'\ndeadline_owner = '{owner}'");

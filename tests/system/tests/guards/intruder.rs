@@ -12,19 +12,20 @@ pub fn hostile(commands: &str) -> String {
     format!("echo '{commands}' >/proc/hostile || :; read -r said </proc/hostile; echo \"$said\"\n")
 }
 
-/// A line of bash that makes a record with this name in it. The call is not a critical one.
+/// A line of bash that makes a record with this name in it. The call is not a critical one, and
+/// waits for no disk.
 pub fn mark(name: &str) -> String {
-    format!(": >/tmp/mark-{name}\n")
+    format!(": >/dev/shm/mark-{name}\n")
 }
 
 /// A line of bash with a critical call, which seals all that came before it.
 pub const SEAL: &str = "(:)\n";
 
 /// The flags of `hkctl log` that choose the marks.
-pub const MARKS: &[&str] = &["--text", "tmp/mark-"];
+pub const MARKS: &[&str] = &["--text", "shm/mark-"];
 
 pub fn is_mark(record: &Record, name: &str) -> bool {
-    record.text("path").ends_with(&format!("tmp/mark-{name}"))
+    record.text("path").ends_with(&format!("shm/mark-{name}"))
 }
 
 pub fn has_mark(records: &[Record], name: &str) -> bool {

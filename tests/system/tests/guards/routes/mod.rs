@@ -12,7 +12,7 @@ use std::sync::LazyLock;
 use hk_system_tests::machine::qemu::quote;
 use hk_system_tests::{Host, Live, Record, must};
 
-use crate::intruder::{MARKS, ask, break_in, has_mark, mark, range};
+use crate::intruder::{MARKS, ask, break_in, has_mark, is_mark, mark, range};
 use crate::pool::{self, Trial};
 use crate::siege::{GRAFFITI, Memory, Route, attempt};
 
@@ -79,8 +79,7 @@ pub static SIEGE: LazyLock<Siege> = LazyLock::new(|| {
 
     let (marks, violations) = (host.records(MARKS), host.records(&["--kind", "violation"]));
     groups.iter_mut().flat_map(|(_, routes)| routes).for_each(|route| route.check_log(&violations));
-    let began =
-        marks.iter().find(|record| record["path"] == "/tmp/mark-go").unwrap().number("mono");
+    let began = marks.iter().find(|record| is_mark(record, "go")).unwrap().number("mono");
     Siege { groups, marks, violations, began, pool }
 });
 
