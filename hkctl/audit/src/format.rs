@@ -15,6 +15,16 @@ const PIECE_BYTES: usize = 3500;
 
 const O_CREAT: u64 = 0x40;
 
+/// The tools take any other type by its number.
+const FIRST_USER_TYPE: usize = 1100;
+#[rustfmt::skip]
+const USER_TYPES: [&str; 24] = [
+    "USER_AUTH", "USER_ACCT", "USER_MGMT", "CRED_ACQ", "CRED_DISP", "USER_START", "USER_END",
+    "USER_AVC", "USER_CHAUTHTOK", "USER_ERR", "CRED_REFR", "USYS_CONFIG", "USER_LOGIN",
+    "USER_LOGOUT", "ADD_USER", "DEL_USER", "ADD_GROUP", "DEL_GROUP", "DAC_CHECK", "CHGRP_ID",
+    "TEST", "TRUSTED_APP", "USER_SELINUX_ERR", "USER_CMD",
+];
+
 /// Numbers events as auditd does: the lines of one event share a time and a serial number.
 #[derive(Default)]
 pub struct Writer {
@@ -30,8 +40,7 @@ impl Writer {
             _ if event.kind == Kind::Auth => lines.login(),
             _ => lines.other(),
         }
-        // Without this, ausearch holds every event of the last two seconds open.
-        lines.line("EOE", |line| line.put(" "));
+        self.serial = lines.serial;
     }
 }
 
@@ -80,6 +89,8 @@ impl Lines<'_> {
         for (item, file) in files().filter(has_path).enumerate() {
             self.line("PATH", |line| line.path(item, file, name_type(call, item)));
         }
+        // Without this, ausearch holds every event of the last two seconds open.
+        self.line("EOE", |line| line.put(" "));
     }
 
     fn process(&mut self, process: &Process, started: Option<&[u8]>) {
@@ -153,8 +164,10 @@ impl Lines<'_> {
     /// Rebuilt from its fields: the sender's own text could forge any other line.
     fn login(&mut self) {
         let event = self.event;
-        let kind = event.number("audit_type").unwrap_or_default();
-        self.user_message(format_args!("UNKNOWN[{kind}]"), |line| {
+        let number = event.number("audit_type").unwrap_or_default();
+        let name = USER_TYPES.get((number as usize).wrapping_sub(FIRST_USER_TYPE));
+        let kind = name.map_or(format!("UNKNOWN[{number}]"), |&name| name.into());
+        self.user_message(kind, |line| {
             line.word("op", event.text("operation").unwrap_or(event.name.as_bytes()));
             line.string("acct", event.text("account").unwrap_or(b"?"));
             let exe = event.process.as_ref().and_then(|process| process.exe_path());
@@ -171,7 +184,7 @@ impl Lines<'_> {
         });
     }
 
-    /// What auditd has no type for. A long message takes several lines.
+    /// What auditd has no type for. A long message takes several events.
     fn other(&mut self) {
         let event = self.event;
         let kind = match (event.kind, &*event.name) {
@@ -191,6 +204,7 @@ impl Lines<'_> {
             line.result(event.call.as_ref().is_none_or(|call| call.errno().is_none()));
         });
         for piece in pieces {
+            self.serial += 1;
             self.user_message(kind, |line| {
                 line.field("op", "continued");
                 line.string("data", piece);

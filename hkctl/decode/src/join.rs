@@ -3,7 +3,7 @@
 use std::collections::VecDeque;
 use std::sync::Arc;
 
-use hk_event::{Cursor, Event, Host, Kind, Value, names};
+use hk_event::{Cursor, Event, File, Host, Kind, Value, names};
 use hk_record::{Call, UNSET};
 use hk_syscalls::Returns;
 use rustc_hash::FxHashMap;
@@ -47,7 +47,12 @@ impl Joiner {
     pub fn take(&mut self, Fragment { stamp, part }: Fragment) {
         let tid = stamp.tid;
         match part {
-            Part::Whole(event) => self.ready.push_back(*event),
+            Part::Whole(mut event) => {
+                if event.kind == Kind::App {
+                    self.address_line(&mut event);
+                }
+                self.ready.push_back(*event);
+            }
             Part::Enter(request) => {
                 self.release(Key::Early(tid));
                 let call = OpenCall::new(stamp, request);
@@ -161,6 +166,8 @@ impl Joiner {
         let key = match self.submitting.get(&stamp.tid) {
             Some(&request) if is_address => Key::Operation(request),
             _ if self.open.contains_key(&Key::Thread(stamp.tid)) => Key::Thread(stamp.tid),
+            // No query runs code or sends a signal: these came outside any recorded call.
+            _ if matches!(subject, Subject::Code(_) | Subject::Target { .. }) => return,
             _ => Key::Early(stamp.tid),
         };
         if matches!(key, Key::Early(_))
@@ -172,6 +179,15 @@ impl Joiner {
             self.hold(key, OpenCall { weight: size_of::<OpenCall>(), ..early });
         }
         self.add(key, &stamp, subject);
+    }
+
+    /// A line that is sent on an unconnected socket goes where its call says.
+    fn address_line(&self, line: &mut Event) {
+        let is_nameless = line.path().is_some_and(|path| path.starts_with(b"socket:["));
+        let call = self.open.get(&Key::Thread(line.tid)).filter(|_| is_nameless);
+        if let Some(Subject::Unix(path)) = call.and_then(|call| call.subjects.last()) {
+            line.file = Some(File::named(path));
+        }
     }
 
     fn add(&mut self, key: Key, stamp: &Stamp, subject: Subject) {

@@ -44,7 +44,7 @@ pub(crate) fn apply(event: &mut Event, syscall: Option<&Syscall>, subjects: &[Su
     for subject in subjects.iter().cloned() {
         match subject {
             Subject::Name(_) | Subject::Excluded => {}
-            Subject::Descriptor(Object::File(file)) => event.file2 = Some(file),
+            Subject::Descriptor(Object::File(file)) => _ = event.file2.get_or_insert(file),
             Subject::Descriptor(Object::Socket(socket)) => _ = event.socket.get_or_insert(socket),
             Subject::Inet(address) => {
                 let mut socket = event.socket.as_deref().cloned().unwrap_or_default();

@@ -174,10 +174,14 @@ impl Line<'_> {
     /// Takes a file for each argument that is a path.
     fn call<'e>(&mut self, call: &Call, files: &mut impl Iterator<Item = (&'e str, &'e File)>) {
         let roles = call.syscall().map_or(&[Arg::Word; 6][..], |syscall| syscall.args);
-        self.painted(BOLD, |line| line.put(&call.name()));
+        let name = call.name();
+        self.painted(BOLD, |line| line.put(&name));
         self.put("(");
+        // A symbolic link's content is a string to the kernel, and the event's first path.
+        let is_path =
+            |role| role == Arg::Path || (role == Arg::Text && name.starts_with("symlink"));
         self.listed(roles.iter().zip(call.args()), |line, (&role, &register)| {
-            match (role == Arg::Path).then(|| files.next()).flatten() {
+            match is_path(role).then(|| files.next()).flatten() {
                 Some((_, file)) => line.file(file),
                 None => line.put(&names::argument(role, register)),
             }
