@@ -6,6 +6,7 @@ mod guest;
 mod life;
 mod parsers;
 mod power_cuts;
+mod released;
 mod retention;
 mod rig;
 mod tampering;
