@@ -103,11 +103,19 @@ static noinline void record_second_file(struct hk_lane *lane, const struct pt_re
 			  hk_put_byte(hk_put_byte(hk_begin(lane), index), slot));
 }
 
+/* futimens is utimensat with a null path. */
+static bool names_no_path(const struct hk_recipe *recipe, const struct pt_regs *regs)
+{
+	return !recipe->paths ||
+	       (is_power_of_2(recipe->paths) && !hk_argument(regs, __ffs(recipe->paths)));
+}
+
 /* A call is left out by its file only if it has no other subject, and is not critical. */
 static __always_inline bool is_excluded_file(struct hk_lane *lane, const struct hk_recipe *recipe,
-					int slot)
+					const struct pt_regs *regs, int slot)
 {
-	return unlikely(hk_slot_rules(lane, slot) & HK_RULE_EXCLUDE_PATH) && !recipe->paths &&
+	return unlikely(hk_slot_rules(lane, slot) & HK_RULE_EXCLUDE_PATH) &&
+	       names_no_path(recipe, regs) &&
 	       recipe->fds[1] == HK_NO_ARG && !(recipe->flags & HK_RECIPE_CRITICAL);
 }
 
@@ -123,7 +131,7 @@ static noinline void record_entry(const struct hk_recipe *recipe, const struct p
 	hk_commit(lane, call_tag(HK_RECORD_ENTER, regs, slot), put_call(lane, recipe, regs, slot));
 	if (unlikely(recipe->fds[1] != HK_NO_ARG))
 		record_second_file(lane, regs, recipe->fds[1]);
-	if (is_excluded_file(lane, recipe, slot))
+	if (is_excluded_file(lane, recipe, regs, slot))
 		hk_record_excluded(lane);
 	hk_close(lane);
 	/* An exec can do nothing before its arguments are copied, and is sealed with them. */
@@ -159,7 +167,7 @@ static noinline void record_query(const struct hk_recipe *recipe, const struct p
 	if (unlikely(recipe->fds[1] != HK_NO_ARG))
 		record_second_file(lane, regs, recipe->fds[1]);
 	slot = slot_of_argument(lane, regs, recipe->fds[0]);
-	if (!is_excluded_file(lane, recipe, slot))
+	if (!is_excluded_file(lane, recipe, regs, slot))
 		hk_commit(lane, call_tag(HK_RECORD_QUERY, regs, slot),
 			  hk_put_signed(put_call(lane, recipe, regs, slot), ret));
 	close_call(lane);

@@ -1,0 +1,51 @@
+//! What is recorded, and how it reads.
+
+mod audit_tools;
+mod choices;
+mod day;
+mod pressure;
+mod reading;
+mod scenarios;
+mod witnesses;
+
+use hk_system_tests::Record;
+use serde_json::Value;
+
+/// One list for the whole suite, since each costs a root disk.
+const PACKAGES: &str = "auditd nginx-light openssh-client openssh-server stress-ng";
+
+/// The records that have all of the pattern's fields. A `null` stands for an absent field.
+fn matching<'a>(records: &'a [Record], pattern: &Value) -> Vec<&'a Record> {
+    let fields = pattern.as_object().unwrap();
+    let matches = |record: &&Record| fields.iter().all(|(name, value)| record[name] == *value);
+    records.iter().filter(matches).collect()
+}
+
+/// The first such record. Without one, it shows those that come nearest.
+#[track_caller]
+fn find<'a>(records: &'a [Record], pattern: &Value) -> &'a Record {
+    if let Some(record) = matching(records, pattern).first() {
+        return record;
+    }
+    let fields = pattern.as_object().unwrap();
+    let misses = |record: &&Record| fields.iter().filter(|&(k, v)| record[k] != *v).count();
+    let mut nearest: Vec<_> = records.iter().rev().collect();
+    nearest.sort_by_key(misses);
+    let nearest: Vec<_> =
+        nearest.iter().take(4).map(|r| format!("{:.1500}", r.to_string())).collect();
+    panic!("no record has {:.500}\nnearest:\n{}", pattern.to_string(), nearest.join("\n"))
+}
+
+/// `record!(records, "syscall": "openat", "ret": 3)`
+macro_rules! record {
+    ($records:expr, $($fields:tt)+) => { crate::find(&$records, &serde_json::json!({ $($fields)+ })) };
+}
+
+/// Like [`record!`], for all that match.
+macro_rules! records {
+    ($records:expr, $($fields:tt)+) => {
+        crate::matching(&$records, &serde_json::json!({ $($fields)+ }))
+    };
+}
+
+use {record, records};
