@@ -3,7 +3,9 @@
 mod boot;
 mod disk;
 mod recording;
+mod search;
 mod tampering;
+mod tracing;
 
 use std::fs;
 use std::path::PathBuf;
@@ -19,12 +21,14 @@ type Measure = fn(&mut Report) -> Result<()>;
 const PARTS: &[(&str, Measure)] = &[
     ("boot", boot::run),
     ("disk", disk::run),
+    ("search", search::run),
     ("recording", recording::workloads),
     ("layers", recording::layers),
     ("settings", recording::settings),
     ("wall-clock", recording::wall_clock),
     ("seals", tampering::seal_cost),
     ("tampering", tampering::study),
+    ("tracing", tracing::run),
 ];
 
 #[derive(clap::Args)]
