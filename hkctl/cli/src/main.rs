@@ -5,6 +5,7 @@
 mod commands;
 mod exit;
 mod input;
+mod live;
 mod source;
 
 use std::process::ExitCode;

@@ -1,0 +1,148 @@
+//! The forwarder, against a real rsyslog.
+
+use std::collections::BTreeMap;
+use std::fs;
+use std::io::{Read, Write};
+use std::net::TcpStream;
+use std::process::Command;
+
+use hk_abi::note::Value;
+use hk_abi::seal::Kind;
+use hk_system_tests::machine::debian;
+use hk_system_tests::{Record, must};
+
+use crate::office::{Office, Running, assert_says, numbers, records, wait_until};
+
+/// The whole lines of a file that is being written.
+pub fn lines_of(office: &Office, name: &str) -> String {
+    let mut text = fs::read_to_string(office.path(name)).unwrap_or_default();
+    text.truncate(text.rfind('\n').map_or(0, |end| end + 1));
+    text
+}
+
+/// The value of a metric of one host.
+pub fn metric(address: &str, name: &str, host: &str) -> Option<f64> {
+    let (mut stream, mut page) = (TcpStream::connect(address).unwrap(), String::new());
+    stream.write_all(b"GET /metrics HTTP/1.1\r\nHost: test\r\n\r\n").unwrap();
+    stream.read_to_string(&mut page).unwrap();
+    let start = format!("hitchhiker_{name}{{host=\"{host}\",");
+    page.lines().find(|line| line.starts_with(&start))?.rsplit(' ').next()?.parse().ok()
+}
+
+/// Starts an rsyslog that writes each message's host and text to `syslog.txt`. Returns its URL.
+fn rsyslog(office: &Office) -> (Running, String) {
+    let root = must(debian::unpack_for_host(&["rsyslog", "libestr0", "libfastjson4"]));
+    let libraries = root.join(format!("usr/lib/{}-linux-gnu", std::env::consts::ARCH));
+    let [port, output, settings, pid] =
+        ["rsyslog.port", "syslog.txt", "rsyslog.conf", "rsyslog.pid"].map(|name| office.path(name));
+    let text = format!(
+        r#"module(load="imtcp")
+input(type="imtcp" address="127.0.0.1" port="0" listenPortFileName={port:?})
+template(name="parts" type="string" string="%protocol-version% %hostname% %msg%\n")
+action(type="omfile" file={output:?} template="parts")
+"#
+    );
+    fs::write(&settings, text).unwrap();
+    let mut command = Command::new(root.join("usr/sbin/rsyslogd"));
+    command
+        .arg("-n")
+        .arg("-f")
+        .arg(settings)
+        .arg("-i")
+        .arg(pid)
+        .arg("-M")
+        .arg(libraries.join("rsyslog"));
+    let mut server = Running::start(command.env("LD_LIBRARY_PATH", libraries));
+    let read_port = || fs::read_to_string(&port).ok()?.trim().parse::<u16>().ok();
+    wait_until("rsyslog listens", || {
+        assert_eq!(server.0.try_wait().unwrap(), None, "rsyslog ended");
+        read_port().is_some()
+    });
+    (server, format!("tcp://127.0.0.1:{}", read_port().unwrap()))
+}
+
+fn syslogged(office: &Office) -> Vec<Record> {
+    let parse =
+        |line: &str| Record::parse(line.strip_prefix("1 web ").unwrap_or_else(|| panic!("{line}")));
+    lines_of(office, "syslog.txt").lines().map(parse).collect()
+}
+
+#[test]
+fn a_killed_forwarder_resumes_at_its_cursor() {
+    let (office, web) = Office::with_host("resume");
+    let (_rsyslog, url) = rsyslog(&office);
+    let forward = || {
+        let destinations = ["--archive", "logs", "--json", "out.jsonl", "--syslog", &url];
+        office.on(&web, &["forward", "--event", "marker"]).args(&destinations)
+    };
+    web.mark(0..10);
+    let (forwarder, _) = Running::forwarder(forward());
+    web.mark(10..20);
+    wait_until("the first records are sent", || {
+        lines_of(&office, "out.jsonl").lines().count() == 20 && syslogged(&office).len() == 20
+    });
+    assert_says(&forward().arg("--once").exits(2), "another forwarder");
+    drop(forwarder);
+
+    // The worst that a kill can leave: half a line, and no cursor saved.
+    let written = fs::read(office.path("out.jsonl")).unwrap();
+    fs::write(office.path("out.jsonl"), &written[..written.len() - 30]).unwrap();
+    fs::remove_dir_all(office.path("logs/cursors")).unwrap();
+    for markers in [20..30, 30..40] {
+        web.mark(markers);
+        forward().arg("--once").ok();
+    }
+
+    assert_eq!(numbers(&records(&lines_of(&office, "out.jsonl"))), Vec::from_iter(0..40));
+    assert_eq!(office.archived_markers("web"), Vec::from_iter(0..40));
+    wait_until("rsyslog has written all", || syslogged(&office).len() >= 60);
+    let mut by_cursor = BTreeMap::<_, Vec<_>>::new();
+    for record in syslogged(&office) {
+        by_cursor
+            .entry(record.text("cursor").to_owned())
+            .or_default()
+            .push(record.number("number"));
+    }
+    let mut copies = Vec::from_iter(by_cursor.into_values());
+    copies.sort();
+    assert_eq!(copies, Vec::from_iter((0..40).map(|n| vec![n; if n < 20 { 2 } else { 1 }])));
+}
+
+#[test]
+fn hostile_text_stays_one_message_and_secrets_are_masked() {
+    let (office, web) = Office::with_host("hostile-text");
+    let (_rsyslog, url) = rsyslog(&office);
+    web.application_line(b"one\n<13>1 - forged - - - - two\x1b[2J\xff\0");
+    web.application_line(b"login password=hunter2");
+    office
+        .on(&web, &["forward", "--once", "--archive", "logs", "--kind", "app", "--syslog", &url])
+        .ok();
+
+    wait_until("rsyslog has written all", || lines_of(&office, "syslog.txt").contains("login"));
+    let [hostile, secret] = syslogged(&office).try_into().unwrap();
+    let exact = hex::decode(hostile.text("message_hex")).unwrap();
+    assert_eq!(exact, b"one\n<13>1 - forged - - - - two\x1b[2J\xff\0");
+    assert!(!secret.text("message").contains("hunter2"), "{secret:?}");
+}
+
+#[test]
+fn a_forwarder_prunes_and_reports_while_its_destination_is_down() {
+    let (office, web) = Office::with_host("prunes");
+    let filled = web.fill(0);
+    web.monitor_note(Kind::Violation, "storm", &[("count", Value::Number(3))]);
+    assert_eq!(office.status(&web, 3)["space"], "block");
+    let down = format!("unix://{}", office.path("nobody").display());
+    let forward = ["forward", "--archive", "logs", "--prune=50", "--syslog", &down];
+    let (forwarder, metrics) = Running::forwarder(office.on(&web, &forward));
+    let read = |name| metric(&metrics, name, "web").unwrap_or(f64::NAN);
+    wait_until("the host is pruned", || {
+        read("pruned_bytes_total") > 0.0
+            && read("used_bytes") < read("capacity_bytes") / 2.0
+            && read("send_errors_total") > 0.0
+    });
+    assert_eq!([read("up"), read("violations"), read("gaps")], [1.0, 3.0, 0.0]);
+    drop(forwarder);
+
+    assert_eq!(office.status(&web, 3)["space"], "enough");
+    assert_eq!(office.archived_markers("web"), Vec::from_iter(0..filled));
+}

@@ -1,0 +1,193 @@
+//! A host without a guest: the real consumer, manager and listener, on a loopback port.
+
+use std::net::TcpListener;
+use std::ops::Range;
+use std::path::{Path, PathBuf};
+use std::sync::atomic::AtomicU64;
+use std::sync::{Arc, Mutex};
+use std::thread;
+
+use hk_abi::daemon::Brief;
+use hk_abi::linux::Space;
+use hk_abi::locked::Locked;
+use hk_abi::note::{self, Field, Value};
+use hk_abi::seal::{Kind, Origin};
+use hk_engine::mailbox::{Mailbox, Request};
+use hk_engine::{Consumer, Monitor, Refusal, Rest};
+use hk_manager::{Daemon, Manager};
+use hk_record::{Body, Encoder, Text};
+use hk_relay::{Answer, Event, Pages, Question, WORDS};
+use hk_store::Denied;
+use hk_store::keys::{Random, Secret};
+use hk_wire::Machine;
+use zerocopy::FromZeros;
+
+use crate::board::Board;
+
+pub fn blank_pages() -> &'static [AtomicU64; WORDS] {
+    Vec::from_iter((0..WORDS).map(|_| AtomicU64::new(0))).leak()[..].try_into().unwrap()
+}
+
+/// What a host boots from.
+#[derive(Clone)]
+pub struct Image {
+    pub kernel: &'static str,
+    pub locked: Locked,
+}
+
+impl Default for Image {
+    fn default() -> Self {
+        Self { kernel: "a kernel", locked: Locked::DEFAULT }
+    }
+}
+
+/// One boot's consumer, as the manager sees it.
+#[derive(Clone)]
+struct Boot {
+    consumer: Arc<Mutex<Consumer<Board>>>,
+    mailbox: Arc<Mailbox>,
+}
+
+impl Boot {
+    fn begin(disk: &Path, image: &Image) -> Result<(Self, Manager<Self>), Refusal> {
+        let mut board = Board::new(disk);
+        let kernel = hk_store::sha256(&[image.kernel.as_bytes()]);
+        let measured = encode(Kind::System, "boot", &[("kernel_sha256", Value::Bytes(&kernel))]);
+        board.seal(Origin::Monitor, Kind::System, &measured);
+        let (disk_blocks, locked) = (board.disk_blocks(), image.locked);
+        let brief = Brief { lanes: 1, disk_blocks, locked, ..Brief::new_zeroed() };
+        let consumer = Arc::new(Mutex::new(Consumer::open(board, &brief)?));
+        let boot = Self { consumer, mailbox: Arc::default() };
+        Ok((boot.clone(), Manager::new(boot).unwrap()))
+    }
+
+    /// Changes the board, and runs the consumer until it rests.
+    fn with<T>(&self, change: impl FnOnce(&mut Board) -> T) -> T {
+        let mut consumer = self.consumer.lock().unwrap();
+        let result = change(&mut consumer.monitor);
+        while consumer.step(&self.mailbox) == Rest::More {}
+        result
+    }
+}
+
+impl Daemon for Boot {
+    fn call(&mut self, request: Request, payload: &[u8]) -> Result<Vec<u8>, Denied> {
+        self.mailbox.call(request, payload, || self.with(|_| {}))
+    }
+
+    fn note(&mut self, note: &[u8]) -> bool {
+        self.with(|board| board.note(note))
+    }
+
+    fn now(&self) -> u64 {
+        self.with(|board| board.now)
+    }
+
+    fn machine(&self) -> Machine {
+        self.with(|board| board.machine)
+    }
+
+    fn settings(&self) -> String {
+        hk_settings::Settings::default().to_toml()
+    }
+}
+
+fn encode(kind: Kind, event: &str, fields: &[Field<'_>]) -> Vec<u8> {
+    let mut bytes = Vec::new();
+    note::encode(kind, event, fields, |piece| bytes.extend_from_slice(piece));
+    bytes
+}
+
+pub struct Simulated {
+    pub address: String,
+    disk: PathBuf,
+    running: Arc<Mutex<(Boot, Manager<Boot>)>>,
+    /// For a test that plays the agent. The listener has its own.
+    pages: Pages<'static>,
+}
+
+impl Simulated {
+    pub fn start(disk: &Path) -> Self {
+        let running = Arc::new(Mutex::new(Boot::begin(disk, &Image::default()).unwrap()));
+        let listener = TcpListener::bind("127.0.0.1:0").unwrap();
+        let address = listener.local_addr().unwrap().to_string();
+        let (served, pages) = (running.clone(), Pages::new(blank_pages()));
+        thread::spawn(move || {
+            hk_listener::serve(&listener, pages, || {
+                served.lock().unwrap().1.serve(pages);
+                Ok(None)
+            })
+        });
+        Self { address, disk: disk.into(), running, pages: Pages::new(blank_pages()) }
+    }
+
+    /// Powers off, does something meanwhile, and boots whatever is then at the disk's path.
+    pub fn reboot_after(&self, image: &Image, meanwhile: impl FnOnce()) -> Result<(), Refusal> {
+        let mut running = self.running.lock().unwrap();
+        running.0.with(|board| board.draining = true);
+        meanwhile();
+        *running = Boot::begin(&self.disk, image)?;
+        Ok(())
+    }
+
+    pub fn reboot(&self, image: &Image) -> Result<(), Refusal> {
+        self.reboot_after(image, || {})
+    }
+
+    pub fn board<T>(&self, change: impl FnOnce(&mut Board) -> T) -> T {
+        self.running.lock().unwrap().0.with(change)
+    }
+
+    pub fn run_manager(&self, pages: Pages<'_>) {
+        self.running.lock().unwrap().1.serve(pages);
+    }
+
+    pub fn exchange(&self, slot: usize, event: Event) -> Answer {
+        self.pages.ask(&Question { slot, event });
+        self.run_manager(self.pages);
+        self.pages.answer().unwrap()
+    }
+
+    pub fn pass_seconds(&self, seconds: u64) {
+        self.board(|board| board.now += seconds * 1_000_000_000);
+    }
+
+    pub fn monitor_note(&self, kind: Kind, event: &str, fields: &[Field<'_>]) {
+        self.board(|board| board.seal(Origin::Monitor, kind, &encode(kind, event, fields)));
+    }
+
+    /// Stores a `marker` record for each number, each in a generation of its own.
+    pub fn mark(&self, numbers: Range<i64>) {
+        numbers.for_each(|number| self.mark_padded(number, &[]));
+    }
+
+    fn mark_padded(&self, number: i64, padding: &[u8]) {
+        let fields = [("number", Value::Number(number as u64)), ("padding", Value::Bytes(padding))];
+        self.board(|board| board.next.generation += 1);
+        self.monitor_note(Kind::System, "marker", &fields);
+        self.board(|board| {
+            board.now += Locked::DEFAULT.durability_nanos;
+            (board.machine.last_seal, board.machine.last_heartbeat) = (board.now, board.now);
+        });
+    }
+
+    /// Stores large markers from `first` on until the disk is full, and returns the next number.
+    pub fn fill(&self, first: i64) -> i64 {
+        let mut random = Random::new(&Secret::new([0; 32]), &[]);
+        // Each segment is compressed alone, so the same noise serves for all.
+        let noise = Vec::from_iter((0..1900).flat_map(|_| *random.secret().expose()));
+        let has_room = || matches!(self.board(|board| board.space), Space::Enough | Space::Low);
+        let marked =
+            (first..).take_while(|_| has_room()).map(|number| self.mark_padded(number, &noise));
+        first + marked.count() as i64
+    }
+
+    pub fn application_line(&self, line: &[u8]) {
+        self.board(|board| {
+            let message = Body::Message { file: 0, text: Text { pieces: line.into(), flags: 0 } };
+            let bytes =
+                Encoder::default().push(board.now, Body::Start).push(board.now, message).take();
+            board.seal(Origin::Linux, Kind::App, &bytes);
+        });
+    }
+}

@@ -1,0 +1,106 @@
+//! What makes a host unhealthy, and what does not.
+
+use std::fs;
+use std::net::TcpListener;
+
+use hk_abi::daemon::weakness;
+use hk_abi::note::Value;
+use hk_abi::seal::Kind;
+use hk_system_tests::Record;
+
+use crate::board::Board;
+use crate::office::{Office, assert_says, codes};
+use crate::simulated::{Image, Simulated};
+
+fn problems(office: &Office, host: &Simulated, status: i32) -> Vec<String> {
+    codes(&office.status(host, status), "problems")
+}
+
+#[test]
+fn a_quiet_host_is_healthy_and_a_silent_one_is_not() {
+    let (office, web) = Office::with_host("silence");
+    let status = office.status(&web, 0);
+    assert_eq!((status.text("host"), status.text("activity")), ("web", "recording"));
+    assert_eq!(status["settings"]["protection"]["policy"], "critical");
+
+    web.pass_seconds(3600);
+    assert_eq!(problems(&office, &web, 3), ["silent"]);
+    web.board(|board| board.machine.last_heartbeat = board.now);
+    assert_eq!(office.status(&web, 0)["activity"], "quiet");
+    web.board(|board| board.machine.last_heartbeat = 0);
+    assert_eq!(problems(&office, &web, 3), ["not_started"]);
+}
+
+#[test]
+fn a_failed_disk_is_reported_until_it_works_again() {
+    let (office, web) = Office::with_host("failed-disk");
+    web.board(|board| board.disk_fails = true);
+    web.mark(0..1);
+    assert_eq!(problems(&office, &web, 3), ["disk_failed"]);
+    web.board(|board| board.disk_fails = false);
+    web.pass_seconds(2);
+    assert!(problems(&office, &web, 0).is_empty());
+    assert_eq!(office.markers(&web), [0]);
+}
+
+#[test]
+fn weaknesses_and_drift_are_warnings() {
+    let (office, web) = Office::with_host("warnings");
+    web.board(|Board { machine, .. }| {
+        machine.weaknesses = weakness::NO_SMMU | weakness::UNLOCKED_LOADER;
+        machine.wall_offset = hk_evidence::time::now() + 86_400_000_000_000;
+    });
+    let status = office.status(&web, 0);
+    assert_eq!(codes(&status, "warnings"), ["no_smmu", "unlocked_loader", "drift"]);
+    assert!(status["drift_seconds"].as_f64().unwrap() > 0.0);
+    assert_says(&office.on(&web, &["status"]).exits(0), "root can reboot without the monitor");
+}
+
+#[test]
+fn findings_outlast_a_reboot_until_they_are_accepted() {
+    let (office, web) = Office::with_host("findings");
+    let upgraded = Image { kernel: "another kernel", ..Image::default() };
+    assert!(problems(&office, &web, 0).is_empty());
+    web.monitor_note(Kind::Gap, "full", &[("lost", Value::Number(7))]);
+    web.monitor_note(Kind::Violation, "dma", &[]);
+    web.monitor_note(Kind::Violation, "storm", &[("count", Value::Number(40))]);
+    web.monitor_note(Kind::System, "doubt", &[("since", Value::Number(1))]);
+    web.reboot(&upgraded).unwrap();
+
+    for _ in 0..2 {
+        let status = office.status(&web, 3);
+        assert_eq!(codes(&status, "problems"), ["gaps", "violations", "doubt", "changed_boot"]);
+        assert_eq!(["gaps", "lost", "violations"].map(|count| status.number(count)), [1, 7, 41]);
+        assert_eq!(status["changed"]["kernel"], 2);
+    }
+    office.on(&web, &["fetch", "--archive", "logs"]).ok();
+    assert_says(&office.hkctl(&["status", "--archive", "logs"]).exits(3), "new violations: 41");
+
+    office.on(&web, &["status", "--accept"]).ok();
+    web.reboot(&upgraded).unwrap();
+    assert!(problems(&office, &web, 0).is_empty());
+    web.monitor_note(Kind::Violation, "dma", &[]);
+    assert_eq!(office.status(&web, 3)["violations"], 1);
+}
+
+#[test]
+fn a_list_of_hosts_is_one_table() {
+    let (office, web) = Office::with_host("table");
+    let db = office.host("db");
+    let list =
+        format!("\u{feff}# Production\r\nweb={}\r\n\r\n{} # db\r\n", web.address, db.address);
+    fs::write(office.path("hosts"), &list).unwrap();
+    let table = office.hkctl(&["status", "--hosts", "hosts"]).ok();
+    let starts = table.lines().map(|line| Vec::from_iter(line.split_whitespace().take(2)));
+    assert_eq!(Vec::from_iter(starts), [["HOST", "STATE"], ["web", "healthy"], ["db", "healthy"]]);
+
+    let rude = TcpListener::bind("127.0.0.1:0").unwrap();
+    fs::write(office.path("hosts"), format!("{list}{}", rude.local_addr().unwrap())).unwrap();
+    std::thread::spawn(move || rude.incoming().for_each(drop));
+    let ran = office.hkctl(&["status", "--hosts", "hosts", "--format", "json"]).exits(3);
+    let found = ran.stdout.lines().map(|line| codes(&Record::parse(line), "problems"));
+    assert_eq!(Vec::from_iter(found), [&[][..], &[], &["unreachable"]]);
+
+    fs::write(office.path("hosts"), "web\ndb:port\n").unwrap();
+    assert_says(&office.hkctl(&["status", "--hosts", "hosts"]).exits(2), "hosts:2");
+}
