@@ -9,13 +9,10 @@ use hk_machine::{Machine, demo, hkctl};
 /// What an investigator asks first, each with `hkctl`'s words for it.
 const QUESTIONS: &[(&str, &str)] = &[
     ("Is the log whole?", "verify"),
-    ("Who logged in?", "log --kind auth"),
     ("What did /var/log/auth.log say before it was deleted?", "log --kind app --text alice"),
-    ("What did that session run?", "log --login-user alice --syscall execve --result success"),
     ("Who touched the secret?", "log --login-user alice --syscall openat --path /srv/secrets"),
-    ("Where did it go?", "log --login-user alice --kind net --event connect"),
+    ("How did the copy come about, and where did it go?", "trace /tmp/.cache/stolen.tar"),
     ("How was it covered up?", "log --login-user alice --syscall unlinkat,finit_module"),
-    ("What did the monitor see the kernel try?", "log --kind violation"),
 ];
 
 pub fn run(machine: &Machine) -> Result<()> {
