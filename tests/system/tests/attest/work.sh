@@ -12,6 +12,7 @@ http {
 	server { listen 127.0.0.1:8080; root /tmp/site; }
 }
 END
+# shellcheck disable=SC2216 # This cp does read its input.
 seq "$1" | sort -r | cp /dev/stdin "$2"
 nginx -e stderr -c /tmp/site/nginx.conf &
 until [ -s nginx.pid ]; do :; done
