@@ -10,7 +10,9 @@ export CROSS_COMPILE="${CROSS_COMPILE-aarch64-linux-gnu-}"
 cat "$board" "$here/locked.env" >"$source/hitchhiker.env"
 make -s -C "$source" O="$output" "$defconfig"
 cp "$source/hitchhiker.env" "$output"
-"$source/scripts/kconfig/merge_config.sh" -m -O "$output" "$output/.config" "$here/locked.config" >/dev/null
+# merge_config.sh cannot take a path with a space, and writes in the current folder.
+cp "$here/locked.config" "$output"
+(cd "$output" && "$source/scripts/kconfig/merge_config.sh" -m .config locked.config >/dev/null)
 make -s -C "$source" O="$output" olddefconfig
 
 # A board's own configuration can select an option again, and so undo the lock.

@@ -113,6 +113,9 @@ coded! {
         Entropy = 0xC600_488A => "entropy",
         /// Returns the words of [`Vitals`].
         Vitals = 0xC600_488B => "vitals",
+        /// Like `Refuse`, when a newer image has been confirmed. Linux is then not started,
+        /// whatever this image's settings allow.
+        Superseded = 0xC600_488C => "superseded",
     }
 }
 

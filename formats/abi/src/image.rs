@@ -18,6 +18,8 @@ pub const MAX_FILE_BYTES: usize = 6 * 1024 * 1024;
 
 /// A property of `/chosen` that the locked U-Boot's boot command sets.
 pub const LOCKED_LOADER_PROPERTY: &str = "hitchhiker,locked-loader";
+/// Another, for a new image that the loader starts just once: a reset brings back the one before.
+pub const TRIAL_PROPERTY: &str = "hitchhiker,trial";
 
 #[derive(Clone, Copy, Debug, Default, FromBytes, IntoBytes, Immutable, KnownLayout)]
 #[repr(C)]

@@ -14,7 +14,7 @@ use core::panic::PanicInfo;
 
 use hk_abi::daemon::{Call, Context};
 use hk_abi::linux::Outcome;
-use hk_engine::{Consumer, Rest};
+use hk_engine::{Consumer, Refusal, Rest};
 use hk_manager::Manager;
 
 use crate::calls::{ConsumerCalls, MAILBOX, ManagerCalls};
@@ -45,8 +45,11 @@ extern "C" fn main(context: Context) -> ! {
 }
 
 fn consume() -> ! {
-    let mut consumer = Consumer::open(ConsumerCalls, calls::brief())
-        .unwrap_or_else(|refusal| calls::end(Call::Refuse, refusal.to_string().as_bytes()));
+    let mut consumer = Consumer::open(ConsumerCalls, calls::brief()).unwrap_or_else(|refusal| {
+        let is_old = matches!(refusal, Refusal::OldImage { .. });
+        let call = if is_old { Call::Superseded } else { Call::Refuse };
+        calls::end(call, refusal.to_string().as_bytes())
+    });
     loop {
         match consumer.step(&MAILBOX) {
             Rest::More => calls::rest(Outcome::More, 0),

@@ -9,12 +9,16 @@
 
 #![forbid(unsafe_code)]
 
+mod boot_chain;
 mod hkctl;
 mod host;
 mod live;
+pub mod system_disk;
+pub mod u_boot;
 
 pub use hk_machine::{self as machine, Loader, LogDevice, Machine, Mode, Output, Part};
 
+pub use crate::boot_chain::BootChain;
 pub use crate::hkctl::{Hkctl, Ran, Record};
 pub use crate::host::{Host, scratch};
 pub use crate::live::Live;

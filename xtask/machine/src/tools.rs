@@ -44,6 +44,7 @@ pub const TO_TEST: &[Package] = &[
     ("python3-pip", "pip3"),
     ("shellcheck", "shellcheck"),
     ("time", "/usr/bin/time"),
+    ("xxd", "xxd"),
 ];
 
 pub const QEMU: &str = "qemu-system-aarch64";
@@ -108,7 +109,7 @@ fn apt_get() -> Result<Command> {
     Ok(command)
 }
 
-fn as_root(program: &str) -> Result<Command> {
+pub fn as_root(program: &str) -> Result<Command> {
     if cache::user_id()? == 0 {
         return Ok(tool(program));
     }

@@ -1,5 +1,6 @@
 //! `hkctl image`
 
+use std::env;
 use std::fs::{self, File};
 use std::io::Read;
 use std::path::{Path, PathBuf};
@@ -10,11 +11,6 @@ use hk_image::{Parts, fit};
 use hk_settings::{Driver, Settings};
 
 use crate::exit::Outcome;
-
-/// Where the `hkctl` package keeps the release's parts.
-const MONITOR: &str = "/usr/share/hitchhiker/monitor.bin";
-const DAEMON: &str = "/usr/share/hitchhiker/daemon.bin";
-const PORTABLE_DAEMON: &str = "/usr/share/hitchhiker/portable-daemon.bin";
 
 /// Makes a host's boot image, with its settings locked in, and signs it.
 #[derive(clap::Args)]
@@ -41,10 +37,14 @@ pub struct Args {
     /// A template of your own for the log disk's controller, and not the driver's
     #[arg(long, value_name = "FILE")]
     template: Option<PathBuf>,
-    /// The monitor
-    #[arg(long, value_name = "FILE", default_value = MONITOR)]
-    monitor: PathBuf,
-    /// The daemon [default: the package's, in both builds]
+    /// The folder with the release's monitor.bin, daemon.bin and portable-daemon.bin [default:
+    /// that of the package, or else of hkctl itself]
+    #[arg(long, value_name = "DIR")]
+    parts: Option<PathBuf>,
+    /// Another monitor than the release's
+    #[arg(long, value_name = "FILE")]
+    monitor: Option<PathBuf>,
+    /// Another daemon than the release's two builds
     #[arg(long, value_name = "FILE")]
     daemon: Option<PathBuf>,
     /// The daemon for CPUs without the AES and SHA-2 instructions
@@ -73,12 +73,14 @@ pub fn run(args: Args) -> Result<Outcome> {
             .with_context(|| format!("in {}", path.display()))?,
         None => hk_drivers::template(settings.disk.driver.name())?,
     };
+    let released = |name| released_part(args.parts.as_deref(), name);
+    let monitor = args.monitor.map_or_else(|| released("monitor.bin"), Ok)?;
     let (daemon, portable_daemon) = match args.daemon {
         Some(daemon) => (daemon, args.portable_daemon),
-        None => (DAEMON.into(), Some(PORTABLE_DAEMON.into())),
+        None => (released("daemon.bin")?, Some(released("portable-daemon.bin")?)),
     };
     let parts = Parts {
-        monitor: &read(&args.monitor)?,
+        monitor: &read(&monitor)?,
         daemon: &read(&daemon)?,
         portable_daemon: &portable_daemon.as_deref().map(read).transpose()?.unwrap_or_default(),
         template: &template,
@@ -90,6 +92,17 @@ pub fn run(args: Args) -> Result<Outcome> {
     }
     fs::write(&args.out, image).with_context(|| format!("cannot write {}", args.out.display()))?;
     Ok(Outcome::Success)
+}
+
+fn released_part(folder: Option<&Path>, name: &str) -> Result<PathBuf> {
+    if let Some(folder) = folder {
+        return Ok(folder.join(name));
+    }
+    let program = env::current_exe()?;
+    let places = ["../share/hitchhiker", "."].map(|place| program.with_file_name(place).join(name));
+    places.into_iter().find(|path| path.exists()).with_context(|| {
+        format!("this hkctl came without {name}: name the release's folder with --parts")
+    })
 }
 
 fn read(path: &Path) -> Result<Vec<u8>> {

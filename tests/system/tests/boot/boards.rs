@@ -1,16 +1,16 @@
 //! The one monitor binary, on other firmware and other boards.
 
 use std::fs;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use anyhow::Result;
 use hk_abi::daemon::weakness::NO_SMMU;
 use hk_system_tests::machine::command::{Run, tool};
-use hk_system_tests::machine::debian::Kernel;
-use hk_system_tests::machine::{Guest, contents, qemu};
+use hk_system_tests::machine::debian::{Apt, Kernel};
+use hk_system_tests::machine::{Guest, cache, contents, files, qemu, tools};
+use hk_system_tests::u_boot::device_tree;
 use hk_system_tests::{Host, Live, Loader, must};
 
-use crate::firmware::{device_tree, trusted_firmware};
 use crate::{MARK, has, recorded_boot};
 
 /// Takes the second CPU down and up again, which is all done through the firmware. Linux waits
@@ -32,6 +32,30 @@ fn under_trusted_firmware() {
     live.power_off();
     assert!(live.console().contains("BL31"), "{}", live.console());
     assert_eq!(recorded_boot(&host)["cpus"], 2);
+}
+
+/// A flash image of Trusted Firmware-A, which starts Debian's U-Boot at EL2.
+fn trusted_firmware() -> Result<PathBuf> {
+    const PACKAGE_OFFSET: usize = 256 * 1024;
+    let folder = cache::entry("trusted-firmware", |folder| {
+        let work = tempfile::tempdir_in(folder)?;
+        let source = work.path().join("source");
+        Apt::open()?.unpack_source("arm-trusted-firmware", &source)?;
+        let mut make = tool("make");
+        make.current_dir(&source).env("TF_LDFLAGS", "--no-warn-rwx-segments");
+        make.args([
+            "CROSS_COMPILE=aarch64-linux-gnu-",
+            "PLAT=qemu",
+            "QEMU_USE_GIC_DRIVER=QEMU_GICV3",
+        ]);
+        make.arg(format!("BL33={}", tools::U_BOOT)).args(["all", "fip"]).read()?;
+        let output = source.join("build/qemu/release");
+        let mut flash = files::read(&output.join("bl1.bin"))?;
+        flash.resize(PACKAGE_OFFSET, 0);
+        flash.extend(files::read(&output.join("fip.bin"))?);
+        Ok(fs::write(folder.join("flash.bin"), flash)?)
+    })?;
+    Ok(folder.join("flash.bin"))
 }
 
 #[test]

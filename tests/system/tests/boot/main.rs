@@ -1,12 +1,30 @@
 //! The boot chain: the locked U-Boot, other firmware and boards, and a whole Debian system.
 
 mod boards;
-mod disk;
-mod firmware;
 mod install;
 mod locked;
+mod release;
+mod unrecorded;
+mod upgrades;
 
-use hk_system_tests::{Host, Record};
+use hk_system_tests::{Hkctl, Host, Live, Record};
+
+/// The least that a signed image's settings must say.
+const SIGNABLE: &str = "[store]\nwhen_full = \"block\"";
+/// What a loader prints before it gives up control.
+const HANDOVER: &str = "Starting kernel";
+/// What the monitor prints when it will not go on without a log.
+const NO_LINUX: &str = "Linux is not started";
+
+/// Settings that would let Linux start without a log.
+fn lenient(version: u32) -> String {
+    format!("{SIGNABLE}\n[boot]\nrequire_log = false\nimage_version = {version}\n")
+}
+
+/// `hkctl WORDS…`, over the network.
+fn remote(host: &Host, live: &Live, words: &[&str]) -> Hkctl {
+    Hkctl::new(words).args(&["--host", &live.address(), "--admin"]).arg(host.admin())
+}
 
 /// Whether the boot record names this [weakness](hk_abi::daemon::weakness).
 fn has(boot: &Record, weakness: u32) -> bool {

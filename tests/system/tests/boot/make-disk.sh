@@ -14,14 +14,16 @@ install -D -m 644 -t "$tree/opt/in" "$@"
 install "$guest_init" "$tree/usr/local/bin"
 cat >"$tree/etc/systemd/system/scripts.service" <<UNIT
 [Unit]
-After=ssh.service hitchhiker.service systemd-user-sessions.service
+After=ssh.service systemd-networkd.service hitchhiker.service systemd-user-sessions.service
 [Service]
 ExecStart=/usr/local/bin/guest-init --serve
 UNIT
 ln -s ../scripts.service "$tree/etc/systemd/system/multi-user.target.wants"
 # They would run at moments of their own, and take an emulated CPU for minutes.
 rm -f "$tree"/etc/systemd/system/timers.target.wants/*
-echo '/dev/nvme0n1p1 / ext4 defaults 0 0' >"$tree/etc/fstab"
+echo 'LABEL=root / ext4 defaults 0 0' >"$tree/etc/fstab"
+printf '[Match]\nType=ether\n[Network]\nAddress=10.0.2.15/24\n' >"$tree/etc/systemd/network/lan.network"
+ln -s /lib/systemd/system/systemd-networkd.service "$tree/etc/systemd/system/multi-user.target.wants"
 echo debian >"$tree/etc/hostname"
 echo '127.0.0.1 localhost debian' >"$tree/etc/hosts"
 echo 'alice ALL=(ALL) NOPASSWD: ALL' >"$tree/etc/sudoers.d/alice"
@@ -32,6 +34,6 @@ cat >"$tree/boot/extlinux/extlinux.conf" <<MENU
 label debian
 	linux /boot/vmlinuz-${initramfs#initrd.img-}
 	initrd /boot/$initramfs
-	append $arguments root=/dev/nvme0n1p1
+	append $arguments root=LABEL=root
 MENU
-mke2fs -q -F -t ext4 -E "offset=$offset,nodiscard" -d "$tree" "$image" "$size"
+mke2fs -q -F -t ext4 -L root -E "offset=$offset,nodiscard" -d "$tree" "$image" "$size"

@@ -12,7 +12,7 @@ if ! arch-test arm64 >/dev/null; then
 fi
 
 # Without the thousands of drivers that this machine has no use for, depmod takes seconds.
-kernel='/lib/modules/*/kernel'
+kernel='*/lib/modules/*/kernel'
 set --
 for folder in drivers fs net sound; do
 	set -- "$@" --dpkgopt="path-exclude=$kernel/$folder/*"

@@ -1,0 +1,61 @@
+//! The locked U-Boot and the images that it starts, made as `docs/install.md` says.
+
+use std::path::{Path, PathBuf};
+
+use anyhow::Result;
+use hk_machine::command::{Run, tool};
+use hk_machine::debian::Apt;
+use hk_machine::{Machine, cache, files, qemu, root};
+
+use crate::Host;
+
+/// One of the files that the `hkctl` package has for building a loader.
+pub fn kit(name: &str) -> PathBuf {
+    root().join("boot/u-boot").join(name)
+}
+
+/// An administrator's key for signing boot images.
+pub fn new_key(path: PathBuf) -> Result<PathBuf> {
+    tool("openssl").args(["genrsa", "-out"]).arg(&path).arg("3072").read()?;
+    Ok(path)
+}
+
+/// The machine's image, as a FIT signed with this key. It replaces the one before.
+pub fn sign(machine: &Machine, key: &Path) -> Result<PathBuf> {
+    let fit = machine.state.join("hitchhiker.fit");
+    machine.image_command()?.arg("--key").arg(key).arg("--out").arg(&fit).read()?;
+    Ok(fit)
+}
+
+/// The device tree that QEMU makes for these arguments.
+pub fn device_tree(board: &str, arguments: &[&str], out: &Path) -> Result<()> {
+    let board = format!("{board},dumpdtb={}", qemu::quote(out));
+    qemu::bare().args(["-machine", &board]).args(arguments).read().map(drop)
+}
+
+/// A locked U-Boot for the host, which trusts the key that signed this FIT.
+pub fn locked(host: &Host, key: &Path, fit: &Path) -> Result<PathBuf> {
+    let tree = host.state.join("control.dtb");
+    let memory = host.memory_mib.to_string();
+    let board = "virt,virtualization=on,gic-version=3";
+    device_tree(board, &["-cpu", &host.cpu_model, "-m", &memory], &tree)?;
+    tool("sh").arg(kit("lock.sh")).args([key, fit, &tree]).read()?;
+    Ok(host.write("u-boot.bin", [files::read(&program()?)?, files::read(&tree)?].concat()))
+}
+
+/// U-Boot without its control device tree, built from Debian's source and kept in the cache.
+fn program() -> Result<PathBuf> {
+    const PROGRAM: &str = "u-boot-nodtb.bin";
+    let inputs = ["build.sh", "locked.config", "locked.env", "qemu.env"];
+    let inputs = inputs.map(|name| files::read(&kit(name)).ok());
+    let built = cache::entry(&cache::name("u-boot", inputs), |folder| {
+        let work = tempfile::tempdir_in(folder)?;
+        let (source, output) = (work.path().join("source"), work.path().join("output"));
+        Apt::open()?.unpack_source("u-boot", &source)?;
+        let mut build = tool("sh");
+        build.arg(kit("build.sh")).arg(source).arg("qemu_arm64_defconfig");
+        build.arg(kit("qemu.env")).arg(&output).arg(PROGRAM).read()?;
+        files::copy(&output.join(PROGRAM), &folder.join(PROGRAM))
+    })?;
+    Ok(built.join(PROGRAM))
+}
