@@ -69,17 +69,16 @@ static int work(void *unused)
 {
 	/* Each entry to the daemon has a price, so seals wait for company. */
 	u64 batch_nanos = hk_handoff->locked.durability_nanos / 4;
-	ktime_t next_run = 0, next_beat = 0;
+	ktime_t next_run = KTIME_MAX, next_beat = 0;
 	u64 poll_nanos = 0;
 
 	while (!kthread_should_stop()) {
 		unsigned long seen = READ_ONCE(news);
-		bool recording = READ_ONCE(hk_recording);
 		ktime_t now = ktime_get(), wake;
 
 		if (now >= next_beat) {
 			next_beat = ktime_add_ms(now, HK_HEARTBEAT_MILLIS);
-			if (recording && beat())
+			if (READ_ONCE(hk_recording) && beat())
 				next_run = now;
 			hk_release_held();
 		}
@@ -88,13 +87,13 @@ static int work(void *unused)
 		else if (seen & BIT(NEWS_SEALED))
 			next_run = min(next_run, (ktime_t)ktime_add_ns(now, batch_nanos));
 
-		if (recording && now >= next_run) {
+		if (now >= next_run) {
 			xchg(&news, 0);
 			next_run = consume(&poll_nanos);
 			cond_resched();
 			continue;
 		}
-		wake = recording ? min(next_run, next_beat) : next_beat;
+		wake = min(next_run, next_beat);
 		set_current_state(TASK_IDLE);
 		if (READ_ONCE(news) == seen)
 			schedule_hrtimeout(&wake, HRTIMER_MODE_ABS);

@@ -19,7 +19,8 @@ const USAGE: &str = "\
 Usage: hk-agent start
 
 Starts recording, and returns once it has begun. The agent stays in the background, where it
-relays the administrator's connections. If recording has begun already, it only relays.";
+relays the administrator's connections. If recording has begun already, it only relays. If it
+cannot begin, the exit status is 2 and the agent still relays, so that `hkctl status` can say so.";
 
 const PROBES: &str = "/usr/lib/hitchhiker/probes.o";
 /// Read only where there is no monitor to give the locked settings.
@@ -37,11 +38,12 @@ fn main() -> ExitCode {
             return ExitCode::from(2);
         }
     };
-    outcome.unwrap_or_else(|error| {
-        // The console may be gone by now, and that is no reason to panic.
-        let _ = writeln!(io::stderr(), "hk-agent: {error:#}");
-        ExitCode::from(2)
-    })
+    outcome.inspect_err(complain).unwrap_or(ExitCode::from(2))
+}
+
+/// The console may be gone by now, and that is no reason to panic.
+fn complain(error: &anyhow::Error) {
+    let _ = writeln!(io::stderr(), "hk-agent: {error:#}");
 }
 
 /// The module exempts the process that starts it, so the child does all the work.
@@ -71,19 +73,24 @@ fn run(mut tell: PipeWriter) -> Result<()> {
     let text = if protected { locked } else { unprotected_settings()? };
     let settings = Settings::parse(&text).context("the settings are not valid")?;
 
-    if !is_started(&device)? {
-        let object = fs::read(PROBES).with_context(|| format!("cannot read {PROBES}"))?;
-        let types = btf::Types::of_running_kernel()?;
-        let links = probes::attach(&object, &types)?;
-        setup::start(&device, &settings, &types, &links)?;
-    }
+    let has_begun =
+        is_started(&device)? || record(&device, &settings).inspect_err(complain).is_ok();
     detach();
-    tell.write_all(&[1])?;
+    if has_begun {
+        tell.write_all(&[1])?;
+    }
     drop(tell);
     if protected {
         relay::serve(&device, settings.admin.listen)?;
     }
     Ok(())
+}
+
+fn record(device: &File, settings: &Settings) -> Result<()> {
+    let object = fs::read(PROBES).with_context(|| format!("cannot read {PROBES}"))?;
+    let types = btf::Types::of_running_kernel()?;
+    let links = probes::attach(&object, &types)?;
+    setup::start(device, settings, &types, &links)
 }
 
 fn unprotected_settings() -> Result<String> {
