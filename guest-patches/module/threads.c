@@ -128,7 +128,7 @@ struct hk_thread *hk_identify(struct hk_lane *lane, struct task_struct *task)
 	return thread;
 }
 
-static u8 *put_ids(u8 *at, struct task_struct *task)
+static u8 *put_ids(u8 *at, struct task_struct *task, u32 auid)
 {
 	const struct cred *cred = rcu_dereference(task->real_cred);
 	struct pid_namespace *pids = task_active_pid_ns(task);
@@ -141,7 +141,7 @@ static u8 *put_ids(u8 *at, struct task_struct *task)
 		__kuid_val(cred->suid), __kgid_val(cred->sgid),
 		__kuid_val(cred->euid), __kgid_val(cred->egid),
 		__kuid_val(cred->fsuid), __kgid_val(cred->fsgid),
-		__kuid_val(task->loginuid),
+		auid,
 		task->sessionid,
 		cred->cap_effective.val,
 		pids && pids != &init_pid_ns ? pids->ns.inum : 0,
@@ -185,11 +185,12 @@ static u8 *put_folder(struct hk_lane *lane, u8 *at, struct fs_struct *fs, bool r
 
 static void describe(struct hk_lane *lane, struct task_struct *task)
 {
+	u32 auid = __kuid_val(READ_ONCE(task->loginuid));
 	u8 *at = hk_begin(lane);
 	struct hk_path exe;
 
 	guard(rcu)();
-	at = put_ids(at, task);
+	at = put_ids(at, task, auid);
 	at = put_tty(at, task);
 	at = hk_put_user_name(at, __kuid_val(__task_cred(task)->uid));
 	at = put_cgroup(lane, at, task);
@@ -199,6 +200,8 @@ static void describe(struct hk_lane *lane, struct task_struct *task)
 	at = hk_put_bytes(at, exe.text, exe.len);
 	at = hk_put_byte(at, exe.flags);
 	at = hk_put_bytes(at, task->comm, strnlen(task->comm, TASK_COMM_LEN));
+	if (auid != HK_UNSET)
+		at = hk_put_user_name(at, auid);
 	hk_commit(lane, HK_RECORD_THREAD, at);
 }
 

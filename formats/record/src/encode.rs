@@ -3,7 +3,7 @@
 use alloc::vec::Vec;
 
 use crate::history::History;
-use crate::{MAX_PIECE_BYTES, TAG_ARM32, TAG_FILE, VERSION, records::*};
+use crate::{MAX_PIECE_BYTES, TAG_ARM32, TAG_FILE, UNSET, VERSION, records::*};
 
 /// One lane, on a clock that ticks once a nanosecond.
 #[derive(Clone, Debug, Default)]
@@ -115,7 +115,8 @@ impl Encoder {
         for text in [t.tty, t.user, t.cgroup, t.root, t.cwd, t.exe] {
             self.bytes(text);
         }
-        self.byte(t.exe_flags).bytes(t.comm)
+        self.byte(t.exe_flags).bytes(t.comm);
+        if t.auid == UNSET { self } else { self.bytes(t.login_user) }
     }
 
     fn tag(&mut self, tag: Tag) -> &mut Self {

@@ -5,7 +5,7 @@ use core::fmt;
 use hk_abi::clock::Clock;
 
 use crate::history::History;
-use crate::{Address, TAG_ARM32, TAG_FILE, TAG_MASK, VERSION, records::*};
+use crate::{Address, TAG_ARM32, TAG_FILE, TAG_MASK, UNSET, VERSION, records::*};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Error {
@@ -204,7 +204,7 @@ impl<'a> Fields<'a> {
     }
 
     fn thread(&mut self) -> Result<Thread<'a>> {
-        Ok(Thread {
+        let thread = Thread {
             tid: self.number()?,
             pid: self.number()?,
             ppid: self.number()?,
@@ -230,6 +230,12 @@ impl<'a> Fields<'a> {
             exe: self.bytes()?,
             exe_flags: self.byte()?,
             comm: self.bytes()?,
+            login_user: b"",
+        };
+        Ok(if thread.auid == UNSET {
+            thread
+        } else {
+            Thread { login_user: self.bytes()?, ..thread }
         })
     }
 

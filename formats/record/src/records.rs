@@ -225,6 +225,8 @@ pub struct Thread<'a> {
     pub tty: &'a [u8],
     /// The name of `uid` in the host's `/etc/passwd`; empty for none.
     pub user: &'a [u8],
+    /// The same for `auid`. The record has it only if that is set.
+    pub login_user: &'a [u8],
     /// In the unified hierarchy.
     pub cgroup: &'a [u8],
     /// Like `cwd` and `root`, empty once the thread is exiting: an earlier description holds.

@@ -93,6 +93,7 @@ fn samples() -> Vec<Body<'static>> {
         Body::Edge(Edge { is_return: true, place: Place::Library, file: Some(2), from: 4, to: 8 }),
         Body::Trace { turn: TraceTurn::Volume, pid: 7, count: 100 },
         Body::Ended { status: 0 },
+        Body::Thread(Thread { auid: 1000, login_user: b"alice", ..Default::default() }),
     ]
 }
 

@@ -21,7 +21,7 @@ const MAX_WAITING_BYTES: usize = 16 << 20;
 
 /// The seals of one segment.
 #[derive(Clone, Copy)]
-pub(crate) struct Batch<'a> {
+pub struct Batch<'a> {
     pub boot: u64,
     /// Where in the store the first segment of this generation is.
     pub resume: u64,
@@ -55,7 +55,7 @@ impl Decoder {
     pub fn new(host: Arc<Host>, skips_processes: bool) -> Self {
         Self {
             joiner: Joiner::new(host.clone()),
-            context: Context { host, wall_offset: 0, users: Default::default() },
+            context: Context { host, wall_offset: 0 },
             incoming: VecDeque::new(),
             lanes: Vec::new(),
             waiting_bytes: 0,
@@ -125,7 +125,7 @@ impl Decoder {
         let mut earliest = None;
         let mut time = self.limit;
         for lane in &mut self.lanes {
-            lane.fill(&mut self.context);
+            lane.fill(&self.context);
             if let Some(head) = lane.head.as_ref().filter(|head| head.stamp.mono < time) {
                 time = head.stamp.mono;
                 earliest = Some(lane);
@@ -168,7 +168,6 @@ impl Decoder {
         }
         if !same_boot {
             self.lanes.clear();
-            self.context.users.clear();
             (self.context.wall_offset, self.now, self.sealed) = (header.wall_offset, 0, 0);
         }
         (self.last, self.limit) = (Some((cursor, header.generation)), 0);

@@ -25,8 +25,6 @@ pub(crate) struct Context {
     pub host: Arc<Host>,
     /// The first that Linux claimed, for what was sealed before it claimed any.
     pub wall_offset: i64,
-    /// The name that each user had when last seen.
-    pub users: FxHashMap<u32, Bytes>,
 }
 
 #[derive(Default)]
@@ -44,7 +42,7 @@ impl Descriptions {
     pub fn resolve(
         &mut self,
         body: Body<'_>,
-        context: &mut Context,
+        context: &Context,
         stamp: impl FnOnce(&Self) -> Stamp,
     ) -> Option<(Stamp, Part)> {
         let request = |call, args, file| Request { call, args: Some(args), object: self.get(file) };
@@ -57,7 +55,7 @@ impl Descriptions {
             | Body::Switch { .. }
             | Body::File(_)
             | Body::Socket(_) => {
-                self.learn(body, context);
+                self.learn(body);
                 return None;
             }
             Body::Renumbered { old_tid } => Part::Renumbered { old_tid },
@@ -95,10 +93,10 @@ impl Descriptions {
         self.objects.clear();
     }
 
-    fn learn(&mut self, body: Body<'_>, context: &mut Context) {
+    fn learn(&mut self, body: Body<'_>) {
         match body {
             Body::Thread(thread) => {
-                let mut process = process(&thread, context);
+                let mut process = process(&thread);
                 if let Some(old) = self.threads.get(&thread.tid)
                     && (process.exe.is_none() && old.started == process.started)
                 {
@@ -171,14 +169,10 @@ pub(crate) fn joined(pieces: record::Pieces<'_>) -> Vec<u8> {
     pieces.collect::<Vec<_>>().concat()
 }
 
-fn process(thread: &record::Thread<'_>, context: &mut Context) -> Process {
-    const MAX_USERS: usize = 1 << 16;
+fn process(thread: &record::Thread<'_>) -> Process {
     const MAX_NAME_BYTES: usize = 64;
     let some = |bytes: &[u8]| (!bytes.is_empty()).then(|| Bytes::from(bytes));
-    let user = some(&thread.user[..thread.user.len().min(MAX_NAME_BYTES)]);
-    if let Some(user) = user.as_ref().filter(|_| context.users.len() < MAX_USERS) {
-        context.users.insert(thread.uid, user.clone());
-    }
+    let name = |bytes: &[u8]| some(&bytes[..bytes.len().min(MAX_NAME_BYTES)]);
     let exe = record::File { flags: thread.exe_flags, path: thread.exe, ..Default::default() };
     Process {
         pid: thread.pid,
@@ -200,8 +194,8 @@ fn process(thread: &record::Thread<'_>, context: &mut Context) -> Process {
         root: some(thread.root).filter(|root| **root != *b"/"),
         tty: some(thread.tty),
         container: container(thread.cgroup, thread.pid_namespace),
-        user,
-        login_user: context.users.get(&thread.auid).cloned(),
+        user: name(thread.user),
+        login_user: name(thread.login_user),
     }
 }
 

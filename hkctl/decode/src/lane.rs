@@ -79,7 +79,7 @@ impl Lane {
 
     /// Reads on until there is a [`Lane::head`] or no seal is left.
     #[inline]
-    pub fn fill(&mut self, context: &mut Context) {
+    pub fn fill(&mut self, context: &Context) {
         while self.head.is_none() && !self.seals.is_empty() {
             if !self.read(context) {
                 self.seals.pop_front();
@@ -90,7 +90,7 @@ impl Lane {
 
     /// Reads the first seal up to its next fragment. False when the seal is done with.
     #[inline]
-    fn read(&mut self, context: &mut Context) -> bool {
+    fn read(&mut self, context: &Context) -> bool {
         let seal = &self.seals[0];
         if seal.header.origin != Origin::Linux as u8 {
             self.head = Some(note(seal, context));
