@@ -35,8 +35,7 @@ impl Settings {
 
     /// Reads a settings file. Of several faults, the error names the first.
     pub fn parse(text: &str) -> Result<Self, Error> {
-        // Joining files can leave a byte-order mark on any line.
-        let text = text.replace("\r\n", "\n").replace('\r', "\n").replace('\u{feff}', "");
+        let text = text::plain(text);
         read(&text).map_err(|Refusal { offset, cause }| {
             let line = 1 + text.bytes().take(offset).filter(|&byte| byte == b'\n').count();
             Error { line, cause }

@@ -4,17 +4,26 @@ use std::fs::File;
 use std::io::{self, Read};
 use std::path::Path;
 
-/// The largest typed file.
-pub const MAX_FILE_BYTES: u64 = 1024 * 1024;
-
-/// Reads UTF-8, or whatever a byte-order mark announces. Other bytes become U+FFFD.
+/// Reads a file of the usual limit, 1 MiB.
 pub fn read(path: &Path) -> io::Result<String> {
-    let mut bytes = Vec::new();
-    File::open(path)?.take(MAX_FILE_BYTES + 1).read_to_end(&mut bytes)?;
-    if bytes.len() as u64 > MAX_FILE_BYTES {
-        return Err(io::Error::new(io::ErrorKind::FileTooLarge, "the file is over 1 MiB"));
+    read_up_to(path, 1)
+}
+
+/// Reads UTF-8, or whatever a byte-order mark announces, with any system's line ends. Other
+/// bytes become U+FFFD.
+pub fn read_up_to(path: &Path, mebibytes: u64) -> io::Result<String> {
+    let (mut bytes, limit) = (Vec::new(), mebibytes << 20);
+    File::open(path)?.take(limit + 1).read_to_end(&mut bytes)?;
+    if bytes.len() as u64 > limit {
+        let cause = format!("the file is over {mebibytes} MiB");
+        return Err(io::Error::new(io::ErrorKind::FileTooLarge, cause));
     }
-    Ok(encoding_rs::UTF_8.decode(&bytes).0.into_owned())
+    Ok(plain(&encoding_rs::UTF_8.decode(&bytes).0))
+}
+
+/// With Unix line ends, and without the byte-order marks that joining files leaves on any line.
+pub(crate) fn plain(text: &str) -> String {
+    text.replace("\r\n", "\n").replace('\r', "\n").replace('\u{feff}', "")
 }
 
 /// Folds the differences that never matter in a name: case, and the mark between its words.

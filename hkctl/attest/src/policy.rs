@@ -5,12 +5,12 @@ use std::path::Path;
 
 use anyhow::{Context, Result, bail, ensure};
 use hk_module::directive::{MAX_EDGES, MAX_SECONDS};
-use hk_settings::text::suggestion;
+use hk_settings::text::{self, suggestion};
 use serde::{Deserialize, Serialize};
 use sha2::{Digest, Sha256};
 
 const VERSION: u32 = 1;
-const MAX_FILE_BYTES: u64 = 64 << 20;
+const MAX_FILE_MEBIBYTES: u64 = 64;
 
 /// What the monitor measures at boot. The boot record has each as `NAME_sha256`.
 pub const MEASUREMENTS: [&str; 6] =
@@ -84,10 +84,7 @@ impl Default for Policy {
 
 impl Policy {
     pub fn load(path: &Path) -> Result<Self> {
-        let read = || {
-            ensure!(path.metadata()?.len() <= MAX_FILE_BYTES, "it is past the limit of 64 MiB");
-            Self::parse(&std::fs::read_to_string(path)?)
-        };
+        let read = || Self::parse(&text::read_up_to(path, MAX_FILE_MEBIBYTES)?);
         read().with_context(|| format!("cannot use the policy {}", path.display()))
     }
 

@@ -64,7 +64,7 @@ impl RedactArgs {
             let text = hk_settings::text::read(path);
             let text = text.map_err(|error| RedactError::Read(path.clone(), error))?;
             let before = patterns.len();
-            for (line, pattern) in (1..).zip(text.replace("\r\n", "\n").split(['\n', '\r'])) {
+            for (line, pattern) in (1..).zip(text.lines()) {
                 let refuse = |cause| RedactError::Pattern { path: path.clone(), line, cause };
                 match pattern.trim() {
                     blank if blank.is_empty() || blank.starts_with('#') => {}
