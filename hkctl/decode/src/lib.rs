@@ -23,7 +23,9 @@ mod subjects;
 mod time_order;
 mod weight;
 
+pub use decoder::Batch;
 pub use read::{Scope, Tail, in_store_order, in_time_order};
+pub use store_order::StoreOrder;
 
 #[cfg(test)]
 mod tests;

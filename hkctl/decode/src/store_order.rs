@@ -17,7 +17,7 @@ const STEP_BYTES: usize = 4 << 20;
 /// Past this, a call that might yet return at once is shown as pending.
 const MAX_WAITING_BYTES: usize = 32 << 20;
 
-pub(crate) struct StoreOrder {
+pub struct StoreOrder {
     decoder: Decoder,
     after: Option<Cursor>,
     announces: bool,
