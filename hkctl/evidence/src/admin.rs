@@ -6,6 +6,7 @@
 //! hosts/ID/name, root.pub, tls.pub
 //! hosts/ID/root.key             only to replace the host's disk
 //! hosts/ID/checkpoint           the newest seen; checkpoint-PATH for each archive
+//! hosts/ID/ledger-checked       how much of the ledger's signatures need no second check
 //! ```
 
 use std::fs::{self, DirBuilder};

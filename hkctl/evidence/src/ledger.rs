@@ -58,13 +58,14 @@ impl Ledger {
         }
     }
 
-    /// Checks and adds the records that follow those it has.
-    pub(crate) fn extend(&mut self, mut input: &[u8]) {
+    /// Checks and adds the records that follow those it has. The signatures of the ledger's first
+    /// `vouched` bytes are known to be right.
+    pub(crate) fn extend(&mut self, mut input: &[u8], vouched: usize) {
         while !input.is_empty() && self.fault.is_none() {
-            let before = input;
+            let (before, is_vouched) = (input, self.bytes.len() < vouched);
             let outcome = Record::take(&mut input)
                 .map_err(|error| (Flaw::Damaged, error.to_string()))
-                .and_then(|record| self.add(record));
+                .and_then(|record| self.add(record, is_vouched));
             match outcome {
                 Ok(()) => self.bytes.extend_from_slice(&before[..before.len() - input.len()]),
                 Err((flaw, cause)) => {
@@ -77,12 +78,13 @@ impl Ledger {
         }
     }
 
-    fn add(&mut self, record: Record<'_>) -> Result<(), (Flaw, String)> {
+    fn add(&mut self, record: Record<'_>, is_vouched: bool) -> Result<(), (Flaw, String)> {
         let require =
             |holds: bool, flaw, cause: &str| holds.then_some(()).ok_or((flaw, cause.into()));
         let is_genesis = matches!(record.body, Body::Genesis(_));
         let signer = if is_genesis { &self.root } else { &self.signer };
-        require(record.verify(signer).is_ok(), Flaw::Unsigned, "its signature is wrong")?;
+        let is_signed = is_vouched || record.verify(signer).is_ok();
+        require(is_signed, Flaw::Unsigned, "its signature is wrong")?;
         require(record.previous == self.hash, Flaw::Reordered, "it follows another record")?;
         require(is_genesis || !self.disks.is_empty(), Flaw::Missing, "no disk was started")?;
         let hash = record.hash();

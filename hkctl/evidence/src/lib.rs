@@ -22,6 +22,7 @@ mod reader;
 mod source;
 pub mod time;
 mod verify;
+mod voucher;
 mod walk;
 
 pub use absence::{Absence, Deletion, Excuse};

@@ -12,6 +12,7 @@ use crate::fault::{Fault, Flaw};
 use crate::keyring::Keyring;
 use crate::ledger::Ledger;
 use crate::source::{self, Contents, Medium, Source};
+use crate::voucher::Voucher;
 use crate::walk::Walk;
 
 /// What the reader brings. It needs an administrator's folder or a public key.
@@ -91,7 +92,11 @@ impl Log {
         }
         let mut bytes = Vec::new();
         source::append(&mut *self.source, Stream::Ledger, known..len, &mut bytes)?;
-        self.ledger.extend(&bytes);
+        let admin = self.admin.as_ref().filter(|_| known == 0);
+        let voucher = admin.map(|admin| Voucher::of(admin, &self.host_id()));
+        let vouched = voucher.as_ref().map_or(0, |voucher| voucher.covers(&bytes));
+        self.ledger.extend(&bytes, vouched);
+        voucher.inspect(|voucher| voucher.renew(self.ledger.bytes(), vouched));
         Ok(())
     }
 

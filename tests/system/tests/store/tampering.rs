@@ -2,12 +2,13 @@
 
 use std::sync::LazyLock;
 
-use hk_evidence::{Fault, Flaw};
+use hk_evidence::{Disk, Fault, Flaw, Log};
 use hk_store::Stream;
 use hk_store::checkpoint::{Checkpoint, MAX_UNSIGNED};
 use hk_store::entry::Entry;
 use hk_store::keys::{Envelope, Ratchet, Secret, SecretKey};
 use hk_store::layout::{BLOCK, SLOTS};
+use hk_store::ledger::Record;
 use hk_store::segment::Header;
 use hk_store::tree::Frontier;
 
@@ -250,4 +251,30 @@ fn the_disk_holds_no_text_and_no_key_of_the_past() {
     for stolen in [state.seed, state.epoch_key, state.tls_key] {
         assert!(unwrap(&SecretKey::from_secret(&stolen).unwrap()).is_none() && !opens(stolen));
     }
+}
+
+#[test]
+fn a_ledger_that_a_folder_has_checked_before_still_cannot_be_changed() {
+    let mut rig = Rig::new("vouched", 256);
+    for _ in 0..80 {
+        rig.store(10);
+        rig.wait(3600 * SECOND);
+    }
+    let (office, mut platter) = (rig.office.clone(), rig.platter());
+    let open = |platter: &Platter| {
+        let disk = Disk::new(platter.clone()).unwrap();
+        Log::open(Box::new(disk), office.admin.clone().into()).unwrap()
+    };
+    let epochs = open(&platter).ledger().epochs.len();
+    let host = office.admin.host_folder(&office.root.fingerprint());
+    assert!(host.join("ledger-checked").exists());
+    assert_eq!((open(&platter).ledger().epochs.len(), epochs), (81, 81));
+
+    // The last byte of a signature.
+    let ledger = stream(&platter, Stream::Ledger);
+    let mut rest = &ledger[..];
+    (0..10).for_each(|_| drop(Record::take(&mut rest).unwrap()));
+    let place = ledger.len() - rest.len() - 1;
+    platter.write(layout(&platter).ledger.first * BLOCK + place as u64, &[!ledger[place]]);
+    assert_eq!(open(&platter).ledger().fault.as_ref().unwrap().flaw, Flaw::Unsigned);
 }

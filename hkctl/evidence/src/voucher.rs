@@ -1,0 +1,50 @@
+//! A folder's note of a ledger whose signatures it has checked.
+//!
+//! A ledger gains an epoch an hour for good, and every command starts by reading it. Without the
+//! note, each would check a year's signatures again.
+
+use std::path::PathBuf;
+
+use hk_store::{Hash, sha256};
+
+use crate::admin::Admin;
+use crate::files;
+
+const MAGIC: [u8; 3] = *b"HKV";
+const VERSION: u8 = 1;
+/// Fewer bytes than this are quicker to check than to note.
+const STEP_BYTES: usize = 32 * 1024;
+
+hk_store::structure! {
+    struct Prefix {
+        pub len: u64,
+        pub hash: Hash,
+    }
+}
+
+/// Only a short cut: if its file cannot be read or written, everything is checked.
+pub(crate) struct Voucher(PathBuf);
+
+impl Voucher {
+    pub fn of(admin: &Admin, host: &Hash) -> Self {
+        Self(admin.host_folder(host).join("ledger-checked"))
+    }
+
+    /// How many of the ledger's first bytes are those that were checked.
+    pub fn covers(&self, ledger: &[u8]) -> usize {
+        let matching = || {
+            let file = files::read_small(&self.0).ok()?;
+            let Prefix { len, hash } = files::unwrap(&file, MAGIC, VERSION, "").ok()?;
+            ledger.get(..len as usize).filter(|prefix| sha256(&[prefix]) == hash)
+        };
+        matching().map_or(0, <[u8]>::len)
+    }
+
+    /// Notes that all of `checked` has passed, if that is much more than it `covered`.
+    pub fn renew(&self, checked: &[u8], covered: usize) {
+        if checked.len() >= covered + STEP_BYTES {
+            let prefix = Prefix { len: checked.len() as u64, hash: sha256(&[checked]) };
+            files::replace(&self.0, &files::wrap(&prefix, MAGIC, VERSION), files::PUBLIC).ok();
+        }
+    }
+}
