@@ -20,6 +20,11 @@ const TAG: [u8; 4] = [b'H', b'K', b'L', VERSION];
 /// The daemon starts an epoch before the last has more segments than this.
 pub const MAX_EPOCH_SEGMENTS: u64 = 1 << 24;
 
+/// The last eighth of a ledger's region is kept for boots and orders.
+pub fn is_low(len: u64, capacity: u64) -> bool {
+    capacity.saturating_sub(len) < capacity / 8
+}
+
 structure! {
     /// The start of a disk: the host's first, or a replacement.
     #[derive(Clone, Debug, PartialEq, Eq)]

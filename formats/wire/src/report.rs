@@ -14,6 +14,8 @@ structure! {
         pub machine: Machine,
         /// The boot image's settings, as TOML.
         pub settings: String,
+        /// How much of the daemon's heaps is in use.
+        pub heap_bytes: u64,
     }
 }
 

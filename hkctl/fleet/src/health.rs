@@ -6,6 +6,7 @@ use hk_abi::daemon::weakness;
 use hk_abi::linux::{HEARTBEAT_MILLIS, Space};
 use hk_evidence::{Fault, Log};
 use hk_remote::Address;
+use hk_store::ledger;
 use hk_wire::Report;
 use serde::Serialize;
 
@@ -80,6 +81,10 @@ pub struct Live {
     pub bytes_per_day: u64,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub seconds_until_full: Option<u64>,
+    /// The ledger is never pruned.
+    pub ledger_bytes: u64,
+    pub ledger_capacity_bytes: u64,
+    pub daemon_heap_bytes: u64,
     /// What is sealed and not yet durable, and the age of the oldest of it.
     pub pending_bytes: u64,
     pub lag_seconds: f64,
@@ -97,7 +102,7 @@ fn seconds(nanos: u64) -> f64 {
 
 impl Live {
     /// `clock` is ours when the report was made, in Unix nanoseconds.
-    fn new(Report { store, machine, settings }: &Report, clock: i64) -> Self {
+    fn new(Report { store, machine, settings, heap_bytes }: &Report, clock: i64) -> Self {
         let since = |moment: u64| Duration::from_nanos(store.now.saturating_sub(moment));
         let rate = store.written as f64 / seconds(store.runtime.max(1));
         let free = store.capacity.saturating_sub(store.end.saturating_sub(store.start));
@@ -118,6 +123,9 @@ impl Live {
             capacity_bytes: store.capacity,
             bytes_per_day: (rate * SECONDS_A_DAY) as u64,
             seconds_until_full: (rate > 0.0).then(|| (free as f64 / rate) as u64),
+            ledger_bytes: store.ledger_len,
+            ledger_capacity_bytes: store.ledger_capacity,
+            daemon_heap_bytes: *heap_bytes,
             pending_bytes: store.pending,
             lag_seconds: seconds(store.lag),
             drift_seconds: (machine.wall_offset != 0).then(|| drift as f64 / 1e9),
@@ -138,7 +146,11 @@ impl Health {
         let (host, address) = (address.expected.clone(), Some(address.to_string()));
         let mut health = Self { host, address, ..Self::default() };
         let code = if error.is::<Fault>() { Self::UNVERIFIED } else { Self::UNREACHABLE };
-        health.problem(code, format!("{error:#}"));
+        let hint = match hk_remote::is_outage(error) {
+            true => ". If the host is up, `systemctl status hitchhiker` there may say why",
+            false => "",
+        };
+        health.problem(code, format!("{error:#}{hint}"));
         health
     }
 
@@ -232,7 +244,7 @@ impl Health {
                 self.problem("full", "the log disk is full, and records are being lost")
             }
         }
-        if store.ledger_len > store.ledger_capacity / 10 * 9 {
+        if ledger::is_low(store.ledger_len, store.ledger_capacity) {
             self.problem(
                 "ledger_low",
                 "the ledger, which is never pruned, is nearly full: replace the disk",

@@ -166,4 +166,8 @@ impl hk_manager::Daemon for ManagerCalls {
         };
         String::from_utf8_lossy(text).into()
     }
+
+    fn heap_bytes(&self) -> u64 {
+        crate::memory::allocated() as u64
+    }
 }

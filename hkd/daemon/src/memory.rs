@@ -6,6 +6,7 @@
 use core::alloc::{GlobalAlloc, Layout};
 use core::ops::Range;
 use core::ptr::{self, NonNull};
+use core::sync::atomic::{AtomicUsize, Ordering};
 
 use buddy_system_allocator::Heap;
 use hk_abi::daemon::{Context, RAM, RAM_BYTES};
@@ -28,6 +29,13 @@ struct Heaps([SpinMutex<Heap<24>>; 2]);
 #[global_allocator]
 static ALLOCATOR: Heaps = Heaps([const { SpinMutex::new(Heap::new()) }; 2]);
 
+/// Counted apart from the heaps, so that the manager needs no lock of the consumer's to read it.
+static ALLOCATED: AtomicUsize = AtomicUsize::new(0);
+
+pub fn allocated() -> usize {
+    ALLOCATED.load(Ordering::Relaxed)
+}
+
 impl Heaps {
     fn owning(&self, address: usize) -> &SpinMutex<Heap<24>> {
         &self.0[usize::from(address >= MANAGER_START)]
@@ -37,11 +45,13 @@ impl Heaps {
 // SAFETY: each block comes from a heap over memory that nothing else uses, and goes back to it.
 unsafe impl GlobalAlloc for Heaps {
     unsafe fn alloc(&self, layout: Layout) -> *mut u8 {
+        ALLOCATED.fetch_add(layout.size(), Ordering::Relaxed);
         let on_this_stack = ptr::from_ref(&layout).addr();
         self.owning(on_this_stack).lock().alloc(layout).map_or(ptr::null_mut(), NonNull::as_ptr)
     }
 
     unsafe fn dealloc(&self, block: *mut u8, layout: Layout) {
+        ALLOCATED.fetch_sub(layout.size(), Ordering::Relaxed);
         // SAFETY: the caller got `block` from `alloc` with this layout, so it is not null.
         unsafe { self.owning(block.addr()).lock().dealloc(NonNull::new_unchecked(block), layout) }
     }

@@ -7,7 +7,7 @@ use hk_abi::seal::{Kind, Seals, stored_bytes};
 use hk_store::checkpoint::{self, Checkpoint, MAX_UNSIGNED};
 use hk_store::commit::Progress;
 use hk_store::keys::{Envelope, Random, Ratchet, SecretKey};
-use hk_store::ledger::{Body, Cause, Epoch, MAX_EPOCH_SEGMENTS, Record};
+use hk_store::ledger::{self, Body, Cause, Epoch, MAX_EPOCH_SEGMENTS, Record};
 use hk_store::segment::{Header, MAX_BODY_BYTES, Summary, max_stored_bytes};
 use hk_store::{Denied, Stream, sha256};
 
@@ -216,8 +216,7 @@ impl Sealer {
         Ok(())
     }
 
-    /// The last eighth of the ledger is kept for boots and orders.
     pub fn ledger_is_low(&self) -> bool {
-        self.store.room(Stream::Ledger) < self.store.layout.ledger.bytes() / 8
+        ledger::is_low(self.store.state.ledger_len, self.store.layout.ledger.bytes())
     }
 }

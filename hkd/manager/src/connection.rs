@@ -112,8 +112,8 @@ impl Connection {
             Request::Report => {
                 // The vitals first, so that none of their times is later than the store's `now`.
                 let (machine, settings) = (daemon.machine(), daemon.settings());
-                Ok(Report { store: ask(daemon, mailbox::Request::Status)?, machine, settings }
-                    .encode())
+                let store = ask(daemon, mailbox::Request::Status)?;
+                Ok(Report { store, machine, settings, heap_bytes: daemon.heap_bytes() }.encode())
             }
             Request::Attest(nonce) => {
                 let machine = daemon.machine();

@@ -44,6 +44,9 @@ pub trait Daemon {
 
     /// The boot image's settings, as TOML.
     fn settings(&self) -> String;
+
+    /// How much of both contexts' heaps is in use.
+    fn heap_bytes(&self) -> u64;
 }
 
 fn ask<T: Codec>(daemon: &mut impl Daemon, request: mailbox::Request) -> Result<T, Denied> {
