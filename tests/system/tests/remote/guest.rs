@@ -7,64 +7,28 @@ use std::process::Stdio;
 
 use hk_system_tests::{Hkctl, Host, Live, Record};
 
-use crate::office::{Running, assert_says, codes, records, wait_until};
+use crate::office::{Office, Running, assert_says, codes};
 
 /// Writes what does not compress to a log file, until `/tmp/stop` exists.
 const FLOOD: &str =
     "until [ -e /tmp/stop ]; do head -c 200000 /dev/urandom | base64 >/var/log/flood; done";
 
-struct Administrator<'a> {
-    host: &'a Host,
-    address: String,
-}
-
-impl<'a> Administrator<'a> {
-    fn new(host: &'a Host, live: &Live) -> Self {
-        Self { host, address: live.address() }
-    }
-
-    fn hkctl(&self, words: &[&str]) -> Hkctl {
-        let mut command = Hkctl::new(words).arg("--admin").arg(self.host.admin());
-        command.0.current_dir(&self.host.state);
-        command
-    }
-
-    fn remotely(&self, words: &[&str]) -> Hkctl {
-        self.hkctl(words).args(&["--host", &self.address])
-    }
-
-    /// Waits for a status of which this holds. The host need not be listening yet.
-    fn wait_for_status(&self, what: &str, holds: impl Fn(&Record) -> bool) -> Record {
-        let mut found = None;
-        wait_until(what, || {
-            let ran = self.remotely(&["status", "--format", "json", "--brief"]).run();
-            assert!([0, 3].contains(&ran.status), "{ran:#?}");
-            found = Some(Record::parse(&ran.stdout)).filter(&holds);
-            found.is_some()
-        });
-        found.unwrap()
-    }
-
-    fn free_the_disk(&self) {
-        self.remotely(&["fetch", "--archive", "logs"]).ok();
-        assert_says(&self.remotely(&["prune", "--archive", "logs"]).exits(0), "Pruned");
-    }
-
-    fn archived(&self, flags: &[&str]) -> Vec<Record> {
-        records(&self.hkctl(&["log", "--format", "json", "--archive", "logs"]).args(flags).ok())
-    }
+fn free_the_disk(office: &Office, live: &Live) {
+    office.on(live, &["fetch", "--archive", "logs"]).ok();
+    assert_says(&office.on(live, &["prune", "--archive", "logs"]).exits(0), "Pruned");
 }
 
 #[test]
 fn a_live_host_is_administered() {
     let host = Host::new("administered").reachable();
     let live = host.boot();
-    let admin = Administrator::new(&host, &live);
-    let status = admin.wait_for_status("it records", |status| status["activity"] == "recording");
+    let office = Office::at(host.state.clone());
+    let status =
+        office.wait_for_status(&live, "it records", |status| status["activity"] == "recording");
     assert_eq!((status.number("boot"), status.number("violations")), (1, 0));
     assert!(status["measurements"]["kernel"].is_string(), "{status:?}");
 
-    let mut follow = admin.remotely(&["log", "--follow", "--format", "json", "--kind", "app"]).0;
+    let mut follow = office.on(&live, &["log", "--follow", "--format", "json", "--kind", "app"]).0;
     let mut follower = Running::start(follow.stdout(Stdio::piped()));
     let mut lines = BufReader::new(follower.0.stdout.take().unwrap()).lines().map(Result::unwrap);
     for text in ["first words", "last words"] {
@@ -73,22 +37,22 @@ fn a_live_host_is_administered() {
             Record::parse(&lines.find(|line| line.contains(text)).expect("the follower ended"));
         assert_eq!(record["verified"], true);
         // The follower is still connected.
-        assert_says(&admin.remotely(&["status"]).run(), "Noisiest");
+        assert_says(&office.on(&live, &["status"]).run(), "Noisiest");
     }
     drop(follower);
 
     // Several generations, so that there is something to prune.
     live.sh("head -c 4000000 /dev/urandom | base64 >/var/log/flood");
-    admin.remotely(&["verify"]).ok();
-    admin.free_the_disk();
+    office.on(&live, &["verify"]).ok();
+    free_the_disk(&office, &live);
     Hkctl::new(&["key", "new", "--admin"]).arg(host.state.join("bob")).ok();
-    admin.remotely(&["key", "add", "bob", "bob/identity.pub", "--history"]).ok();
-    admin.remotely(&["key", "revoke", "bob", "--yes"]).ok();
+    office.on(&live, &["key", "add", "bob", "bob/identity.pub", "--history"]).ok();
+    office.on(&live, &["key", "revoke", "bob", "--yes"]).ok();
     live.power_off();
 
     assert_says(&host.hkctl(&["verify"]).exits(0), "pruned from the host");
     assert!(host.records(&["--kind", "app", "--text", "first words"]).is_empty());
-    assert_eq!(admin.archived(&["--kind", "app", "--text", "first words"]).len(), 1);
+    assert_eq!(office.archived("guest", &["--kind", "app", "--text", "first words"]).len(), 1);
     let system = host.records(&["--kind", "system"]);
     for event in ["admin_read", "pruned", "key_added", "history_granted", "key_revoked"] {
         assert!(
@@ -102,31 +66,45 @@ fn a_live_host_is_administered() {
 fn a_full_disk_can_be_freed_under_either_policy_and_after_a_reboot() {
     let host = Host::new("full").reachable().with(|machine| machine.log_size = "16M".into());
     let live = host.boot();
-    let admin = Administrator::new(&host, &live);
+    let office = Office::at(host.state.clone());
     let _flood = live.spawn(FLOOD);
-    let full = admin.wait_for_status("the disk is full", |status| status["space"] == "block");
+    let full =
+        office.wait_for_status(&live, "the disk is full", |status| status["space"] == "block");
     assert!(codes(&full, "problems").contains(&"full".into()), "{full:?}");
     live.cut_power();
 
     let live = host.start();
-    let admin = Administrator::new(&host, &live);
-    let rebooted = admin.wait_for_status("it is back", |status| status["boot"] == 2);
+    let rebooted = office.wait_for_status(&live, "it is back", |status| status["boot"] == 2);
     assert_eq!(rebooted["space"], "block");
-    admin.free_the_disk();
-    live.wait_until_ready().unwrap();
-    assert_eq!(admin.archived(&["--event", "space_low,space_full"])[0]["event"], "space_low");
+    // Only the boot itself is let through. This waits until there is room, and loses nothing.
+    let held = live.spawn("echo held >/var/log/diary");
+    free_the_disk(&office, &live);
+    assert_eq!(held.finish().status, Some(0));
+    host.wait_for_record(&live, &["--kind", "app", "--path", "/var/log/diary"], |_| true);
+    assert_eq!(
+        office.archived("guest", &["--event", "space_low,space_full"])[0]["event"],
+        "space_low"
+    );
 
-    admin.remotely(&["when-full", "drop-new"]).ok();
+    office.on(&live, &["when-full", "drop-new"]).ok();
     let flood = live.spawn(FLOOD);
-    admin.wait_for_status("the disk is full again", |status| status["space"] == "drop-new");
+    office.wait_for_status(&live, "the disk is full again", |status| status["space"] == "drop-new");
     live.sh("echo unheard >/var/log/diary; touch /tmp/stop");
     drop(flood.finish());
-    admin.free_the_disk();
+    free_the_disk(&office, &live);
+    office.wait_for_status(&live, "there is room", |status| {
+        status["space"] != "drop-new" && status["boot"] == 2
+    });
     live.sh("echo heard >/var/log/diary");
-    admin.wait_for_status("the loss is counted", |status| status["lost"].as_u64() > Some(0));
     live.power_off();
 
-    host.hkctl(&["verify"]).ok();
-    let diary = host.records(&["--kind", "app", "--path", "/var/log/diary"]);
-    assert_eq!(Vec::from_iter(diary.iter().map(|line| line.text("message").trim())), ["heard"]);
+    office.hkctl(&["fetch", "--disk", "log.img", "--archive", "logs"]).ok();
+    let records = office.archived("guest", &["--boot", "2", "--kind", "app,gap,system"]);
+    let is_diary = |record: &&Record| record["path"] == "/var/log/diary";
+    let diary = records.iter().filter(is_diary).map(|line| line.text("message").trim());
+    assert_eq!(Vec::from_iter(diary), ["held", "heard"]);
+    let mut after_switch =
+        records.iter().skip_while(|record| record["event"] != "when_full_changed");
+    assert_eq!(after_switch.next().unwrap()["key"], "admin");
+    assert!(after_switch.any(|record| record["lost"].as_u64() > Some(0)));
 }

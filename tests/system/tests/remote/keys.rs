@@ -18,7 +18,9 @@ fn a_reader_reads_and_cannot_delete() {
     office.on(&web, &["key", "add", "bob", "bob/identity.pub"]).ok();
     web.mark(3..5);
     assert_eq!(bob.markers(&web), [3, 4], "a new key reads only what follows");
+    office.on(&web, &["verify", "--save-checkpoint", "before"]).ok();
     office.on(&web, &["key", "grant", "bob"]).ok();
+    office.on(&web, &["verify", "--checkpoint", "before"]).ok();
     assert_eq!(bob.markers(&web), [0, 1, 2, 3, 4]);
 
     for order in [&["prune", "--force"], &["when-full", "drop-new"]] {

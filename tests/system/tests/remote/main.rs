@@ -1,10 +1,13 @@
-//! Remote management. Only `guest` boots anything: the rest drive `hkctl` against the real
-//! manager and consumer on a loopback port.
+//! Remote management. Only `guest` and `fleet` boot anything: the rest drive `hkctl` against the
+//! real manager and consumer on a loopback port.
 
 mod board;
+mod member;
 mod office;
 mod simulated;
 
+mod enrol;
+mod fetch;
 mod fleet;
 mod forward;
 mod guest;

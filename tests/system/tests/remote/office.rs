@@ -8,12 +8,29 @@ use std::time::{Duration, Instant};
 
 use hk_evidence::Admin;
 use hk_remote::{DEFAULT_TIMEOUT, Remote};
-use hk_system_tests::{Hkctl, Ran, Record, must, scratch};
+use hk_system_tests::{Hkctl, Live, Ran, Record, must, scratch};
 
 use crate::simulated::Simulated;
 
 /// It only ends a test that hangs.
 const PATIENCE: Duration = Duration::from_secs(15 * 60);
+
+/// A host that is running.
+pub trait Reachable {
+    fn address(&self) -> String;
+}
+
+impl Reachable for Simulated {
+    fn address(&self) -> String {
+        self.address.clone()
+    }
+}
+
+impl Reachable for Live {
+    fn address(&self) -> String {
+        Live::address(self)
+    }
+}
 
 pub struct Office {
     folder: PathBuf,
@@ -21,9 +38,14 @@ pub struct Office {
 }
 
 impl Office {
-    /// The first administrator's, and a host called `web`.
+    /// The first administrator's.
+    pub fn at(folder: PathBuf) -> Self {
+        Self { folder, person: "admin" }
+    }
+
+    /// The same, and a host called `web`.
     pub fn with_host(test: &str) -> (Self, Simulated) {
-        let office = Self { folder: scratch(test), person: "admin" };
+        let office = Self::at(scratch(test));
         let host = office.host("web");
         (office, host)
     }
@@ -60,8 +82,26 @@ impl Office {
         command
     }
 
-    pub fn on(&self, host: &Simulated, words: &[&str]) -> Hkctl {
-        self.hkctl(words).args(&["--host", &host.address])
+    pub fn on(&self, host: &impl Reachable, words: &[&str]) -> Hkctl {
+        self.hkctl(words).args(&["--host", &host.address()])
+    }
+
+    /// Waits for a status of which this holds. The host need not be listening yet, nor healthy.
+    #[track_caller]
+    pub fn wait_for_status(
+        &self,
+        host: &impl Reachable,
+        what: &str,
+        holds: impl Fn(&Record) -> bool,
+    ) -> Record {
+        let mut found = None;
+        wait_until(what, || {
+            let ran = self.on(host, &["status", "--format", "json", "--brief"]).run();
+            assert!([0, 3].contains(&ran.status), "{ran:#?}");
+            found = Some(Record::parse(&ran.stdout)).filter(&holds);
+            found.is_some()
+        });
+        found.unwrap()
     }
 
     #[track_caller]
@@ -81,10 +121,14 @@ impl Office {
     }
 
     #[track_caller]
+    pub fn archived(&self, host: &str, flags: &[&str]) -> Vec<Record> {
+        let log = ["log", "--format", "json", "--archive", &format!("logs/{host}")];
+        records(&self.hkctl(&log).args(flags).ok())
+    }
+
+    #[track_caller]
     pub fn archived_markers(&self, host: &str) -> Vec<i64> {
-        let log =
-            ["log", "--format", "json", "--event", "marker", "--archive", &format!("logs/{host}")];
-        numbers(&records(&self.hkctl(&log).ok()))
+        numbers(&self.archived(host, &["--event", "marker"]))
     }
 }
 

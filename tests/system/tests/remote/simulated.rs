@@ -18,7 +18,6 @@ use hk_manager::{Daemon, Manager};
 use hk_record::{Body, Encoder, Text};
 use hk_relay::{Answer, Event, Pages, Question, WORDS};
 use hk_store::Denied;
-use hk_store::keys::{Random, Secret};
 use hk_wire::Machine;
 use zerocopy::FromZeros;
 
@@ -26,6 +25,11 @@ use crate::board::Board;
 
 pub fn blank_pages() -> &'static [AtomicU64; WORDS] {
     Vec::from_iter((0..WORDS).map(|_| AtomicU64::new(0))).leak()[..].try_into().unwrap()
+}
+
+/// Bytes that do not compress.
+pub fn noise(len: usize) -> Vec<u8> {
+    (0u32..).flat_map(|block| hk_store::sha256(&[&block.to_le_bytes()])).take(len).collect()
 }
 
 /// What a host boots from.
@@ -90,6 +94,10 @@ impl Daemon for Boot {
     fn settings(&self) -> String {
         hk_settings::Settings::default().to_toml()
     }
+
+    fn heap_bytes(&self) -> u64 {
+        0
+    }
 }
 
 fn encode(kind: Kind, event: &str, fields: &[Field<'_>]) -> Vec<u8> {
@@ -100,46 +108,51 @@ fn encode(kind: Kind, event: &str, fields: &[Field<'_>]) -> Vec<u8> {
 
 pub struct Simulated {
     pub address: String,
-    disk: PathBuf,
-    running: Arc<Mutex<(Boot, Manager<Boot>)>>,
+    pub disk: PathBuf,
+    /// Empty while the power is off.
+    running: Arc<Mutex<Option<(Boot, Manager<Boot>)>>>,
     /// For a test that plays the agent. The listener has its own.
     pages: Pages<'static>,
 }
 
 impl Simulated {
     pub fn start(disk: &Path) -> Self {
-        let running = Arc::new(Mutex::new(Boot::begin(disk, &Image::default()).unwrap()));
+        let running = Arc::new(Mutex::new(Some(Boot::begin(disk, &Image::default()).unwrap())));
         let listener = TcpListener::bind("127.0.0.1:0").unwrap();
         let address = listener.local_addr().unwrap().to_string();
         let (served, pages) = (running.clone(), Pages::new(blank_pages()));
         thread::spawn(move || {
             hk_listener::serve(&listener, pages, || {
-                served.lock().unwrap().1.serve(pages);
+                match &mut *served.lock().unwrap() {
+                    Some((_, manager)) => _ = manager.serve(pages),
+                    None => _ = pages.serve(|_| Answer::CLOSED),
+                }
                 Ok(None)
             })
         });
         Self { address, disk: disk.into(), running, pages: Pages::new(blank_pages()) }
     }
 
-    /// Powers off, does something meanwhile, and boots whatever is then at the disk's path.
-    pub fn reboot_after(&self, image: &Image, meanwhile: impl FnOnce()) -> Result<(), Refusal> {
-        let mut running = self.running.lock().unwrap();
-        running.0.with(|board| board.draining = true);
-        meanwhile();
-        *running = Boot::begin(&self.disk, image)?;
+    pub fn power_off(&self) {
+        if let Some((boot, _)) = self.running.lock().unwrap().take() {
+            boot.with(|board| board.draining = true);
+        }
+    }
+
+    /// Boots whatever is now at the disk's path.
+    pub fn reboot(&self, image: &Image) -> Result<(), Refusal> {
+        self.power_off();
+        let boot = Boot::begin(&self.disk, image)?;
+        *self.running.lock().unwrap() = Some(boot);
         Ok(())
     }
 
-    pub fn reboot(&self, image: &Image) -> Result<(), Refusal> {
-        self.reboot_after(image, || {})
-    }
-
     pub fn board<T>(&self, change: impl FnOnce(&mut Board) -> T) -> T {
-        self.running.lock().unwrap().0.with(change)
+        self.running.lock().unwrap().as_ref().unwrap().0.with(change)
     }
 
     pub fn run_manager(&self, pages: Pages<'_>) {
-        self.running.lock().unwrap().1.serve(pages);
+        self.running.lock().unwrap().as_mut().unwrap().1.serve(pages);
     }
 
     pub fn exchange(&self, slot: usize, event: Event) -> Answer {
@@ -173,9 +186,8 @@ impl Simulated {
 
     /// Stores large markers from `first` on until the disk is full, and returns the next number.
     pub fn fill(&self, first: i64) -> i64 {
-        let mut random = Random::new(&Secret::new([0; 32]), &[]);
         // Each segment is compressed alone, so the same noise serves for all.
-        let noise = Vec::from_iter((0..1900).flat_map(|_| *random.secret().expose()));
+        let noise = noise(60_000);
         let has_room = || matches!(self.board(|board| board.space), Space::Enough | Space::Low);
         let marked =
             (first..).take_while(|_| has_room()).map(|number| self.mark_padded(number, &noise));

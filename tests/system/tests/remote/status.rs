@@ -32,6 +32,22 @@ fn a_quiet_host_is_healthy_and_a_silent_one_is_not() {
 }
 
 #[test]
+fn the_forecast_follows_the_mean_rate() {
+    let (office, web) = Office::with_host("forecast");
+    web.mark(0..10);
+    web.pass_seconds(43_200);
+    web.board(|board| board.machine.last_heartbeat = board.now);
+    let status = office.status(&web, 0);
+    let [used, capacity, daily, left] =
+        ["used_bytes", "capacity_bytes", "bytes_per_day", "seconds_until_full"]
+            .map(|field| status.number(field) as f64);
+    let is_near = |found: f64, expected: f64| (found / expected - 1.0).abs() < 0.01;
+    assert!(is_near(daily, 2.0 * used), "{status:?}");
+    assert!(is_near(left, (capacity - used) / used * 43_200.0), "{status:?}");
+    assert_says(&office.on(&web, &["status"]).exits(0), "a day, full in");
+}
+
+#[test]
 fn a_failed_disk_is_reported_until_it_works_again() {
     let (office, web) = Office::with_host("failed-disk");
     web.board(|board| board.disk_fails = true);
