@@ -5,7 +5,7 @@ use alloc::vec::Vec;
 
 use dtoolkit::Node as _;
 use dtoolkit::model::{DeviceTree, DeviceTreeNode};
-use hk_abi::image::LOCKED_LOADER_PROPERTY;
+use hk_abi::image::{LOCKED_LOADER_PROPERTY, TRIAL_PROPERTY};
 
 use crate::{Span, node};
 
@@ -18,11 +18,18 @@ pub struct Chosen {
     pub console: Option<String>,
     pub seed: Vec<u8>,
     pub locked_loader: bool,
+    pub on_trial: bool,
 }
 
 impl Chosen {
+    /// Whether a reset would bring back an older image.
+    pub fn is_trial(tree: &DeviceTree) -> bool {
+        tree.find_node("/chosen").and_then(|chosen| node::bytes(chosen, TRIAL_PROPERTY)).is_some()
+    }
+
     /// Takes the node out of the tree. What is left is the same at every boot.
     pub fn take(tree: &mut DeviceTree) -> Self {
+        let on_trial = Self::is_trial(tree);
         let Some(chosen) = tree.root.remove_child("chosen") else { return Self::default() };
         let chosen = &chosen;
         let module = |kind: &str| {
@@ -40,6 +47,7 @@ impl Chosen {
             console: text(chosen, "stdout-path"),
             seed: node::bytes(chosen, "rng-seed").unwrap_or_default().to_vec(),
             locked_loader: node::bytes(chosen, LOCKED_LOADER_PROPERTY).is_some(),
+            on_trial,
         }
     }
 }

@@ -87,6 +87,9 @@ impl LinuxTree {
             set(&mut chosen, "linux,initrd-start", initramfs.start);
             set(&mut chosen, "linux,initrd-end", initramfs.end);
         }
+        if from_loader.on_trial {
+            set(&mut chosen, hk_abi::image::TRIAL_PROPERTY, Vec::<u8>::new());
+        }
         if let Some([rng_seed, kaslr_seed]) = seeds {
             set(&mut chosen, "rng-seed", rng_seed);
             set(&mut chosen, "kaslr-seed", &kaslr_seed[..8]);

@@ -28,7 +28,8 @@ impl Monitor<'_> {
             if !log.closed {
                 log.rationed_note(hw, event);
             } else {
-                if !log.is_registered() {
+                // The module may have registered, and its probes then failed to load.
+                if log.last_seal == 0 {
                     log.system_note(hw, "recording_never_started", &[]);
                 }
                 log.system_note(hw, event, &[]);

@@ -1,8 +1,9 @@
 //! Every way from Linux into the monitor.
 
-use crate::Monitor;
 use crate::hardware::{Exit, Hardware, Ipa, Registers, Va};
 use crate::log::Violation;
+use crate::tables::is_pool_page_open;
+use crate::{Monitor, PAGE};
 
 /// What Linux gets instead of an instruction that was refused.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -42,6 +43,22 @@ impl Syndrome {
 
     fn is_write(self) -> bool {
         self.field(6, 1) != 0
+    }
+
+    /// Of an abort: stage 2 had no entry.
+    fn is_unmapped(self) -> bool {
+        self.field(2, 4) == 0b0001
+    }
+
+    /// Of an abort: whether the CPU has said which page. For a lack of permission it need not,
+    /// unless that was a table walk's.
+    fn names_page(self) -> bool {
+        self.field(2, 4) != 0b0011 || self.field(7, 1) != 0
+    }
+
+    /// Of a wait: `WFIT`, not `WFI`.
+    fn has_time_limit(self) -> bool {
+        self.field(1, 1) != 0
     }
 
     fn instruction_bytes(self) -> u64 {
@@ -85,28 +102,45 @@ impl Monitor<'_> {
                 return Ok(());
             }
             Syndrome::SMC if syndrome.field(0, 16) == 0 => self.firmware_call(hw, linux),
+            // Any wait may end early, and this one must not end late.
+            Syndrome::WAIT if syndrome.has_time_limit() => {}
             Syndrome::WAIT => self.rest(hw),
             Syndrome::SYSTEM_REGISTER
                 if syndrome.field(0, 22) & !(31 << 5) == Syndrome::SGI_WRITE =>
             {
                 hw.send_sgi(linux.get(syndrome.field(5, 5)));
             }
+            // A CPU may walk stage 2 before a page returns, and yet read the lane's limit after.
+            Syndrome::DATA_ABORT if syndrome.is_unmapped() && self.has_returned(hw, address) => {
+                return Ok(());
+            }
             Syndrome::DATA_ABORT => {
                 if self.emulate(hw, linux, syndrome, address).is_none() {
                     let write = syndrome.is_write();
                     let access = if write { "write" } else { "read" };
+                    // Only the handoff pages are mapped and yet refuse data.
+                    let in_handoff = Ipa(self.handoff + address.0 % PAGE);
+                    let address = if syndrome.names_page() { address } else { in_handoff };
                     let fault = Fault::Data { address: virtual_address, write };
                     return refuse(Violation::Memory { access, address, pc }, fault);
                 }
             }
             Syndrome::FETCH_ABORT => {
-                let violation = Violation::Memory { access: "execute", address, pc };
+                let violation = if syndrome.names_page() {
+                    Violation::Memory { access: "execute", address, pc }
+                } else {
+                    Violation::Trap { syndrome: syndrome.0, pc }
+                };
                 return refuse(violation, Fault::Fetch(virtual_address));
             }
             _ => return refuse(Violation::Trap { syndrome: syndrome.0, pc }, Fault::Undefined),
         }
         linux.pc = pc.wrapping_add(syndrome.instruction_bytes());
         Ok(())
+    }
+
+    fn has_returned(&self, hw: &impl Hardware, address: Ipa) -> bool {
+        self.pool.contains(address.0) && is_pool_page_open(hw, self.linux_space, address.0)
     }
 
     /// Carries out a plain load or store on a filtered device.
@@ -117,13 +151,9 @@ impl Monitor<'_> {
         syndrome: Syndrome,
         address: Ipa,
     ) -> Option<()> {
-        const TRANSLATION_FAULT: u64 = 0b0001;
         let width = 1 << syndrome.field(22, 2);
         let describes_instruction = syndrome.field(24, 1) != 0;
-        if !describes_instruction
-            || syndrome.field(2, 4) != TRANSLATION_FAULT
-            || !address.0.is_multiple_of(width)
-        {
+        if !describes_instruction || !syndrome.is_unmapped() || !address.0.is_multiple_of(width) {
             return None;
         }
         let register = syndrome.field(16, 5);

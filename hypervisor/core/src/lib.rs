@@ -33,6 +33,7 @@ mod watch;
 
 use hk_abi::Status;
 use hk_abi::locked::Locked;
+use hk_board::Span;
 
 use crate::daemon::{Daemon, Life};
 use crate::devices::gic::GicFilter;
@@ -44,7 +45,7 @@ pub use crate::exit::Fault;
 use crate::hardware::Hardware;
 use crate::log::{Log, Violation};
 use crate::psci::Cpus;
-pub use crate::psci::SYSTEM_OFF;
+pub use crate::psci::{SYSTEM_OFF, SYSTEM_RESET};
 use crate::sync::Lock;
 pub use crate::tables::{Access, STAGE_2_SHAPE};
 use crate::watch::Watch;
@@ -58,6 +59,7 @@ pub struct Monitor<'a> {
     /// The root of Linux's stage 2.
     pub linux_space: u64,
     handoff: u64,
+    pool: Span,
     log: Lock<Log>,
     daemon: Daemon,
     disk: Option<Lock<LogDisk<'a>>>,

@@ -12,6 +12,8 @@ use crate::log::Violation;
 
 /// Set in the 64-bit form of a function id.
 const WIDE: u32 = 1 << 30;
+/// From SMCCC 1.3 on, a caller may add this to any function id: it has no SVE state to keep.
+const HINT: u32 = 1 << 16;
 
 const VERSION: u32 = 0x8400_0000;
 const CPU_SUSPEND: u32 = 0x8400_0001;
@@ -20,7 +22,7 @@ const CPU_ON: u32 = 0x8400_0003;
 const AFFINITY_INFO: u32 = 0x8400_0004;
 const MIGRATE_INFO_TYPE: u32 = 0x8400_0006;
 pub const SYSTEM_OFF: u32 = 0x8400_0008;
-const SYSTEM_RESET: u32 = 0x8400_0009;
+pub const SYSTEM_RESET: u32 = 0x8400_0009;
 const FEATURES: u32 = 0x8400_000a;
 const SYSTEM_RESET2: u32 = 0x8400_0012;
 const SYSTEM_OFF2: u32 = 0x8400_0015;
@@ -106,14 +108,14 @@ impl Monitor<'_> {
     }
 
     pub(crate) fn firmware_call(&self, hw: &impl Hardware, linux: &mut Registers) {
-        let function = linux.x[0] as u32;
+        let function = linux.x[0] as u32 & !HINT;
         let mut arguments = linux.arguments();
         if function & WIDE == 0 {
             arguments = arguments.map(|argument| u64::from(argument as u32));
         }
         arguments[0] = function.into();
         let refuse = |status| {
-            self.violation(hw, Violation::FirmwareCall { function });
+            self.violation(hw, Violation::FirmwareCall { function: linux.x[0] as u32 });
             only(status)
         };
         let results = match self.rule(function) {

@@ -38,8 +38,9 @@ impl Access {
     pub const DEVICE: Self =
         Self(1 << 2 | ACCESSED | Self::GUEST_READ | Self::GUEST_WRITE | NEVER_EXECUTE);
 
-    /// `MAIR_EL2` for the three below: device memory at index 0, write-back at index 1.
-    pub const OWN_ATTRIBUTES: u64 = 0xff04;
+    /// `MAIR_EL2` for the three below: device memory at index 0, write-back at index 1. A write to
+    /// a device is not acknowledged early, or an access to a BAR could overtake its enabling.
+    pub const OWN_ATTRIBUTES: u64 = 0xff00;
     /// `AP[1]` is reserved as one at EL2.
     const OWN: u64 = 1 << 6 | ACCESSED;
     const OWN_NORMAL: u64 = Self::OWN | 1 << 2 | INNER_SHAREABLE;
@@ -157,10 +158,19 @@ impl<'a, B: Bus> Builder<'a, B> {
 
 /// Opens or closes one page of the pool in the stage 2 at `root`. Closing needs an invalidation.
 pub fn set_pool_page(bus: &impl Bus, root: u64, page: u64, open: bool) {
+    let entry = if open { leaf(page, LEVEL_SHIFTS[2], Access::DATA) } else { 0 };
+    bus.store(pool_slot(bus, root, page), 8, entry);
+}
+
+pub fn is_pool_page_open(bus: &impl Bus, root: u64, page: u64) -> bool {
+    bus.load(pool_slot(bus, root, page), 8) != 0
+}
+
+fn pool_slot(bus: &impl Bus, root: u64, page: u64) -> u64 {
     let [upper @ .., last] = LEVEL_SHIFTS;
     let table =
         upper.iter().fold(root, |table, &shift| bus.load(slot(table, page, shift), 8) & OUTPUT);
-    bus.store(slot(table, page, last), 8, if open { leaf(page, last, Access::DATA) } else { 0 });
+    slot(table, page, last)
 }
 
 fn slot(table: u64, input: u64, shift: u32) -> u64 {

@@ -6,7 +6,9 @@ use core::sync::atomic::Ordering::Relaxed;
 
 use hk_board::Uart;
 
+use crate::cpu;
 use crate::memory::{load, store};
+use crate::sysreg::read;
 
 /// Linux can stop the UART, and that must not stop the monitor.
 const MAX_POLLS: u32 = 100_000;
@@ -44,6 +46,13 @@ pub fn print(line: fmt::Arguments<'_>) {
     if DATA.load(Relaxed) != 0 {
         write!(Console, "hitchhiker: {line}\r\n").ok();
     }
+}
+
+/// Lets the UART send what it holds, which the firmware's power-off would cut short.
+pub fn flush() {
+    const PART_OF_A_SECOND: u64 = 32;
+    let end = cpu::counter() + read!("cntfrq_el0") / PART_OF_A_SECOND;
+    while cpu::counter() < end {}
 }
 
 struct Console;

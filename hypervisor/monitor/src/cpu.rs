@@ -94,6 +94,7 @@ impl Hardware for Cpu {
         }
         // Until this ends, another CPU may still be writing through the old entry.
         barrier!("dsb ish");
+        // Or this CPU could go on with a translation that it had made already.
         barrier!("isb");
     }
 
@@ -116,6 +117,7 @@ impl Hardware for Cpu {
 
     fn wait_for_interrupt(&self) {
         if self.with_relay(|relay| relay.linux_has_interrupt()) != Some(true) {
+            // Or a write that another CPU waits for could stay in this one while it sleeps.
             barrier!("dsb sy");
             barrier!("wfi");
         }
@@ -133,6 +135,7 @@ impl Hardware for Cpu {
         // Rounded up, so that when it rings the clock says that the time has passed.
         set!("cnthp_cval_el2", counter() + self.clock.ticks(nanos) + 2);
         set!("cnthp_ctl_el2", 1);
+        // Or the old alarm's line could still be up when its interrupt is ended, and ring again.
         barrier!("isb");
     }
 
@@ -140,6 +143,7 @@ impl Hardware for Cpu {
         // Or the other CPU could look for what Linux wrote before it is there.
         barrier!("dsb ishst");
         set!("icc_sgi1r_el1", value);
+        // Or the write could wait in this CPU until something else synchronises it.
         barrier!("isb");
     }
 

@@ -2,8 +2,8 @@
 //! lists what it needs. Newer registers go by their encodings, which every assembler knows.
 
 use hk_core::STAGE_2_SHAPE;
-use hk_core::boot::Processor;
 
+use crate::processor::{has_gic_registers, has_sve};
 use crate::sysreg::{barrier, field, read, set};
 
 pub mod hcr {
@@ -30,27 +30,6 @@ pub const EL1_RESET: u64 = 0x30d0_0800;
 const LINUX_VMID: u64 = 1 << 48;
 pub const DAEMON_VMID: u64 = 2 << 48;
 
-pub fn has_sve() -> bool {
-    field(read!("id_aa64pfr0_el1"), 32) != 0
-}
-
-fn has_gic_registers() -> bool {
-    field(read!("id_aa64pfr0_el1"), 24) != 0
-}
-
-pub fn describe_processor() -> Processor {
-    let instructions = read!("id_aa64isar0_el1");
-    // RNDR gives zero when it fails.
-    let random = (field(instructions, 60) != 0).then(|| [(); 4].map(|()| read!("s3_3_c2_c4_0")));
-    Processor {
-        affinity: read!("mpidr_el1") & 0xff_00ff_ffff,
-        has_crypto: field(instructions, 4) >= 2 && field(instructions, 12) >= 1,
-        has_gic_registers: has_gic_registers(),
-        has_sme: field(read!("id_aa64pfr1_el1"), 24) != 0,
-        random: random.filter(|words| !words.contains(&0)),
-    }
-}
-
 /// Readies this CPU to enter Linux in the stage 2 at `space`.
 pub fn configure(space: u64) {
     set!("vpidr_el2", read!("midr_el1"));
@@ -63,16 +42,17 @@ pub fn configure(space: u64) {
     configure_vectors();
     configure_debug();
     configure_extensions();
+    configure_traps();
     if has_gic_registers() {
-        set!("icc_sre_el2", 0b1111);
-        barrier!("isb");
-        set!("ich_hcr_el2", 0);
+        configure_gic();
     }
 
     set!("vtcr_el2", 1 << 31 | STAGE_2_SHAPE);
     set!("vttbr_el2", LINUX_VMID | space);
     // The bits of features that a CPU lacks are ignored.
     set!("hcr_el2", hcr::EVERY_GUEST | hcr::POINTER_AUTHENTICATION | hcr::MEMORY_TAGS);
+    // Or a speculative walk could refill the TLB from the old registers, or from half-built tables.
+    barrier!("dsb ish");
     barrier!("isb");
     // What the loader, or this CPU's last life, left under either VMID.
     barrier!("tlbi alle1");
@@ -84,44 +64,85 @@ fn configure_vectors() {
     const TRAP_SVE_AND_SME: u64 = 0x33ff;
     const TRAP_SVE: u64 = 1 << 8;
     set!("cptr_el2", if has_sve() { TRAP_SVE_AND_SME & !TRAP_SVE } else { TRAP_SVE_AND_SME });
-    barrier!("isb");
     if has_sve() {
+        // Or the next write could still be trapped.
+        barrier!("isb");
         // ZCR_EL2: the longest vectors.
         set!("s3_4_c1_c2_0", 0xf);
     }
 }
 
-/// Every counter, and the profiling and trace buffers, which write through stage 2.
+/// Linux gets every counter. The profiling and trace buffers stay with EL2, which its drivers
+/// accept: they write by virtual address, and so would write into the daemon while that runs.
 fn configure_debug() {
-    let debug = read!("id_aa64dfr0_el1");
-    let counters =
-        if matches!(field(debug, 8), 0 | 0xf) { 0 } else { (read!("pmcr_el0") >> 11) & 0x1f };
-    let profiling = if field(debug, 32) != 0 { 0b11 << 12 } else { 0 };
-    let trace = if field(debug, 44) != 0 { 0b11 << 24 } else { 0 };
-    set!("mdcr_el2", counters | profiling | trace);
+    let has_counters = !matches!(field(read!("id_aa64dfr0_el1"), 8), 0 | 0xf);
+    set!("mdcr_el2", if has_counters { (read!("pmcr_el0") >> 11) & 0x1f } else { 0 });
+}
+
+fn configure_gic() {
+    const SYSTEM_REGISTERS: u64 = 1;
+    set!("icc_sre_el2", 0b1111);
+    // Or the registers that it enables could still be undefined.
+    barrier!("isb");
+    // Firmware that runs the GIC as a version 2 keeps the bit clear, and the rest undefined.
+    if read!("icc_sre_el2") & SYSTEM_REGISTERS != 0 {
+        set!("ich_hcr_el2", 0);
+    }
+}
+
+fn bits_if(is_present: bool, bits: u64) -> u64 {
+    if is_present { bits } else { 0 }
 }
 
 fn configure_extensions() {
-    let memory_model = read!("s3_0_c0_c7_3");
-    let bit_if = |present: u64, bits: u64| if present != 0 { bits } else { 0 };
-    if field(read!("id_aa64mmfr1_el1"), 40) != 0 {
-        // HCRX_EL2: the memory copy instructions, TCR2_EL1 and FPMR.
-        let copies = bit_if(field(read!("s3_0_c0_c6_2"), 16), 1 << 11);
-        let float_mode = bit_if(field(read!("s3_0_c0_c4_2"), 32), 1 << 23);
-        set!("s3_4_c1_c2_2", copies | bit_if(field(memory_model, 0), 1 << 14) | float_mode);
+    let memory_model = read!("id_aa64mmfr1_el1");
+    if field(memory_model, 16) != 0 {
+        // LORC_EL1: no ordering regions.
+        set!("s3_0_c10_c4_3", 0);
     }
-    if field(read!("id_aa64mmfr0_el1"), 56) != 0 {
-        // The fine-grained traps. Those of permission indirection and overlays are off when set.
-        let registers = bit_if(field(memory_model, 8), 0b11 << 57)
-            | bit_if(field(memory_model, 16), 0b11 << 59);
-        let profiling_filter = if field(read!("id_aa64dfr0_el1"), 32) >= 3 { 1 << 62 } else { 0 };
-        set!("s3_4_c1_c1_4", registers);
-        set!("s3_4_c1_c1_5", registers);
-        set!("s3_4_c1_c1_6", 0);
-        set!("s3_4_c3_c1_4", profiling_filter);
-        set!("s3_4_c3_c1_5", profiling_filter);
+    if field(read!("id_aa64pfr0_el1"), 40) != 0 {
+        // MPAM2_EL2, and MPAMHCR_EL2 if MPAMIDR_EL1 says that it exists: no traps.
+        set!("s3_4_c10_c5_0", 0);
+        if read!("s3_0_c10_c4_4") & 1 << 17 != 0 {
+            set!("s3_4_c10_c4_0", 0);
+        }
+    }
+    if field(memory_model, 40) != 0 {
+        // HCRX_EL2: the memory copy instructions, TCR2_EL1 and FPMR.
+        let copies = bits_if(field(read!("s3_0_c0_c6_2"), 16) != 0, 1 << 11);
+        let translation = bits_if(field(read!("s3_0_c0_c7_3"), 0) != 0, 1 << 14);
+        let float_mode = bits_if(field(read!("s3_0_c0_c4_2"), 32) != 0, 1 << 23);
+        set!("s3_4_c1_c2_2", copies | translation | float_mode);
+    }
+}
+
+/// Turns off the fine-grained traps of what Linux uses. Those of newer features are off when set.
+fn configure_traps() {
+    let version = field(read!("id_aa64mmfr0_el1"), 56);
+    let (memory_model, debug) = (read!("s3_0_c0_c7_3"), read!("id_aa64dfr0_el1"));
+    if version >= 1 {
+        // HFGRTR_EL2 and HFGWTR_EL2: permission indirection and overlays.
+        let permissions = bits_if(field(memory_model, 8) != 0, 0b11 << 57)
+            | bits_if(field(memory_model, 16) != 0, 0b11 << 59);
+        set!("s3_4_c1_c1_4", permissions);
+        set!("s3_4_c1_c1_5", permissions);
+        // HFGITR_EL2, HDFGRTR_EL2 and HDFGWTR_EL2: branch records.
+        let has_branch_records = field(debug, 52) != 0;
+        set!("s3_4_c1_c1_6", bits_if(has_branch_records, 0b11 << 55));
+        set!("s3_4_c3_c1_4", bits_if(has_branch_records, 0b111 << 59));
+        set!("s3_4_c3_c1_5", bits_if(has_branch_records, 0b11 << 60));
         if field(read!("id_aa64pfr0_el1"), 44) != 0 {
+            // HAFGRTR_EL2
             set!("s3_4_c3_c1_6", 0);
         }
+    }
+    if version >= 2 {
+        // HDFGRTR2_EL2 and HDFGWTR2_EL2: the counters of PMUv3.9. Then the three other registers.
+        let counters = bits_if(matches!(field(debug, 8), 9..0xf), 0b111 << 2);
+        set!("s3_4_c3_c1_0", counters);
+        set!("s3_4_c3_c1_1", counters);
+        set!("s3_4_c3_c1_2", 0);
+        set!("s3_4_c3_c1_3", 0);
+        set!("s3_4_c3_c1_7", 0);
     }
 }

@@ -11,6 +11,8 @@
     msr     spsel, #1
     mov     x9, #(1 << 31)
     msr     hcr_el2, x9
+    ldr     x9, ={reset}
+    msr     sctlr_el2, x9
     address x9, hk_vectors
     msr     vbar_el2, x9
     isb
@@ -41,22 +43,35 @@ _start:
     b.ne    2f                      // Rust says so on the console.
     take_el2
 
-2:  adr     x9, _start
+    // Or a dirty line of the loader's could be evicted over what is now written past the caches.
+2:  mrs     x9, ctr_el0
+    ubfx    x9, x9, #16, #4
+    mov     x12, #4
+    lsl     x12, x12, x9
+    address x10, __code_end
+    address x11, __image_end
+3:  dc      civac, x10
+    add     x10, x10, x12
+    cmp     x10, x11
+    b.lo    3b
+    dsb     sy
+
+    adr     x9, _start
     address x10, __relocations
     address x11, __relocations_end
-3:  cmp     x10, x11
-    b.hs    4f
+4:  cmp     x10, x11
+    b.hs    5f
     ldr     x12, [x10], #16         // All are R_AARCH64_RELATIVE: a place, a type, an addend.
     ldr     x13, [x10], #8
     add     x13, x13, x9
     str     x13, [x9, x12]
-    b       3b
+    b       4b
 
-4:  address x10, __bss
+5:  address x10, __bss
     address x11, __bss_end
-5:  stp     xzr, xzr, [x10], #16
+6:  stp     xzr, xzr, [x10], #16
     cmp     x10, x11
-    b.lo    5b
+    b.lo    6b
 
     use_stack xzr
     b       {boot}
@@ -80,8 +95,8 @@ hk_enable_mmu:
     ldr     x9, ={translation}
     msr     tcr_el2, x9
     isb
-    tlbi    alle2
-    ic      iallu
+    tlbi    alle2                   // Or the loader's translations could be used,
+    ic      iallu                   // or its view of the daemon's and the kernel's code.
     dsb     nsh
     isb
     ldr     x9, ={control}

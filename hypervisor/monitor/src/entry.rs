@@ -1,4 +1,4 @@
-//! The image's own memory: its entry points, its stacks and its MMU.
+//! From the loader to Rust: the entry points, the stacks, the device tree and the MMU.
 
 use core::arch::global_asm;
 use core::mem::MaybeUninit;
@@ -6,7 +6,7 @@ use core::sync::atomic::{AtomicU64, Ordering};
 
 use hk_abi::MAX_CPUS;
 use hk_abi::image::MAX_FILE_BYTES;
-use hk_board::Span;
+use hk_board::{DeviceTree, Span};
 use hk_core::Access;
 use hk_core::boot::Image;
 
@@ -16,8 +16,10 @@ const STACK_BYTES: usize = 64 * 1024;
 
 /// `TCR_EL2`: 39 bits, write-back inner-shareable walks, 4 KiB pages, 40 bits of output.
 const TRANSLATION: u64 = 1 << 31 | 1 << 23 | 2 << 16 | 3 << 12 | 1 << 10 | 1 << 8 | 25;
-/// `SCTLR_EL2`: the MMU, both caches, the stack alignment check, and no execution of what is writable.
-const CONTROL: u64 = 0x30c5_0830 | 1 << 19 | 1 << 12 | 1 << 3 | 1 << 2 | 1;
+/// `SCTLR_EL2` with its reserved ones and nothing enabled.
+const RESET: u64 = 0x30c5_0830;
+/// The MMU, both caches, the stack alignment check, and no execution of what is writable.
+const CONTROL: u64 = RESET | 1 << 19 | 1 << 12 | 1 << 3 | 1 << 2 | 1;
 
 #[repr(align(16))]
 struct Stacks(#[expect(dead_code, reason = "entry.S uses it")] [[u8; STACK_BYTES]; MAX_CPUS]);
@@ -35,6 +37,7 @@ global_asm!(
     own_space = sym OWN_SPACE,
     attributes = const Access::OWN_ATTRIBUTES,
     translation = const TRANSLATION,
+    reset = const RESET,
     control = const CONTROL,
     boot = sym crate::boot,
     cpu_started = sym crate::cpu_started,
@@ -64,6 +67,19 @@ pub fn image() -> Image<'static> {
         parts: unsafe { core::slice::from_raw_parts(parts as *const u8, room) },
         parts_address: parts,
     }
+}
+
+/// Reads the loader's device tree and wipes it: it lies in Linux's memory, and may hold a seed.
+pub fn take_tree(address: u64) -> Option<DeviceTree> {
+    /// The most that the arm64 boot protocol allows.
+    const MAX_BYTES: u32 = 2 << 20;
+    // The protocol lets a loader leave it in the caches.
+    memory::synchronise(Span::new(address, 8));
+    let len = u32::from_be(memory::load(address + 4, 4) as u32).min(MAX_BYTES);
+    memory::synchronise(Span::new(address, len.into()));
+    // SAFETY: the loader is trusted to pass a device tree, whose header has its length.
+    let blob = unsafe { core::slice::from_raw_parts_mut(address as *mut u8, len as usize) };
+    hk_board::parse(blob).inspect(|_| blob.fill(0))
 }
 
 /// Turns the boot CPU's MMU on, with the identity map at `root`, whose tables lie in `tables`.

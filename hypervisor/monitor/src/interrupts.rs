@@ -1,12 +1,14 @@
 //! Interrupts while the monitor owns the deadline: all come to EL2, and Linux's go on to it through
 //! the GIC's list registers.
 
+use core::ops::Range;
+
 use crate::el2::hcr;
 use crate::sysreg::{barrier, read, set};
 
 const SGIS: u64 = 16;
-/// From here up, an id means that there was nothing to take.
-const SPURIOUS: u64 = 1020;
+/// Such an id means that there was nothing to take.
+const SPURIOUS: Range<u64> = 1020..1024;
 
 /// Every GIC has at least one list register, and those in use have four or more.
 const MAX_LISTS: u64 = 4;
@@ -45,7 +47,6 @@ impl Relay {
         set!("icc_ctlr_el1", END_ONLY_DROPS_PRIORITY);
         set!("icc_igrpen1_el1", 1);
         set!("hcr_el2", read!("hcr_el2") | hcr::TAKE_INTERRUPTS | hcr::TRAP_WFI);
-        barrier!("isb");
     }
 
     /// Ends what Linux never will, so that another CPU can get those interrupts.
@@ -62,17 +63,17 @@ impl Relay {
         let id = read!("icc_iar1_el1");
         // Or the acknowledgement may not have reached the redistributor before the end does.
         barrier!("dsb sy");
-        let is_own = self.own.contains(&(id as u32));
-        if let Some(word) =
-            self.waiting.get_mut(id as usize / 64).filter(|_| id < SPURIOUS && !is_own)
-        {
+        let (is_real, is_own) = (!SPURIOUS.contains(&id), self.own.contains(&(id as u32)));
+        // An id of the extended ranges is not handed on. It stays active, and so comes only once.
+        if let Some(word) = self.waiting.get_mut(id as usize / 64).filter(|_| is_real && !is_own) {
             *word |= 1 << (id % 64);
         }
         self.fill_lists();
-        if id < SPURIOUS {
+        if is_real {
             // The priority drops at once, so nothing that Linux leaves unfinished masks the timer.
             set!("icc_eoir1_el1", id);
             if is_own || id < SGIS {
+                // Or the deactivation could overtake the drop.
                 barrier!("isb");
                 set!("icc_dir_el1", id);
             }
@@ -97,6 +98,7 @@ impl Relay {
             }
         }
         set!("ich_hcr_el2", control);
+        // Or the maintenance interrupt could still be up when it is ended, and come again.
         barrier!("isb");
     }
 
@@ -117,7 +119,7 @@ fn id_of(entry: u64) -> u64 {
     entry & 0x3ff
 }
 
-fn lists() -> core::ops::Range<u64> {
+fn lists() -> Range<u64> {
     0..((read!("ich_vtr_el2") & 0x1f) + 1).min(MAX_LISTS)
 }
 

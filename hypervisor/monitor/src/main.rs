@@ -11,23 +11,23 @@ mod guest;
 mod heap;
 mod interrupts;
 mod memory;
+mod processor;
 mod sysreg;
 mod world;
 
 use core::fmt::Display;
 use core::panic::PanicInfo;
+use core::sync::atomic::AtomicBool;
+use core::sync::atomic::Ordering::Relaxed;
 
 use hk_abi::clock::Clock;
-use hk_board::Board;
+use hk_board::{Board, Chosen};
 use hk_core::boot::{BootError, Plan};
-use hk_core::{Monitor, SYSTEM_OFF};
+use hk_core::{Monitor, SYSTEM_OFF, SYSTEM_RESET};
 use spin::Once;
 
 use crate::cpu::Cpu;
 use crate::sysreg::{barrier, read};
-
-/// The most that the arm64 boot protocol allows.
-const MAX_TREE_BYTES: usize = 2 << 20;
 
 /// What set-up leaves for every CPU.
 struct Shared {
@@ -37,6 +37,7 @@ struct Shared {
 }
 
 static SHARED: Once<Shared> = Once::new();
+static ON_TRIAL: AtomicBool = AtomicBool::new(false);
 
 /// The one run loop. Linux leaves it only by an exit, and `handle` has every kind.
 extern "C" fn cpu_started(index: usize) -> ! {
@@ -54,16 +55,13 @@ extern "C" fn cpu_started(index: usize) -> ! {
 
 /// The boot CPU's first Rust, with the MMU off.
 extern "C" fn boot(tree_address: u64) -> ! {
-    let len = u32::from_be(memory::load(tree_address + 4, 4) as u32) as usize;
-    // SAFETY: the loader is trusted to pass a device tree, whose header has its length.
-    let blob =
-        unsafe { core::slice::from_raw_parts(tree_address as *const u8, len.min(MAX_TREE_BYTES)) };
     // With no device tree there is no console to complain on.
-    let Some(tree) = hk_board::parse(blob) else { park() };
+    let Some(tree) = entry::take_tree(tree_address) else { park() };
+    ON_TRIAL.store(Chosen::is_trial(&tree), Relaxed);
     let board = Board::discover(&tree);
     board.console.inspect(|&uart| console::attach(uart));
-    if read!("CurrentEL") >> 2 != 2 {
-        console::print(format_args!("the loader did not start the monitor at EL2"));
+    if let Some(obstacle) = processor::obstacle() {
+        console::print(format_args!("{obstacle}"));
         park();
     }
     console::print(format_args!("monitor {} on {}", env!("CARGO_PKG_VERSION"), board.model));
@@ -76,7 +74,7 @@ extern "C" fn boot(tree_address: u64) -> ! {
 fn set_up(board: Board, tree: hk_board::DeviceTree) -> Result<Shared, BootError> {
     let clock = Clock::new(cpu::counter(), read!("cntfrq_el0"));
     let cpu = Cpu::new(0, clock, None);
-    let mut plan = Plan::new(&cpu, board, tree, entry::image(), el2::describe_processor())?;
+    let mut plan = Plan::new(&cpu, board, tree, entry::image(), processor::describe())?;
     let own_interrupts = plan.own_interrupts()?;
     entry::enable_mmu(plan.own_space(&cpu)?, plan.layout.tables);
     // The daemon runs before Linux has a stage 2.
@@ -84,10 +82,12 @@ fn set_up(board: Board, tree: hk_board::DeviceTree) -> Result<Shared, BootError>
     Ok(Shared { monitor: plan.carry_out(&cpu, clock)?, clock, own_interrupts })
 }
 
-/// Linux never runs without the monitor.
+/// Linux never runs without the monitor. After a failed trial, the loader has another image.
 fn stop(cause: impl Display) -> ! {
     console::print(format_args!("{cause}"));
-    cpu::firmware([SYSTEM_OFF.into(), 0, 0, 0, 0, 0, 0, 0]);
+    console::flush();
+    let end = if ON_TRIAL.load(Relaxed) { SYSTEM_RESET } else { SYSTEM_OFF };
+    cpu::firmware([end.into(), 0, 0, 0, 0, 0, 0, 0]);
     park()
 }
 

@@ -45,13 +45,24 @@ fn cache_lines(span: Span) -> impl Iterator<Item = u64> {
     (span.start & !(line - 1)..span.end).step_by(line as usize)
 }
 
+pub fn synchronise(span: Span) {
+    for line in cache_lines(span) {
+        // SAFETY: it changes no byte's value.
+        unsafe { asm!("dc civac, {}", in(reg) line, options(nostack)) };
+    }
+    // Or an observer that the caches do not serve could get to the bytes first.
+    barrier!("dsb sy");
+}
+
 /// Drops the cached copies of `span`, without writing them back. Only while the caches are off.
 pub fn discard(span: Span) {
+    // Or a line could be fetched again before the monitor's write has reached memory.
     barrier!("dsb sy");
     for line in cache_lines(span) {
         // SAFETY: with the caches off, memory has everything that the monitor wrote.
         unsafe { asm!("dc ivac, {}", in(reg) line, options(nostack)) };
     }
+    // Or the MMU could come on while a stale line is still there.
     barrier!("dsb sy");
 }
 
@@ -126,10 +137,6 @@ impl Bus for Cpu {
     }
 
     fn synchronise(&self, span: Span) {
-        for line in cache_lines(span) {
-            // SAFETY: it changes no byte's value.
-            unsafe { asm!("dc civac, {}", in(reg) line, options(nostack)) };
-        }
-        barrier!("dsb sy");
+        synchronise(span);
     }
 }

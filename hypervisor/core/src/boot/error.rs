@@ -20,7 +20,7 @@ pub enum BootError {
     NoKernel,
     #[error("the kernel is not an uncompressed arm64 Image on a 2 MiB boundary")]
     BadKernel,
-    #[error("the {0} is not in free memory")]
+    #[error("the {0} is not in free memory: firmware or the monitor keeps some of its place")]
     Misplaced(&'static str),
     #[error("there are no {0} free bytes of memory in a row")]
     NoMemory(u64),

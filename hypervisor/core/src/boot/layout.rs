@@ -47,27 +47,28 @@ impl Layout {
         Ok(Self::at(start, lanes, lane_bytes))
     }
 
+    /// What holds secrets comes last, so that other settings do not move it after a reset.
     fn at(start: u64, lanes: usize, lane_bytes: u64) -> Self {
         let mut next = start;
-        let mut take = |len: u64| {
-            let span = Span::new(next, len.next_multiple_of(PAGE));
+        let mut take = |len: u64, alignment: u64| {
+            let span = Span::new(next.next_multiple_of(alignment), len.next_multiple_of(PAGE));
             next = span.end;
             span
         };
         let pool_pages = lanes as u64 * lane_bytes / PAGE;
         let mut layout = Self {
-            linux_tree: take(BLOCK),
+            linux_tree: take(BLOCK, BLOCK),
             memory: Span::default(),
-            daemon_ram: take(RAM_BYTES as u64),
-            staging: take(STAGING_BYTES as u64),
-            pool: take(pool_pages * PAGE),
+            pool: take(pool_pages * PAGE, PAGE),
             lane_bytes,
-            tables: take(TABLE_BYTES + 8 * pool_pages),
-            flipped: take(pool_pages.next_power_of_two() * HEADER_BYTES as u64),
-            dma: take(hk_replay::DMA_BYTES as u64),
-            handoff: take(HANDOFF_BYTES as u64),
-            relay: take(RELAY_BYTES as u64),
-            brief: take(PAGE),
+            tables: take(TABLE_BYTES + 8 * pool_pages, PAGE),
+            flipped: take(pool_pages.next_power_of_two() * HEADER_BYTES as u64, PAGE),
+            daemon_ram: take(RAM_BYTES as u64, BLOCK),
+            staging: take(STAGING_BYTES as u64, PAGE),
+            dma: take(hk_replay::DMA_BYTES as u64, PAGE),
+            handoff: take(HANDOFF_BYTES as u64, PAGE),
+            relay: take(RELAY_BYTES as u64, PAGE),
+            brief: take(PAGE, PAGE),
         };
         layout.memory = Span { start: layout.linux_tree.end, end: next.next_multiple_of(BLOCK) };
         layout

@@ -32,6 +32,7 @@ pub struct Processor {
     /// The GICv3's system registers.
     pub has_gic_registers: bool,
     pub has_sme: bool,
+    pub has_guarded_stack: bool,
     /// From `RNDR`.
     pub random: Option<[u64; 4]>,
 }
@@ -70,12 +71,19 @@ impl<'a> Plan<'a> {
         let kernel = chosen.kernel.ok_or(BootError::NoKernel)?;
         let mut free = subtract(board.memory.iter().copied(), &board.reserved);
         occupy(&mut free, image.span, "monitor")?;
+        // Memory outlasts a reset. If the size of root's files could move the layout, the next
+        // Linux would get the last daemon's keys.
+        let layout = Layout::new(&free, affinities.len(), table.locked.lane_bytes.into())?;
+        free = subtract(free, &[layout.linux_tree, layout.memory]);
         // Before its header is read: the loader took the address from files that root can write.
         occupy(&mut free.clone(), kernel, "kernel")?;
+        // To the loader it was data. It is read with the caches off, here and when it starts.
+        bus.synchronise(kernel);
         occupy(&mut free, kernel_footprint(bus, kernel)?, "kernel")?;
         chosen.initramfs.map_or(Ok(()), |initramfs| occupy(&mut free, initramfs, "initramfs"))?;
 
-        let layout = Layout::new(&free, affinities.len(), table.locked.lane_bytes.into())?;
+        // Or a dirty line of the loader's could be evicted over a table written past the caches.
+        bus.synchronise(layout.tables);
         let pages = TablePages::new(layout.tables);
         Ok(Self { board, layout, image, tree, chosen, table, processor, affinities, kernel, pages })
     }

@@ -92,6 +92,7 @@ impl<'a> Plan<'a> {
             lanes: self.affinities.len(),
             linux_space: guards.linux_space,
             handoff: layout.handoff.start,
+            pool: layout.pool,
             log: Lock::new(log),
             daemon: Daemon::new(
                 self.daemon_space(hw, code)?,
@@ -119,7 +120,8 @@ impl<'a> Plan<'a> {
             monitor.open_log(hw);
         }
         if !monitor.is_logging() {
-            if locked.has(flags::REQUIRE_LOG) {
+            let has_better_image = self.chosen.on_trial || monitor.daemon.is_superseded();
+            if locked.has(flags::REQUIRE_LOG) || has_better_image {
                 return Err(BootError::NoLog);
             }
             hw.print(format_args!("starting Linux with no log, as the settings allow"));
@@ -172,9 +174,12 @@ impl<'a> Plan<'a> {
         tree.reserve("hitchhiker-memory", self.layout.memory);
         tree.announce_monitor(self.layout.handoff);
         let mut chosen = self.chosen.clone();
+        // The switch to the daemon does not put these features' state aside, so they stay trapped.
         if self.processor.has_sme {
-            // The switch to the daemon does not save streaming state, so SME stays trapped.
             chosen.command_line.insert_str(0, "arm64.nosme ");
+        }
+        if self.processor.has_guarded_stack {
+            chosen.command_line.insert_str(0, "arm64.nogcs ");
         }
         let blob = tree.finish(&chosen, entropy.map(|entropy| [entropy.draw(), entropy.draw()]));
         let span = Span::new(self.layout.linux_tree.start, blob.len() as u64);

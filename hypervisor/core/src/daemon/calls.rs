@@ -35,7 +35,8 @@ impl Monitor<'_> {
                 registers.answer(Ok([]));
                 return Some((Outcome::from_code(first).unwrap_or(Outcome::More), second));
             }
-            (Some(Call::Refuse), _) => {
+            (Some(call @ (Call::Refuse | Call::Superseded)), _) => {
+                self.daemon.superseded.store(call == Call::Superseded, Relaxed);
                 self.print_message(hw, "the daemon stopped", first, second);
                 return Some(self.bury(hw));
             }

@@ -4,7 +4,7 @@ mod calls;
 
 use core::mem::offset_of;
 use core::sync::atomic::Ordering::{Acquire, Relaxed, Release};
-use core::sync::atomic::{AtomicU8, AtomicU32};
+use core::sync::atomic::{AtomicBool, AtomicU8, AtomicU32};
 
 use hk_abi::Status;
 use hk_abi::daemon::{self, Brief, Context};
@@ -45,6 +45,7 @@ pub struct Daemon {
     life: AtomicU8,
     restarts: AtomicU32,
     recent_crashes: AtomicU32,
+    superseded: AtomicBool,
     /// How many CPUs are in a drain.
     pub drains: AtomicU32,
 }
@@ -61,12 +62,18 @@ impl Daemon {
             life: AtomicU8::new(Life::Starting as u8),
             restarts: AtomicU32::new(0),
             recent_crashes: AtomicU32::new(0),
+            superseded: AtomicBool::new(false),
             drains: AtomicU32::new(0),
         }
     }
 
     pub fn life(&self) -> Life {
         Life::from_code(self.life.load(Acquire)).unwrap_or(Life::Dead)
+    }
+
+    /// Whether it has found that a newer image is confirmed.
+    pub fn is_superseded(&self) -> bool {
+        self.superseded.load(Relaxed)
     }
 
     /// Moves on in life. Only a restart goes back.

@@ -33,7 +33,8 @@ const PRIORITIES_END: u64 = 0x420;
 const SGI_CONFIG: u64 = 0xc00;
 const PPI_CONFIG: u64 = 0xc04;
 
-const HAS_LPIS: u64 = 1 | 1 << 3;
+/// LPIs, direct LPIs, and the GICv4.1 registers that Linux would clear in a frame that it lacks.
+const HAS_LPIS: u64 = 1 | 1 << 3 | 1 << 7;
 const HAS_VIRTUAL_FRAMES: u64 = 1 << 1;
 const IS_LAST: u64 = 1 << 4;
 const ENABLE_LPIS: u64 = 1;
@@ -68,12 +69,12 @@ impl GicFilter {
         }
         let filter = Self { distributor, redistributors, own: own.iter().map(|id| 1 << id).sum() };
         if !own.is_empty() {
-            filter.enable_own(hw, own);
+            filter.enable_distributor(hw);
         }
         filter
     }
 
-    fn enable_own(&self, hw: &impl Hardware, own: &[u32]) {
+    fn enable_distributor(&self, hw: &impl Hardware) {
         let control = self.distributor.start + CONTROL;
         let kept = hw.load(control, 4) & SINGLE_SECURITY_STATE;
         // Affinity routing may change only while the groups are off.
@@ -81,14 +82,10 @@ impl GicFilter {
             hw.store(control, 4, value);
             await_register(hw, control, |control| control & WRITE_PENDING == 0);
         }
-        for &frame in &self.redistributors {
-            hw.store(frame + FRAME + GROUP, 4, u32::MAX.into());
-            own.iter().for_each(|&id| hw.store(frame + FRAME + PRIORITIES + u64::from(id), 1, 0));
-            hw.store(frame + FRAME + SET_ENABLE, 4, self.own);
-        }
     }
 
-    /// Wakes this CPU's redistributor, which Linux may then not put to sleep.
+    /// Wakes this CPU's redistributor, which Linux may then not put to sleep, and enables the
+    /// monitor's interrupts. Firmware disables them each time that it starts a CPU.
     pub fn wake(&self, hw: &impl Hardware, affinity: u64) {
         let packed = (affinity >> 32) << 24 | affinity & 0xff_ffff;
         for frame in
@@ -96,6 +93,12 @@ impl GicFilter {
         {
             hw.store(frame + WAKER, 4, hw.load(frame + WAKER, 4) & !SLEEP);
             await_register(hw, frame + WAKER, |waker| waker & ASLEEP == 0);
+            let private = frame + FRAME;
+            hw.store(private + GROUP, 4, u32::MAX.into());
+            for id in (0..32).filter(|id| self.own >> id & 1 != 0) {
+                hw.store(private + PRIORITIES + id, 1, 0);
+            }
+            hw.store(private + SET_ENABLE, 4, self.own);
         }
     }
 

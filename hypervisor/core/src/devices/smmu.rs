@@ -11,11 +11,15 @@ use crate::tables::TablePages;
 
 const IDR0: u64 = 0x00;
 const IDR1: u64 = 0x04;
+const IDR5: u64 = 0x14;
 const CR0: u64 = 0x20;
 const CR0_ACK: u64 = 0x24;
 const CR1: u64 = 0x28;
 const CR2: u64 = 0x2c;
 const GLOBAL_BYPASS: u64 = 0x44;
+const INTERRUPT_CONTROL: u64 = 0x50;
+const ERRORS: u64 = 0x60;
+const ERRORS_SEEN: u64 = 0x64;
 const STREAM_TABLE_BASE: u64 = 0x80;
 const STREAM_TABLE_CONFIG: u64 = 0x88;
 const COMMAND_BASE: u64 = 0x90;
@@ -25,11 +29,12 @@ const EVENT_BASE: u64 = 0xa0;
 const EVENT_PRODUCER: u64 = 0x1_00a8;
 const EVENT_CONSUMER: u64 = 0x1_00ac;
 
-const HAS_STAGE_2: u64 = 1;
-const HAS_TWO_LEVELS: u64 = 1 << 27;
+const HAS_ATS: u64 = 1 << 10;
 const ENABLE: u64 = 1;
 const ENABLE_EVENTS: u64 = 1 << 2;
 const ENABLE_COMMANDS: u64 = 1 << 3;
+/// Without it, a device that calls its addresses translated is believed.
+const CHECK_ATS: u64 = 1 << 4;
 const BYPASS_ABORTS: u64 = 1 << 20;
 const BYPASS_UPDATE: u64 = 1 << 31;
 /// `CR1`: tables and queues are write-back and inner shareable.
@@ -40,6 +45,8 @@ const REPORTING_AND_PRIVATE: u64 = 0b110;
 /// Forget every configuration, forget every translation, and wait for both.
 const FORGET_ALL: [[u64; 2]; 3] = [[0x04, 31], [0x30, 0], [0x46, 0]];
 const COMMAND_BITS: u64 = 2;
+/// The rest of the consumer's register is unknown while there is no error.
+const COMMAND_INDEX: u64 = (2 << COMMAND_BITS) - 1;
 const MAX_EVENT_BITS: u64 = 12;
 const EVENT_BYTES: u64 = 32;
 /// In both event indices: events were dropped.
@@ -76,11 +83,10 @@ impl Smmu {
         log_streams: &[u32],
     ) -> Result<Option<Self>, BootError> {
         let base = registers.start;
-        let needs = HAS_STAGE_2 | HAS_TWO_LEVELS;
-        if hw.load(base + IDR0, 4) & needs != needs {
+        let [features, sizes, formats] = [IDR0, IDR1, IDR5].map(|id| hw.load(base + id, 4));
+        if !is_suitable(features, sizes, formats) {
             return Ok(None);
         }
-        let sizes = hw.load(base + IDR1, 4);
         let stream_bits = (sizes & 0x3f).clamp(SPLIT, MAX_STREAM_BITS);
         let event_bits = ((sizes >> 16) & 0x1f).min(MAX_EVENT_BITS);
         let wait = |register, ready: &dyn Fn(u64) -> bool| {
@@ -92,9 +98,14 @@ impl Smmu {
         };
 
         // While it is off it would pass all DMA.
+        let bypass_settled = || wait(GLOBAL_BYPASS, &|bypass| bypass & BYPASS_UPDATE == 0);
+        bypass_settled()?;
         hw.store(base + GLOBAL_BYPASS, 4, BYPASS_ABORTS | BYPASS_UPDATE);
-        wait(GLOBAL_BYPASS, &|bypass| bypass & BYPASS_UPDATE == 0)?;
+        bypass_settled()?;
         control(0)?;
+        // Its interrupts are writes to where an earlier owner said, and an old error stops a queue.
+        hw.store(base + INTERRUPT_CONTROL, 4, 0);
+        hw.store(base + ERRORS_SEEN, 4, hw.load(base + ERRORS, 4));
 
         let streams = stream_table(hw, pages, stream_bits, spaces, log_streams)?;
         let commands = pages.take(hw, PAGE)?;
@@ -114,9 +125,11 @@ impl Smmu {
         }
         control(ENABLE_COMMANDS)?;
         hw.store(base + COMMAND_PRODUCER, 4, FORGET_ALL.len() as u64);
-        wait(COMMAND_CONSUMER, &|consumed| consumed == FORGET_ALL.len() as u64)?;
-        control(ENABLE_COMMANDS | ENABLE_EVENTS)?;
-        control(ENABLE_COMMANDS | ENABLE_EVENTS | ENABLE)?;
+        wait(COMMAND_CONSUMER, &|consumed| consumed & COMMAND_INDEX == FORGET_ALL.len() as u64)?;
+        let ready =
+            ENABLE_COMMANDS | ENABLE_EVENTS | if features & HAS_ATS != 0 { CHECK_ATS } else { 0 };
+        control(ready)?;
+        control(ready | ENABLE)?;
         Ok(Some(Self { base, events, event_bits, consumed: 0 }))
     }
 
@@ -141,6 +154,21 @@ impl Smmu {
         }
         hw.store(self.base + EVENT_CONSUMER, 4, self.consumed | produced & OVERFLOW);
     }
+}
+
+/// Whether it takes the tables and queues below, by `IDR0`, `IDR1` and `IDR5`.
+fn is_suitable(features: u64, sizes: u64, formats: u64) -> bool {
+    const STAGE_2_AARCH64_TWO_LEVELS: u64 = 1 | 1 << 3 | 1 << 27;
+    const ALWAYS_STALLS: u64 = 1 << 25;
+    const BIG_ENDIAN_ONLY: u64 = 3 << 21;
+    const FIXED_ADDRESSES: u64 = 3 << 29;
+    const SMALL_PAGES: u64 = 1 << 4;
+    const OUTPUT_OF_40_BITS: u64 = 2;
+    features & (STAGE_2_AARCH64_TWO_LEVELS | ALWAYS_STALLS) == STAGE_2_AARCH64_TWO_LEVELS
+        && features & BIG_ENDIAN_ONLY != BIG_ENDIAN_ONLY
+        && sizes & FIXED_ADDRESSES == 0
+        && formats & SMALL_PAGES != 0
+        && formats & 7 >= OUTPUT_OF_40_BITS
 }
 
 /// Gives the log disk's streams its space, and every other stream Linux's.

@@ -9,6 +9,7 @@ mod model;
 mod pci;
 mod power;
 mod spaces;
+mod strict_hardware;
 
 use proptest::test_runner::{Config, RngSeed};
 

@@ -1,9 +1,12 @@
 //! What each address space holds, by a walk of the tables that the hardware would use.
 
+use hk_abi::image::IMAGE_SIZE_OFFSET;
 use hk_board::Span;
+use hk_core::boot::BootError;
 
 use crate::board::{
-    DEVICE_SLOT, ECAM, Host, IMAGE, KERNEL, LOG_SLOT, PAGE, PCI_WINDOW, RAM, REDISTRIBUTORS, SMMU,
+    DEVICE_SLOT, ECAM, Host, IMAGE, KERNEL, LOG_SLOT, Machine, PAGE, PCI_WINDOW, RAM,
+    REDISTRIBUTORS, SMMU,
 };
 
 /// The pages of `span` that a space maps.
@@ -40,4 +43,21 @@ fn devices_reach_only_their_owners_memory() {
     let linux_ram = hk_board::subtract([RAM], &[IMAGE, host.layout.memory]);
     assert_eq!(reachable(&host, dma_space(&host, DEVICE_SLOT), RAM), linux_ram);
     assert_eq!(reachable(&host, dma_space(&host, LOG_SLOT), RAM), [host.layout.dma]);
+}
+
+/// Memory outlasts a reset, so the next boot must keep the same place from Linux.
+#[test]
+fn no_kernel_and_no_setting_moves_the_secrets() {
+    let secrets = |host: Host| [host.layout.daemon_ram, host.layout.staging, host.layout.dma];
+    let first = Host::boot(|_| {});
+    let room = first.layout.linux_tree.start - KERNEL.start;
+    let with_kernel_of = |bytes| {
+        let machine = Machine::powered_on();
+        machine.memory.borrow_mut().store(KERNEL.start + IMAGE_SIZE_OFFSET as u64, 8, bytes);
+        Host::try_boot(machine, |_| {})
+    };
+    let place = secrets(first);
+    assert_eq!(secrets(Host::boot(|locked| locked.lane_bytes *= 2)), place);
+    assert_eq!(secrets(with_kernel_of(room).unwrap()), place);
+    assert!(matches!(with_kernel_of(room + 1), Err(BootError::Misplaced("kernel"))));
 }

@@ -8,7 +8,7 @@ use hk_abi::clock::Clock;
 use hk_abi::image::{MAGIC, Part, Table};
 use hk_abi::locked::{Locked, MIN_LANE_BYTES};
 use hk_board::{Board, Cpu as Core, DeviceTree, Gic, PciHost, Smmu, Span, Window};
-use hk_core::boot::{Image, Plan, Processor};
+use hk_core::boot::{BootError, Image, Plan, Processor};
 use sha2::{Digest, Sha256};
 use zerocopy::IntoBytes;
 
@@ -40,10 +40,15 @@ impl Host {
     }
 
     pub fn boot_one_cpu(settings: impl FnOnce(&mut Locked)) -> Self {
+        Self::try_boot(Machine::powered_on(), settings).unwrap()
+    }
+
+    pub fn try_boot(
+        machine: Machine,
+        settings: impl FnOnce(&mut Locked),
+    ) -> Result<Self, BootError> {
         let mut locked = Locked { lane_bytes: MIN_LANE_BYTES, ..Locked::DEFAULT };
         settings(&mut locked);
-        let machine = Machine::default();
-        power_on(&mut machine.memory.borrow_mut());
         let image = Image {
             span: IMAGE,
             code: Span::new(IMAGE.start, PAGE),
@@ -53,12 +58,12 @@ impl Host {
         let processor =
             Processor { has_crypto: true, has_gic_registers: true, ..Processor::default() };
         let cpu = Cpu(&machine, 0);
-        let plan = Plan::new(&cpu, board(), tree(), image, processor).unwrap();
+        let plan = Plan::new(&cpu, board(), tree(), image, processor)?;
         let layout = plan.layout;
-        let monitor = plan.carry_out(&cpu, Clock::default()).unwrap();
+        let monitor = plan.carry_out(&cpu, Clock::default())?;
         assert_eq!(monitor.start_cpu(&cpu).unwrap().pc, KERNEL.start);
         machine.firmware.take();
-        Self { machine, monitor, layout }
+        Ok(Self { machine, monitor, layout })
     }
 }
 
@@ -86,13 +91,22 @@ fn board() -> Board {
     }
 }
 
-fn power_on(memory: &mut Memory) {
-    const STAGE_2_AND_TWO_LEVELS: u64 = 1 | 1 << 27;
-    const QUEUE_AND_STREAM_BITS: u64 = 7 << 16 | 16;
-    memory.write(KERNEL.start + 56, b"ARM\x64");
-    memory.store(SMMU.start, 8, QUEUE_AND_STREAM_BITS << 32 | STAGE_2_AND_TWO_LEVELS);
-    for slot in [LOG_SLOT, DEVICE_SLOT, BRIDGE_SLOT] {
-        memory.plug(configuration(slot), 0x5678_1234, slot == BRIDGE_SLOT, BAR_BYTES);
+impl Machine {
+    pub fn powered_on() -> Self {
+        const STAGE_2_AARCH64_TWO_LEVELS: u64 = 1 | 1 << 3 | 1 << 27;
+        const QUEUE_AND_STREAM_BITS: u64 = 7 << 16 | 16;
+        const SMALL_PAGES_AND_44_BITS: u64 = 1 << 4 | 4;
+        let mut memory = Memory::default();
+        memory.write(KERNEL.start + 56, b"ARM\x64");
+        memory.store(SMMU.start, 8, QUEUE_AND_STREAM_BITS << 32 | STAGE_2_AARCH64_TWO_LEVELS);
+        memory.store(SMMU.start + 0x14, 4, SMALL_PAGES_AND_44_BITS);
+        for cpu in 0..CPUS as u64 {
+            memory.store(redistributor(cpu) + 0xc, 4, cpu);
+        }
+        for slot in [LOG_SLOT, DEVICE_SLOT, BRIDGE_SLOT] {
+            memory.plug(configuration(slot), 0x5678_1234, slot == BRIDGE_SLOT, BAR_BYTES);
+        }
+        Self { memory: memory.into(), ..Self::default() }
     }
 }
 

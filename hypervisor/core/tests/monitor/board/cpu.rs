@@ -47,7 +47,9 @@ impl Bus for Cpu<'_> {
         Some(span.start + last as u64 + 1)
     }
 
-    fn synchronise(&self, _: Span) {}
+    fn synchronise(&self, span: Span) {
+        self.0.synchronised.borrow_mut().push(span);
+    }
 }
 
 impl Hardware for Cpu<'_> {

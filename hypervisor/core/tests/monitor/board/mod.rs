@@ -49,6 +49,8 @@ pub const POOL_MAPPED_AT: u64 = 0xffff_8000_0000_0000;
 pub const CPU_ON: u64 = 0xc400_0003;
 pub const SYSTEM_OFF: u64 = hk_core::SYSTEM_OFF as u64;
 
+pub const DESCRIBED_ABORT: u64 = 0x24 << 26 | 3 << 24 | 1 << 15;
+pub const UNMAPPED: u64 = 0b111;
 const HVC: u64 = 0x16 << 26 | 1 << 25;
 const SMC: u64 = 0x17 << 26 | 1 << 25;
 
@@ -56,7 +58,11 @@ pub fn configuration(slot: u64) -> u64 {
     ECAM.start + (slot << 15)
 }
 
-fn trap(syndrome: u64) -> Exit {
+pub fn redistributor(cpu: u64) -> u64 {
+    REDISTRIBUTORS.start + cpu * 0x2_0000
+}
+
+pub fn trap(syndrome: u64) -> Exit {
     Exit::Trap { syndrome, address: Ipa(0), virtual_address: Va(0) }
 }
 
@@ -85,6 +91,8 @@ pub struct Machine {
     pub memory: RefCell<Memory>,
     /// What the monitor has written.
     pub changed: RefCell<Vec<Span>>,
+    /// What it has cleaned from the caches.
+    pub synchronised: RefCell<Vec<Span>>,
     /// The pool's pages that Linux has touched. An entry stays until it is invalidated.
     pub tlb: RefCell<BTreeSet<(u64, Mapping)>>,
     pub now: Cell<u64>,
@@ -137,7 +145,7 @@ impl Deref for Host {
 }
 
 impl Host {
-    fn exit(&self, cpu: usize, exit: Exit, arguments: &[u64]) -> Result<Registers, Fault> {
+    pub fn exit(&self, cpu: usize, exit: Exit, arguments: &[u64]) -> Result<Registers, Fault> {
         let mut linux = Registers::default();
         linux.x[..arguments.len()].copy_from_slice(arguments);
         self.monitor.handle(&Cpu(self, cpu), &mut linux, exit).map(|()| linux)
@@ -167,10 +175,9 @@ impl Host {
 
     /// A load, or with a value a store, that stage 2 does not map.
     pub fn access(&self, address: u64, width: u8, value: Option<u64>) -> Result<u64, Fault> {
-        const DESCRIBED_TRANSLATION_FAULT: u64 = 0x24 << 26 | 3 << 24 | 1 << 15 | 0b111;
         assert!(!self.is_mapped(address), "{address:#x} would not trap");
         let details = u64::from(width.ilog2()) << 22 | u64::from(value.is_some()) << 6;
-        let syndrome = DESCRIBED_TRANSLATION_FAULT | details;
+        let syndrome = DESCRIBED_ABORT | UNMAPPED | details;
         let exit = Exit::Trap { syndrome, address: Ipa(address), virtual_address: Va(0) };
         Ok(self.exit(0, exit, &[value.unwrap_or(0)])?.x[0])
     }
