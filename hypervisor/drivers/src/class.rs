@@ -57,8 +57,12 @@ pub enum Role {
 pub enum Answer {
     /// Waits until the bits are as Linux last saw them.
     Awaited { mask: u64, millis: u16 },
+    /// The same, for those of the bits that Linux saw clear: it never waits for them to be set.
+    Cleared { mask: u64, millis: u16 },
     /// Interrupt causes: waits for those that Linux saw, and fails on an error.
     Events { mask: u64, errors: u64 },
+    /// The same, for the highest cause alone.
+    HighestEvent { mask: u64, errors: u64 },
     /// Fails unless the bits are as recorded.
     Compared(u64),
     /// The same, in reads, writes and flushes only.
@@ -72,13 +76,16 @@ pub struct Register {
     pub answer: Option<Answer>,
     /// Bits that Linux reads as zeros while recording, so that it uses no optional feature.
     pub hidden: u64,
+    /// Bits that a template sets in every write. Linux sets them only if it reads that it must,
+    /// so they are missing from a recording of a controller that needs less.
+    pub forced: u64,
     /// The pause after a write. Linux's own sleeps leave no mark in a trace.
     pub settle_millis: u16,
 }
 
 impl Register {
     pub const fn new(offset: u32, role: Role) -> Self {
-        Self { offset, role, answer: None, hidden: 0, settle_millis: 0 }
+        Self { offset, role, answer: None, hidden: 0, forced: 0, settle_millis: 0 }
     }
 
     pub const fn answer(self, answer: Answer) -> Self {
@@ -87,6 +94,10 @@ impl Register {
 
     pub const fn hide(self, hidden: u64) -> Self {
         Self { hidden, ..self }
+    }
+
+    pub const fn force(self, forced: u64) -> Self {
+        Self { forced, ..self }
     }
 
     pub const fn settle(self, settle_millis: u16) -> Self {

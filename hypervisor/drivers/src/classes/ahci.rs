@@ -2,7 +2,7 @@
 
 use anyhow::Result;
 
-use crate::class::Answer::{Awaited, Events};
+use crate::class::Answer::{Awaited, Cleared, HighestEvent};
 use crate::class::Role::{Command, Setup, Skipped, SlotBits};
 use crate::class::{Area, Class, Keep, Layout, Register, Then};
 use crate::record::Tap;
@@ -23,16 +23,20 @@ pub const CLASS: Class = Class {
         Register::new(0x114, Skipped),
         // PI, less every port but the first.
         Register::new(0x0c, Skipped).hide(0xffff_fffe),
-        // PxIS
-        Register::new(0x110, Command).answer(Events { mask: 0x3, errors: 0x7800_0000 }),
-        // PxCMD.CR and FR
-        Register::new(0x118, Setup).answer(Awaited { mask: 0xc000, millis: 1_000 }),
+        // PxIS, cleared whole. A disk ends a PIO read with PSS alone, where QEMU adds DHRS.
+        Register::new(0x110, Command)
+            .answer(HighestEvent { mask: 0x3, errors: 0x7800_0000 })
+            .force(0xfd80_00af),
+        // PxCMD.CR and FR; and SUD and POD, without which some ports never start their disk.
+        Register::new(0x118, Setup).answer(Cleared { mask: 0xc000, millis: 1_000 }).force(0x6),
         // PxTFD: BSY and DRQ
         Register::new(0x120, Setup).answer(Awaited { mask: 0x88, millis: 30_000 }),
         // PxSSTS.DET
         Register::new(0x128, Setup).answer(Awaited { mask: 0xf, millis: 2_000 }),
         // PxSCTL
         Register::new(0x12c, Setup).settle(2),
+        // PxSERR, cleared whole: a link's reset sets DIAG.X, and until that goes PxTFD stays busy.
+        Register::new(0x130, Setup).force(0x07ff_0f03),
         // PxCI
         Register::new(0x138, SlotBits).answer(Awaited { mask: 0xffff_ffff, millis: 30_000 }),
     ],

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use anyhow::{Result, ensure};
 
-use crate::class::{Answer, Area, Class, Layout, Role, Then};
+use crate::class::{Answer, Area, Class, Layout, Register, Role, Then};
 use crate::trace::{Access, Event, Sample, Snapshot, Trace};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -128,7 +128,7 @@ impl Reader {
 
     fn write(&mut self, Access { offset, width, value }: Access) {
         self.has_written = true;
-        let role = self.class.register(offset).role;
+        let Register { role, forced, .. } = self.class.register(offset);
         let value = match role {
             Role::Setting { ignored } => {
                 let setting = value & !ignored;
@@ -138,7 +138,7 @@ impl Reader {
                 Value::Number(setting)
             }
             Role::SlotBits => Value::Number(1),
-            _ => self.meaning(value),
+            _ => self.meaning(value | forced),
         };
         self.push(Verb::Put, Place::Register { offset, width }, value, role);
     }
@@ -187,10 +187,17 @@ impl Reader {
             Answer::Awaited { mask, millis } if self.has_written => {
                 (Verb::Wait { mask, errors: 0, millis }, mask)
             }
+            Answer::Cleared { mask, millis } if mask & !seen != 0 => {
+                return self.answer(Answer::Awaited { mask: mask & !seen, millis }, place, 0, role);
+            }
             Answer::Events { mask, errors }
                 if seen & mask != 0 && !self.moves.opcodes.is_empty() =>
             {
                 (Verb::Wait { mask: seen & mask, errors, millis: 30_000 }, mask)
+            }
+            Answer::HighestEvent { mask, errors } if seen & mask != 0 => {
+                let mask = 1 << (seen & mask).ilog2();
+                return self.answer(Answer::Events { mask, errors }, place, seen, role);
             }
             Answer::Compared(mask) => (Verb::Expect { mask }, mask),
             Answer::ComparedInTransfers(mask) if self.sample().is_some() => {
