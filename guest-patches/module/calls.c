@@ -4,7 +4,9 @@
 
 #include <linux/binfmts.h>
 #include <linux/compat.h>
+#include <linux/fdtable.h>
 #include <linux/file.h>
+#include <linux/tracepoint.h>
 
 #define MAX_ARGS 6
 
@@ -31,52 +33,62 @@ const struct hk_recipe *hk_current_recipe(void)
 	return recipe_of(regs->syscallno, compat_user_mode(regs));
 }
 
-static __always_inline u64 argument(const struct pt_regs *regs, unsigned int index, u64 width)
+/* Passed by value to inlined functions, so that each ABI gets code of its own. */
+struct call {
+	const struct pt_regs *regs;
+	const struct hk_recipe *recipe;
+	u32 number;
+	bool arm32;
+};
+
+static __always_inline struct call call_of(const struct pt_regs *regs, u32 number, bool arm32)
 {
-	/* The result has taken the first one's register. */
-	return (index ? regs->regs[index] : regs->orig_x0) & width;
+	return (struct call){ regs, recipe_of(number, arm32), number, arm32 };
 }
 
-static __always_inline u64 width_of(const struct pt_regs *regs)
+static __always_inline u64 argument(const struct pt_regs *regs, unsigned int index, bool arm32)
 {
-	return compat_user_mode(regs) ? U32_MAX : U64_MAX;
+	/* The result has taken the first one's register. */
+	u64 value = index ? regs->regs[index] : regs->orig_x0;
+
+	return arm32 ? (u32)value : value;
 }
 
 u64 hk_argument(const struct pt_regs *regs, unsigned int index)
 {
-	return argument(regs, index, width_of(regs));
+	return argument(regs, index, compat_user_mode(regs));
 }
 
-static __always_inline u8 call_tag(u8 tag, const struct pt_regs *regs, int slot)
+static __always_inline u8 call_tag(u8 tag, bool arm32, int slot)
 {
-	return tag | hk_file_tag(slot) | (compat_user_mode(regs) ? HK_TAG_ARM32 : 0);
+	return tag | hk_file_tag(slot) | (arm32 ? HK_TAG_ARM32 : 0);
 }
 
 /* Puts the number, the file, and the arguments that differ from those of the call's last time. */
-static __always_inline u8 *put_call(struct hk_lane *lane, const struct hk_recipe *recipe,
-				    const struct pt_regs *regs, int slot)
+static __always_inline u8 *put_call(struct hk_lane *lane, const struct call call, int slot)
 {
-	u32 number = regs->syscallno, count = recipe->arg_count;
-	struct hk_history *last = &lane->history[number % HK_HISTORY_SLOTS];
-	u64 owner = hk_pair(lane->starts << 1 | compat_user_mode(regs), number);
-	u8 *mask = hk_put_file(hk_put_number(hk_begin(lane), number), slot);
-	u64 width = width_of(regs);
+	struct hk_history *last = &lane->history[call.number % HK_HISTORY_SLOTS];
+	u64 owner = hk_pair(lane->starts << 1 | call.arm32, call.number);
+	u32 count = call.recipe->arg_count, changed = 0;
+	u8 *mask = hk_put_file(hk_put_number(hk_begin(lane), call.number), slot);
 	u8 *at = mask + 1;
-	u8 changed = 0;
 
+	/* Or the compiler works the address out again for each argument. */
+	OPTIMIZER_HIDE_VAR(last);
 	if (unlikely(last->owner != owner))
 		*last = (struct hk_history){ .owner = owner };
 #pragma GCC unroll 6
 	for (u32 index = 0; index < MAX_ARGS; index++) {
-		u64 value;
+		u64 value, before;
 
 		if (index >= count)
 			break;
-		value = argument(regs, index, width);
-		if (value == last->args[index])
+		value = argument(call.regs, index, call.arm32);
+		before = last->args[index];
+		if (value == before)
 			continue;
-		at = hk_put_signed(at, value - last->args[index]);
 		last->args[index] = value;
+		at = hk_put_signed(at, value - before);
 		changed |= BIT(index);
 	}
 	*mask = changed;
@@ -90,7 +102,7 @@ static __always_inline int slot_of_argument(struct hk_lane *lane, const struct p
 
 	if (index == HK_NO_ARG)
 		return HK_NO_FILE;
-	fd = argument(regs, index, U32_MAX);
+	fd = argument(regs, index, false);
 	return fd < 0 ? HK_NO_FILE : hk_slot_of_fd(lane, fd);
 }
 
@@ -111,27 +123,27 @@ static bool names_no_path(const struct hk_recipe *recipe, const struct pt_regs *
 }
 
 /* A call is left out by its file only if it has no other subject, and is not critical. */
-static __always_inline bool is_excluded_file(struct hk_lane *lane, const struct hk_recipe *recipe,
-					const struct pt_regs *regs, int slot)
+static __always_inline bool is_excluded_file(struct hk_lane *lane, const struct call call, int slot)
 {
 	return unlikely(hk_slot_rules(lane, slot) & HK_RULE_EXCLUDE_PATH) &&
-	       names_no_path(recipe, regs) &&
-	       recipe->fds[1] == HK_NO_ARG && !(recipe->flags & HK_RECIPE_CRITICAL);
+	       names_no_path(call.recipe, call.regs) && call.recipe->fds[1] == HK_NO_ARG &&
+	       !(call.recipe->flags & HK_RECIPE_CRITICAL);
 }
 
-static noinline void record_entry(const struct hk_recipe *recipe, const struct pt_regs *regs)
+static __always_inline void record_entry(const struct call call)
 {
+	const struct hk_recipe *recipe = call.recipe;
 	u32 counted = recipe->flags & HK_RECIPE_NEVER_RETURNS ? HK_COUNTED : 0;
 	struct hk_lane *lane = hk_open(HK_AS(SYSCALL) | counted, 0);
 	int slot;
 
 	if (!lane)
 		return;
-	slot = slot_of_argument(lane, regs, recipe->fds[0]);
-	hk_commit(lane, call_tag(HK_RECORD_ENTER, regs, slot), put_call(lane, recipe, regs, slot));
+	slot = slot_of_argument(lane, call.regs, recipe->fds[0]);
+	hk_commit(lane, call_tag(HK_RECORD_ENTER, call.arm32, slot), put_call(lane, call, slot));
 	if (unlikely(recipe->fds[1] != HK_NO_ARG))
-		record_second_file(lane, regs, recipe->fds[1]);
-	if (is_excluded_file(lane, recipe, regs, slot))
+		record_second_file(lane, call.regs, recipe->fds[1]);
+	if (is_excluded_file(lane, call, slot))
 		hk_record_excluded(lane);
 	hk_close(lane);
 	/* An exec can do nothing before its arguments are copied, and is sealed with them. */
@@ -139,14 +151,24 @@ static noinline void record_entry(const struct hk_recipe *recipe, const struct p
 		hk_seal_everything();
 }
 
-HK_PROBE(1, void, sys_enter, const struct pt_regs *, regs)
+static __always_inline void enter(const struct call call)
 {
-	const struct hk_recipe *recipe = recipe_of(regs->syscallno, compat_user_mode(regs));
+	if (static_branch_unlikely(&hk_watching) && !(call.recipe->flags & HK_RECIPE_EXCLUDED))
+		hk_watch_call(call.regs);
+	if (!(call.recipe->flags & (HK_RECIPE_QUERY | HK_RECIPE_EXCLUDED)))
+		record_entry(call);
+}
 
-	if (static_branch_unlikely(&hk_watching) && !(recipe->flags & HK_RECIPE_EXCLUDED))
-		hk_watch_call(regs);
-	if (!(recipe->flags & (HK_RECIPE_QUERY | HK_RECIPE_EXCLUDED)))
-		record_entry(recipe, regs);
+static noinline void enter_arm32(const struct pt_regs *regs)
+{
+	enter(call_of(regs, regs->syscallno, true));
+}
+
+static void on_entry(void *unused, const struct pt_regs *regs, long number)
+{
+	if (unlikely(compat_user_mode(regs)))
+		return enter_arm32(regs);
+	enter(call_of(regs, number, false));
 }
 
 static __always_inline void close_call(struct hk_lane *lane)
@@ -156,24 +178,23 @@ static __always_inline void close_call(struct hk_lane *lane)
 	hk_close(lane);
 }
 
-static noinline void record_query(const struct hk_recipe *recipe, const struct pt_regs *regs,
-				  long ret)
+static __always_inline void record_query(const struct call call, long ret)
 {
 	struct hk_lane *lane = hk_open(HK_AS(SYSCALL) | HK_COUNTED, 0);
 	int slot;
 
 	if (!lane)
 		return;
-	if (unlikely(recipe->fds[1] != HK_NO_ARG))
-		record_second_file(lane, regs, recipe->fds[1]);
-	slot = slot_of_argument(lane, regs, recipe->fds[0]);
-	if (!is_excluded_file(lane, recipe, regs, slot))
-		hk_commit(lane, call_tag(HK_RECORD_QUERY, regs, slot),
-			  hk_put_signed(put_call(lane, recipe, regs, slot), ret));
+	if (unlikely(call.recipe->fds[1] != HK_NO_ARG))
+		record_second_file(lane, call.regs, call.recipe->fds[1]);
+	slot = slot_of_argument(lane, call.regs, call.recipe->fds[0]);
+	if (!is_excluded_file(lane, call, slot))
+		hk_commit(lane, call_tag(HK_RECORD_QUERY, call.arm32, slot),
+			  hk_put_signed(put_call(lane, call, slot), ret));
 	close_call(lane);
 }
 
-static noinline void record_exit(u32 how, u32 number, const struct pt_regs *regs, long ret, int fd)
+static __always_inline void record_exit(u32 how, u32 number, bool arm32, long ret, int fd)
 {
 	struct hk_lane *lane = hk_open(HK_AS(SYSCALL) | HK_FRAGMENT | HK_COUNTED | how, 0);
 	int slot;
@@ -184,7 +205,7 @@ static noinline void record_exit(u32 how, u32 number, const struct pt_regs *regs
 	slot = fd < 0 ? HK_NO_FILE : hk_slot_of_fd(lane, fd);
 	at = hk_put_number(hk_begin(lane), number);
 	at = hk_put_file(at, slot);
-	hk_commit(lane, call_tag(HK_RECORD_EXIT, regs, slot), hk_put_signed(at, ret));
+	hk_commit(lane, call_tag(HK_RECORD_EXIT, arm32, slot), hk_put_signed(at, ret));
 	close_call(lane);
 }
 
@@ -205,7 +226,7 @@ static __always_inline bool has_execed(const struct pt_regs *regs)
 static noinline void record_nameless_exit(const struct pt_regs *regs, long ret, u32 number, u32 how)
 {
 	if (!(recipe_of(number, false)->flags & HK_RECIPE_EXCLUDED))
-		record_exit(how, HK_UNSET, regs, ret, -1);
+		record_exit(how, HK_UNSET, compat_user_mode(regs), ret, -1);
 }
 
 /* What comes before a call's last record. */
@@ -226,15 +247,24 @@ static noinline void note_opened(unsigned int fd)
 		hk_hash_forget(file_inode(fd_file(opened)));
 }
 
-/* What follows from a call, whether or not the call itself is recorded. */
-static noinline void record_effects(u8 special, const struct pt_regs *regs, long ret)
+/* Spares most writes a reference. With preemption off, a closed file's inode is still there. */
+static __always_inline bool is_regular_file(unsigned int fd)
 {
-	if (ret < 0)
-		return;
+	const struct file *file = files_lookup_fd_raw(current->files, fd);
+	const struct inode *inode = file ? READ_ONCE(file->f_inode) : NULL;
+
+	return inode && S_ISREG(inode->i_mode);
+}
+
+/* What follows from a call that succeeded, whether or not the call itself is recorded. */
+static __always_inline void record_effects(u8 special, const struct pt_regs *regs, long ret)
+{
 	switch (special) {
 	case HK_SPECIAL_WRITE:
 	case HK_SPECIAL_WRITE_VECTOR:
-		return hk_record_write(regs, special == HK_SPECIAL_WRITE_VECTOR, ret);
+		if (is_regular_file(argument(regs, 0, false)))
+			hk_record_write(regs, special == HK_SPECIAL_WRITE_VECTOR, ret);
+		return;
 	case HK_SPECIAL_OPEN:
 		return note_opened(ret);
 	case HK_SPECIAL_SET_CLOCK:
@@ -244,27 +274,76 @@ static noinline void record_effects(u8 special, const struct pt_regs *regs, long
 	}
 }
 
-HK_PROBE(2, void, sys_exit, const struct pt_regs *, regs, long, ret)
+static __always_inline void leave(const struct call call, long ret)
 {
-	u32 number = regs->syscallno;
-	const struct hk_recipe *recipe = recipe_of(number, compat_user_mode(regs));
+	const struct hk_recipe *recipe = call.recipe;
+	const u8 flags = recipe->flags;
 
+	if (likely(!(flags & HK_RECIPE_EXCLUDED))) {
+		if (unlikely(recipe->texts || (ret < 0 && recipe->paths) ||
+			     recipe->special == HK_SPECIAL_SET_GROUPS))
+			record_late_subjects(recipe, call.regs, ret);
+		if (flags & HK_RECIPE_QUERY)
+			return record_query(call, ret);
+		if (flags & HK_RECIPE_RETURNS_FD)
+			record_exit(0, call.number, call.arm32, ret, ret);
+		else
+			record_exit(0, call.number, call.arm32, ret, -1);
+	}
+	if (recipe->special && ret >= 0)
+		record_effects(recipe->special, call.regs, ret);
+}
+
+static noinline void leave_arm32(const struct pt_regs *regs, long ret)
+{
+	leave(call_of(regs, regs->syscallno, true), ret);
+}
+
+static void on_exit(void *unused, const struct pt_regs *regs, long ret)
+{
 	if (unlikely(!in_syscall(regs)))
 		return record_nameless_exit(regs, ret, __NR_rt_sigreturn, 0);
 	/* The entry was the old program's, so the result is due even if the new one is excluded. */
 	if (has_execed(regs))
 		return record_nameless_exit(regs, ret, __NR_execve, HK_UNFILTERED);
+	if (unlikely(compat_user_mode(regs)))
+		return leave_arm32(regs, ret);
+	leave(call_of(regs, regs->syscallno, false), ret);
+}
 
-	if (likely(!(recipe->flags & HK_RECIPE_EXCLUDED))) {
-		if (unlikely(recipe->texts || (recipe->paths && ret < 0) ||
-			     recipe->special == HK_SPECIAL_SET_GROUPS))
-			record_late_subjects(recipe, regs, ret);
-		if (recipe->flags & HK_RECIPE_QUERY)
-			return record_query(recipe, regs, ret);
-		record_exit(0, number, regs, ret, recipe->flags & HK_RECIPE_RETURNS_FD ? ret : -1);
+static struct tracepoint *entry_point, *exit_point;
+
+static void find_tracepoints(struct tracepoint *point, void *unused)
+{
+	if (!strcmp(point->name, "sys_enter"))
+		entry_point = point;
+	else if (!strcmp(point->name, "sys_exit"))
+		exit_point = point;
+}
+
+/* These two hooks have no eBPF probe, whose way in would add a third to a call's cost. */
+int hk_calls_attach(void)
+{
+	int error;
+
+	for_each_kernel_tracepoint(find_tracepoints, NULL);
+	if (!entry_point || !exit_point) {
+		pr_err("the kernel has no tracepoints for system calls\n");
+		return -ENOENT;
 	}
-	if (recipe->special)
-		record_effects(recipe->special, regs, ret);
+	error = tracepoint_probe_register(entry_point, on_entry, NULL);
+	if (error)
+		return error;
+	error = tracepoint_probe_register(exit_point, on_exit, NULL);
+	if (error)
+		tracepoint_probe_unregister(entry_point, on_entry, NULL);
+	return error;
+}
+
+void hk_calls_detach(void)
+{
+	tracepoint_probe_unregister(entry_point, on_entry, NULL);
+	tracepoint_probe_unregister(exit_point, on_exit, NULL);
 }
 
 HK_PROBE(1, void, sched_process_fork, struct task_struct *, child)

@@ -38,7 +38,7 @@ static int read_recipes(void)
 {
 	const struct hk_recipe __user *from = u64_to_user_ptr(hk_setup.recipes);
 
-	/* One at a time: the probes are attached, and must never see one that is not valid. */
+	/* One at a time: some probes are attached, and must never see one that is not valid. */
 	for (int abi = 0; abi < ARRAY_SIZE(hk_recipes); abi++) {
 		for (int number = 0; number < HK_CALLS; number++) {
 			struct hk_recipe recipe;
@@ -82,9 +82,14 @@ static int start(const struct hk_setup __user *setup)
 	if (hk_setup.rule_count > HK_MAX_RULES || hk_setup.link_count > HK_MAX_PROBES ||
 	    hk_setup.excluded_user_count > HK_MAX_EXCLUDED_USERS)
 		return -E2BIG;
-	error = read_recipes() ?: read_rules() ?: hk_protect_start();
+	error = read_recipes() ?: read_rules() ?: hk_calls_attach();
 	if (error)
 		return error;
+	error = hk_protect_start();
+	if (error) {
+		hk_calls_detach();
+		return error;
+	}
 
 	WRITE_ONCE(started, true);
 	hk_users_touched();

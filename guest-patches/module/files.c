@@ -73,8 +73,7 @@ static noinline void describe_file(struct hk_lane *lane, int slot, const struct 
 	hk_commit(lane, HK_RECORD_FILE, at);
 }
 
-/* The caller holds the path, or is in RCU. */
-int hk_slot_of_path(struct hk_lane *lane, const struct path *path)
+static __always_inline int slot_of_path(struct hk_lane *lane, const struct path *path)
 {
 	const struct inode *inode = READ_ONCE(path->dentry->d_inode);
 	int slot = hash_ptr(path->dentry, HK_FILE_SLOT_BITS);
@@ -84,6 +83,12 @@ int hk_slot_of_path(struct hk_lane *lane, const struct path *path)
 	if (!is_described(lane, slot, key_of(path, inode)))
 		describe_file(lane, slot, path, inode);
 	return slot;
+}
+
+/* The caller holds the path, or is in RCU. */
+int hk_slot_of_path(struct hk_lane *lane, const struct path *path)
+{
+	return slot_of_path(lane, path);
 }
 
 /* Of an open file. It writes no record, so the lane need only be locked. */
@@ -178,7 +183,7 @@ static noinline void describe_socket(struct hk_lane *lane, int slot, struct sock
 	hk_commit(lane, HK_RECORD_SOCKET, at);
 }
 
-int hk_slot_of_socket(struct hk_lane *lane, struct socket *socket)
+static __always_inline int slot_of_socket(struct hk_lane *lane, struct socket *socket)
 {
 	/* Sockets are numbered in turn, so those of a busy server seldom share a slot. */
 	int slot = SOCK_INODE(socket)->i_ino % ARRAY_SIZE(lane->files);
@@ -190,28 +195,39 @@ int hk_slot_of_socket(struct hk_lane *lane, struct socket *socket)
 	return slot;
 }
 
+int hk_slot_of_socket(struct hk_lane *lane, struct socket *socket)
+{
+	return slot_of_socket(lane, socket);
+}
+
+static __always_inline int slot_of_file(struct hk_lane *lane, struct file *file)
+{
+	struct inode *inode = file_inode(file);
+
+	/* By its mode alone, a socket's name in a folder would pass for one. */
+	if (S_ISSOCK(inode->i_mode) && file->private_data == SOCKET_I(inode))
+		return slot_of_socket(lane, file->private_data);
+	return slot_of_path(lane, &file->f_path);
+}
+
 int hk_slot_of_file(struct hk_lane *lane, struct file *file)
 {
-	struct socket *socket = S_ISSOCK(file_inode(file)->i_mode) ? sock_from_file(file) : NULL;
-
-	return socket ? hk_slot_of_socket(lane, socket) : hk_slot_of_path(lane, &file->f_path);
+	return slot_of_file(lane, file);
 }
 
 int hk_slot_of_fd(struct hk_lane *lane, unsigned int fd)
 {
 	struct files_struct *files = current->files;
-	struct file *file;
+	/* If no other thread can close it, the reference can be spared, as fdget() does. */
+	bool shared = atomic_read_acquire(&files->count) != 1;
+	/* The lane is held with interrupts off, which holds RCU. */
+	struct file *file = shared ? lookup_fdget_rcu(fd) : files_lookup_fd_raw(files, fd);
 	int slot;
 
-	/* No other thread can close it, so the reference can be spared, as fdget() does. */
-	if (atomic_read_acquire(&files->count) == 1) {
-		file = files_lookup_fd_raw(files, fd);
-		return file ? hk_slot_of_file(lane, file) : HK_NO_FILE;
-	}
-	file = fget_raw(fd);
-	if (!file)
+	if (unlikely(!file))
 		return HK_NO_FILE;
-	slot = hk_slot_of_file(lane, file);
-	fput(file);
+	slot = slot_of_file(lane, file);
+	if (shared)
+		fput(file);
 	return slot;
 }

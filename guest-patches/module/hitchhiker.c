@@ -9,6 +9,7 @@
 #include "seal.c"
 #include "worker.c"
 #include "hold.c"
+#include "reach.c"
 #include "paths.c"
 #include "files.c"
 #include "threads.c"

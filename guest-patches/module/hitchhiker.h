@@ -90,6 +90,10 @@ void hk_release_held(void);
 bool hk_run_for_room(u64 *since);
 void *hk_defer(size_t size, task_work_func_t work);
 
+/* reach.c */
+void hk_watch_addresses(void);
+bool hk_is_never_held(const struct task_struct *task, const struct hk_thread *thread);
+
 /* paths.c */
 extern atomic_t hk_mount_changes;
 struct hk_path {
@@ -114,6 +118,8 @@ void hk_users_settle(void);
 u8 *hk_put_user_name(u8 *at, u32 uid);
 
 /* calls.c */
+int hk_calls_attach(void);
+void hk_calls_detach(void);
 const struct hk_recipe *hk_current_recipe(void);
 u64 hk_argument(const struct pt_regs *regs, unsigned int index);
 

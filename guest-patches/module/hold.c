@@ -68,7 +68,7 @@ void hk_hold(struct hk_lane *lane, const struct hk_thread *thread)
 	if (!hold)
 		return;
 	hold->lane = lane;
-	hold->for_disk = !(thread->rules & HK_RULE_NEVER_HOLD);
+	hold->for_disk = !hk_is_never_held(current, thread);
 }
 
 /* For one who may sleep and has a long record to write. */

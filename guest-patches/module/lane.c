@@ -30,6 +30,7 @@ static int claim_lane(unsigned int cpu)
 	lane->lock = (arch_spinlock_t)__ARCH_SPIN_LOCK_UNLOCKED;
 	lane->number = number;
 	lane->cpu = cpu;
+	lane->counter_has_erratum = has_erratum_handler(read_cntvct_el0);
 	lane->ring = hk_pool + number * hk_handoff->lane_bytes;
 	lane->mask = hk_handoff->lane_bytes - 1;
 	lane->position = lane->sealed = lane->generation_start = position;
@@ -67,12 +68,13 @@ static bool is_excluded_thread(const struct hk_thread *thread)
 	return thread && thread->rules & HK_RULE_EXCLUDE_PROGRAM;
 }
 
-static bool may_write_when_full(const struct hk_thread *thread, u32 how, u64 space)
+static bool may_write_when_full(const struct task_struct *task, const struct hk_thread *thread,
+				u32 how, u64 space)
 {
 	if (how & HK_VITAL)
 		return true;
 	/* A thread that is about to be held adds one call, for which the store keeps room. */
-	return space == HK_SPACE_BLOCK && thread && !(thread->rules & HK_RULE_NEVER_HOLD);
+	return space == HK_SPACE_BLOCK && thread && !hk_is_never_held(task, thread);
 }
 
 static bool make_room(struct hk_lane *lane, u32 size)
@@ -92,7 +94,7 @@ static void record_start(struct hk_lane *lane)
 
 	at = hk_put_byte(at, HK_RECORD_VERSION);
 	at = hk_put_number(at, hk_clock.scale);
-	at = hk_put_number(at, lane->ticks);
+	at = hk_put_number(at, lane->counter - hk_clock.origin);
 	lane->elapsed = 0;
 	hk_commit(lane, HK_RECORD_START, at);
 	lane->starts++;
@@ -117,7 +119,7 @@ struct hk_lane *hk_open_for(struct task_struct *task, u32 how, u32 size)
 
 		space = hk_space();
 		full = space >= HK_SPACE_BLOCK;
-		if (full && !may_write_when_full(thread, how, space))
+		if (full && !may_write_when_full(task, thread, how, space))
 			goto lose;
 		if (make_room(lane, size))
 			break;
@@ -150,7 +152,8 @@ lose:
 	if (how & HK_COUNTED)
 		hk_count_lost(full ? HK_GAP_DISK_FULL : HK_GAP_POOL_FULL, 1);
 	/* Hold the thread all the same, or it would lose all its later calls too. */
-	if (task == current && how & HK_COUNTED && (!full || may_write_when_full(thread, 0, space)))
+	if (task == current && how & HK_COUNTED &&
+	    (!full || may_write_when_full(task, thread, 0, space)))
 		hk_hold(lane, thread);
 refuse:
 	hk_unlock(lane);

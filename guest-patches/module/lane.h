@@ -81,6 +81,7 @@ struct hk_lane {
 	/* Past the high-water mark, or the disk is full: producers are to be held. */
 	bool crowded;
 	bool timer_armed;
+	bool counter_has_erratum;
 	unsigned long irq_flags;
 	u8 *ring;
 	u64 mask;
@@ -90,8 +91,8 @@ struct hk_lane {
 	/* The thread that the reader takes the next record to be of. */
 	struct hk_thread *speaker;
 	u64 pids;
-	/* The time of the last record, and the ticks from there to the next. */
-	u64 ticks, elapsed;
+	/* The CPU's counter at the last record, and the ticks from there to the next. */
+	u64 counter, elapsed;
 	/* Where the record under way is being built, and how much of it has left the scratch. */
 	u8 *record;
 	u32 spilled;
@@ -198,10 +199,11 @@ static __always_inline void hk_unlock(struct hk_lane *lane)
 
 static __always_inline void hk_read_clock(struct hk_lane *lane)
 {
-	u64 now = hk_ticks();
+	u64 now = unlikely(lane->counter_has_erratum) ? __arch_counter_get_cntvct_stable() :
+							arch_timer_read_cntvct_el0();
 
-	lane->elapsed = now - lane->ticks;
-	lane->ticks = now;
+	lane->elapsed = now - lane->counter;
+	lane->counter = now;
 }
 
 /* Whether the reader takes the next record to be the current thread's, as it is now. */
@@ -246,7 +248,7 @@ static __always_inline u8 *hk_put_byte(u8 *at, u8 byte)
 
 static __always_inline u8 *hk_put_number(u8 *at, u64 number)
 {
-	for (; number >= 0x80; number >>= 7)
+	for (; unlikely(number >= 0x80); number >>= 7)
 		*at++ = number | 0x80;
 	return hk_put_byte(at, number);
 }

@@ -1,7 +1,8 @@
 // SPDX-License-Identifier: GPL-2.0 OR MIT
 /*
- * Linux's part of Hitchhiker. The probes call the kfuncs below, which write records into the pool;
- * a timer has the monitor seal them; and a worker lends the daemon the time to store them.
+ * Linux's part of Hitchhiker. The hooks on system calls, and the probes through the kfuncs below,
+ * write records into the pool; a timer has the monitor seal them; and a worker lends the daemon the
+ * time to store them.
  */
 #include "lane.h"
 
@@ -9,8 +10,6 @@
 #include <linux/module.h>
 
 BTF_KFUNCS_START(kfunc_ids)
-BTF_ID_FLAGS(func, hk_on_sys_enter)
-BTF_ID_FLAGS(func, hk_on_sys_exit)
 BTF_ID_FLAGS(func, hk_on_sched_process_fork)
 BTF_ID_FLAGS(func, hk_on_sched_process_exec)
 BTF_ID_FLAGS(func, hk_on_sched_process_exit)

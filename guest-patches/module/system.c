@@ -164,6 +164,7 @@ void hk_system_start(void)
 
 	hk_wall_offset = measure_wall_offset();
 	register_reboot_notifier(&shutdown);
+	hk_watch_addresses();
 	atomic_notifier_chain_register(&panic_notifier_list, &panic);
 	smp_store_release(&hk_recording, true);
 

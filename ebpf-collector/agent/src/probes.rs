@@ -21,8 +21,7 @@ pub fn attach(object: &[u8], types: &Types) -> Result<Vec<OwnedFd>> {
     let object = Object::parse(object).context("the probes' file is damaged")?;
     let module_btf = bpf::module_btf(hk_module::NAME)?;
     let mut probes: Vec<_> = object.programs.iter().collect();
-    // The probes on every system call go last, so that they do not slow the rest down.
-    probes.sort_by_key(|&(name, _)| (name.starts_with("sys_"), name));
+    probes.sort_by_key(|&(name, _)| name);
 
     let names = probes.iter().flat_map(|(name, probe)| {
         let prefixes: &[&str] = match probe.section {

@@ -49,8 +49,6 @@ macro_rules! guard {
 }
 
 watch! { #[raw_tracepoint] RawTracePointContext:
-    sys_enter(0)
-    sys_exit(0, 1)
     sched_process_fork(1)
     sched_process_exec(1)
     sched_process_exit(0)
