@@ -4,7 +4,8 @@
  *
  * The instructions are those of CPU 0 at every exception level, from the start until the recorder
  * has stored the last record; zero if the CPU cannot count them. The time is the command's alone.
- * Two calls of access() mark the counted span in the log.
+ * Two calls of access() mark the counted span in the log, and two hints, which a CPU ignores, mark
+ * it for the profiler.
  */
 #include <fcntl.h>
 #include <inttypes.h>
@@ -72,6 +73,7 @@ int main(int argc, char **argv)
 	counter = syscall(SYS_perf_event_open, &event, -1, 0, -1, PERF_FLAG_FD_CLOEXEC);
 	usleep(SETTLE_MICROS);
 	mark("start", argv[1]);
+	asm volatile("hint #126");
 	instructions = count(counter);
 	started = now();
 	if (run(argv + 3)) {
@@ -81,6 +83,7 @@ int main(int argc, char **argv)
 	nanos = now() - started;
 	usleep(SETTLE_MICROS);
 	instructions = count(counter) - instructions;
+	asm volatile("hint #127");
 	mark("end", argv[1]);
 	printf("measured %s %s %" PRIu64 " %" PRIu64 "\n", argv[1], argv[2], nanos, instructions);
 	return 0;

@@ -5,9 +5,12 @@
 mod artifacts;
 mod bench;
 mod demo;
+mod fuzz;
 mod lint;
+mod profile;
 mod qemu;
 mod record;
+mod soak;
 mod tcb;
 mod test;
 
@@ -34,6 +37,12 @@ enum Task {
     Record(record::Args),
     /// Runs the benchmark
     Bench(bench::Args),
+    /// Shows which functions a workload of the benchmark spends its instructions in
+    Profile(profile::Args),
+    /// Runs a long mixed load on a small disk, and checks that nothing is lost and memory is flat
+    Soak(soak::Args),
+    /// Fuzzes the parsers
+    Fuzz(fuzz::Args),
     /// Counts the trusted code
     Tcb {
         /// Prints one JSON object
@@ -56,6 +65,9 @@ fn run(task: Task) -> Result<ExitCode> {
         Task::Lint { names } => lint::run(&names)?,
         Task::Record(args) => record::run(args)?,
         Task::Bench(args) => bench::run(args)?,
+        Task::Soak(args) => soak::run(args)?,
+        Task::Profile(args) => profile::run(args)?,
+        Task::Fuzz(args) => fuzz::run(args)?,
         Task::Tcb { json } => tcb::run(json)?,
         Task::Dist => dist::write(&target().join("dist"))?,
         Task::Build { parts } => {

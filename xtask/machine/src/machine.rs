@@ -24,7 +24,7 @@ pub enum Mode {
 }
 
 impl Mode {
-    pub(crate) fn has_monitor(self) -> bool {
+    pub fn has_monitor(self) -> bool {
         matches!(self, Self::Protected | Self::MonitorOnly)
     }
 }

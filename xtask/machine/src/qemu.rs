@@ -12,7 +12,7 @@ use crate::{Loader, LogDevice, Machine, contents, tools};
 
 /// Where QEMU leaves the device tree for firmware, and where we put the rest.
 const TREE_ADDRESS: u64 = 0x4000_0000;
-const IMAGE_ADDRESS: u64 = 0x4020_0000;
+pub const IMAGE_ADDRESS: u64 = 0x4020_0000;
 pub const KERNEL_ADDRESS: u64 = 0x5000_0000;
 pub const INITRAMFS_ADDRESS: u64 = 0x5400_0000;
 

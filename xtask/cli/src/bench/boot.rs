@@ -1,25 +1,42 @@
-//! What the product adds to a boot: the wall-clock time from starting QEMU to the first script.
+//! What the product adds to a boot: the time from starting QEMU to the first script, and the memory
+//! that Linux then lacks.
 
 use std::time::Instant;
 
-use anyhow::Result;
+use anyhow::{Context, Result};
 use hk_machine::{Machine, Mode};
 
 use super::Report;
 
+const MEMORY: &str = "awk '/^MemTotal|^MemAvailable/ { print $2 / 1024 }' /proc/meminfo";
+const FIGURES: [(&str, &str); 3] =
+    [("time", "s"), ("total memory", "MiB"), ("available memory", "MiB")];
+
 pub fn run(report: &mut Report) -> Result<()> {
-    for (name, mode) in [("native", Mode::Native), ("recorded", Mode::Protected)] {
-        let machine = Machine { mode, ..report.machine(name)? };
-        let mut times = Vec::new();
-        for _ in 0..if report.quick { 1 } else { 3 } {
-            let guest = machine.start()?;
-            let start = Instant::now();
-            guest.wait_until_ready()?;
-            times.push(start.elapsed());
-            guest.power_off()?;
+    let native = Machine { mode: Mode::Native, ..report.machine("native")? };
+    let recorded = report.machine("recorded")?;
+    // In turns, so that a change in the build machine's load touches both.
+    let turns =
+        (0..if report.quick { 1 } else { 3 }).map(|_| Ok([boot(&native)?, boot(&recorded)?]));
+    let turns: Vec<_> = turns.collect::<Result<_>>()?;
+    for (index, (figure, unit)) in FIGURES.into_iter().enumerate() {
+        for (side, name) in ["native", "recorded"].into_iter().enumerate() {
+            let mut values: Vec<_> = turns.iter().map(|turn| turn[side][index]).collect();
+            values.sort_by(f64::total_cmp);
+            report.figure(format!("{name}, {figure}"), values[values.len() / 2], unit);
         }
-        times.sort();
-        report.figure(name, times[times.len() / 2].as_secs_f64(), "s");
     }
     Ok(())
+}
+
+/// Returns the [`FIGURES`].
+fn boot(machine: &Machine) -> Result<[f64; 3]> {
+    let guest = machine.start()?;
+    let start = Instant::now();
+    guest.wait_until_ready()?;
+    let seconds = start.elapsed().as_secs_f64();
+    let memory = guest.run(MEMORY)?;
+    guest.power_off()?;
+    let (total, available) = memory.trim().split_once('\n').context("the guest gave no memory")?;
+    Ok([seconds, total.parse()?, available.parse()?])
 }

@@ -2,33 +2,38 @@
 
 mod boot;
 mod disk;
-mod recording;
+mod plot;
+pub mod recording;
 mod search;
 mod tampering;
 mod tracing;
 
 use std::fs;
+use std::mem::take;
 use std::path::PathBuf;
 use std::time::Duration;
 
 use anyhow::{Context, Result};
 use hk_machine::command::progress;
-use hk_machine::{Machine, target, tools};
+use hk_machine::{Machine, files, target, tools};
 use serde_json::{Map, Value, json};
+
+use self::recording::{attestation, counted, wall_clock};
 
 type Measure = fn(&mut Report) -> Result<()>;
 
 const PARTS: &[(&str, Measure)] = &[
+    ("recording", counted::workloads),
+    ("layers", counted::layers),
+    ("settings", counted::settings),
+    ("attestation", attestation::run),
+    ("tracing", tracing::run),
+    ("seals", tampering::seal_cost),
+    ("tampering", tampering::study),
+    ("wall-clock", wall_clock::run),
     ("boot", boot::run),
     ("disk", disk::run),
     ("search", search::run),
-    ("recording", recording::workloads),
-    ("layers", recording::layers),
-    ("settings", recording::settings),
-    ("wall-clock", recording::wall_clock),
-    ("seals", tampering::seal_cost),
-    ("tampering", tampering::study),
-    ("tracing", tracing::run),
 ];
 
 #[derive(clap::Args)]
@@ -42,27 +47,37 @@ pub struct Args {
     /// Tiny sizes, which show that the parts work and measure little
     #[arg(long)]
     quick: bool,
+    /// Where to write the plots [default: target/bench]
+    #[arg(long, value_name = "DIR")]
+    plots: Option<PathBuf>,
 }
 
-/// The figures of one part.
+/// Takes the figures and the plots of the part that is running.
 pub struct Report {
     pub quick: bool,
     part: &'static str,
     json: bool,
     figures: Map<String, Value>,
+    plots: PathBuf,
+    /// Of all parts so far, since several need the same.
+    runs: Vec<counted::Run>,
 }
 
 impl Report {
     pub fn figure(&mut self, name: impl Into<String>, value: f64, unit: &str) {
         let name = name.into();
         let decimals = if value.abs() >= 1000.0 || value.fract() == 0.0 { 0 } else { 2 };
-        let line = format!("{:<10} {name:<56} {value:>14.decimals$} {unit}", self.part);
+        let line = format!("{:<11} {name:<56} {value:>14.decimals$} {unit}", self.part);
         if self.json {
             eprintln!("{line}");
         } else {
             println!("{line}");
         }
         self.figures.insert(name, json!({ "value": value, "unit": unit }));
+    }
+
+    fn plot(&self, name: &str, svg: String) -> Result<()> {
+        files::replace(&self.plots.join(format!("{name}.svg")), svg.as_bytes(), 0o644)
     }
 
     /// An empty folder for this part's files.
@@ -85,13 +100,20 @@ impl Report {
 pub fn run(args: Args) -> Result<()> {
     tools::install(&[tools::TO_BOOT, tools::TO_TEST].concat())?;
     let mut all = Map::new();
+    let mut report = Report {
+        quick: args.quick,
+        part: "",
+        json: args.json,
+        figures: Map::new(),
+        plots: args.plots.unwrap_or_else(|| target().join("bench")),
+        runs: Vec::new(),
+    };
     for &(part, measure) in PARTS {
         if args.parts.is_empty() || args.parts.iter().any(|name| name == part) {
             progress(format_args!("Measuring {part}"));
-            let mut report =
-                Report { quick: args.quick, part, json: args.json, figures: Map::new() };
+            report.part = part;
             measure(&mut report).with_context(|| format!("in the part `{part}`"))?;
-            all.insert(part.into(), report.figures.into());
+            all.insert(part.into(), take(&mut report.figures).into());
         }
     }
     if args.json {

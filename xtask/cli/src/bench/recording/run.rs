@@ -4,52 +4,19 @@ use std::fs;
 
 use anyhow::{Context, Result, ensure};
 use hk_machine::command::progress;
-use hk_machine::{Machine, Mode};
+use hk_machine::{Guest, Machine, Mode};
 
+use super::catalogue::{Class, Configuration, GETPID, Recorder, Workload};
 use super::stored::{self, Stored};
-use crate::bench::Report;
 
 const PACKAGES: &str = "7zip apache2-bin apache2-utils auditd libmemcached-tools \
     mariadb-server-core memcached nginx-light openssl redis-server sysbench wget";
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Recorder {
-    Ours(Mode),
-    Auditd,
-}
-
-#[derive(Clone, Copy, Debug)]
-pub struct Configuration {
-    pub name: &'static str,
-    pub recorder: Recorder,
-    /// As TOML.
-    pub settings: &'static str,
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Class {
-    Call,
-    Server,
-    Client,
-    Other,
-}
-
-/// A function of `workloads.sh`.
-#[derive(Clone, Copy, Debug)]
-pub struct Workload {
-    pub name: &'static str,
-    pub class: Class,
-    pub units: u64,
-}
-
-#[derive(Clone, Copy, Debug)]
-pub enum Method {
-    Counted,
-    WallClock { cpus: u32 },
-}
-
+#[derive(Clone)]
 pub struct Sample {
     pub workload: Workload,
+    /// How many were run.
+    pub units: f64,
     /// For one unit.
     pub nanos: f64,
     /// For one unit.
@@ -57,72 +24,71 @@ pub struct Sample {
     pub stored: Option<Stored>,
 }
 
-/// Fails if any record was lost.
-pub fn boot(
-    report: &Report,
-    configuration: Configuration,
-    method: Method,
-    workloads: &[Workload],
-) -> Result<Vec<Sample>> {
-    progress(format_args!("Running {} workloads: {}", workloads.len(), configuration.name));
-    let machine = machine(report, configuration, method)?;
-    let is_auditd = configuration.recorder == Recorder::Auditd;
-    // auditd takes over a hundred times as long for a call.
-    let shortened = |workload: &Workload| match workload.class {
-        Class::Call if is_auditd => Workload { units: (workload.units / 20).max(20), ..*workload },
-        _ => *workload,
-    };
-    let workloads: Vec<_> = workloads.iter().map(shortened).collect();
-    let runs =
-        String::from_iter(workloads.iter().map(|it| format!("run_{} {}\n", it.name, it.units)));
-    let runs = if is_auditd { format!("start_auditd\n{runs}check_auditd") } else { runs };
-
-    let guest = machine.boot()?;
-    guest.run(&format!(
-        "cat >/tmp/workloads.sh <<'WORKLOADS'\n{}WORKLOADS",
-        include_str!("workloads.sh")
-    ))?;
-    let output = guest.run(&format!(". /tmp/workloads.sh\n{runs}"))?;
-    guest.power_off()?;
-
-    let has_log = machine.mode == Mode::Protected;
-    let mut stored = if has_log { stored::read(&machine)? } else { Vec::new() }.into_iter();
-    let mut lines = output.lines().filter(|line| line.starts_with("measured "));
-    let sample = |workload: Workload| {
-        let name = workload.name;
-        let line = lines.next().with_context(|| format!("{name} printed nothing"))?;
-        let numbers: Vec<f64> =
-            line.split(' ').skip(3).map(str::parse).collect::<Result<_, _>>()?;
-        let [nanos, instructions] = [0, 1].map(|index| numbers[index] / workload.units as f64);
-        let stored = stored.next();
-        ensure!(stored.is_some() == has_log, "the log lacks {name}");
-        if let Some(Stored { getpids, .. }) = stored.as_ref().filter(|_| name == "getpid") {
-            ensure!(
-                *getpids >= workload.units,
-                "the log has {getpids} of {} calls",
-                workload.units
-            );
-        }
-        Ok(Sample { workload, nanos, instructions, stored })
-    };
-    workloads.into_iter().map(sample).collect()
+/// A machine that is set up for a configuration.
+#[derive(Clone)]
+pub struct Host {
+    pub machine: Machine,
+    pub configuration: Configuration,
 }
 
-fn machine(report: &Report, configuration: Configuration, method: Method) -> Result<Machine> {
-    let mut machine = report.machine(configuration.name)?;
-    let settings = machine.state.join("settings.toml");
-    fs::write(&settings, configuration.settings)?;
-    machine.settings = Some(settings);
-    machine.packages = PACKAGES.split_whitespace().map(String::from).collect();
-    machine.mode = match configuration.recorder {
-        Recorder::Ours(mode) => mode,
-        Recorder::Auditd => Mode::Native,
-    };
-    match method {
-        Method::Counted => machine.icount = true,
-        Method::WallClock { cpus } => machine.cpus = cpus,
+impl Host {
+    pub fn new(mut machine: Machine, configuration: Configuration) -> Result<Self> {
+        let settings = machine.state.join("settings.toml");
+        fs::write(&settings, configuration.settings)?;
+        machine.settings = Some(settings);
+        machine.packages = PACKAGES.split_whitespace().map(String::from).collect();
+        machine.mode = match configuration.recorder {
+            Recorder::Ours(mode) => mode,
+            Recorder::Auditd => Mode::Native,
+        };
+        // The build machine's own disk is not what is measured.
+        machine.log_options.push("cache=unsafe".into());
+        Ok(Self { machine, configuration })
     }
-    // The build machine's own disk is not what is measured.
-    machine.log_options.push("cache=unsafe".into());
-    Ok(machine)
+
+    /// Boots and runs the workloads. Fails if any record was lost.
+    pub fn measure(&self, workloads: &[Workload]) -> Result<Vec<Sample>> {
+        let guest = self.machine.boot()?;
+        let mut samples = self.run(&guest, workloads)?;
+        guest.power_off()?;
+        if self.machine.mode != Mode::Protected {
+            return Ok(samples);
+        }
+        // An earlier boot's runs come first.
+        let mut runs = stored::read(&self.machine)?;
+        for Sample { workload, stored, .. } in samples.iter_mut().rev() {
+            let run = runs.pop().with_context(|| format!("the log lacks {}", workload.name))?;
+            let (found, made) = (run.getpids, workload.units);
+            ensure!(*workload != GETPID || found >= made, "the log has {found} of {made} calls");
+            *stored = Some(run);
+        }
+        Ok(samples)
+    }
+
+    pub fn run(&self, guest: &Guest, workloads: &[Workload]) -> Result<Vec<Sample>> {
+        progress(format_args!("Running the workloads: {}", self.configuration.name));
+        let is_auditd = self.configuration.recorder == Recorder::Auditd;
+        // auditd takes over a hundred times as long for a call.
+        let units = |workload: &Workload| match workload.class {
+            Class::Call if is_auditd => (workload.units / 20).max(20),
+            _ => workload.units,
+        };
+        let runs = workloads.iter().map(|it| format!("run_{} {}\n", it.name, units(it)));
+        let runs = String::from_iter(runs);
+        let runs = if is_auditd { format!("start_auditd\n{runs}check_auditd") } else { runs };
+        let functions = include_str!("workloads.sh");
+        guest.run(&format!("cat >/tmp/workloads.sh <<'WORKLOADS'\n{functions}WORKLOADS"))?;
+        let output = guest.run(&format!(". /tmp/workloads.sh\n{runs}"))?;
+
+        let mut lines = output.lines().filter(|line| line.starts_with("measured "));
+        let sample = |&workload: &Workload| {
+            let line = lines.next().with_context(|| format!("{} printed nothing", workload.name));
+            let numbers: Vec<f64> =
+                line?.split(' ').skip(2).map(str::parse).collect::<Result<_, _>>()?;
+            let [nanos, instructions] = [1, 2].map(|index| numbers[index] / numbers[0]);
+            ensure!(instructions > 0.0 || !self.machine.icount, "the CPU counts no instructions");
+            Ok(Sample { workload, units: numbers[0], nanos, instructions, stored: None })
+        };
+        workloads.iter().map(sample).collect()
+    }
 }

@@ -11,11 +11,13 @@ use hk_record::{Body, Parser};
 const GETPID: u32 = 172;
 
 /// Between the two marks of one run of `measure`.
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub struct Stored {
     /// System calls, log lines and network events.
     pub events: u64,
     pub getpids: u64,
+    /// Calls and returns of a traced process.
+    pub edges: u64,
     /// On the disk, with headers and checkpoints.
     pub bytes: u64,
     /// For each record, the nanoseconds until its seal.
@@ -87,6 +89,7 @@ impl Stored {
                 self.getpids += u64::from(call.number == GETPID);
             }
             Body::Message { .. } | Body::Net(_) | Body::Submit { .. } => self.events += 1,
+            Body::Edge(_) => self.edges += 1,
             _ => {}
         }
     }
