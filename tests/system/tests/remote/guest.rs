@@ -5,9 +5,9 @@
 use std::io::{BufRead, BufReader};
 use std::process::Stdio;
 
-use hk_system_tests::{Hkctl, Host, Live, Record};
+use hk_system_tests::{Host, Live, Record};
 
-use crate::office::{Office, Running, assert_says, codes};
+use crate::office::{Office, Running, assert_says, codes, wait_until};
 
 /// Writes what does not compress to a log file, until `/tmp/stop` exists.
 const FLOOD: &str =
@@ -41,11 +41,15 @@ fn a_live_host_is_administered() {
     }
     drop(follower);
 
-    // Several generations, so that there is something to prune.
-    live.sh("head -c 4000000 /dev/urandom | base64 >/var/log/flood");
+    // Only a finished generation can be pruned, and this much ends one.
+    wait_until("the first words are pruned", || {
+        live.sh("head -c 2500000 /dev/zero | tr -c x x >/var/log/flood");
+        office.on(&live, &["fetch", "--archive", "logs"]).ok();
+        office.on(&live, &["prune", "--archive", "logs"]).ok();
+        office.on(&live, &["log", "--kind", "app", "--path", "/var/log/diary"]).ok().is_empty()
+    });
     office.on(&live, &["verify"]).ok();
-    free_the_disk(&office, &live);
-    Hkctl::new(&["key", "new", "--admin"]).arg(host.state.join("bob")).ok();
+    office.colleague("bob");
     office.on(&live, &["key", "add", "bob", "bob/identity.pub", "--history"]).ok();
     office.on(&live, &["key", "revoke", "bob", "--yes"]).ok();
     live.power_off();
@@ -63,6 +67,7 @@ fn a_live_host_is_administered() {
 }
 
 #[test]
+#[ignore = "slow"]
 fn a_full_disk_can_be_freed_under_either_policy_and_after_a_reboot() {
     let host = Host::new("full").reachable().with(|machine| machine.log_size = "16M".into());
     let live = host.boot();

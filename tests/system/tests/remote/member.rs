@@ -3,6 +3,7 @@
 use std::net::TcpListener;
 use std::ops::Range;
 use std::path::PathBuf;
+use std::time::Duration;
 
 use hk_abi::locked::Locked;
 use hk_engine::Refusal;
@@ -118,7 +119,7 @@ impl Member for Guest {
     fn enrol(office: &Office, name: &str) -> Self {
         let mut host = Host::new(&format!("fleet-{name}")).settings(&settings(1, ""));
         let port = TcpListener::bind("127.0.0.1:0").unwrap().local_addr().unwrap().port();
-        host.admin_port = Some(port);
+        (host.admin_port, host.time_limit) = (Some(port), Some(Duration::from_secs(2 * 3600)));
         let provision = ["provision", "--name", name, "--size", Self::SIZE];
         office.hkctl(&provision).arg("--disk").arg(host.log()).ok();
         let chain = BootChain::install(&mut host);

@@ -99,6 +99,10 @@ impl Office {
             let ran = self.on(host, &["status", "--format", "json", "--brief"]).run();
             assert!([0, 3].contains(&ran.status), "{ran:#?}");
             found = Some(Record::parse(&ran.stdout)).filter(&holds);
+            if found.is_none() {
+                // Each handshake takes much of an emulated CPU from the work that is awaited.
+                thread::sleep(Duration::from_secs(3));
+            }
             found.is_some()
         });
         found.unwrap()
