@@ -36,6 +36,10 @@ impl Rules {
         (Self { rules }, unused)
     }
 
+    pub fn is_empty(&self) -> bool {
+        self.rules.is_empty()
+    }
+
     /// Gives the event the keys of the first rule that matches, and says whether to select it.
     ///
     /// Logins are selected without a rule, as in auditd. So is what the recorder says of itself: no

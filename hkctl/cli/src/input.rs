@@ -1,9 +1,10 @@
 //! Gives a command the filtered events of a source, and says what verification found.
 
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
 use std::time::Duration;
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, ensure};
 use hk_audit::Rules;
 use hk_decode::{Scope, Tail};
 use hk_event::{Cursor, Event};
@@ -43,19 +44,21 @@ impl Input {
     /// In the order in which they happened.
     pub fn for_each(&self, mut each: impl FnMut(Event) -> Result<()>) -> Result<Outcome> {
         let mut selector = self.selector()?;
-        let filter = &selector.filter;
+        let (filter, needs_order) = (selector.filter.clone(), selector.filter.needs_order());
         let scope = Scope {
             times: filter.times(),
             boots: filter.boots().into(),
             kinds: filter.kinds().into(),
             pids: filter.pids().into(),
+            sieve: Some(Arc::new(move |call| filter.may_match(call))),
         };
         let log = self.source.open()?;
-        let reader = if filter.needs_order() {
-            let each = |mut event| if selector.keeps(&mut event) { each(event) } else { Ok(()) };
-            hk_decode::in_time_order(log, &scope, |_| true, each)?
+        let reader = if needs_order {
+            let mut each =
+                |mut event| if selector.keeps(&mut event) { each(event) } else { Ok(()) };
+            hk_decode::in_time_order(log, &scope, &mut |_| true, &mut each)?
         } else {
-            hk_decode::in_time_order(log, &scope, |event| selector.keeps(event), each)?
+            hk_decode::in_time_order(log, &scope, &mut |event| selector.keeps(event), &mut each)?
         };
         Ok(conclude(&reader))
     }
@@ -137,6 +140,7 @@ pub fn load_rules(path: &Path) -> Result<Rules> {
     for hk_audit::Unused { line, reason } in unused {
         eprintln!("hkctl: {}:{line}: not used: {reason}", path.display());
     }
+    ensure!(!rules.is_empty(), "{} has no rule that can be used", path.display());
     Ok(rules)
 }
 

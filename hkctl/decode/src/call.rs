@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use hk_event::{Abi, Call, Event, Host, Kind};
+use hk_event::{Abi, Call, Event, Host, Kind, Outline};
 
 use crate::fragment::{Object, Request, Stamp, Subject};
 use crate::subjects;
@@ -34,6 +34,20 @@ impl OpenCall {
 
     pub fn abi(&self) -> Abi {
         if self.request.call.arm32 { Abi::Arm32 } else { Abi::Arm64 }
+    }
+
+    #[inline]
+    pub fn outline(&self, returns_object: bool) -> Outline<'_> {
+        Outline {
+            abi: self.abi(),
+            number: self.request.call.number,
+            process: self.stamp.process.as_deref(),
+            path: match &self.request.object {
+                Some(Object::File(file)) => Some(&file.path),
+                _ => None,
+            },
+            names_more: returns_object || !self.subjects.is_empty(),
+        }
     }
 
     /// `None` if the settings exclude it.

@@ -3,7 +3,7 @@
 use std::collections::VecDeque;
 use std::sync::Arc;
 
-use hk_event::{Cursor, Event, File, Host, Kind, Value, names};
+use hk_event::{Cursor, Event, File, Host, Kind, Outline, Value, names};
 use hk_record::{Call, UNSET};
 use hk_syscalls::Returns;
 use rustc_hash::FxHashMap;
@@ -27,19 +27,23 @@ enum Key {
     Operation(u32),
 }
 
+/// Says which calls are worth making an event of. Most of a search's time would go on the others.
+pub type Sieve = Arc<dyn Fn(&Outline<'_>) -> bool + Send + Sync>;
+
 pub(crate) struct Joiner {
     host: Arc<Host>,
     open: FxHashMap<Key, OpenCall>,
     /// The operation that each thread in `io_uring_enter` submitted last.
     submitting: FxHashMap<u32, u32>,
     held_bytes: usize,
+    pub sieve: Option<Sieve>,
     pub ready: VecDeque<Event>,
 }
 
 impl Joiner {
     pub fn new(host: Arc<Host>) -> Self {
         let (open, submitting) = Default::default();
-        Self { host, open, submitting, held_bytes: 0, ready: VecDeque::new() }
+        Self { host, open, submitting, held_bytes: 0, sieve: None, ready: VecDeque::new() }
     }
 
     /// A record completes at most two events. It has at least two bytes, so each gets a cursor.
@@ -240,7 +244,10 @@ impl Joiner {
 
     #[inline]
     fn emit(&mut self, call: OpenCall, ret: Option<i64>, object: Option<Object>) {
-        if let Some(event) = call.event(&self.host, ret, object) {
+        let passes = |sieve: &Sieve| call.op.is_some() || sieve(&call.outline(object.is_some()));
+        if self.sieve.as_ref().is_none_or(passes)
+            && let Some(event) = call.event(&self.host, ret, object)
+        {
             self.ready.push_back(event);
         }
     }

@@ -24,6 +24,7 @@ mod time_order;
 mod weight;
 
 pub use decoder::Batch;
+pub use join::Sieve;
 pub use read::{Scope, Tail, in_store_order, in_time_order};
 pub use store_order::StoreOrder;
 

@@ -10,6 +10,7 @@ use hk_evidence::{Log, Reader, Segment, Selection};
 use hk_store::segment::Header;
 
 use crate::decoder::{Batch, Decoder};
+use crate::join::Sieve;
 use crate::store_order::StoreOrder;
 use crate::time_order::{self, Limits, Sink};
 
@@ -18,18 +19,13 @@ const LOOKBACK_BYTES: u64 = 32 << 20;
 
 /// What a search is about, so that generations without it are not read. An empty list means all.
 /// Events outside the scope may still come.
-#[derive(Clone, Debug)]
+#[derive(Clone)]
 pub struct Scope {
     pub times: RangeInclusive<i64>,
     pub boots: Vec<u64>,
     pub kinds: Vec<Kind>,
     pub pids: Vec<u32>,
-}
-
-impl Default for Scope {
-    fn default() -> Self {
-        Self { times: i64::MIN..=i64::MAX, boots: Vec::new(), kinds: Vec::new(), pids: Vec::new() }
-    }
+    pub sieve: Option<Sieve>,
 }
 
 impl Scope {
@@ -70,8 +66,8 @@ fn batch(segment: &Segment) -> Batch<'_> {
 pub fn in_time_order(
     log: Log,
     scope: &Scope,
-    mut keep: impl FnMut(&mut Event) -> bool,
-    mut out: impl FnMut(Event) -> Result<()>,
+    keep: &mut dyn FnMut(&mut Event) -> bool,
+    out: &mut dyn FnMut(Event) -> Result<()>,
 ) -> Result<Reader> {
     let host = host(&log);
     let selection = || {
@@ -82,6 +78,7 @@ pub fn in_time_order(
     let pass = |sink: Sink<'_, anyhow::Error>| {
         reader.restart(selection());
         let mut decoder = Decoder::new(host.clone(), !scope.pids.is_empty());
+        decoder.joiner.sieve = scope.sieve.clone();
         loop {
             let segment = reader.next_segment()?;
             match &segment {
@@ -98,7 +95,7 @@ pub fn in_time_order(
             }
         }
     };
-    time_order::sort(Limits::DEFAULT, pass, &mut out)?;
+    time_order::sort(Limits::DEFAULT, pass, out)?;
     Ok(reader)
 }
 

@@ -140,6 +140,18 @@ impl Call {
     }
 }
 
+/// What is known of a system call before it is made an [`Event`].
+#[derive(Clone, Copy, Debug)]
+pub struct Outline<'a> {
+    pub abi: Abi,
+    pub number: u32,
+    pub process: Option<&'a Process>,
+    /// Of the file behind its first descriptor.
+    pub path: Option<&'a [u8]>,
+    /// Its event may have other paths than that.
+    pub names_more: bool,
+}
+
 /// The value of one of [`Event::fields`].
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Value {

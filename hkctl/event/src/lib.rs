@@ -13,7 +13,7 @@ pub mod text;
 mod time;
 
 pub use cursor::{BadCursor, Cursor};
-pub use event::{Bytes, Call, Event, File, Host, Process, Protocol, Socket, Value};
+pub use event::{Bytes, Call, Event, File, Host, Outline, Process, Protocol, Socket, Value};
 pub use hk_abi::seal::{Kind, Origin};
 pub use hk_syscalls::Abi;
 pub use time::rfc3339;

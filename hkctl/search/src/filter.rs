@@ -2,10 +2,10 @@
 
 use std::ops::RangeInclusive;
 
-use hk_event::{Event, Kind, Process};
+use hk_event::{Event, Kind, Outline, Process};
 
 use crate::subtree::Subtree;
-use crate::{FilterArgs, login_address, texts};
+use crate::{FilterArgs, PathPattern, login_address, texts};
 
 #[derive(Clone, Debug)]
 pub struct Filter {
@@ -45,6 +45,17 @@ impl Filter {
             && allows(&args.syscall, |call| call.matches(event))
             && (!self.needs_process || event.process.as_ref().is_some_and(|p| self.is_by(p)))
             && self.is_about(event)
+    }
+
+    /// False only for a call that need not be shown to [`Self::matches`].
+    pub fn may_match(&self, call: &Outline<'_>) -> bool {
+        let args = &self.args;
+        let is_on = |pattern: &PathPattern| call.path.is_some_and(|path| pattern.matches(path));
+        self.needs_order()
+            || allows(&args.syscall, |pattern| pattern.has(call.abi, call.number))
+                && allows(&args.kind, |&kind| kind == Kind::Syscall)
+                && (call.names_more || allows(&args.path, is_on))
+                && (!self.needs_process || call.process.is_some_and(|process| self.is_by(process)))
     }
 
     /// Whether an answer depends on the events that came before.

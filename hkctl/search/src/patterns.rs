@@ -164,8 +164,12 @@ impl FromStr for CallPattern {
 
 impl CallPattern {
     pub fn matches(&self, event: &Event) -> bool {
-        event.call.as_ref().is_some_and(|call| self.numbers.contains(&(call.abi, call.number)))
+        event.call.as_ref().is_some_and(|call| self.has(call.abi, call.number))
             || event.op.is_some_and(|op| self.names.contains(&op))
+    }
+
+    pub fn has(&self, abi: Abi, number: u32) -> bool {
+        self.numbers.contains(&(abi, number))
     }
 }
 
