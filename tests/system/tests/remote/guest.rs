@@ -5,6 +5,7 @@
 use std::io::{BufRead, BufReader};
 use std::process::Stdio;
 
+use hk_abi::linux::Space;
 use hk_system_tests::{Host, Live, Record};
 
 use crate::office::{Office, Running, assert_says, codes, wait_until};
@@ -72,9 +73,10 @@ fn a_full_disk_can_be_freed_under_either_policy_and_after_a_reboot() {
     let host = Host::new("full").reachable().with(|machine| machine.log_size = "16M".into());
     let live = host.boot();
     let office = Office::at(host.state.clone());
+    office.wait_for_status(&live, "it listens", |status| status["boot"] == 1);
     let _flood = live.spawn(FLOOD);
-    let full =
-        office.wait_for_status(&live, "the disk is full", |status| status["space"] == "block");
+    office.wait_for_space(&live, &[Space::Block]);
+    let full = office.wait_for_status(&live, "it says so", |status| status["space"] == "block");
     assert!(codes(&full, "problems").contains(&"full".into()), "{full:?}");
     live.cut_power();
 
@@ -93,13 +95,11 @@ fn a_full_disk_can_be_freed_under_either_policy_and_after_a_reboot() {
 
     office.on(&live, &["when-full", "drop-new"]).ok();
     let flood = live.spawn(FLOOD);
-    office.wait_for_status(&live, "the disk is full again", |status| status["space"] == "drop-new");
+    office.wait_for_space(&live, &[Space::DropNew]);
     live.sh("echo unheard >/var/log/diary; touch /tmp/stop");
     drop(flood.finish());
     free_the_disk(&office, &live);
-    office.wait_for_status(&live, "there is room", |status| {
-        status["space"] != "drop-new" && status["boot"] == 2
-    });
+    office.wait_for_space(&live, &[Space::Enough, Space::Low]);
     live.sh("echo heard >/var/log/diary");
     live.power_off();
 

@@ -5,6 +5,7 @@ use std::ops::Range;
 use std::path::PathBuf;
 use std::time::Duration;
 
+use hk_abi::linux::Space;
 use hk_abi::locked::Locked;
 use hk_engine::Refusal;
 use hk_system_tests::{BootChain, Host, Live, Record};
@@ -139,7 +140,7 @@ impl Member for Guest {
         let (numbers, noise) =
             (first..first + 30, "head -c 200000 /dev/urandom | base64 >/var/log/noise");
         self.live.spawn(marking(numbers.clone(), noise));
-        office.wait_for_status(self, "the disk is full", |status| status["space"] == "block");
+        office.wait_for_space(self, &[Space::Block]);
         numbers.end
     }
 

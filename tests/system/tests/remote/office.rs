@@ -6,6 +6,7 @@ use std::process::{Child, Command, Stdio};
 use std::thread;
 use std::time::{Duration, Instant};
 
+use hk_abi::linux::Space;
 use hk_evidence::Admin;
 use hk_remote::{DEFAULT_TIMEOUT, Remote};
 use hk_system_tests::{Hkctl, Live, Ran, Record, must, scratch};
@@ -72,8 +73,17 @@ impl Office {
         must(Admin::open(&self.path(self.person)))
     }
 
-    pub fn connect(&self, host: &Simulated) -> Remote {
-        must(Remote::connect(&must(host.address.parse()), &self.admin(), DEFAULT_TIMEOUT))
+    pub fn connect(&self, host: &impl Reachable) -> Remote {
+        must(Remote::connect(&must(host.address().parse()), &self.admin(), DEFAULT_TIMEOUT))
+    }
+
+    /// Unlike `status`, this reads none of the log, and so leaves a busy guest its CPU.
+    pub fn wait_for_space(&self, host: &impl Reachable, wanted: &[Space]) {
+        let remote = self.connect(host);
+        wait_until(&format!("the space is one of {wanted:?}"), || {
+            thread::sleep(Duration::from_secs(2));
+            wanted.contains(&must(remote.report()).store.space)
+        });
     }
 
     pub fn hkctl(&self, words: &[&str]) -> Hkctl {
