@@ -36,9 +36,9 @@ impl Settings {
     /// Reads a settings file. Of several faults, the error names the first.
     pub fn parse(text: &str) -> Result<Self, Error> {
         let text = text::plain(text);
-        read(&text).map_err(|Refusal { offset, cause }| {
-            let line = 1 + text.bytes().take(offset).filter(|&byte| byte == b'\n').count();
-            Error { line, cause }
+        read(&text).map_err(|Refusal { offset, cause }| Error {
+            line: text::line_at(&text, offset),
+            cause,
         })
     }
 
@@ -85,17 +85,9 @@ fn read(text: &str) -> Result<Settings, Refusal> {
     Ok(settings)
 }
 
-/// Text pasted from a web page has characters that look right and are not.
 fn syntax_fault(text: &str, error: &toml::de::Error) -> Refusal {
     let offset = error.span().map_or(0, |span| span.start);
-    let start = text.get(..offset).and_then(|before| before.rfind('\n')).map_or(0, |at| at + 1);
-    let hint = match text[start..].lines().next().unwrap_or_default() {
-        line if line.contains('\u{a0}') => "; replace the no-break space with a plain one",
-        line if line.contains(['“', '”', '‘', '’']) => {
-            "; replace the curly quotes with plain ones"
-        }
-        _ => "",
-    };
+    let hint = text::pasting_hint(text, offset);
     Refusal { offset, cause: format!("not valid TOML: {}{hint}", error.message()) }
 }
 

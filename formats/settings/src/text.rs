@@ -26,6 +26,23 @@ pub(crate) fn plain(text: &str) -> String {
     text.replace("\r\n", "\n").replace('\r', "\n").replace('\u{feff}', "")
 }
 
+/// The number, from 1, of the line that has this byte.
+pub fn line_at(text: &str, offset: usize) -> usize {
+    1 + text.bytes().take(offset).filter(|&byte| byte == b'\n').count()
+}
+
+/// The end of a message about a fault at this byte. Text pasted from a web page has characters that
+/// look right and are not.
+pub fn pasting_hint(text: &str, offset: usize) -> &'static str {
+    match text.lines().nth(line_at(text, offset) - 1).unwrap_or_default() {
+        line if line.contains('\u{a0}') => "; replace the no-break space with a plain one",
+        line if line.contains(['“', '”', '‘', '’']) => {
+            "; replace the curly quotes with plain ones"
+        }
+        _ => "",
+    }
+}
+
 /// Folds the differences that never matter in a name: case, and the mark between its words.
 pub fn fold(name: &str) -> String {
     name.trim().to_lowercase().replace(['-', ' '], "_")

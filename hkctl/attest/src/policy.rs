@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::path::Path;
 
-use anyhow::{Context, Result, bail, ensure};
+use anyhow::{Context, Result, anyhow, bail, ensure};
 use hk_module::directive::{MAX_EDGES, MAX_SECONDS};
 use hk_settings::text::{self, suggestion};
 use serde::{Deserialize, Serialize};
@@ -93,9 +93,14 @@ impl Policy {
         struct Versioned {
             version: u32,
         }
-        let Versioned { version } = toml::from_str(text)?;
+        let explain = |error: toml::de::Error| {
+            let offset = error.span().map_or(0, |span| span.start);
+            let (line, hint) = (text::line_at(text, offset), text::pasting_hint(text, offset));
+            anyhow!("line {line}: {}{hint}", error.message())
+        };
+        let Versioned { version } = toml::from_str(text).map_err(explain)?;
         ensure!(version == VERSION, "it is of version {version}, and this hkctl knows {VERSION}");
-        let mut policy: Self = toml::from_str(text)?;
+        let mut policy: Self = toml::from_str(text).map_err(explain)?;
         policy.tracing.check()?;
         if let Some(name) = policy.boot.keys().find(|name| !MEASUREMENTS.contains(&name.as_str())) {
             bail!("[boot] has no measurement {name:?}{}", suggestion(name, MEASUREMENTS));

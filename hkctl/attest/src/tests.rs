@@ -133,6 +133,7 @@ fn a_mistake_in_a_policy_is_named() {
         ("version = 1\n[programs.'/a']\ncalls = ['opennat']", "openat"),
         ("version = 1\n[tracing]\nseconds = 601", "1 to 600"),
         ("version = 1\n[cod]", "line 2"),
+        ("version =\u{a0}1", "no-break space"),
     ] {
         let error = format!("{:#}", Policy::parse(text).unwrap_err());
         assert!(error.contains(words), "{error}");

@@ -85,7 +85,8 @@ fn load(paths: &[PathBuf]) -> Result<Rules> {
     for skipped in &rules.skipped {
         eprintln!("hkctl: cannot run {}", escaped(skipped.to_string().as_bytes()));
     }
-    ensure!(!rules.runnable().is_empty(), "there is no rule to run; rules are .yml or .yaml files");
+    let hint = if rules.skipped.is_empty() { "; rules are .yml or .yaml files" } else { "" };
+    ensure!(!rules.runnable().is_empty(), "there is no rule to run{hint}");
     Ok(rules)
 }
 
