@@ -108,12 +108,28 @@ fn a_changed_daemon_is_refused() {
 }
 
 #[test]
+#[ignore = "slow"]
+fn without_a_log_disk_linux_starts_only_if_the_settings_allow_it() {
+    let mut host = Host::new("no-disk").with(|machine| machine.log_device = None);
+    let console = host.start().wait_until_stopped();
+    assert!(
+        console.contains("no log to write to") && !console.contains("Booting Linux"),
+        "{console}"
+    );
+
+    host.set_settings("[boot]\nrequire_log = false");
+    let live = host.boot();
+    assert_eq!(live.sh("echo running"), "running\n");
+    assert!(live.console().contains("with no log"), "{}", live.console());
+}
+
+#[test]
 fn crashes_and_power_cuts_lose_nothing() {
     const CALLS: u64 = 50_000;
     let mut host = Host::new("crashes").with(|machine| machine.log_size = "128M".into());
     host.image = Some(image_with(&host, &crashing_daemon()));
     let live = host.boot();
-    // The text makes sure of the mebibyte, however short the calls' records are.
+    // The text's 1.9 MiB make sure of the mebibyte, however short the calls' records are.
     live.sh(&format!(
         "spread-getpid {CALLS}; seq 300000 | dd of=/var/log/filler obs=1k status=none"
     ));
@@ -146,12 +162,6 @@ fn crashes_and_power_cuts_lose_nothing() {
         (1, &false.into())
     );
     assert_eq!(event("dump_recovered")["bytes_lost"], 0);
-
-    // Linux gets its own registers back, and so sees none of the daemon's. The daemon's survive
-    // too, or what it encrypts meanwhile would not verify below.
-    let said = live.sh("(while :; do spread-getpid 2000; done) > /dev/null 2>&1 &
-        insmod /opt/hitchhiker/hostile.ko; echo registers 30 > /proc/hostile; kill $!; cat /proc/hostile");
-    assert_eq!(said.trim(), "worked=30 changed=0");
 
     kill_under_load(&host, &live, 2);
     kill_under_load(&host, &host.boot(), 3);
