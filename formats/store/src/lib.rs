@@ -10,6 +10,7 @@ extern crate alloc;
 pub mod checkpoint;
 pub mod codec;
 pub mod commit;
+mod compress;
 pub mod entry;
 mod error;
 pub mod keys;

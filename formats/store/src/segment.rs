@@ -6,6 +6,7 @@ use alloc::vec::Vec;
 use hk_abi::seal::{self, SealHeader, Seals};
 
 use crate::codec::take_tag;
+use crate::compress::compress;
 use crate::keys::{DataKey, TAG_BYTES};
 use crate::tree::{MAX_COUNT, leaf_hash};
 use crate::{Codec, Error, Hash, VERSION, sha256, structure};
@@ -143,7 +144,7 @@ impl Header {
     /// Makes the body of `run` in `scratch`, which has [`MAX_BODY_BYTES`], and fills in its
     /// lengths and its hash.
     pub fn seal<'a>(&mut self, run: &[u8], key: DataKey, scratch: &'a mut [u8]) -> &'a [u8] {
-        let len = lz4_flex::block::compress_into(run, scratch).expect("there is room for any run");
+        let len = compress(run, scratch);
         let body = &mut scratch[..len + TAG_BYTES];
         let (text, tag) = body.split_at_mut(len);
         tag.copy_from_slice(&key.encrypt(text));

@@ -6,6 +6,7 @@
 extern crate alloc;
 
 mod calls;
+mod first_use;
 mod memory;
 
 use alloc::string::ToString;

@@ -63,7 +63,9 @@ static void instrument(uint64_t id, struct tb *code)
 
 	if (!block)
 		abort();
-	*block = (struct block){ 0, qemu_plugin_tb_vaddr(code), qemu_plugin_tb_n_insns(code), blocks };
+	*block = (struct block){ .address = qemu_plugin_tb_vaddr(code),
+				 .instructions = qemu_plugin_tb_n_insns(code),
+				 .next = blocks };
 	blocks = block;
 	qemu_plugin_register_vcpu_tb_exec_cb(code, count, NO_REGISTERS, block);
 	for (size_t index = 0; index < block->instructions; index++) {
