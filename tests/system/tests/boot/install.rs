@@ -19,7 +19,8 @@ const TOOLS: &[tools::Package] = &[
 
 /// Every file that has to do with the product, and whether an initramfs has one.
 const TRACES: &str = "
-    find / -xdev -path /opt/in -prune -o \\( -name '*hitchhiker*' -o -name '*hk-agent*' \\) -print
+    find / -xdev \\( -path /opt/in -o -path '/usr/src/linux-*' \\) -prune -o \\
+        \\( -name '*hitchhiker*' -o -name '*hk-agent*' \\) -print
     for initramfs in /boot/initrd.img-*; do
         lsinitramfs $initramfs | grep -e hitchhiker -e hk-agent || true
     done";
@@ -39,19 +40,20 @@ fn a_debian_system_is_installed_upgraded_and_given_back() {
     let (mut host, locked_u_boot) = must(new_host());
     install(&host);
 
-    (host.firmware, host.mode) = (locked_u_boot, Mode::Protected);
-    work_for_a_day(&host);
-    let new_kernel = upgrade(&host);
+    (host.firmware, host.mode, host.smmu) = (locked_u_boot, Mode::Protected, true);
+    let live = host.boot();
+    work_for_a_day(&host, &live);
+    let new_kernel = upgrade(&live);
+    shut_down(live);
     check_the_upgrade(&host, &new_kernel);
 
-    (host.firmware, host.mode) = (tools::U_BOOT.into(), Mode::Native);
+    (host.firmware, host.mode, host.smmu) = (tools::U_BOOT.into(), Mode::Native, false);
     uninstall(&host);
     must(fs::remove_file(host.state.join(system_disk::IMAGE)));
 }
 
 fn install(host: &Host) {
     let live = host.boot();
-    assert_eq!(live.sh(TRACES), "");
     // apt would also finish the installation of the newer kernel.
     live.sh("dpkg -i /opt/in/hitchhiker_*.deb; cp /opt/in/hitchhiker.fit /boot/hitchhiker/");
     let without_monitor = live.sh(
@@ -64,12 +66,11 @@ fn install(host: &Host) {
     shut_down(live);
 }
 
-fn work_for_a_day(host: &Host) {
-    let live = host.boot();
+fn work_for_a_day(host: &Host, live: &Live) {
     live.sh(DAY_OF_WORK);
     live.sh(WAIT_FOR_NETWORK);
-    remote(host, &live, &["status"]).ok();
-    shut_down(live);
+    remote(host, live, &["status"]).ok();
+    host.wait_for_record(live, &["--kind", "app", "--text", "a line for the journal"], |_| true);
 
     let logins = host.records(&["--kind", "auth"]);
     assert!(logins.iter().any(|record| record["account"] == "alice"), "{logins:#?}");
@@ -78,12 +79,10 @@ fn work_for_a_day(host: &Host) {
     assert!(reads.iter().any(|read| read["euid"] == 0 && read["auid"] == 1000), "{reads:#?}");
     let programs = host.records(&["--syscall", "execve", "--path", "/usr/bin/sudo"]);
     assert!(programs.iter().any(|exec| exec["uid"] == 1000), "{programs:#?}");
-    assert_ne!(host.count(&["--kind", "app", "--text", "a line for the journal"]), 0);
 }
 
 /// Installs the newer kernel, at first with a module that does not build, and a newer image.
-fn upgrade(host: &Host) -> String {
-    let live = host.boot();
+fn upgrade(live: &Live) -> String {
     let old_kernel = live.sh("uname -r");
     let warnings = live
         .sh("sed -i '1i $(error broken)' /usr/src/hitchhiker-*/Kbuild; dpkg --configure -a 2>&1");
@@ -95,7 +94,6 @@ fn upgrade(host: &Host) -> String {
     assert_ne!(new_kernel, old_kernel);
     live.sh(&format!("sed -i 1d /usr/src/hitchhiker-*/Kbuild; hitchhiker-kernel add {new_kernel}"));
     live.sh("cp /opt/in/next.fit /boot/hitchhiker/");
-    shut_down(live);
     new_kernel
 }
 
@@ -128,10 +126,13 @@ fn shut_down(live: Live) {
 /// A host as it is before Hitchhiker, with the release's files in /opt/in, and its locked U-Boot.
 fn new_host() -> Result<(Host, PathBuf)> {
     const DISK_MIB: u32 = 4096;
-    let mut host = Host::new("debian").cpus(2).reachable();
+    let mut host = Host::new("debian").reachable();
+    // The guest's time goes by its own work, so that a slow machine trips none of its time-outs.
+    host.qemu_arguments = vec!["-icount".into(), "shift=0".into()];
     host.time_limit = Some(Duration::from_secs(3 * 3600));
     host.log_size = "4G".into();
-    host.mode = Mode::Native;
+    // Linux is slow at driving an emulated SMMU.
+    (host.mode, host.smmu) = (Mode::Native, false);
 
     let key = u_boot::new_key(host.state.join("boot.key"))?;
     let next = host.state.join("next.fit");

@@ -21,6 +21,7 @@ UNIT
 ln -s ../scripts.service "$tree/etc/systemd/system/multi-user.target.wants"
 # They would run at moments of their own, and take an emulated CPU for minutes.
 rm -f "$tree"/etc/systemd/system/timers.target.wants/*
+ln -s /dev/null "$tree/etc/systemd/system/getty.target"
 echo 'LABEL=root / ext4 defaults 0 0' >"$tree/etc/fstab"
 printf '[Match]\nType=ether\n[Network]\nAddress=10.0.2.15/24\n' >"$tree/etc/systemd/network/lan.network"
 ln -s /lib/systemd/system/systemd-networkd.service "$tree/etc/systemd/system/multi-user.target.wants"

@@ -53,6 +53,7 @@ fn when_the_probes_do_not_load_status_says_so_and_the_log_too() {
     let live = host.boot();
     let error = live.sh("insmod /opt/in/hitchhiker.ko; ! /opt/in/hk-agent start 2>&1");
     assert!(error.contains("probes.o"), "{error}");
+    live.sh("until ss -Hltn | grep -q :4242; do pgrep hk-agent; sleep 0.1; done");
     let status = remote(&host, &live, &["status", "--format", "json"]).exits(3).stdout;
     assert_eq!(Record::parse(&status)["problems"][0]["code"], "not_started", "{status}");
     live.power_off();
