@@ -9,10 +9,10 @@ use std::{env, thread};
 
 use hk_machine::{Machine, files, target};
 
-use crate::{Hkctl, Live, Record, must};
+use crate::{Hkctl, Live, Ran, Record, must};
 
 /// Far more than any guest needs on a slow, busy machine: it only ends a test that hangs.
-const TIME_LIMIT: Duration = Duration::from_secs(20 * 60);
+const TIME_LIMIT: Duration = Duration::from_secs(40 * 60);
 
 /// Names the `deadline_owner` of every host whose test does not choose one.
 const DEADLINE_OWNER: &str = "HK_DEADLINE_OWNER";
@@ -132,6 +132,22 @@ impl Host {
     /// `hkctl WORDS… --disk LOG --admin ADMIN`
     pub fn hkctl(&self, words: &[&str]) -> Hkctl {
         Hkctl::new(words).arg("--disk").arg(self.log()).arg("--admin").arg(self.admin())
+    }
+
+    /// `hkctl WORDS… --host ADDRESS --admin ADMIN`, for a host that is [reachable](Self::reachable).
+    pub fn hkctl_live(&self, live: &Live, words: &[&str]) -> Hkctl {
+        Hkctl::new(words).arg("--host").arg(live.address()).arg("--admin").arg(self.admin())
+    }
+
+    /// The agent starts to listen only after recording has begun.
+    #[track_caller]
+    pub fn wait_until_listening(&self, live: &Live) {
+        while let Ran { status: 2, stderr, .. } =
+            self.hkctl_live(live, &["status", "--brief"]).run()
+        {
+            assert!(!live.has_ended(), "{stderr}\n{}", live.console());
+            thread::sleep(Duration::from_millis(250));
+        }
     }
 
     /// What `hkctl log` prints with these flags. The log must verify.

@@ -18,11 +18,7 @@ struct Examiner<'a> {
 
 impl Examiner<'_> {
     fn remote(&self, words: &[&str]) -> Hkctl {
-        Hkctl::new(words)
-            .arg("--host")
-            .arg(self.live.address())
-            .arg("--admin")
-            .arg(self.host.admin())
+        self.host.hkctl_live(self.live, words)
     }
 
     fn verdict(&self, command: Hkctl, status: i32) -> Value {
@@ -81,8 +77,12 @@ fn a_clean_run_is_trusted_and_each_abuse_is_named() {
     host.run(&format!("set -- 3 apples\n{WORK}\n/usr/bin/true"));
     let programs = ["--program", "/usr/sbin/nginx", "--program", GREETER];
     host.hkctl(&["policy", "learn"]).args(&programs).arg("--out").arg(&policy).ok();
+    // However slow the machine, no trace ends before its fault.
+    let learnt = fs::read_to_string(&policy).unwrap();
+    fs::write(&policy, learnt.replace("seconds = 10\n", "seconds = 600\n")).unwrap();
 
     let live = host.boot();
+    host.wait_until_listening(&live);
     let examiner = Examiner { host: &host, live: &live, policy: &policy, root: &root };
     examiner.remote(&["policy", "install"]).arg("--policy").arg(&policy).ok();
     examiner.wait_for("policy_installed", "");
@@ -107,10 +107,11 @@ fn a_clean_run_is_trusted_and_each_abuse_is_named() {
     examiner.wait_for("trace_ended", "volume");
     let traced = examiner.attest(0);
     assert_eq!(traced["edges"], 10);
-    assert!(
-        traced["new_records"].as_u64() < clean["records"].as_u64(),
-        "not incremental: {traced:#}"
-    );
+    let count = |verdict: &Value, field: &str| verdict[field].as_u64().unwrap();
+    let judged_before = count(&traced, "records") - count(&traced, "new_records");
+    assert_eq!(judged_before, count(&clean, "records"), "not incremental: {traced:#}");
+    examiner.remote(&["policy", "trace", pid.trim(), "--seconds", "1"]).ok();
+    examiner.wait_for("trace_ended", "time");
 
     let said = examiner.settle(&format!(
         "{}\nprintf '%s\\n' hello redirect hello | {GREETER}",
@@ -127,7 +128,6 @@ fn a_clean_run_is_trusted_and_each_abuse_is_named() {
     assert_named(&abused, "child", &[GREETER, "started /usr/bin/dash"]);
     assert_named(&abused, "call", &[GREETER, "called socket"]);
     assert_named(&abused, "edge", &[&format!("went to {reveal}:"), "never takes that address"]);
-    examiner.wait_for("trace_ended", "time");
 
     examiner.settle("cp /tmp/good-sort /usr/bin/sort; sort </dev/null; rm -rf /var/log/*");
     assert_named(&examiner.attest(1), "unlisted_code", &["/usr/bin/sort has changed"]);
@@ -135,6 +135,10 @@ fn a_clean_run_is_trusted_and_each_abuse_is_named() {
     live.power_off();
     let offline = examiner.verdict(host.hkctl(&["attest", "--again"]), 1);
     assert_eq!(offline["fresh"], false);
+    let archive = host.state.join("archive");
+    host.hkctl(&["fetch"]).arg("--archive").arg(&archive).ok();
+    let archived = Hkctl::new(&["attest", "--again", "--archive"]).arg(archive);
+    assert_eq!(examiner.verdict(archived.arg("--admin").arg(host.admin()), 1), offline);
     for finding in abused["findings"].as_array().unwrap() {
         assert_named(
             &offline,
