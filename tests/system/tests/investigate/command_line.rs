@@ -41,6 +41,17 @@ fn a_faulty_settings_file_is_refused_with_its_line() {
 }
 
 #[test]
+fn audit_rules_may_have_any_line_ends_and_must_hold_a_rule() {
+    let narrow = |contents: &str| {
+        let file = scratch("rules").join("audit.rules");
+        must(fs::write(&file, contents));
+        Hkctl::new(&["audit-rules", "--narrow"]).arg(file)
+    };
+    assert_eq!(narrow("# mine\r\u{feff}-w /a -p x\r").ok(), narrow("-w /a -p x\n").ok());
+    assert!(narrow("# mine\n").exits(2).stderr.contains("has no rule"));
+}
+
+#[test]
 fn the_manual_has_every_setting() {
     let manual = include_str!("../../../../docs/settings.md");
     for (key, _) in check("").ok().lines().filter_map(|line| line.split_once(" = ")) {

@@ -85,7 +85,10 @@ fn filters_agree_with_the_fields_of_the_whole_log() {
     let stolen = all.iter().find(|record| record["path"] == STOLEN).unwrap();
     let (pid, time) = (stolen.number("pid").to_string(), stolen.text("time"));
     type Test<'a> = &'a dyn Fn(&Record) -> bool;
-    let cases: [(&[&str], Test); 7] = [
+    let cases: [(&[&str], Test); 8] = [
+        (&["--login-user", "alice", "--since", time], &|r| {
+            r["auid"] == 1000 && r.text("time") >= time
+        }),
         (&["--kind", "auth", "--result", "failure"], &|r| {
             r["kind"] == "auth" && r["result"] == "failure"
         }),
@@ -110,6 +113,7 @@ fn filters_agree_with_the_fields_of_the_whole_log() {
         assert!(!expected.is_empty(), "{flags:?}");
         assert!(DEMO.records(flags).iter().map(|r| r.text("cursor")).eq(expected), "{flags:?}");
     }
+    assert!(all.iter().all(|r| (r["auid"] == 1000) == (r["login_user"] == "alice")));
     let below =
         DEMO.records(&["--subtree", &stolen.number("ppid").to_string(), "--syscall", "execve"]);
     let has = |program: &str| below.iter().any(|record| record.text("path").ends_with(program));

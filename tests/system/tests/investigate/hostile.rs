@@ -10,6 +10,7 @@ use hk_system_tests::{Host, Record, must};
 
 use crate::queries::duckdb;
 use crate::readers::{drawn_labels, in_browser, section};
+use crate::sources::Readings;
 
 const NAME: &[u8] =
     b"/tmp/.a\n\"];x[label=\\N] \x1b[2J<img src=x onerror=alert(1)>&lt;\xff\xe2\x80\xae\\";
@@ -19,16 +20,25 @@ const SHOWN: &str =
     r"/tmp/.a\n\x22];x[label=\\N] \x1b[2J<img src=x onerror=alert(1)>&lt;\xff\xe2\x80\xae\\";
 
 /// The name is a program, an argument, a file that is written, and a line in a log.
-static HOST: LazyLock<Host> = LazyLock::new(|| {
-    let host = Host::new("hostile");
+pub static BOOT: LazyLock<(Host, Readings)> = LazyLock::new(|| {
+    let host = Host::new("hostile").reachable();
+    let live = host.boot();
     let codes: String = NAME.iter().map(|byte| format!("\\x{byte:02x}")).collect();
-    host.run(&format!(
+    let pid = live.sh(&format!(
         r#"name=$(printf '{codes}')
+        (echo $BASHPID
         cp /usr/bin/bash "$name"
-        "$name" -c 'echo "$0</script>" >>/var/log/app.log' "$name""#
+        "$name" -c 'echo "$0</script>" >>/var/log/app.log' "$name")
+        # An exec seals all that came before it.
+        /usr/bin/true"#
     ));
-    host
+    host.wait_until_listening(&live);
+    let readings = Readings::take(pid.trim(), |words| host.hkctl_live(&live, words));
+    live.power_off();
+    (host, readings)
 });
+
+static HOST: LazyLock<&Host> = LazyLock::new(|| &BOOT.0);
 
 fn assert_harmless(output: &str) {
     assert!(
@@ -90,7 +100,9 @@ fn json_and_parquet_give_the_exact_bytes_back() {
 
 #[test]
 fn a_closed_pipe_is_no_error() {
-    let commands: [&[&str]; 4] = [
+    let commands: [&[&str]; 6] = [
+        &["log"],
+        &["log", "--format", "audit"],
         &["tree"],
         &["trace", "/var/log/app.log"],
         &["trace", "1", "--format", "dot"],

@@ -5,3 +5,4 @@ mod demo;
 mod hostile;
 mod queries;
 mod readers;
+mod sources;

@@ -4,6 +4,7 @@ use std::path::Path;
 use std::process::Command;
 
 use hk_system_tests::machine::command::Run;
+use hk_system_tests::machine::tools;
 use hk_system_tests::{must, scratch};
 
 use crate::demo::DEMO;
@@ -52,6 +53,7 @@ pub fn duckdb(folder: &Path, queries: &[&str]) -> Vec<String> {
 }
 
 fn spark(folder: &Path, queries: &[&str]) -> Vec<String> {
+    must(tools::install(&[("default-jre-headless", "java")]));
     let mut python = python_with("pyspark==4.3.0");
     python.current_dir(folder).env("SPARK_LOCAL_IP", "127.0.0.1");
     let prelude = "from pyspark.sql import SparkSession\n\
