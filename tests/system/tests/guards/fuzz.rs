@@ -1,39 +1,60 @@
-//! A million random calls.
+//! A million random calls, on the CPU that has every feature.
 
-use hk_system_tests::Host;
+use std::sync::LazyLock;
 
-use crate::intruder::{MARKS, SEAL, ask, break_in, has_note, is_mark, mark};
+use hk_abi::linux::Call;
+use hk_system_tests::{Host, Record};
+use serde_json::Value;
+
+use crate::intruder::{Answer, MARKS, SEAL, ask, break_in, has_note, is_mark, mark};
+use crate::secrets::probe_registers;
 
 const SEED: u64 = 42;
 const CALLS: u64 = 1_000_000;
 
-#[test]
-fn a_million_random_calls_change_no_sealed_record() {
+pub struct Fuzzed {
+    calls: Answer,
+    /// The sealed records, as read before the calls and after them.
+    sealed: [Vec<[Value; 4]>; 2],
+    notes: Vec<Record>,
+    violations: Vec<Record>,
+    pub registers: Answer,
+}
+
+pub static FUZZED: LazyLock<Fuzzed> = LazyLock::new(|| {
     let host = Host::new("fuzz").cpus(2).with(|machine| machine.cpu_model = "max".into());
     let live = break_in(&host);
     live.sh(&[&mark("sealed"), SEAL].concat());
     let last = host.wait_for_record(&live, MARKS, |record| is_mark(record, "sealed"));
-    // Calls that had not returned by then may gain their results.
+    let registers = probe_registers(&live);
     let sealed = || {
         let mut records = host.records(&["--kind", "syscall"]);
         records.retain(|record| record.number("mono") < last.number("mono"));
-        records
-            .iter()
-            .map(|record| ["mono", "syscall", "args", "path"].map(|key| record[key].clone()))
-            .collect::<Vec<_>>()
+        // Not the results: calls that had not returned by then may gain theirs.
+        let fields =
+            |record: Record| ["mono", "syscall", "args", "path"].map(|key| record[key].clone());
+        records.into_iter().map(fields).collect()
     };
-    ask(&live, "stop");
-    ask(&live, &format!("call hvc {}", hk_abi::linux::Call::Drain as u32));
+    ask(&live, &format!("stop, call hvc {}", Call::Drain as u32));
     let before = sealed();
-
-    let fuzz = ask(&live, &format!("fuzz {SEED} {CALLS}"));
-    assert_eq!(fuzz.number("made"), CALLS);
-    assert!((CALLS / 100..CALLS / 2).contains(&fuzz.number("accepted")), "{fuzz}");
+    let calls = ask(&live, &format!("fuzz {SEED} {CALLS}"));
     live.power_off();
+    Fuzzed {
+        calls,
+        sealed: [before, sealed()],
+        notes: host.records(&["--kind", "system"]),
+        violations: host.records(&["--kind", "violation"]),
+        registers,
+    }
+});
 
-    assert!(!before.is_empty() && before == sealed(), "the earlier records changed");
-    assert!(has_note(&host.records(&["--kind", "system"]), "power_off"));
-    let violations = host.records(&["--kind", "violation"]);
+#[test]
+fn a_million_random_calls_change_no_sealed_record() {
+    let Fuzzed { calls, sealed: [before, after], notes, violations, .. } = &*FUZZED;
+    assert_eq!(calls.number("made"), CALLS);
+    assert!((CALLS / 100..CALLS / 2).contains(&calls.number("accepted")), "{calls}");
+    assert!(!before.is_empty() && before == after, "the earlier records changed");
+    assert!(has_note(notes, "power_off"));
     let counted: i64 = violations.iter().filter_map(|record| record["count"].as_i64()).sum();
     assert!(counted > violations.len() as i64, "a storm is counted, not stored");
 }

@@ -6,6 +6,8 @@ mod deadline;
 mod endings;
 mod fuzz;
 mod intruder;
+mod memory;
 mod pool;
 mod routes;
+mod secrets;
 mod siege;

@@ -12,9 +12,11 @@ use std::sync::LazyLock;
 use hk_system_tests::machine::qemu::quote;
 use hk_system_tests::{Host, Live, Record, must};
 
-use crate::intruder::{MARKS, ask, break_in, has_mark, is_mark, mark, range};
+use crate::intruder::{Answer, MARKS, ask, break_in, has_mark, is_mark, mark, range};
+use crate::memory::Memory;
 use crate::pool::{self, Trial};
-use crate::siege::{GRAFFITI, Memory, Route, attempt};
+use crate::secrets::{self, Sightings};
+use crate::siege::{GRAFFITI, Route, attempt};
 
 /// What the routes need to know of the guest.
 struct Scene<'a> {
@@ -50,10 +52,12 @@ pub struct Siege {
     /// When the first route was about to be tried.
     began: i64,
     pub pool: Trial,
+    pub registers: Answer,
+    pub secrets: Vec<Sightings>,
 }
 
 pub static SIEGE: LazyLock<Siege> = LazyLock::new(|| {
-    let mut host = with_devices(pool::host("routes", "flip"));
+    let mut host = with_devices(pool::host("routes", "flip")).reachable();
     Memory::expose(&mut host);
     let live = break_in(&host);
     let mut memory = Memory::connect(&host);
@@ -61,6 +65,7 @@ pub static SIEGE: LazyLock<Siege> = LazyLock::new(|| {
     for name in devices::SECRETS {
         assert_ne!(memory.word(scene.start(name)), 0, "{name} has nothing to steal");
     }
+    host.wait_until_listening(&live);
 
     live.sh(&format!(
         "modprobe nvme; until [ -b /dev/nvme0n1 ]; do sleep 0.1; done\n{}",
@@ -75,12 +80,17 @@ pub static SIEGE: LazyLock<Siege> = LazyLock::new(|| {
     }
     // The firmware's routes had taken it offline, and have waited until it was off.
     live.sh("echo 1 >/sys/devices/system/cpu/cpu1/online");
-    let pool = Trial::run(&host, &live, Live::power_off);
+    let registers = secrets::probe_registers(&live);
+    let mut secrets = Vec::new();
+    let pool = Trial::run(&host, &live, |live| {
+        secrets = secrets::search(&host, live, &mut memory);
+        live.power_off();
+    });
 
     let (marks, violations) = (host.records(MARKS), host.records(&["--kind", "violation"]));
     groups.iter_mut().flat_map(|(_, routes)| routes).for_each(|route| route.check_log(&violations));
     let began = marks.iter().find(|record| is_mark(record, "go")).unwrap().number("mono");
-    Siege { groups, marks, violations, began, pool }
+    Siege { groups, marks, violations, began, pool, registers, secrets }
 });
 
 fn with_devices(host: Host) -> Host {
