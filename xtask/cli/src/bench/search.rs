@@ -1,22 +1,21 @@
 //! How fast `hkctl log` reads a log that a guest recorded, and how `ausearch` compares.
 //!
-//! These are wall-clock times of the build machine itself. `hkctl` uses one core.
+//! These are CPU times of the build machine itself, so other work on it matters little.
 
-use std::fs::{self, File};
+use std::fs::File;
 use std::io::{BufRead, BufReader};
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 use std::process::{Command, Stdio};
-use std::time::Instant;
 
-use anyhow::{Result, ensure};
+use anyhow::{Result, bail, ensure};
 use hk_machine::command::Run;
 use hk_machine::{Machine, Part, debian};
 
 use super::Report;
 
-/// About 10,000 records.
-const ROUND: &str = "repeat-call getpid 4000; repeat-call read 4000; repeat-call open 400; \
-                     repeat-call stat 800; ls -l /etc >/dev/null";
+/// About 100,000 records, of which a fifth name a path.
+const ROUND: &str = "repeat-call getpid 30000; repeat-call read 40000; repeat-call open 9000; \
+                     repeat-call stat 11000; ls -l /etc >/dev/null";
 
 /// Opened once a boot.
 const NEEDLE: &str = "/etc/shadow";
@@ -24,20 +23,21 @@ const NEEDLE: &str = "/etc/shadow";
 pub fn run(report: &mut Report) -> Result<()> {
     let machine = Machine { cpus: 1, log_size: "1G".into(), ..report.machine("host")? };
     let search = Search { hkctl: Part::ReleaseHkctl.get()?, machine };
-    let sizes = if report.quick { [1, 2, 20] } else { [18, 100, 1000] };
+    let [small, more] = if report.quick { [1, 1] } else { [10, 90] };
 
-    search.record(sizes[0])?;
-    search.against_ausearch(report)?;
-    for (name, rounds) in [("small", sizes[1] - sizes[0]), ("large", sizes[2] - sizes[1])] {
+    for (name, rounds) in [("small", small), ("large", more)] {
         search.record(rounds)?;
         let records = search.count()?;
         report.figure(format!("{name} log"), records, "records");
+        if name == "small" {
+            search.against_ausearch(report)?;
+        }
         for (task, flags) in [
             ("search by path", ["--path", NEEDLE]),
             ("all as JSON", ["--format", "json"]),
             ("all as text", ["--format", "text"]),
         ] {
-            let cost = measure(&search.log(&flags), &search.machine.state)?;
+            let cost = measure(&search.log(&flags))?;
             report.figure(format!("{name} log, {task}"), records / cost.seconds, "records/s");
             report.figure(format!("{name} log, {task}, peak memory"), cost.mib, "MiB");
         }
@@ -74,8 +74,7 @@ impl Search {
     }
 
     fn against_ausearch(&self, report: &mut Report) -> Result<()> {
-        let folder = &self.machine.state;
-        let audit_log = folder.join("audit.log");
+        let audit_log = self.machine.state.join("audit.log");
         let written =
             self.log(&["--format", "audit"]).stdout(File::create(&audit_log)?).status()?;
         ensure!(written.success(), "hkctl log failed");
@@ -87,8 +86,7 @@ impl Search {
             [ausearch.read()?.matches("type=SYSCALL").count(), ours.read()?.lines().count()];
         ensure!(found[0] == found[1] && found[0] > 0, "the two searches found {found:?} calls");
 
-        let (theirs, ours) = (measure(&ausearch, folder)?, measure(&ours, folder)?);
-        report.figure("log for ausearch", self.count()?, "records");
+        let (theirs, ours) = (measure(&ausearch)?, measure(&ours)?);
         report.figure("ausearch", 1000.0 * theirs.seconds, "ms");
         report.figure("hkctl log, the same search", 1000.0 * ours.seconds, "ms");
         report.figure("ausearch's time over hkctl's", theirs.seconds / ours.seconds, "times");
@@ -102,21 +100,22 @@ struct Cost {
 }
 
 /// The median of three runs, with the output thrown away.
-fn measure(command: &Command, folder: &Path) -> Result<Cost> {
-    let peak = folder.join("peak");
-    let mut timed = Command::new("/usr/bin/time");
-    timed.args(["--format=%M", "--output"]).arg(&peak).arg(command.get_program());
-    timed.args(command.get_args()).stdout(Stdio::null());
+fn measure(command: &Command) -> Result<Cost> {
+    // bash's `time` counts milliseconds, and GNU's only hundredths.
+    const TIMED: &str = r#"TIMEFORMAT='%3U %3S'
+        { time /usr/bin/time --format=%M "$@" >/dev/null; } 2>&1"#;
+    let mut timed = Command::new("bash");
+    timed.args(["-c", TIMED, "bash"]).arg(command.get_program()).args(command.get_args());
+    timed.env("LC_ALL", "C");
     timed.envs(command.get_envs().filter_map(|(name, value)| Some((name, value?))));
     let mut costs = Vec::new();
     for _ in 0..3 {
-        let start = Instant::now();
-        ensure!(timed.status()?.success(), "{command:?} failed");
-        let seconds = start.elapsed().as_secs_f64();
-        costs.push(Cost {
-            seconds,
-            mib: fs::read_to_string(&peak)?.trim().parse::<f64>()? / 1024.0,
-        });
+        let said = timed.read()?;
+        let numbers = said.split_whitespace().rev().map_while(|word| word.parse::<f64>().ok());
+        let [system, user, kib] = numbers.take(3).collect::<Vec<_>>()[..] else {
+            bail!("{command:?} was not timed: {said}")
+        };
+        costs.push(Cost { seconds: user + system, mib: kib / 1024.0 });
     }
     costs.sort_by(|a, b| a.seconds.total_cmp(&b.seconds));
     Ok(costs.swap_remove(1))
