@@ -106,11 +106,13 @@ fn encode(kind: Kind, event: &str, fields: &[Field<'_>]) -> Vec<u8> {
     bytes
 }
 
+/// Empty while it is off.
+type Power = Option<(Boot, Manager<Boot>)>;
+
 pub struct Simulated {
     pub address: String,
     pub disk: PathBuf,
-    /// Empty while the power is off.
-    running: Arc<Mutex<Option<(Boot, Manager<Boot>)>>>,
+    running: Arc<Mutex<Power>>,
     /// For a test that plays the agent. The listener has its own.
     pages: Pages<'static>,
 }
@@ -125,7 +127,7 @@ impl Simulated {
             hk_listener::serve(&listener, pages, || {
                 match &mut *served.lock().unwrap() {
                     Some((_, manager)) => _ = manager.serve(pages),
-                    None => _ = pages.serve(|_| Answer::CLOSED),
+                    None => pages.serve(|_| Answer::CLOSED),
                 }
                 Ok(None)
             })
