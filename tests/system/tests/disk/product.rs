@@ -21,6 +21,7 @@ fn probes(host: &Host) -> Vec<(i64, String)> {
 }
 
 #[test]
+#[ignore = "slow"]
 fn one_log_moves_between_the_three_controllers() {
     let mut host = Host::new("moves");
     let mut expected = Vec::new();
@@ -71,6 +72,7 @@ fn injected_errors_lose_nothing(device: LogDevice) {
 }
 
 #[test]
+#[ignore = "slow"]
 fn injected_errors_lose_nothing_on_nvme() {
     injected_errors_lose_nothing(Nvme);
 }

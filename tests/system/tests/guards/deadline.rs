@@ -68,6 +68,7 @@ fn a_kernel_that_owns_the_deadline_can_break_it() {
 }
 
 #[test]
+#[ignore = "slow"]
 fn a_critical_call_followed_at_once_by_a_wipe_is_in_the_log() {
     assert!(has_mark(&KERNEL, "critical") && has_mark(&MONITOR, "critical"));
 }

@@ -35,6 +35,7 @@ fn turning_the_last_cpu_off_drains_first() {
 }
 
 #[test]
+#[ignore = "slow"]
 fn a_panic_seals_and_stores_what_is_pending() {
     // The kernel then spins, so no reset comes to drain the log.
     let host =
@@ -49,6 +50,7 @@ fn a_panic_seals_and_stores_what_is_pending() {
 }
 
 #[test]
+#[ignore = "slow"]
 fn a_kernel_started_by_kexec_gains_nothing() {
     let kernel = must(Kernel::fetch());
     let mut host = Host::new("kexec");

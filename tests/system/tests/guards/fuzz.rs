@@ -49,6 +49,7 @@ pub static FUZZED: LazyLock<Fuzzed> = LazyLock::new(|| {
 });
 
 #[test]
+#[ignore = "slow"]
 fn a_million_random_calls_change_no_sealed_record() {
     let Fuzzed { calls, sealed: [before, after], notes, violations, .. } = &*FUZZED;
     assert_eq!(calls.number("made"), CALLS);

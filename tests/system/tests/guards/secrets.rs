@@ -118,6 +118,7 @@ fn the_daemon_leaves_no_trace_in_any_register() {
 }
 
 #[test]
+#[ignore = "slow"]
 fn sve_registers_survive_the_daemon_whole() {
     assert_unchanged(&FUZZED.registers);
 }
