@@ -124,6 +124,7 @@ mod tests {
     use lz4_flex::block::{decompress_into, get_maximum_output_size};
     use proptest::collection::vec as list;
     use proptest::prelude::*;
+    use proptest::test_runner::RngSeed;
 
     use super::*;
 
@@ -152,6 +153,12 @@ mod tests {
     }
 
     proptest! {
+        #![proptest_config(ProptestConfig {
+            rng_seed: RngSeed::Fixed(1),
+            failure_persistence: None,
+            ..ProptestConfig::default()
+        })]
+
         #[test]
         fn any_mix_of_repeats_reads_back(
             phrases in list(list(any::<u8>(), 0..300), 8),
