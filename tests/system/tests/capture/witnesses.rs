@@ -19,7 +19,8 @@ struct Witnessed {
 }
 
 static BOOT: LazyLock<Witnessed> = LazyLock::new(|| {
-    let host = Host::new("witnesses").cpus(2).packages(crate::PACKAGES);
+    // On two emulated CPUs, each of strace's stops would wait for the build machine's scheduler.
+    let host = Host::new("witnesses").packages(crate::PACKAGES);
     let live = host.boot();
     live.sh(include_str!("witnesses.sh"));
     let strace = live.sh("cd /tmp/seen; grep -H '' strace.*").replace("\nstrace.", "\n");
