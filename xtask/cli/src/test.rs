@@ -9,7 +9,7 @@ use std::time::Instant;
 use anyhow::{Result, ensure};
 use hk_machine::build::NO_BUILD;
 use hk_machine::command::{cargo, progress};
-use hk_machine::{Part, root, tools};
+use hk_machine::{Part, files, root, tools};
 
 use crate::{artifacts, lint};
 
@@ -62,7 +62,8 @@ pub fn run(args: Args) -> Result<ExitCode> {
     }
     if only.is_none_or(|(suite, _)| suite != "unit") {
         progress("Building the parts");
-        Part::USUAL.iter().try_for_each(|part| part.get().map(drop))?;
+        let mut parts = Part::USUAL.iter().filter(|&&part| part != Part::Hkctl);
+        parts.try_for_each(|part| part.get().map(drop))?;
     }
 
     let mut arguments = vec!["--test-threads=1"];
@@ -88,7 +89,14 @@ fn build_programs() -> Result<Vec<Program>> {
     build.arg("build").args(lint::host_targets());
     let mut programs = Vec::new();
     for artifact in artifacts::build(build)? {
-        let Some(executable) = artifact.executable.filter(|_| artifact.is_test) else { continue };
+        let Some(executable) = artifact.executable else { continue };
+        if !artifact.is_test {
+            // Built by itself it has other features, so most of its crates would compile twice.
+            if artifact.name == Part::Hkctl.to_string() {
+                files::copy(&executable, &Part::Hkctl.path())?;
+            }
+            continue;
+        }
         let folder = artifact.package.strip_prefix(root()).unwrap_or(&artifact.package);
         let (suite, label) = match folder.to_string_lossy() {
             folder if folder == "tests/system" && artifact.name != "hk_system_tests" => {
