@@ -1,7 +1,8 @@
 //! Writes LZ4's block format, which `lz4_flex` reads back.
 //!
 //! Records are dense already, and a general compressor spends most of its time on their many short
-//! matches. This one looks at every third byte, and only for matches of a whole word.
+//! matches. This one looks at every third byte, and only for matches of a whole word. It takes
+//! three fifths of `lz4_flex`'s instructions, for a fifth more bytes.
 
 const WORD: usize = size_of::<u64>();
 const STRIDE: usize = 3;
