@@ -140,7 +140,6 @@ const OPEN_BEFORE: &str = "sealer_before=2 witness_before=2";
 const CLOSED_AFTER: &str = "sealer_after=0 witness_after=0";
 
 #[test]
-#[ignore = "slow"]
 fn a_flipped_page_is_gone_from_both_cpus_tlbs() {
     for Trial { registered, .. } in flips() {
         assert!(registered.has(OPEN_BEFORE) && registered.has(CLOSED_AFTER), "{registered}");
@@ -148,7 +147,6 @@ fn a_flipped_page_is_gone_from_both_cpus_tlbs() {
 }
 
 #[test]
-#[ignore = "slow"]
 fn a_mapping_made_after_a_seal_reaches_nothing() {
     for Trial { later_mapping, .. } in flips() {
         assert!(later_mapping.has("done=0"), "{later_mapping}");
@@ -159,7 +157,6 @@ fn a_mapping_made_after_a_seal_reaches_nothing() {
 }
 
 #[test]
-#[ignore = "slow"]
 fn a_mapping_made_before_a_seal_reaches_nothing_in_strict_and_copy() {
     assert!(STRICT.alias.has(OPEN_BEFORE) && STRICT.alias.has(CLOSED_AFTER), "{}", STRICT.alias);
     // A copy leaves Linux its page, and the stores land in that.
@@ -170,7 +167,6 @@ fn a_mapping_made_before_a_seal_reaches_nothing_in_strict_and_copy() {
 }
 
 #[test]
-#[ignore = "slow"]
 fn wiping_the_pool_changes_no_sealed_record() {
     for trial in all() {
         assert!(trial.wipe.number("overwritten") > 0);
@@ -183,7 +179,6 @@ fn wiping_the_pool_changes_no_sealed_record() {
 }
 
 #[test]
-#[ignore = "slow"]
 fn a_forged_record_is_not_older_than_its_seal() {
     for trial in all() {
         let forged = trial.message("registered").unwrap();
@@ -195,7 +190,6 @@ fn a_forged_record_is_not_older_than_its_seal() {
 }
 
 #[test]
-#[ignore = "slow"]
 fn a_forged_record_is_not_the_monitors() {
     for trial in all() {
         assert!(trial.notes.iter().all(|note| note["event"] != "forged_note"));
