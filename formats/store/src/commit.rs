@@ -4,10 +4,10 @@
 //! ride in the commit, so a quiet moment wastes no space and a torn write harms nothing durable.
 
 use alloc::vec::Vec;
+use core::ops::Deref;
 
 use hk_abi::BLOCK_BYTES;
 use hk_abi::locked::WhenFull;
-use zeroize::Zeroizing;
 
 use crate::codec::{put_bytes, take_bytes};
 use crate::keys::Secret;
@@ -74,14 +74,32 @@ impl State {
     }
 
     /// The blocks of a slot. `tails` are in the order of [`Stream::ALL`].
-    pub fn to_slot(&self, tails: [&[u8]; 2]) -> Zeroizing<Vec<u8>> {
+    pub fn to_slot(&self, tails: [&[u8]; 2]) -> SlotBytes {
         // Sized at once: growing would leave copies of the secrets in freed memory.
-        let [mut content, mut slot] =
-            [(); 2].map(|()| Zeroizing::new(Vec::with_capacity(SLOT_BYTES)));
-        self.put(&mut content);
-        tails.iter().for_each(|tail| put_bytes(tail, &mut content));
-        frame(TAG, &content, &mut slot);
+        let [mut content, mut slot] = [(); 2].map(|()| SlotBytes(Vec::with_capacity(SLOT_BYTES)));
+        self.put(&mut content.0);
+        tails.iter().for_each(|tail| put_bytes(tail, &mut content.0));
+        frame(TAG, &content, &mut slot.0);
         slot
+    }
+}
+
+/// Wiped when dropped. `Zeroizing` wipes a byte at a time, which would be a quarter of the daemon's
+/// work on a quiet host.
+pub struct SlotBytes(Vec<u8>);
+
+impl Deref for SlotBytes {
+    type Target = [u8];
+
+    fn deref(&self) -> &[u8] {
+        &self.0
+    }
+}
+
+impl Drop for SlotBytes {
+    fn drop(&mut self) {
+        self.0.fill(0);
+        zeroize::optimization_barrier(self.0.as_slice());
     }
 }
 

@@ -79,8 +79,8 @@ pub fn format(
         roster,
     };
     let (whole, tail) = ledger.split_at(ledger.len() / BLOCK_BYTES * BLOCK_BYTES);
-    let mut slot = state.to_slot([tail, &[0; BLOCK_BYTES][..(origin % BLOCK) as usize]]);
-    slot.resize(SLOT_BYTES, 0);
-    let blocks = Zeroizing::new([&layout.to_block()[..], &slot, &slot, whole].concat());
+    let slot = state.to_slot([tail, &[0; BLOCK_BYTES][..(origin % BLOCK) as usize]]);
+    let rest = &[0; SLOT_BYTES][slot.len()..];
+    let blocks = Zeroizing::new([&layout.to_block()[..], &slot, rest, &slot, rest, whole].concat());
     Ok(NewDisk { blocks, tls: tls.public() })
 }
