@@ -6,6 +6,8 @@
 
 /* Below this a copy is cheaper than a flip, and leaves the rest of its page in use. */
 #define SMALL_SEAL_BYTES SZ_16K
+/* The timer flips far sooner, but a few records are not worth a page and every CPU's TLB. */
+#define TINY_SEAL_BYTES SZ_1K
 #define RETRY_NANOS (20 * NSEC_PER_USEC)
 
 #define GENERATION_BYTES SZ_2M
@@ -52,10 +54,11 @@ int hk_seal(struct hk_lane *lane, u64 flags)
 static enum hrtimer_restart on_deadline(struct hrtimer *timer)
 {
 	struct hk_lane *lane = container_of(timer, struct hk_lane, timer);
-	bool again;
+	bool tiny, again;
 
 	arch_spin_lock(&lane->lock);
-	again = hk_seal(lane, 0) == HK_STATUS_BUSY;
+	tiny = lane->position - lane->sealed < TINY_SEAL_BYTES;
+	again = hk_seal(lane, tiny ? HK_SEAL_COPY : 0) == HK_STATUS_BUSY;
 	lane->timer_armed = again;
 	arch_spin_unlock(&lane->lock);
 	if (!again)
