@@ -89,7 +89,7 @@ impl Lines<'_> {
         for (item, file) in files().filter(has_path).enumerate() {
             self.line("PATH", |line| line.path(item, file, name_type(call, item)));
         }
-        // Without this, ausearch holds every event of the last two seconds open.
+        // Tells a reader that the event is whole, so that it need not wait for more lines.
         self.line("EOE", |line| line.put(" "));
     }
 

@@ -8,7 +8,7 @@ use std::path::PathBuf;
 use std::process::{Command, Stdio};
 
 use anyhow::{Result, bail, ensure};
-use hk_machine::command::Run;
+use hk_machine::command::{Run, tool};
 use hk_machine::{Machine, Part, debian};
 
 use super::Report;
@@ -19,6 +19,12 @@ const ROUND: &str = "repeat-call getpid 30000; repeat-call read 40000; repeat-ca
 
 /// Opened once a boot.
 const NEEDLE: &str = "/etc/shadow";
+
+/// ausearch's time grows with the square of the events in a second, so it may need hours for a log
+/// as recorded. It is stopped after this much CPU time.
+const AUSEARCH_SECONDS: u32 = 30;
+/// ausearch's best case, as a script for sed: each event's serial number becomes its time.
+const ONE_EVENT_A_SECOND: &str = r"s/audit\([0-9.]+:([0-9]+)\)/audit(\1.000:\1)/";
 
 pub fn run(report: &mut Report) -> Result<()> {
     let machine = Machine { cpus: 1, log_size: "1G".into(), ..report.machine("host")? };
@@ -79,17 +85,30 @@ impl Search {
             self.log(&["--format", "audit"]).stdout(File::create(&audit_log)?).status()?;
         ensure!(written.success(), "hkctl log failed");
 
-        let mut ausearch = debian::host_tool(debian::AUDIT_TOOLS, "sbin/ausearch")?;
-        ausearch.arg("-if").arg(&audit_log).args(["--raw", "-sc", "56", "-f", NEEDLE]);
+        let ausearch = || {
+            let mut command = debian::host_tool(debian::AUDIT_TOOLS, "sbin/ausearch")?;
+            command.arg("-if").arg(&audit_log).args(["--raw", "-sc", "56", "-f", NEEDLE]);
+            anyhow::Ok(command)
+        };
+        let patience = if report.quick { 1 } else { AUSEARCH_SECONDS };
+        let as_recorded = limited_seconds(&ausearch()?, patience)?;
+        tool("sed").args(["-i", "-E", ONE_EVENT_A_SECOND]).arg(&audit_log).run()?;
+
+        let mut ausearch = ausearch()?;
         let mut ours = self.log(&["--syscall", "openat", "--path", NEEDLE]);
         let found =
             [ausearch.read()?.matches("type=SYSCALL").count(), ours.read()?.lines().count()];
         ensure!(found[0] == found[1] && found[0] > 0, "the two searches found {found:?} calls");
 
         let (theirs, ours) = (measure(&ausearch)?, measure(&ours)?);
-        report.figure("ausearch", 1000.0 * theirs.seconds, "ms");
-        report.figure("hkctl log, the same search", 1000.0 * ours.seconds, "ms");
-        report.figure("ausearch's time over hkctl's", theirs.seconds / ours.seconds, "times");
+        report.figure("hkctl log", 1000.0 * ours.seconds, "ms");
+        for (name, seconds) in [
+            ("ausearch, as recorded, at least", as_recorded),
+            ("ausearch, an event a second", theirs.seconds),
+        ] {
+            report.figure(name, 1000.0 * seconds, "ms");
+            report.figure(format!("{name}, over hkctl"), seconds / ours.seconds, "times");
+        }
         Ok(())
     }
 }
@@ -99,24 +118,32 @@ struct Cost {
     mib: f64,
 }
 
-/// The median of three runs, with the output thrown away.
+/// The median of three runs.
 fn measure(command: &Command) -> Result<Cost> {
+    let mut costs = [time(command, "")?, time(command, "")?, time(command, "")?];
+    costs.sort_by(|a, b| a.seconds.total_cmp(&b.seconds));
+    let [_, median, _] = costs;
+    Ok(median)
+}
+
+/// The CPU time of one run, which is killed at the limit.
+fn limited_seconds(command: &Command, limit: u32) -> Result<f64> {
+    Ok(time(command, &format!("ulimit -t {limit}; trap 'exit 0' EXIT"))?.seconds)
+}
+
+/// One run, after the shell's `setup`, with the output thrown away.
+fn time(command: &Command, setup: &str) -> Result<Cost> {
     // bash's `time` counts milliseconds, and GNU's only hundredths.
     const TIMED: &str = r#"TIMEFORMAT='%3U %3S'
         { time /usr/bin/time --format=%M "$@" >/dev/null; } 2>&1"#;
     let mut timed = Command::new("bash");
-    timed.args(["-c", TIMED, "bash"]).arg(command.get_program()).args(command.get_args());
-    timed.env("LC_ALL", "C");
+    timed.args(["-c", &format!("{setup}\n{TIMED}"), "bash"]);
+    timed.arg(command.get_program()).args(command.get_args()).env("LC_ALL", "C");
     timed.envs(command.get_envs().filter_map(|(name, value)| Some((name, value?))));
-    let mut costs = Vec::new();
-    for _ in 0..3 {
-        let said = timed.read()?;
-        let numbers = said.split_whitespace().rev().map_while(|word| word.parse::<f64>().ok());
-        let [system, user, kib] = numbers.take(3).collect::<Vec<_>>()[..] else {
-            bail!("{command:?} was not timed: {said}")
-        };
-        costs.push(Cost { seconds: user + system, mib: kib / 1024.0 });
-    }
-    costs.sort_by(|a, b| a.seconds.total_cmp(&b.seconds));
-    Ok(costs.swap_remove(1))
+    let said = timed.read()?;
+    let numbers = said.split_whitespace().rev().map_while(|word| word.parse::<f64>().ok());
+    let [system, user, kib] = numbers.take(3).collect::<Vec<_>>()[..] else {
+        bail!("{command:?} was not timed: {said}")
+    };
+    Ok(Cost { seconds: user + system, mib: kib / 1024.0 })
 }
