@@ -1,4 +1,4 @@
-//! Overload slows the producers and loses nothing. One boot, on a slow disk.
+//! Overload slows the producers and loses nothing.
 
 use std::sync::LazyLock;
 
@@ -24,14 +24,9 @@ static BOOT: LazyLock<Overloaded> = LazyLock::new(|| {
          for cpu in 0 1; do taskset -c $cpu repeat-call getpid {CALLS_A_CPU} & done
          chmod u+s /usr/bin/env
          wait
-         insmod /opt/hitchhiker/hostile.ko
          dmesg"
     ));
-    // Nothing is durable once the daemon starves, so the flood must be out of the way first.
-    live.sh("! test -e /flood/over");
-    host.wait_for_record(&live, &["--path", "/flood/over"], |_| true);
-    live.spawn("exec kill-held");
-    live.wait_until_stopped();
+    live.power_off();
     Overloaded { host, kernel_log }
 });
 
@@ -51,7 +46,13 @@ fn a_slow_disk_loses_nothing_and_locks_nothing_up() {
 
 #[test]
 fn a_held_task_can_be_killed_and_keeps_its_records() {
-    let records = BOOT.host.records(&["--comm", "kill-held"]);
+    // With its own deadline the monitor would run the starved daemon, and no task would be held.
+    let host = Host::new("held").cpus(2).settings("protection.deadline_owner = 'kernel'");
+    let live = host.boot();
+    live.sh("insmod /opt/hitchhiker/hostile.ko");
+    live.spawn("exec kill-held");
+    live.wait_until_stopped();
+    let records = host.records(&["--comm", "kill-held"]);
     let finished: usize = record!(records, "kind": "app").text("message").parse().unwrap();
     let child = &record!(records, "event": "process_killed", "signal": "SIGKILL")["pid"];
     // It was held on the way back from one more.
