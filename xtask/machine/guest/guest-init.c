@@ -144,15 +144,23 @@ static struct stream *open_stream(enum kind kind, uint32_t job, int *writer)
 	errx(1, "too many scripts are running");
 }
 
+static const char *script_path(uint32_t job)
+{
+	static char path[32];
+
+	snprintf(path, sizeof(path), "/run/script-%u", job);
+	return path;
+}
+
 static void start_script(uint32_t job, uint32_t len)
 {
-	char path[32], *text = malloc(len + 1);
+	const char *path = script_path(job);
+	char *text = malloc(len + 1);
 	int file, null, output, errors;
 	struct stream *first = open_stream(STDOUT, job, &output);
 	struct stream *second = open_stream(STDERR, job, &errors);
 
 	receive(text, len);
-	snprintf(path, sizeof(path), "/run/script-%u", job);
 	file = must(creat(path, 0755), path);
 	write_all(file, text, len);
 	close(file);
@@ -193,8 +201,11 @@ static void report_exit(pid_t pid, int status)
 			last = stream;
 		}
 	}
-	if (last)
-		send_frame(EXIT, last->job, &code, sizeof(code));
+	if (!last)
+		return;
+	// /run is memory, so scripts left there would add up in a long run.
+	unlink(script_path(last->job));
+	send_frame(EXIT, last->job, &code, sizeof(code));
 }
 
 static int next_signal(int signals)

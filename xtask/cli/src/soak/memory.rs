@@ -20,8 +20,7 @@ pub struct Samples(Vec<[u64; 3]>);
 
 impl Samples {
     pub fn take(&mut self, guest: &Guest, status: &Value, forwarder: u32) -> Result<()> {
-        // The guest keeps each script that it was sent in memory, which would look like a leak.
-        let linux = kib(&guest.run("rm /run/script-*; cat /proc/meminfo")?, &GUEST_FIELDS)?;
+        let linux = kib(&guest.run("cat /proc/meminfo")?, &GUEST_FIELDS)?;
         let heap = status["daemon_heap_bytes"].as_u64();
         let daemon = heap.with_context(|| format!("the host does not answer: {status}"))? / 1024;
         let forwarder =
