@@ -85,16 +85,12 @@ impl Search {
             self.log(&["--format", "audit"]).stdout(File::create(&audit_log)?).status()?;
         ensure!(written.success(), "hkctl log failed");
 
-        let ausearch = || {
-            let mut command = debian::host_tool(debian::AUDIT_TOOLS, "sbin/ausearch")?;
-            command.arg("-if").arg(&audit_log).args(["--raw", "-sc", "56", "-f", NEEDLE]);
-            anyhow::Ok(command)
-        };
+        let mut ausearch = debian::host_tool(debian::AUDIT_TOOLS, "sbin/ausearch")?;
+        ausearch.arg("-if").arg(&audit_log).args(["--raw", "-sc", "56", "-f", NEEDLE]);
         let patience = if report.quick { 1 } else { AUSEARCH_SECONDS };
-        let as_recorded = limited_seconds(&ausearch()?, patience)?;
+        let as_recorded = limited_seconds(&ausearch, patience)?;
         tool("sed").args(["-i", "-E", ONE_EVENT_A_SECOND]).arg(&audit_log).run()?;
 
-        let mut ausearch = ausearch()?;
         let mut ours = self.log(&["--syscall", "openat", "--path", NEEDLE]);
         let found =
             [ausearch.read()?.matches("type=SYSCALL").count(), ours.read()?.lines().count()];
