@@ -69,6 +69,7 @@
 
 #define HK_OWNER_KERNEL 0
 #define HK_OWNER_MONITOR 1
+#define HK_OWNER_AUTO 2
 
 #define HK_WHEN_FULL_BLOCK 0
 #define HK_WHEN_FULL_DROP_NEW 1

@@ -76,6 +76,8 @@ pub mod weakness {
     /// The loader did not say that it is the locked one.
     pub const UNLOCKED_LOADER: u32 = 4;
     pub const NO_CRYPTO_INSTRUCTIONS: u32 = 8;
+    /// Linux's timer keeps the deadline, by the settings or for want of a GICv3.
+    pub const KERNEL_DEADLINE: u32 = 16;
 }
 
 coded! {

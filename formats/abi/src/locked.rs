@@ -26,6 +26,8 @@ coded! {
         /// The module's timer runs at under half the deadline, and the monitor's own takes a
         /// snapshot of whatever that misses.
         Monitor = 1 => "monitor",
+        /// The monitor wherever the GIC allows it. Linux and the daemon get the outcome instead.
+        Auto = 2 => "auto",
     }
 }
 
@@ -51,6 +53,8 @@ pub mod flags {
     pub const ALLOW_NO_SMMU: u16 = 1;
     /// Do not start Linux when the log disk is missing or foreign, or the daemon is refused.
     pub const REQUIRE_LOG: u16 = 2;
+    /// Boot on a board with no source of randomness, where a copy of the disk gives later keys.
+    pub const ALLOW_NO_ENTROPY: u16 = 4;
 }
 
 pub const MIN_DEADLINE_NANOS: u32 = 100_000;
@@ -99,7 +103,7 @@ impl Locked {
     pub const DEFAULT: Self = Self {
         policy: Policy::Critical as u8,
         seal: SealMode::Flip as u8,
-        deadline_owner: DeadlineOwner::Kernel as u8,
+        deadline_owner: DeadlineOwner::Auto as u8,
         when_full: WhenFull::Block as u8,
         bus: Bus::Pci as u8,
         reserved: 0,

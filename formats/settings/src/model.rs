@@ -106,6 +106,7 @@ pub struct Admin {
 pub struct Boot {
     pub require_log: bool,
     pub allow_no_smmu: bool,
+    pub allow_no_entropy: bool,
     pub image_version: u64,
     /// The host whose log disk this image writes to; `None` for any.
     pub host_id: Option<[u8; 32]>,
@@ -127,7 +128,7 @@ impl Default for Settings {
                 policy: Policy::Critical,
                 deadline: Duration::from_nanos(locked.deadline_nanos.into()),
                 seal: SealMode::Flip,
-                deadline_owner: DeadlineOwner::Kernel,
+                deadline_owner: DeadlineOwner::Auto,
                 critical_calls: critical_calls(),
                 pool_per_cpu: locked.lane_bytes.into(),
             },
@@ -159,6 +160,7 @@ impl Default for Settings {
             boot: Boot {
                 require_log: locked.has(flags::REQUIRE_LOG),
                 allow_no_smmu: locked.has(flags::ALLOW_NO_SMMU),
+                allow_no_entropy: locked.has(flags::ALLOW_NO_ENTROPY),
                 image_version: locked.image_version,
                 host_id: None,
                 vendor_calls: Vec::new(),
@@ -189,7 +191,8 @@ impl Settings {
             bus: bus as u8,
             reserved: 0,
             flags: flag(boot.require_log, flags::REQUIRE_LOG)
-                | flag(boot.allow_no_smmu, flags::ALLOW_NO_SMMU),
+                | flag(boot.allow_no_smmu, flags::ALLOW_NO_SMMU)
+                | flag(boot.allow_no_entropy, flags::ALLOW_NO_ENTROPY),
             deadline_nanos: protection.deadline.as_nanos() as u32,
             lane_bytes: protection.pool_per_cpu as u32,
             durability_nanos: store.durability.as_nanos() as u64,

@@ -44,6 +44,7 @@ listen = "[::1]:9"
 [boot]
 require_log = false
 allow_no_smmu = true
+allow_no_entropy = true
 image_version = 7
 host_id = "0101010101010101010101010101010101010101010101010101010101010101"
 vendor_calls = ["0xc2000001"]
@@ -73,7 +74,7 @@ fn every_locked_field_has_a_key() {
         when_full: 1,
         bus: Bus::Platform as u8,
         reserved: 0,
-        flags: flags::ALLOW_NO_SMMU,
+        flags: flags::ALLOW_NO_SMMU | flags::ALLOW_NO_ENTROPY,
         deadline_nanos: 100_000,
         lane_bytes: 2 << 20,
         durability_nanos: 1_000_000_000,

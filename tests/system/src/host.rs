@@ -14,9 +14,6 @@ use crate::{Hkctl, Live, Ran, Record, must};
 /// Far more than any guest needs on a slow, busy machine: it only ends a test that hangs.
 const TIME_LIMIT: Duration = Duration::from_secs(40 * 60);
 
-/// Names the `deadline_owner` of every host whose test does not choose one.
-const DEADLINE_OWNER: &str = "HK_DEADLINE_OWNER";
-
 /// An empty folder below `target/system-tests/`, which stays for a look after a failure.
 pub fn scratch(name: &str) -> PathBuf {
     static IN_USE: Mutex<Vec<File>> = Mutex::new(Vec::new());
@@ -83,19 +80,6 @@ impl Host {
 
     /// Replaces the settings, from the next boot on.
     pub fn set_settings(&mut self, toml: &str) {
-        let mut toml = toml.to_owned();
-        if let Some(owner) =
-            env::var(DEADLINE_OWNER).ok().filter(|_| !toml.contains("deadline_owner"))
-        {
-            let section = format!("[protection]\ndeadline_owner = \"{owner}\"");
-            toml = match toml.contains("[protection]") {
-                true => toml.replacen("[protection]", &section, 1),
-                false if toml.contains("protection.") => {
-                    format!("protection.deadline_owner = \"{owner}\"\n{toml}")
-                }
-                false => format!("{toml}\n{section}\n"),
-            };
-        }
         self.machine.settings = Some(self.write("settings.toml", toml));
     }
 

@@ -32,6 +32,8 @@ pub enum BootError {
     LargeTree,
     #[error("no SMMUv3 with stage 2 guards this board's DMA; boot.allow_no_smmu accepts that")]
     NoSmmu,
+    #[error("the board has no source of randomness; boot.allow_no_entropy accepts that")]
+    NoEntropy,
     #[error("the SMMU does not answer")]
     SmmuStuck,
     #[error(

@@ -27,13 +27,15 @@ pub struct Guards {
 impl Plan<'_> {
     /// The private interrupts that the monitor keeps: its timer's, and the list registers'.
     pub fn own_interrupts(&self) -> Result<Option<[u32; 2]>, BootError> {
+        let owner = self.table.locked.deadline_owner;
         match self.board.gic {
-            _ if self.table.locked.deadline_owner != DeadlineOwner::Monitor as u8 => Ok(None),
+            _ if owner == DeadlineOwner::Kernel as u8 => Ok(None),
             Some(Gic::V3 { timer: Some(timer), maintenance: Some(maintenance), .. })
                 if self.processor.has_gic_registers =>
             {
                 Ok(Some([timer, maintenance]))
             }
+            _ if owner == DeadlineOwner::Auto as u8 => Ok(None),
             _ => Err(BootError::NoOwnDeadline),
         }
     }

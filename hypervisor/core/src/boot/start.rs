@@ -4,7 +4,7 @@ use hk_abi::clock::Clock;
 use hk_abi::daemon::{Brief, Measurements, weakness};
 use hk_abi::image::Part;
 use hk_abi::linux::{Handoff, SETTINGS_OFFSET};
-use hk_abi::locked::{SealMode, flags};
+use hk_abi::locked::{DeadlineOwner, SealMode, flags};
 use hk_abi::note::Value::{Bytes, Number, Text};
 use hk_board::{LinuxTree, Span};
 use hk_template::Template;
@@ -28,6 +28,9 @@ impl<'a> Plan<'a> {
     pub fn carry_out(mut self, hw: &impl Hardware, clock: Clock) -> Result<Monitor<'a>, BootError> {
         #[cfg(feature = "record")]
         let recorder = self.start_recorder(hw)?;
+        let owns_deadline = self.own_interrupts()?.is_some();
+        let owner = if owns_deadline { DeadlineOwner::Monitor } else { DeadlineOwner::Kernel };
+        self.table.locked.deadline_owner = owner as u8;
         let (layout, locked) = (self.layout, self.table.locked);
         let settings = self.image.verified(&self.table.settings, "settings")?;
         let template = self.image.verified(&self.table.template, "disk driver")?;
@@ -48,6 +51,9 @@ impl<'a> Plan<'a> {
         let guards = self.raise_guards(hw, template.bar())?;
         self.print_ranges(hw, &guards);
         let (mut entropy, has_entropy) = self.gather_entropy(hw);
+        if !has_entropy && !locked.has(flags::ALLOW_NO_ENTROPY) {
+            return Err(BootError::NoEntropy);
+        }
         let (daemon_part, daemon_name) = self.daemon_part();
         let measured = self.measure(hw, &daemon_part);
         self.write_linux_tree(hw, &guards, has_entropy.then_some(&mut entropy))?;
@@ -68,6 +74,7 @@ impl<'a> Plan<'a> {
             (!has_entropy, weakness::NO_ENTROPY),
             (!self.chosen.locked_loader, weakness::UNLOCKED_LOADER),
             (!self.processor.has_crypto, weakness::NO_CRYPTO_INSTRUCTIONS),
+            (!owns_deadline, weakness::KERNEL_DEADLINE),
         ];
         let brief = Brief {
             version: hk_abi::VERSION,

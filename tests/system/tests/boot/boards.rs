@@ -82,7 +82,8 @@ fn without_an_smmu_only_if_the_settings_accept_that() {
 #[ignore = "slow"]
 fn on_versal_with_an_sd_card() {
     let host = Host::new("versal").settings(
-        "[disk]\ndriver = \"sdhci\"\ncontroller = \"0xf1040000\"\n[boot]\nallow_no_smmu = true",
+        "[disk]\ndriver = \"sdhci\"\ncontroller = \"0xf1040000\"\n[boot]\n\
+         allow_no_smmu = true\nallow_no_entropy = true",
     );
     Live::new(must(start_versal(&host))).wait_until_stopped();
     assert_eq!(recorded_boot(&host)["cpus"], 2);

@@ -48,6 +48,7 @@ impl Host {
         settings: impl FnOnce(&mut Locked),
     ) -> Result<Self, BootError> {
         let mut locked = Locked { lane_bytes: MIN_LANE_BYTES, ..Locked::DEFAULT };
+        locked.deadline_owner = hk_abi::locked::DeadlineOwner::Kernel as u8;
         settings(&mut locked);
         let image = Image {
             span: IMAGE,
@@ -55,8 +56,9 @@ impl Host {
             parts: parts(locked).leak(),
             parts_address: IMAGE.start + PAGE,
         };
+        let random = Some([1; 4]);
         let processor =
-            Processor { has_crypto: true, has_gic_registers: true, ..Processor::default() };
+            Processor { has_crypto: true, has_gic_registers: true, random, ..Processor::default() };
         let cpu = Cpu(&machine, 0);
         let plan = Plan::new(&cpu, board(), tree(), image, processor)?;
         let layout = plan.layout;

@@ -73,8 +73,8 @@ pub const MONITOR_ONLY: Configuration =
 pub const CAPTURE_ONLY: Configuration =
     without_log("capture-only", Recorder::Ours(Mode::Unprotected));
 pub const DEFAULT: Configuration = recorded("default", "");
-pub const MONITOR_DEADLINE: Configuration =
-    recorded("monitor-deadline", "protection.deadline_owner = 'monitor'");
+pub const KERNEL_DEADLINE: Configuration =
+    recorded("kernel-deadline", "protection.deadline_owner = 'kernel'");
 pub const STRICT: Configuration = recorded("flip-strict", "protection.seal = 'flip-strict'");
 pub const COPY: Configuration = recorded("copy", "protection.seal = 'copy'");
 pub const POLICY_DEADLINE: Configuration =
@@ -90,7 +90,7 @@ pub const CONFIGURATIONS: [Configuration; 13] = [
     MONITOR_ONLY,
     CAPTURE_ONLY,
     DEFAULT,
-    MONITOR_DEADLINE,
+    KERNEL_DEADLINE,
     STRICT,
     COPY,
     POLICY_DEADLINE,

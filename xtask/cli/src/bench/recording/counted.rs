@@ -19,7 +19,7 @@ pub struct Run {
 /// Every workload, with the default settings and with the monitor's deadline.
 pub fn workloads(report: &mut Report) -> Result<()> {
     let workloads: &[_] = if report.quick { &FEW } else { &WORKLOADS };
-    let runs = compare(report, &[DEFAULT, MONITOR_DEADLINE], workloads)?;
+    let runs = compare(report, &[DEFAULT, KERNEL_DEADLINE], workloads)?;
     plot_overheads(report, "overhead", &runs)
 }
 
@@ -40,7 +40,7 @@ pub fn layers(report: &mut Report) -> Result<()> {
 pub fn settings(report: &mut Report) -> Result<()> {
     let all = [
         DEFAULT,
-        MONITOR_DEADLINE,
+        KERNEL_DEADLINE,
         DEADLINE_500,
         DEADLINE_100,
         STRICT,
