@@ -6,7 +6,7 @@ use std::{fs, io};
 
 use anyhow::{Result, ensure};
 use clap::ValueEnum;
-use hk_machine::{Loader, LogDevice, Machine, Mode, files, target};
+use hk_machine::{Board, Loader, LogDevice, LogPlace, Machine, Mode, files, target};
 
 use crate::demo;
 
@@ -18,6 +18,9 @@ pub struct Args {
     /// Plays a break-in and a cover-up, and prints the evidence that survived
     #[arg(long, conflicts_with_all = ["run", "mode"])]
     demo: bool,
+    /// The machine to emulate
+    #[arg(long, value_name = "NAME", default_value = "virt")]
+    board: BoardName,
     /// Holds `log.img` and `admin/`; made on first use [default: target/state]
     #[arg(long, value_name = "DIR")]
     state: Option<PathBuf>,
@@ -34,7 +37,7 @@ pub struct Args {
     #[arg(long, value_name = "FILE")]
     config: Option<PathBuf>,
     #[arg(long, value_name = "N", default_value_t = 2)]
-    #[arg(value_parser = clap::value_parser!(u32).range(1..=64))]
+    #[arg(value_parser = clap::value_parser!(u32).range(1..=512))]
     cpus: u32,
     /// One of QEMU's CPU models
     #[arg(long, value_name = "MODEL", default_value = "cortex-a72")]
@@ -74,6 +77,14 @@ pub struct Args {
 }
 
 #[derive(Clone, Copy, ValueEnum)]
+enum BoardName {
+    /// QEMU's `virt`, with every device on one root bus
+    Virt,
+    /// The same with two PCI hosts, and with the log disk, an NVMe disk and an igb behind root ports
+    VirtPcie,
+}
+
+#[derive(Clone, Copy, ValueEnum)]
 enum Controller {
     Nvme,
     Ahci,
@@ -89,6 +100,10 @@ enum Boot {
 impl Args {
     fn machine(self) -> Machine {
         Machine {
+            board: match self.board {
+                BoardName::Virt => Board::Virt,
+                BoardName::VirtPcie => Board::VirtPcie(LogPlace::RootPort),
+            },
             mode: match self {
                 Self { native: true, .. } => Mode::Native,
                 Self { unprotected: true, .. } => Mode::Unprotected,

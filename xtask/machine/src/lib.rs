@@ -2,6 +2,7 @@
 
 #![forbid(unsafe_code)]
 
+pub mod board;
 pub mod build;
 pub mod cache;
 pub mod command;
@@ -18,9 +19,10 @@ pub mod tools;
 
 use std::path::{Path, PathBuf};
 
+pub use crate::board::{Board, LogPlace};
 pub use crate::build::Part;
 pub use crate::guest::{End, Guest, Job, Output};
-pub use crate::machine::{Loader, LogDevice, Machine, Mode, hkctl};
+pub use crate::machine::{HIGH_MEMORY, Loader, LogDevice, Machine, Mode, hkctl};
 
 /// The root of the checkout.
 pub fn root() -> &'static Path {

@@ -1,14 +1,19 @@
 //! One emulated host: what it is like, and its state from boot to boot.
 
 use std::fs;
+use std::ops::Range;
 use std::path::{Path, PathBuf};
 use std::process::Command;
 use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
 
+use crate::board::TreeEdit;
 use crate::command::{Run, progress};
-use crate::{Guest, Part, qemu, tools};
+use crate::{Board, Guest, Part, files, qemu, tools};
+
+/// The second bank of RAM, on a machine with [`Machine::high_addresses`].
+pub const HIGH_MEMORY: Range<u64> = 1023 << 30..1024 << 30;
 
 /// How much of the product is there.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -63,6 +68,7 @@ pub struct Machine {
     pub state: PathBuf,
     /// The host's name in its log.
     pub name: String,
+    pub board: Board,
     pub mode: Mode,
     pub loader: Loader,
     /// What the flash holds. The default is Debian's U-Boot, which is not locked.
@@ -75,11 +81,15 @@ pub struct Machine {
     pub cpus: u32,
     pub cpu_model: String,
     pub memory_mib: u32,
+    /// Adds [`HIGH_MEMORY`], and moves the ECAM and the 64-bit PCI windows above it.
+    pub high_addresses: bool,
+    /// Changes to the device tree, made after the board's own.
+    pub tree_edits: Vec<TreeEdit>,
     pub gic_version: u8,
     pub smmu: bool,
     /// One guest nanosecond for each instruction, on one CPU.
     pub icount: bool,
-    /// The controller at PCI 00:04.0, if there is one.
+    /// The log disk's controller, if there is one.
     pub log_device: Option<LogDevice>,
     /// For a new `log.img`, such as `64M`.
     pub log_size: String,
@@ -94,7 +104,7 @@ pub struct Machine {
     /// Debian packages beyond the usual ones. They are unpacked; their scripts do not run.
     pub packages: Vec<String>,
     pub kernel_arguments: Vec<String>,
-    /// PCI slots from 6 up are free for more devices.
+    /// Slots 6 to 15 of `bus=pcie.0` are free for more devices.
     pub qemu_arguments: Vec<String>,
     /// Whether a reset starts the machine again. Otherwise it ends QEMU, as a power-off does.
     pub restarts: bool,
@@ -109,6 +119,7 @@ impl Machine {
         Self {
             state: state.into(),
             name: "guest".into(),
+            board: Board::Virt,
             mode: Mode::Protected,
             loader: Loader::Direct,
             firmware: tools::U_BOOT.into(),
@@ -118,6 +129,8 @@ impl Machine {
             cpus: 2,
             cpu_model: "cortex-a72".into(),
             memory_mib: 1024,
+            high_addresses: false,
+            tree_edits: Vec::new(),
             gic_version: 3,
             smmu: true,
             icount: false,
@@ -168,7 +181,19 @@ impl Machine {
         if let Some(device) = self.log_device.filter(|&device| device != LogDevice::Nvme) {
             image.args(["--driver", device.name()]);
         }
+        if let Some(address) = self.board.model().log_controller()
+            && !self.settings_name_the_controller()?
+        {
+            image.args(["--controller", address]);
+        }
         Ok(image)
+    }
+
+    /// Settings that do not parse name none, and `hkctl` says what is wrong with them.
+    fn settings_name_the_controller(&self) -> Result<bool> {
+        let Some(file) = &self.settings else { return Ok(false) };
+        let settings = toml::from_slice::<toml::Table>(&files::read(file)?).unwrap_or_default();
+        Ok(settings.get("disk").is_some_and(|disk| disk.get("controller").is_some()))
     }
 
     /// Writes the boot image that this machine's parts and settings make.

@@ -6,6 +6,7 @@ use std::process::Command;
 
 use anyhow::{Result, ensure};
 
+use crate::board::{Device, tree};
 use crate::command::{Run, tool};
 use crate::debian::Kernel;
 use crate::{Loader, LogDevice, Machine, contents, tools};
@@ -72,14 +73,16 @@ pub(crate) fn command(machine: &Machine, files: &Path, interactive: bool) -> Res
     fs::write(&payload, contents::payload(machine, interactive)?)?;
     let forward = |port| format!(",hostfwd=tcp:127.0.0.1:{port}-:{DAEMON_PORT}");
     let forward = machine.admin_port.map(forward).unwrap_or_default();
+    let model = machine.board.model();
+    let virtio = |options, device| format!("{options},{},{BEHIND_SMMU}", model.socket(device));
     for (option, value) in [
         ("-drive", format!("if=none,id=root,format=raw,snapshot=on,file={root}")),
-        ("-device", format!("virtio-blk-pci,addr=1,drive=root,{BEHIND_SMMU}")),
+        ("-device", virtio("virtio-blk-pci,drive=root", Device::RootDisk)),
         ("-drive", format!("if=none,id=payload,format=raw,readonly=on,file={}", quote(&payload))),
-        ("-device", format!("virtio-blk-pci,addr=2,drive=payload,{BEHIND_SMMU}")),
+        ("-device", virtio("virtio-blk-pci,drive=payload", Device::PayloadDisk)),
         ("-netdev", format!("user,id=net,restrict=on,ipv6=off{forward}")),
-        ("-device", format!("virtio-net-pci,addr=3,netdev=net,romfile=,{BEHIND_SMMU}")),
-        ("-device", format!("virtio-serial-pci,addr=5,max_ports=2,{BEHIND_SMMU}")),
+        ("-device", virtio("virtio-net-pci,netdev=net,romfile=", Device::Network)),
+        ("-device", virtio("virtio-serial-pci,max_ports=2", Device::ScriptPort)),
     ] {
         qemu.args([option, &value]);
     }
@@ -91,15 +94,13 @@ pub(crate) fn command(machine: &Machine, files: &Path, interactive: bool) -> Res
         qemu.args(["-device", "virtserialport,nr=1,chardev=scripts"]);
     }
     qemu.args(&machine.qemu_arguments);
+    let edits = [model.tree_edits(machine), machine.tree_edits.clone()].concat();
+    tree::edit(&mut qemu, &edits, &files.join("tree.dtb"))?;
     Ok(qemu)
 }
 
 fn add_board(qemu: &mut Command, machine: &Machine) {
-    let Machine { gic_version, cpu_model, memory_mib, .. } = machine;
-    let iommu = if machine.smmu { "smmuv3" } else { "none" };
-    qemu.arg("-machine");
-    qemu.arg(format!("virt,virtualization=on,acpi=off,gic-version={gic_version},iommu={iommu}"));
-    qemu.args(["-cpu", cpu_model, "-m", &memory_mib.to_string()]);
+    machine.board.model().assemble(qemu, machine);
     if machine.icount {
         qemu.args(["-smp", "1", "-icount", "shift=0,sleep=off"]);
     } else {
@@ -180,15 +181,17 @@ fn add_log_disk(qemu: &mut Command, machine: &Machine) -> Result<()> {
     let mut drive = vec!["if=none,id=log,format=raw,werror=report,rerror=report".into(), file];
     drive.extend(machine.log_options.iter().cloned());
     qemu.args(["-drive", &drive.join(",")]);
-    let devices: &[&str] = match device {
-        LogDevice::Nvme => &["nvme,addr=4,serial=log,drive=log"],
-        LogDevice::Ahci => &["ich9-ahci,addr=4,id=ahci", "ide-hd,bus=ahci.0,drive=log"],
+    let (controller, disk) = match device {
+        LogDevice::Nvme => ("nvme,serial=log,drive=log", None),
+        LogDevice::Ahci => ("ich9-ahci,id=ahci", Some("ide-hd,bus=ahci.0,drive=log")),
         LogDevice::Sdhci => {
             let is_card_sized = machine.log().metadata()?.len().is_power_of_two();
             ensure!(is_card_sized, "the size of QEMU's SD card must be a power of two");
-            &["sdhci-pci,addr=4", "sd-card,drive=log"]
+            ("sdhci-pci", Some("sd-card,drive=log"))
         }
     };
-    qemu.args(devices.iter().flat_map(|device| ["-device", device]));
+    let socket = machine.board.model().socket(Device::LogController);
+    qemu.args(["-device", &format!("{controller},{socket}")]);
+    qemu.args(disk.into_iter().flat_map(|disk| ["-device", disk]));
     Ok(())
 }
