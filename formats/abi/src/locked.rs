@@ -115,7 +115,7 @@ impl Locked {
         controller: 4 << 3,
         epoch_seconds: 3600,
         epoch_bytes: 256 * 1024 * 1024,
-        minimum_age_seconds: 0,
+        minimum_age_seconds: 7 * 24 * 3600,
         image_version: 1,
         host_id: [0; 32],
         vendor_calls: [0; MAX_VENDOR_CALLS],

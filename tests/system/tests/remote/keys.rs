@@ -5,14 +5,18 @@ use std::io::Read;
 use std::os::unix::fs::PermissionsExt;
 use std::process::{Command, Stdio};
 
+use hk_abi::locked::Locked;
 use hk_store::Codec;
 use hk_wire::{Reply, Welcome};
 
 use crate::office::{Office, Running, assert_says};
+use crate::simulated::Image;
 
 #[test]
 fn a_reader_reads_and_cannot_delete() {
     let (office, web) = Office::with_host("reader");
+    let locked = Locked { minimum_age_seconds: 0, ..Locked::DEFAULT };
+    web.reboot(&Image { locked, ..Image::default() }).unwrap();
     web.mark(0..3);
     let bob = office.colleague("bob");
     office.on(&web, &["key", "add", "bob", "bob/identity.pub"]).ok();

@@ -4,10 +4,7 @@ use std::fs::{self, File};
 use std::os::unix::fs::FileExt;
 use std::path::{Path, PathBuf};
 
-use hk_abi::locked::Locked;
-
 use crate::office::{Office, assert_says};
-use crate::simulated::Image;
 
 const ARCHIVE: [&str; 2] = ["--archive", "logs"];
 
@@ -57,10 +54,8 @@ fn a_damaged_archive_licenses_no_prune() {
 }
 
 #[test]
-fn the_minimum_age_stops_a_forced_prune() {
+fn the_default_minimum_age_stops_a_forced_prune() {
     let (office, web) = Office::with_host("minimum-age");
-    let locked = Locked { minimum_age_seconds: 3600, ..Locked::DEFAULT };
-    web.reboot(&Image { locked, ..Image::default() }).unwrap();
     web.mark(0..3);
     assert_says(&office.on(&web, &["prune", "--force"]).exits(2), "minimum age");
     assert_eq!(office.markers(&web), [0, 1, 2]);
