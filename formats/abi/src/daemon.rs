@@ -103,7 +103,8 @@ coded! {
         /// Says that the disk holds this host's log, and lets Linux start. The `x2` blocks from
         /// block `x1` are for the [`crate::dump`], which will name boot `x3`. Until this call the
         /// monitor writes nothing by itself. Returns the boot that an earlier life of the daemon
-        /// named in this boot of the machine, or zero; with `x3` zero it only asks.
+        /// named in this boot of the machine, or zero; with `x3` zero it only asks. With `x2` zero
+        /// there can be no dump, because an earlier one is still in the area.
         Opened = 0xC600_4886 => "opened",
         /// Ends the daemon for this boot, for the reason of `x2` bytes at `x1`.
         Refuse = 0xC600_4887 => "refuse",
@@ -118,6 +119,9 @@ coded! {
         /// Like `Refuse`, when a newer image has been confirmed. Linux is then not started,
         /// whatever this image's settings allow.
         Superseded = 0xC600_488C => "superseded",
+        /// Hands over the [`crate::dump::Key`] at `x1`, in place of any earlier one. Without a key
+        /// the monitor writes no dump.
+        DumpKey = 0xC600_488D => "dump_key",
     }
 }
 

@@ -3,6 +3,7 @@
 use alloc::vec::Vec;
 
 use aes_gcm::{AeadInOut, Aes128Gcm, KeyInit};
+use hk_abi::dump;
 use hkdf::Hkdf;
 use p256::ecdsa::signature::{Signer, Verifier};
 use p256::ecdsa::{SigningKey, VerifyingKey};
@@ -42,6 +43,11 @@ impl Secret {
             .expand(label.as_bytes(), &mut *derived.0)
             .expect("one block is within HKDF's limit");
         derived
+    }
+
+    /// The key of an emergency dump in the epoch whose secret this is. It opens no segment.
+    pub fn dump_key(&self, epoch: u64) -> dump::Key {
+        dump::Key { epoch, secret: *self.derive(&[], "hitchhiker dump key").expose() }
     }
 
     fn first_half(&self) -> [u8; 16] {

@@ -11,6 +11,7 @@ pub mod checkpoint;
 pub mod codec;
 pub mod commit;
 mod compress;
+pub mod dump;
 pub mod entry;
 mod error;
 pub mod keys;

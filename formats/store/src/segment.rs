@@ -9,13 +9,13 @@ use crate::codec::take_tag;
 use crate::compress::compress;
 use crate::keys::{DataKey, TAG_BYTES};
 use crate::tree::{MAX_COUNT, leaf_hash};
-use crate::{Codec, Error, Hash, VERSION, sha256, structure};
+use crate::{Codec, Error, Hash, VERSION, dump, sha256, structure};
 
 pub(crate) const TAG: [u8; 4] = [b'H', b'K', b'S', VERSION];
 const CHECK_BYTES: usize = 4;
 
 pub const HEADER_BYTES: usize = 160;
-pub const MAX_PLAIN_BYTES: usize = seal::stored_bytes(seal::MAX_BYTES);
+pub const MAX_PLAIN_BYTES: usize = dump::LABEL_BYTES + seal::stored_bytes(seal::MAX_BYTES);
 pub const MAX_BODY_BYTES: usize = max_stored_bytes(MAX_PLAIN_BYTES) - HEADER_BYTES;
 
 /// The most room that a segment of `plain` bytes takes.
@@ -97,6 +97,14 @@ structure! {
     }
 }
 
+/// What a segment's body holds.
+pub struct Content {
+    /// A well-formed run of seals.
+    pub run: Vec<u8>,
+    /// The seals' bytes are still under the dump key of this epoch: see [`dump::apply_key`].
+    pub dump_epoch: Option<u64>,
+}
+
 impl Header {
     /// Reads a header off the front of `input`.
     pub fn parse(input: &[u8]) -> Result<Self, Error> {
@@ -158,16 +166,21 @@ impl Header {
         sha256(&[body]) == self.body_hash
     }
 
-    /// Decrypts `body` in place, and returns the run of seals.
-    pub fn open(&self, body: &mut [u8], key: &DataKey) -> Result<Vec<u8>, Error> {
+    /// Decrypts `body` in place, and returns what it holds.
+    pub fn open(&self, body: &mut [u8], key: &DataKey) -> Result<Content, Error> {
         let (text, tag) = body.split_last_chunk_mut().ok_or(Error::Short)?;
         key.decrypt(text, tag)?;
         let mut run = vec![0; self.plain_len as usize];
         if lz4_flex::block::decompress_into(text, &mut run).ok() != Some(run.len()) {
             return Err(Error::Malformed("a compressed body"));
         }
+        let dump_epoch = if self.recovered { dump::take_label(&mut run) } else { None };
         let mut seals = Seals::new(&run);
         seals.by_ref().for_each(drop);
-        if seals.rest().is_empty() { Ok(run) } else { Err(Error::Malformed("a run of seals")) }
+        if seals.rest().is_empty() {
+            Ok(Content { run, dump_epoch })
+        } else {
+            Err(Error::Malformed("a run of seals"))
+        }
     }
 }

@@ -1,5 +1,6 @@
 //! From a member's key to the key of each segment.
 
+use hk_abi::dump;
 use hk_store::keys::{DataKey, Envelope, PublicKey, Ratchet, Secret, SecretKey, Wrap};
 use hk_store::ledger::Epoch;
 use hk_store::order::Action;
@@ -29,6 +30,11 @@ pub(crate) fn wraps<'a>(
 pub(crate) fn epoch_secret(ledger: &Ledger, epoch: &Epoch, member: &SecretKey) -> Option<Secret> {
     wraps(ledger, epoch, &member.public())
         .find_map(|(ephemeral, wrap)| Envelope::from(ephemeral, member).ok()?.unwrap(wrap).ok())
+}
+
+pub(crate) fn dump_key(ledger: &Ledger, member: &SecretKey, number: u64) -> Option<dump::Key> {
+    let epoch = ledger.epochs.iter().rfind(|epoch| epoch.number == number)?;
+    Some(epoch_secret(ledger, epoch, member)?.dump_key(number))
 }
 
 /// Quick for segments in rising order.

@@ -1,6 +1,7 @@
 //! A source, and what it takes to trust and read it.
 
 use anyhow::{Context, Result, ensure};
+use hk_abi::dump;
 use hk_store::checkpoint::Checkpoint;
 use hk_store::keys::{DataKey, PublicKey, SecretKey};
 use hk_store::layout::MAX_LEDGER_BYTES;
@@ -9,7 +10,7 @@ use hk_store::{Hash, Stream};
 
 use crate::admin::{Admin, Memory};
 use crate::fault::{Fault, Flaw};
-use crate::keyring::Keyring;
+use crate::keyring::{self, Keyring};
 use crate::ledger::Ledger;
 use crate::source::{self, Contents, Medium, Source};
 use crate::voucher::Voucher;
@@ -133,6 +134,14 @@ impl Log {
         }
         let admin = self.admin.as_ref().context("records are encrypted: give --admin DIR")?;
         Ok(self.keyring.key(&self.ledger, admin.identity()?, index))
+    }
+
+    /// The key of an emergency dump that was written in `epoch`, if this reader has it.
+    pub(crate) fn dump_key(&self, epoch: u64) -> Result<Option<dump::Key>> {
+        if let Medium::Bundle(_) = self.contents.medium {
+            return Ok(self.source.dump_key(epoch));
+        }
+        Ok(keyring::dump_key(&self.ledger, self.identity()?, epoch))
     }
 
     pub(crate) fn faults(&self, walk: &Walk) -> Vec<Fault> {

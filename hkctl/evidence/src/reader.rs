@@ -4,8 +4,8 @@ use std::collections::VecDeque;
 
 use anyhow::Result;
 use hk_abi::seal::Seals;
-use hk_store::checkpoint;
-use hk_store::segment::Header;
+use hk_store::segment::{Content, Header};
+use hk_store::{checkpoint, dump};
 
 use crate::absence::Absence;
 use crate::chain::{Judged, Step};
@@ -169,7 +169,14 @@ impl Reader {
         match check_body(&header, body).and_then(|()| {
             header.open(&mut body.to_vec(), &key).map_err(|error| body_fault(&header, error))
         }) {
-            Ok(run) => {
+            Ok(Content { mut run, dump_epoch }) => {
+                if let Some(epoch) = dump_epoch {
+                    let Some(key) = self.log.dump_key(epoch)? else {
+                        self.locked += 1;
+                        return Ok(None);
+                    };
+                    dump::apply_key(&key, &mut run);
+                }
                 Ok(Some(Segment { header, verified: judged.signed && !header.recovered, run }))
             }
             Err(fault) => {

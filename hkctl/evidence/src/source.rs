@@ -82,6 +82,11 @@ pub trait Source: Send {
         None
     }
 
+    /// The key of an emergency dump of `epoch`, if the source itself discloses it.
+    fn dump_key(&self, _epoch: u64) -> Option<hk_abi::dump::Key> {
+        None
+    }
+
     /// Has the host carry out an order, and returns when that is durable.
     fn order(&mut self, _order: &Order) -> Result<()> {
         bail!("only a running host takes orders: use --host")

@@ -7,14 +7,15 @@ use core::ops::Range;
 use core::slice;
 use core::sync::atomic::AtomicU64;
 
-use hk_abi::Status;
 use hk_abi::daemon::{self, Brief, Call, Operation, Vitals};
 use hk_abi::linux::{self, Handoff, Outcome, Space};
+use hk_abi::{Status, dump};
 use hk_engine::mailbox::{Mailbox, Request};
 use hk_engine::{Monitor, Ring};
 use hk_store::Denied;
 use hk_store::layout::Region;
 use hk_wire::Machine;
+use zerocopy::IntoBytes;
 
 pub static MAILBOX: Mailbox = Mailbox::new();
 
@@ -125,6 +126,10 @@ impl Monitor for ConsumerCalls {
 
     fn opened(&mut self, dump: Region, boot: u64) {
         call(Call::Opened, [dump.first, dump.blocks, boot]);
+    }
+
+    fn set_dump_key(&mut self, key: &dump::Key) {
+        call_with(Call::DumpKey, key.as_bytes());
     }
 
     fn publish(&mut self, space: Space) {

@@ -5,15 +5,18 @@ use hk_abi::linux::{Outcome, Space};
 use hk_abi::locked::{Locked, WhenFull};
 use hk_abi::note::Value::{Number, Text};
 use hk_abi::seal::Seals;
+use hk_store::layout::Region;
 use hk_store::ledger::{Cause, MAX_EPOCH_SEGMENTS};
 use hk_store::{Status, Stream};
+use zeroize::Zeroize;
 
 use crate::disk::DiskFailed;
+use crate::dump::{self, Dump};
 use crate::mailbox::Mailbox;
 use crate::monitor::Ring;
 use crate::notes::Notes;
 use crate::open::{self, Refusal};
-use crate::sealer::{EPOCH_BYTES, Provenance, Sealer};
+use crate::sealer::{EPOCH_BYTES, Sealer, Source};
 use crate::{BATCH_BYTES, Monitor, SECOND};
 
 /// With this much in the ring, waiting longer would gain nothing.
@@ -46,6 +49,10 @@ pub struct Consumer<M> {
     pub(crate) locked: Locked,
     pub(crate) sealer: Sealer,
     pub(crate) notes: Notes,
+    /// An earlier boot's dump that is not yet wholly stored.
+    dump: Option<Dump>,
+    /// The dump's area is wiped, and the monitor may use it.
+    area_is_clear: bool,
     /// The bytes of entries that fit before `when_full` applies.
     capacity: u64,
     /// The ring's position up to which seals are appended to the store.
@@ -63,6 +70,7 @@ impl<M: Monitor> Consumer<M> {
     pub fn open(mut monitor: M, brief: &Brief) -> Result<Self, Refusal> {
         let mut notes = Notes::default();
         let sealer = open::open(&mut monitor, brief, &mut notes)?;
+        let dump = Dump::find(&mut monitor, &sealer.store)?;
         let pool = u64::from(brief.lanes) * u64::from(brief.locked.lane_bytes);
         let bytes = sealer.store.layout.entries.bytes();
         let capacity = bytes - (STAGING_BYTES as u64 + pool + SPARE_BYTES).min(bytes / 2);
@@ -74,6 +82,8 @@ impl<M: Monitor> Consumer<M> {
             locked: brief.locked,
             sealer,
             notes,
+            dump,
+            area_is_clear: false,
             capacity,
             packed: ring.released,
             retry_at: None,
@@ -82,9 +92,25 @@ impl<M: Monitor> Consumer<M> {
             booting: ring.draining && brief.restarts == 0,
             stop_epochs: 0,
         };
+        consumer.commit()?;
+        if !consumer.clear_dump_area()? {
+            let store = &consumer.sealer.store;
+            consumer.monitor.opened(Region { blocks: 0, ..store.dump_area() }, store.state.boot);
+        }
         consumer.watch_space();
         consumer.sync();
         Ok(consumer)
+    }
+
+    /// Stores and wipes an earlier boot's dump, and then gives the area to the monitor. Returns
+    /// false while the store has no room for the dump.
+    fn clear_dump_area(&mut self) -> Result<bool, DiskFailed> {
+        let Self { monitor, sealer, dump, notes, .. } = self;
+        if !self.area_is_clear && dump::clear_area(monitor, sealer, dump, notes)? {
+            monitor.opened(sealer.store.dump_area(), sealer.store.state.boot);
+            self.area_is_clear = true;
+        }
+        Ok(self.area_is_clear)
     }
 
     /// Does what is due, and answers the manager.
@@ -147,10 +173,12 @@ impl<M: Monitor> Consumer<M> {
 
     /// Appends seals up to `until`, or a batch of them. Returns false if the store has no room.
     fn pack(&mut self, until: u64) -> bool {
+        if !self.clear_dump_area().unwrap_or(false) {
+            return false;
+        }
         while self.packed < until && self.sealer.store.buffered() < BATCH_BYTES {
-            let (boot, now) = (self.sealer.store.state.boot, self.monitor.now());
             let run = self.monitor.staged(self.packed..until);
-            match self.sealer.pack(run, Provenance { boot, recovered: false, now }) {
+            match self.sealer.pack(run, Source::Ring, self.monitor.now()) {
                 0 => return false,
                 taken => self.packed += taken as u64,
             }
@@ -170,10 +198,16 @@ impl<M: Monitor> Consumer<M> {
             (Some(_), None) => self.notes.add("disk_recovered", &[]),
             _ => {}
         }
-        if outcome.is_ok() && self.monitor.ring().released < self.packed {
+        outcome?;
+        if let Some(key) = &mut self.sealer.dump_key {
+            self.monitor.set_dump_key(key);
+            key.secret.zeroize();
+            self.sealer.dump_key = None;
+        }
+        if self.monitor.ring().released < self.packed {
             self.monitor.release(self.packed);
         }
-        outcome
+        Ok(())
     }
 
     /// Stores and signs all that is sealed, as far as the disk allows.
@@ -215,7 +249,7 @@ impl<M: Monitor> Consumer<M> {
             self.sealer.begin_epoch(Cause::Stop, self.monitor.now()).ok();
         }
         if room && !core::mem::replace(&mut self.sealer.store.state.stopped, true) {
-            self.sealer.store.touch_secrets();
+            self.sealer.store.touch_both();
         }
         Rest::Idle((!self.commit_for_drain()).then_some(RETRY_NANOS))
     }
@@ -236,7 +270,7 @@ impl<M: Monitor> Consumer<M> {
 
     pub(crate) fn watch_space(&mut self) {
         let (used, when_full) = (self.sealer.store.used(Stream::Entries), self.when_full());
-        let fill = if used >= self.capacity {
+        let fill = if used >= self.capacity || self.dump.is_some() {
             Fill::Full
         } else if used >= self.capacity / 100 * LOW_PERCENT || self.sealer.ledger_is_low() {
             Fill::Low

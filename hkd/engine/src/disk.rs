@@ -51,6 +51,15 @@ pub(crate) fn write(
     Ok(())
 }
 
+pub(crate) fn zero(monitor: &mut impl Monitor, first: u64, blocks: u64) -> Result<(), DiskFailed> {
+    for block in (first..first + blocks).step_by(TRANSFER_BLOCKS as usize) {
+        let count = TRANSFER_BLOCKS.min(first + blocks - block);
+        monitor.transfer()[..(count * BLOCK) as usize].fill(0);
+        run(monitor, Operation::Write, block, count)?;
+    }
+    Ok(())
+}
+
 pub(crate) fn flush(monitor: &mut impl Monitor) -> Result<(), DiskFailed> {
     run(monitor, Operation::Flush, 0, 0)
 }

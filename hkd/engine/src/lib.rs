@@ -10,6 +10,7 @@ extern crate alloc;
 
 mod consumer;
 mod disk;
+mod dump;
 pub mod mailbox;
 mod monitor;
 mod notes;

@@ -2,9 +2,9 @@
 
 use core::ops::Range;
 
-use hk_abi::Status;
 use hk_abi::daemon::Operation;
 use hk_abi::linux::{Outcome, Space};
+use hk_abi::{Status, dump};
 use hk_store::layout::Region;
 
 #[derive(Clone, Copy, Debug)]
@@ -42,6 +42,8 @@ pub trait Monitor {
     fn earlier_life(&mut self) -> Option<u64>;
 
     fn opened(&mut self, dump: Region, boot: u64);
+
+    fn set_dump_key(&mut self, key: &dump::Key);
 
     fn publish(&mut self, space: Space);
 

@@ -1,24 +1,15 @@
-//! The start of a daemon's life: checks the disk, and finishes what the last one left.
+//! The start of a daemon's life: checks the disk, and begins an epoch.
 
-use alloc::vec;
-use alloc::vec::Vec;
-
-use hk_abi::daemon::{Brief, TRANSFER_BYTES};
-use hk_abi::dump;
-use hk_abi::linux::Outcome;
+use hk_abi::daemon::Brief;
 use hk_abi::note::Value::Number;
-use hk_abi::seal::Seals;
 use hk_store::Error;
 use hk_store::keys::{Random, SecretKey};
-use hk_store::layout::BLOCK;
 use hk_store::ledger::Cause;
-use hk_store::segment::MAX_PLAIN_BYTES;
-use zerocopy::FromBytes;
 
 use crate::Monitor;
-use crate::disk::{self, DiskFailed, TRANSFER_BLOCKS};
+use crate::disk::DiskFailed;
 use crate::notes::Notes;
-use crate::sealer::{Provenance, Sealer};
+use crate::sealer::Sealer;
 use crate::store::Store;
 
 /// Why the daemon will not run in this boot. It has written nothing to a disk that is not its own.
@@ -80,12 +71,6 @@ pub(crate) fn open(
     let mut sealer = Sealer::new(store, key, random, monitor.now());
     sealer.begin_epoch(cause, monitor.now()).map_err(|_| Refusal::LedgerFull)?;
     sealer.store.commit(monitor)?;
-
-    if sealer.store.state.wipe_blocks == 0 {
-        fold_dump(monitor, &mut sealer, notes)?;
-    }
-    wipe_dump(monitor, &mut sealer.store)?;
-    monitor.opened(sealer.store.layout.dump, boot);
     Ok(sealer)
 }
 
@@ -100,71 +85,4 @@ fn check(store: &Store, brief: &Brief) -> Result<(), Refusal> {
     } else {
         Ok(())
     }
-}
-
-/// Stores what the monitor dumped when an earlier daemon was dead.
-fn fold_dump(
-    monitor: &mut impl Monitor,
-    sealer: &mut Sealer,
-    notes: &mut Notes,
-) -> Result<(), DiskFailed> {
-    let area = sealer.store.layout.dump;
-    let first = disk::read(monitor, area.first, 1)?;
-    let Ok((header, _)) = dump::Header::read_from_prefix(&first) else { return Ok(()) };
-    if header.magic != dump::MAGIC {
-        return Ok(());
-    }
-    let len = header.len.min(area.bytes() - BLOCK);
-    let from = Provenance { boot: header.boot, recovered: true, now: monitor.now() };
-    // A dump that claims this boot or a later one would make every seal to come look stored.
-    let believable = header.boot < sealer.store.state.boot;
-    let (mut window, mut read, mut taken) = (Vec::new(), 0, 0);
-    while believable && taken < len {
-        while window.len() < MAX_PLAIN_BYTES && read < len {
-            let piece = (len - read).min(TRANSFER_BYTES as u64);
-            let blocks = disk::read(monitor, area.first + 1 + read / BLOCK, piece.div_ceil(BLOCK))?;
-            window.extend_from_slice(&blocks[..piece as usize]);
-            read += piece;
-        }
-        let packed = sealer.pack(&window, from);
-        if packed == 0 {
-            break;
-        }
-        window.drain(..packed);
-        taken += packed as u64;
-        if sealer.store.buffered() >= crate::BATCH_BYTES {
-            sealer.store.commit(monitor)?;
-        }
-        monitor.pause(Outcome::More);
-    }
-    let out_of_room = Seals::new(&window).next().is_some();
-    notes.add(
-        "dump_recovered",
-        &[
-            ("dumped_boot", Number(header.boot)),
-            ("bytes", Number(taken)),
-            ("bytes_lost", Number(header.len - taken)),
-            ("store_full", Number(out_of_room.into())),
-        ],
-    );
-    sealer.sign();
-    sealer.store.state.wipe_blocks = 1 + len.div_ceil(BLOCK);
-    sealer.store.touch();
-    sealer.store.commit(monitor)
-}
-
-fn wipe_dump(monitor: &mut impl Monitor, store: &mut Store) -> Result<(), DiskFailed> {
-    let (first, blocks) = (store.layout.dump.first, store.state.wipe_blocks);
-    if blocks == 0 {
-        return Ok(());
-    }
-    let zeros = vec![0; TRANSFER_BYTES];
-    for done in (0..blocks).step_by(TRANSFER_BLOCKS as usize) {
-        let len = (TRANSFER_BLOCKS.min(blocks - done) * BLOCK) as usize;
-        disk::write(monitor, first + done, &zeros[..len])?;
-    }
-    disk::flush(monitor)?;
-    store.state.wipe_blocks = 0;
-    store.touch();
-    store.commit(monitor)
 }

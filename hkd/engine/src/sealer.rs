@@ -1,11 +1,14 @@
 //! Appends segments, checkpoints and ledger records to the store. It holds the epoch's keys.
 
+use alloc::borrow::Cow;
 use alloc::vec;
 use alloc::vec::Vec;
 
+use hk_abi::dump;
 use hk_abi::seal::{Kind, Seals, stored_bytes};
 use hk_store::checkpoint::{self, Checkpoint, MAX_UNSIGNED};
 use hk_store::commit::Progress;
+use hk_store::dump::{LABEL_BYTES, labelled};
 use hk_store::keys::{Envelope, Random, Ratchet, SecretKey};
 use hk_store::ledger::{self, Body, Cause, Epoch, MAX_EPOCH_SEGMENTS, Record};
 use hk_store::segment::{Header, MAX_BODY_BYTES, Summary, max_stored_bytes};
@@ -23,12 +26,15 @@ const SIGNING_NANOS: u64 = SECOND;
 /// The ledger's room that an epoch with the most members takes, and more.
 pub(crate) const EPOCH_BYTES: u64 = 4096;
 
-/// Where a run of seals comes from, and when it is stored.
-#[derive(Clone, Copy)]
-pub(crate) struct Provenance {
-    pub boot: u64,
-    pub recovered: bool,
-    pub now: u64,
+/// Where a run of seals comes from.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Source {
+    Ring,
+    /// An emergency dump, whose seals are under the dump key of `epoch` unless it is of format 1.
+    Dump {
+        boot: u64,
+        epoch: Option<u64>,
+    },
 }
 
 pub(crate) struct Sealer {
@@ -36,6 +42,8 @@ pub(crate) struct Sealer {
     pub random: Random,
     key: SecretKey,
     ratchet: Ratchet,
+    /// The dump key of an epoch that is not yet durable. It is the monitor's once the epoch is.
+    pub dump_key: Option<dump::Key>,
     scratch: Vec<u8>,
     /// The disk's time in service when the monitor's clock was zero. It wraps below zero.
     runtime_base: u64,
@@ -55,6 +63,7 @@ impl Sealer {
         let state = &store.state;
         Self {
             ratchet: Ratchet::new(random.secret()),
+            dump_key: None,
             scratch: vec![0; MAX_BODY_BYTES],
             runtime_base: state.runtime.wrapping_sub(now),
             epoch_began: now,
@@ -84,16 +93,20 @@ impl Sealer {
 
     /// Stores the first seals of `run` as a segment, or passes over those that are stored already.
     /// Returns how many bytes that took: none if there is no whole seal, or no room.
-    pub fn pack(&mut self, run: &[u8], from: Provenance) -> usize {
+    pub fn pack(&mut self, run: &[u8], source: Source, now: u64) -> usize {
+        let boot = match source {
+            Source::Ring => self.store.state.boot,
+            Source::Dump { boot, .. } => boot,
+        };
         let before = self.store.state.progress;
         let stored = Seals::new(run)
-            .take_while(|seal| (from.boot, seal.header.sequence) <= (before.boot, before.sequence))
+            .take_while(|seal| (boot, seal.header.sequence) <= (before.boot, before.sequence))
             .map(|seal| stored_bytes(seal.bytes.len()))
             .sum();
         if stored > 0 {
             return stored;
         }
-        let mut progress = Progress { boot: from.boot, ..before };
+        let mut progress = Progress { boot, ..before };
         let (mut len, mut summary) = (0, Summary::EMPTY);
         let (mut wall_offset, mut gaps) = (self.wall_offset, self.gaps);
         for seal in Seals::new(run) {
@@ -102,14 +115,14 @@ impl Sealer {
                 break;
             }
             summary.add(header, wall_offset);
-            if header.declares(Kind::Gap) && !from.recovered {
+            if header.declares(Kind::Gap) && source == Source::Ring {
                 gaps = (gaps.0 + 1, header.sealed);
             }
             (progress.sequence, progress.generation) = (header.sequence, header.generation);
             (len, wall_offset) = (grown, header.wall_offset);
         }
         // Room for a checkpoint on either side, so that a full store can still be signed.
-        let needed = (max_stored_bytes(len) + 2 * checkpoint::BYTES) as u64;
+        let needed = (max_stored_bytes(LABEL_BYTES + len) + 2 * checkpoint::BYTES) as u64;
         if len == 0
             || self.store.room(Stream::Entries) < needed
             || self.epoch_size().0 >= MAX_EPOCH_SEGMENTS
@@ -123,24 +136,29 @@ impl Sealer {
         let patience = if new_generation { SIGNING_NANOS / 2 } else { SIGNING_NANOS };
         if self
             .unsigned
-            .is_some_and(|(since, count)| count >= MAX_UNSIGNED || from.now >= since + patience)
+            .is_some_and(|(since, count)| count >= MAX_UNSIGNED || now >= since + patience)
         {
             self.sign();
         }
         if new_generation {
             progress.generation_position = self.store.state.end.position;
         }
-        self.append_segment(&run[..len], summary, progress, from);
+        let plain = match source {
+            Source::Dump { epoch: Some(epoch), .. } => Cow::Owned(labelled(epoch, &run[..len])),
+            _ => Cow::Borrowed(&run[..len]),
+        };
+        self.append_segment(&plain, summary, progress, source, now);
         (self.wall_offset, self.gaps) = (wall_offset, gaps);
         len
     }
 
     fn append_segment(
         &mut self,
-        run: &[u8],
+        plain: &[u8],
         summary: Summary,
         progress: Progress,
-        from: Provenance,
+        source: Source,
+        now: u64,
     ) {
         let state = &self.store.state;
         let mut header = Header {
@@ -150,22 +168,22 @@ impl Sealer {
             boot: progress.boot,
             generation: progress.generation,
             generation_position: progress.generation_position,
-            runtime: self.runtime(from.now),
+            runtime: self.runtime(now),
             summary,
-            recovered: from.recovered,
+            recovered: source != Source::Ring,
             previous: state.end.last,
             body_len: 0,
             plain_len: 0,
             body_hash: [0; 32],
         };
-        let body = header.seal(run, self.ratchet.next_key(), &mut self.scratch);
+        let body = header.seal(plain, self.ratchet.next_key(), &mut self.scratch);
         self.store.append(Stream::Entries, &header.to_bytes());
         self.store.append(Stream::Entries, body);
         let state = &mut self.store.state;
         state.end.last = header.leaf();
         state.end.tree.push(state.end.last);
         (state.progress, state.stopped, state.runtime) = (progress, false, header.runtime);
-        self.unsigned.get_or_insert((from.now, 0)).1 += 1;
+        self.unsigned.get_or_insert((now, 0)).1 += 1;
     }
 
     /// Appends a checkpoint, unless the last entry is one.
@@ -200,9 +218,10 @@ impl Sealer {
         let runtime = self.runtime(now);
         let state = &mut self.store.state;
         (state.epoch, state.epoch_key, state.runtime) = (number, key.to_secret(), runtime);
+        self.dump_key = Some(secret.dump_key(number));
         (self.key, self.ratchet) = (key, Ratchet::new(secret));
         (self.epoch_began, self.epoch_start) = (now, (state.end.tree.size(), state.end.position));
-        self.store.touch_secrets();
+        self.store.touch_both();
         Ok(())
     }
 

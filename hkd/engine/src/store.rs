@@ -5,7 +5,7 @@ use core::ops::Range;
 
 use hk_abi::BLOCK_BYTES;
 use hk_store::commit::{Commit, SLOT_BYTES, State};
-use hk_store::layout::{BLOCK, SLOT_BLOCKS, SLOTS, Superblock};
+use hk_store::layout::{BLOCK, Region, SLOT_BLOCKS, SLOTS, Superblock};
 use hk_store::{Denied, Stream};
 use zeroize::Zeroizing;
 
@@ -66,6 +66,11 @@ impl Store {
         Ok(Self { layout, state, durable, buffers: tails, next_slot: 1 - slot, owed: 0 })
     }
 
+    /// Where an emergency dump may lie.
+    pub fn dump_area(&self) -> Region {
+        self.layout.dump
+    }
+
     pub fn append(&mut self, stream: Stream, bytes: &[u8]) {
         self.buffers[stream as usize].extend_from_slice(bytes);
         *match stream {
@@ -80,8 +85,8 @@ impl Store {
         self.owed = self.owed.max(1);
     }
 
-    /// Notes that a secret has changed, so that both slots must lose the old one.
-    pub fn touch_secrets(&mut self) {
+    /// Notes a change that both slots must get, such as a secret that replaces another.
+    pub fn touch_both(&mut self) {
         self.owed = 2;
     }
 

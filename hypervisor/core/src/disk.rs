@@ -1,8 +1,12 @@
 //! The log disk: the replayed driver, its DMA area, and the emergency dump.
 
+use core::ops::Range;
 use core::task::Poll;
 
+use chacha20::ChaCha20;
+use chacha20::cipher::{KeyIvInit, StreamCipher};
 use hk_abi::daemon::{Operation, TRANSFER_BYTES};
+use hk_abi::seal::{HEADER_BYTES, SealHeader, stored_bytes};
 use hk_abi::{BLOCK_BYTES, Status, dump};
 use hk_board::Span;
 use hk_replay::{Controller, DATA_OFFSET, Disk, Error};
@@ -37,6 +41,9 @@ pub struct LogDisk<'a> {
     /// What the running operation transfers.
     running: Option<Span>,
     pub dump_area: Option<DumpArea>,
+    pub dump_key: Option<dump::Key>,
+    /// The ring's position up to which seals are encrypted for the dump.
+    encrypted: u64,
     /// The whole blocks of the dump that are written and released from the ring.
     dumped_blocks: u64,
 }
@@ -80,7 +87,16 @@ impl<'a> LogDisk<'a> {
         let register_bytes = wiring.registers.len().try_into().unwrap_or(u32::MAX);
         let mut driver = Disk::new(template, register_bytes, wiring.dma.start)?;
         let blocks = driver.open(&mut Port(hw, wiring))?;
-        Ok(Self { driver, wiring, blocks, running: None, dump_area: None, dumped_blocks: 0 })
+        Ok(Self {
+            driver,
+            wiring,
+            blocks,
+            running: None,
+            dump_area: None,
+            dump_key: None,
+            encrypted: 0,
+            dumped_blocks: 0,
+        })
     }
 
     pub fn resets(&self) -> u64 {
@@ -141,9 +157,10 @@ impl<'a> LogDisk<'a> {
         self.finish(hw)
     }
 
-    /// Adds what is sealed to the dump, in plain text, until the ring is empty or the area is full.
+    /// Adds what is sealed to the dump, until the ring is empty or the area is full.
     pub fn dump(&mut self, hw: &impl Hardware, log: &Lock<Log>) -> Result<(), Status> {
-        let area = self.dump_area.ok_or(Status::BadState)?;
+        let area = self.dump_area.filter(|area| area.blocks > 0).ok_or(Status::BadState)?;
+        let key = self.dump_key.clone().ok_or(Status::BadState)?;
         let window = transfer_window(self.wiring.dma);
         // What the dead daemon left running; its result no longer matters.
         self.finish(hw).ok();
@@ -154,6 +171,13 @@ impl<'a> LogDisk<'a> {
                 while log.pack_one(hw) {}
                 let ring = &log.ring;
                 let len = (ring.staged - ring.released).min(window.len()).min(room);
+                // Each seal is encrypted once, in the ring, so a block that is written again holds
+                // the same ciphertext.
+                self.encrypted = self.encrypted.max(ring.released);
+                while self.encrypted < ring.released + len {
+                    let spans = |positions| ring.bytes.spans(positions);
+                    self.encrypted = encrypt_seal(hw, &key, self.encrypted..ring.staged, spans);
+                }
                 hw.zero(window);
                 ring.bytes.spans(ring.released..ring.released + len).fold(
                     window.start,
@@ -177,11 +201,36 @@ impl<'a> LogDisk<'a> {
             }
         };
         hw.zero(Span::new(window.start, BLOCK));
-        hw.write(
-            window.start,
-            dump::Header { magic: dump::MAGIC, boot: area.boot, len }.as_bytes(),
-        );
+        let header = dump::Header { magic: dump::MAGIC, boot: area.boot, len, epoch: key.epoch };
+        hw.write(window.start, header.as_bytes());
         self.complete(hw, Operation::Write, area.first_block, 1)?;
         self.complete(hw, Operation::Flush, 0, 0)
     }
+}
+
+/// Encrypts the first seal of `run` in place, and returns the position of the next. `spans` says
+/// where in memory the ring's positions lie.
+fn encrypt_seal<I: Iterator<Item = Span>>(
+    hw: &impl Hardware,
+    key: &dump::Key,
+    run: Range<u64>,
+    spans: impl Fn(Range<u64>) -> I,
+) -> u64 {
+    let body = run.end.min(run.start + HEADER_BYTES as u64);
+    let mut header = SealHeader::default();
+    let mut unread = header.as_mut_bytes();
+    for span in spans(run.start..body) {
+        hw.read(span.start, unread.split_off_mut(..span.len() as usize).unwrap_or_default());
+    }
+    let mut cipher = ChaCha20::new(&key.secret.into(), &dump::nonce(&header).into());
+    let mut buffer = [0; 512];
+    for span in spans(body..run.end.min(body + u64::from(header.len))) {
+        for address in (span.start..span.end).step_by(buffer.len()) {
+            let len = buffer.len().min((span.end - address) as usize);
+            hw.read(address, &mut buffer[..len]);
+            cipher.apply_keystream(&mut buffer[..len]);
+            hw.write(address, &buffer[..len]);
+        }
+    }
+    run.end.min(run.start + stored_bytes(header.len as usize) as u64)
 }

@@ -2,10 +2,11 @@
 
 use core::sync::atomic::Ordering::Relaxed;
 
-use hk_abi::Status;
 use hk_abi::daemon::{self, Call, Context, Operation, Vitals};
 use hk_abi::linux::{Outcome, Space};
+use hk_abi::{Status, dump};
 use hk_board::Span;
+use zerocopy::{FromZeros, IntoBytes};
 
 use super::{Life, Pause};
 use crate::Monitor;
@@ -97,6 +98,15 @@ impl Monitor<'_> {
                 }
                 Ok([earlier_boot, 0, 0, 0, 0, 0, 0])
             }),
+            Call::DumpKey => {
+                let mut key = dump::Key::new_zeroed();
+                let bytes = self.daemon_bytes(first, size_of_val(&key) as u64)?;
+                hw.read(bytes.start, key.as_mut_bytes());
+                self.with_disk(|disk| {
+                    disk.dump_key = Some(key);
+                    Ok([0; 7])
+                })
+            }
             Call::Space => {
                 self.publish_space(hw, Space::from_code(first).ok_or(Status::BadArgument)?);
                 Ok([0; 7])

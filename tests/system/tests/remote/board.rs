@@ -120,6 +120,8 @@ impl Monitor for Board {
 
     fn opened(&mut self, _: Region, _: u64) {}
 
+    fn set_dump_key(&mut self, _: &hk_abi::dump::Key) {}
+
     fn publish(&mut self, space: Space) {
         self.space = space;
     }

@@ -8,7 +8,7 @@ use std::sync::Arc;
 use hk_abi::daemon::{Operation, TRANSFER_BYTES};
 use hk_abi::linux::{Outcome, Space};
 use hk_abi::seal::{ALIGN, Kind, Method, Origin, SealHeader};
-use hk_abi::{BLOCK_BYTES, Status};
+use hk_abi::{BLOCK_BYTES, Status, dump};
 use hk_engine::{Monitor, Ring};
 use hk_store::layout::{BLOCK, Region};
 use zerocopy::IntoBytes;
@@ -81,6 +81,8 @@ pub struct Board {
     pub now: u64,
     pub boot: Option<u64>,
     pub space: Option<Space>,
+    pub dump_area: Option<Region>,
+    pub dump_key: Option<dump::Key>,
 }
 
 impl Board {
@@ -99,6 +101,27 @@ impl Board {
         self.stage(Origin::Linux, Kind::Syscall, &[&self.sealed.to_le_bytes(), content].concat());
         self.sealed += 1;
         self.ends.push(self.ring.len() as u64);
+    }
+
+    /// The disk after the monitor has dumped the whole ring, with any seals that are stored already.
+    pub fn dumped(&self) -> Platter {
+        let (key, mut run) = (self.dump_key.as_ref().unwrap(), self.ring.clone());
+        hk_store::dump::apply_key(key, &mut run);
+        self.dumped_as(dump::MAGIC, key.epoch, &run)
+    }
+
+    /// The same, by a monitor of format 1.
+    pub fn dumped_in_plain_text(&self) -> Platter {
+        self.dumped_as(dump::PLAIN_MAGIC, 0, &self.ring)
+    }
+
+    fn dumped_as(&self, magic: [u8; 8], epoch: u64, run: &[u8]) -> Platter {
+        let (mut platter, area) = (self.flushed.clone(), self.dump_area.unwrap());
+        assert!((run.len() as u64 + BLOCK) < area.bytes());
+        let header = dump::Header { magic, boot: self.boot.unwrap(), len: run.len() as u64, epoch };
+        platter.write((area.first + 1) * BLOCK, run);
+        platter.write(area.first * BLOCK, header.as_bytes());
+        platter
     }
 
     fn stage(&mut self, origin: Origin, kind: Kind, bytes: &[u8]) {
@@ -185,8 +208,12 @@ impl Monitor for Board {
         self.boot
     }
 
-    fn opened(&mut self, _: Region, boot: u64) {
-        self.boot = Some(boot);
+    fn opened(&mut self, dump: Region, boot: u64) {
+        (self.dump_area, self.boot) = (Some(dump), Some(boot));
+    }
+
+    fn set_dump_key(&mut self, key: &dump::Key) {
+        self.dump_key = Some(key.clone());
     }
 
     fn publish(&mut self, space: Space) {

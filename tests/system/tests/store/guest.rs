@@ -138,11 +138,12 @@ fn crashes_and_power_cuts_lose_nothing() {
     });
     live.power_off();
     assert!(live.console().contains("stays stopped"), "{}", live.console());
-    assert!(disk_holds(&host, "power_off"), "the dump is in the clear");
+    assert!(disk_holds(&host, "HKDUMP"), "the monitor wrote a dump");
+    assert!(!disk_holds(&host, "power_off"), "the dump is encrypted");
 
     host.image = None;
     let live = host.boot();
-    assert!(!disk_holds(&host, "power_off"), "the dump is wiped");
+    assert!(!disk_holds(&host, "HKDUMP"), "the dump is wiped");
     assert_eq!(
         host.count(&["--boot", "1", "--comm", "spread-getpid", "--syscall", "getpid"]),
         CALLS

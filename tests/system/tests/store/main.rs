@@ -2,6 +2,7 @@
 
 mod board;
 mod command_line;
+mod dump;
 mod guest;
 mod life;
 mod parsers;

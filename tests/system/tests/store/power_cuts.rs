@@ -3,7 +3,6 @@
 use std::collections::HashMap;
 use std::thread;
 
-use hk_abi::dump;
 use hk_abi::linux::Space;
 use hk_abi::locked::Locked;
 use hk_engine::mailbox::Request;
@@ -12,17 +11,16 @@ use hk_store::layout::BLOCK;
 use hk_store::order::Action;
 use hk_store::roster::{Member, Role};
 use hk_store::{Stream, sha256};
-use zerocopy::IntoBytes;
 
 use crate::board::{Board, Event, Platter};
-use crate::rig::{Office, Rig, SECOND, commit, layout, noise, read, stream};
+use crate::rig::{Office, Rig, SECOND, commit, noise, read, stream};
 
 const SECTOR: usize = 512;
 
 /// Calls `visit` with what the disk may hold after a cut at each write and flush, with the events
 /// up to there, and with the number of seals that were reported durable. Returns how many
 /// operations there were.
-fn cut_everywhere(
+pub fn cut_everywhere(
     mut platter: Platter,
     journal: &[Event],
     mut visit: impl FnMut(&Platter, &[Event], u64),
@@ -141,35 +139,6 @@ fn a_cut_anywhere_keeps_what_was_durable_and_reuses_no_key() {
     let operations: usize = runs.into_iter().map(|run| run.join().unwrap()).sum();
     assert!(operations >= 1000, "{operations}");
     println!("cut at {operations} writes and flushes");
-}
-
-#[test]
-fn a_cut_while_a_dump_is_folded_in_stores_it_once_and_wipes_it() {
-    let mut rig = Rig::new("dump", 256);
-    rig.store(100);
-    (0..3).for_each(|_| rig.board().seal(&noise(1, 30_000)));
-    // As the monitor writes it, with a seal that is in the store already.
-    let (mut dumped, run) = (rig.platter(), rig.board().ring.clone());
-    let first = layout(&dumped).dump.first;
-    dumped.write((first + 1) * BLOCK, &run);
-    dumped.write(
-        first * BLOCK,
-        dump::Header { magic: dump::MAGIC, boot: 1, len: run.len() as u64 }.as_bytes(),
-    );
-    let area_bytes = BLOCK as usize + run.len();
-
-    let boot = |platter: &Platter| {
-        Rig::start(&rig.office, Board::new(platter.clone()), Locked::DEFAULT).unwrap()
-    };
-    let mut whole = boot(&dumped);
-    assert_eq!(whole.read().notes, ["unclean_stop", "dump_recovered"]);
-    cut_everywhere(dumped, &whole.board().journal, |platter, _, _| {
-        let again = boot(platter);
-        let reading = again.read();
-        assert_eq!((reading.seals, reading.unverified), (vec![0, 1, 2, 3], vec![1, 2, 3]));
-        assert_eq!(reading.faults, []);
-        assert!(again.platter().read(first * BLOCK, area_bytes) == vec![0; area_bytes]);
-    });
 }
 
 #[test]

@@ -53,6 +53,8 @@ pub struct Reading {
     pub notes: Vec<String>,
     pub faults: Vec<Fault>,
     pub pruned: bool,
+    /// How many segments the key could not open.
+    pub locked: u64,
 }
 
 impl Office {
@@ -123,7 +125,8 @@ pub fn read(log: Log) -> Reading {
             }
         }
     }
-    Reading { faults: reader.faults(), pruned: !reader.absences().is_empty(), ..reading }
+    let (faults, locked) = (reader.faults(), reader.locked());
+    Reading { faults, locked, pruned: !reader.absences().is_empty(), ..reading }
 }
 
 pub fn layout(platter: &Platter) -> Superblock {
@@ -173,6 +176,11 @@ impl Rig {
             Brief { lanes: 1, disk_blocks: DISK_BYTES / BLOCK, locked, ..Brief::new_zeroed() };
         let consumer = Consumer::open(board, &brief)?;
         Ok(Self { office: office.clone(), consumer, locked, mailbox: Box::default() })
+    }
+
+    /// Boots the same host on `platter`.
+    pub fn boot(&self, platter: &Platter) -> Self {
+        Self::start(&self.office, Board::new(platter.clone()), self.locked).unwrap()
     }
 
     pub fn board(&mut self) -> &mut Board {
