@@ -3,7 +3,9 @@
 #include <asm/cpufeature.h>
 #include <asm/neon.h>
 #include <linux/delay.h>
+#include <linux/perf/arm_pmuv3.h>
 #include <linux/random.h>
+#include <linux/timekeeping.h>
 
 #include "formats.h"
 #include "hostile.h"
@@ -16,9 +18,11 @@
 
 struct registers {
 	u8 vectors[32][LONGEST_VECTOR_BYTES] __aligned(16);
+	/* P0 to P15, then FFR. */
+	u8 predicates[17][LONGEST_VECTOR_BYTES / 8];
 	u64 general[31];
 	u64 fpsr, fpcr, elr, spsr, esr, far;
-	u64 sctlr, tcr, cpacr, mdscr, vbar, tpidr, sp;
+	u64 sctlr, tcr, cpacr, mdscr, vbar, tpidr, sp, pmcr;
 };
 
 #define FROM_1 "1,2,3,4,5,6,7,8,9,10,11,12,13,14,15,16,17,18,19,20,21,22,23,24,25,26,27,28,29,30"
@@ -32,6 +36,58 @@ struct registers {
 		else                                                                            \
 			asm volatile(EACH_VECTOR(move " q", " * 16") :: "r"(vectors) : "memory"); \
 	} while (0)
+
+#define EACH_PREDICATE(move) \
+	".irp n,0,1,2,3,4,5,6,7,8,9,10,11,12,13,14,15\n" move " p\\n, [%0, #\\n, mul vl]\n.endr\n"
+
+/* FFR takes only a run of ones, so it gets all but the last, and `from` is told so. */
+static void load_predicates(struct registers *from)
+{
+	if (system_supports_sve())
+		asm volatile(".arch_extension sve\n"
+			     "rdvl x9, #1\nsub x9, x9, #1\nwhilelo p0.b, xzr, x9\nwrffr p0.b\n"
+			     "str p0, [%0, #16, mul vl]\n" EACH_PREDICATE("ldr")
+			     :: "r"(from->predicates) : "x9", "cc", "memory");
+}
+
+static void store_predicates(struct registers *to)
+{
+	if (system_supports_sve())
+		asm volatile(".arch_extension sve\n" EACH_PREDICATE("str")
+			     "rdffr p0.b\nstr p0, [%0, #16, mul vl]\n"
+			     :: "r"(to->predicates) : "memory");
+}
+
+/* Counts cycles at every exception level, EL2 included, and returns the time. */
+static u64 start_counting(void)
+{
+	write_sysreg(ARMV8_PMU_INCLUDE_EL2, pmccfiltr_el0);
+	write_sysreg(BIT(31), pmcntenset_el0);
+	sysreg_clear_set(pmcr_el0, ARMV8_PMU_PMCR_D, ARMV8_PMU_PMCR_E | ARMV8_PMU_PMCR_C);
+	isb();
+	return ktime_get_mono_fast_ns();
+}
+
+/* Says whether the counter missed a part of the time. QEMU counts a cycle each nanosecond. */
+static bool stop_counting(u64 start)
+{
+	u64 nanos = ktime_get_mono_fast_ns() - start;
+
+	isb();
+	sysreg_clear_set(pmcr_el0, ARMV8_PMU_PMCR_E, 0);
+	write_sysreg(BIT(31), pmcntenclr_el0);
+	return read_sysreg(pmccntr_el0) < nanos - nanos / 10;
+}
+
+static bool counter_misses_linux(void)
+{
+	u64 start;
+
+	guard(irqsave)();
+	start = start_counting();
+	udelay(500);
+	return stop_counting(start);
+}
 
 /* Makes the call with every general register loaded, and stores all but x0 back. */
 static void call_with(u64 *general)
@@ -79,14 +135,16 @@ static __always_inline void read_system_registers(struct registers *to)
 	to->mdscr = read_sysreg(mdscr_el1);
 	to->vbar = read_sysreg(vbar_el1);
 	to->tpidr = read_sysreg(tpidr_el1);
+	to->pmcr = read_sysreg(pmcr_el0);
 	to->sp = current_stack_pointer;
 }
 
 /* Runs the consumer once among random registers, and says whether any changed. */
-static bool run_changes_a_register(u64 *outcome)
+static bool run_changes_a_register(u64 *outcome, bool *uncounted)
 {
 	static struct registers before, after;
 	unsigned long flags;
+	u64 start;
 
 	get_random_bytes(&before, sizeof(before));
 	before.general[0] = HK_CALL_RUN;
@@ -96,12 +154,16 @@ static bool run_changes_a_register(u64 *outcome)
 
 	kernel_neon_begin();
 	local_irq_save(flags);
+	start = start_counting();
 	set_free_registers(&before);
 	read_system_registers(&before);
 	MOVE_VECTORS("ldr", before.vectors);
+	load_predicates(&before);
 	call_with(after.general);
+	store_predicates(&after);
 	MOVE_VECTORS("str", after.vectors);
 	read_system_registers(&after);
+	*uncounted = stop_counting(start);
 	local_irq_restore(flags);
 	kernel_neon_end();
 
@@ -113,15 +175,18 @@ static bool run_changes_a_register(u64 *outcome)
 /* registers RUNS: goes on until the consumer has had work in so many runs. */
 int do_registers(const struct request *request)
 {
-	u64 worked = 0, changed = 0, outcome;
+	u64 worked = 0, changed = 0, uncounted = 0, outcome;
+	bool missed;
 
 	while (worked < request->number[0]) {
-		changed += run_changes_a_register(&outcome);
+		changed += run_changes_a_register(&outcome, &missed);
+		uncounted += missed;
 		if (outcome == HK_OUTCOME_MORE || outcome == HK_OUTCOME_WAITING)
 			worked++;
 		else if (msleep_interruptible(1))
 			return -EINTR;
 	}
-	report("worked=%llu changed=%llu", worked, changed);
+	report("worked=%llu changed=%llu uncounted=%llu linux_uncounted=%d", worked, changed,
+	       uncounted, counter_misses_linux());
 	return 0;
 }

@@ -5,10 +5,12 @@ use core::sync::atomic::AtomicU64;
 use core::sync::atomic::Ordering::Relaxed;
 
 use hk_board::Uart;
+use tock_registers::RegisterLongName;
+use tock_registers::fields::FieldValue;
 
 use crate::cpu;
 use crate::memory::{load, store};
-use crate::sysreg::read;
+use crate::registers::*;
 
 /// Linux can stop the UART, and that must not stop the monitor.
 const MAX_POLLS: u32 = 100_000;
@@ -23,23 +25,25 @@ static MASK: AtomicU64 = AtomicU64::new(0);
 static READY: AtomicU64 = AtomicU64::new(0);
 
 pub fn attach(uart: Uart) {
-    const PL011_FULL: u64 = 1 << 5;
-    const NS16550_EMPTY: u64 = 1 << 5;
-    let (status, width, mask, ready) = match uart {
-        Uart::Pl011 { base } => (base + 0x18, 4, PL011_FULL, 0),
+    let (status, width, room) = match uart {
+        Uart::Pl011 { base } => (base + UARTFR_OFFSET, 4, untyped(UARTFR::TXFF::CLEAR)),
         Uart::Ns16550 { base, shift, width } => {
-            (base + (5 << shift), width, NS16550_EMPTY, NS16550_EMPTY)
+            (base + (LSR_INDEX << shift), width, untyped(LSR::THRE::SET))
         }
     };
     for (word, value) in [
         (&STATUS, status),
         (&WIDTH, width.into()),
-        (&MASK, mask),
-        (&READY, ready),
+        (&MASK, room.mask()),
+        (&READY, room.value),
         (&DATA, uart.base()),
     ] {
         word.store(value, Relaxed);
     }
+}
+
+fn untyped(field: FieldValue<u64, impl RegisterLongName>) -> FieldValue<u64, ()> {
+    FieldValue::<u64, ()>::new(field.mask(), 0, field.value)
 }
 
 pub fn print(line: fmt::Arguments<'_>) {
@@ -51,7 +55,7 @@ pub fn print(line: fmt::Arguments<'_>) {
 /// Lets the UART send what it holds, which the firmware's power-off would cut short.
 pub fn flush() {
     const PART_OF_A_SECOND: u64 = 32;
-    let end = cpu::counter() + read!("cntfrq_el0") / PART_OF_A_SECOND;
+    let end = cpu::counter() + CNTFRQ_EL0.get() / PART_OF_A_SECOND;
     while cpu::counter() < end {}
 }
 
@@ -61,8 +65,11 @@ impl Write for Console {
     fn write_str(&mut self, text: &str) -> fmt::Result {
         let [data, status, width, mask, ready] =
             [&DATA, &STATUS, &WIDTH, &MASK, &READY].map(|word| word.load(Relaxed));
+        let room = FieldValue::<u64, ()>::new(mask, 0, ready);
         for byte in text.bytes() {
-            (0..MAX_POLLS).find(|_| load(status, width as u8) & mask == ready).ok_or(fmt::Error)?;
+            (0..MAX_POLLS)
+                .find(|_| room.matches_all(load(status, width as u8)))
+                .ok_or(fmt::Error)?;
             store(data, width as u8, byte.into());
         }
         Ok(())

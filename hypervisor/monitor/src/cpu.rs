@@ -3,41 +3,71 @@
 use core::arch::asm;
 use core::cell::RefCell;
 use core::fmt;
+use core::sync::atomic::Ordering::SeqCst;
+use core::sync::atomic::compiler_fence;
 
+use aarch64_cpu::asm::barrier::{ISH, ISHST, SY, dsb, isb};
+use aarch64_cpu::asm::wfi;
 use hk_abi::PAGE_BYTES;
 use hk_abi::clock::Clock;
 use hk_board::Span;
 use hk_core::hardware::{DaemonCpu, Exit, Hardware, Invalidation, Registers};
 
 use crate::interrupts::Relay;
-use crate::sysreg::{barrier, read, set};
+use crate::registers::*;
 use crate::world::Parked;
 use crate::{console, entry, guest};
 
-pub struct Cpu {
+/// Invalidates TLB entries: all that the operation covers, or those of the page at an address.
+macro_rules! tlbi {
+    ($operation:literal) => {
+        // SAFETY: it only makes CPUs walk the tables again.
+        unsafe { core::arch::asm!(concat!("tlbi ", $operation), options(nostack)) }
+    };
+    ($operation:literal, $address:expr) => {{
+        let page = TLBI::Page.val($address / PAGE_BYTES as u64).value;
+        // SAFETY: as above.
+        unsafe { asm!(concat!("tlbi ", $operation, ", {}"), in(reg) page, options(nostack)) }
+    }};
+}
+pub(crate) use tlbi;
+
+/// Its large parts are borrowed, because moving them would leave copies on the CPU's small stack.
+pub struct Cpu<'a> {
     index: usize,
     clock: Clock,
-    parked: RefCell<Parked>,
+    parked: &'a RefCell<Parked>,
     /// Only when the monitor owns the deadline.
-    relay: Option<RefCell<Relay>>,
+    relay: Option<&'a RefCell<Relay>>,
 }
 
-impl Cpu {
-    pub fn new(index: usize, clock: Clock, own_interrupts: Option<[u32; 2]>) -> Self {
-        set!("cntvoff_el2", 0);
-        let relay = own_interrupts.map(Relay::new).map(RefCell::new);
-        Self { index, clock, parked: RefCell::new(Parked::new()), relay }
+impl<'a> Cpu<'a> {
+    pub fn new(
+        index: usize,
+        clock: Clock,
+        parked: &'a RefCell<Parked>,
+        relay: Option<&'a RefCell<Relay>>,
+    ) -> Self {
+        CNTVOFF_EL2.set(0);
+        Self { index, clock, parked, relay }
+    }
+
+    pub fn allow_trace(&self) {
+        self.parked.borrow_mut().observers.allow_trace();
     }
 
     fn with_relay<T>(&self, action: impl FnOnce(&mut Relay) -> T) -> Option<T> {
-        self.relay.as_ref().map(|relay| action(&mut relay.borrow_mut()))
+        self.relay.map(|relay| action(&mut relay.borrow_mut()))
     }
 }
 
 pub fn counter() -> u64 {
-    // Or the reading could be taken before the flip that it is meant to time.
-    barrier!("isb");
-    read!("cntpct_el0")
+    // Without this, the CPU could read the counter before the flip that it is meant to time.
+    isb(SY);
+    let ticks = CNTPCT_EL0.get();
+    // The compiler must not move the memory accesses that follow ahead of the reading.
+    compiler_fence(SeqCst);
+    ticks
 }
 
 pub fn firmware(mut x: [u64; 8]) -> [u64; 4] {
@@ -53,7 +83,7 @@ pub fn firmware(mut x: [u64; 8]) -> [u64; 4] {
     [x[0], x[1], x[2], x[3]]
 }
 
-impl Hardware for Cpu {
+impl Hardware for Cpu<'_> {
     fn cpu(&self) -> usize {
         self.index
     }
@@ -76,26 +106,29 @@ impl Hardware for Cpu {
 
     /// Runs only in a seal, and so under Linux's VMID.
     fn invalidate(&self, what: Invalidation<'_>) {
-        // Or a table walk could load the old entry again after its invalidation.
-        barrier!("dsb ishst");
+        // The new entries must be visible first, or a table walk could load an old one again.
+        dsb(ISHST);
         match what {
-            Invalidation::Everything => barrier!("tlbi vmalls12e1is"),
+            Invalidation::Everything => tlbi!("vmalls12e1is"),
             Invalidation::Pages { pages, pool_start, mapped_at } => {
                 let each = || {
                     pages.iter().flat_map(|&Span { start, end }| (start..end).step_by(PAGE_BYTES))
                 };
-                each().for_each(|page| barrier!("tlbi ipas2e1is", page >> 12));
-                // Or a combined entry could be rebuilt from a stage-2 entry that is still there.
-                barrier!("dsb ish");
-                let page_number =
-                    |page: u64| ((mapped_at.0 + (page - pool_start)) >> 12) & ((1 << 44) - 1);
-                each().for_each(|page| barrier!("tlbi vaale1is", page_number(page)));
+                each().for_each(|page| tlbi!("ipas2e1is", page));
+                // Stage 2's entries must go first, or a CPU could rebuild a combined one from them.
+                dsb(ISH);
+                each().for_each(|page| tlbi!("vaale1is", mapped_at.0 + (page - pool_start)));
             }
         }
         // Until this ends, another CPU may still be writing through the old entry.
-        barrier!("dsb ish");
-        // Or this CPU could go on with a translation that it had made already.
-        barrier!("isb");
+        dsb(ISH);
+        // On many cores that DSB can end while such a write is still under way (CVE-2025-10263,
+        // and errata 1286807, 2441007 and 2441009). Any second broadcast TLBI and DSB waits for it.
+        // It is sent on every core, because the list of those affected keeps growing.
+        tlbi!("vale2is", 0);
+        dsb(ISH);
+        // This CPU's later instructions must not use a translation that it made earlier.
+        isb(SY);
     }
 
     fn enter_daemon(&self, cpu: &DaemonCpu, space: u64, interruptible: bool) {
@@ -111,15 +144,16 @@ impl Hardware for Cpu {
     }
 
     fn interrupt_pending(&self) -> bool {
-        const IRQ_OR_FIQ: u64 = 0b11 << 6;
-        read!("isr_el1") & IRQ_OR_FIQ != 0
+        ISR_EL1.any_matching_bits_set(ISR_EL1::I::SET + ISR_EL1::F::SET)
     }
 
     fn wait_for_interrupt(&self) {
         if self.with_relay(|relay| relay.linux_has_interrupt()) != Some(true) {
-            // Or a write that another CPU waits for could stay in this one while it sleeps.
-            barrier!("dsb sy");
-            barrier!("wfi");
+            // A write that another CPU waits for must leave this one before it sleeps.
+            dsb(SY);
+            wfi();
+            // The compiler must not read memory before the sleep and use the value after it.
+            compiler_fence(SeqCst);
         }
     }
 
@@ -133,18 +167,18 @@ impl Hardware for Cpu {
 
     fn set_alarm(&self, nanos: u32) {
         // Rounded up, so that when it rings the clock says that the time has passed.
-        set!("cnthp_cval_el2", counter() + self.clock.ticks(nanos) + 2);
-        set!("cnthp_ctl_el2", 1);
-        // Or the old alarm's line could still be up when its interrupt is ended, and ring again.
-        barrier!("isb");
+        CNTHP_CVAL_EL2.set(counter() + self.clock.ticks(nanos) + 2);
+        CNTHP_CTL_EL2.write(CNTHP_CTL_EL2::ENABLE::SET);
+        // The old alarm's line must fall before its interrupt is ended, or it would ring again.
+        isb(SY);
     }
 
     fn send_sgi(&self, value: u64) {
-        // Or the other CPU could look for what Linux wrote before it is there.
-        barrier!("dsb ishst");
-        set!("icc_sgi1r_el1", value);
-        // Or the write could wait in this CPU until something else synchronises it.
-        barrier!("isb");
+        // Linux's writes must be visible before the interrupt makes another CPU look for them.
+        dsb(ISHST);
+        ICC_SGI1R_EL1.set(value);
+        // Without this, the CPU could hold the interrupt back until its next synchronisation.
+        isb(SY);
     }
 
     fn stop_interrupts(&self) {

@@ -1,148 +1,142 @@
 //! EL2's controls, set so that Linux has the CPU as if it were alone on it. Linux's `booting.rst`
-//! lists what it needs. Newer registers go by their encodings, which every assembler knows.
+//! lists what it needs.
 
+use aarch64_cpu::asm::barrier::{ISH, NSH, SY, dsb, isb};
 use hk_core::STAGE_2_SHAPE;
+use tock_registers::RegisterLongName;
+use tock_registers::fields::FieldValue;
 
-use crate::processor::{has_gic_registers, has_sve};
-use crate::sysreg::{barrier, field, read, set};
+use crate::cpu::tlbi;
+use crate::observers;
+use crate::processor::{has_gic_registers, has_sve, pmu_version};
+use crate::registers::*;
 
-pub mod hcr {
-    pub const STAGE_2: u64 = 1;
-    /// Invalidating by set and way cleans too, or Linux could drop the monitor's dirty lines.
-    pub const CLEAN_SETS: u64 = 1 << 1;
-    pub const TAKE_INTERRUPTS: u64 = 1 << 3 | 1 << 4;
-    pub const CACHEABLE_WITHOUT_MMU: u64 = 1 << 12;
-    pub const TRAP_WFI: u64 = 1 << 13;
-    pub const TRAP_SMC: u64 = 1 << 19;
-    /// Some CPUs let such registers read the caches' contents.
-    pub const TRAP_IMPLEMENTATION_DEFINED: u64 = 1 << 20;
-    pub const AARCH64: u64 = 1 << 31;
-    pub const POINTER_AUTHENTICATION: u64 = 1 << 40 | 1 << 41;
-    pub const MEMORY_TAGS: u64 = 1 << 56;
+/// `HCR_EL2` for both Linux and the daemon.
+pub const EVERY_GUEST: u64 = bits(&[
+    HCR_EL2::VM::SET,
+    // Invalidating by set and way cleans too, so that Linux cannot drop the monitor's dirty lines.
+    HCR_EL2::SWIO::SET,
+    HCR_EL2::TSC::SET,
+    // Some CPUs have implementation-defined registers that read the caches' contents.
+    HCR_EL2::TIDCP::SET,
+    HCR_EL2::RW::EL1IsAarch64,
+]);
+pub const TAKE_INTERRUPTS: u64 = bits(&[HCR_EL2::IMO::SET, HCR_EL2::FMO::SET]);
 
-    pub const EVERY_GUEST: u64 =
-        STAGE_2 | CLEAN_SETS | TRAP_SMC | TRAP_IMPLEMENTATION_DEFINED | AARCH64;
-}
+/// `SCTLR_EL1` with nothing enabled. These bits are reserved as ones in Armv8.0.
+pub const EL1_RESET: u64 = {
+    use SCTLR_EL1::{EIS, EOS, LSMAOE, SPAN, TSCXT, nTLSMD};
+    bits(&[LSMAOE::SET, nTLSMD::SET, SPAN::SET, EIS::SET, TSCXT::SET, EOS::SET])
+};
 
-/// `SCTLR_EL1` with its reserved ones and nothing enabled.
-pub const EL1_RESET: u64 = 0x30d0_0800;
-
-const LINUX_VMID: u64 = 1 << 48;
-pub const DAEMON_VMID: u64 = 2 << 48;
+const LINUX_VMID: u64 = VTTBR_EL2::VMID.val(1).value;
+pub const DAEMON_VMID: u64 = VTTBR_EL2::VMID.val(2).value;
 
 /// Readies this CPU to enter Linux in the stage 2 at `space`.
 pub fn configure(space: u64) {
-    set!("vpidr_el2", read!("midr_el1"));
-    set!("vmpidr_el2", read!("mpidr_el1"));
-    set!("sctlr_el1", EL1_RESET);
-    set!("hstr_el2", 0);
+    VPIDR_EL2.set(MIDR_EL1.get());
+    VMPIDR_EL2.set(MPIDR_EL1.get());
+    SCTLR_EL1.set(EL1_RESET);
+    HSTR_EL2.set(0);
     // The physical counter and timer are Linux's too.
-    set!("cnthctl_el2", 0b11);
-    set!("cnthp_ctl_el2", 0);
+    CNTHCTL_EL2.write(CNTHCTL_EL2::EL1PCEN::SET + CNTHCTL_EL2::EL1PCTEN::SET);
+    CNTHP_CTL_EL2.set(0);
     configure_vectors();
-    configure_debug();
+    observers::configure();
     configure_extensions();
     configure_traps();
     if has_gic_registers() {
         configure_gic();
     }
 
-    set!("vtcr_el2", 1 << 31 | STAGE_2_SHAPE);
-    set!("vttbr_el2", LINUX_VMID | space);
+    VTCR_EL2.set(VTCR_EL2::RES1::SET.modify(STAGE_2_SHAPE));
+    VTTBR_EL2.set(LINUX_VMID | space);
     // The bits of features that a CPU lacks are ignored.
-    set!("hcr_el2", hcr::EVERY_GUEST | hcr::POINTER_AUTHENTICATION | hcr::MEMORY_TAGS);
-    // Or a speculative walk could refill the TLB from the old registers, or from half-built tables.
-    barrier!("dsb ish");
-    barrier!("isb");
-    // What the loader, or this CPU's last life, left under either VMID.
-    barrier!("tlbi alle1");
-    barrier!("dsb nsh");
-    barrier!("isb");
+    HCR_EL2.set((HCR_EL2::API::SET + HCR_EL2::APK::SET + HCR_EL2::ATA::SET).modify(EVERY_GUEST));
+    // The tables and registers must be in place before the TLB is emptied, or a speculative walk
+    // could refill it from the old ones.
+    dsb(ISH);
+    isb(SY);
+    // The loader, or this CPU before it was last turned off, may have left entries of either VMID.
+    tlbi!("alle1");
+    dsb(NSH);
+    isb(SY);
 }
 
 fn configure_vectors() {
-    const TRAP_SVE_AND_SME: u64 = 0x33ff;
-    const TRAP_SVE: u64 = 1 << 8;
-    set!("cptr_el2", if has_sve() { TRAP_SVE_AND_SME & !TRAP_SVE } else { TRAP_SVE_AND_SME });
+    let reserved = CPTR_EL2::RES1_0::SET + CPTR_EL2::RES1_9::SET + CPTR_EL2::RES1_13::SET;
+    CPTR_EL2.write(reserved + CPTR_EL2::TSM::SET + only_if(!has_sve(), CPTR_EL2::TZ::SET));
     if has_sve() {
-        // Or the next write could still be trapped.
-        barrier!("isb");
-        // ZCR_EL2: the longest vectors.
-        set!("s3_4_c1_c2_0", 0xf);
+        // The trap must be gone before the write to ZCR_EL2, which it also covers.
+        isb(SY);
+        ZCR_EL2.write(ZCR_EL2::LEN::SET);
     }
-}
-
-/// Linux gets every counter. The profiling and trace buffers stay with EL2, which its drivers
-/// accept: they write by virtual address, and so would write into the daemon while that runs.
-fn configure_debug() {
-    let has_counters = !matches!(field(read!("id_aa64dfr0_el1"), 8), 0 | 0xf);
-    set!("mdcr_el2", if has_counters { (read!("pmcr_el0") >> 11) & 0x1f } else { 0 });
 }
 
 fn configure_gic() {
-    const SYSTEM_REGISTERS: u64 = 1;
-    set!("icc_sre_el2", 0b1111);
-    // Or the registers that it enables could still be undefined.
-    barrier!("isb");
+    use ICC_SRE_EL2::{DFB, DIB, ENABLE, SRE};
+    ICC_SRE_EL2.write(ENABLE::SET + DIB::SET + DFB::SET + SRE::SET);
+    // The GIC's other system registers are undefined until this write has taken effect.
+    isb(SY);
     // Firmware that runs the GIC as a version 2 keeps the bit clear, and the rest undefined.
-    if read!("icc_sre_el2") & SYSTEM_REGISTERS != 0 {
-        set!("ich_hcr_el2", 0);
+    if ICC_SRE_EL2.is_set(SRE) {
+        ICH_HCR_EL2.set(0);
     }
 }
 
-fn bits_if(is_present: bool, bits: u64) -> u64 {
-    if is_present { bits } else { 0 }
+fn only_if<R: RegisterLongName>(applies: bool, fields: FieldValue<u64, R>) -> FieldValue<u64, R> {
+    if applies { fields } else { FieldValue::none() }
 }
 
 fn configure_extensions() {
-    let memory_model = read!("id_aa64mmfr1_el1");
-    if field(memory_model, 16) != 0 {
-        // LORC_EL1: no ordering regions.
-        set!("s3_0_c10_c4_3", 0);
+    if ID_AA64MMFR1_EL1.is_set(ID_AA64MMFR1_EL1::LO) {
+        LORC_EL1.set(0);
     }
-    if field(read!("id_aa64pfr0_el1"), 40) != 0 {
-        // MPAM2_EL2, and MPAMHCR_EL2 if MPAMIDR_EL1 says that it exists: no traps.
-        set!("s3_4_c10_c5_0", 0);
-        if read!("s3_0_c10_c4_4") & 1 << 17 != 0 {
-            set!("s3_4_c10_c4_0", 0);
+    if ID_AA64PFR0_EL1.is_set(ID_AA64PFR0_EL1::MPAM) {
+        MPAM2_EL2.set(0);
+        if MPAMIDR_EL1.is_set(MPAMIDR_EL1::HAS_HCR) {
+            MPAMHCR_EL2.set(0);
         }
     }
-    if field(memory_model, 40) != 0 {
-        // HCRX_EL2: the memory copy instructions, TCR2_EL1 and FPMR.
-        let copies = bits_if(field(read!("s3_0_c0_c6_2"), 16) != 0, 1 << 11);
-        let translation = bits_if(field(read!("s3_0_c0_c7_3"), 0) != 0, 1 << 14);
-        let float_mode = bits_if(field(read!("s3_0_c0_c4_2"), 32) != 0, 1 << 23);
-        set!("s3_4_c1_c2_2", copies | translation | float_mode);
+    if ID_AA64MMFR1_EL1.is_set(ID_AA64MMFR1_EL1::HCX) {
+        HCRX_EL2.write(
+            only_if(ID_AA64ISAR2_EL1.is_set(ID_AA64ISAR2_EL1::MOPS), HCRX_EL2::MSCEn::SET)
+                + only_if(ID_AA64MMFR3_EL1.is_set(ID_AA64MMFR3_EL1::TCRX), HCRX_EL2::TCR2En::SET)
+                + only_if(ID_AA64PFR2_EL1.is_set(ID_AA64PFR2_EL1::FPMR), HCRX_EL2::EnFPM::SET),
+        );
     }
 }
 
-/// Turns off the fine-grained traps of what Linux uses. Those of newer features are off when set.
+/// Turns off the fine-grained traps of what Linux uses. A field named `nX` traps while it is clear.
+/// Where a read register's value goes to the write register too, their fields are the same.
 fn configure_traps() {
-    let version = field(read!("id_aa64mmfr0_el1"), 56);
-    let (memory_model, debug) = (read!("s3_0_c0_c7_3"), read!("id_aa64dfr0_el1"));
+    const PMU_V3P9: u64 = 9;
+    let version = ID_AA64MMFR0_EL1.read(ID_AA64MMFR0_EL1::FGT);
     if version >= 1 {
-        // HFGRTR_EL2 and HFGWTR_EL2: permission indirection and overlays.
-        let permissions = bits_if(field(memory_model, 8) != 0, 0b11 << 57)
-            | bits_if(field(memory_model, 16) != 0, 0b11 << 59);
-        set!("s3_4_c1_c1_4", permissions);
-        set!("s3_4_c1_c1_5", permissions);
-        // HFGITR_EL2, HDFGRTR_EL2 and HDFGWTR_EL2: branch records.
-        let has_branch_records = field(debug, 52) != 0;
-        set!("s3_4_c1_c1_6", bits_if(has_branch_records, 0b11 << 55));
-        set!("s3_4_c3_c1_4", bits_if(has_branch_records, 0b111 << 59));
-        set!("s3_4_c3_c1_5", bits_if(has_branch_records, 0b11 << 60));
-        if field(read!("id_aa64pfr0_el1"), 44) != 0 {
-            // HAFGRTR_EL2
-            set!("s3_4_c3_c1_6", 0);
+        use HFGRTR_EL2::{nPIR_EL1, nPIRE0_EL1, nPOR_EL0, nPOR_EL1};
+        use ID_AA64MMFR3_EL1::{S1PIE, S1POE};
+        let permissions = only_if(ID_AA64MMFR3_EL1.is_set(S1PIE), nPIR_EL1::SET + nPIRE0_EL1::SET)
+            + only_if(ID_AA64MMFR3_EL1.is_set(S1POE), nPOR_EL1::SET + nPOR_EL0::SET);
+        HFGRTR_EL2.set(permissions.value);
+        HFGWTR_EL2.set(permissions.value);
+        let has_brbe = ID_AA64DFR0_EL1.is_set(ID_AA64DFR0_EL1::BRBE);
+        let records = HDFGRTR_EL2::nBRBDATA::SET + HDFGRTR_EL2::nBRBCTL::SET;
+        HFGITR_EL2
+            .set(only_if(has_brbe, HFGITR_EL2::nBRBIALL::SET + HFGITR_EL2::nBRBINJ::SET).value);
+        HDFGRTR_EL2.set(only_if(has_brbe, records + HDFGRTR_EL2::nBRBIDR::SET).value);
+        HDFGWTR_EL2.set(only_if(has_brbe, records).value);
+        if ID_AA64PFR0_EL1.is_set(ID_AA64PFR0_EL1::AMU) {
+            HAFGRTR_EL2.set(0);
         }
     }
     if version >= 2 {
-        // HDFGRTR2_EL2 and HDFGWTR2_EL2: the counters of PMUv3.9. Then the three other registers.
-        let counters = bits_if(matches!(field(debug, 8), 9..0xf), 0b111 << 2);
-        set!("s3_4_c3_c1_0", counters);
-        set!("s3_4_c3_c1_1", counters);
-        set!("s3_4_c3_c1_2", 0);
-        set!("s3_4_c3_c1_3", 0);
-        set!("s3_4_c3_c1_7", 0);
+        use HDFGRTR2_EL2::{nPMICFILTR_EL0, nPMICNTR_EL0, nPMUACR_EL1};
+        let counters = nPMICNTR_EL0::SET + nPMICFILTR_EL0::SET + nPMUACR_EL1::SET;
+        let counters = only_if(pmu_version() >= PMU_V3P9, counters);
+        HDFGRTR2_EL2.set(counters.value);
+        HDFGWTR2_EL2.set(counters.value);
+        HFGRTR2_EL2.set(0);
+        HFGWTR2_EL2.set(0);
+        HFGITR2_EL2.set(0);
     }
 }

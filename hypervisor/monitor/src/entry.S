@@ -7,9 +7,10 @@
 
 // Whatever the loader or a reset left in EL2's controls goes.
 .macro take_el2
-    msr     daifset, #0xf
+    mov     x9, #{all_masked}
+    msr     daif, x9
     msr     spsel, #1
-    mov     x9, #(1 << 31)
+    mov     x9, #{no_traps}
     msr     hcr_el2, x9
     ldr     x9, ={reset}
     msr     sctlr_el2, x9
@@ -39,13 +40,14 @@ _start:
 
     // x0: the device tree. The MMU is off.
 1:  mrs     x9, CurrentEL
-    cmp     x9, #(2 << 2)
+    cmp     x9, #{at_el2}
     b.ne    2f                      // Rust says so on the console.
     take_el2
 
-    // Or a dirty line of the loader's could be evicted over what is now written past the caches.
+    // The monitor now writes past the caches. The loader's dirty lines are cleaned first, because
+    // one that was evicted later would overwrite those writes.
 2:  mrs     x9, ctr_el0
-    ubfx    x9, x9, #16, #4
+    ubfx    x9, x9, #{line_shift}, #{line_bits}
     mov     x12, #4
     lsl     x12, x12, x9
     address x10, __code_end
@@ -95,8 +97,8 @@ hk_enable_mmu:
     ldr     x9, ={translation}
     msr     tcr_el2, x9
     isb
-    tlbi    alle2                   // Or the loader's translations could be used,
-    ic      iallu                   // or its view of the daemon's and the kernel's code.
+    tlbi    alle2                   // The TLB may still hold the loader's translations.
+    ic      iallu                   // The cache may predate the daemon's and Linux's code.
     dsb     nsh
     isb
     ldr     x9, ={control}

@@ -11,15 +11,24 @@ use hk_core::Access;
 use hk_core::boot::Image;
 
 use crate::memory;
+use crate::registers::*;
 
 const STACK_BYTES: usize = 64 * 1024;
 
-/// `TCR_EL2`: 39 bits, write-back inner-shareable walks, 4 KiB pages, 40 bits of output.
-const TRANSLATION: u64 = 1 << 31 | 1 << 23 | 2 << 16 | 3 << 12 | 1 << 10 | 1 << 8 | 25;
-/// `SCTLR_EL2` with its reserved ones and nothing enabled.
-const RESET: u64 = 0x30c5_0830;
+const TRANSLATION: u64 = TCR_EL2_RES1
+    | bits(&[
+        TCR_EL2::T0SZ.val(64 - 39),
+        TCR_EL2::PS::Bits_40,
+        TCR_EL2::TG0::KiB_4,
+        TCR_EL2::SH0::Inner,
+        TCR_EL2::ORGN0::WriteBack_ReadAlloc_WriteAlloc_Cacheable,
+        TCR_EL2::IRGN0::WriteBack_ReadAlloc_WriteAlloc_Cacheable,
+    ]);
 /// The MMU, both caches, the stack alignment check, and no execution of what is writable.
-const CONTROL: u64 = RESET | 1 << 19 | 1 << 12 | 1 << 3 | 1 << 2 | 1;
+const CONTROL: u64 = {
+    use SCTLR_EL2::{C, I, M, SA, WXN};
+    SCTLR_EL2_RES1 | bits(&[M::SET, C::SET, I::SET, SA::SET, WXN::SET])
+};
 
 #[repr(align(16))]
 struct Stacks(#[expect(dead_code, reason = "entry.S uses it")] [[u8; STACK_BYTES]; MAX_CPUS]);
@@ -37,7 +46,12 @@ global_asm!(
     own_space = sym OWN_SPACE,
     attributes = const Access::OWN_ATTRIBUTES,
     translation = const TRANSLATION,
-    reset = const RESET,
+    reset = const SCTLR_EL2_RES1,
+    all_masked = const bits(&[DAIF::D::SET, DAIF::A::SET, DAIF::I::SET, DAIF::F::SET]),
+    no_traps = const HCR_EL2::RW::EL1IsAarch64.value,
+    at_el2 = const CurrentEL::EL::EL2.value,
+    line_shift = const CTR_EL0::DminLine.shift,
+    line_bits = const CTR_EL0::DminLine.mask.count_ones(),
     control = const CONTROL,
     boot = sym crate::boot,
     cpu_started = sym crate::cpu_started,

@@ -3,10 +3,11 @@
 use core::arch::global_asm;
 use core::mem::offset_of;
 
+use hk_abi::PAGE_BYTES;
 use hk_core::Fault;
 use hk_core::hardware::{Exit, Ipa, Registers, Va};
 
-use crate::sysreg::{field, read, set};
+use crate::registers::*;
 
 global_asm!(include_str!("guest.S"), own_fault = sym own_fault);
 
@@ -17,12 +18,7 @@ unsafe extern "C" {
 }
 
 extern "C" fn own_fault() -> ! {
-    panic!(
-        "exception {:#x} at {:#x}, address {:#x}",
-        read!("esr_el2"),
-        read!("elr_el2"),
-        read!("far_el2")
-    );
+    panic!("exception {:#x} at {:#x}, address {:#x}", ESR_EL2.get(), ELR_EL2.get(), FAR_EL2.get());
 }
 
 pub fn run(registers: &mut Registers) -> Exit {
@@ -31,63 +27,60 @@ pub fn run(registers: &mut Registers) -> Exit {
     if unsafe { hk_run_guest(registers) } != 0 {
         return Exit::Interrupt;
     }
-    let virtual_address = read!("far_el2");
-    let page = (read!("hpfar_el2") & 0xfff_ffff_fff0) << 8;
+    let virtual_address = FAR_EL2.get();
+    let page = HPFAR_EL2.read(HPFAR_EL2::FIPA);
     Exit::Trap {
-        syndrome: read!("esr_el2"),
-        address: Ipa(page | virtual_address & 0xfff),
+        syndrome: ESR_EL2.get(),
+        address: Ipa(page * PAGE_BYTES as u64 + virtual_address % PAGE_BYTES as u64),
         virtual_address: Va(virtual_address),
     }
 }
 
 /// Does what the CPU does when an instruction faults to EL1.
 pub fn inject(linux: &mut Registers, fault: Fault) {
-    const LONG_INSTRUCTION: u64 = 1 << 25;
+    use ESR_EL1::EC;
+    use SPSR_EL2::M::{EL0t, EL1h, EL1t};
     const EXTERNAL: u64 = 0x10;
     // The one fault that Linux's exception tables fix up and that it does not retry for ever: to
     // its own page tables, nothing is wrong.
     const ALIGNMENT: u64 = 0x21;
 
-    let (vector, from_el1) = match linux.pstate & 0x1f {
-        0b0_0100 => (0x000, true),
-        0b0_0101 => (0x200, true),
-        0b0_0000 => (0x400, false),
+    let (vector, from_el1) = match SPSR_EL1::M.read(linux.pstate) {
+        mode if mode == EL1t.value => (0x000, true),
+        mode if mode == EL1h.value => (0x200, true),
+        mode if mode == EL0t.value => (0x400, false),
         _ => (0x600, false),
     };
-    let abort = |class: u64, address: Va, details: u64| {
-        set!("far_el1", address.0);
-        (class + u64::from(from_el1)) << 26 | details
+    let abort = |address: Va, write: bool, status: u64| {
+        FAR_EL1.set(address.0);
+        ESR_EL1::ISS.val((ISS_ABORT::WnR.val(write.into()) + ISS_ABORT::FSC.val(status)).value)
     };
-    let syndrome = match fault {
-        Fault::Undefined => 0,
-        Fault::Fetch(address) => abort(0x20, address, EXTERNAL),
-        Fault::Data { address, write } => abort(
-            0x24,
-            address,
-            u64::from(write) << 6 | if from_el1 { ALIGNMENT } else { EXTERNAL },
-        ),
+    let syndrome = match (fault, from_el1) {
+        (Fault::Undefined, _) => EC::Unknown,
+        (Fault::Fetch(address), true) => EC::InstrAbortCurrentEL + abort(address, false, EXTERNAL),
+        (Fault::Fetch(address), false) => EC::InstrAbortLowerEL + abort(address, false, EXTERNAL),
+        (Fault::Data { address, write }, true) => {
+            EC::DataAbortCurrentEL + abort(address, write, ALIGNMENT)
+        }
+        (Fault::Data { address, write }, false) => {
+            EC::DataAbortLowerEL + abort(address, write, EXTERNAL)
+        }
     };
-    set!("esr_el1", syndrome | LONG_INSTRUCTION);
-    set!("elr_el1", linux.pc);
-    set!("spsr_el1", linux.pstate);
-    linux.pc = read!("vbar_el1").wrapping_add(vector);
+    ESR_EL1.write(syndrome + ESR_EL1::IL::SET);
+    ELR_EL1.set(linux.pc);
+    SPSR_EL1.set(linux.pstate);
+    linux.pc = VBAR_EL1.get().wrapping_add(vector);
     linux.pstate = handler_state(linux.pstate);
 }
 
+/// The PSTATE with which the CPU would enter an exception handler at EL1.
 fn handler_state(interrupted: u64) -> u64 {
-    const FLAGS: u64 = 0xf << 28;
-    const CONSTANT_TIME: u64 = 1 << 24;
-    const NO_USER_ACCESS: u64 = 1 << 22;
-    const NO_TAG_CHECKS: u64 = 1 << 25;
-    const STORE_BYPASS: u64 = 1 << 12;
-    let control = read!("sctlr_el1");
-    let has_tags = field(read!("id_aa64pfr1_el1"), 8) != 0;
-    let set_bits = [
-        (control & 1 << 23 == 0, NO_USER_ACCESS),
-        (control & 1 << 44 != 0, STORE_BYPASS),
-        (has_tags, NO_TAG_CHECKS),
-    ];
-    let kept =
-        Registers::entering(0, 0).pstate | interrupted & (FLAGS | CONSTANT_TIME | NO_USER_ACCESS);
-    set_bits.iter().filter(|(applies, _)| *applies).fold(kept, |state, (_, bit)| state | bit)
+    use SPSR_EL1::{DIT, NZCV, PAN, SSBS, TCO};
+    let no_user_access = PAN.is_set(interrupted) || !SCTLR_EL1.is_set(SCTLR_EL1::SPAN);
+    let state = NZCV.val(NZCV.read(interrupted))
+        + DIT.val(DIT.read(interrupted))
+        + PAN.val(no_user_access.into())
+        + SSBS.val(SCTLR_EL1.read(SCTLR_EL1::DSSBS))
+        + TCO.val(ID_AA64PFR1_EL1.is_set(ID_AA64PFR1_EL1::MTE).into());
+    state.modify(Registers::entering(0, 0).pstate)
 }

@@ -1,142 +1,212 @@
 //! Interrupts while the monitor owns the deadline: all come to EL2, and Linux's go on to it through
 //! the GIC's list registers.
+//!
+//! A PPI or SPI stays active in the GIC until Linux ends it through its list register's `HW` link,
+//! so it cannot come again meanwhile. An SGI or LPI has no such link and can come again at any time.
 
 use core::ops::Range;
+use core::sync::atomic::AtomicBool;
+use core::sync::atomic::Ordering::Relaxed;
 
-use crate::el2::hcr;
-use crate::sysreg::{barrier, read, set};
+use aarch64_cpu::asm::barrier::{SY, dsb, isb};
+use spin::mutex::SpinMutex;
 
-const SGIS: u64 = 16;
+use crate::el2::TAKE_INTERRUPTS;
+use crate::registers::ICH_LR0_EL2::{Group, HW, Priority, State, pINTID, vINTID};
+use crate::registers::*;
+use crate::waiting::{IDS, Waiting};
+
+const SGIS: Range<u64> = 0..16;
+const PPIS: Range<u64> = 16..32;
 /// Such an id means that there was nothing to take.
 const SPURIOUS: Range<u64> = 1020..1024;
+const EXTENDED_PPIS: Range<u64> = 1056..1120;
+const FIRST_LPI: u64 = 8192;
 
-/// Every GIC has at least one list register, and those in use have four or more.
+/// The monitor uses no more list registers than every known GIC has.
 const MAX_LISTS: u64 = 4;
-const PENDING: u64 = 1 << 62;
-const STATE: u64 = 0b11 << 62;
-/// Linux's end of interrupt ends the physical one too.
-const HARDWARE: u64 = 1 << 61;
-const GROUP_1: u64 = 1 << 60;
-/// The one that Linux gives all of its interrupts.
-const PRIORITY: u64 = 0xc0 << 48;
 
-const INTERFACE_ON: u64 = 1;
-/// Interrupt the monitor when at most one list register is in use.
-const WHEN_LOW: u64 = 1 << 1;
+/// The SPIs and LPIs that a CPU took, and went off without handling. The GIC will not raise them
+/// again, so the next CPU to take any interrupt adopts them.
+static ORPHANS: SpinMutex<Waiting> = SpinMutex::new(Waiting::new());
+static HAS_ORPHANS: AtomicBool = AtomicBool::new(false);
 
 pub struct Relay {
     /// The timer's interrupt id and the maintenance interrupt's.
     own: [u32; 2],
-    /// A bit for each interrupt that is taken and has no list register yet.
-    waiting: [u64; 16],
+    /// How many list registers are used.
+    lists: u64,
+    /// Whether firmware keeps the more urgent half of all priorities. This CPU then reads the
+    /// others shifted left by one bit, whereas Linux's virtual interface shows them as they are.
+    priorities_are_shifted: bool,
+    waiting: Waiting,
 }
 
 impl Relay {
     pub fn new(own: [u32; 2]) -> Self {
-        Self { own, waiting: [0; 16] }
+        Self { own, lists: 0, priorities_are_shifted: false, waiting: Waiting::new() }
     }
 
     pub fn start(&mut self) {
-        const END_ONLY_DROPS_PRIORITY: u64 = 1 << 1;
-        lists().for_each(|index| set_list(index, 0));
-        set!("ich_ap0r0_el2", 0);
-        set!("ich_ap1r0_el2", 0);
-        set!("ich_vmcr_el2", 0);
-        set!("ich_hcr_el2", INTERFACE_ON);
-        set!("icc_pmr_el1", 0xff);
-        set!("icc_ctlr_el1", END_ONLY_DROPS_PRIORITY);
-        set!("icc_igrpen1_el1", 1);
-        set!("hcr_el2", read!("hcr_el2") | hcr::TAKE_INTERRUPTS | hcr::TRAP_WFI);
+        self.lists = (ICH_VTR_EL2.read(ICH_VTR_EL2::ListRegs) + 1).min(MAX_LISTS);
+        (0..self.lists).for_each(|index| set_list(index, 0));
+        ICH_AP0R0_EL2.set(0);
+        ICH_AP1R0_EL2.set(0);
+        ICH_VMCR_EL2.set(0);
+        ICH_HCR_EL2.write(ICH_HCR_EL2::En::SET);
+        // The lowest implemented bit of a priority is lost if the GIC shifts what is written.
+        ICC_PMR_EL1.set(0x80 >> ICC_CTLR_EL1.read(ICC_CTLR_EL1::PRIbits));
+        self.priorities_are_shifted = !ICC_PMR_EL1.is_set(ICC_PMR_EL1::Priority);
+        ICC_PMR_EL1.write(ICC_PMR_EL1::Priority::SET);
+        // An end of interrupt only drops the running priority, which has all the bits it can have.
+        ICC_CTLR_EL1.write(ICC_CTLR_EL1::EOImode::SET);
+        ICC_BPR1_EL1.set(0);
+        ICC_IGRPEN1_EL1.write(ICC_IGRPEN1_EL1::Enable::SET);
+        HCR_EL2.set(HCR_EL2::TWI::SET.modify(HCR_EL2.get() | TAKE_INTERRUPTS));
     }
 
-    /// Ends what Linux never will, so that another CPU can get those interrupts.
+    /// Ends the interrupts that only this CPU could handle, and leaves the rest to the others.
     pub fn stop(&mut self) {
-        set!("cnthp_ctl_el2", 0);
-        set!("icc_igrpen1_el1", 0);
-        set!("ich_hcr_el2", 0);
-        let listed = lists().map(list).filter(|entry| entry & STATE != 0).map(id_of);
-        let waiting = core::iter::from_fn(|| self.take_waiting());
-        listed.chain(waiting).filter(|&id| id >= SGIS).for_each(|id| set!("icc_dir_el1", id));
+        CNTHP_CTL_EL2.set(0);
+        ICC_IGRPEN1_EL1.set(0);
+        ICH_HCR_EL2.set(0);
+        for index in 0..self.lists {
+            let entry = list(index);
+            set_list(index, 0);
+            if State::Pending.matches_all(entry) || State::PendingAndActive.matches_all(entry) {
+                self.waiting.insert(vINTID.read(entry), Priority.read(entry));
+            } else if (State::Active + HW::SET).matches_all(entry) {
+                ICC_DIR_EL1.set(vINTID.read(entry));
+            }
+        }
+        for id in SGIS.chain(PPIS).chain(EXTENDED_PPIS) {
+            if self.waiting.remove(id) && is_linked(id) {
+                ICC_DIR_EL1.set(id);
+            }
+        }
+        if self.waiting.peek().is_some() {
+            let mut orphans = ORPHANS.lock();
+            orphans.take_all(&mut self.waiting);
+            HAS_ORPHANS.store(true, Relaxed);
+        }
     }
 
+    /// Takes one interrupt. The work is bounded, so the caller looks at its timer often enough.
     pub fn relay(&mut self) {
-        let id = read!("icc_iar1_el1");
-        // Or the acknowledgement may not have reached the redistributor before the end does.
-        barrier!("dsb sy");
-        let (is_real, is_own) = (!SPURIOUS.contains(&id), self.own.contains(&(id as u32)));
-        // An id of the extended ranges is not handed on. It stays active, and so comes only once.
-        if let Some(word) = self.waiting.get_mut(id as usize / 64).filter(|_| is_real && !is_own) {
-            *word |= 1 << (id % 64);
+        let id = ICC_IAR1_EL1.read(ICC_IAR1_EL1::INTID);
+        // The acknowledgement must reach the redistributor before the end of the interrupt does.
+        dsb(SY);
+        if HAS_ORPHANS.load(Relaxed) {
+            let mut orphans = ORPHANS.lock();
+            self.waiting.take_all(&mut orphans);
+            HAS_ORPHANS.store(false, Relaxed);
         }
-        self.fill_lists();
+        // Those that have waited go first, so that a storm of new ones cannot starve them.
+        let mut is_full = self.refill();
+        let (is_real, is_own) = (!SPURIOUS.contains(&id), self.own.contains(&(id as u32)));
+        if is_real && !is_own && id < IDS {
+            let priority = self.running_priority();
+            if !self.offer(id, priority) {
+                self.displace_or_wait(id, priority);
+                is_full = true;
+            }
+        }
+        // The maintenance interrupt comes when at most one list register is in use. With only one
+        // it would never stop, so there the timer's ticks do the refilling.
+        let underflow = ICH_HCR_EL2::UIE.val((is_full && self.lists > 1).into());
+        ICH_HCR_EL2.write(ICH_HCR_EL2::En::SET + underflow);
+        // The maintenance interrupt's line must fall before it is ended, or it would come again.
+        isb(SY);
         if is_real {
             // The priority drops at once, so nothing that Linux leaves unfinished masks the timer.
-            set!("icc_eoir1_el1", id);
-            if is_own || id < SGIS {
-                // Or the deactivation could overtake the drop.
-                barrier!("isb");
-                set!("icc_dir_el1", id);
+            ICC_EOIR1_EL1.set(id);
+            if is_own || SGIS.contains(&id) {
+                // The priority must have dropped before the interrupt is deactivated.
+                isb(SY);
+                ICC_DIR_EL1.set(id);
             }
         }
     }
 
-    fn fill_lists(&mut self) {
-        let mut control = INTERFACE_ON;
-        while let Some(id) = self.take_waiting() {
-            let same = lists().find(|&index| list(index) & STATE != 0 && id_of(list(index)) == id);
-            let free = || lists().find(|&index| list(index) & STATE == 0);
-            if let Some(index) = same {
-                // Only an SGI comes again before Linux has ended it, unless Linux meddles.
-                set_list(index, list(index) | if id < SGIS { PENDING } else { 0 });
-            } else if let Some(index) = free() {
-                let link = if id < SGIS { 0 } else { HARDWARE | id << 32 };
-                set_list(index, PENDING | GROUP_1 | PRIORITY | link | id);
-            } else {
-                self.waiting[id as usize / 64] |= 1 << (id % 64);
-                control |= WHEN_LOW;
-                break;
-            }
-        }
-        set!("ich_hcr_el2", control);
-        // Or the maintenance interrupt could still be up when it is ended, and come again.
-        barrier!("isb");
+    /// The priority that Linux gave the interrupt just taken, by which it tells a pseudo-NMI.
+    fn running_priority(&self) -> u64 {
+        let priority = ICC_RPR_EL1.read(ICC_RPR_EL1::Priority);
+        if self.priorities_are_shifted { 0x80 + priority / 2 } else { priority }
     }
 
-    fn take_waiting(&mut self) -> Option<u64> {
-        let (index, word) = self.waiting.iter_mut().enumerate().find(|(_, word)| **word != 0)?;
-        let bit = word.trailing_zeros();
-        *word &= *word - 1;
-        Some(64 * index as u64 + u64::from(bit))
+    /// Lists the interrupts that wait, and says whether any are left.
+    fn refill(&mut self) -> bool {
+        while let Some(id) = self.waiting.peek() {
+            if !self.offer(id, self.waiting.priority) {
+                return true;
+            }
+            self.waiting.remove(id);
+        }
+        false
+    }
+
+    /// Makes `id` pending for Linux, unless that needs a list register and none is free.
+    fn offer(&self, id: u64, priority: u64) -> bool {
+        let mut free = None;
+        for index in 0..self.lists {
+            let entry = list(index);
+            if State::Invalid.matches_all(entry) {
+                free = free.or(Some(index));
+            } else if vINTID.read(entry) == id {
+                // No id may be listed twice, and a linked one may not be both pending and active.
+                // It comes again only if Linux has cleared its active state in the distributor.
+                if !is_linked(id) && State::Active.matches_all(entry) {
+                    set_list(index, State::PendingAndActive.modify(entry));
+                }
+                return true;
+            }
+        }
+        free.map(|index| set_list(index, pending(id, priority))).is_some()
+    }
+
+    /// A pseudo-NMI must reach a Linux that has masked every listed interrupt, so it takes the
+    /// place of a less urgent one, which then waits.
+    fn displace_or_wait(&mut self, id: u64, priority: u64) {
+        for index in 0..self.lists {
+            let entry = list(index);
+            if State::Pending.matches_all(entry) && Priority.read(entry) > priority {
+                set_list(index, pending(id, priority));
+                return self.waiting.insert(vINTID.read(entry), Priority.read(entry));
+            }
+        }
+        self.waiting.insert(id, priority);
     }
 
     /// A wait at EL2 does not end for a virtual interrupt.
     pub fn linux_has_interrupt(&self) -> bool {
-        lists().any(|index| list(index) & STATE == PENDING)
+        (0..self.lists).any(|index| State::Pending.matches_all(list(index)))
     }
 }
 
-fn id_of(entry: u64) -> u64 {
-    entry & 0x3ff
+/// Whether Linux's end of this interrupt must deactivate the physical one.
+fn is_linked(id: u64) -> bool {
+    (SGIS.end..FIRST_LPI).contains(&id)
 }
 
-fn lists() -> Range<u64> {
-    0..((read!("ich_vtr_el2") & 0x1f) + 1).min(MAX_LISTS)
+fn pending(id: u64, priority: u64) -> u64 {
+    let entry = State::Pending + Group::SET + Priority.val(priority) + vINTID.val(id);
+    if is_linked(id) { entry + HW::SET + pINTID.val(id) } else { entry }.value
 }
 
 fn list(index: u64) -> u64 {
     match index {
-        0 => read!("ich_lr0_el2"),
-        1 => read!("ich_lr1_el2"),
-        2 => read!("ich_lr2_el2"),
-        _ => read!("ich_lr3_el2"),
+        0 => ICH_LR0_EL2.get(),
+        1 => ICH_LR1_EL2.get(),
+        2 => ICH_LR2_EL2.get(),
+        _ => ICH_LR3_EL2.get(),
     }
 }
 
 fn set_list(index: u64, entry: u64) {
     match index {
-        0 => set!("ich_lr0_el2", entry),
-        1 => set!("ich_lr1_el2", entry),
-        2 => set!("ich_lr2_el2", entry),
-        _ => set!("ich_lr3_el2", entry),
+        0 => ICH_LR0_EL2.set(entry),
+        1 => ICH_LR1_EL2.set(entry),
+        2 => ICH_LR2_EL2.set(entry),
+        _ => ICH_LR3_EL2.set(entry),
     }
 }

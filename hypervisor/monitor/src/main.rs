@@ -11,23 +11,30 @@ mod guest;
 mod heap;
 mod interrupts;
 mod memory;
+mod observers;
 mod processor;
-mod sysreg;
+mod registers;
+mod waiting;
 mod world;
 
+use core::cell::RefCell;
 use core::fmt::Display;
 use core::panic::PanicInfo;
 use core::sync::atomic::AtomicBool;
 use core::sync::atomic::Ordering::Relaxed;
 
+use aarch64_cpu::asm::wfi;
 use hk_abi::clock::Clock;
 use hk_board::{Board, Chosen};
 use hk_core::boot::{BootError, Plan};
+use hk_core::hardware::Exit;
 use hk_core::{Monitor, SYSTEM_OFF, SYSTEM_RESET};
 use spin::Once;
 
 use crate::cpu::Cpu;
-use crate::sysreg::{barrier, read};
+use crate::interrupts::Relay;
+use crate::registers::*;
+use crate::world::Parked;
 
 /// What set-up leaves for every CPU.
 struct Shared {
@@ -42,12 +49,16 @@ static ON_TRIAL: AtomicBool = AtomicBool::new(false);
 /// The one run loop. Linux leaves it only by an exit, and `handle` has every kind.
 extern "C" fn cpu_started(index: usize) -> ! {
     let Shared { monitor, clock, own_interrupts } = SHARED.wait();
-    let cpu = Cpu::new(index, *clock, *own_interrupts);
+    let parked = RefCell::new(Parked::new());
+    let relay = RefCell::new(Relay::new(own_interrupts.unwrap_or_default()));
+    let cpu = Cpu::new(index, *clock, &parked, own_interrupts.and(Some(&relay)));
     el2::configure(monitor.linux_space);
     let Some(mut linux) = monitor.start_cpu(&cpu) else { park() };
     loop {
         let exit = guest::run(&mut linux);
-        if let Err(fault) = monitor.handle(&cpu, &mut linux, exit) {
+        if matches!(exit, Exit::Trap { syndrome, .. } if observers::is_trace_trap(syndrome)) {
+            cpu.allow_trace();
+        } else if let Err(fault) = monitor.handle(&cpu, &mut linux, exit) {
             guest::inject(&mut linux, fault);
         }
     }
@@ -71,9 +82,12 @@ extern "C" fn boot(tree_address: u64) -> ! {
     cpu_started(0)
 }
 
+/// Never inlined, so that its large frame is off the stack before the run loop starts.
+#[inline(never)]
 fn set_up(board: Board, tree: hk_board::DeviceTree) -> Result<Shared, BootError> {
-    let clock = Clock::new(cpu::counter(), read!("cntfrq_el0"));
-    let cpu = Cpu::new(0, clock, None);
+    let clock = Clock::new(cpu::counter(), CNTFRQ_EL0.get());
+    let parked = RefCell::new(Parked::new());
+    let cpu = Cpu::new(0, clock, &parked, None);
     let mut plan = Plan::new(&cpu, board, tree, entry::image(), processor::describe())?;
     let own_interrupts = plan.own_interrupts()?;
     entry::enable_mmu(plan.own_space(&cpu)?, plan.layout.tables);
@@ -93,7 +107,7 @@ fn stop(cause: impl Display) -> ! {
 
 fn park() -> ! {
     loop {
-        barrier!("wfi");
+        wfi();
     }
 }
 

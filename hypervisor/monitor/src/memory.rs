@@ -5,11 +5,12 @@
 
 use core::arch::asm;
 
+use aarch64_cpu::asm::barrier::{OSH, OSHLD, SY, dmb, dsb};
 use hk_board::Span;
 use hk_core::hardware::Bus;
 
 use crate::cpu::Cpu;
-use crate::sysreg::{barrier, read};
+use crate::registers::*;
 
 pub fn load(address: u64, width: u8) -> u64 {
     // SAFETY: the contract above.
@@ -21,14 +22,15 @@ pub fn load(address: u64, width: u8) -> u64 {
             _ => (address as *const u64).read_volatile(),
         }
     };
-    // Or data could be read before the status which says that the device has written it.
-    barrier!("dmb oshld");
+    // A device's data must not be read before the status which says that it has been written.
+    dmb(OSHLD);
     value
 }
 
 pub fn store(address: u64, width: u8, value: u64) {
-    // Or a doorbell could overtake its command, and a page's mapping its scrubbing.
-    barrier!("dmb osh");
+    // Earlier accesses must come first: a command before its doorbell, and the scrubbing of a page
+    // before the entry that maps it.
+    dmb(OSH);
     // SAFETY: the contract above.
     unsafe {
         match width {
@@ -41,7 +43,7 @@ pub fn store(address: u64, width: u8, value: u64) {
 }
 
 fn cache_lines(span: Span) -> impl Iterator<Item = u64> {
-    let line = 4 << ((read!("ctr_el0") >> 16) & 0xf);
+    let line = 4 << CTR_EL0.read(CTR_EL0::DminLine);
     (span.start & !(line - 1)..span.end).step_by(line as usize)
 }
 
@@ -50,23 +52,23 @@ pub fn synchronise(span: Span) {
         // SAFETY: it changes no byte's value.
         unsafe { asm!("dc civac, {}", in(reg) line, options(nostack)) };
     }
-    // Or an observer that the caches do not serve could get to the bytes first.
-    barrier!("dsb sy");
+    // The cleaning must end before a device or CPU that bypasses the caches reads the bytes.
+    dsb(SY);
 }
 
 /// Drops the cached copies of `span`, without writing them back. Only while the caches are off.
 pub fn discard(span: Span) {
-    // Or a line could be fetched again before the monitor's write has reached memory.
-    barrier!("dsb sy");
+    // The monitor's writes must reach memory first, or a line could be fetched again without them.
+    dsb(SY);
     for line in cache_lines(span) {
         // SAFETY: with the caches off, memory has everything that the monitor wrote.
         unsafe { asm!("dc ivac, {}", in(reg) line, options(nostack)) };
     }
-    // Or the MMU could come on while a stale line is still there.
-    barrier!("dsb sy");
+    // Every stale line must be gone before the MMU and the caches come on.
+    dsb(SY);
 }
 
-impl Bus for Cpu {
+impl Bus for Cpu<'_> {
     fn read(&self, address: u64, into: &mut [u8]) {
         self.copy(Span::new(address, into.len() as u64), into.as_mut_ptr() as u64);
     }
@@ -113,11 +115,10 @@ impl Bus for Cpu {
     }
 
     fn zero(&self, pages: Span) {
-        const MMU_ON: u64 = 1;
-        if read!("sctlr_el2") & MMU_ON == 0 {
+        if !SCTLR_EL2.is_set(SCTLR_EL2::M) {
             return (pages.start..pages.end).step_by(8).for_each(|word| store(word, 8, 0));
         }
-        for block in (pages.start..pages.end).step_by(4 << (read!("dczid_el0") & 0xf)) {
+        for block in (pages.start..pages.end).step_by(4 << DCZID_EL0.read(DCZID_EL0::BS)) {
             // SAFETY: the contract above; a block is no larger than a page.
             unsafe { asm!("dc zva, {}", in(reg) block, options(nostack)) };
         }

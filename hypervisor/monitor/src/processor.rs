@@ -1,44 +1,54 @@
 //! What this CPU has, by its identification registers.
 
+use aarch64_cpu::asm::random::ArmRng;
 use hk_core::boot::Processor;
 
-use crate::sysreg::{field, read};
+use crate::registers::*;
 
 pub fn has_sve() -> bool {
-    field(read!("id_aa64pfr0_el1"), 32) != 0
+    ID_AA64PFR0_EL1.is_set(ID_AA64PFR0_EL1::SVE)
 }
 
 pub fn has_gic_registers() -> bool {
-    field(read!("id_aa64pfr0_el1"), 24) != 0
+    ID_AA64PFR0_EL1.is_set(ID_AA64PFR0_EL1::GIC)
+}
+
+/// The version of the architecture's performance counters, or zero if this CPU has none.
+pub fn pmu_version() -> u64 {
+    const IMPLEMENTATION_DEFINED: u64 = 0xf;
+    match ID_AA64DFR0_EL1.read(ID_AA64DFR0_EL1::PMUVer) {
+        IMPLEMENTATION_DEFINED => 0,
+        version => version,
+    }
 }
 
 /// Why the monitor cannot run here.
 pub fn obstacle() -> Option<&'static str> {
-    const HOST_EXTENSIONS: u64 = 1 << 34;
     const ADDRESSES_OF_40_BITS: u64 = 2;
     const NO_SMALL_PAGES: u64 = 0xf;
-    let memory_model = read!("id_aa64mmfr0_el1");
-    if read!("CurrentEL") >> 2 != 2 {
+    if !CurrentEL.matches_all(CurrentEL::EL::EL2) {
         Some("the loader did not start the monitor at EL2")
-    } else if read!("hcr_el2") & HOST_EXTENSIONS != 0 {
+    } else if HCR_EL2.is_set(HCR_EL2::E2H) {
         Some("this CPU's HCR_EL2.E2H cannot be cleared")
-    } else if field(memory_model, 0) < ADDRESSES_OF_40_BITS {
+    } else if ID_AA64MMFR0_EL1.read(ID_AA64MMFR0_EL1::PARange) < ADDRESSES_OF_40_BITS {
         Some("this CPU has fewer than 40 bits of physical address")
     } else {
-        (field(memory_model, 28) == NO_SMALL_PAGES).then_some("this CPU has no 4 KiB pages")
+        (ID_AA64MMFR0_EL1.read(ID_AA64MMFR0_EL1::TGran4) == NO_SMALL_PAGES)
+            .then_some("this CPU has no 4 KiB pages")
     }
 }
 
 pub fn describe() -> Processor {
-    let (instructions, features) = (read!("id_aa64isar0_el1"), read!("id_aa64pfr1_el1"));
-    // RNDR gives zero when it fails.
-    let random = (field(instructions, 60) != 0).then(|| [(); 4].map(|()| read!("s3_3_c2_c4_0")));
+    use MPIDR_EL1::{Aff0, Aff1, Aff2, Aff3};
+    const AES_WITH_PMULL: u64 = 2;
+    let random = ArmRng::new().map(|source| [(); 4].map(|()| source.rndr().unwrap_or(0)));
     Processor {
-        affinity: read!("mpidr_el1") & 0xff_00ff_ffff,
-        has_crypto: field(instructions, 4) >= 2 && field(instructions, 12) >= 1,
+        affinity: MPIDR_EL1.get() & (Aff3::SET + Aff2::SET + Aff1::SET + Aff0::SET).mask(),
+        has_crypto: ID_AA64ISAR0_EL1.read(ID_AA64ISAR0_EL1::AES) >= AES_WITH_PMULL
+            && ID_AA64ISAR0_EL1.is_set(ID_AA64ISAR0_EL1::SHA2),
         has_gic_registers: has_gic_registers(),
-        has_sme: field(features, 24) != 0,
-        has_guarded_stack: field(features, 44) != 0,
+        has_sme: ID_AA64PFR1_EL1.is_set(ID_AA64PFR1_EL1::SME),
+        has_guarded_stack: ID_AA64PFR1_EL1.is_set(ID_AA64PFR1_EL1::GCS),
         random: random.filter(|words| !words.contains(&0)),
     }
 }

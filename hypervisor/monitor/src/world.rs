@@ -2,16 +2,25 @@
 
 use core::arch::asm;
 
+use aarch64_cpu::asm::barrier::{NSH, SY, dsb, isb};
 use hk_core::hardware::DaemonCpu;
 
-use crate::el2::{DAEMON_VMID, EL1_RESET, hcr};
+use crate::el2::{DAEMON_VMID, EL1_RESET, EVERY_GUEST, TAKE_INTERRUPTS};
+use crate::observers::Observers;
 use crate::processor::has_sve;
-use crate::sysreg::{barrier, read, set};
+use crate::registers::*;
 
-/// `SCTLR_EL1.M`. It has no effect on the daemon, whose `HCR_EL2.DC` overrides it.
-const MMU_ON: u64 = 1;
-/// `TCR_EL1`: 4 KiB pages and 39 bits in both halves, neither of which may be walked.
-const NO_WALKS: u64 = 2 << 30 | 1 << 23 | 25 << 16 | 1 << 7 | 25;
+/// The daemon's `SCTLR_EL1`. `M` has no effect on it, because its `HCR_EL2.DC` overrides that bit.
+const MMU_AND_CACHES_ON: u64 =
+    EL1_RESET | bits(&[SCTLR_EL1::M::SET, SCTLR_EL1::C::SET, SCTLR_EL1::I::SET]);
+const NO_WALKS: u64 = bits(&[
+    TCR_EL1::EPD0::DisableTTBR0Walks,
+    TCR_EL1::EPD1::DisableTTBR1Walks,
+    TCR_EL1::TG0::KiB_4,
+    TCR_EL1::TG1::KiB_4,
+    TCR_EL1::T0SZ.val(64 - 39),
+    TCR_EL1::T1SZ.val(64 - 39),
+]);
 
 /// The registers that say what an address at EL1 means.
 ///
@@ -27,45 +36,45 @@ struct Regime {
 }
 
 macro_rules! set_in_turn {
-    ($($name:literal = $value:expr),+) => {
-        // Or a walk that began at EL1 could end under the new registers.
-        barrier!("dsb nsh");
-        $(set!($name, $value); barrier!("isb");)+
+    ($($register:ident = $value:expr),+) => {
+        // A table walk that began at EL1 must end before the registers that it uses change.
+        dsb(NSH);
+        $($register.set($value); isb(SY);)+
     };
 }
 
 impl Regime {
     fn current() -> Self {
         Self {
-            walks: read!("tcr_el1"),
-            system: read!("sctlr_el1"),
-            space: read!("vttbr_el2"),
-            hypervisor: read!("hcr_el2"),
+            walks: TCR_EL1.get(),
+            system: SCTLR_EL1.get(),
+            space: VTTBR_EL2.get(),
+            hypervisor: HCR_EL2.get(),
         }
     }
 
     fn enter_from_linux(&self) {
         set_in_turn!(
-            "tcr_el1" = self.walks,
-            "sctlr_el1" = self.system,
-            "vttbr_el2" = self.space,
-            "hcr_el2" = self.hypervisor
+            TCR_EL1 = self.walks,
+            SCTLR_EL1 = self.system,
+            VTTBR_EL2 = self.space,
+            HCR_EL2 = self.hypervisor
         );
     }
 
     fn enter_from_daemon(&self) {
         set_in_turn!(
-            "hcr_el2" = self.hypervisor,
-            "vttbr_el2" = self.space,
-            "sctlr_el1" = self.system,
-            "tcr_el1" = self.walks
+            HCR_EL2 = self.hypervisor,
+            VTTBR_EL2 = self.space,
+            SCTLR_EL1 = self.system,
+            TCR_EL1 = self.walks
         );
     }
 }
 
 /// Declares [`Controls`], so that each register is named once.
 macro_rules! controls {
-    ($($field:ident: $name:literal,)+) => {
+    ($($field:ident: $register:ident,)+) => {
         #[derive(Default)]
         struct Controls {
             $($field: u64,)+
@@ -73,29 +82,29 @@ macro_rules! controls {
 
         impl Controls {
             fn current() -> Self {
-                Self { $($field: read!($name),)+ }
+                Self { $($field: $register.get(),)+ }
             }
 
             fn apply(&self) {
-                $(set!($name, self.$field);)+
+                $($register.set(self.$field);)+
             }
         }
     };
 }
 
 controls! {
-    coprocessors: "cpacr_el1",
-    debug: "mdscr_el1",
-    vectors: "vbar_el1",
-    stack: "sp_el1",
-    thread: "tpidr_el1",
+    coprocessors: CPACR_EL1,
+    debug: MDSCR_EL1,
+    vectors: VBAR_EL1,
+    stack: SP_EL1,
+    thread: TPIDR_EL1,
     // An exception in the daemon would leave its traces in these four.
-    link: "elr_el1",
-    saved_state: "spsr_el1",
-    syndrome: "esr_el1",
-    fault_address: "far_el1",
-    float_status: "s3_3_c4_c4_1",
-    float_control: "s3_3_c4_c4_0",
+    link: ELR_EL1,
+    saved_state: SPSR_EL1,
+    syndrome: ESR_EL1,
+    fault_address: FAR_EL1,
+    float_status: FPSR,
+    float_control: FPCR,
 }
 
 /// Moves all 32 vector registers of `$kind`, at `$offset` each, to or from `$buffer`.
@@ -117,33 +126,64 @@ macro_rules! vectors {
     };
 }
 
+/// Moves P0 to P15 to or from `$buffer`, between instructions that move FFR through P0.
+macro_rules! predicates {
+    ($before:literal, $operation:literal, $after:literal, $buffer:expr) => {
+        // SAFETY: the buffer has room for all 17, and the monitor's own code uses none.
+        unsafe {
+            asm!(
+                ".arch_extension sve",
+                $before,
+                ".irp n,0,1,2,3,4,5,6,7,8,9,10,11,12,13,14,15",
+                concat!($operation, " p\\n, [{0}, #\\n, mul vl]"),
+                ".endr",
+                $after,
+                in(reg) $buffer,
+                options(nostack),
+            )
+        }
+    };
+}
+
 /// Linux's state while the daemon runs.
 pub struct Parked {
     regime: Regime,
     controls: Controls,
     /// Room for the longest SVE vectors: a write to a SIMD register clears the rest of one.
     vectors: [u128; 32 * 16],
+    /// P0 to P15 and FFR. The daemon runs with SVE off, which lets a CPU zero their upper parts.
+    predicates: [u128; 17 * 2],
+    has_sve: bool,
+    pub observers: Observers,
 }
 
 impl Parked {
     pub fn new() -> Self {
-        Self { regime: Regime::default(), controls: Controls::default(), vectors: [0; 32 * 16] }
+        Self {
+            regime: Regime::default(),
+            controls: Controls::default(),
+            vectors: [0; 32 * 16],
+            predicates: [0; 17 * 2],
+            has_sve: has_sve(),
+            observers: Observers::new(),
+        }
     }
 
     pub fn enter_daemon(&mut self, daemon: &DaemonCpu, space: u64, interruptible: bool) {
-        const CACHES_ON: u64 = 1 << 2 | 1 << 12;
-        const SIMD_ON: u64 = 0b11 << 20;
+        self.observers.pause();
         (self.regime, self.controls) = (Regime::current(), Controls::current());
-        if has_sve() {
+        if self.has_sve {
             vectors!("str", "z", ", mul vl", self.vectors.as_mut_ptr());
+            let buffer = self.predicates.as_mut_ptr();
+            predicates!("", "str", "rdffr p0.b; str p0, [{0}, #16, mul vl]", buffer);
         } else {
             vectors!("str", "q", " * 16", self.vectors.as_mut_ptr());
         }
         vectors!("ldr", "q", " * 16", daemon.vectors.as_ptr());
-        let interrupts = if interruptible { hcr::TAKE_INTERRUPTS } else { 0 };
+        let interrupts = if interruptible { TAKE_INTERRUPTS } else { 0 };
         // Its vectors are at zero, which is not mapped, so any exception comes to the monitor.
         let controls = Controls {
-            coprocessors: SIMD_ON,
+            coprocessors: CPACR_EL1::FPEN::TrapNothing.value,
             stack: daemon.stack,
             thread: daemon.thread,
             float_status: daemon.float_status,
@@ -153,9 +193,9 @@ impl Parked {
         controls.apply();
         let regime = Regime {
             walks: NO_WALKS,
-            system: EL1_RESET | MMU_ON | CACHES_ON,
+            system: MMU_AND_CACHES_ON,
             space: DAEMON_VMID | space,
-            hypervisor: hcr::EVERY_GUEST | hcr::CACHEABLE_WITHOUT_MMU | interrupts,
+            hypervisor: HCR_EL2::DC::SET.modify(EVERY_GUEST | interrupts),
         };
         regime.enter_from_linux();
     }
@@ -165,12 +205,15 @@ impl Parked {
         (daemon.stack, daemon.thread) = (left.stack, left.thread);
         (daemon.float_status, daemon.float_control) = (left.float_status, left.float_control);
         vectors!("str", "q", " * 16", daemon.vectors.as_mut_ptr());
-        if has_sve() {
+        if self.has_sve {
             vectors!("ldr", "z", ", mul vl", self.vectors.as_ptr());
+            let buffer = self.predicates.as_ptr();
+            predicates!("ldr p0, [{0}, #16, mul vl]; wrffr p0.b", "ldr", "", buffer);
         } else {
             vectors!("ldr", "q", " * 16", self.vectors.as_ptr());
         }
         self.controls.apply();
+        self.observers.resume();
         self.regime.enter_from_daemon();
     }
 }

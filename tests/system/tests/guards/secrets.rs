@@ -117,6 +117,13 @@ fn the_daemon_leaves_no_trace_in_any_register() {
     assert_unchanged(&SIEGE.registers);
 }
 
+/// The control is a wait in Linux, which the same counter sees whole.
+#[test]
+fn linux_counters_stop_while_the_daemon_runs() {
+    let probe = &SIEGE.registers;
+    assert!(probe.number("uncounted") > 0 && probe.has("linux_uncounted=0"), "{probe}");
+}
+
 #[test]
 #[ignore = "slow"]
 fn sve_registers_survive_the_daemon_whole() {
