@@ -14,9 +14,11 @@ use crate::keys::Secret;
 use crate::layout::{BLOCK, SLOT_BLOCKS, Superblock, frame, unframe};
 use crate::roster::Roster;
 use crate::tree::{Anchor, MAX_COUNT};
-use crate::{Codec, Error, Hash, Stream, VERSION, structure};
+use crate::{Codec, Error, Hash, Stream, structure};
 
-const TAG: [u8; 8] = [b'H', b'K', b'S', b'T', b'A', b'T', b'E', VERSION];
+/// A commit of format 1 has no [`Erasure`], and lies in one of the two slots after the superblock.
+const FORMAT_1_TAG: [u8; 8] = *b"HKSTATE\x01";
+pub const TAG: [u8; 8] = *b"HKSTATE\x02";
 
 pub const SLOT_BYTES: usize = SLOT_BLOCKS as usize * BLOCK_BYTES;
 
@@ -64,6 +66,17 @@ structure! {
     }
 }
 
+structure! {
+    /// How far pruned entries are erased.
+    #[derive(Clone, Copy, Debug, PartialEq, Eq)]
+    pub struct Erasure {
+        /// The disk holds nothing of the entries before this position.
+        pub erased: u64,
+        /// The entries' block, counted from position 0, that must be read from the journal block.
+        pub journaled: Option<u64>,
+    }
+}
+
 impl State {
     /// The positions of a stream that the disk holds.
     pub fn held(&self, stream: Stream) -> core::ops::Range<u64> {
@@ -73,13 +86,15 @@ impl State {
         }
     }
 
-    /// The blocks of a slot. `tails` are in the order of [`Stream::ALL`].
-    pub fn to_slot(&self, tails: [&[u8]; 2]) -> SlotBytes {
+    /// The blocks of a slot. `tails` are in the order of [`Stream::ALL`]. Without `erasure`, the
+    /// commit is of format 1.
+    pub fn to_slot(&self, tails: [&[u8]; 2], erasure: Option<Erasure>) -> SlotBytes {
         // Sized at once: growing would leave copies of the secrets in freed memory.
         let [mut content, mut slot] = [(); 2].map(|()| SlotBytes(Vec::with_capacity(SLOT_BYTES)));
         self.put(&mut content.0);
         tails.iter().for_each(|tail| put_bytes(tail, &mut content.0));
-        frame(TAG, &content, &mut slot.0);
+        erasure.inspect(|erasure| erasure.put(&mut content.0));
+        frame(if erasure.is_some() { TAG } else { FORMAT_1_TAG }, &content, &mut slot.0);
         slot
     }
 }
@@ -87,6 +102,13 @@ impl State {
 /// Wiped when dropped. `Zeroizing` wipes a byte at a time, which would be a quarter of the daemon's
 /// work on a quiet host.
 pub struct SlotBytes(Vec<u8>);
+
+impl SlotBytes {
+    /// Adds zeros to the end of the slot, to cover whatever a longer commit left there.
+    pub fn pad(&mut self) {
+        self.0.resize(SLOT_BYTES, 0);
+    }
+}
 
 impl Deref for SlotBytes {
     type Target = [u8];
@@ -107,13 +129,17 @@ pub struct Commit {
     pub state: State,
     /// Each stream's bytes past its last whole block, in the order of [`Stream::ALL`].
     pub tails: [Vec<u8>; 2],
+    /// `None` in format 1.
+    pub erasure: Option<Erasure>,
 }
 
 impl Commit {
     pub fn parse(slot: &[u8], layout: &Superblock) -> Result<Self, Error> {
-        let mut content = unframe(slot, TAG)?;
+        let tag = if slot.starts_with(&FORMAT_1_TAG) { FORMAT_1_TAG } else { TAG };
+        let mut content = unframe(slot, tag)?;
         let state = State::take(&mut content)?;
         let tails = [take_bytes(&mut content)?.to_vec(), take_bytes(&mut content)?.to_vec()];
+        let erasure = (tag == TAG).then(|| Erasure::take(&mut content)).transpose()?;
         let fits = |(&stream, tail): (&Stream, &Vec<u8>)| {
             let held = state.held(stream);
             held.start <= held.end
@@ -124,16 +150,35 @@ impl Commit {
         let sound = Stream::ALL.iter().zip(&tails).all(fits)
             && counts.iter().all(|&count| count < MAX_COUNT)
             && (layout.origin..=state.end.position).contains(&state.signed)
+            && erasure.is_none_or(|erasure| erasure.erased <= state.start)
             && state.wipe_blocks <= layout.dump.blocks;
-        if sound { Ok(Self { state, tails }) } else { Err(Error::Malformed("a commit's bounds")) }
+        if sound {
+            Ok(Self { state, tails, erasure })
+        } else {
+            Err(Error::Malformed("a commit's bounds"))
+        }
     }
 
-    /// The commit in force, and the slot that it is in.
-    pub fn newest(slots: [&[u8]; 2], layout: &Superblock) -> Result<(Self, usize), Error> {
-        match slots.map(|slot| Self::parse(slot, layout)) {
-            [Ok(first), Ok(second)] if second.state.count > first.state.count => Ok((second, 1)),
-            [Ok(first), _] => Ok((first, 0)),
-            [_, second] => second.map(|second| (second, 1)),
+    /// The commit in force, and its index in `slots`, which are those of [`Superblock::slots`].
+    pub fn newest<const N: usize>(
+        slots: [&[u8]; N],
+        layout: &Superblock,
+    ) -> Result<(Self, usize), Error> {
+        let mut newest = Err(Error::Damaged);
+        for (index, slot) in slots.into_iter().enumerate() {
+            match (Self::parse(slot, layout), &newest) {
+                (Ok(commit), Ok((rival, _))) if !commit.follows(rival) => {}
+                (Ok(commit), _) => newest = Ok((commit, index)),
+                (Err(error @ Error::Newer(_)), Err(_)) => newest = Err(error),
+                (Err(_), _) => {}
+            }
         }
+        newest
+    }
+
+    /// Provisioning writes only the start of a disk, so the far slot may hold a commit of an earlier
+    /// log. The TLS key, which is new at each provisioning, tells the two apart.
+    fn follows(&self, earlier: &Self) -> bool {
+        self.state.tls_key == earlier.state.tls_key && self.state.count > earlier.state.count
     }
 }

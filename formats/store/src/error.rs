@@ -2,15 +2,13 @@
 
 use hk_abi::coded;
 
-use crate::VERSION;
-
 #[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
 pub enum Error {
     #[error("it is cut short")]
     Short,
     #[error("it is not in Hitchhiker's format")]
     Unrecognized,
-    #[error("its format is version {0}, and this build reads version {VERSION}: upgrade")]
+    #[error("its format is version {0}, which is newer than this build: upgrade")]
     Newer(u8),
     #[error("it does not match its checksum")]
     Damaged,

@@ -1,11 +1,15 @@
 //! Where things are on a log disk: the superblock, two commit slots, the ledger, the emergency
 //! dump's area, and the ring of entries.
+//!
+//! The end of the dump's region holds a copy of the superblock, the far commit slot and the journal
+//! block. One bad flash block cannot reach both those and the start of the disk.
 
 use alloc::vec::Vec;
 
 use hk_abi::BLOCK_BYTES;
 
 use crate::codec::{put_bytes, take_bytes, take_tag};
+use crate::commit::Erasure;
 use crate::tree::MAX_COUNT;
 use crate::{Codec, Error, Hash, Stream, VERSION, sha256, structure};
 
@@ -16,10 +20,14 @@ const MIB: u64 = 1024 * 1024 / BLOCK;
 
 pub const MIN_DISK_BLOCKS: u64 = 8 * MIB;
 pub const SLOT_BLOCKS: u64 = 4;
-/// The first block of each commit slot.
+/// The first block of each slot that follows the superblock. In format 2 the far slot takes the
+/// place of the second.
 pub const SLOTS: [u64; 2] = [1, 1 + SLOT_BLOCKS];
 pub const LEDGER_BLOCK: u64 = 1 + 2 * SLOT_BLOCKS;
 pub const MAX_LEDGER_BYTES: u64 = 256 * MIB * BLOCK;
+const MAX_DUMP_BLOCKS: u64 = 128 * MIB;
+/// The copy of the superblock, the far slot and the journal block.
+const FAR_BLOCKS: u64 = 1 + SLOT_BLOCKS + 1;
 
 structure! {
     #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -47,7 +55,7 @@ impl Region {
 }
 
 structure! {
-    /// Block 0, which only provisioning writes.
+    /// Block 0. It never changes.
     #[derive(Clone, Copy, Debug, PartialEq, Eq)]
     pub struct Superblock {
         pub host: Hash,
@@ -71,7 +79,7 @@ impl Superblock {
         }
         let ledger_blocks = (inherited + blocks / 32).min(MAX_LEDGER_BYTES / BLOCK);
         let ledger = Region { first: LEDGER_BLOCK, blocks: ledger_blocks };
-        let dump_blocks = (blocks / 64).clamp(8 * MIB, 128 * MIB).min(blocks / 4);
+        let dump_blocks = (blocks / 64).clamp(8 * MIB, MAX_DUMP_BLOCKS).min(blocks / 4);
         let dump = Region { first: ledger.end(), blocks: dump_blocks };
         let entries = Region { first: dump.end(), blocks: blocks - dump.end() };
         Ok(Self { host, origin, ledger, dump, entries })
@@ -83,6 +91,7 @@ impl Superblock {
         let sound = [ledger.first, dump.first, entries.first]
             == [LEDGER_BLOCK, ledger.end(), dump.end()]
             && [ledger, dump, entries].iter().all(|region| region.blocks > 1)
+            && (MIN_DISK_BLOCKS / 4..=MAX_DUMP_BLOCKS).contains(&dump.blocks)
             && ledger.blocks <= MAX_LEDGER_BYTES / BLOCK
             && entries.end() < MAX_COUNT / BLOCK;
         if sound { Ok(this) } else { Err(Error::Malformed("a disk's regions")) }
@@ -92,6 +101,60 @@ impl Superblock {
         let mut block = Vec::new();
         frame(TAG, &self.encode(), &mut block);
         block
+    }
+
+    /// Where the copy of the superblock is: at a whole mebibyte, so that it can be searched for.
+    pub fn copy_block(&self) -> u64 {
+        (self.dump.end() - FAR_BLOCKS) / MIB * MIB
+    }
+
+    /// Each block at which some disk has its copy of the superblock, in rising order.
+    pub fn copy_candidates() -> impl Iterator<Item = u64> {
+        (MIB..LEDGER_BLOCK + MAX_LEDGER_BYTES / BLOCK + MAX_DUMP_BLOCKS).step_by(MIB as usize)
+    }
+
+    /// Searches a disk whose block 0 is lost. `read` gives a block, unless it cannot be read.
+    pub fn find_copy(mut read: impl FnMut(u64) -> Option<Vec<u8>>) -> Option<Self> {
+        /// More than a bad flash block explains. The disk has ended, or is dead.
+        const MAX_FAILURES: u32 = 16;
+        let mut failures = 0;
+        for block in Self::copy_candidates() {
+            match read(block).map(|bytes| Self::parse(&bytes)) {
+                Some(Ok(copy)) if copy.copy_block() == block => return Some(copy),
+                Some(_) => {}
+                None if failures == MAX_FAILURES => break,
+                None => failures += 1,
+            }
+        }
+        None
+    }
+
+    pub fn far_slot(&self) -> u64 {
+        self.copy_block() + 1
+    }
+
+    /// Every place where a commit may be, in the order that `Commit::newest` takes.
+    pub fn slots(&self) -> [u64; 3] {
+        [SLOTS[0], SLOTS[1], self.far_slot()]
+    }
+
+    /// It stands in for a block of entries while that block is written again.
+    pub fn journal_block(&self) -> u64 {
+        self.far_slot() + SLOT_BLOCKS
+    }
+
+    /// The part of the dump's region that a new dump may fill.
+    pub fn dump_area(&self) -> Region {
+        Region { first: self.dump.first, blocks: self.copy_block() - self.dump.first }
+    }
+
+    /// Like [`Region::locate`], for a position that the disk holds under a commit with `erasure`.
+    pub fn locate(&self, stream: Stream, position: u64, erasure: Option<Erasure>) -> (u64, u64) {
+        let journaled = erasure.and_then(|erasure| erasure.journaled);
+        if stream == Stream::Entries && journaled == Some(position / BLOCK) {
+            return (self.journal_block(), 1);
+        }
+        self.region(stream).locate(position)
     }
 
     pub fn region(&self, stream: Stream) -> Region {

@@ -30,7 +30,7 @@ pub use codec::Codec;
 pub use error::{Denied, Error};
 pub use status::Status;
 
-/// The last byte of every structure's tag.
+/// The last byte of the tag of each structure that format 2 left as it was.
 pub const VERSION: u8 = 1;
 
 pub type Hash = [u8; 32];

@@ -7,7 +7,7 @@ use hk_abi::BLOCK_BYTES;
 use hk_abi::locked::WhenFull;
 use zeroize::Zeroizing;
 
-use crate::commit::{Progress, SLOT_BYTES, State};
+use crate::commit::{Progress, State};
 use crate::keys::{PublicKey, Random, SecretKey};
 use crate::layout::{BLOCK, Superblock};
 use crate::ledger::{Body, Genesis, Record};
@@ -79,8 +79,9 @@ pub fn format(
         roster,
     };
     let (whole, tail) = ledger.split_at(ledger.len() / BLOCK_BYTES * BLOCK_BYTES);
-    let slot = state.to_slot([tail, &[0; BLOCK_BYTES][..(origin % BLOCK) as usize]]);
-    let rest = &[0; SLOT_BYTES][slot.len()..];
-    let blocks = Zeroizing::new([&layout.to_block()[..], &slot, rest, &slot, rest, whole].concat());
+    // A stub cannot reach the far slot, so a disk starts in format 1 and its first boot moves on.
+    let mut slot = state.to_slot([tail, &[0; BLOCK_BYTES][..(origin % BLOCK) as usize]], None);
+    slot.pad();
+    let blocks = Zeroizing::new([&layout.to_block()[..], &slot, &slot, whole].concat());
     Ok(NewDisk { blocks, tls: tls.public() })
 }

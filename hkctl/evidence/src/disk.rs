@@ -8,7 +8,7 @@ use std::path::Path;
 use anyhow::{Context, Result, anyhow, ensure};
 use hk_abi::BLOCK_BYTES;
 use hk_store::commit::{Commit, SLOT_BYTES};
-use hk_store::layout::{BLOCK, SLOTS, Superblock};
+use hk_store::layout::{BLOCK, Superblock};
 use hk_store::{Error, Hash, Stream};
 
 use crate::fault::{Flaw, unreadable};
@@ -43,14 +43,16 @@ impl<I: Image> Disk<I> {
     pub fn new(image: I) -> Result<Self> {
         let foreign = || anyhow!("it is not a Hitchhiker log disk: `hkctl provision` makes one");
         let mut block = [0; BLOCK_BYTES];
-        match image.read_at(&mut block, 0) {
-            Err(error) if error.kind() == ErrorKind::UnexpectedEof => return Err(foreign()),
-            read => read?,
-        }
-        let layout = Superblock::parse(&block).map_err(|error| match error {
-            Error::Unrecognized => foreign(),
-            _ => unreadable("the superblock", error),
-        })?;
+        let first = match image.read_at(&mut block, 0).map(|()| Superblock::parse(&block)) {
+            Ok(Ok(layout)) => Ok(layout),
+            Ok(Err(error @ Error::Newer(_))) => return Err(unreadable("the superblock", error)),
+            Ok(Err(Error::Unrecognized)) => Err(foreign()),
+            Ok(Err(error)) => Err(unreadable("the superblock", error)),
+            Err(error) if error.kind() == ErrorKind::UnexpectedEof => Err(foreign()),
+            Err(error) => Err(error.into()),
+        };
+        let read_block = |block| read(&image, block * BLOCK, BLOCK_BYTES).ok();
+        let layout = first.or_else(|error| Superblock::find_copy(read_block).ok_or(error))?;
         let commit = read_commit(&image, &layout)?;
         Ok(Self { image, layout, commit })
     }
@@ -59,15 +61,16 @@ impl<I: Image> Disk<I> {
 fn read_commit(image: &impl Image, layout: &Superblock) -> Result<Commit> {
     const TRIES: usize = 16;
     // A running daemon may write the slots meanwhile. Two reads that agree saw one moment.
-    let mut slots = Vec::new();
+    let mut slots = [const { Vec::new() }; 3];
     for _ in 0..TRIES {
-        let again = read(image, SLOTS[0] * BLOCK, 2 * SLOT_BYTES)?;
+        // A slot that cannot be read is as good as a damaged one.
+        let again =
+            layout.slots().map(|slot| read(image, slot * BLOCK, SLOT_BYTES).unwrap_or_default());
         if std::mem::replace(&mut slots, again) == slots {
             break;
         }
     }
-    let (first, second) = slots.split_at(SLOT_BYTES);
-    let newest = Commit::newest([first, second], layout);
+    let newest = Commit::newest(slots.each_ref().map(Vec::as_slice), layout);
     newest.map(|(commit, _)| commit).map_err(|error| unreadable("both commit slots", error))
 }
 
@@ -104,7 +107,7 @@ impl<I: Image> Source for Disk<I> {
         if let Some(within) = offset.checked_sub(tail_start) {
             return Ok(tail[within as usize..].iter().take(len).copied().collect());
         }
-        let (block, before_wrap) = self.layout.region(stream).locate(offset);
+        let (block, before_wrap) = self.layout.locate(stream, offset, self.commit.erasure);
         let len = (len as u64).min(tail_start - offset).min(before_wrap * BLOCK - offset % BLOCK);
         read(&self.image, block * BLOCK + offset % BLOCK, len as usize)
     }

@@ -17,7 +17,7 @@ use crate::monitor::Ring;
 use crate::notes::Notes;
 use crate::open::{self, Refusal};
 use crate::sealer::{EPOCH_BYTES, Sealer, Source};
-use crate::{BATCH_BYTES, Monitor, SECOND};
+use crate::{BATCH_BYTES, Monitor, SECOND, erase};
 
 /// With this much in the ring, waiting longer would gain nothing.
 const EAGER_BYTES: u64 = STAGING_BYTES as u64 / 4;
@@ -28,6 +28,9 @@ const LOW_PERCENT: u64 = 80;
 const RETRY_NANOS: u64 = SECOND;
 /// Linux can ask for any number of drains, and must not fill the ledger so.
 const MAX_STOP_EPOCHS: u8 = 4;
+/// By this time in a boot that records, a new boot image has replaced the one before it.
+const TRIAL_NANOS: u64 = 600 * SECOND;
+const ERASE_RETRY_NANOS: u64 = 60 * SECOND;
 
 /// How a step ended.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -59,6 +62,8 @@ pub struct Consumer<M> {
     packed: u64,
     /// When a failed disk is next tried.
     retry_at: Option<u64>,
+    /// Pruned entries are not erased before this time.
+    erase_at: u64,
     fill: Fill,
     space: Space,
     /// The monitor drains once before Linux starts, and that is no stop.
@@ -87,6 +92,7 @@ impl<M: Monitor> Consumer<M> {
             capacity,
             packed: ring.released,
             retry_at: None,
+            erase_at: 0,
             fill: Fill::Enough,
             space: Space::Enough,
             booting: ring.draining && brief.restarts == 0,
@@ -96,6 +102,10 @@ impl<M: Monitor> Consumer<M> {
         if !consumer.clear_dump_area()? {
             let store = &consumer.sealer.store;
             consumer.monitor.opened(Region { blocks: 0, ..store.dump_area() }, store.state.boot);
+        }
+        let store = &consumer.sealer.store;
+        if store.state.end.position == store.layout.origin {
+            consumer.migrate();
         }
         consumer.watch_space();
         consumer.sync();
@@ -107,10 +117,18 @@ impl<M: Monitor> Consumer<M> {
     fn clear_dump_area(&mut self) -> Result<bool, DiskFailed> {
         let Self { monitor, sealer, dump, notes, .. } = self;
         if !self.area_is_clear && dump::clear_area(monitor, sealer, dump, notes)? {
-            monitor.opened(sealer.store.dump_area(), sealer.store.state.boot);
+            monitor.opened(sealer.store.layout.dump_area(), sealer.store.state.boot);
             self.area_is_clear = true;
         }
         Ok(self.area_is_clear)
+    }
+
+    /// Takes the disk to format 2. A daemon of format 1 cannot open it then, so a disk that is in
+    /// use waits until the loader can no longer fall back to such a daemon's image.
+    fn migrate(&mut self) {
+        if self.area_is_clear {
+            self.sealer.store.migrate();
+        }
     }
 
     /// Does what is due, and answers the manager.
@@ -135,14 +153,23 @@ impl<M: Monitor> Consumer<M> {
             } else if is_due(self.sealer.signature_due()) {
                 self.sealer.sign();
             }
-            self.commit().ok();
+            if self.sealer.is_recording && now >= TRIAL_NANOS {
+                self.migrate();
+            }
+            // Under overload, the ring comes first.
+            let has_time = stuck || ring.staged - self.packed < EAGER_BYTES;
+            if self.commit().is_ok() && has_time && is_due(self.erasing_due()) {
+                self.erase();
+            }
         }
         self.watch_space();
 
         let (ring, now) = (self.monitor.ring(), self.monitor.now());
         let storing = self.storing_due(ring).filter(|_| !stuck);
-        let work =
-            [storing, self.epoch_due(), self.sealer.signature_due()].into_iter().flatten().min();
+        let work = [storing, self.epoch_due(), self.sealer.signature_due(), self.erasing_due()]
+            .into_iter()
+            .flatten()
+            .min();
         let look = (stuck || self.space != Space::Enough).then_some(now + RETRY_NANOS);
         match self.retry_at.or(work).into_iter().chain(look).min() {
             Some(time) if time <= now => Rest::More,
@@ -156,6 +183,27 @@ impl<M: Monitor> Consumer<M> {
             Seals::new(self.monitor.staged(self.packed..ring.staged)).next()?.header.sealed;
         let eager = ring.staged - self.packed >= EAGER_BYTES;
         Some(if eager { 0 } else { oldest.saturating_add(self.locked.durability_nanos / 2) })
+    }
+
+    fn erasing_due(&self) -> Option<u64> {
+        // An erasure whose last commit failed looks done, and is not yet.
+        let store = &self.sealer.store;
+        (erase::is_due(store) || store.is_dirty()).then_some(self.erase_at)
+    }
+
+    fn erase(&mut self) {
+        if !erase::is_due(&self.sealer.store) {
+            return;
+        }
+        let until = [("until", Number(self.sealer.store.state.start))];
+        match erase::next_piece(&mut self.monitor, &mut self.sealer.store) {
+            Ok(false) => {}
+            Ok(true) => self.notes.add("erased", &until),
+            Err(DiskFailed) => {
+                self.notes.add("erase_failed", &until);
+                self.erase_at = self.monitor.now() + ERASE_RETRY_NANOS;
+            }
+        }
     }
 
     fn epoch_due(&self) -> Option<u64> {
@@ -247,6 +295,9 @@ impl<M: Monitor> Consumer<M> {
         {
             self.stop_epochs += 1;
             self.sealer.begin_epoch(Cause::Stop, self.monitor.now()).ok();
+        }
+        if self.sealer.is_recording {
+            self.migrate();
         }
         if room && !core::mem::replace(&mut self.sealer.store.state.stopped, true) {
             self.sealer.store.touch_both();

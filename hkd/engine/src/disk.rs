@@ -64,6 +64,11 @@ pub(crate) fn flush(monitor: &mut impl Monitor) -> Result<(), DiskFailed> {
     run(monitor, Operation::Flush, 0, 0)
 }
 
+/// A reset of the controller voids the disk's cache, and fails the one flush that follows it.
+pub(crate) fn flush_after_reset(monitor: &mut impl Monitor) -> Result<(), DiskFailed> {
+    flush(monitor).or_else(|_| flush(monitor))
+}
+
 fn run(
     monitor: &mut impl Monitor,
     operation: Operation,

@@ -11,6 +11,7 @@ extern crate alloc;
 mod consumer;
 mod disk;
 mod dump;
+mod erase;
 pub mod mailbox;
 mod monitor;
 mod notes;
@@ -18,6 +19,7 @@ mod open;
 mod requests;
 mod sealer;
 mod store;
+mod superblock;
 
 pub use consumer::{Consumer, Rest};
 pub use monitor::{Monitor, Ring};

@@ -47,7 +47,7 @@ pub(crate) fn open(
     if brief.disk_blocks == 0 {
         return Err(Refusal::NoDisk);
     }
-    let mut store = Store::load(monitor)?;
+    let mut store = Store::load(monitor, &brief.locked.host_id)?;
     check(&store, brief)?;
     let key = SecretKey::from_secret(&store.state.epoch_key).map_err(Refusal::State)?;
 

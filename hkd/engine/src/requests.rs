@@ -78,8 +78,9 @@ impl<M: Monitor> Consumer<M> {
             return Err(Denied::LedgerFull);
         }
         let action = order.terms.action.clone();
+        let mut age = 0;
         match &action {
-            Action::Prune(tombstone) => self.check_prune(tombstone)?,
+            Action::Prune(tombstone) => age = self.check_prune(tombstone)?,
             Action::ConfirmImage(version) if *version != self.locked.image_version => {
                 return Err(Denied::NotRunning);
             }
@@ -90,7 +91,11 @@ impl<M: Monitor> Consumer<M> {
         let state = &mut self.sealer.store.state;
         state.orders += 1;
         match &action {
-            Action::Prune(tombstone) => state.start = tombstone.until.position,
+            Action::Prune(tombstone) => {
+                state.start = tombstone.until.position;
+                // Neither slot may count entries that are about to be erased.
+                self.sealer.store.touch_both();
+            }
             Action::WhenFull(policy) => state.when_full = Some(*policy),
             Action::ConfirmImage(version) => state.confirmed_image = *version,
             Action::AddKey(_) | Action::RevokeKey(_) => {
@@ -99,13 +104,14 @@ impl<M: Monitor> Consumer<M> {
             }
             Action::Grant(_) | Action::Direct(_) | Action::Expire(_) => {}
         }
-        self.note_order(&action, &by);
+        self.note_order(&action, &by, age);
         self.commit()?;
         self.watch_space();
         Ok(())
     }
 
-    fn check_prune(&mut self, tombstone: &Tombstone) -> Result<(), Denied> {
+    /// Returns the age in seconds that everything pruned has reached.
+    fn check_prune(&mut self, tombstone: &Tombstone) -> Result<u64, Denied> {
         let (store, until) = (&self.sealer.store, &tombstone.until);
         if tombstone.from != store.state.start || until.position >= store.durable.signed {
             return Err(Denied::BadCut);
@@ -118,12 +124,12 @@ impl<M: Monitor> Consumer<M> {
         }
         // By the monitor's clock, which neither Linux nor the signer can set. The first segment
         // that stays is younger than all that go.
-        let age = self.sealer.runtime(self.monitor.now()).saturating_sub(kept.runtime);
-        let old_enough = age / SECOND >= self.locked.minimum_age_seconds;
-        if tombstone.archived || old_enough { Ok(()) } else { Err(Denied::TooYoung) }
+        let age = self.sealer.runtime(self.monitor.now()).saturating_sub(kept.runtime) / SECOND;
+        let old_enough = age >= self.locked.minimum_age_seconds;
+        if tombstone.archived || old_enough { Ok(age) } else { Err(Denied::TooYoung) }
     }
 
-    fn note_order(&mut self, action: &Action, by: &str) {
+    fn note_order(&mut self, action: &Action, by: &str, age: u64) {
         let (notes, key) = (&mut self.notes, ("key", Text(by)));
         match action {
             Action::AddKey(member) => notes.add(
@@ -147,6 +153,7 @@ impl<M: Monitor> Consumer<M> {
                     ("from", Number(tombstone.from)),
                     ("until", Number(tombstone.until.position)),
                     ("archived", Number(tombstone.archived.into())),
+                    ("age_seconds", Number(age)),
                     ("reason", Text(&tombstone.reason)),
                 ],
             ),

@@ -5,7 +5,7 @@ use alloc::vec;
 use alloc::vec::Vec;
 
 use hk_abi::dump;
-use hk_abi::seal::{Kind, Seals, stored_bytes};
+use hk_abi::seal::{Kind, Origin, Seals, stored_bytes};
 use hk_store::checkpoint::{self, Checkpoint, MAX_UNSIGNED};
 use hk_store::commit::Progress;
 use hk_store::dump::{LABEL_BYTES, labelled};
@@ -55,6 +55,8 @@ pub(crate) struct Sealer {
     wall_offset: i64,
     /// How many seals held a gap record, and when the last was sealed.
     pub gaps: (u64, u64),
+    /// Linux has sealed something in this boot.
+    pub is_recording: bool,
 }
 
 impl Sealer {
@@ -71,6 +73,7 @@ impl Sealer {
             unsigned: None,
             wall_offset: 0,
             gaps: (0, 0),
+            is_recording: false,
             store,
             random,
             key,
@@ -115,6 +118,7 @@ impl Sealer {
                 break;
             }
             summary.add(header, wall_offset);
+            self.is_recording |= source == Source::Ring && header.origin == Origin::Linux as u8;
             if header.declares(Kind::Gap) && source == Source::Ring {
                 gaps = (gaps.0 + 1, header.sealed);
             }

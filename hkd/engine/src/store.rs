@@ -4,13 +4,13 @@ use alloc::vec::Vec;
 use core::ops::Range;
 
 use hk_abi::BLOCK_BYTES;
-use hk_store::commit::{Commit, SLOT_BYTES, State};
+use hk_store::commit::{Commit, Erasure, State};
 use hk_store::layout::{BLOCK, Region, SLOT_BLOCKS, SLOTS, Superblock};
-use hk_store::{Denied, Stream};
+use hk_store::{Denied, Hash, Stream};
 use zeroize::Zeroizing;
 
 use crate::disk::{self, DiskFailed};
-use crate::{Monitor, Refusal};
+use crate::{Monitor, Refusal, superblock};
 
 /// What the last commit holds.
 #[derive(Clone)]
@@ -32,7 +32,7 @@ impl Durable {
     }
 
     /// Where a stream's whole blocks end.
-    fn base(&self, stream: Stream) -> u64 {
+    pub fn base(&self, stream: Stream) -> u64 {
         self.held(stream).end / BLOCK * BLOCK
     }
 }
@@ -42,33 +42,70 @@ pub(crate) struct Store {
     /// With all that is appended, durable or not.
     pub state: State,
     pub durable: Durable,
+    /// `None` while the disk is of format 1.
+    pub erasure: Option<Erasure>,
     /// Each stream's bytes from its durable base on. They stay until a commit succeeds, so after
     /// a failure the same bytes are written again.
     buffers: [Vec<u8>; 2],
     next_slot: usize,
     /// How many slots must still be written.
     owed: u8,
+    /// Those slots are written to their ends.
+    pad_slots: bool,
+    /// The superblocks are still to be checked, once the slots are written.
+    needs_mending: bool,
 }
 
 impl Store {
-    /// Reads nine blocks, however long the log is.
-    pub fn load(monitor: &mut impl Monitor) -> Result<Self, Refusal> {
-        let layout = Superblock::parse(&disk::read(monitor, 0, 1)?).map_err(Refusal::Superblock)?;
+    /// Reads the same few blocks, however long the log is. `named` is the boot image's host.
+    pub fn load(monitor: &mut impl Monitor, named: &Hash) -> Result<Self, Refusal> {
+        let layout = superblock::find(monitor, named)?;
         // A crashed daemon's last slot may be only in the disk's cache, and the other slot is
-        // about to be overwritten. A reset since then fails one flush, and voids that cache.
-        disk::flush(monitor).or_else(|_| disk::flush(monitor))?;
-        let slots = Zeroizing::new(disk::read(monitor, SLOTS[0], 2 * SLOT_BLOCKS)?);
+        // about to be overwritten.
+        disk::flush_after_reset(monitor)?;
+        // A slot that cannot be read is as good as a damaged one.
+        let slots =
+            layout.slots().map(|slot| disk::read(monitor, slot, SLOT_BLOCKS).unwrap_or_default());
+        let slots = slots.map(Zeroizing::new);
         monitor.transfer().fill(0);
-        let (first, second) = slots.split_at(SLOT_BYTES);
-        let (Commit { state, tails }, slot) =
-            Commit::newest([first, second], &layout).map_err(Refusal::State)?;
-        let durable = Durable::of(&state);
-        Ok(Self { layout, state, durable, buffers: tails, next_slot: 1 - slot, owed: 0 })
+        if slots.iter().any(|slot| slot.is_empty()) {
+            disk::flush_after_reset(monitor)?;
+        }
+        let (Commit { state, tails, erasure }, slot) =
+            Commit::newest(slots.each_ref().map(|slot| &slot[..]), &layout)
+                .map_err(Refusal::State)?;
+        Ok(Self {
+            layout,
+            durable: Durable::of(&state),
+            state,
+            erasure,
+            buffers: tails,
+            next_slot: usize::from(slot == 0),
+            owed: 0,
+            pad_slots: false,
+            needs_mending: erasure.is_some(),
+        })
     }
 
-    /// Where an emergency dump may lie.
+    /// Takes a disk of format 1 to format 2 with the next commit. The dump's region must be wiped.
+    /// The far slot is written first, so a power cut leaves the newest commit of one format whole.
+    pub fn migrate(&mut self) {
+        if self.erasure.is_none() {
+            self.erasure =
+                Some(Erasure { erased: self.layout.origin.min(self.state.start), journaled: None });
+            (self.next_slot, self.needs_mending) = (1, true);
+            self.touch_both();
+        }
+    }
+
+    /// Where an earlier boot's emergency dump may lie.
     pub fn dump_area(&self) -> Region {
-        self.layout.dump
+        if self.erasure.is_some() { self.layout.dump_area() } else { self.layout.dump }
+    }
+
+    /// Zeroes the first `len` bytes of the entries' tail.
+    pub fn erase_in_tail(&mut self, len: usize) {
+        self.buffers[Stream::Entries as usize][..len].fill(0);
     }
 
     pub fn append(&mut self, stream: Stream, bytes: &[u8]) {
@@ -85,9 +122,10 @@ impl Store {
         self.owed = self.owed.max(1);
     }
 
-    /// Notes a change that both slots must get, such as a secret that replaces another.
+    /// Notes a change that both slots must get, such as a secret that replaces another. Nothing
+    /// of the commits before it stays in them.
     pub fn touch_both(&mut self) {
-        self.owed = 2;
+        (self.owed, self.pad_slots) = (2, true);
     }
 
     pub fn is_dirty(&self) -> bool {
@@ -119,9 +157,13 @@ impl Store {
                 disk::flush(monitor)?;
             }
             self.state.count += 1;
-            let slot =
-                self.state.to_slot([0, 1].map(|stream| &self.buffers[stream][whole[stream]..]));
-            let written = disk::write(monitor, SLOTS[self.next_slot], &slot);
+            let tails = [0, 1].map(|stream| &self.buffers[stream][whole[stream]..]);
+            let mut slot = self.state.to_slot(tails, self.erasure);
+            if self.pad_slots {
+                slot.pad();
+            }
+            let second = if self.erasure.is_some() { self.layout.far_slot() } else { SLOTS[1] };
+            let written = disk::write(monitor, [SLOTS[0], second][self.next_slot], &slot);
             monitor.transfer()[..BLOCK_BYTES].fill(0);
             written?;
             disk::flush(monitor)?;
@@ -132,6 +174,13 @@ impl Store {
             self.durable = Durable::of(&self.state);
             self.next_slot = 1 - self.next_slot;
             self.owed -= 1;
+        }
+        self.pad_slots = false;
+        // Recording goes on without a block that cannot be mended. The next boot tries again.
+        if core::mem::take(&mut self.needs_mending)
+            && superblock::mend(monitor, &self.layout, self.state.ledger_len).is_err()
+        {
+            disk::flush_after_reset(monitor)?;
         }
         Ok(())
     }
@@ -166,7 +215,7 @@ impl Store {
         let mut bytes = Vec::with_capacity((end - offset) as usize);
         let mut position = offset;
         while position < end.min(base) {
-            let (block, before_wrap) = self.layout.region(stream).locate(position);
+            let (block, before_wrap) = self.layout.locate(stream, position, self.erasure);
             let skipped = position % BLOCK;
             let taken = (end.min(base) - position).min(before_wrap * BLOCK - skipped);
             let blocks = disk::read(monitor, block, (skipped + taken).div_ceil(BLOCK))?;

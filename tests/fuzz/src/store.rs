@@ -31,6 +31,7 @@ pub fn check(bytes: &[u8]) {
 
 fn superblock(claimed: &Superblock) {
     let Ok(layout) = Superblock::parse(&claimed.to_block()) else { return };
+    assert!(layout.dump_area().blocks > 1 && layout.journal_block() < layout.dump.end());
     for region in [layout.ledger, layout.dump, layout.entries] {
         let (block, left) = region.locate(layout.origin);
         assert!(block >= region.first && (block + left) * BLOCK == region.end() * BLOCK);
@@ -40,7 +41,7 @@ fn superblock(claimed: &Superblock) {
 fn state(claimed: &State) {
     let layout = Superblock::plan([0; 32], 0, MIN_DISK_BLOCKS, 0).unwrap();
     let tail = |stream| &[0; BLOCK_BYTES][..(claimed.held(stream).end % BLOCK) as usize];
-    let slot = claimed.to_slot([tail(Stream::Ledger), tail(Stream::Entries)]);
+    let slot = claimed.to_slot([tail(Stream::Ledger), tail(Stream::Entries)], None);
     if let Ok(Commit { mut state, .. }) = Commit::parse(&slot, &layout) {
         assert_eq!(state.encode(), claimed.encode());
         state.end.tree.push([0; 32]);

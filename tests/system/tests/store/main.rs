@@ -2,7 +2,9 @@
 
 mod board;
 mod command_line;
+mod damage;
 mod dump;
+mod erasure;
 mod guest;
 mod life;
 mod parsers;

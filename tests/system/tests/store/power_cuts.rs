@@ -109,7 +109,7 @@ fn cut_a_run(midway: fn(Rig) -> Rig) -> usize {
     let mut views = HashMap::new();
     cut_everywhere(start, &rig.board().journal, |platter, before, durable| {
         // The daemon and the verifier see only this much, so each view is checked once.
-        let state = commit(platter).state.to_slot([&[], &[]]);
+        let state = commit(platter).state.to_slot([&[], &[]], commit(platter).erasure);
         let view =
             sha256(&[&state, &stream(platter, Stream::Ledger), &stream(platter, Stream::Entries)]);
         let recovery = views.entry(view).or_insert_with(|| recover(&office, platter));

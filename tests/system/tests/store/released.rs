@@ -7,11 +7,15 @@ use std::process::Command;
 
 use hk_abi::locked::Locked;
 use hk_evidence::Admin;
+use hk_store::Stream;
+use hk_store::commit::SLOT_BYTES;
+use hk_store::layout::{BLOCK, LEDGER_BLOCK, SLOTS};
 use hk_system_tests::{Host, Record, scratch};
 
-use crate::board::Board;
+use crate::board::{Board, Platter};
 use crate::command_line::hkctl;
-use crate::rig::{Office, Rig, load};
+use crate::power_cuts::cut_everywhere;
+use crate::rig::{Office, Rig, SECOND, commit, load, stream};
 
 fn released(name: &str) -> PathBuf {
     Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/store/released").join(name)
@@ -49,12 +53,57 @@ fn a_disk_an_archive_and_a_bundle_of_format_1_are_read() {
     check(&folder, "--bundle bundle --public-key host.pub");
 }
 
+fn office(folder: &Path) -> Office {
+    let admin = Admin::open(&folder.join("admin")).unwrap();
+    Office { root: admin.find_host(None).unwrap().root, admin, folder: folder.into() }
+}
+
+fn is_format_2(platter: &Platter) -> bool {
+    commit(platter).erasure.is_some()
+}
+
+#[test]
+fn a_disk_stays_in_format_1_while_the_loader_may_fall_back_to_the_old_image() {
+    let folder = unpack(scratch("released"));
+    let board = Board::new(load(&folder.join("log.img")));
+    let mut rig = Rig::start(&office(&folder), board, Locked::DEFAULT).unwrap();
+    rig.wait(3600 * SECOND);
+    let mut rig = rig.reboot();
+    assert!(!is_format_2(&rig.platter()), "that boot never recorded");
+    rig.store(100);
+    assert!(!is_format_2(&rig.platter()), "this boot may yet hang");
+    rig.wait(600 * SECOND);
+    assert!(is_format_2(&rig.platter()));
+}
+
+#[test]
+fn a_cut_anywhere_in_the_migration_loses_nothing_and_the_next_boot_completes_it() {
+    let folder = unpack(scratch("released"));
+    let (office, released) = (office(&folder), load(&folder.join("log.img")));
+    let old = stream(&released, Stream::Entries);
+    let old_key = *commit(&released).state.epoch_key.expose();
+    let boot_and_stop = |platter: &Platter| {
+        let mut rig = Rig::start(&office, Board::new(platter.clone()), Locked::DEFAULT).unwrap();
+        rig.store(100);
+        rig.drain();
+        rig
+    };
+    let mut first = boot_and_stop(&released);
+    cut_everywhere(released, &first.board().journal, |platter, _, _| {
+        assert_eq!(office.verify(platter).unwrap().faults, []);
+        let mut platter = boot_and_stop(platter).platter();
+        assert!(is_format_2(&platter) && stream(&platter, Stream::Entries).starts_with(&old));
+        assert_eq!(platter.read(SLOTS[1] * BLOCK + 8, SLOT_BYTES - 8), [0; SLOT_BYTES - 8]);
+        platter.write(0, &[0; (LEDGER_BLOCK * BLOCK) as usize]);
+        assert_eq!(office.verify(&platter).unwrap().faults, []);
+    });
+    assert!(!first.platter().holds(&old_key));
+}
+
 #[test]
 fn the_consumer_continues_a_disk_of_format_1() {
     let folder = unpack(scratch("released"));
-    let admin = Admin::open(&folder.join("admin")).unwrap();
-    let office =
-        Office { root: admin.find_host(None).unwrap().root, admin, folder: folder.clone() };
+    let office = office(&folder);
     let mut rig =
         Rig::start(&office, Board::new(load(&folder.join("log.img"))), Locked::DEFAULT).unwrap();
     rig.board().sealed = 77;
@@ -72,6 +121,7 @@ fn a_guest_boots_on_a_disk_of_format_1_and_appends_to_it() {
     let host = Host::new("released-boot");
     let folder = unpack(host.state.clone());
     host.run("echo appended >/var/log/later.log");
+    assert!(is_format_2(&load(&folder.join("log.img"))));
     hkctl(&folder, "fetch --disk log.img --admin admin --archive archive").ok();
     for source in ["--disk log.img --admin admin", "--archive archive --admin admin"] {
         check(&folder, source);

@@ -15,7 +15,7 @@ use hk_evidence::{Admin, Disk, Fault, Log, Report, Selection, Source, Trust};
 use hk_store::commit::{Commit, SLOT_BYTES};
 use hk_store::entry::Entry;
 use hk_store::keys::PublicKey;
-use hk_store::layout::{BLOCK, SLOTS, Superblock};
+use hk_store::layout::{BLOCK, Superblock};
 use hk_store::order::{Action, Order};
 use hk_store::{Codec, Denied, Stream, sha256};
 use hk_system_tests::scratch;
@@ -134,8 +134,8 @@ pub fn layout(platter: &Platter) -> Superblock {
 }
 
 pub fn commit(platter: &Platter) -> Commit {
-    let slots = SLOTS.map(|slot| platter.read(slot * BLOCK, SLOT_BYTES));
-    Commit::newest([&slots[0], &slots[1]], &layout(platter)).unwrap().0
+    let slots = layout(platter).slots().map(|slot| platter.read(slot * BLOCK, SLOT_BYTES));
+    Commit::newest(slots.each_ref().map(Vec::as_slice), &layout(platter)).unwrap().0
 }
 
 /// All that the disk holds of a stream.
@@ -195,11 +195,15 @@ impl Rig {
         self.office.read(&self.platter())
     }
 
+    pub fn step(&mut self) -> Rest {
+        self.consumer.step(&self.mailbox)
+    }
+
     /// Lets time pass, runs the consumer, and returns when it wants to run again.
     pub fn wait(&mut self, nanos: u64) -> Option<u64> {
         self.board().now += nanos;
         loop {
-            if let Rest::Idle(nanos) = self.consumer.step(&self.mailbox) {
+            if let Rest::Idle(nanos) = self.step() {
                 return nanos;
             }
         }

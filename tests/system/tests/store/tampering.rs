@@ -7,7 +7,7 @@ use hk_store::Stream;
 use hk_store::checkpoint::{Checkpoint, MAX_UNSIGNED};
 use hk_store::entry::Entry;
 use hk_store::keys::{Envelope, Ratchet, Secret, SecretKey};
-use hk_store::layout::{BLOCK, SLOTS};
+use hk_store::layout::BLOCK;
 use hk_store::ledger::Record;
 use hk_store::segment::Header;
 use hk_store::tree::Frontier;
@@ -59,8 +59,8 @@ impl Stopped {
             Stream::Entries => (commit.state.end.position, commit.state.signed) = (len, len),
         }
         commit.tails[which as usize] = bytes[(len / BLOCK * BLOCK) as usize..].to_vec();
-        let slot = commit.state.to_slot([&commit.tails[0], &commit.tails[1]]);
-        SLOTS.iter().for_each(|block| platter.write(block * BLOCK, &slot));
+        let slot = commit.state.to_slot([&commit.tails[0], &commit.tails[1]], commit.erasure);
+        layout(&platter).slots().iter().for_each(|block| platter.write(block * BLOCK, &slot));
         platter
     }
 
