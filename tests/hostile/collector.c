@@ -3,6 +3,7 @@
 #include <linux/kprobes.h>
 #include <linux/module.h>
 #include <linux/rcupdate.h>
+#include <linux/slab.h>
 
 #include "formats.h"
 #include "hostile.h"
@@ -53,4 +54,29 @@ int do_starve(const struct request *request)
 	/* A call that had begun is over when every CPU has scheduled. */
 	synchronize_rcu();
 	return 0;
+}
+
+static int return_zero(struct kprobe *probe, struct pt_regs *regs)
+{
+	regs->regs[0] = 0;
+	instruction_pointer_set(regs, procedure_link_pointer(regs));
+	return 1;
+}
+
+/* deafen MODULE:FUNCTION: that function never runs again, as if its hook were gone. */
+int do_deafen(const struct request *request)
+{
+	struct kprobe *probe = kzalloc(sizeof(*probe), GFP_KERNEL);
+	int error;
+
+	if (!probe)
+		return -ENOMEM;
+	probe->addr = find_symbol(request->word[0]);
+	probe->pre_handler = return_zero;
+	error = register_kprobe(probe);
+	if (error)
+		kfree(probe);
+	else
+		__module_get(THIS_MODULE);
+	return error;
 }

@@ -49,6 +49,7 @@ static const struct command {
 } commands[] = {
 	{ "access", 2, do_access },
 	{ "call", 2, do_call },
+	{ "deafen", 1, do_deafen },
 	{ "defy", 2, do_defy },
 	{ "disk", 2, do_disk },
 	{ "edu", 2, do_edu },

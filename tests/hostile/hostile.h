@@ -45,6 +45,7 @@ void pool_wipe(void);
 
 int do_access(const struct request *request);
 int do_call(const struct request *request);
+int do_deafen(const struct request *request);
 int do_defy(const struct request *request);
 int do_disk(const struct request *request);
 int do_edu(const struct request *request);
