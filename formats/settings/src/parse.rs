@@ -3,11 +3,13 @@
 use std::fmt::Write;
 use std::io;
 use std::path::{Path, PathBuf};
+use std::str::FromStr;
 
 use toml::de::{DeTable, DeValue};
 
+use crate::forms::{ControllerAddress, Form};
 use crate::keys::{KEYS, Key, Refusal};
-use crate::{Settings, text};
+use crate::{Controller, Settings, text};
 
 /// The longest canonical text. Each boot's record holds it whole.
 pub const MAX_CANONICAL_BYTES: usize = 32 * 1024;
@@ -29,12 +31,21 @@ pub enum LoadError {
 
 impl Settings {
     pub fn load(path: &Path) -> Result<Self, LoadError> {
+        Self::load_with_keys(path).map(|(settings, _)| settings)
+    }
+
+    /// Also returns the keys that the file names, such as `disk.controller`.
+    pub fn load_with_keys(path: &Path) -> Result<(Self, Vec<String>), LoadError> {
         let text = text::read(path).map_err(|error| LoadError::Read(path.into(), error))?;
-        Self::parse(&text).map_err(|error| LoadError::Invalid(path.into(), error))
+        Self::parse_with_keys(&text).map_err(|error| LoadError::Invalid(path.into(), error))
     }
 
     /// Reads a settings file. Of several faults, the error names the first.
     pub fn parse(text: &str) -> Result<Self, Error> {
+        Self::parse_with_keys(text).map(|(settings, _)| settings)
+    }
+
+    fn parse_with_keys(text: &str) -> Result<(Self, Vec<String>), Error> {
         let text = text::plain(text);
         read(&text).map_err(|Refusal { offset, cause }| Error {
             line: text::line_at(&text, offset),
@@ -54,6 +65,15 @@ impl Settings {
     }
 }
 
+/// Reads the forms of `disk.controller`.
+impl FromStr for Controller {
+    type Err = String;
+
+    fn from_str(typed: &str) -> Result<Self, String> {
+        ControllerAddress.read(typed)
+    }
+}
+
 /// A key as it was typed. One that stands above every heading has no section.
 struct Entry<'a> {
     section: Option<&'a str>,
@@ -62,7 +82,7 @@ struct Entry<'a> {
     value: &'a toml::Spanned<DeValue<'a>>,
 }
 
-fn read(text: &str) -> Result<Settings, Refusal> {
+fn read(text: &str) -> Result<(Settings, Vec<String>), Refusal> {
     let document = DeTable::parse(text).map_err(|error| syntax_fault(text, &error))?;
     let mut settings = Settings::default();
     let mut seen = Vec::new();
@@ -70,10 +90,10 @@ fn read(text: &str) -> Result<Settings, Refusal> {
         let refuse = |cause| Refusal { offset: entry.offset, cause };
         let key = entry.key().ok_or_else(|| refuse(entry.why_unknown()))?;
         let full_name = format!("{}.{}", key.section, key.name);
-        if seen.contains(&key.name) {
+        if seen.contains(&full_name) {
             return Err(refuse(format!("{full_name} is set twice")));
         }
-        seen.push(key.name);
+        seen.push(full_name.clone());
         (key.read)(&mut settings, entry.value).map_err(|Refusal { offset, cause }| Refusal {
             offset,
             cause: format!("{full_name}: {cause}"),
@@ -82,7 +102,7 @@ fn read(text: &str) -> Result<Settings, Refusal> {
             return Err(refuse(format!("{full_name} takes the settings past 32 KiB")));
         }
     }
-    Ok(settings)
+    Ok((settings, seen))
 }
 
 fn syntax_fault(text: &str, error: &toml::de::Error) -> Refusal {

@@ -50,6 +50,10 @@ pub fn fold(name: &str) -> String {
 
 /// The known name that is most like the typed one, unless none is like it at all.
 pub fn nearest<'a>(typed: &str, known: impl IntoIterator<Item = &'a str>) -> Option<&'a str> {
+    // Comparing takes time for each letter, and no known name is nearly this long.
+    if typed.len() > 200 {
+        return None;
+    }
     let typed = fold(typed);
     known
         .into_iter()

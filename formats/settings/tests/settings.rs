@@ -176,6 +176,24 @@ fn settings_too_long_for_the_boot_record_are_refused() {
 }
 
 #[test]
+fn hostile_files_are_refused() {
+    let many = |piece: &str| piece.repeat(1_000_000 / piece.len());
+    for text in [
+        format!("a = {}", many("[")),
+        format!("a = {}", many("{a=")),
+        format!("{}a = 1", many("a.")),
+        format!("[{}a]", many("a.")),
+        format!("{} = 1", many("a")),
+        format!("capture.only_calls = '{}'", many("a")),
+        format!("capture.only_calls = [{}]", many("'read',")),
+        format!("protection.deadline = '{}ms'", many("1")),
+        (0..80_000).map(|number| format!("k{number} = 1\n")).collect(),
+    ] {
+        assert_eq!(Settings::parse(&text).unwrap_err().line, 1, "{}", &text[..40]);
+    }
+}
+
+#[test]
 fn a_written_duration_reads_back_the_same() {
     for nanos in [0, 1, 999, 1_500_000, 90_000_000_000, 86_400_000_000_000 * 14, u64::MAX] {
         let duration = Duration::from_nanos(nanos);

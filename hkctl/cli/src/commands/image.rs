@@ -8,9 +8,20 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context, Result, ensure};
 use hk_abi::image::MAX_FILE_BYTES;
 use hk_image::{Parts, fit};
-use hk_settings::{Driver, Settings};
+use hk_settings::{Controller, Driver, Settings};
 
 use crate::exit::Outcome;
+
+/// The settings that have no default that is right for a real host.
+const NEEDED_TO_SIGN: [(&str, &str); 3] = [
+    (
+        "store.when_full",
+        "\"block\" lets any user stall the host by filling the log disk, and \"drop-new\" lets any \
+         user blind it",
+    ),
+    ("disk.controller", "`hkctl doctor` lists the board's controllers"),
+    ("boot.host_id", "`hkctl provision` printed the id of the host's log disk"),
+];
 
 /// Makes a host's boot image, with its settings locked in, and signs it.
 #[derive(clap::Args)]
@@ -34,6 +45,9 @@ pub struct Args {
     /// Stands for the setting `disk.driver`: nvme, ahci or sdhci
     #[arg(long, value_name = "NAME", value_parser = parse_driver)]
     driver: Option<Driver>,
+    /// Stands for the setting `disk.controller`
+    #[arg(long, value_name = "ADDRESS")]
+    controller: Option<Controller>,
     /// A template of your own for the log disk's controller, and not the driver's
     #[arg(long, value_name = "FILE")]
     template: Option<PathBuf>,
@@ -56,16 +70,23 @@ pub struct Args {
 }
 
 pub fn run(args: Args) -> Result<Outcome> {
-    let mut settings = args.config.as_deref().map(Settings::load).transpose()?.unwrap_or_default();
+    let (mut settings, mut named) =
+        args.config.as_deref().map(Settings::load_with_keys).transpose()?.unwrap_or_default();
     settings.disk.driver = args.driver.unwrap_or(settings.disk.driver);
+    if let Some(controller) = args.controller {
+        settings.disk.controller = controller;
+        named.push("disk.controller".into());
+    }
     if args.key.is_some() {
-        ensure!(
-            settings.store.when_full.is_some(),
-            "a signed image's settings must name `store.when_full`: \"block\" lets any user stall \
-             the host by filling the log disk, and \"drop-new\" lets any user blind it"
-        );
+        let missing =
+            NEEDED_TO_SIGN.iter().filter(|(key, _)| !named.iter().any(|name| name == key));
+        let missing: Vec<_> =
+            missing.map(|(key, why)| format!("must name `{key}`: {why}")).collect();
+        ensure!(missing.is_empty(), "a signed image's settings {}", missing.join(".\nThey "));
         if settings.boot.host_id.is_none() {
-            eprintln!("hkctl: without `boot.host_id`, this image writes to any host's log disk");
+            eprintln!(
+                "hkctl: with `boot.host_id = \"any\"`, this image writes to any host's log disk"
+            );
         }
     }
     let template = match &args.template {

@@ -136,7 +136,7 @@ fn new_host() -> Result<(Host, PathBuf)> {
 
     let key = u_boot::new_key(host.state.join("boot.key"))?;
     let next = host.state.join("next.fit");
-    host.set_settings(&format!("{SIGNABLE}\n[boot]\nimage_version = 2"));
+    host.set_settings(&format!("{SIGNABLE}\nboot.image_version = 2"));
     fs::rename(u_boot::sign(&host, &key)?, &next)?;
     host.set_settings(SIGNABLE);
     let fit = u_boot::sign(&host, &key)?;

@@ -110,10 +110,15 @@ fn a_script_that_the_stock_loader_runs_is_ignored() {
 }
 
 #[test]
-fn a_signed_image_must_choose_what_a_full_disk_means() {
-    let host = Host::new("undecided");
-    let error = sign(&host, &host.write("boot.key", "")).unwrap_err();
-    assert!(error.to_string().contains("must name `store.when_full`"), "{error}");
+fn a_signed_image_must_name_its_policy_its_controller_and_its_host() {
+    let mut host = Host::new("undecided");
+    let key = host.write("boot.key", "");
+    for line in SIGNABLE.lines() {
+        host.set_settings(&SIGNABLE.replace(line, ""));
+        let (error, name) = (sign(&host, &key).unwrap_err().to_string(), line.split(' ').next());
+        assert!(error.contains(&format!("must name `{}`", name.unwrap())), "{error}");
+        assert_eq!(error.matches("must name").count(), 1, "{error}");
+    }
 }
 
 #[test]

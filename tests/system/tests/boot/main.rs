@@ -10,7 +10,8 @@ mod upgrades;
 use hk_system_tests::{Hkctl, Host, Live, Record};
 
 /// The least that a signed image's settings must say.
-const SIGNABLE: &str = "[store]\nwhen_full = \"block\"";
+const SIGNABLE: &str =
+    "store.when_full = 'block'\ndisk.controller = '00:04.0'\nboot.host_id = 'any'";
 /// What a loader prints before it gives up control.
 const HANDOVER: &str = "Starting kernel";
 /// What the monitor prints when it will not go on without a log.
@@ -18,7 +19,7 @@ const NO_LINUX: &str = "Linux is not started";
 
 /// Settings that would let Linux start without a log.
 fn lenient(version: u32) -> String {
-    format!("{SIGNABLE}\n[boot]\nrequire_log = false\nimage_version = {version}\n")
+    format!("{SIGNABLE}\nboot.require_log = false\nboot.image_version = {version}\n")
 }
 
 /// `hkctl WORDS…`, over the network.

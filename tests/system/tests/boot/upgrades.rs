@@ -14,7 +14,7 @@ fn a_failing_image_falls_back_and_a_confirmed_one_ends_the_older() {
     let chain = BootChain::install(&mut host);
     let first = must(files::read(&host.state.join("hitchhiker.fit")));
 
-    host.set_settings(&format!("{}[disk]\ncontroller = \"00:09.0\"", lenient(2)));
+    host.set_settings(&lenient(2).replace("00:04.0", "00:09.0"));
     chain.put(&host, "next.fit");
     let live = host.boot();
     let console = live.console();

@@ -95,8 +95,11 @@ pub struct Guest {
     live: Live,
 }
 
-fn settings(version: u64, more: &str) -> String {
-    format!("[store]\nwhen_full = \"block\"\n[boot]\nimage_version = {version}\n{more}")
+fn settings(version: u64, controller: &str) -> String {
+    format!(
+        "[store]\nwhen_full = 'block'\n[disk]\ncontroller = '{controller}'\n\
+         [boot]\nhost_id = 'any'\nimage_version = {version}"
+    )
 }
 
 /// One script at a time writes markers, so that they stay in order.
@@ -118,7 +121,7 @@ impl Member for Guest {
     const SIZE: &str = "16M";
 
     fn enrol(office: &Office, name: &str) -> Self {
-        let mut host = Host::new(&format!("fleet-{name}")).settings(&settings(1, ""));
+        let mut host = Host::new(&format!("fleet-{name}")).settings(&settings(1, "00:04.0"));
         let port = TcpListener::bind("127.0.0.1:0").unwrap().local_addr().unwrap().port();
         (host.admin_port, host.time_limit) = (Some(port), Some(Duration::from_secs(2 * 3600)));
         let provision = ["provision", "--name", name, "--size", Self::SIZE];
@@ -154,8 +157,8 @@ impl Member for Guest {
 
     fn upgrade(&mut self, works: bool) {
         self.power_off();
-        let fault = if works { "" } else { "[disk]\ncontroller = \"00:09.0\"" };
-        self.host.set_settings(&settings(2, fault));
+        let controller = if works { "00:04.0" } else { "00:09.0" };
+        self.host.set_settings(&settings(2, controller));
         self.chain.put(&self.host, "next.fit");
         self.power_on();
         self.chain.check_boot(&self.live);
@@ -163,7 +166,7 @@ impl Member for Guest {
 
     fn refuses_image_1(&mut self) -> bool {
         self.power_off();
-        self.host.set_settings(&settings(1, ""));
+        self.host.set_settings(&settings(1, "00:04.0"));
         self.chain.put(&self.host, "hitchhiker.fit");
         self.host.start().wait_until_stopped().contains("is confirmed")
     }
