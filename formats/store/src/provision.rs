@@ -70,7 +70,8 @@ pub fn format(
         signed: origin,
         end: past.start,
         progress: Progress { boot: past.boot, ..Progress::default() },
-        wipe_blocks: 0,
+        // An earlier log's emergency dump must not be taken for this one's.
+        wipe_blocks: 1,
         ledger_len: ledger.len() as u64,
         ledger_hash: sha256(&[&record]),
         orders: past.orders,

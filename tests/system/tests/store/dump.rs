@@ -1,6 +1,7 @@
 //! What becomes of an emergency dump at the next boot.
 
 use hk_abi::linux::Space;
+use hk_abi::locked::Locked;
 use hk_evidence::{Admin, Disk, Log, Trust};
 use hk_store::layout::BLOCK;
 use hk_store::order::Action;
@@ -8,7 +9,7 @@ use hk_store::roster::{Member, Role};
 
 use crate::board::{Board, Platter};
 use crate::power_cuts::cut_everywhere;
-use crate::rig::{Reading, Rig, SECOND, noise, read};
+use crate::rig::{Office, Reading, Rig, SECOND, layout, noise, read};
 
 /// One seal is stored, and three wait in the ring.
 fn dying(name: &str) -> Rig {
@@ -100,6 +101,17 @@ fn a_dump_that_does_not_fit_waits_through_boots_until_there_is_room() {
     assert_eq!(reading.seals, Vec::from_iter(stored.len() as u64 - 1..=16));
     assert!(reading.faults.is_empty() && reading.notes.contains(&"dump_recovered".into()));
     assert!(rig.board().dump_area.unwrap().blocks > 0 && area_is_blank(&mut rig));
+}
+
+#[test]
+fn a_dump_of_an_earlier_log_is_not_taken_into_a_new_one() {
+    let mut platter = dying("dump-earlier").board().dumped_in_plain_text();
+    // Boot 0 is before every boot, so only the disk's age tells that the dump is not its own.
+    platter.write(layout(&platter).dump.first * BLOCK + 8, &[0; 8]);
+    let (office, stub) = Office::new("dump-later", 256);
+    platter.0.extend(stub.0);
+    let mut rig = Rig::start(&office, Board::new(platter), Locked::DEFAULT).unwrap();
+    assert!(rig.read().seals.is_empty() && area_is_blank(&mut rig));
 }
 
 #[test]
