@@ -4,7 +4,7 @@
 //! identity.key, identity.pub
 //! recovery.key, recovery.pub    the secret half belongs offline
 //! hosts/ID/name, root.pub, tls.pub
-//! hosts/ID/root.key             only to replace the host's disk
+//! hosts/ID/root.key             encrypted; only to replace the host's disk
 //! hosts/ID/checkpoint           the newest seen; checkpoint-PATH for each archive
 //! hosts/ID/ledger-checked       how much of the ledger's signatures need no second check
 //! ```
@@ -21,7 +21,7 @@ use hk_store::keys::{PublicKey, SecretKey};
 use hk_store::{Hash, sha256};
 
 use crate::files;
-use crate::keyfile::{self, Passphrase};
+use crate::keyfile::{self, Passphrase, WrappedKey};
 
 const IDENTITY: &str = "identity";
 const RECOVERY: &str = "recovery";
@@ -177,11 +177,68 @@ impl Admin {
         self.host_folder(id).join("root.key")
     }
 
-    /// Every secret key in the folder.
-    pub fn secret_paths(&self) -> Result<Vec<PathBuf>> {
-        let roots = self.hosts()?.into_iter().map(|host| self.root_key_path(&host.id()));
-        let own = [self.key_path.clone(), self.recovery_key_path()];
-        Ok(own.into_iter().chain(roots).filter(|path| path.exists()).collect())
+    /// Writes a host's root key under `passphrase`, or else encrypted to the recovery key.
+    pub(crate) fn write_root_key(
+        &self,
+        path: &Path,
+        root: &SecretKey,
+        passphrase: Option<&Passphrase>,
+    ) -> Result<()> {
+        match passphrase {
+            Some(_) => keyfile::write_secret(path, root, passphrase),
+            None => WrappedKey::write(path, root, &self.recovery_public_key()?),
+        }
+    }
+
+    fn recovery_public_key(&self) -> Result<PublicKey> {
+        keyfile::read_public(&self.recovery_key_path().with_extension("pub"))
+            .context("a root key with no passphrase is encrypted to the recovery key")
+    }
+
+    /// Reads a host's root key. If it is encrypted to the recovery key, that is the key which was
+    /// given in place of the identity, or else the folder's.
+    pub(crate) fn root_key(&self, id: &Hash) -> Result<SecretKey> {
+        let path = self.root_key_path(id);
+        let Some(wrapped) = WrappedKey::read(&path)? else { return keyfile::read_secret(&path) };
+        let is_given = self.key_path != self.path.join(IDENTITY).with_extension("key");
+        let holder = if is_given { self.key_path.clone() } else { self.recovery_key_path() };
+        let needed = format!(
+            "{} is encrypted to the recovery key whose fingerprint starts with {}",
+            path.display(),
+            hex::encode(wrapped.wrap.member)
+        );
+        ensure!(is_given || holder.exists(), "{needed}: give that key with --identity FILE");
+        let opened = wrapped.open(&keyfile::read_secret(&holder)?).ok();
+        opened.with_context(|| format!("{needed}, and {} does not open it", holder.display()))
+    }
+
+    /// Puts the folder's secret keys under the passphrase that `new` gives, or under none, and
+    /// returns their paths. A root key that is encrypted to the recovery key stays so.
+    pub fn set_passphrase(
+        &self,
+        new: impl FnOnce() -> Result<Option<Passphrase>>,
+    ) -> Result<Vec<PathBuf>> {
+        // All are read first, so that a wrong passphrase changes none.
+        let read = |paths: Vec<PathBuf>| {
+            let mut keys = Vec::new();
+            for path in paths.into_iter().filter(|path| path.exists()) {
+                if WrappedKey::read(&path)?.is_none() {
+                    keys.push((keyfile::read_secret(&path)?, path));
+                }
+            }
+            anyhow::Ok(keys)
+        };
+        let own = read(vec![self.key_path.clone(), self.recovery_key_path()])?;
+        let roots =
+            read(self.hosts()?.iter().map(|host| self.root_key_path(&host.id())).collect())?;
+        let passphrase = new()?;
+        for (root, path) in &roots {
+            self.write_root_key(path, root, passphrase.as_ref())?;
+        }
+        for (key, path) in &own {
+            keyfile::write_secret(path, key, passphrase.as_ref())?;
+        }
+        Ok(own.into_iter().chain(roots).map(|(_, path)| path).collect())
     }
 
     /// Where it remembers a host's log, or an archive of it.

@@ -3,10 +3,11 @@
 use std::path::Path;
 
 use anyhow::{Context, Result, anyhow, ensure};
-use hk_store::Hash;
 use hk_store::checkpoint::Checkpoint;
-use hk_store::keys::{PublicKey, Random, Secret, SecretKey};
+use hk_store::keys::{Envelope, PublicKey, Random, Secret, SecretKey, Wrap};
+use hk_store::{Codec, Error, Hash, structure};
 use p256::ecdsa::{SigningKey, VerifyingKey};
+use pkcs8::der::pem;
 use pkcs8::{DecodePrivateKey, DecodePublicKey, EncodePrivateKey, EncodePublicKey, LineEnding};
 use zeroize::Zeroizing;
 
@@ -62,6 +63,43 @@ pub fn write_secret(path: &Path, key: &SecretKey, passphrase: Option<&Passphrase
     files::replace(path, pem.as_bytes(), files::SECRET)
 }
 
+structure! {
+    /// A secret key that is encrypted to another key, as an epoch's secret is to a member.
+    pub(crate) struct WrappedKey {
+        pub ephemeral: PublicKey,
+        pub wrap: Wrap,
+    }
+}
+
+impl WrappedKey {
+    const LABEL: &str = "HITCHHIKER WRAPPED KEY";
+    /// Epochs count from 1, so no epoch's secret is wrapped under the same key.
+    const EPOCH: u64 = 0;
+
+    pub fn write(path: &Path, key: &SecretKey, holder: &PublicKey) -> Result<()> {
+        let ephemeral = random()?.key();
+        let wrap = Envelope::to(holder, &ephemeral)?.wrap(Self::EPOCH, &key.to_secret());
+        let bytes = Self { ephemeral: ephemeral.public(), wrap }.encode();
+        let text = pem::encode_string(Self::LABEL, LineEnding::LF, &bytes)?;
+        files::replace(path, text.as_bytes(), files::SECRET)
+    }
+
+    /// Returns `None` if the file holds another kind of key.
+    pub fn read(path: &Path) -> Result<Option<Self>> {
+        let text = read_text(path)?;
+        if !text.trim().starts_with(&format!("-----BEGIN {}", Self::LABEL)) {
+            return Ok(None);
+        }
+        let bytes = pem::decode_vec(text.trim().as_bytes()).ok();
+        let key = bytes.and_then(|(_, bytes)| Self::decode(&bytes).ok());
+        key.map(Some).with_context(|| format!("{} is damaged", path.display()))
+    }
+
+    pub fn open(&self, holder: &SecretKey) -> Result<SecretKey, Error> {
+        SecretKey::from_secret(&Envelope::from(&self.ephemeral, holder)?.unwrap(&self.wrap)?)
+    }
+}
+
 fn ask_passphrase(prompt: &str) -> Result<Passphrase> {
     match std::env::var_os(PASSPHRASE_VARIABLE) {
         Some(path) => read_passphrase(Path::new(&path)),
@@ -71,9 +109,10 @@ fn ask_passphrase(prompt: &str) -> Result<Passphrase> {
     }
 }
 
-/// A passphrase to be set: from `file`, or else typed twice.
+/// A passphrase to be set: from `file` or the variable's file, or else typed twice.
 pub fn new_passphrase(file: Option<&Path>) -> Result<Passphrase> {
-    let passphrase = match file {
+    let variable = std::env::var_os(PASSPHRASE_VARIABLE);
+    let passphrase = match file.or(variable.as_deref().map(Path::new)) {
         Some(path) => read_passphrase(path)?,
         None => {
             let first = ask_passphrase("New passphrase: ")?;

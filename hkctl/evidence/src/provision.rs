@@ -62,15 +62,12 @@ impl Target<'_> {
     }
 
     fn write(&self, disk: &NewDisk) -> Result<()> {
-        let layout = Superblock::parse(&disk.blocks)?;
         let write = || {
             let mut options = OpenOptions::new();
             options.write(true).create(true).truncate(self.size.is_some()).mode(files::SECRET);
             let file = options.open(self.path)?;
             if !self.stub {
                 self.size.map_or(Ok(()), |size| file.set_len(size))?;
-                // An earlier log's emergency dump must not be taken for this one's.
-                file.write_all_at(&[0; BLOCK as usize], layout.dump.first * BLOCK)?;
             }
             file.write_all_at(&disk.blocks, 0)?;
             file.sync_all()
@@ -125,7 +122,7 @@ pub fn provision(
     let disk = format(blocks, name.into(), &root, roster, Inheritance::default(), &mut random)?;
     let host = Host { name: name.into(), root: root.public(), tls: disk.tls };
     make_folder(&admin.host_folder(&host.id()))?;
-    keyfile::write_secret(&admin.root_key_path(&host.id()), &root, passphrase)?;
+    admin.write_root_key(&admin.root_key_path(&host.id()), &root, passphrase)?;
     target.write(&disk)?;
     admin.add_host(&host)?;
     Ok(host)
@@ -137,8 +134,7 @@ pub fn provision(
 pub fn replace(target: &Target<'_>, mut old: Log, lose: bool) -> Result<(Host, u64)> {
     let admin = old.admin.clone().context("replacing a disk needs --admin DIR")?;
     let id = old.host_id();
-    let root = keyfile::read_secret(&admin.root_key_path(&id))
-        .context("that needs the host's root key")?;
+    let root = admin.root_key(&id).context("that needs the host's root key")?;
     ensure!(root.public().fingerprint() == id, "root.key is not this host's");
     let blocks = target.check()?;
 

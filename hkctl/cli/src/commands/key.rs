@@ -4,7 +4,7 @@ use std::fmt::Write;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, ensure};
-use hk_evidence::keyfile::{self, Passphrase};
+use hk_evidence::keyfile;
 use hk_evidence::{Admin, Log};
 use hk_store::Denied;
 use hk_store::order::Action;
@@ -54,7 +54,7 @@ enum Command {
         /// Take the new passphrase from this file's first line
         #[arg(long, value_name = "FILE")]
         new_file: Option<PathBuf>,
-        /// Leave the keys without a passphrase
+        /// Leave the keys without a passphrase, and encrypt root keys to the recovery key
         #[arg(long, conflicts_with = "new_file")]
         remove: bool,
     },
@@ -108,7 +108,9 @@ pub fn run(args: Args) -> Result<Outcome> {
         Command::Passphrase { admin, new_file, remove } => {
             let new =
                 || (!remove).then(|| keyfile::new_passphrase(new_file.as_deref())).transpose();
-            protect(&Admin::open(&admin)?, new)
+            let rewritten = Admin::open(&admin)?.set_passphrase(new)?;
+            rewritten.iter().for_each(|path| eprintln!("Rewrote {}.", path.display()));
+            Ok(())
         }
         Command::List(host) => list(&host.connect()?.log),
         Command::Add { name, public_key, role, history, host } => {
@@ -138,18 +140,6 @@ fn share(admin: &Admin, to: &Path) -> Result<()> {
     let (other, hosts) = (Admin::open(to)?, admin.hosts()?);
     hosts.iter().try_for_each(|host| other.add_host(host))?;
     eprintln!("Hosts made known to {}: {}.", to.display(), hosts.len());
-    Ok(())
-}
-
-fn protect(admin: &Admin, new: impl FnOnce() -> Result<Option<Passphrase>>) -> Result<()> {
-    // All are read first, so that a wrong passphrase changes none.
-    let paths = admin.secret_paths()?;
-    let keys = paths.iter().map(|path| keyfile::read_secret(path)).collect::<Result<Vec<_>>>()?;
-    let passphrase = new()?;
-    for (path, key) in paths.iter().zip(&keys) {
-        keyfile::write_secret(path, key, passphrase.as_ref())?;
-        eprintln!("Rewrote {}.", path.display());
-    }
     Ok(())
 }
 

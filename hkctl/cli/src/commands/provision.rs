@@ -8,13 +8,14 @@ use hk_evidence::{Admin, Archive, Disk, Log, Source, keyfile};
 use hk_settings::units::parse_size;
 
 use crate::exit::{self, Outcome};
+use crate::source::AdminArgs;
 
 const EXAMPLES: &str = "\
 Examples:
   hkctl provision --disk /dev/nvme1n1 --admin admin --name web1
   hkctl provision --disk log.img --size 64M --admin admin
   hkctl provision --disk web2.stub --stub --size 256G --admin admin --name web2
-  hkctl provision --disk /dev/nvme1n1 --admin admin --continue archive/web1";
+  hkctl provision --disk /dev/nvme1n1 --admin admin --continue archive/web1 --identity recovery.key";
 
 /// Make a host's keys and format its log disk
 #[derive(clap::Args)]
@@ -56,6 +57,10 @@ pub struct Args {
     #[arg(long = "continue", value_name = "ARCHIVE_OR_DISK", conflicts_with_all = ["name", "key_name", "passphrase"])]
     old: Option<PathBuf>,
 
+    /// With --continue: the recovery key, if it is not in the folder. It opens the host's root.key
+    #[arg(long, value_name = "FILE", requires = "old")]
+    identity: Option<PathBuf>,
+
     /// With --continue: go on although the host has signed more than the archive holds
     #[arg(long, requires = "old")]
     give_up_unfetched: bool,
@@ -75,7 +80,9 @@ pub fn run(args: Args) -> Result<Outcome> {
             true => Box::new(Archive::open(old)?),
             false => Box::new(Disk::open(old)?),
         };
-        let log = Log::open(source, Admin::open(&args.admin)?.into())?;
+        let admin =
+            AdminArgs { admin: args.admin.clone(), identity: args.identity.clone() }.open()?;
+        let log = Log::open(source, admin.into())?;
         let (host, segments) = replace(&target, log, args.give_up_unfetched)?;
         eprintln!("The new disk continues the log of {} after its {segments} segments.", host.name);
         eprintln!("Its TLS key is new: give the other key holders this host's tls.pub again.");
@@ -88,7 +95,8 @@ pub fn run(args: Args) -> Result<Outcome> {
         let recovery = Admin::open(&args.admin)?.recovery_key_path();
         if recovery.exists() {
             eprintln!(
-                "Keep {} offline: it restores control when other keys are lost.",
+                "Keep {} offline: it restores control when other keys are lost, and replacing a \
+                 disk needs it.",
                 recovery.display()
             );
         }

@@ -20,6 +20,7 @@ fn enrol(office: &Office, flags: &[&str], status: i32) -> Ran {
     command.args(["-c", r#""$@" admin hosts <plan"#, "sh"]);
     command.arg(root().join("hkctl/cli/package/usr/bin/hkctl-enrol")).args(flags);
     command.current_dir(office.path("")).env("PATH", env::join_paths(folders).unwrap());
+    command.env("HKCTL_PASSPHRASE_FILE", "passphrase");
     Hkctl(command).exits(status)
 }
 
@@ -49,7 +50,19 @@ fn a_plan_is_enrolled_and_what_failed_can_be_tried_again() {
     assert_eq!(listed(), "web=web.test\n");
 
     plan("mail.test");
-    assert_says(&enrol(&office, &["--force"], 0), "web: is enrolled already");
+    fs::write(office.path("passphrase"), " correct \\horse\r\n").unwrap();
+    assert_says(&enrol(&office, &["--force", "--passphrase"], 0), "web: is enrolled already");
+    let admin = hk_evidence::Admin::open(&office.path("admin")).unwrap();
+    let root_key =
+        |name| admin.host_folder(&admin.find_host(Some(name)).unwrap().id()).join("root.key");
+    assert!(fs::read_to_string(root_key("web")).unwrap().contains("WRAPPED KEY"));
+    assert!(fs::read_to_string(root_key("db")).unwrap().contains("ENCRYPTED PRIVATE KEY"));
+    let mut replace = office.hkctl(&["provision", "--disk", "new.img", "--size", "8M"]);
+    replace.0.env("HKCTL_PASSPHRASE_FILE", "passphrase");
+    // The old disk is used below, so the folder gets its TLS key back.
+    let before = admin.find_host(Some("db")).unwrap();
+    replace.arg("--continue").arg(disk("db")).ok();
+    admin.add_host(&before).unwrap();
     assert_eq!(listed(), "web=web.test\ndb=db.test\nmail=mail.test\n");
     for name in ["web", "db", "mail"] {
         let host = Simulated::start(&disk(name));

@@ -63,4 +63,6 @@ fn the_default_minimum_age_stops_a_forced_prune() {
     office.on(&web, &["fetch"]).args(&ARCHIVE).ok();
     office.on(&web, &["prune"]).args(&ARCHIVE).ok();
     assert!(!office.markers(&web).contains(&0));
+    let pruned = office.events(&web, "pruned");
+    assert!(pruned[0].number("age_seconds") < 3600, "the log shows that they were young");
 }

@@ -160,6 +160,25 @@ fn a_replacement_disk_continues_the_log_and_its_archive() {
 }
 
 #[test]
+fn a_root_key_without_a_passphrase_opens_with_the_recovery_key_alone() {
+    let folder = scratch("root-key");
+    let id = hkctl(&folder, "provision --disk log.img --size 8M --admin admin").ok();
+    let root = folder.join(format!("admin/hosts/{}/root.key", id.trim()));
+    assert!(keyfile::read_secret(&root).is_err());
+    fs::rename(folder.join("admin/recovery.key"), folder.join("offline.key")).unwrap();
+    let replace = |flags: &str| {
+        let words = "provision --disk new.img --size 8M --admin admin --continue log.img";
+        hkctl(&folder, &format!("{words}{flags}"))
+    };
+    assert!(replace("").exits(2).stderr.contains("give that key with --identity"));
+    fs::copy(folder.join("admin/identity.key"), folder.join("other.key")).unwrap();
+    assert!(replace(" --identity other.key").exits(2).stderr.contains("does not open it"));
+    assert!(!folder.join("new.img").exists());
+    hkctl(&folder, "key passphrase --admin admin --remove").ok();
+    assert_eq!(replace(" --identity offline.key").ok(), id);
+}
+
+#[test]
 #[ignore = "slow"]
 fn keys_under_a_passphrase_open_with_it_alone() {
     let folder = scratch("passphrase");

@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 use std::process::Command;
 
 use hk_abi::locked::Locked;
-use hk_evidence::Admin;
+use hk_evidence::{Admin, keyfile};
 use hk_store::Stream;
 use hk_store::commit::SLOT_BYTES;
 use hk_store::layout::{BLOCK, LEDGER_BLOCK, SLOTS};
@@ -128,6 +128,19 @@ fn a_guest_boots_on_a_disk_of_format_1_and_appends_to_it() {
         let line = hkctl(&folder, &format!("log --kind app --boot 2 {source}")).ok();
         assert!(line.contains("appended"), "{line}");
     }
+}
+
+#[test]
+fn an_unencrypted_root_key_still_replaces_a_disk_and_can_be_encrypted() {
+    let folder = unpack(scratch("released"));
+    let office = office(&folder);
+    let root = office.admin.host_folder(&office.root.fingerprint()).join("root.key");
+    let replace = "provision --disk new.img --size 8M --force --admin admin --continue log.img";
+    assert!(keyfile::read_secret(&root).is_ok());
+    hkctl(&folder, replace).ok();
+    hkctl(&folder, "key passphrase --admin admin --remove").ok();
+    assert!(keyfile::read_secret(&root).is_err());
+    hkctl(&folder, replace).ok();
 }
 
 #[test]
