@@ -9,6 +9,7 @@ use std::os::unix::fs::FileExt;
 use std::path::Path;
 
 use anyhow::{Context, Result, bail, ensure};
+use hk_abi::dump;
 use hk_abi::seal::Kind;
 use hk_store::checkpoint::Checkpoint;
 use hk_store::keys::DataKey;
@@ -19,12 +20,13 @@ use hk_store::{Codec, Hash, Stream, structure};
 use crate::chain::Step;
 use crate::fault::{Flaw, segments};
 use crate::log::Log;
+use crate::reader::body_fault;
 use crate::source::{self, Contents, Medium, Source};
 use crate::walk::Walk;
 use crate::{files, time};
 
 const MAGIC: [u8; 3] = *b"HKB";
-const VERSION: u8 = 1;
+const VERSION: u8 = 2;
 /// The preamble is padded to this, and the ledger, the entries and the keys follow.
 const PREAMBLE_BYTES: usize = 8192;
 const KEY_BYTES: u64 = 16;
@@ -44,9 +46,26 @@ structure! {
     }
 }
 
+structure! {
+    /// What version 2 has in place of a bare preamble.
+    struct Front {
+        pub preamble: Preamble,
+        /// The epoch and the key of each emergency dump that the readable segments came from.
+        pub dump_keys: Vec<DumpKey>,
+    }
+}
+
+structure! {
+    struct DumpKey {
+        pub epoch: u64,
+        pub secret: [u8; 32],
+    }
+}
+
 pub struct Bundle {
     file: File,
     preamble: Preamble,
+    dump_keys: Vec<DumpKey>,
 }
 
 impl Bundle {
@@ -57,10 +76,15 @@ impl Bundle {
         let mut bytes = vec![0; len.min(PREAMBLE_BYTES as u64) as usize];
         file.read_exact_at(&mut bytes, 0).with_context(|| format!("cannot read {name}"))?;
         ensure!(bytes.starts_with(&MAGIC), "{name} is no bundle: `hkctl evidence` makes one");
-        let preamble: Preamble = files::unwrap(&bytes, MAGIC, VERSION, &name)?;
+        let Front { preamble, dump_keys } = match bytes.get(MAGIC.len()) {
+            Some(1) => {
+                Front { preamble: files::unwrap(&bytes, MAGIC, 1, &name)?, dump_keys: Vec::new() }
+            }
+            _ => files::unwrap(&bytes, MAGIC, VERSION, &name)?,
+        };
         let Preamble { ledger_len, ref start, end, keys, .. } = preamble;
         let is_possible = start.position < end && end.max(ledger_len) < MAX_COUNT && keys <= len;
-        let bundle = Self { file, preamble };
+        let bundle = Self { file, preamble, dump_keys };
         if !is_possible || bundle.key_offset(keys) != len {
             return Err(Flaw::CutShort.at(format!("{name} is not as long as it says")).into());
         }
@@ -104,6 +128,11 @@ impl Source for Bundle {
         self.file.read_exact_at(&mut key, self.key_offset(number)).ok()?;
         DataKey::decode(&key).ok()
     }
+
+    fn dump_key(&self, epoch: u64) -> Option<dump::Key> {
+        let key = self.dump_keys.iter().find(|key| key.epoch == epoch)?;
+        Some(dump::Key { epoch, secret: key.secret })
+    }
 }
 
 /// The whole generations that touch a time range, and the first checkpoint that covers them.
@@ -126,10 +155,12 @@ impl Log {
         let (host, ledger_len) = (self.host_id(), self.ledger.bytes().len() as u64);
         let preamble =
             Preamble { manifest, host, ledger_len, start, end, keys: indices.end - indices.start };
+        let front = Front { preamble, dump_keys: self.dump_keys(first, &indices)? };
+        let mut bytes = files::wrap(&front, MAGIC, VERSION);
+        ensure!(bytes.len() <= PREAMBLE_BYTES, "that range has too many emergency dumps: split it");
 
         files::replace_with(path, files::SECRET, |file| {
             let mut out = BufWriter::new(file);
-            let mut bytes = files::wrap(&preamble, MAGIC, VERSION);
             bytes.resize(PREAMBLE_BYTES, 0);
             out.write_all(&bytes)?;
             out.write_all(self.ledger.bytes())?;
@@ -165,7 +196,36 @@ impl Log {
             std::fs::remove_file(path).ok();
             return Err(fault.into());
         }
-        Ok(preamble.manifest)
+        Ok(front.preamble.manifest)
+    }
+
+    /// The keys of the encrypted dumps that the segments at `indices` came from. The first of
+    /// those segments is at position `from`.
+    fn dump_keys(&mut self, from: u64, indices: &Range<u64>) -> Result<Vec<DumpKey>> {
+        let (mut walk, mut keys) = (Walk::quick(from, false), Vec::<DumpKey>::new());
+        while let Some(step) = walk.next(self)? {
+            let Step::Segment(judged) = step else { continue };
+            let header = judged.header;
+            if header.index >= indices.end {
+                break;
+            }
+            if !header.recovered || header.index < indices.start {
+                continue;
+            }
+            let locked = || format!("this key cannot open segment {}", header.index);
+            let key = self.segment_key(header.index)?.with_context(locked)?;
+            let (range, mut body) = (header.body_position()..header.end(), Vec::new());
+            source::append(&mut *self.source, Stream::Entries, range, &mut body)?;
+            let content =
+                header.open(&mut body, &key).map_err(|error| body_fault(&header, error))?;
+            if let Some(epoch) = content.dump_epoch
+                && keys.iter().all(|key| key.epoch != epoch)
+            {
+                let secret = self.dump_key(epoch)?.with_context(locked)?.secret;
+                keys.push(DumpKey { epoch, secret });
+            }
+        }
+        Ok(keys)
     }
 
     fn excerpt(&mut self, times: &RangeInclusive<i64>) -> Result<Excerpt> {

@@ -2,7 +2,7 @@
 
 use hk_abi::linux::Space;
 use hk_abi::locked::Locked;
-use hk_evidence::{Admin, Disk, Log, Trust};
+use hk_evidence::{Admin, Bundle, Disk, Log, Trust};
 use hk_store::layout::BLOCK;
 use hk_store::order::Action;
 use hk_store::roster::{Member, Role};
@@ -75,6 +75,17 @@ fn only_the_members_at_the_time_of_the_dump_read_it() {
     assert_eq!(read_as(early.0).seals, [0]);
     let late = read_as(late.0);
     assert!(late.seals.is_empty() && late.locked > 0 && late.faults.is_empty());
+}
+
+#[test]
+fn a_bundle_opens_the_dump_in_it() {
+    let mut rig = dying("dump-bundle");
+    let dumped = rig.board().dumped();
+    let (office, path) = (&rig.office, rig.office.folder.join("bundle"));
+    office.open(&rig.boot(&dumped).platter()).write_bundle(&(i64::MIN..=i64::MAX), &path).unwrap();
+    let trust = Trust { public_key: Some(office.root), ..Trust::default() };
+    let reading = read(Log::open(Box::new(Bundle::open(&path).unwrap()), trust).unwrap());
+    assert_eq!((reading.seals, reading.locked), (vec![0, 1, 2, 3], 0));
 }
 
 #[test]
