@@ -3,6 +3,7 @@
 #![forbid(unsafe_code)]
 
 mod args;
+mod budget;
 mod facts;
 mod filter;
 mod patterns;
@@ -12,6 +13,7 @@ mod subtree;
 pub mod texts;
 
 pub use args::{FilterArgs, TimeRange};
+pub use budget::Budget;
 pub use facts::{forked_child, is_exec, login_address, open_flags, succeeded};
 pub use filter::Filter;
 pub use patterns::{AddressPattern, PathPattern};

@@ -1,15 +1,43 @@
 //! Dates and times as people type them.
 
 use std::str::FromStr;
+use std::sync::LazyLock;
 
 use jiff::civil::{Date, Time, Weekday};
 use jiff::tz::{Offset, TimeZone};
 use jiff::{Span, Timestamp, ToSpan, ZonedDateTime};
+use regex::Regex;
 
 const MONTHS: &str =
     "january february march april may june july august september october november december";
 const WEEKDAYS: &str = "monday tuesday wednesday thursday friday saturday sunday";
 const EXAMPLES: &str = r#"try "10 min ago", "yesterday 14:30" or "2026-03-01 14:30 UTC""#;
+
+/// Forms from other logs, and how each is rewritten into one that is read below.
+const REWRITES: [(&str, &str); 6] = [
+    // An auditd stamp ends in a serial number, and may come with the rest of its line.
+    (r"^.*audit\(([^)]+):[0-9]+\).*$", "$1"),
+    (r"^([0-9]{9,10}\.[0-9]{3}):[0-9]+$", "$1"),
+    // A decimal comma. Four digits after it could be a year.
+    (r"(:[0-9]{2}:[0-9]{2}|[0-9]{6}),([0-9]{1,3}|[0-9]{5,9})($|[^0-9])", "$1.$2$3"),
+    // ISO 8601's basic format, with seconds and without.
+    (r"^([0-9]{8})[Tt_ -]?([0-9]{2})([0-9]{2})([0-9]{2})($|[^0-9])", "$1 $2:$3:$4$5"),
+    (r"^([0-9]{8})[Tt_ -]?([0-9]{2})([0-9]{2})($|[^0-9])", "$1 $2:$3$4"),
+    (r"^([0-9]{8})[Tt]([0-9]{2}:)", "$1 $2"),
+];
+
+/// Lengths of time that have two readings.
+const AMBIGUOUS: [(&str, &str); 2] = [
+    (r"^[^PpHh]*[0-9]\s*M($|[^A-Za-z])", "could be minutes or months; write min or months"),
+    (
+        r"[0-9],[0-9]{3}\s*[A-Za-z]",
+        "could have a decimal comma or a thousands mark; write a decimal point, and no other mark",
+    ),
+];
+
+fn compiled<const N: usize>(table: [(&str, &'static str); N]) -> [(Regex, &'static str); N] {
+    table.map(|(pattern, text)| (Regex::new(pattern).expect("a built-in pattern"), text))
+}
 
 /// The stretch that a typed time names, in Unix nanoseconds: a whole day for a date, a minute for
 /// `14:30`.
@@ -30,8 +58,16 @@ impl FromStr for Period {
 impl Period {
     /// What is left out is taken from `now`, its zone included.
     pub fn parse(typed: &str, now: &ZonedDateTime) -> Result<Self, String> {
-        if let Some(period) = Self::unix(typed.trim()).or_else(|| Self::relative(typed, now)) {
+        static FORMS: LazyLock<[(Regex, &str); 6]> = LazyLock::new(|| compiled(REWRITES));
+        static DOUBTS: LazyLock<[(Regex, &str); 2]> = LazyLock::new(|| compiled(AMBIGUOUS));
+        let bare = typed.trim().trim_matches(['"', '\'']).to_owned();
+        let typed = &FORMS.iter().fold(bare, |text, (form, new)| form.replace(&text, *new).into());
+        if let Some(period) = Self::unix(typed) {
             return Ok(period);
+        }
+        if let Some(period) = Self::relative(typed, now) {
+            let doubt = DOUBTS.iter().find(|(form, _)| form.is_match(typed));
+            return doubt.map_or(Ok(period), |(_, cause)| Err(format!("{typed:?} {cause}")));
         }
         let mut parts = Parts::default();
         let words = words(typed);
@@ -47,14 +83,17 @@ impl Period {
         Self { first: clamp(first.as_nanosecond()), last: clamp(last.as_nanosecond() - less) }
     }
 
-    /// Seconds since 1970: after an `@`, or as auditd writes them.
+    /// Seconds since 1970, or milli-, micro- or nanoseconds, told apart by the number of digits.
     fn unix(typed: &str) -> Option<Self> {
         let number = typed.strip_prefix('@').unwrap_or(typed);
         let (seconds, fraction) = number.split_once('.').unwrap_or((number, ""));
-        if number == typed && !(9..=10).contains(&seconds.len()) {
-            return None;
-        }
-        let (nanos, step) = nanoseconds(fraction)?;
+        let (seconds, decimals) = match seconds.len() {
+            13 | 16 | 19 => seconds.split_at_checked(10)?,
+            9 | 10 => (seconds, ""),
+            ..9 if number != typed => (seconds, ""),
+            _ => return None,
+        };
+        let (nanos, step) = nanoseconds(&[decimals, fraction].concat())?;
         let first = Timestamp::new(seconds.parse().ok()?, nanos).ok()?;
         Some(Self::between(first, first.checked_add(step.nanoseconds()).ok()?, 1))
     }

@@ -30,6 +30,24 @@ pub enum Role {
     Content,
 }
 
+/// Shows `each` the strings that [`rewrite`] can replace.
+pub(crate) fn for_each(event: &Event, mut each: impl FnMut(Role, &[u8])) {
+    if let Some(process) = &event.process {
+        let hk_event::Process { comm, cwd, root, tty, container, user, login_user, .. } =
+            &**process;
+        let names = [cwd, root, tty, container, user, login_user].into_iter().flatten();
+        let names = names.chain([comm]).map(|name| &**name).chain(process.exe_path());
+        names.for_each(|name| each(Role::Name, name));
+    }
+    [event.path(), event.path2()].into_iter().flatten().for_each(|path| each(Role::Name, path));
+    for (_, value) in &event.fields {
+        if let Value::Text(text) = value {
+            each(Role::Content, text);
+        }
+    }
+    event.message.iter().for_each(|message| each(Role::Content, message));
+}
+
 /// Replaces each string, other than an argument, for which `change` gives another. Returns whether
 /// any was replaced. Descriptions that other events share stay as they were.
 pub fn rewrite(event: &mut Event, mut change: impl FnMut(Role, &[u8]) -> Option<Bytes>) -> bool {
@@ -43,8 +61,8 @@ pub fn rewrite(event: &mut Event, mut change: impl FnMut(Role, &[u8]) -> Option<
         let mut process = (**shared).clone();
         let mut renamed = replace(Role::Name, &mut process.comm);
         renamed |= rewrite_path(&mut process.exe, &mut replace);
-        let hk_event::Process { cwd, tty, container, user, login_user, .. } = &mut process;
-        for name in [cwd, tty, container, user, login_user].into_iter().flatten() {
+        let hk_event::Process { cwd, root, tty, container, user, login_user, .. } = &mut process;
+        for name in [cwd, root, tty, container, user, login_user].into_iter().flatten() {
             renamed |= replace(Role::Name, name);
         }
         if renamed {

@@ -5,4 +5,5 @@ mod demo;
 mod hostile;
 mod queries;
 mod readers;
+mod secrets;
 mod sources;
