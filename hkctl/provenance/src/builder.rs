@@ -15,6 +15,8 @@ const MAX_NOTE_BYTES: usize = 64 * 1024 * 1024;
 const MAX_COMMAND_CHARS: usize = 1000;
 const MAX_COMMANDS: usize = 16;
 const MAX_USERS: usize = 256;
+/// How many renames of its folders a file is followed through, between two uses of it.
+const MAX_MOVES: usize = 8;
 
 #[derive(Debug, thiserror::Error)]
 #[error(
@@ -34,7 +36,7 @@ struct Boot {
     /// Children whose parent has no record yet, by its pid.
     waiting_for_parent: FxHashMap<u32, Vec<NodeId>>,
     connections: FxHashMap<[Option<SocketAddr>; 2], NodeId>,
-    /// Deleted files that may still be open, and pipes.
+    /// Deleted files that may still be open, pipes, and the files of `/proc`.
     nameless: FxHashMap<Bytes, NodeId>,
     /// Each thread's last call, if that took data in.
     reading: FxHashMap<u32, EdgeId>,
@@ -46,6 +48,8 @@ pub struct Builder {
     moment: Moment,
     boot: Boot,
     files: FxHashMap<Bytes, NodeId>,
+    /// By each new name, the old one and the rename. Any of them may be a folder.
+    renames: FxHashMap<Bytes, (Bytes, Stamp)>,
     edges: FxHashMap<(NodeId, NodeId, Relation), EdgeId>,
     kernel: Option<NodeId>,
     note_bytes: usize,
@@ -91,15 +95,8 @@ impl Builder {
         let id = *self.edges.entry((from, to, relation)).or_insert_with(|| {
             nodes[from].outputs.push(edges.len());
             nodes[to].inputs.push(edges.len());
-            edges.push(Edge {
-                from,
-                to,
-                relation,
-                stamp,
-                last: stamp.moment,
-                bytes: 0,
-                peer: None,
-            });
+            let (last, tally) = (stamp.moment, Tally::default());
+            edges.push(Edge { from, to, relation, stamp, last, tally, peer: None });
             edges.len() - 1
         });
         edges[id].last = stamp.moment;
@@ -132,8 +129,12 @@ impl Builder {
         let (pid, ppid, started) = (process.pid, process.ppid, process.started);
         let task = Task { boot: self.boot.number, process: process.clone(), ..Task::default() };
         let node = self.node(Thing::Task(task.into()), stamp);
+        let first = self.graph.nodes.iter().find_map(Node::task);
+        self.graph.spans_boots |= first.is_some_and(|first| first.boot != self.boot.number);
+        let fork = self.boot.forks.remove(&pid);
+        self.task_mut(node).forked = fork.map(|(_, fork)| fork.time);
         let by_ppid = self.boot.tasks.get(&ppid).map(|&parent| (parent, stamp));
-        match self.boot.forks.remove(&pid).or(by_ppid) {
+        match fork.or(by_ppid) {
             Some((parent, fork)) => self.adopt(parent, node, fork),
             None => self.boot.waiting_for_parent.entry(ppid).or_default().push(node),
         }
@@ -159,6 +160,9 @@ impl Builder {
 
     /// Takes in what the event says about its own process.
     fn update(&mut self, node: NodeId, event: &Event, stamp: Stamp) {
+        if event.field("denied_by").is_some() {
+            return;
+        }
         if let Some(child) = hk_search::forked_child(event) {
             self.boot.forks.insert(child, (node, stamp));
         } else if hk_search::is_exec(event) {
@@ -235,7 +239,7 @@ impl Builder {
                 _ => self.link(task, other, relation, stamp),
             };
             let Graph { nodes, edges, .. } = &mut self.graph;
-            edges[edge].bytes = edges[edge].bytes.saturating_add(bytes);
+            edges[edge].tally.add(stamp, bytes);
             if let Object::Connection(local, remote) = object {
                 edges[edge].peer = Some(remote);
                 if relation == Relation::Connected {
@@ -244,12 +248,32 @@ impl Builder {
             }
             if let Some(old) = old_name.filter(|&old| old != other) {
                 self.link(old, other, Relation::Became, stamp);
+                let ends = [old, other].map(|id| self.graph.nodes[id].path());
+                if let [Some(old), Some(new)] = ends {
+                    self.renames.insert(new.into(), (old.into(), stamp));
+                }
             }
             // A later file of this name is another file.
             if let (Relation::Deleted, Object::File(path, _)) = (relation, object) {
                 self.boot.nameless.extend(self.files.remove_entry(path));
             }
         }
+    }
+
+    /// The file that this one was before a folder above it was renamed, and that rename.
+    fn before_folder_moved(&self, path: &[u8]) -> Option<(NodeId, Stamp)> {
+        let mut path = path.to_vec();
+        for _ in 0..MAX_MOVES {
+            let slashes = (1..path.len()).filter(|&at| path[at] == b'/');
+            let moves = slashes.filter_map(|at| Some((at, self.renames.get(&path[..at])?)));
+            let (at, (old, rename)) = moves.max_by_key(|(_, (_, rename))| rename.moment)?;
+            path.splice(..at, old.iter().copied());
+            if let Some(&node) = self.files.get(&path[..]) {
+                return (self.graph.nodes[node].stamp.moment < rename.moment)
+                    .then_some((node, *rename));
+            }
+        }
+        None
     }
 
     fn object(&mut self, object: Object<'_>, stamp: Stamp) -> Option<NodeId> {
@@ -266,14 +290,19 @@ impl Builder {
                 )
             }
             Object::File(path, deleted) => {
-                let has_name = !deleted && path.starts_with(b"/");
+                let has_name = !deleted && path.starts_with(b"/") && !path.starts_with(b"/proc/");
                 let known = if has_name { &mut self.files } else { &mut self.boot.nameless };
                 if let Some(&node) = known.get(path) {
                     return Some(node);
                 }
                 let path = Bytes::from(path);
                 known.insert(path.clone(), next);
-                (next, Thing::File(path))
+                let former = self.before_folder_moved(&path);
+                let node = self.node(Thing::File(path), stamp);
+                if let Some((old, rename)) = former {
+                    self.link(old, node, Relation::Became, rename);
+                }
+                return Some(node);
             }
         };
         Some(if node == next { self.node(thing, stamp) } else { node })

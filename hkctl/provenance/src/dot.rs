@@ -17,7 +17,7 @@ pub fn trace(trace: &Trace) -> String {
     );
     for id in trace.nodes() {
         let node = &graph.nodes[id];
-        let mut lines = vec![format!("{}{}", node.stamp.warning(), node.name())];
+        let mut lines = vec![format!("{}{}", node.stamp.warning(), graph.full_name(node))];
         let (shape, colour) = match &node.thing {
             Thing::Task(task) => {
                 lines.push(format!("{}: {}", task.user(), task.command()));
@@ -39,7 +39,7 @@ pub fn trace(trace: &Trace) -> String {
         _ = writeln!(out, "  n{id} [shape={shape}, fillcolor=\"{colour}\"{mark}, label={label}];");
     }
     for edge in trace.edges().filter(|edge| !is_implied(graph, edge)) {
-        let label = format!("{}{}", edge.stamp.warning(), edge.relation.arrow());
+        let label = format!("{}{}", edge.stamp.warning(), graph.arrow(edge));
         let style = if edge.relation.carries_on() { "solid" } else { "dashed" };
         _ = writeln!(out, "  n{} -> n{} [style={style}, label=\"{label}\"];", edge.from, edge.to);
     }

@@ -62,6 +62,8 @@ pub struct Task {
     /// Who it was before, and until when.
     pub former_users: Vec<(Moment, String)>,
     pub parent: Option<NodeId>,
+    /// The time of its fork, if that is among the records.
+    pub forked: Option<i64>,
     /// Each program that it ran, already harmless. Empty if it only ever ran its parent's.
     pub commands: Vec<String>,
     /// A user logged in through it: who, and from where.
@@ -166,6 +168,7 @@ impl Node {
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub enum Relation {
+    /// From a parent to its child, whether or not the fork is among the records.
     Started,
     Ran,
     Read,
@@ -243,9 +246,34 @@ pub struct Edge {
     /// Of the first event, weakened by the others.
     pub stamp: Stamp,
     pub last: Moment,
-    pub bytes: u64,
+    pub tally: Tally,
     /// On a connection, the other end as this process saw it.
     pub peer: Option<SocketAddr>,
+}
+
+/// An edge's events as they are told. Once data has moved, only the calls that moved some count,
+/// and not the open before them.
+#[derive(Debug, Default)]
+pub struct Tally {
+    pub count: u64,
+    pub bytes: u64,
+    pub first_moment: Moment,
+    pub first_time: i64,
+    pub last_time: i64,
+}
+
+impl Tally {
+    pub fn add(&mut self, stamp: Stamp, bytes: u64) {
+        if self.bytes > 0 && bytes == 0 {
+            return;
+        }
+        if self.count == 0 || (self.bytes == 0 && bytes > 0) {
+            *self = Self { first_moment: stamp.moment, first_time: stamp.time, ..Self::default() };
+        }
+        self.count += 1;
+        self.bytes = self.bytes.saturating_add(bytes);
+        self.last_time = stamp.time;
+    }
 }
 
 impl Edge {
@@ -266,6 +294,8 @@ pub struct Graph {
     pub(crate) nodes: Vec<Node>,
     pub(crate) edges: Vec<Edge>,
     pub(crate) gaps: u64,
+    /// Whether its processes are of more than one boot.
+    pub(crate) spans_boots: bool,
     /// Lines that were past the limit on memory.
     pub(crate) dropped_notes: u64,
 }
@@ -277,6 +307,26 @@ impl Graph {
 
     pub(crate) fn outputs(&self, node: NodeId) -> impl Iterator<Item = (EdgeId, &Edge)> {
         self.nodes[node].outputs.iter().map(|&id| (id, &self.edges[id]))
+    }
+
+    /// A node's name. Pids start again in each boot, so a process's says which, if there are several.
+    pub(crate) fn full_name(&self, node: &Node) -> String {
+        match node.task().filter(|_| self.spans_boots) {
+            Some(task) => format!("{} of boot {}", task.name(), task.boot),
+            None => node.name(),
+        }
+    }
+
+    /// Whether the edge is known only from a child's `ppid`. Then nothing says when the child was
+    /// forked, nor even by whom, since an orphan gets a new parent.
+    pub(crate) fn is_inferred(&self, edge: &Edge) -> bool {
+        edge.relation == Relation::Started
+            && self.nodes[edge.to].task().is_some_and(|child| child.forked.is_none())
+    }
+
+    /// The word on an edge's arrow.
+    pub(crate) fn arrow(&self, edge: &Edge) -> &'static str {
+        if self.is_inferred(edge) { "parent of" } else { edge.relation.arrow() }
     }
 
     /// Reasons why what is drawn from this graph may be incomplete.

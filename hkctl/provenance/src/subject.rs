@@ -36,6 +36,10 @@ impl Subject {
         (0..graph.nodes.len()).filter(|&id| self.is(&graph.nodes[id])).collect()
     }
 
+    pub(crate) fn is_pid(&self) -> bool {
+        matches!(self.pattern, Pattern::Pid(_))
+    }
+
     fn is(&self, node: &Node) -> bool {
         match (&self.pattern, &node.thing) {
             (Pattern::Pid(pid), Thing::Task(task)) => task.process.pid == *pid,
@@ -53,7 +57,7 @@ impl Subject {
 
 impl fmt::Display for Subject {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let kind = if matches!(self.pattern, Pattern::Pid(_)) { "process " } else { "" };
+        let kind = if self.is_pid() { "process " } else { "" };
         write!(f, "{kind}{}", word(&self.typed))
     }
 }

@@ -5,13 +5,29 @@ use std::fmt::Write;
 
 use hk_event::rfc3339;
 
-use crate::graph::{Edge, NodeId, Relation, Stamp, Thing, amount};
+use crate::graph::{Edge, NodeId, Relation, Stamp, Tally, Thing, amount};
 use crate::{Graph, Subject, Trace};
+
+/// Stands in a column of times, and is as wide as one.
+pub(crate) const NO_TIME: &str = "(not in these records)  ";
 
 pub(crate) struct Step {
     pub stamp: Stamp,
+    /// Whether a record shows the step itself. If not, the stamp only gives it a place in the story.
+    pub is_recorded: bool,
     pub actor: NodeId,
     pub what: String,
+}
+
+impl Step {
+    pub fn time(&self) -> String {
+        if self.is_recorded { time(self.stamp.time) } else { NO_TIME.into() }
+    }
+
+    pub fn user(&self, graph: &Graph) -> String {
+        let task = graph.nodes[self.actor].task();
+        task.map_or("-".into(), |task| task.user_at(self.stamp.moment))
+    }
 }
 
 /// To the millisecond.
@@ -19,12 +35,22 @@ pub(crate) fn time(nanos: i64) -> String {
     format!("{}Z", &rfc3339(nanos)[..23])
 }
 
+/// Processes that only share a pid have a story each.
 pub fn trace(trace: &Trace, subject: &Subject) -> String {
-    let [causes, effects] = steps(trace);
-    let actor = |step: &Step| {
-        let node = &trace.graph.nodes[step.actor];
-        (node.task().map_or("-".into(), |task| task.user_at(step.stamp.moment)), node.name())
-    };
+    if !subject.is_pid() || trace.subjects.len() == 1 {
+        return story(trace, &subject.to_string());
+    }
+    let stories = trace.subjects.iter().enumerate().map(|(index, &id)| {
+        let (name, count) = (trace.graph.full_name(&trace.graph.nodes[id]), trace.subjects.len());
+        let title = format!("{subject}, {} of {count} with that pid: {name}", index + 1);
+        story(&trace.narrowed(id), &title)
+    });
+    stories.collect::<Vec<_>>().join("\n")
+}
+
+fn story(trace: &Trace, title: &str) -> String {
+    let (graph, [causes, effects]) = (trace.graph, steps(trace));
+    let actor = |step: &Step| (step.user(graph), graph.nodes[step.actor].name());
     let actors = || causes.iter().chain(&effects).map(actor);
     let width = |text: String| text.chars().count().min(24);
     let user_width = actors().map(|(user, _)| width(user)).max().unwrap_or(0);
@@ -32,15 +58,21 @@ pub fn trace(trace: &Trace, subject: &Subject) -> String {
 
     let mut out = String::new();
     for (heading, steps) in
-        [(format!("What led to {subject}"), &causes), ("\nWhat came of it".into(), &effects)]
+        [(format!("What led to {title}"), &causes), ("\nWhat came of it".into(), &effects)]
     {
         _ = writeln!(out, "{heading}");
         if steps.is_empty() {
             out.push_str("  Nothing in these records.\n");
         }
+        let mut boot = None;
         for step in steps {
+            if let Some(task) = graph.nodes[step.actor].task().filter(|_| graph.spans_boots)
+                && boot.replace(task.boot) != Some(task.boot)
+            {
+                _ = writeln!(out, "  Boot {}", task.boot);
+            }
             let (user, name) = actor(step);
-            let (time, warning, what) = (time(step.stamp.time), step.stamp.warning(), &step.what);
+            let (time, warning, what) = (step.time(), step.stamp.warning(), &step.what);
             _ = writeln!(out, "  {time}  {warning}{user:user_width$}  {name:name_width$}  {what}");
         }
     }
@@ -60,6 +92,7 @@ pub(crate) fn steps(trace: &Trace) -> [Vec<Step>; 2] {
             let notes = notes.filter(|note| told.insert(note.stamp.moment));
             steps.extend(notes.map(|note| Step {
                 stamp: note.stamp,
+                is_recorded: true,
                 actor,
                 what: note.text.clone(),
             }));
@@ -80,7 +113,9 @@ fn step(graph: &Graph, edge: &Edge) -> Step {
     let (actor, object) = edge.roles();
     let (mut stamp, object) = (edge.stamp, &graph.nodes[object]);
     let name = edge.peer.map_or_else(|| object.name(), |peer| peer.to_string());
-    let mut what = format!("{} {}", edge.relation.verb(), name);
+    let is_recorded = !graph.is_inferred(edge);
+    let verb = if is_recorded { edge.relation.verb() } else { "is the parent of" };
+    let mut what = format!("{verb} {name}");
     match (&object.thing, edge.relation) {
         (Thing::Task(child), Relation::Started) if !child.commands.is_empty() => {
             stamp.weaken(object.stamp);
@@ -91,8 +126,20 @@ fn step(graph: &Graph, edge: &Edge) -> Step {
         }
         _ => {}
     }
-    if edge.bytes > 0 {
-        _ = write!(what, " ({})", amount(edge.bytes));
+    let Tally { count, bytes, first_moment, first_time, last_time } = edge.tally;
+    if count > 0 {
+        (stamp.moment, stamp.time) = (first_moment, first_time);
     }
-    Step { stamp, actor, what }
+    _ = match (count, bytes) {
+        (..=1, 0) => Ok(()),
+        (..=1, _) => write!(what, " ({})", amount(bytes)),
+        (_, 0) => write!(what, " ({count} times, last at {})", time(last_time)),
+        _ => write!(
+            what,
+            " ({count} times, {} in total, last at {})",
+            amount(bytes),
+            time(last_time)
+        ),
+    };
+    Step { stamp, is_recorded, actor, what }
 }

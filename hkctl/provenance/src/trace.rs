@@ -68,6 +68,11 @@ impl<'g> Trace<'g> {
         trace
     }
 
+    /// The trace of one of the subjects.
+    pub(crate) fn narrowed(&self, subject: NodeId) -> Self {
+        Self::from_nodes(self.graph, vec![subject], self.detail)
+    }
+
     pub(crate) fn edges(&self) -> impl Iterator<Item = &'g Edge> {
         self.causes.edges.union(&self.effects.edges).map(|&id| &self.graph.edges[id])
     }

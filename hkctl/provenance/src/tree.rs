@@ -4,7 +4,7 @@ use std::fmt::Write;
 
 use crate::Graph;
 use crate::graph::{Node, NodeId, Relation, Task};
-use crate::text::time;
+use crate::text::{NO_TIME, time};
 
 /// Deeper processes are drawn at this depth, or a chain of forks would make the output quadratic.
 const MAX_DEPTH: usize = 40;
@@ -57,7 +57,7 @@ pub(crate) fn rows(graph: &Graph) -> impl Iterator<Item = Row<'_>> {
     })
 }
 
-/// One line a process, and one before each boot.
+/// One line a process, with the time of its fork, and one before each boot.
 pub fn lines(graph: &Graph) -> impl Iterator<Item = String> {
     let mut boot = None;
     rows(graph).map(move |row| {
@@ -65,9 +65,13 @@ pub fn lines(graph: &Graph) -> impl Iterator<Item = String> {
         if boot.replace(row.task.boot) != Some(row.task.boot) {
             _ = writeln!(line, "Boot {}", row.task.boot);
         }
-        let (time, warning) = (time(row.node.stamp.time), row.node.stamp.warning());
+        let (stamp, mut details) = (row.node.stamp, row.details());
+        if row.task.forked.is_none() {
+            _ = write!(details, "  [first seen {}]", time(stamp.time));
+        }
+        let (time, warning) = (row.task.forked.map_or(NO_TIME.into(), time), stamp.warning());
         let (user, name) = (row.task.user(), row.task.name());
-        _ = writeln!(line, "{time}  {warning}{user:8}  {}{name}  {}", row.branch, row.details());
+        _ = writeln!(line, "{time}  {warning}{user:8}  {}{name}  {details}", row.branch);
         line
     })
 }

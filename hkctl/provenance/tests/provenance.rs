@@ -86,6 +86,78 @@ fn nothing_causes_what_came_before_it() {
     );
 }
 
+fn whole_trace(events: &[Event], subject: &str) -> String {
+    let (graph, subject) = (graph(events), Subject::new(subject.as_bytes()).unwrap());
+    text::trace(&Trace::new(&graph, &subject, Detail::Relevant).unwrap(), &subject)
+}
+
+#[test]
+fn a_fork_that_is_not_among_the_records_is_given_no_time() {
+    let (mut story, server) = (Story::default(), daemon(5, "/server"));
+    let worker = story.fork(&server, 6);
+    story.call(&server, "getpid", 5);
+    story.create(&worker, "/upload");
+    let views = |events: &[Event]| {
+        let page = report(events, &[Subject::new(b"/upload").unwrap()]);
+        let step =
+            page.lines().find(|line| line.contains("server[6]</td>") && line.contains("server[5]"));
+        let tree = tree::lines(&graph(events)).last().unwrap();
+        [whole_trace(events, "/upload").lines().nth(1).unwrap().into(), step.unwrap().into(), tree]
+    };
+    assert!(views(&story.events).iter().all(|view| view.contains("12:00:00.000Z")));
+    let [step, row, tree] = views(&story.events[1..]);
+    assert_eq!(step, "  (not in these records)    root  server[5]  is the parent of server[6]");
+    assert!(!row.contains("2026") && tree.starts_with("(not in these records)"), "{row}{tree}");
+}
+
+#[test]
+fn repeated_reads_have_a_count_a_total_and_their_first_and_last_time() {
+    let (mut story, server) = (Story::default(), daemon(5, "/server"));
+    for _ in 0..2500 {
+        story.touch(&server, "openat", "/page");
+        story.call(&server, "read", 3).file = Some(hk_event::File::named(b"/page"));
+        story.call(&server, "read", 0).file = Some(hk_event::File::named(b"/page"));
+    }
+    let expected = "2026-03-01T12:00:01.000Z  root  server[5]  read /page \
+                    (2500 times, 7500B in total, last at 2026-03-01T14:04:58.000Z)\n";
+    let trace = whole_trace(&story.events, "/page");
+    assert!(trace.ends_with(expected), "{trace}");
+}
+
+#[test]
+fn a_pid_of_two_boots_is_two_processes() {
+    let mut story = Story::default();
+    story.create(&daemon(5, "/app"), "/first");
+    story.touch(&daemon(5, "/app"), "write", "/second").boot = 2;
+    let trace = whole_trace(&story.events, "5");
+    let (first, second) = trace.split_once("2 of 2 with that pid: app[5] of boot 2").unwrap();
+    assert!(first.contains("Boot 1") && first.contains("/first") && !first.contains("/second"));
+    assert!(second.contains("Boot 2") && second.contains("/second") && !second.contains("/first"));
+}
+
+#[test]
+fn a_file_is_followed_when_its_folder_is_renamed() {
+    let (mut story, mv) = (Story::default(), daemon(6, "/mv"));
+    story.create(&daemon(5, "/dropper"), "/tmp/a/sub/file");
+    for (old, new) in [("/tmp/a", "/tmp/b"), ("/tmp/b", "/srv/c")] {
+        story.touch(&mv, "renameat", old).file2 = Some(hk_event::File::named(new.as_bytes()));
+    }
+    story.touch(&daemon(7, "/reader"), "read", "/srv/c/sub/file");
+    let [causes, _] = trace(&story, "7", Detail::Relevant);
+    assert!(causes.contains("dropper[5] wrote /tmp/a/sub/file"), "{causes}");
+    assert!(causes.contains("/tmp/a/sub/file became /srv/c/sub/file"), "{causes}");
+}
+
+#[test]
+fn a_call_that_was_denied_did_nothing() {
+    let (mut story, app) = (Story::default(), daemon(5, "/app"));
+    story.create(&app, "/file");
+    story.touch(&app, "unlinkat", "/file").call.as_mut().unwrap().ret = None;
+    assert!(whole_trace(&story.events, "/file").contains("deleted"));
+    story.events.last_mut().unwrap().push("denied_by", hk_event::Value::text("seccomp"));
+    assert!(!whole_trace(&story.events, "/file").contains("deleted"));
+}
+
 #[test]
 fn a_read_that_blocks_gets_what_is_written_after_its_entry() {
     let (mut story, reader, writer) =
@@ -145,7 +217,7 @@ fn the_tree_puts_each_process_below_its_parent() {
     let lines: String = tree::lines(&graph(&Story::break_in().events)).collect();
     let shape: Vec<_> = lines.lines().skip(1).map(|line| &line[26..]).collect();
     let expected = [
-        "root      sshd[10]  /usr/sbin/sshd",
+        "root      sshd[10]  /usr/sbin/sshd  [first seen 2026-03-01T12:00:00.000Z]",
         "root      └─sshd[100]  /usr/sbin/sshd  [login: mallory from 203.0.113.7]",
         "mallory     └─bash[101]  /bin/bash",
         "root          └─sudo[102]  /usr/bin/sudo sh",
@@ -154,7 +226,7 @@ fn the_tree_puts_each_process_below_its_parent() {
         "root              ├─gzip[105]  /bin/gzip",
         "root              ├─mv[106]  /bin/mv /tmp/part /tmp/.loot",
         "root              └─nc[107]  /bin/nc 198.51.100.9 4444",
-        "root      cron[50]  /usr/sbin/cron",
+        "root      cron[50]  /usr/sbin/cron  [first seen 2026-03-01T12:00:26.000Z]",
     ];
     assert_eq!(shape, expected);
 }

@@ -8,9 +8,9 @@ use hk_event::Kind;
 use super::html::{escape, number, remark};
 use super::layout::Layout;
 use super::summary::Activity;
-use crate::Trace;
 use crate::graph::{Edge, Node, NodeId, Relation, Thing, clipped};
 use crate::text::{is_implied, time};
+use crate::{Graph, Trace};
 
 const MAX_NODES: usize = 80;
 /// Of the files that one process deleted or changed, which could be hundreds.
@@ -38,7 +38,8 @@ pub fn graph(trace: &Trace) -> String {
             || *dead_ends.entry(edge.from).and_modify(|n| *n += 1).or_insert(1) <= MAX_DEAD_ENDS
     });
     let shown = nearest(trace, &edges);
-    let labels: Vec<_> = shown.iter().map(|&id| labels(&trace.graph.nodes[id])).collect();
+    let labels: Vec<_> =
+        shown.iter().map(|&id| labels(trace.graph, &trace.graph.nodes[id])).collect();
     let chars =
         |lines: &[String; 2]| lines.iter().map(|l| l.chars().count().min(LABEL_CHARS)).max();
     let widths: Vec<_> =
@@ -112,8 +113,8 @@ fn nearest(trace: &Trace, edges: &[&Edge]) -> Vec<NodeId> {
     found
 }
 
-fn labels(node: &Node) -> [String; 2] {
-    let name = format!("{}{}", node.stamp.warning(), node.name());
+fn labels(graph: &Graph, node: &Node) -> [String; 2] {
+    let name = format!("{}{}", node.stamp.warning(), graph.full_name(node));
     match &node.thing {
         Thing::Task(task) => match &task.login {
             Some(login) => [name, format!("login: {login}")],

@@ -47,7 +47,7 @@ pub fn find(graph: &Graph) -> Vec<Lead> {
             Relation::Controlled => ("control", format!("took control of {}", name()), actor),
             _ => continue,
         };
-        let text = format!("{} {what}", task.name());
+        let text = format!("{} {what}", graph.full_name(&graph.nodes[actor]));
         by_actor.entry((actor, sort)).or_insert((Lead { stamp, text, node, by_login }, 0)).1 += 1;
     }
     let counted = by_actor.into_values().map(|(lead, count)| match count {

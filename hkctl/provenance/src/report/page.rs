@@ -136,11 +136,10 @@ impl Page<'_> {
         let mut steps: Vec<_> = steps(&self.trace).into_iter().flatten().collect();
         steps.sort_by_key(|step| step.stamp.moment);
         let rows = steps.iter().take(MAX_ROWS).map(|step| {
-            let node = &self.graph.nodes[step.actor];
-            let user = node.task().map(|task| task.user_at(step.stamp.moment)).unwrap_or_default();
+            let name = self.graph.full_name(&self.graph.nodes[step.actor]);
             let what = format!("{}{}", step.stamp.warning(), step.what);
             let class = if step.stamp.verified { "" } else { "bad" };
-            Row { class, cells: vec![time(step.stamp.time), user, node.name(), what] }
+            Row { class, cells: vec![step.time(), step.user(self.graph), name, what] }
         });
         table(&Recent::HEADINGS, rows, steps.len().saturating_sub(MAX_ROWS) as u64)
     }

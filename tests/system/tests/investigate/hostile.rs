@@ -51,7 +51,7 @@ fn assert_harmless(output: &str) {
 fn text_keeps_each_record_on_its_line() {
     let rules = root().join("hkctl/detect/rules");
     for (command, starts) in [
-        (HOST.hkctl(&["tree"]), &["Boot ", "20", "19"][..]),
+        (HOST.hkctl(&["tree"]), &["Boot ", "20", "19", "(not in these records)"][..]),
         (HOST.hkctl(&["trace", "/var/log/app.log"]), &["What ", "  "]),
         (HOST.hkctl(&["detect"]).arg("--rules").arg(&rules), &["[medium] "]),
     ] {
