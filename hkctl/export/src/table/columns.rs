@@ -25,7 +25,7 @@ const COLUMNS: &[(Form, &str)] = &[
     (Form::Time, "time"),
     (Form::Text, "host_id origin cursor kind event"),
     (Form::Number, "boot mono pid tid ppid uid euid gid egid auid session"),
-    (Form::Text, "user login_user comm exe cwd tty container syscall call_id errno op"),
+    (Form::Text, "user login_user comm exe cwd tty container syscall call_id errno denied_by op"),
     (Form::Numbers, "args"),
     (Form::Number, "ret inode lost"),
     (Form::Texts, "argv"),

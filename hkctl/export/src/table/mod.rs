@@ -1,10 +1,12 @@
 //! A Parquet table, partitioned as Hive does: `host=NAME/day=2026-03-01/`.
 
 mod columns;
+mod spool;
 
 use std::collections::BTreeMap;
 use std::fs::{self, DirBuilder, File};
 use std::io;
+use std::ops::Range;
 use std::os::unix::fs::DirBuilderExt;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
@@ -15,9 +17,9 @@ use parquet::errors::ParquetError;
 use parquet::file::properties::WriterProperties;
 use parquet::file::reader::{FileReader, SerializedFileReader};
 use parquet::file::writer::SerializedFileWriter;
-use tempfile::TempPath;
 
 use columns::RowGroup;
+use spool::Spool;
 
 const ROW_GROUP_BYTES: usize = 16 * 1024 * 1024;
 const DAY_NANOS: i64 = 86_400 * 1_000_000_000;
@@ -44,10 +46,10 @@ struct Partition {
     prefix: String,
 }
 
-/// Files that readers skip until they are renamed. A clock that steps over midnight makes several.
+/// Where in the spool a day's files lie. A clock that steps over midnight makes several.
 #[derive(Default)]
 struct Written {
-    files: Vec<TempPath>,
+    files: Vec<Range<u64>>,
     rows: u64,
 }
 
@@ -55,7 +57,7 @@ struct OpenFile {
     host: Arc<Host>,
     day: i64,
     writer: SerializedFileWriter<File>,
-    path: TempPath,
+    start: u64,
     group: RowGroup,
     rows: u64,
 }
@@ -64,13 +66,15 @@ struct OpenFile {
 /// finished.
 pub struct Table {
     root: PathBuf,
+    /// Made with the first record.
+    spool: Option<Spool>,
     open: Option<OpenFile>,
     written: BTreeMap<Partition, Written>,
 }
 
 impl Table {
     pub fn new(root: &Path) -> Self {
-        Self { root: root.into(), open: None, written: BTreeMap::new() }
+        Self { root: root.into(), spool: None, open: None, written: BTreeMap::new() }
     }
 
     pub fn push(&mut self, event: &Event) -> Result<(), TableError> {
@@ -100,11 +104,13 @@ impl Table {
             }
         }
         let totals = (self.written.values().map(|written| written.rows).sum(), self.written.len());
+        let Some(spool) = &self.spool else { return Ok(totals) };
         for (partition, written) in self.written {
             let mut stale = partition.files()?;
             for (index, file) in written.files.into_iter().enumerate() {
                 let path = partition.folder.join(format!("{}{index}.parquet", partition.prefix));
-                file.persist(&path).map_err(|failure| failure.error)?;
+                let copy = spool.publish(file, &partition.folder, &partition.prefix)?;
+                copy.persist(&path).map_err(|failure| failure.error)?;
                 stale.retain(|old| *old != path);
             }
             stale.iter().try_for_each(fs::remove_file)?;
@@ -118,21 +124,22 @@ impl Table {
         Partition { folder, prefix: format!("{:.16}-", percent_encoded(&host.id)) }
     }
 
-    fn create(&self, host: &Arc<Host>, day: i64) -> Result<OpenFile, TableError> {
+    fn create(&mut self, host: &Arc<Host>, day: i64) -> Result<OpenFile, TableError> {
         let folder = self.partition(host, day).folder;
         DirBuilder::new().recursive(true).mode(0o700).create(&folder)?;
-        let (file, path) = tempfile::NamedTempFile::new_in(folder)?.into_parts();
+        let spool = self.spool.take().map_or_else(|| Spool::new(&folder), Ok)?;
+        let (file, start) = self.spool.insert(spool).append()?;
         let properties = WriterProperties::builder().set_compression(Compression::SNAPPY).build();
         let writer = SerializedFileWriter::new(file, columns::schema()?, properties.into())?;
-        Ok(OpenFile { host: host.clone(), day, writer, path, group: RowGroup::new(), rows: 0 })
+        Ok(OpenFile { host: host.clone(), day, writer, start, group: RowGroup::new(), rows: 0 })
     }
 
     fn close(&mut self) -> Result<(), TableError> {
         let Some(mut open) = self.open.take() else { return Ok(()) };
         open.group.write(&mut open.writer)?;
-        open.writer.into_inner()?.sync_data()?;
+        let end = open.writer.into_inner()?.metadata()?.len();
         let written = self.written.entry(self.partition(&open.host, open.day)).or_default();
-        written.files.push(open.path);
+        written.files.push(open.start..end);
         written.rows += open.rows;
         Ok(())
     }
