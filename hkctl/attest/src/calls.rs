@@ -115,6 +115,9 @@ impl Threads {
     }
 
     pub fn step(&mut self, event: &Event, is_watched: impl Fn(&str) -> bool) -> Option<Step> {
+        if event.field("denied_by").is_some() {
+            return None;
+        }
         let (call, process) =
             (event.call.as_ref().filter(|_| event.op.is_none())?, event.process.as_ref()?);
         if std::mem::replace(&mut self.boot, event.boot) != event.boot {

@@ -1,6 +1,9 @@
 //! The policy file.
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::fs::Permissions;
+use std::io::Write;
+use std::os::unix::fs::PermissionsExt;
 use std::path::Path;
 
 use anyhow::{Context, Result, anyhow, bail, ensure};
@@ -8,9 +11,13 @@ use hk_module::directive::{MAX_EDGES, MAX_SECONDS};
 use hk_settings::text::{self, suggestion};
 use serde::{Deserialize, Serialize};
 use sha2::{Digest, Sha256};
+use toml_parser::lexer::TokenKind;
 
 const VERSION: u32 = 1;
 const MAX_FILE_MEBIBYTES: u64 = 64;
+/// The parser takes about 100 bytes for each token, and over 1000 for each table.
+const MAX_TOKENS: usize = 4_000_000;
+const MAX_INNER_TABLES: usize = 100_000;
 
 /// What the monitor measures at boot. The boot record has each as `NAME_sha256`.
 pub const MEASUREMENTS: [&str; 6] =
@@ -82,6 +89,17 @@ impl Default for Policy {
     }
 }
 
+/// The parser holds all of a file's tokens before it checks any, so they are counted first.
+fn check_size(text: &str) -> Result<()> {
+    let mut tables = 0;
+    for (count, token) in toml_parser::Source::new(text).lex().enumerate() {
+        tables += usize::from(matches!(token.kind(), TokenKind::Dot | TokenKind::LeftCurlyBracket));
+        ensure!(count < MAX_TOKENS, "it has over {MAX_TOKENS} tokens (words, marks and spaces)");
+        ensure!(tables <= MAX_INNER_TABLES, "it has over {MAX_INNER_TABLES} tables inside others");
+    }
+    Ok(())
+}
+
 impl Policy {
     pub fn load(path: &Path) -> Result<Self> {
         let read = || Self::parse(&text::read_up_to(path, MAX_FILE_MEBIBYTES)?);
@@ -98,6 +116,7 @@ impl Policy {
             let (line, hint) = (text::line_at(text, offset), text::pasting_hint(text, offset));
             anyhow!("line {line}: {}{hint}", error.message())
         };
+        check_size(text)?;
         let Versioned { version } = toml::from_str(text).map_err(explain)?;
         ensure!(version == VERSION, "it is of version {version}, and this hkctl knows {VERSION}");
         let mut policy: Self = toml::from_str(text).map_err(explain)?;
@@ -131,8 +150,26 @@ impl Policy {
         Ok(policy)
     }
 
+    /// Replaces the file only once the new one is whole, since it may hold a person's edits.
+    pub fn save(&self, path: &Path) -> Result<()> {
+        let text = self.to_toml()?;
+        let write = || -> Result<()> {
+            let path = path.canonicalize().or_else(|_| std::path::absolute(path))?;
+            let mode =
+                path.metadata().map_or(Permissions::from_mode(0o666), |old| old.permissions());
+            let mut file =
+                tempfile::Builder::new().permissions(mode).tempfile_in(path.with_file_name(""))?;
+            file.write_all(text.as_bytes())?;
+            file.as_file().sync_data()?;
+            Ok(file.persist(path).map(drop)?)
+        };
+        write().with_context(|| format!("cannot write {}", path.display()))
+    }
+
     pub fn to_toml(&self) -> Result<String> {
-        Ok(format!("{PREAMBLE}{}", toml::to_string(self)?))
+        let text = format!("{PREAMBLE}{}", toml::to_string(self)?);
+        check_size(&text).context("the policy would be too large to read back")?;
+        Ok(text)
     }
 
     /// The same for two files that differ only in their layout.

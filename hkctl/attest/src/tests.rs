@@ -83,6 +83,17 @@ fn a_new_call_or_order_is_found_in_a_copy_too() {
 }
 
 #[test]
+fn a_call_that_was_denied_did_not_run() {
+    let mut start = exec(SERVER, "/tmp/unlisted", 9);
+    start.call.as_mut().unwrap().ret = None;
+    let after_a_good_run =
+        |event: &Event| checks(&[run(SERVER, "read"), vec![event.clone()]].concat());
+    assert_eq!(after_a_good_run(&start), [Check::UnlistedCode, Check::Call]);
+    start.push("denied_by", Value::text("seccomp"));
+    assert_eq!(after_a_good_run(&start), []);
+}
+
+#[test]
 fn nothing_doubtful_passes() {
     let unhashed = Event { fields: Vec::new(), ..exec("/bin/sh", SERVER, 3) };
     for (event, found) in [
@@ -134,10 +145,19 @@ fn a_mistake_in_a_policy_is_named() {
         ("version = 1\n[tracing]\nseconds = 601", "1 to 600"),
         ("version = 1\n[cod]", "line 2"),
         ("version =\u{a0}1", "no-break space"),
+        (&"[".repeat(40_000_000), "over 4000000 tokens"),
+        (&"a.b.c = 1\n".repeat(60_000), "over 100000 tables"),
     ] {
         let error = format!("{:#}", Policy::parse(text).unwrap_err());
         assert!(error.contains(words), "{error}");
     }
+}
+
+#[test]
+fn a_saved_policy_replaces_the_old_one() {
+    let file = tempfile::NamedTempFile::new().unwrap();
+    policy().save(file.path()).unwrap();
+    assert_eq!(Policy::load(file.path()).unwrap(), policy());
 }
 
 #[test]

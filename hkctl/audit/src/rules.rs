@@ -1,6 +1,6 @@
 //! An `audit.rules` file, applied to events that are recorded already.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeSet, VecDeque};
 
 use hk_event::{Abi, Event, Kind, Value};
 
@@ -10,7 +10,7 @@ use crate::rule::Rule;
 
 #[derive(Clone, Debug, Default)]
 pub struct Rules {
-    rules: Vec<Rule>,
+    rules: VecDeque<Rule>,
 }
 
 /// A line that has no effect, and why.
@@ -23,13 +23,13 @@ pub struct Unused {
 
 impl Rules {
     pub fn parse(text: &str) -> (Self, Vec<Unused>) {
-        let (mut rules, mut unused) = (Vec::new(), Vec::new());
+        let (mut rules, mut unused) = (VecDeque::new(), Vec::new());
         for (index, line) in text.lines().enumerate() {
             match parse::line(line) {
                 Ok(Line::Nothing) => {}
                 Ok(Line::DeleteAll) => rules.clear(),
-                Ok(Line::Append(rule)) => rules.push(rule),
-                Ok(Line::Prepend(rule)) => rules.insert(0, rule),
+                Ok(Line::Append(rule)) => rules.push_back(rule),
+                Ok(Line::Prepend(rule)) => rules.push_front(rule),
                 Err(reason) => unused.push(Unused { line: index + 1, reason }),
             }
         }

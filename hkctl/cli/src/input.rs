@@ -15,6 +15,8 @@ use crate::exit::Outcome;
 use crate::source::SourceArgs;
 
 const POLL: Duration = Duration::from_millis(250);
+/// Of audit rules. Every call is tried against each one.
+const MAX_RULES: usize = 10_000;
 
 #[derive(clap::Args)]
 pub struct Input {
@@ -135,8 +137,11 @@ impl Selector {
 
 /// Names each line that cannot be used.
 pub fn load_rules(path: &Path) -> Result<Rules> {
-    let text = hk_settings::text::read(path);
-    let (rules, unused) = Rules::parse(&text.with_context(|| format!("cannot read {path:?}"))?);
+    let text = hk_settings::text::read(path).with_context(|| format!("cannot read {path:?}"))?;
+    let lines =
+        text.lines().map(str::trim).filter(|line| !line.is_empty() && !line.starts_with('#'));
+    ensure!(lines.count() <= MAX_RULES, "{} has over {MAX_RULES} rules", path.display());
+    let (rules, unused) = Rules::parse(&text);
     for hk_audit::Unused { line, reason } in unused {
         eprintln!("hkctl: {}:{line}: not used: {reason}", path.display());
     }

@@ -1,4 +1,4 @@
-//! Sigma rules over events. `docs/investigate.md` lists the log sources and their fields.
+//! Sigma rules over events. `docs/detect.md` lists the log sources and their fields.
 
 #![forbid(unsafe_code)]
 
@@ -11,12 +11,15 @@ use std::path::{Path, PathBuf};
 use std::{fmt, fs, io};
 
 use hk_event::Event;
+use hk_search::Budget;
 use rustc_hash::FxHashMap;
-use serde::Deserialize;
 
 use programs::Programs;
 pub use rule::Rule;
 use source::{ALL_TEXT, Record, Value};
+
+/// For all rules together. What a rule took before it was refused counts, since it took time too.
+const MAX_MEBIBYTES: usize = 256;
 
 /// A rule that cannot run.
 #[derive(Debug)]
@@ -39,6 +42,7 @@ pub struct Rules {
     /// Those of one source are together, so that they share its records.
     runnable: Vec<Rule>,
     pub skipped: Vec<Skipped>,
+    spent: usize,
 }
 
 impl Rules {
@@ -46,7 +50,7 @@ impl Rules {
     pub fn load(&mut self, path: &Path) -> io::Result<()> {
         if !fs::metadata(path)?.is_dir() {
             match hk_settings::text::read(path) {
-                Ok(text) => self.add(path, &text),
+                Ok(text) => self.add(path, &text)?,
                 Err(error) => self.skip(path, None, error.to_string()),
             }
             return Ok(());
@@ -57,31 +61,40 @@ impl Rules {
                 entry.file_name().is_some_and(|name| name.as_encoded_bytes()[0] == b'.');
             let extension = entry.extension().unwrap_or_default().to_ascii_lowercase();
             let is_folder = fs::symlink_metadata(&entry)?.is_dir();
-            if !is_hidden && (is_folder || extension == "yml" || extension == "yaml") {
-                self.load(&entry)?;
+            if is_hidden || !(is_folder || extension == "yml" || extension == "yaml") {
+                continue;
+            }
+            // Reading a pipe would wait for ever, and a link to a folder can make a loop.
+            match is_folder || entry.is_file() {
+                true => self.load(&entry)?,
+                false => self.skip(&entry, None, "it is not a regular file".into()),
             }
         }
         Ok(())
     }
 
-    /// Adds each document of a file's text.
-    pub fn add(&mut self, file: &Path, text: &str) {
-        for document in serde_norway::Deserializer::from_str(text) {
-            let parsed = serde_norway::Value::deserialize(document);
-            let document = match parsed.and_then(|mut value| value.apply_merge().map(|()| value)) {
-                Ok(document) if document.is_null() => continue,
-                Ok(document) => document,
-                // The parser cannot find the next document after a fault.
-                Err(error) => return self.skip(file, None, format!("not valid YAML: {error}")),
-            };
-            match Rule::new(&document) {
+    /// Adds each document of a file's text. It fails only if there are too many rules in all.
+    pub fn add(&mut self, file: &Path, text: &str) -> io::Result<()> {
+        let documents = documents(text).unwrap_or_else(|cause| {
+            self.skip(file, None, cause);
+            Vec::new()
+        });
+        for document in documents.iter().filter(|document| !document.is_null()) {
+            let mut budget = Budget::default();
+            match Rule::new(document, &mut budget) {
                 Ok(rule) => {
                     let place = self.runnable.partition_point(|other| other.source <= rule.source);
                     self.runnable.insert(place, rule);
                 }
                 Err(cause) => self.skip(file, document["title"].as_str(), cause),
             }
+            self.spent += budget.spent();
+            if self.spent > MAX_MEBIBYTES << 20 {
+                let cause = format!("the rules take over {MAX_MEBIBYTES} MiB once compiled");
+                return Err(io::Error::other(cause));
+            }
         }
+        Ok(())
     }
 
     pub fn runnable(&self) -> &[Rule] {
@@ -91,6 +104,28 @@ impl Rules {
     fn skip(&mut self, file: &Path, title: Option<&str>, cause: String) {
         self.skipped.push(Skipped { file: file.into(), title: title.map(String::from), cause });
     }
+}
+
+/// The limits count what aliases expand to.
+fn documents(text: &str) -> Result<Vec<serde_norway::Value>, String> {
+    let options = serde_saphyr::options! {
+        budget: serde_saphyr::budget! {
+            max_depth: 64,
+            max_aliases: 10_000,
+            max_documents: 10_000,
+            max_nodes: 250_000,
+            max_total_scalar_bytes: 4 << 20,
+            enforce_alias_anchor_ratio: false,
+        },
+        // In a rule, `no`, `0755` and `1_000` are text to look for.
+        strict_booleans: true,
+        leading_zero_numbers_as_strings: true,
+        allow_numeric_underscores: false,
+        lowercase_radix_prefixes_only: true,
+        with_snippet: false,
+    };
+    serde_saphyr::from_multiple_with_options(text, options)
+        .map_err(|error| format!("not valid YAML, or past a limit: {error}"))
 }
 
 /// Runs rules over one host's events.

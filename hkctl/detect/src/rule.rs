@@ -3,6 +3,7 @@
 //! That crate compares by type, matches a keyword against whole values, and lacks a few forms.
 //! So each rule is first rewritten into forms that mean there what Sigma's specification says.
 
+use hk_search::Budget;
 use hk_settings::text::suggestion;
 use serde_norway::{Mapping, Value};
 
@@ -10,6 +11,10 @@ use crate::source::{ALL_TEXT, AUDITD_TYPES, Source};
 
 /// The condition's parser is recursive.
 const MAX_CONDITION_BYTES: usize = 2000;
+/// What `sigma-rust` takes for a rule, for each value, and for each byte of a value.
+const RULE_BYTES: usize = 4096;
+const VALUE_BYTES: usize = 256;
+const BYTES_PER_BYTE: usize = 16;
 
 pub struct Rule {
     pub title: String,
@@ -21,7 +26,8 @@ pub struct Rule {
 
 impl Rule {
     /// The error says why the rule cannot run.
-    pub(crate) fn new(document: &Value) -> Result<Self, String> {
+    pub(crate) fn new(document: &Value, budget: &mut Budget) -> Result<Self, String> {
+        budget.spend(RULE_BYTES)?;
         if document.get("correlation").is_some() || document.get("filter").is_some() {
             return Err("correlations and filters over other rules are not supported".into());
         }
@@ -38,7 +44,7 @@ impl Rule {
             let value = match name.as_str() {
                 Some("timeframe") => Err("counting over a timeframe is not supported".into()),
                 Some("condition") => condition(value),
-                _ => selection(value, &source),
+                _ => selection(value, &source, budget),
             };
             value.map(|value| (name.clone(), value))
         });
@@ -87,18 +93,25 @@ fn condition(value: &Value) -> Result<Value, String> {
 }
 
 /// A list of alternatives, each a map of fields. A keyword becomes a field too.
-fn selection(value: &Value, source: &Source) -> Result<Value, String> {
+fn selection(value: &Value, source: &Source, budget: &mut Budget) -> Result<Value, String> {
     let alternative = |item: &Value| -> Result<Value, String> {
         let fields: Result<Mapping, _> = match item.as_mapping() {
-            Some(fields) => fields.iter().map(|(key, values)| field(key, values, source)).collect(),
-            None => [field(&"".into(), item, source)].into_iter().collect(),
+            Some(fields) => {
+                fields.iter().map(|(key, values)| field(key, values, source, budget)).collect()
+            }
+            None => [field(&"".into(), item, source, budget)].into_iter().collect(),
         };
         fields.map(Value::from)
     };
     as_list(value).iter().map(alternative).collect::<Result<Vec<_>, _>>().map(Value::from)
 }
 
-fn field(key: &Value, values: &Value, source: &Source) -> Result<(Value, Value), String> {
+fn field(
+    key: &Value,
+    values: &Value,
+    source: &Source,
+    budget: &mut Budget,
+) -> Result<(Value, Value), String> {
     let key = key.as_str().ok_or("a field's name is not text")?;
     let mut words = key.split('|');
     let mut name = words.next().unwrap_or_default();
@@ -128,6 +141,14 @@ fn field(key: &Value, values: &Value, source: &Source) -> Result<(Value, Value),
         Some(text) => Ok(text.into()),
     };
     let values = as_list(values).iter().map(convert).collect::<Result<Vec<_>, _>>()?;
+    for text in values.iter().map(|value| value.as_str().unwrap_or_default()) {
+        // `windash` makes four more copies of a value for each of its words.
+        let copies = if modifiers.contains(&"windash") { 5 * text.split(' ').count() } else { 1 };
+        budget.spend(copies.saturating_mul(VALUE_BYTES + BYTES_PER_BYTE * text.len()))?;
+        if is_regex {
+            budget.spend_on_regex(text)?;
+        }
+    }
     let is_made = |value: &Value| {
         value.as_str().is_some_and(|name| AUDITD_TYPES.contains(&name.to_uppercase().as_str()))
     };

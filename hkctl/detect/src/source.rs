@@ -4,7 +4,7 @@ use std::net::SocketAddr;
 
 use hk_event::{Abi, Event, Kind};
 use hk_search::texts::command_line;
-use hk_search::{is_exec, open_flags};
+use hk_search::{is_exec, open_flags, succeeded};
 
 use crate::programs::{Program, Programs};
 
@@ -110,7 +110,7 @@ impl Source {
     /// `programs` has seen this event already.
     pub fn records(&self, event: &Event, programs: &Programs) -> Vec<Record> {
         let call = event.op.or(event.syscall()).unwrap_or_default();
-        let succeeded = hk_search::succeeded(event) == Some(true);
+        let succeeded = succeeded(event) == Some(true);
         let is_open = matches!(call, "open" | "openat" | "openat2" | "creat");
         let is_rename = matches!(call, "rename" | "renameat" | "renameat2");
         let is_link = matches!(call, "link" | "linkat" | "symlink" | "symlinkat");
@@ -207,7 +207,7 @@ fn auditd(event: &Event, programs: &Programs) -> Vec<Record> {
         .word("arch", if call.abi == Abi::Arm64 { "aarch64" } else { "arm" })
         .word("syscall", &call.name())
         .word("SYSCALL", &call.name())
-        .bytes("success", call.ret.map(|_| if call.succeeded() { &b"yes"[..] } else { b"no" }))
+        .bytes("success", succeeded(event).map(|yes| if yes { &b"yes"[..] } else { b"no" }))
         .number("exit", call.ret)
         .number("auid", Some(process.auid.unwrap_or(u32::MAX)))
         .number("ses", Some(process.session.unwrap_or(u32::MAX)))

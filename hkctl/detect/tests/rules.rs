@@ -8,7 +8,7 @@ use hk_samples::{Story, daemon};
 fn load(logsource: &str, detection: &str) -> Rules {
     let mut rules = Rules::default();
     let text = format!("title: T\nlogsource: {{{logsource}}}\ndetection: {{{detection}}}");
-    rules.add(Path::new("t.yml"), &text);
+    rules.add(Path::new("t.yml"), &text).unwrap();
     rules
 }
 
@@ -89,6 +89,31 @@ fn a_rule_that_cannot_run_is_named_with_the_cause() {
         assert!(named.starts_with("t.yml") && named.contains(cause), "{detection}: {named}");
         assert!(rules.runnable().is_empty());
     }
+}
+
+#[test]
+fn a_rule_that_would_take_too_much_is_refused_by_a_limit() {
+    let aliases = |anchor: String, count| format!("a: &a {anchor}, s: [{}]", "*a,".repeat(count));
+    for (selection, cause) in [
+        (format!("s: {}", "[".repeat(400_000)), "limit"),
+        (aliases(format!("[{}]", "x,".repeat(10_000)), 100_000), "limit"),
+        (aliases("x".repeat(500_000), 5000), "limit"),
+        (format!("s: {{Image|re: [{}]}}", "'\\w{200}',".repeat(3000)), "MiB once compiled"),
+        (format!("s: {{Image|windash: '{}'}}", "-a ".repeat(100_000)), "MiB once compiled"),
+    ] {
+        let rules = load("category: process_creation", &format!("{selection}, condition: s"));
+        assert!(rules.skipped[0].cause.contains(cause), "{:?}", rules.skipped);
+    }
+    let wide = format!("{{Image|windash: '{}'}}", "-a ".repeat(10_000));
+    let rule = format!("title: T\nlogsource: {{}}\ndetection: {{s: {wide}, condition: s}}\n---\n");
+    let error = Rules::default().add(Path::new("t.yml"), &rule.repeat(5)).unwrap_err();
+    assert!(error.to_string().contains("over 256 MiB"));
+}
+
+#[test]
+fn aliases_and_merge_keys_are_read() {
+    let detection = "a: &a {Image: /bin/nc}, s: {<<: *a, User: root}, condition: s";
+    assert_eq!(matches(&load("category: process_creation", detection)), [("T", 107)]);
 }
 
 #[test]

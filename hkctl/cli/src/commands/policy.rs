@@ -1,9 +1,8 @@
 //! `hkctl policy`
 
-use std::fs;
 use std::path::PathBuf;
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Result, ensure};
 use hk_attest::{Learner, Policy, Tracing};
 use hk_store::order::Action;
 
@@ -111,8 +110,7 @@ fn learn(Learn { out, from, program, root, input }: Learn) -> Result<Outcome> {
     }
     root.iter().try_for_each(|root| learner.scan(root))?;
     let policy = learner.finish()?;
-    fs::write(&out, policy.to_toml()?)
-        .with_context(|| format!("cannot write {}", out.display()))?;
+    policy.save(&out)?;
     eprintln!(
         "Wrote {}: {} files of code, {} programs watched.",
         out.display(),
