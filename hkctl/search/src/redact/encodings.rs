@@ -9,11 +9,14 @@ use regex::bytes::Regex;
 
 /// Those of URLs, C, JSON and shells, and the octal ones of sudo and rsyslog.
 const ESCAPE: &str = r"(?-u)(?:%|\\x|\\u00)[[:xdigit:]]{2}|[\\#][0-3][0-7]{2}|\\[[:punct:] nrt]";
+/// sudo's own log file breaks a long line at a space, and indents the rest.
+const LINE_BREAK: &str = "\n    ";
 const HEX: &str = r"(?-u)(?:[[:xdigit:]]{2}){3,}";
 const BASE64_WORD: &str = r"(?-u)[A-Za-z0-9+/]{8,}";
 
-static PATTERNS: LazyLock<[Regex; 3]> = LazyLock::new(|| {
-    [ESCAPE, HEX, BASE64_WORD].map(|pattern| Regex::new(pattern).expect("a built-in pattern"))
+static PATTERNS: LazyLock<[Regex; 4]> = LazyLock::new(|| {
+    [ESCAPE, LINE_BREAK, HEX, BASE64_WORD]
+        .map(|pattern| Regex::new(pattern).expect("a built-in pattern"))
 });
 
 /// What some of a text stands for.
@@ -55,9 +58,9 @@ pub fn may_be_encoded(name: &[u8]) -> bool {
     })
 }
 
-/// The text without one layer of escapes, and each word of it that is hexadecimal or Base64.
+/// The text without one layer of escapes, the text with its lines joined, and each word of it that is hexadecimal or Base64.
 pub fn decodings(text: &[u8]) -> impl Iterator<Item = Decoded> {
-    let [escape, hex, base64] = &*PATTERNS;
+    let [escape, line_break, hex, base64] = &*PATTERNS;
     let hex = hex.find_iter(text).filter_map(|digits| {
         let text = hex::decode(digits.as_bytes()).ok()?;
         Some(Decoded { text, source: Source::Hex(digits.start()) })
@@ -67,7 +70,11 @@ pub fn decodings(text: &[u8]) -> impl Iterator<Item = Decoded> {
         let text = BASE64.decode(word.as_bytes()).ok().filter(|t| str::from_utf8(t).is_ok())?;
         Some(Decoded { text, source: Source::Base64(word.range()) })
     });
-    unescaped(escape, text).into_iter().chain(hex).chain(base64)
+    [escape, line_break]
+        .into_iter()
+        .filter_map(|escape| unescaped(escape, text))
+        .chain(hex)
+        .chain(base64)
 }
 
 fn unescaped(escape: &Regex, encoded: &[u8]) -> Option<Decoded> {
@@ -75,6 +82,7 @@ fn unescaped(escape: &Regex, encoded: &[u8]) -> Option<Decoded> {
     for found in escape.find_iter(encoded) {
         let number = |digits, radix| u8::from_str_radix(str::from_utf8(digits).ok()?, radix).ok();
         let byte = match found.as_bytes() {
+            [b'\n', ..] => b' ',
             b"\\n" => b'\n',
             b"\\r" => b'\r',
             b"\\t" => b'\t',

@@ -61,6 +61,9 @@ const FORMS: &[&str] = &[
     r"-----BEGIN [A-Z\x20]*PRIVATE KEY(?: BLOCK)?-----(?s:(.+?))(?:-----END|$)",
 ];
 
+/// Of the secrets that are known by their look.
+const SHORTEST_TOKEN: usize = 15;
+
 /// Programs, and the options of theirs that take a secret.
 const OPTIONS: &[(&str, &str)] = &[
     (r"(?:mysql|mariadb)[\w-]*|7z[arz]?|rar|unrar", "-h?p"),
@@ -112,6 +115,11 @@ fn compiled(pattern: &str) -> Regex {
 }
 
 pub fn find(line: &Line<'_>, spans: &mut Vec<Range<usize>>) {
+    // Most strings are short names. A form needs a mark or a gap, unless it is a long token.
+    let is_plain = |byte: &u8| byte.is_ascii_alphanumeric() || b"/._-".contains(byte);
+    if line.text.len() < SHORTEST_TOKEN && line.text.iter().all(is_plain) {
+        return;
+    }
     let Patterns { set, each, options } = &*PATTERNS;
     if !set.is_match(line.text) {
         return;

@@ -117,6 +117,7 @@ fn a_secret_is_in_no_field_however_its_command_is_logged() {
         for line in [
             format!("bob : PWD=/ ; USER=root ; COMMAND=/bin/sh -c '{escaped}'"),
             format!("{{\"command\": {script:?}}}"),
+            format!("COMMAND=/bin/sh -c '{}'", escaped.replace(' ', "\n    ")),
             format!("GET /run/{in_url} HTTP/1.1"),
             format!("proctitle={}", hex::encode_upper(format!("sh\0-c\0{script}"))),
         ] {

@@ -45,7 +45,7 @@ fn a_password_given_to_sudo_is_in_no_output() {
         }
     }
     for (flag, is_in_table) in [("--keep-secrets", true), ("--redact-secrets", false)] {
-        host.hkctl(&["export", flag, "--parquet"]).arg(host.state.join("table")).ok();
+        host.hkctl(&["export", flag]).arg("--parquet").arg(host.state.join("table")).ok();
         let table = duckdb(&host.state, &["SELECT message, argv, extra FROM records"]);
         assert_eq!(leaks(&table[0]), is_in_table);
     }
