@@ -106,8 +106,8 @@ impl Chain {
             let place = format!("the checkpoint at position {position}");
             let after = self.size().map_or(size, |size| size).saturating_sub(1);
             let cause = "it has no valid signature of its epoch's key";
-            return self
-                .fault(Flaw::Unsigned.at(format!("{place}, after segment {after}: {cause}")));
+            let fault = Flaw::Unsigned.at(format!("{place}, after segment {after}: {cause}"));
+            return self.fault(fault.within(position..checkpoint.end()));
         }
         if self.broken || self.tip.is_none() {
             self.link(size, last, position);

@@ -1,6 +1,8 @@
 //! How evidence fails verification.
 
 use std::fmt;
+use std::ops::Range;
+use std::path::Path;
 
 hk_abi::coded! {
     pub enum Flaw: u8 {
@@ -25,11 +27,47 @@ hk_abi::coded! {
 pub struct Fault {
     pub flaw: Flaw,
     pub detail: String,
+    pub(crate) place: Place,
+}
+
+/// Which bytes a fault is in, so that a source can name their file.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub(crate) enum Place {
+    Unknown,
+    Ledger,
+    Entries(Range<u64>),
+}
+
+impl Fault {
+    pub(crate) fn within(self, positions: Range<u64>) -> Self {
+        Self { place: Place::Entries(positions), ..self }
+    }
+
+    pub(crate) fn missing(file: &Path) -> Self {
+        Flaw::Missing.at(format!("{} is missing", file.display()))
+    }
+
+    /// That of a file which lacks its end, or all of it.
+    pub(crate) fn short(file: &Path) -> Self {
+        match file.exists() {
+            true => Flaw::CutShort.at(format!("{} has lost its end", file.display())),
+            false => Self::missing(file),
+        }
+    }
+
+    pub(crate) fn damaged(file: &Path, how: &str) -> Self {
+        Flaw::Damaged.at(format!("{} {how}", file.display()))
+    }
+
+    /// Parts a fault of the evidence, which a caller may work around, from any other error.
+    pub(crate) fn sift<T>(result: anyhow::Result<T>) -> anyhow::Result<Result<T, Self>> {
+        result.map(Ok).or_else(|error| error.downcast().map(Err))
+    }
 }
 
 impl Flaw {
     pub(crate) fn at(self, detail: impl Into<String>) -> Fault {
-        Fault { flaw: self, detail: detail.into() }
+        Fault { flaw: self, detail: detail.into(), place: Place::Unknown }
     }
 }
 

@@ -82,9 +82,20 @@ pub(crate) fn unwrap<T: Codec>(bytes: &[u8], magic: [u8; 3], version: u8, name: 
     let damaged = || Flaw::Damaged.at(format!("{name} does not match its checksum"));
     let (&found, mut rest) =
         bytes.strip_prefix(&magic).and_then(<[u8]>::split_first).ok_or_else(damaged)?;
-    ensure!(found <= version, "{name} is of format version {found}: it needs a newer hkctl");
+    ensure!(
+        found <= version,
+        "{name} claims format version {found}: it needs a newer hkctl, or is damaged"
+    );
     let content = T::take(&mut rest).map_err(|_| damaged())?;
     let padding = rest.strip_prefix(&sha256(&[&bytes[..bytes.len() - rest.len()]]));
     ensure!(padding.is_some_and(|padding| padding.iter().all(|&byte| byte == 0)), damaged());
     Ok(content)
+}
+
+/// Whether `bytes` are a file of this version, by their checksum, that claims another.
+pub(crate) fn has_false_version<T: Codec>(bytes: &[u8], magic: [u8; 3], version: u8) -> bool {
+    let claim = bytes.strip_prefix(&magic).and_then(<[u8]>::split_first);
+    claim.filter(|(claimed, _)| **claimed != version).is_some_and(|(_, rest)| {
+        unwrap::<T>(&[&magic[..], &[version], rest].concat(), magic, version, "").is_ok()
+    })
 }

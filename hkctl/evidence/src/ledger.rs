@@ -64,7 +64,10 @@ impl Ledger {
         while !input.is_empty() && self.fault.is_none() {
             let (before, is_vouched) = (input, self.bytes.len() < vouched);
             let outcome = Record::take(&mut input)
-                .map_err(|error| (Flaw::Damaged, error.to_string()))
+                .map_err(|error| match error {
+                    hk_store::Error::Unrecognized => (Flaw::Damaged, "no record is there".into()),
+                    _ => (Flaw::Damaged, error.to_string()),
+                })
                 .and_then(|record| self.add(record, is_vouched));
             match outcome {
                 Ok(()) => self.bytes.extend_from_slice(&before[..before.len() - input.len()]),

@@ -27,7 +27,7 @@ mod walk;
 
 pub use absence::{Absence, Deletion, Excuse};
 pub use admin::{Admin, Host};
-pub use archive::{Archive, Custody, Expiry, Hold};
+pub use archive::{Archive, Custody, Expiry, Hold, Mending};
 pub use bundle::Bundle;
 pub use disk::{Disk, Image};
 pub use fault::{Fault, Flaw};
@@ -36,4 +36,4 @@ pub use log::{Log, Trust};
 pub use orders::Cut;
 pub use reader::{Reader, Segment, Selection};
 pub use source::{Contents, Medium, Source};
-pub use verify::{Report, Rollback};
+pub use verify::{End, Report, Rollback};

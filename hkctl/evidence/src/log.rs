@@ -9,7 +9,7 @@ use hk_store::tree::MAX_COUNT;
 use hk_store::{Hash, Stream};
 
 use crate::admin::{Admin, Memory};
-use crate::fault::{Fault, Flaw};
+use crate::fault::{Fault, Flaw, Place};
 use crate::keyring::{self, Keyring};
 use crate::ledger::Ledger;
 use crate::source::{self, Contents, Medium, Source};
@@ -38,6 +38,8 @@ pub struct Log {
     pub(crate) ledger: Ledger,
     /// The log must hold this checkpoint.
     pub(crate) remembered: Option<Checkpoint>,
+    /// The reader brought that checkpoint, and did not just see it earlier.
+    pub(crate) is_given: bool,
     pub(crate) admin: Option<Admin>,
     memory: Option<Memory>,
     keyring: Keyring,
@@ -64,14 +66,23 @@ impl Log {
         if let Some((named, _)) = trust.checkpoint {
             ensure!(named == host, "the checkpoint is of another host, {}", hex::encode(named));
         }
+        let is_given = trust.checkpoint.is_some();
         let remembered = trust.checkpoint.map(|(_, checkpoint)| checkpoint).or(recalled);
         let (ledger, keyring) = (Ledger::new(root), Keyring::default());
-        let mut log =
-            Self { source, contents, ledger, remembered, admin: trust.admin, memory, keyring };
+        let mut log = Self {
+            source,
+            contents,
+            ledger,
+            remembered,
+            is_given,
+            admin: trust.admin,
+            memory,
+            keyring,
+        };
         log.read_ledger()?;
         if log.ledger.disks.is_empty() {
             let empty = || Flaw::Missing.at("the ledger is empty");
-            return Err(log.ledger.fault.unwrap_or_else(empty).into());
+            return Err(log.ledger_fault().unwrap_or_else(empty).into());
         }
         Ok(log)
     }
@@ -145,7 +156,12 @@ impl Log {
     }
 
     pub(crate) fn faults(&self, walk: &Walk) -> Vec<Fault> {
-        self.ledger.fault.iter().chain(&walk.chain.faults).cloned().collect()
+        let walked = walk.chain.faults.iter().map(|fault| self.source.locate(fault.clone()));
+        self.source.damage().iter().cloned().chain(self.ledger_fault()).chain(walked).collect()
+    }
+
+    fn ledger_fault(&self) -> Option<Fault> {
+        Some(self.source.locate(Fault { place: Place::Ledger, ..self.ledger.fault.clone()? }))
     }
 
     /// Has the folder remember the newest checkpoint of a walk that found no fault.

@@ -194,5 +194,7 @@ pub(crate) fn check_body(header: &Header, body: &[u8]) -> Result<(), Fault> {
 
 pub(crate) fn body_fault(header: &Header, cause: impl std::fmt::Display) -> Fault {
     let Header { index, position, boot, .. } = header;
-    Flaw::Damaged.at(format!("segment {index} of boot {boot}, at position {position}: {cause}"))
+    Flaw::Damaged
+        .at(format!("segment {index} of boot {boot}, at position {position}: {cause}"))
+        .within(*position..header.end())
 }

@@ -9,6 +9,9 @@ use hk_store::order::Order;
 use hk_store::tree::Anchor;
 use hk_store::{Hash, Status, Stream, entry};
 
+use crate::archive::span;
+use crate::fault::Fault;
+
 const SKIM_WINDOW_BYTES: u64 = 16 * 1024;
 const SKIM_BYTES: usize = 64 * 1024;
 
@@ -40,6 +43,19 @@ pub struct Contents {
 impl Contents {
     pub(crate) fn contiguous(medium: Medium, ledger_len: u64, held: Range<u64>) -> Self {
         Self { medium, ledger_len, end: held.end, extents: vec![held], expiries: Vec::new() }
+    }
+
+    /// Where its entries start.
+    pub fn start(&self) -> u64 {
+        self.extents.first().map_or(0, |first| first.start)
+    }
+
+    /// Where an archive goes on after entries that the host pruned before they were fetched.
+    pub fn missed(&self) -> impl Iterator<Item = u64> {
+        let is_expired = |position: u64| {
+            self.expiries.iter().filter_map(span).any(|expired| expired.end == position)
+        };
+        self.extents.iter().skip(1).map(|held| held.start).filter(move |&start| !is_expired(start))
     }
 
     pub fn of_host(status: &Status) -> Self {
@@ -75,6 +91,21 @@ pub trait Source: Send {
     /// An archive's canonical path, under which a folder remembers how far it reached.
     fn archive_path(&self) -> Option<&Path> {
         None
+    }
+
+    /// Damage to files of its own, which it reads around.
+    fn damage(&self) -> &[Fault] {
+        &[]
+    }
+
+    /// Adds the name of the file that a fault is in.
+    fn locate(&self, fault: Fault) -> Fault {
+        fault
+    }
+
+    /// Checks the files that reading does not need, and that it never held the `pruned` segments.
+    fn audit(&self, _pruned: &[Range<u64>]) -> Result<Vec<Fault>> {
+        Ok(Vec::new())
     }
 
     /// The key of segment `index`, if the source itself discloses it.

@@ -24,6 +24,19 @@ pub enum Rollback {
     Passed(u64),
 }
 
+/// What is known of a log's end. Signatures cannot show that nothing came after them.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum End {
+    /// The running host has just signed it.
+    Live,
+    /// It is the checkpoint that the reader gave.
+    Given,
+    /// The host signed it as it shut down. Later boots may have been cut off.
+    Shutdown,
+    /// Anything may have been cut off.
+    Open,
+}
+
 #[derive(Debug)]
 pub struct Report {
     /// Empty if the log verifies.
@@ -43,6 +56,9 @@ pub struct Report {
     pub unclean_boots: Vec<u64>,
     pub newest: Option<Checkpoint>,
     pub rollback: Rollback,
+    /// The times of the first and last signed records after the last absence, by the host's clock.
+    pub whole: Option<(i64, i64)>,
+    pub end: End,
 }
 
 impl Log {
@@ -60,11 +76,21 @@ impl Log {
             unclean_boots: self.unclean_boots(),
             newest: None,
             rollback: Rollback::NotChecked,
+            whole: None,
+            end: End::Open,
         };
         let (mut walk, mut window) = (Walk::thorough(&Anchor::default()), Window::default());
+        let mut reached = 0;
         while let Some(step) = walk.next(self)? {
             let Step::Segment(judged) = step else { continue };
             let header = &judged.header;
+            if std::mem::replace(&mut reached, header.index + 1) != header.index {
+                report.whole = None;
+            }
+            let Summary { earliest, latest, .. } = header.summary;
+            if judged.signed && !header.recovered && earliest <= latest {
+                report.whole = Some((report.whole.map_or(earliest, |(from, _)| from), latest));
+            }
             let range = header.body_position()..header.end();
             let body = window.get(&mut *self.source, range, || walk.horizon(header.end()))?;
             match check_body(header, body).and_then(|()| self.check_disclosure(header, body)) {
@@ -80,18 +106,34 @@ impl Log {
             }
             progress(header.end());
         }
-        self.remember(&walk)?;
+        let faults = [self.faults(&walk), self.source.audit(&walk.pruned)?].concat();
+        if faults.is_empty() {
+            self.remember(&walk)?;
+        }
+        report.end = self.end(walk.newest.as_ref());
         report.rollback = match self.remembered.map(|checkpoint| checkpoint.mark.size) {
             None => Rollback::NotChecked,
             Some(size) if walk.met_remembered => Rollback::Checked(size),
             Some(size) => Rollback::Passed(size),
         };
-        Ok(Report {
-            faults: self.faults(&walk),
-            newest: walk.newest,
-            absences: walk.absences,
-            ..report
-        })
+        Ok(Report { faults, newest: walk.newest, absences: walk.absences, ..report })
+    }
+
+    fn end(&self, newest: Option<&Checkpoint>) -> End {
+        let signed = newest.map_or(self.contents.start(), Checkpoint::end);
+        let is_stopped = self.ledger.epochs.last().is_some_and(|last| {
+            last.cause == Cause::Stop
+                && last.start.position == signed
+                && signed == self.contents.end
+        });
+        match self.contents.medium {
+            Medium::Host => End::Live,
+            _ if self.is_given && self.remembered.is_some_and(|it| it.end() == signed) => {
+                End::Given
+            }
+            _ if is_stopped => End::Shutdown,
+            _ => End::Open,
+        }
     }
 
     /// Whether a bundle discloses this segment. A key that it holds must work.

@@ -1,12 +1,14 @@
 //! Walks a source's entries by their headers, across gaps and damage.
 
+use std::ops::Range;
+
 use anyhow::Result;
 use hk_store::Stream;
 use hk_store::checkpoint::Checkpoint;
 use hk_store::entry::{Entry, MAX_HEAD_BYTES};
 use hk_store::tree::Anchor;
 
-use crate::absence::{self, Absence};
+use crate::absence::{self, Absence, Excuse};
 use crate::chain::{Chain, Step};
 use crate::fault::{Flaw, segments};
 use crate::log::Log;
@@ -23,6 +25,8 @@ pub(crate) struct Walk {
     ended: bool,
     pub chain: Chain,
     pub absences: Vec<Absence>,
+    /// The segments of those absences that are the host's doing, and not an archive's.
+    pub pruned: Vec<Range<u64>>,
     /// The last checkpoint that passed.
     pub newest: Option<Checkpoint>,
     /// The remembered checkpoint was found in its place.
@@ -37,6 +41,11 @@ impl Walk {
         walk
     }
 
+    /// Checks every signature from the entry at `position` on, without the tree before it.
+    pub fn thorough_from(position: u64) -> Self {
+        Self { thorough: true, ..Self::quick(position, false) }
+    }
+
     pub fn quick(position: u64, follow: bool) -> Self {
         let mut chain = Chain::default();
         chain.restart((position == 0).then(Anchor::default).as_ref());
@@ -48,6 +57,7 @@ impl Walk {
             ended: false,
             chain,
             absences,
+            pruned: Vec::new(),
             newest,
             met_remembered: false,
         }
@@ -165,7 +175,7 @@ impl Walk {
             (None, _) => "the entry".into(),
         };
         let place = format!("{what}, at positions {position} to {resumed}");
-        self.chain.fault(match found {
+        let fault = match found {
             Ok(entry) if entry.position() == position => {
                 Flaw::CutShort.at(format!("{place}: it ends past what is held"))
             }
@@ -175,8 +185,12 @@ impl Walk {
             Ok(Entry::Checkpoint(_)) => {
                 Flaw::Reordered.at(format!("{place}: a checkpoint of another place is there"))
             }
+            Err(hk_store::Error::Unrecognized) => {
+                Flaw::Damaged.at(format!("{place}: no entry is there"))
+            }
             Err(error) => Flaw::Damaged.at(format!("{place}: {error}")),
-        });
+        };
+        self.chain.fault(fault.within(position..resumed));
         self.chain.skip();
         self.arrive(log, resumed);
         Ok(())
@@ -186,6 +200,12 @@ impl Walk {
         self.chain.reject_pending();
         match absence::explain(&log.ledger, &log.contents, self.position, until) {
             Some(absences) => {
+                let mut first = self.chain.size().unwrap_or(0);
+                for Absence { until, excuse } in &absences {
+                    let is_pruned = matches!(excuse, Excuse::Pruned(_) | Excuse::OnEarlierDisk);
+                    self.pruned.extend(is_pruned.then_some(first..until.tree.size()));
+                    first = until.tree.size();
+                }
                 self.chain.restart(absences.last().map(|absence| &absence.until));
                 self.absences.extend(absences);
             }

@@ -2,8 +2,8 @@
 
 use std::path::PathBuf;
 
-use anyhow::{Context, Result};
-use hk_evidence::{Custody, Disk, Log, Source};
+use anyhow::Result;
+use hk_evidence::{Custody, Disk, Log, Mending, Source};
 use hk_fleet::show;
 use hk_remote::{Address, Remote};
 use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
@@ -17,9 +17,12 @@ const BAR: &str =
 const EXAMPLES: &str = "\
 Examples:
   hkctl fetch --host web --admin admin --archive logs
-  hkctl fetch --disk web.img --admin admin --archive logs";
+  hkctl fetch --disk web.img --admin admin --archive logs
+  hkctl fetch --mend-only --admin admin --archive logs/web";
 
 /// Copies a host's verified segments into an archive, from where the last fetch stopped
+///
+/// It first mends whatever is damaged in the archive, as far as the source still holds it.
 #[derive(clap::Args)]
 #[command(after_help = EXAMPLES, group = clap::ArgGroup::new("origin").required(true))]
 pub struct Args {
@@ -30,6 +33,10 @@ pub struct Args {
     /// A log disk, or an image of one
     #[arg(long, value_name = "IMAGE_OR_DEVICE", group = "origin")]
     disk: Option<PathBuf>,
+
+    /// Fetch nothing: only rebuild one host's small files from the rest of its folder
+    #[arg(long, group = "origin")]
+    mend_only: bool,
 
     #[command(flatten)]
     access: Access,
@@ -43,16 +50,28 @@ pub fn run(args: Args) -> Result<Outcome> {
     let admin = args.access.keys.open()?;
     let source: Box<dyn Source> = match (&args.host, &args.disk) {
         (Some(host), _) => Box::new(Remote::connect(host, &admin, args.access.timeout)?),
-        (None, disk) => Box::new(Disk::open(disk.as_ref().context("give --host or --disk")?)?),
+        (_, Some(disk)) => Box::new(Disk::open(disk)?),
+        (None, None) => return Ok(tell(&Custody::of(&args.archive, &admin)?.mend(None)?)),
     };
     let mut log = Log::open(source, admin.clone().into())?;
+    let custody = Custody::open(&args.archive, &log, &admin)?;
+    let outcome = tell(&custody.mend(Some(&mut log))?);
     let style = ProgressStyle::with_template(BAR)?;
     let bar = ProgressBar::no_length().with_style(style).with_finish(ProgressFinish::AndClear);
-    let bytes = Custody::open(&args.archive, &log, &admin)?.fetch(&mut log, |done, total| {
+    let bytes = custody.fetch(&mut log, |done, total| {
         bar.set_length(total);
         bar.set_position(done);
     })?;
     drop(bar);
     eprintln!("Fetched {} from {}.", show::size(bytes), log.host_name());
-    Ok(Outcome::Success)
+    Ok(outcome)
+}
+
+fn tell(Mending { mended, lost, is_overtaken }: &Mending) -> Outcome {
+    mended.iter().for_each(|fault| eprintln!("Mended the archive: {fault}"));
+    lost.iter().for_each(|fault| eprintln!("hkctl: the archive cannot be mended: {fault}"));
+    if *is_overtaken {
+        eprintln!("hkctl: the host has pruned entries that this archive never got: see `verify`");
+    }
+    if lost.is_empty() { Outcome::Success } else { Outcome::Unverified }
 }

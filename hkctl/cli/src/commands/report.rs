@@ -45,7 +45,7 @@ pub fn run(args: Args) -> Result<Outcome> {
     let mut log = args.input.source.open()?;
     let checked = log.verify(|_| ())?;
     let findings = super::verify::lines(&log, &checked).into_iter().skip(1);
-    let findings = findings.filter(|line| !line.starts_with("OK")).collect();
+    let findings = findings.map(|line| line.trim_start_matches("OK: ").to_owned()).collect();
     let mut verification = Verification { passed: checked.faults.is_empty(), findings };
     drop(log);
 

@@ -3,8 +3,9 @@
 use std::path::PathBuf;
 
 use anyhow::{Context, Result};
-use hk_evidence::{Log, Medium, Report, Rollback, files, time};
+use hk_evidence::{End, Log, Medium, Report, Rollback, files, time};
 use indicatif::{ProgressBar, ProgressStyle};
+use serde_json::{Value, json};
 
 use crate::exit::{self, Outcome};
 use crate::source::SourceArgs;
@@ -27,19 +28,33 @@ pub struct Args {
     #[arg(long, value_name = "FILE", requires = "save_checkpoint")]
     save_signer: Option<PathBuf>,
 
+    #[arg(long, value_enum, default_value_t = Format::Text)]
+    format: Format,
+
     #[command(flatten)]
     source: SourceArgs,
 }
 
+#[derive(Clone, Copy, clap::ValueEnum)]
+enum Format {
+    Text,
+    /// One JSON object
+    Json,
+}
+
 pub fn run(args: Args) -> Result<Outcome> {
     let mut log = args.source.open()?;
-    let start = log.contents().extents.first().map_or(0, |first| first.start);
+    let start = log.contents().start();
     let style = ProgressStyle::with_template("verifying {wide_bar} {bytes}/{total_bytes}")?;
     let bar = ProgressBar::new(log.contents().end.saturating_sub(start)).with_style(style);
     let report = log.verify(|position| bar.set_position(position.saturating_sub(start)));
     bar.finish_and_clear();
     let report = report?;
-    exit::print(lines(&log, &report).join("\n") + "\n")?;
+    let text = match args.format {
+        Format::Text => lines(&log, &report).join("\n"),
+        Format::Json => object(&log, &report).to_string(),
+    };
+    exit::print(text + "\n")?;
     if !report.faults.is_empty() {
         return Ok(Outcome::Unverified);
     }
@@ -96,8 +111,51 @@ pub fn lines(log: &Log, report: &Report) -> Vec<String> {
                 format!("the log goes on past the known checkpoint of {size} segments, which it no longer holds")
             }
         });
-        lines.push("OK: the log verifies".into());
+        lines.push(verdict(report));
     }
     lines.extend(report.faults.iter().map(|fault| format!("FAILED: {fault}")));
     lines
+}
+
+fn verdict(report: &Report) -> String {
+    let whole = match report.whole.map(|times| <[i64; 2]>::from(times).map(time::text)) {
+        None => "has no signed record with a time".into(),
+        Some([_, until]) if report.absences.is_empty() => format!("is proved whole up to {until}"),
+        Some([from, until]) => {
+            format!("lacks the entries listed above, but is proved whole from {from} up to {until}")
+        }
+    };
+    let end = match report.end {
+        End::Live | End::Given => "its end is proved",
+        End::Shutdown => "that is a signed shutdown, and later boots may have been cut off",
+        End::Open => "its end is NOT proved, and may have been cut off",
+    };
+    format!("OK: the log verifies, and {whole}; {end}")
+}
+
+fn object(log: &Log, report: &Report) -> Value {
+    let is_verified = report.faults.is_empty();
+    let whole = report.whole.filter(|_| is_verified);
+    let faults =
+        report.faults.iter().map(|it| json!({"fault": it.flaw.name(), "detail": it.detail}));
+    json!({
+        "host": log.host_name(),
+        "host_id": hex::encode(log.host_id()),
+        "verified": is_verified,
+        "whole_from": whole.map(|(from, _)| time::text(from)),
+        "whole_until": whole.map(|(_, until)| time::text(until)),
+        "end": match report.end {
+            End::Live => "live",
+            End::Given => "checkpoint",
+            End::Shutdown => "shutdown",
+            End::Open => "open",
+        },
+        "end_proved": is_verified && matches!(report.end, End::Live | End::Given),
+        "signed_segments": report.signed,
+        "unsigned_segments": report.unsigned,
+        "recovered_segments": report.recovered,
+        "unclean_boots": report.unclean_boots,
+        "absences": Vec::from_iter(report.absences.iter().map(ToString::to_string)),
+        "faults": Vec::from_iter(faults),
+    })
 }

@@ -1,8 +1,6 @@
 //! Filling one host's folder of an archive, and vouching for what it holds.
 
 use std::fs::{self, File};
-use std::io::Write;
-use std::os::unix::fs::FileExt;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, ensure};
@@ -10,17 +8,20 @@ use hk_store::Hash;
 use hk_store::checkpoint::Checkpoint;
 
 use super::chunks::Chunks;
-use super::{Archive, Extent, Head, LEDGER, read_or_zeros};
+use super::head::{Extent, Head};
+use super::ledgers::{self, Stored};
+use super::receipts::Receipts;
+use super::{Archive, is_host_folder, read_or_zeros};
 use crate::absence::Excuse;
 use crate::admin::Admin;
 use crate::chain::Step;
-use crate::fault::Flaw;
+use crate::fault::{Fault, Flaw};
+use crate::files;
 use crate::log::Log;
 use crate::orders::Cut;
 use crate::reader::check_body;
 use crate::source::Window;
 use crate::walk::Walk;
-use crate::{files, time};
 
 /// A fetch that is cut off repeats at most about this much.
 const COMMIT_BYTES: u64 = 4 << 20;
@@ -37,7 +38,7 @@ impl Custody {
     /// Makes the folder of `log`'s host in the archive at `root`, if it is not there.
     pub fn open(root: &Path, log: &Log, admin: &Admin) -> Result<Self> {
         let id = hex::encode(log.host_id());
-        let is_own_folder = Head::read(root)?.is_some_and(|head| head.host == log.host_id());
+        let is_own_folder = is_host_folder(root) && owner(root)? == Some(log.host_id());
         let folder = if is_own_folder { root.into() } else { root.join(&id) };
         fs::create_dir_all(&folder).with_context(|| format!("cannot make {}", folder.display()))?;
         if !is_own_folder {
@@ -49,7 +50,7 @@ impl Custody {
 
     /// Of a folder that exists, named as for [`Archive::open`].
     pub fn of(path: &Path, admin: &Admin) -> Result<Self> {
-        Ok(Self { folder: Archive::open(path)?.folder, admin: admin.clone() })
+        Ok(Self { folder: Archive::only_host_in(path)?, admin: admin.clone() })
     }
 
     pub fn read(&self) -> Result<Log> {
@@ -65,22 +66,26 @@ impl Custody {
     }
 
     /// Copies what `log` has gained, as far as it verifies, and returns how many bytes that was.
-    /// `progress` gets the bytes done and the bytes in all.
+    /// `progress` gets the bytes done and the bytes in all. It fails on a small file that needs
+    /// [`Self::mend`].
     pub fn fetch(&self, log: &mut Log, mut progress: impl FnMut(u64, u64)) -> Result<u64> {
         let _lock = self.lock()?;
-        let mut head =
-            Head::read(&self.folder)?.unwrap_or(Head { host: log.host_id(), ..Head::default() });
+        let mut head = match is_host_folder(&self.folder) {
+            true => Head::read(&self.folder)?,
+            false => Head { host: log.host_id(), ..Head::default() },
+        };
         // Another fetch may have gone further than this look at the source.
         if log.contents.end < head.end.position || log.contents.ledger_len < head.ledger_len {
             log.refresh()?;
         }
         self.check_continuity(&head, log)?;
         if head.ledger_len < log.ledger.bytes().len() as u64 {
-            self.append_ledger(&mut head, log)?;
+            ledgers::append(&self.folder, log.ledger.bytes(), head.ledger_len)?;
+            head.ledger_len = log.ledger.bytes().len() as u64;
+            head.write(&self.folder)?;
         }
 
-        let first =
-            log.contents.extents.first().map_or(0, |held| held.start).max(head.end.position);
+        let first = log.contents.start().max(head.end.position);
         let total = log.contents.end.saturating_sub(first);
         let (mut walk, mut window) = (Walk::thorough(&head.end), Window::default());
         let mut copy = Copy {
@@ -100,22 +105,16 @@ impl Custody {
                     !skips_a_disk || head.extents.is_empty(),
                     "the archive lacks the end of the disk that this one replaced: fetch that with --disk first"
                 );
+                let Some((position, bytes)) = entry_bytes(&step, log, &walk, &mut window)? else {
+                    break;
+                };
                 match step {
-                    Step::Segment(judged) if judged.signed => {
-                        let header = &judged.header;
-                        let body = window.get(
-                            &mut *log.source,
-                            header.body_position()..header.end(),
-                            || walk.horizon(header.end()),
-                        )?;
-                        check_body(header, body)?;
-                        copy.append(header.position, &[&header.to_bytes(), body].concat())?;
-                        progress(header.end() - first, total);
+                    Step::Segment(judged) => {
+                        copy.append(position, &bytes)?;
+                        progress(judged.header.end() - first, total);
                     }
-                    Step::Checkpoint(checkpoint, Some(end))
-                        if copy.reaches(checkpoint.mark.position) =>
-                    {
-                        copy.append(checkpoint.mark.position, &checkpoint.to_bytes())?;
+                    Step::Checkpoint(checkpoint, Some(end)) if copy.reaches(position) => {
+                        copy.append(position, &bytes)?;
                         (head.end, head.extents, copy.newest) =
                             (end, copy.extents.clone(), Some(checkpoint));
                         if copy.bytes - committed >= COMMIT_BYTES {
@@ -137,11 +136,18 @@ impl Custody {
         ensure!(head.host == log.host_id(), "{} is another host's", self.folder.display());
         let tail =
             head.ledger_len.saturating_sub(LEDGER_TAIL_BYTES) as usize..head.ledger_len as usize;
-        let ours = read_or_zeros(&self.folder.join(LEDGER), tail.start as u64, tail.len())?;
+        let ours = read_or_zeros(&self.folder.join(ledgers::FILE), tail.start as u64, tail.len())?;
         let fault = match &log.ledger.fault {
             Some(fault) => fault.clone(),
             None if log.ledger.bytes().get(tail) != Some(&ours) => {
-                Flaw::RolledBack.at("the source's ledger does not go on from the archive's")
+                let own = Stored::read(&self.folder, Some(head.ledger_len))?;
+                let intact = ledgers::check(&own.bytes).map_or(0, |own| own.bytes().len() as u64);
+                own.damage.unwrap_or_else(|| match intact < head.ledger_len {
+                    true => Fault::damaged(&own.path, "is not whole"),
+                    false => {
+                        Flaw::RolledBack.at("the source's ledger does not go on from the archive's")
+                    }
+                })
             }
             None if log.contents.end < head.end.position => {
                 let (end, size) = (log.contents.end, head.end.tree.size());
@@ -154,46 +160,38 @@ impl Custody {
         Err(fault.into())
     }
 
-    fn append_ledger(&self, head: &mut Head, log: &Log) -> Result<()> {
-        let (path, bytes) = (self.folder.join(LEDGER), log.ledger.bytes());
-        let written =
-            File::options().write(true).create(true).truncate(false).open(&path).and_then(|file| {
-                file.write_all_at(&bytes[head.ledger_len as usize..], head.ledger_len)?;
-                file.sync_all()
-            });
-        written.with_context(|| format!("cannot write {}", path.display()))?;
-        head.ledger_len = bytes.len() as u64;
-        head.write(&self.folder)
-    }
-
     fn commit(&self, head: &Head, copy: &mut Copy, log: &Log) -> Result<()> {
         let Some(checkpoint) = copy.newest.take() else { return Ok(()) };
         copy.chunks.sync()?;
-        // The host's clock is Linux's word. This one bounds when the records were made.
-        let (now, mark) = (time::text(time::now()), checkpoint.mark);
-        let mut receipts =
-            File::options().append(true).create(true).open(self.folder.join("receipts"))?;
-        receipts
-            .write_all(format!("{now} {} {}\n", mark.size, hex::encode(mark.root)).as_bytes())?;
+        Receipts::new(&self.folder).add(&checkpoint.mark)?;
         head.write(&self.folder)?;
         self.admin.memory(&head.host, Some(&self.folder)).keep(&checkpoint, &log.note(&checkpoint)?)
     }
 
     /// Like [`Log::plan_prune`], but only of what the archive holds, and that verifies now.
     pub fn plan_prune(&self, log: &mut Log, limit: u64, before: i64) -> Result<Option<Cut>> {
-        let Some(head) = Head::read(&self.folder)? else { return Ok(None) };
-        let Some(cut) = log.plan_prune(limit.min(head.end.position), before)? else {
+        const NOT_WHOLE: &str = "nothing is pruned until `hkctl fetch` has mended the archive";
+        if !is_host_folder(&self.folder) {
+            return Ok(None);
+        }
+        let mut archive = self.read().context(NOT_WHOLE)?;
+        archive
+            .faults(&Walk::quick(0, false))
+            .into_iter()
+            .next()
+            .map_or(Ok(()), Err)
+            .context(NOT_WHOLE)?;
+        let Some(cut) = log.plan_prune(limit.min(archive.contents.end), before)? else {
             return Ok(None);
         };
-        self.check_holds(&cut).context("the archive's copy is not whole, so nothing is pruned")?;
+        Self::check_holds(&mut archive, &cut).context(NOT_WHOLE)?;
         Ok(Some(cut))
     }
 
-    fn check_holds(&self, cut: &Cut) -> Result<()> {
-        let mut archive = self.read()?;
-        let (mut walk, mut window) = (Walk::quick(cut.from, false), Window::default());
+    fn check_holds(archive: &mut Log, cut: &Cut) -> Result<()> {
+        let (mut walk, mut window) = (Walk::thorough_from(cut.from), Window::default());
         let mut ends_alike = false;
-        while let Some(step) = walk.next(&mut archive)? {
+        while let Some(step) = walk.next(archive)? {
             let Step::Segment(judged) = step else { continue };
             let header = &judged.header;
             if header.position >= cut.until.position {
@@ -205,10 +203,8 @@ impl Custody {
                 break;
             }
             let range = header.body_position()..header.end();
-            check_body(
-                header,
-                window.get(&mut *archive.source, range, || walk.horizon(header.end()))?,
-            )?;
+            let body = window.get(&mut *archive.source, range, || walk.horizon(header.end()))?;
+            check_body(header, body).map_err(|fault| archive.source.locate(fault))?;
             ends_alike = judged.signed && header.leaf() == cut.until.last;
         }
         archive.faults(&walk).into_iter().next().map_or(Ok(()), Err)?;
@@ -219,6 +215,36 @@ impl Custody {
         );
         Ok(())
     }
+}
+
+/// Whose folder this is, by its head, or else by its ledger, or else by its name.
+fn owner(folder: &Path) -> Result<Option<Hash>> {
+    if let Ok(head) = Head::examine(folder)? {
+        return Ok(Some(head.host));
+    }
+    let by_ledger = ledgers::check(&Stored::read(folder, None)?.bytes).map(|ledger| ledger.host());
+    let folder = folder.canonicalize()?;
+    Ok(by_ledger.or_else(|| hex::FromHex::from_hex(folder.file_name()?.to_str()?).ok()))
+}
+
+/// The position and the bytes of a step's entry, if a signature covers it.
+pub(super) fn entry_bytes(
+    step: &Step,
+    log: &mut Log,
+    walk: &Walk,
+    window: &mut Window,
+) -> Result<Option<(u64, Vec<u8>)>> {
+    Ok(match step {
+        Step::Segment(judged) if judged.signed => {
+            let header = &judged.header;
+            let range = header.body_position()..header.end();
+            let body = window.get(&mut *log.source, range, || walk.horizon(header.end()))?;
+            check_body(header, body)?;
+            Some((header.position, [&header.to_bytes(), body].concat()))
+        }
+        Step::Segment(_) => None,
+        Step::Checkpoint(checkpoint, _) => Some((checkpoint.mark.position, checkpoint.to_bytes())),
+    })
 }
 
 /// The entries of one fetch, which count once a head names them.

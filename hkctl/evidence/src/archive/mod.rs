@@ -1,99 +1,98 @@
 //! An archive: hosts' ledgers and entries, byte for byte, on the administrator's side.
 //!
 //! `docs/formats/archive.md` has the layout. Only the head says how much of the other files counts,
-//! and it is replaced last, so a writer that is killed leaves the archive as it was.
+//! and it is replaced last, so a writer that is killed leaves the archive as it was. The head can be
+//! worked out again from the other files, so its loss loses nothing.
 
 mod chunks;
 mod custody;
+mod head;
+mod ledgers;
+mod mend;
+mod receipts;
 mod retention;
 
 use std::fs::{self, File};
+use std::ops::Range;
 use std::os::unix::fs::FileExt;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, bail, ensure};
-use hk_store::order::Order;
-use hk_store::tree::Anchor;
-use hk_store::{Hash, Stream, structure};
+use hk_store::{Hash, Stream};
 
 use self::chunks::Chunks;
 pub use self::custody::Custody;
+use self::head::Head;
+use self::ledgers::Stored;
+pub use self::mend::Mending;
+use self::receipts::Receipts;
+pub(crate) use self::retention::span;
 pub use self::retention::{Expiry, Hold};
-use crate::fault::Flaw;
-use crate::files;
-use crate::source::{Contents, Medium, Source};
-
-const MAGIC: [u8; 3] = *b"HKA";
-const VERSION: u8 = 1;
-const HEAD: &str = "head";
-const LEDGER: &str = "ledger";
-
-structure! {
-    #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-    pub struct Extent {
-        pub start: u64,
-        pub end: u64,
-    }
-}
-
-structure! {
-    #[derive(Clone, Debug, Default, PartialEq, Eq)]
-    pub struct Head {
-        pub host: Hash,
-        pub ledger_len: u64,
-        /// Just past the last checkpoint: where the next fetch goes on.
-        pub end: Anchor,
-        pub extents: Vec<Extent>,
-        pub expiries: Vec<Order>,
-    }
-}
-
-impl Head {
-    fn read(folder: &Path) -> Result<Option<Self>> {
-        let path = folder.join(HEAD);
-        let Some(bytes) = files::read_optional(&path)? else { return Ok(None) };
-        let head: Self = files::unwrap(&bytes, MAGIC, VERSION, &path.display().to_string())?;
-        let bounds = head.extents.iter().flat_map(|extent| [extent.start, extent.end]);
-        if !bounds.is_sorted_by(|earlier, later| earlier < later) {
-            return Err(Flaw::Damaged
-                .at(format!("{}: its extents overlap", path.display()))
-                .into());
-        }
-        Ok(Some(head))
-    }
-
-    fn write(&self, folder: &Path) -> Result<()> {
-        files::replace(&folder.join(HEAD), &files::wrap(self, MAGIC, VERSION), files::PUBLIC)
-    }
-}
+use crate::fault::{Fault, Place};
+use crate::source::{Contents, Source};
 
 /// One host's folder of an archive, as a source. Reading takes no lock and writes nothing.
 pub struct Archive {
     folder: PathBuf,
-    host: Hash,
     chunks: Chunks,
+    /// The file that the ledger is read from.
+    ledger: PathBuf,
+    head: Head,
+    /// The head is one that is being mended, so the file's is never read.
+    is_fixed: bool,
+    /// The small files that are read around.
+    damage: Vec<Fault>,
 }
 
 impl Archive {
     /// `path` is a host's folder, or an archive that holds only one.
     pub fn open(path: &Path) -> Result<Self> {
-        let folder = match &Self::hosts_in(path)?[..] {
-            [only] => only.clone(),
+        let folder = Self::only_host_in(path)?;
+        let stored = Fault::sift(Head::read(&folder))?;
+        let ledger = Stored::read(&folder, stored.as_ref().ok().map(|head| head.ledger_len))?;
+        let (head, damage) = match stored {
+            Ok(head) => (head, None),
+            Err(fault) => {
+                let checked = ledgers::check(&ledger.bytes).ok_or_else(|| {
+                    fault.flaw.at(format!(
+                        "{}, and {} is damaged too",
+                        fault.detail,
+                        ledger.path.display()
+                    ))
+                })?;
+                (Head::rebuild(&folder, &checked, ledger.bytes.len() as u64)?, Some(fault))
+            }
+        };
+        let damage = damage.into_iter().chain(ledger.damage).map(mendable).collect();
+        Ok(Self { ledger: ledger.path, is_fixed: false, damage, ..Self::with_head(&folder, &head) })
+    }
+
+    fn with_head(folder: &Path, head: &Head) -> Self {
+        Self {
+            folder: folder.into(),
+            chunks: Chunks::new(folder),
+            ledger: folder.join(ledgers::FILE),
+            head: head.clone(),
+            is_fixed: true,
+            damage: Vec::new(),
+        }
+    }
+
+    fn only_host_in(path: &Path) -> Result<PathBuf> {
+        match &Self::hosts_in(path)?[..] {
+            [only] => Ok(only.canonicalize()?),
             [] => bail!("{} is no archive: `hkctl fetch` makes one", path.display()),
             [first, ..] => bail!(
                 "{} holds several hosts: name one's folder, such as {}",
                 path.display(),
                 first.display()
             ),
-        };
-        let host = Head::read(&folder)?.context("the archive's head is gone")?.host;
-        let folder = folder.canonicalize()?;
-        Ok(Self { chunks: Chunks::new(&folder), folder, host })
+        }
     }
 
     /// The hosts' folders at or in `path`, each once, and by its name where it has one.
     pub fn hosts_in(path: &Path) -> Result<Vec<PathBuf>> {
-        if path.join(HEAD).exists() {
+        if is_host_folder(path) {
             return Ok(vec![path.into()]);
         }
         let entries = fs::read_dir(path)
@@ -101,7 +100,7 @@ impl Archive {
         let mut folders = Vec::new();
         for entry in entries {
             let folder = entry?.path();
-            if folder.join(HEAD).exists() {
+            if is_host_folder(&folder) {
                 folders.push((folder.canonicalize()?, !folder.is_symlink(), folder));
             }
         }
@@ -113,24 +112,27 @@ impl Archive {
 
 impl Source for Archive {
     fn host(&self) -> Hash {
-        self.host
+        self.head.host
     }
 
     fn contents(&mut self) -> Result<Contents> {
-        let head = Head::read(&self.folder)?.context("the archive's head is gone")?;
-        ensure!(head.host == self.host, "{} has become another host's", self.folder.display());
-        Ok(Contents {
-            medium: Medium::Archive,
-            ledger_len: head.ledger_len,
-            extents: head.extents.iter().map(|extent| extent.start..extent.end).collect(),
-            end: head.end.position,
-            expiries: head.expiries,
-        })
+        let stored = (!self.is_fixed).then(|| Fault::sift(Head::read(&self.folder)));
+        match stored.transpose()? {
+            Some(Ok(head)) => {
+                let folder = self.folder.display();
+                ensure!(head.host == self.host(), "{folder} has become another host's");
+                self.head = head;
+            }
+            // Until it is mended, the rebuilt head stands in.
+            Some(Err(fault)) if !self.damage.contains(&mendable(fault.clone())) => bail!(fault),
+            _ => {}
+        }
+        Ok(self.head.contents())
     }
 
     fn read(&mut self, stream: Stream, offset: u64, len: usize) -> Result<Vec<u8>> {
         match stream {
-            Stream::Ledger => read_or_zeros(&self.folder.join(LEDGER), offset, len),
+            Stream::Ledger => read_or_zeros(&self.ledger, offset, len),
             Stream::Entries => self.chunks.read(offset, len),
         }
     }
@@ -138,6 +140,57 @@ impl Source for Archive {
     fn archive_path(&self) -> Option<&Path> {
         Some(&self.folder)
     }
+
+    fn damage(&self) -> &[Fault] {
+        &self.damage
+    }
+
+    fn locate(&self, fault: Fault) -> Fault {
+        let (lacking, files) = match &fault.place {
+            Place::Ledger => {
+                let is_short = file_len(&self.ledger) < self.head.ledger_len;
+                (
+                    Vec::from_iter(is_short.then(|| Fault::short(&self.ledger))),
+                    vec![self.ledger.clone()],
+                )
+            }
+            Place::Entries(range) => {
+                (self.chunks.lacking(range.clone()), self.chunks.paths(range.clone()))
+            }
+            Place::Unknown => (Vec::new(), vec![self.folder.clone()]),
+        };
+        let (flaw, names) = match lacking.first() {
+            Some(first) => (first.flaw, Vec::from_iter(lacking.iter().map(|it| it.detail.clone()))),
+            None => (fault.flaw, files.iter().map(|path| path.display().to_string()).collect()),
+        };
+        flaw.at(format!("{}: {}", names.join(", "), fault.detail))
+    }
+
+    fn audit(&self, pruned: &[Range<u64>]) -> Result<Vec<Fault>> {
+        let receipts = Receipts::new(&self.folder);
+        let mut faults = retention::damage(&self.folder, &self.head)?;
+        if let Some(newest) = self.chunks.checkpoint_before(self.head.end.position)? {
+            faults.extend(receipts.damage(&newest.mark)?.map(mendable));
+        }
+        faults.extend(receipts.losses(pruned)?);
+        Ok(faults)
+    }
+}
+
+/// Any of its files shows it, so that a folder that lost its head is never taken for a new one.
+fn is_host_folder(path: &Path) -> bool {
+    // A link of this name in an archive's root is a host's.
+    let entries = path.join(chunks::FOLDER).symlink_metadata();
+    entries.is_ok_and(|entries| entries.is_dir())
+        || [head::FILE, receipts::FILE].iter().any(|name| path.join(name).is_file())
+}
+
+fn mendable(fault: Fault) -> Fault {
+    fault.flaw.at(format!("{}; `hkctl fetch` mends it", fault.detail))
+}
+
+fn file_len(path: &Path) -> u64 {
+    path.metadata().map_or(0, |file| file.len())
 }
 
 /// Bytes that are gone read as zeros. Verification then names the place, and reads on past it.

@@ -79,3 +79,36 @@ fn a_bundle_discloses_its_range_alone_and_cannot_be_changed() {
         verify("changed").exits(1);
     }
 }
+
+#[test]
+fn holds_and_tombstones_outlast_the_loss_of_any_one_file() {
+    let office = archived("kept");
+    let run = |words: &str| hkctl(&office.folder, &format!("{words} --archive logs --admin admin"));
+    let expire = "expire --before 2027-01-15T12:00:00Z --yes";
+    run("hold --add case --since 2027-01-15T10:00:00Z --until 2027-01-15T10:30:00Z").ok();
+    run(expire).ok();
+    let folder = office.folder.join("logs/kept");
+    let names =
+        fs::read_dir(&folder).unwrap().map(|it| it.unwrap().file_name().into_string().unwrap());
+    let tombstones = Vec::from_iter(names.filter(|name| name.starts_with("tombstone")));
+    assert_eq!(tombstones.len(), 2);
+    for name in ["head", "holds", &tombstones[0], &tombstones[1]] {
+        let path = folder.join(name);
+        let intact = fs::read(&path).unwrap();
+        let mut flipped = intact.clone();
+        flipped[intact.len() / 2] ^= 1;
+        for harmed in [Some(&flipped[..]), Some(&intact[..9]), Some(&[]), None] {
+            harmed.map_or_else(|| fs::remove_file(&path), |bytes| fs::write(&path, bytes)).unwrap();
+            assert!(run("verify").exits(1).stdout.contains(name), "{name}");
+            assert!(run("hold").ok().contains("case"));
+            run("fetch --mend-only").ok();
+            run("verify").ok();
+            run(expire).ok();
+            let archive = Box::new(Archive::open(&folder).unwrap());
+            assert_eq!(
+                read(Log::open(archive, office.admin.clone().into()).unwrap()).seals,
+                [2, 4, 5]
+            );
+        }
+    }
+}

@@ -1,0 +1,291 @@
+//! Finds damage in a host's folder, and undoes it from the folder's other files or from a source.
+
+use std::ops::Range;
+
+use anyhow::{Context, Result, ensure};
+use hk_store::checkpoint;
+use hk_store::tree::Anchor;
+use hk_store::{Hash, Stream, sha256};
+
+use super::chunks::{self, Chunks};
+use super::custody::entry_bytes;
+use super::head::{self, Head};
+use super::ledgers::{self, Stored};
+use super::receipts::Receipts;
+use super::{Archive, Custody, is_host_folder};
+use crate::chain::Step;
+use crate::fault::{Fault, Flaw};
+use crate::files;
+use crate::log::Log;
+use crate::source::{self, Window};
+use crate::walk::Walk;
+
+/// What was wrong with an archive.
+#[derive(Debug, Default)]
+pub struct Mending {
+    pub mended: Vec<Fault>,
+    /// What neither the archive's other files nor the source could replace.
+    pub lost: Vec<Fault>,
+    /// The source has pruned entries that follow the archive's last.
+    pub is_overtaken: bool,
+}
+
+hk_store::structure! {
+    /// Entries that have passed every check. While their digest matches, they need no second one.
+    struct Checked {
+        pub start: u64,
+        pub end: u64,
+        pub digest: Hash,
+    }
+}
+
+impl Checked {
+    const FILE: &str = "entries-checked";
+    const MAGIC: [u8; 3] = *b"HKE";
+    const VERSION: u8 = 1;
+}
+
+impl Custody {
+    /// Checks the small files, and each file of entries that `source` still holds some of. Of older
+    /// files, which it could not mend, it checks only that they are there.
+    pub fn mend(&self, mut source: Option<&mut Log>) -> Result<Mending> {
+        let _lock = self.lock()?;
+        let mut mending = Mending::default();
+        if !is_host_folder(&self.folder) {
+            return Ok(mending);
+        }
+        // Another fetch may have gone further than this look at the source.
+        source.as_deref_mut().map(Log::refresh).transpose()?;
+        let source_start = source.as_ref().map(|log| log.contents.start());
+        let stored = match Head::examine(&self.folder)? {
+            Ok(head) => Fault::sift(head.check_complete(&self.folder, source_start.unwrap_or(0)))?
+                .map(|()| head),
+            damaged => damaged,
+        };
+        let ledger = self.mend_ledger(stored.as_ref().ok(), source.as_deref(), &mut mending)?;
+        let mut head = match &stored {
+            Ok(head) => head.clone(),
+            Err(_) => {
+                let checked = ledgers::check(&ledger).context("the archive's ledger is empty")?;
+                Head::rebuild(&self.folder, &checked, ledger.len() as u64)?
+            }
+        };
+
+        let chunks = Chunks::new(&self.folder);
+        if let Some(source) = source {
+            ensure!(head.host == source.host_id(), "{} is another host's", self.folder.display());
+            self.mend_entries(&head, source, &mut mending)?;
+        }
+        for held in head.contents().extents {
+            let beyond_mending = held.start..held.end.min(source_start.unwrap_or(u64::MAX));
+            mending.lost.extend(chunks.lacking(beyond_mending));
+        }
+        if let Err(fault) = stored {
+            self.finish_head(&mut head, source_start, &mut mending)
+                .with_context(|| format!("{}, and cannot be rebuilt", fault.detail))?;
+            mending.mended.push(fault);
+        }
+
+        mending.is_overtaken = !head.extents.is_empty() && source_start > Some(head.end.position);
+
+        let receipts = Receipts::new(&self.folder);
+        if let Some(newest) = chunks.checkpoint_before(head.end.position)?
+            && let Some(fault) = receipts.damage(&newest.mark)?
+        {
+            receipts.mend(&newest.mark)?;
+            mending.mended.push(fault);
+        }
+        self.mend_retention(&head, &mut mending)?;
+        Ok(mending)
+    }
+
+    /// Returns the ledger that both files then start with.
+    fn mend_ledger(
+        &self,
+        head: Option<&Head>,
+        source: Option<&Log>,
+        mending: &mut Mending,
+    ) -> Result<Vec<u8>> {
+        let len = head.map(|head| head.ledger_len);
+        let own = Stored::read(&self.folder, len)?;
+        let due = len.map_or(own.bytes.len(), |len| len as usize);
+        // A source with another history must not replace this one's keys.
+        let end = head.map_or(0, |head| head.end.position);
+        let newest = Chunks::new(&self.folder).checkpoint_before(end)?;
+        let offered = |ours: &[u8]| {
+            let theirs = source?.ledger.bytes();
+            let signs_newest = || {
+                newest
+                    .is_none_or(|it| source.is_some_and(|log| log.ledger.signer_of(&it).is_some()))
+            };
+            let fits = theirs.len() >= due && theirs.starts_with(ours);
+            let theirs = fits.then(|| theirs[..len.map_or(theirs.len(), |_| due)].to_vec());
+            theirs.filter(|_| ours.len() == due || signs_newest())
+        };
+        let ledger = offered(&own.bytes).or_else(|| {
+            let intact = ledgers::check(&own.bytes).map(|ledger| ledger.bytes().to_vec());
+            let whole = intact.clone().filter(|intact| intact.len() == due);
+            whole.or_else(|| offered(&intact.unwrap_or_default()))
+        });
+        let ledger = ledger.ok_or_else(|| {
+            Fault::damaged(&own.path, "is not whole: fetch from the host or its newest disk")
+        })?;
+        mending.mended.extend(ledgers::restore(&self.folder, &ledger, due)?);
+        Ok(ledger)
+    }
+
+    fn mend_entries(&self, head: &Head, source: &mut Log, mending: &mut Mending) -> Result<()> {
+        // The last place to start a walk that is not after the first file with something to mend.
+        let first_file = chunks::file_start(source.contents.start());
+        let places = head::anchors(&source.ledger).map(|anchor| anchor.position);
+        let range =
+            places.filter(|&place| place <= first_file).max().unwrap_or(0)..head.end.position;
+        if range.is_empty() {
+            return Ok(());
+        }
+        let (mut archive, mut chunks) = (self.read_as(head)?, Chunks::new(&self.folder));
+        let note = self.admin.host_folder(&head.host).join(Checked::FILE);
+        let checked = files::read_small(&note).and_then(|bytes| {
+            files::unwrap::<Checked>(&bytes, Checked::MAGIC, Checked::VERSION, "")
+        });
+        let from = match checked {
+            Ok(Checked { start, end, digest })
+                if start == range.start
+                    && end <= range.end
+                    && digest == hash(&chunks, start..end)? =>
+            {
+                end
+            }
+            _ => range.start,
+        };
+
+        let found = holes(&mut archive, from)?;
+        let faults = Vec::from_iter(found.iter().map(|hole| name(&archive, hole)));
+        for hole in &found {
+            refill(&mut chunks, hole, head, source)?;
+        }
+        chunks.sync()?;
+        let left = if found.is_empty() { Vec::new() } else { holes(&mut archive, from)? };
+        let is_mended = |hole: &Range<u64>| !left.iter().any(|left| hole.contains(&left.start));
+        let mended = found.iter().zip(faults).filter(|(hole, _)| is_mended(hole));
+        mending.mended.extend(mended.map(|(_, fault)| fault));
+        mending.lost.extend(left.iter().map(|hole| name(&archive, hole)));
+
+        if left.is_empty() && from < range.end {
+            let digest = hash(&chunks, range.clone())?;
+            let checked = Checked { start: range.start, end: range.end, digest };
+            // It is only a short cut, so a folder that cannot be written does without.
+            let bytes = files::wrap(&checked, Checked::MAGIC, Checked::VERSION);
+            files::replace(&note, &bytes, files::PUBLIC).ok();
+        }
+        Ok(())
+    }
+
+    /// Gives a rebuilt head the tree at its end, and writes it.
+    fn finish_head(
+        &self,
+        head: &mut Head,
+        source_start: Option<u64>,
+        mending: &mut Mending,
+    ) -> Result<()> {
+        let (mut archive, end) = (self.read_as(head)?, head.end.position);
+        let receipts = Receipts::new(&self.folder);
+        // A later fetch moves the folder's memory on, so the archive itself must note the loss.
+        if let Some(known) = archive.remembered.filter(|known| known.end() > end) {
+            receipts.add(&known.mark)?;
+        }
+        if source_start.is_none_or(|start| start > end) {
+            let newest = Chunks::new(&self.folder).checkpoint_before(end)?;
+            let past_end = newest.map_or(0, |newest| newest.mark.size)..u64::MAX;
+            let losses = receipts.losses(std::slice::from_ref(&past_end))?;
+            match losses.first() {
+                Some(loss) if source_start.is_none() => return Err(loss.clone().into()),
+                _ => mending.lost.extend(losses),
+            }
+        }
+
+        let start = head::anchors(&archive.ledger).max_by_key(|anchor| anchor.position);
+        let start = start.cloned().unwrap_or_default();
+        // If the host has pruned past the end, a fetch goes on from the tombstone's tree.
+        if start.position <= end {
+            let mut walk = Walk::quick(start.position, false);
+            walk.chain.restart(Some(&start));
+            let mut reached = Some(start);
+            while let Some(step) = walk.next(&mut archive)? {
+                if let Step::Checkpoint(_, after) = step {
+                    reached = after;
+                }
+            }
+            let is_at_end = |anchor: &Anchor| anchor.position == end;
+            head.end = reached.filter(is_at_end).ok_or_else(|| {
+                let unknown = || Flaw::Damaged.at("the last checkpoint does not verify");
+                archive.faults(&walk).into_iter().next().unwrap_or_else(unknown)
+            })?;
+        }
+        head.write(&self.folder)
+    }
+
+    fn read_as(&self, head: &Head) -> Result<Log> {
+        Log::open(Box::new(Archive::with_head(&self.folder, head)), self.admin.clone().into())
+    }
+}
+
+/// The held positions from `from` on that are not those of intact, signed entries.
+fn holes(archive: &mut Log, from: u64) -> Result<Vec<Range<u64>>> {
+    let (mut walk, mut window) = (Walk::thorough_from(from), Window::default());
+    let (mut skipped, mut reached) = (Vec::new(), from);
+    while let Some(step) = walk.next(archive)? {
+        if let Ok(Some((position, bytes))) =
+            Fault::sift(entry_bytes(&step, archive, &walk, &mut window))?
+        {
+            skipped.extend((position > reached).then_some(reached..position));
+            reached = position + bytes.len() as u64;
+        }
+    }
+    skipped.push(reached..archive.contents.end);
+    let extents = &archive.contents.extents;
+    let held = skipped.iter().flat_map(|skipped| {
+        extents.iter().map(|held| held.start.max(skipped.start)..held.end.min(skipped.end))
+    });
+    Ok(held.filter(|hole| !hole.is_empty()).collect())
+}
+
+fn name(archive: &Log, hole: &Range<u64>) -> Fault {
+    let place = format!("positions {} to {} do not verify", hole.start, hole.end);
+    archive.source.locate(Flaw::Damaged.at(place).within(hole.clone()))
+}
+
+/// Copies the source's entries into a hole, as far as they verify.
+fn refill(chunks: &mut Chunks, hole: &Range<u64>, head: &Head, source: &mut Log) -> Result<()> {
+    // Each entry commits to all before it, so the one after the hole shows a different history.
+    let next = hole.end..hole.end + checkpoint::BYTES as u64;
+    let holds_next = |held: &Range<u64>| held.start <= next.start && next.end <= held.end;
+    if head.contents().extents.iter().any(holds_next)
+        && source.contents.extents.iter().any(holds_next)
+    {
+        let mut theirs = Vec::new();
+        source::append(&mut *source.source, Stream::Entries, next.clone(), &mut theirs)?;
+        if theirs != chunks.read_all(next)? {
+            return Ok(());
+        }
+    }
+    let (mut walk, mut window) = (Walk::thorough_from(hole.start), Window::default());
+    while let Some(step) = walk.next(source)? {
+        let entry = Fault::sift(entry_bytes(&step, source, &walk, &mut window))?;
+        let Ok(Some((position, bytes))) = entry else { continue };
+        if position + bytes.len() as u64 > hole.end {
+            break;
+        }
+        chunks.write(position, &bytes)?;
+    }
+    Ok(())
+}
+
+fn hash(chunks: &Chunks, mut range: Range<u64>) -> Result<Hash> {
+    let mut digest = Hash::default();
+    while !range.is_empty() {
+        let bytes = chunks.read(range.start, (range.end - range.start) as usize)?;
+        (digest, range.start) = (sha256(&[&digest, &bytes]), range.start + bytes.len() as u64);
+    }
+    Ok(digest)
+}
