@@ -11,8 +11,7 @@ const DEFAULT_PORT: u16 = 4242;
 /// `[NAME=]ADDRESS[:PORT]`.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Address {
-    /// The host that must answer. Without it any that the folder knows may, and a hostile Linux
-    /// could pass the connection on to a healthy neighbour.
+    /// The host that must answer. Without it, the one that answered here before must.
     pub expected: Option<String>,
     /// An address or a DNS name, and a port.
     pub endpoint: String,

@@ -5,6 +5,7 @@
 mod address;
 mod channel;
 mod remote;
+mod resident;
 
 pub use address::Address;
 pub use channel::is_outage;

@@ -13,6 +13,7 @@ use hk_wire::{Claims, MAX_READ_BYTES, Quote, Report, Request, Welcome};
 
 use crate::Address;
 use crate::channel::{Channel, Outage};
+use crate::resident::Resident;
 
 /// How long a host has for each answer.
 pub const DEFAULT_TIMEOUT: Duration = Duration::from_secs(180);
@@ -31,9 +32,16 @@ pub struct Remote {
 impl Remote {
     /// Connects with the folder's key to a host that the folder knows.
     pub fn connect(address: &Address, admin: &Admin, timeout: Duration) -> Result<Self> {
+        let resident = Resident::new(admin, address);
         let (hosts, wanted) = match &address.expected {
             Some(name) => (vec![admin.find_host(Some(name))?], name.clone()),
-            None => (admin.hosts()?, format!("one that {} knows", admin.path().display())),
+            None => match resident.expected(admin)? {
+                Some(host) => {
+                    let advice = format!("if that is right, name it once, as NAME={address}");
+                    (vec![host.clone()], format!("{}; {advice}", host.name))
+                }
+                None => (admin.hosts()?, format!("one that {} knows", admin.path().display())),
+            },
         };
         let opened = Channel::open(&address.endpoint, &client(admin, &hosts)?, timeout);
         let (channel, welcome) = opened
@@ -47,6 +55,7 @@ impl Remote {
         let host = hosts.into_iter().find(|host| Some(host.tls) == proved && host.id() == id);
         let host =
             host.with_context(|| format!("{address} has one host's key and another's id"))?;
+        resident.remember(&host);
         let client = client(admin, std::slice::from_ref(&host))?;
         let channel = Arc::new(Mutex::new(Some(channel)));
         Ok(Self { address: address.clone(), timeout, host, client, channel })
