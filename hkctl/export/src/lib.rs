@@ -2,6 +2,7 @@
 
 #![forbid(unsafe_code)]
 
+mod alarm;
 mod json_lines;
 pub mod syslog;
 mod table;
@@ -10,6 +11,7 @@ use std::io;
 
 use hk_event::Event;
 
+pub use alarm::Alarm;
 pub use json_lines::JsonLines;
 pub use syslog::Syslog;
 pub use table::{Table, TableError};

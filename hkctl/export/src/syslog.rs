@@ -1,7 +1,7 @@
 //! Events as RFC 5424 messages whose text is the JSON record.
 
 use std::io::{self, BufWriter, Write};
-use std::net::{Ipv4Addr, Ipv6Addr, SocketAddr, TcpStream, ToSocketAddrs, UdpSocket};
+use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr, TcpStream, ToSocketAddrs, UdpSocket};
 use std::os::unix::net::UnixDatagram;
 use std::path::PathBuf;
 use std::str::FromStr;
@@ -10,7 +10,7 @@ use std::time::Duration;
 use hk_event::{Bytes, Event, Kind, json, rfc3339};
 use hk_search::texts;
 
-use crate::Sink;
+use crate::{Alarm, Sink};
 
 /// Below rsyslog's default limit. Past that it splits a message, and reads the rest, which a host
 /// chose, as a message of its own.
@@ -35,12 +35,12 @@ pub fn message(event: &Event, max_bytes: usize) -> String {
 }
 
 fn whole_message(event: &Event) -> String {
-    let severity = match event.kind {
-        Kind::Violation => 1,
+    let severity = match (Alarm::of(event), event.kind) {
+        (Some(Alarm::Violation | Alarm::Tamper), _) => 1,
+        (Some(_), _) => 2,
         _ if !event.verified => 3,
-        Kind::Gap => 4,
-        Kind::Auth | Kind::System | Kind::Attest => 5,
-        Kind::Syscall | Kind::App | Kind::Net => 6,
+        (_, Kind::Syscall | Kind::App | Kind::Net) => 6,
+        _ => 5,
     };
     let priority = FACILITY * 8 + severity;
     // The format allows six decimals.
@@ -92,6 +92,35 @@ pub enum Destination {
     Tcp(String),
     Udp(String),
     Unix(PathBuf),
+}
+
+impl Destination {
+    /// One URL for all the ways to spell it. It looks up no name, since addresses change.
+    pub fn canonical(&self) -> String {
+        let plain = |address: &str| {
+            let (host, port) = address.rsplit_once(':').unwrap_or((address, ""));
+            let host = host.trim_matches(['[', ']', '.']).to_lowercase();
+            let host = match host.parse::<IpAddr>().map(|ip| ip.to_canonical()) {
+                Ok(ip) if ip == Ipv4Addr::LOCALHOST || ip == Ipv6Addr::LOCALHOST => {
+                    "localhost".into()
+                }
+                Ok(IpAddr::V6(ip)) => format!("[{ip}]"),
+                Ok(ip) => ip.to_string(),
+                Err(_) => host,
+            };
+            format!("{host}:{}", port.parse::<u16>().unwrap_or(DEFAULT_PORT))
+        };
+        match self {
+            Self::Tcp(address) => format!("tcp://{}", plain(address)),
+            Self::Udp(address) => format!("udp://{}", plain(address)),
+            Self::Unix(path) => {
+                // The socket itself comes and goes with its server, so only its folder is resolved.
+                let folder = path.parent().and_then(|folder| folder.canonicalize().ok());
+                let real = folder.zip(path.file_name()).map(|(folder, name)| folder.join(name));
+                format!("unix://{}", real.unwrap_or_else(|| path.components().collect()).display())
+            }
+        }
+    }
 }
 
 impl FromStr for Destination {

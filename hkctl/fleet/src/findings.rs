@@ -6,6 +6,7 @@
 use std::collections::BTreeMap;
 
 use hk_event::{Event, Kind, Origin, Value};
+use hk_export::Alarm;
 use serde::{Deserialize, Serialize};
 
 const DIGEST_SUFFIX: &str = "_sha256";
@@ -23,6 +24,9 @@ pub struct Findings {
     pub doubts: u64,
     /// Boots in which recording never started.
     pub unrecorded_boots: u64,
+    /// How many of each [`Alarm`] there were, by its name.
+    #[serde(default)]
+    pub alarms: BTreeMap<String, u64>,
     /// What was measured and found other than accepted, and the first boot in which it was.
     pub changed: BTreeMap<String, u64>,
     /// Of the latest boot.
@@ -32,26 +36,37 @@ pub struct Findings {
 }
 
 impl Findings {
-    /// The kinds of record that [`Self::observe`] heeds.
-    pub const KINDS: u16 = Kind::Gap.bit() | Kind::Violation.bit() | Kind::System.bit();
-
     /// Returns whether the event counted.
     pub fn observe(&mut self, event: &Event) -> bool {
         let add = |total: &mut u64, count: u64| *total = total.saturating_add(count);
-        match (event.kind, event.origin, &*event.name) {
-            (Kind::Gap, ..) => {
-                self.gaps += 1;
-                add(&mut self.lost, event.number("lost").unwrap_or(0));
-            }
-            (Kind::Violation, ..) => add(&mut self.violations, event.number("count").unwrap_or(1)),
-            (Kind::System, Origin::Monitor, "doubt") => self.doubts += 1,
-            (Kind::System, Origin::Monitor, "recording_never_started") => {
-                self.unrecorded_boots += 1
-            }
-            (Kind::System, Origin::Monitor, "boot") if event.verified => self.observe_boot(event),
-            _ => return false,
+        let Some(alarm) = Alarm::of(event) else {
+            return is_boot(event).then(|| self.observe_boot(event)).is_some();
+        };
+        // A storm of violations is one record.
+        let count = event.number("count").filter(|_| alarm == Alarm::Violation).unwrap_or(1);
+        add(self.alarms.entry(alarm.name().into()).or_default(), count);
+        if let Some(total) = self.own_total(alarm) {
+            add(total, count);
+        }
+        if alarm == Alarm::Gap {
+            add(&mut self.lost, event.number("lost").unwrap_or(0));
         }
         true
+    }
+
+    pub fn count(&self, alarm: Alarm) -> u64 {
+        self.alarms.get(alarm.name()).copied().unwrap_or(0)
+    }
+
+    /// The field of an alarm that has one to itself.
+    pub(crate) fn own_total(&mut self, alarm: Alarm) -> Option<&mut u64> {
+        match alarm {
+            Alarm::Gap => Some(&mut self.gaps),
+            Alarm::Violation => Some(&mut self.violations),
+            Alarm::Doubt => Some(&mut self.doubts),
+            Alarm::UnrecordedBoot => Some(&mut self.unrecorded_boots),
+            _ => None,
+        }
     }
 
     fn observe_boot(&mut self, boot: &Event) {
@@ -73,6 +88,32 @@ impl Findings {
     pub fn accept(&mut self) {
         let measurements = std::mem::take(&mut self.measurements);
         *self = Self { accepted: measurements.clone(), measurements, ..Self::default() };
+    }
+}
+
+/// Whether this is the monitor's own word on a boot.
+pub fn is_boot(event: &Event) -> bool {
+    (event.kind, event.origin, &*event.name, event.verified)
+        == (Kind::System, Origin::Monitor, "boot", true)
+}
+
+/// What a board lacks, as bits of [`hk_abi::daemon::weakness`].
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Weaknesses {
+    pub latest: u32,
+    /// In any boot since an administrator last accepted, and not accepted then.
+    pub unaccepted: u32,
+    accepted: u32,
+}
+
+impl Weaknesses {
+    pub fn observe(&mut self, bits: u32) {
+        self.latest = bits;
+        self.unaccepted |= bits & !self.accepted;
+    }
+
+    pub fn accept(&mut self) {
+        (self.accepted, self.unaccepted) = (self.latest, 0);
     }
 }
 

@@ -5,13 +5,14 @@
 use std::collections::BTreeSet;
 use std::fs::{self, File};
 use std::path::{Path, PathBuf};
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Mutex, PoisonError};
 use std::thread;
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, ensure};
 use hk_abi::linux::Space;
-use hk_evidence::{Admin, Custody, Log, time};
+use hk_evidence::{Admin, Custody, Cut, Fault, Log, time};
 use hk_remote::{Address, Remote};
 use hk_search::{Filter, FilterArgs, Redactor};
 use hk_store::{Hash, Status};
@@ -26,6 +27,7 @@ const FETCH_EVERY: Duration = Duration::from_secs(1);
 /// Twice as long, since a feed takes a look that finds nothing new to mean that the host is quiet.
 const FEED_EVERY: Duration = Duration::from_secs(2);
 const INSPECT_EVERY: Duration = Duration::from_secs(5);
+const MEND_EVERY: Duration = Duration::from_secs(3600);
 const LONGEST_RETRY: Duration = Duration::from_secs(30);
 
 pub struct Forwarder {
@@ -64,7 +66,9 @@ impl Forwarder {
         let followed = &Mutex::default();
         thread::scope(|scope| {
             let threads = Vec::from_iter((0..self.hosts.len()).map(|index| {
-                let follower = Follower { forwarder: self, tenancy, metrics, followed, index };
+                let needs_mending = AtomicBool::new(false);
+                let follower =
+                    Follower { forwarder: self, tenancy, metrics, followed, index, needs_mending };
                 scope.spawn(move || follower.run())
             }));
             threads.into_iter().map(join).collect()
@@ -83,6 +87,8 @@ struct Follower<'a> {
     metrics: &'a Metrics,
     followed: &'a Mutex<BTreeSet<Hash>>,
     index: usize,
+    /// Damage was seen in the archive since it was last mended.
+    needs_mending: AtomicBool,
 }
 
 /// A connection to a host, and its archive.
@@ -92,6 +98,10 @@ struct Link {
     custody: Custody,
     /// The archive as the last inspection left it, and when that was.
     inspected: Option<(Log, Instant)>,
+    /// When the archive was last mended.
+    mended: Option<Instant>,
+    /// What that could not mend.
+    lost: Vec<Fault>,
 }
 
 impl Follower<'_> {
@@ -106,10 +116,12 @@ impl Follower<'_> {
         thread::scope(|scope| {
             let feed = |outlet| scope.spawn(move || self.feed(&host, outlet));
             let feeds = Vec::from_iter(outlets.iter().map(feed));
+            let lost = link.lost.first().cloned();
             if !once {
                 self.follow(link)?;
             }
-            feeds.into_iter().try_for_each(join)
+            feeds.into_iter().try_for_each(join)?;
+            lost.map_or(Ok(()), Err).context("the archive cannot be mended")
         })
     }
 
@@ -162,7 +174,7 @@ impl Follower<'_> {
         let remote = Remote::connect(address, admin, *timeout)?;
         let log = Log::open(Box::new(remote.clone()), admin.clone().into())?;
         let custody = Custody::open(archive, &log, admin)?;
-        Ok(Link { remote, log, custody, inspected: None })
+        Ok(Link { remote, log, custody, inspected: None, mended: None, lost: Vec::new() })
     }
 
     fn follow(&self, link: Link) -> Result<()> {
@@ -184,6 +196,10 @@ impl Follower<'_> {
     }
 
     fn round(&self, link: &mut Link) -> Result<()> {
+        let is_due = link.mended.is_none_or(|last| last.elapsed() >= MEND_EVERY);
+        if is_due || self.needs_mending.load(Ordering::Relaxed) {
+            self.mend(link)?;
+        }
         link.custody.fetch(&mut link.log, |_, _| {})?;
         if link.inspected.as_ref().is_none_or(|(_, last)| last.elapsed() >= INSPECT_EVERY) {
             self.inspect(link)?;
@@ -191,6 +207,25 @@ impl Follower<'_> {
         let mut gauges = self.metrics.of(self.index);
         (gauges.up, gauges.last_fetch) = (true, Some(time::now()));
         Ok(())
+    }
+
+    fn mend(&self, link: &mut Link) -> Result<()> {
+        let mending = link.custody.mend(Some(&mut link.log))?;
+        for fault in &mending.mended {
+            eprintln!("Mended the archive: {fault}");
+        }
+        (link.mended, link.lost, link.inspected) = (Some(Instant::now()), mending.lost, None);
+        self.needs_mending.store(false, Ordering::Relaxed);
+        Ok(())
+    }
+
+    /// It gives up after a while, so that a host that is down does not hold up its records.
+    fn await_mending(&self) {
+        self.needs_mending.store(true, Ordering::Relaxed);
+        let started = Instant::now();
+        while self.needs_mending.load(Ordering::Relaxed) && started.elapsed() < LONGEST_RETRY {
+            thread::sleep(FETCH_EVERY);
+        }
     }
 
     /// Judges the host, and prunes it if that is due.
@@ -204,17 +239,34 @@ impl Follower<'_> {
         let archive =
             Survey::new(&self.forwarder.admin, &archive).update(archive, false, &mut health)?;
         link.inspected = Some((archive, Instant::now()));
+        // Damage that has just appeared may be something that the host can still replace.
+        if health.has_problem(Health::UNVERIFIED)
+            && !self.metrics.of(self.index).health.has_problem(Health::UNVERIFIED)
+        {
+            self.needs_mending.store(true, Ordering::Relaxed);
+        }
+        for fault in &link.lost {
+            health.problem(Health::UNVERIFIED, format!("the archive cannot be mended: {fault}"));
+        }
         self.publish(health);
 
         let limit = self.forwarder.prune_at.and_then(|percent| prune_limit(&report.store, percent));
         if let Some(limit) = limit
-            && let Some(cut) = link.custody.plan_prune(&mut link.log, limit, i64::MAX)?
+            && let Some(cut) = self.plan_prune(link, limit)?
         {
             link.log.prune(&cut, true, "archived by the forwarder").context("cannot prune")?;
             eprintln!("Pruned {} from {}.", show::size(cut.bytes()), link.log.host_name());
             self.metrics.of(self.index).pruned_bytes += cut.bytes();
         }
         Ok(())
+    }
+
+    fn plan_prune(&self, link: &mut Link, limit: u64) -> Result<Option<Cut>> {
+        match link.custody.plan_prune(&mut link.log, limit, i64::MAX) {
+            Err(error) if error.is::<Fault>() => self.mend(link)?,
+            planned => return planned,
+        }
+        link.custody.plan_prune(&mut link.log, limit, i64::MAX)
     }
 
     fn publish(&self, health: Health) {
@@ -229,35 +281,38 @@ impl Follower<'_> {
 
     fn feed(&self, host: &Hash, outlet: &Outlet) -> Result<()> {
         let Forwarder { admin, archive, filter, redactor, once, .. } = self.forwarder;
-        let attempt = || {
+        let mut known = Vec::new();
+        let mut attempt = || {
             let log = Custody::read_host(archive, host, admin)?;
             let filter = Filter::new(filter.clone());
             let mut feed = Feed::open(log, outlet, &self.tenancy.cursors, filter, redactor)?;
             // The last moments are given only to a second look that finds nothing newer.
             for look in 1u64.. {
-                let sent = feed.advance()?;
-                self.metrics.of(self.index).sent_records += sent;
-                for fault in feed.new_faults() {
-                    if *once {
-                        return Err(fault.into());
-                    }
-                    eprintln!(
-                        "hkctl: the archive of {} fails verification: {fault}",
-                        self.address()
-                    );
+                feed.advance()?;
+                let faults = feed.faults();
+                let new = faults.iter().find(|fault| !once && !known.contains(*fault)).cloned();
+                if let Some(fault) = new {
+                    // The cursor passes damage only after the host has had a chance to replace it.
+                    known = faults;
+                    self.await_mending();
+                    return Err(fault).context("the archive fails verification");
                 }
+                let sent = feed.flush()?;
+                self.metrics.of(self.index).sent_records += sent;
                 match once {
                     true if look == 2 => break,
                     true => {}
                     false => thread::sleep(FEED_EVERY),
                 }
             }
-            Ok::<_, anyhow::Error>(())
+            Ok(feed.faults())
         };
-        self.persist(
+        let faults = self.persist(
             |_| self.metrics.of(self.index).send_errors += 1,
-            || attempt().with_context(|| format!("cannot send to {}", outlet.name())),
-        )
+            || attempt().with_context(|| format!("cannot send to {}", outlet.destination())),
+        )?;
+        let first = faults.into_iter().next();
+        first.map_or(Ok(()), Err).context("the archive fails verification; the rest was sent")
     }
 }
 

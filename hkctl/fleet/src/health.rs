@@ -5,12 +5,13 @@ use std::time::Duration;
 use hk_abi::daemon::weakness;
 use hk_abi::linux::{HEARTBEAT_MILLIS, Space};
 use hk_evidence::{Fault, Log};
+use hk_export::Alarm;
 use hk_remote::Address;
 use hk_store::ledger;
 use hk_wire::Report;
 use serde::Serialize;
 
-use crate::findings::Findings;
+use crate::findings::{Findings, Weaknesses};
 use crate::noise::Program;
 
 /// A host is silent after as many missed heartbeats as make the monitor doubt it.
@@ -19,7 +20,10 @@ const QUIET_AFTER: Duration = Duration::from_secs(60);
 const TOLERATED_DRIFT_SECONDS: f64 = 60.0;
 const SECONDS_A_DAY: f64 = 86_400.0;
 
-const WEAKNESSES: [(u32, &str, &str); 4] = [
+/// With these root can get round the recorder, so each is a problem until it is accepted.
+const GRAVE: u32 = weakness::NO_SMMU | weakness::NO_ENTROPY | weakness::UNLOCKED_LOADER;
+
+const WEAKNESSES: [(u32, &str, &str); 5] = [
     (weakness::NO_SMMU, "no_smmu", "there is no SMMU: a device's DMA can reach sealed records"),
     (weakness::NO_ENTROPY, "no_entropy", "the board gives no entropy: never clone its log disk"),
     (
@@ -31,6 +35,11 @@ const WEAKNESSES: [(u32, &str, &str); 4] = [
         weakness::NO_CRYPTO_INSTRUCTIONS,
         "no_crypto_instructions",
         "the CPU has no AES or SHA instructions: storing records is slower",
+    ),
+    (
+        weakness::KERNEL_DEADLINE,
+        "kernel_deadline",
+        "Linux keeps the deadline: a kernel that hangs on purpose keeps sealed records off the disk",
     ),
 ];
 
@@ -94,6 +103,8 @@ pub struct Live {
     pub image_version: u64,
     pub confirmed_image: u64,
     pub settings: toml::Table,
+    #[serde(skip)]
+    pub(crate) weaknesses: u32,
 }
 
 fn seconds(nanos: u64) -> f64 {
@@ -132,6 +143,7 @@ impl Live {
             image_version: store.image_version,
             confirmed_image: store.confirmed_image,
             settings: settings.parse().unwrap_or_default(),
+            weaknesses: machine.weaknesses,
         }
     }
 }
@@ -183,11 +195,6 @@ impl Health {
         let live = Live::new(report, clock);
         self.judge_recording(report, &live);
         self.judge_store(report);
-        for (bit, code, message) in WEAKNESSES {
-            if report.machine.weaknesses & bit != 0 {
-                self.warning(code, message);
-            }
-        }
         if let Some(drift) =
             live.drift_seconds.filter(|drift| drift.abs() > TOLERATED_DRIFT_SECONDS)
         {
@@ -258,20 +265,46 @@ impl Health {
         }
     }
 
-    pub fn judge_findings(&mut self, findings: Findings) {
-        let Findings { gaps, lost, violations, doubts, unrecorded_boots, .. } = findings;
-        for (count, code, message) in [
-            (gaps, "gaps", format!("new gaps: {gaps}, of {lost} records in all")),
-            (violations, "violations", format!("new violations: {violations}")),
-            (doubts, "doubt", "the monitor has doubted the collector".into()),
-            (
-                unrecorded_boots,
-                "unrecorded_boots",
-                format!("boots without recording: {unrecorded_boots}"),
-            ),
-        ] {
-            if count > 0 {
-                self.problem(code, message);
+    pub(crate) fn judge_findings(&mut self, findings: Findings, weaknesses: Weaknesses) {
+        for alarm in Alarm::ALL {
+            let count = findings.count(alarm);
+            let (code, what) = match alarm {
+                _ if count == 0 => continue,
+                Alarm::Gap => {
+                    let lost = findings.lost;
+                    self.problem("gaps", format!("new gaps: {count}, of {lost} records in all"));
+                    continue;
+                }
+                Alarm::Violation => ("violations", "new violations"),
+                Alarm::Tamper => ("tamper", "attempts to tamper with the collector"),
+                Alarm::Doubt => ("doubt", "times that the monitor has doubted the collector"),
+                Alarm::UnrecordedBoot => ("unrecorded_boots", "boots without recording"),
+                Alarm::RegisteredAgain => (
+                    "registered_again",
+                    "times that a collector registered again, as after a kexec",
+                ),
+                Alarm::UncleanStop => ("unclean_stops", "unclean stops, by a power cut or a hang"),
+                Alarm::DaemonFault => ("daemon_faults", "records of a daemon's death or restart"),
+                Alarm::EraseFailed => ("erase_failed", "failures to erase pruned records"),
+                // These are problems while they last, and what they lose is a gap.
+                Alarm::DiskFailed => {
+                    self.warning("disk_failures", format!("times that the disk failed: {count}"));
+                    continue;
+                }
+                Alarm::DiskFull => {
+                    self.warning("was_full", format!("times that the disk filled: {count}"));
+                    continue;
+                }
+            };
+            self.problem(code, format!("{what}: {count}"));
+        }
+        for (bit, code, message) in WEAKNESSES {
+            let is_current = weaknesses.latest & bit != 0;
+            if weaknesses.unaccepted & GRAVE & bit != 0 {
+                let when = if is_current { "" } else { "in an earlier boot, " };
+                self.problem(code, format!("{when}{message}; `status --accept` accepts that"));
+            } else if is_current {
+                self.warning(code, message);
             }
         }
         for (part, boot) in &findings.changed {

@@ -2,6 +2,7 @@
 
 #![forbid(unsafe_code)]
 
+mod bookmark;
 mod findings;
 mod forward;
 mod health;

@@ -5,6 +5,8 @@ use std::path::Path;
 use anyhow::{Context, Result, ensure};
 use hk_remote::Address;
 
+const MAX_HOSTS: usize = 10_000;
+
 /// Reads one `[NAME=]ADDRESS[:PORT]` a line. A `#` starts a comment.
 pub fn read_list(path: &Path) -> Result<Vec<Address>> {
     let name = path.display();
@@ -16,6 +18,7 @@ pub fn read_list(path: &Path) -> Result<Vec<Address>> {
             let address: Address = entry.parse().with_context(|| format!("{name}:{number}"))?;
             let is_new = addresses.iter().all(|known| known.endpoint != address.endpoint);
             ensure!(is_new, "{name}:{number}: {address} is listed twice");
+            ensure!(addresses.len() < MAX_HOSTS, "{name} lists over {MAX_HOSTS} hosts");
             addresses.push(address);
         }
     }

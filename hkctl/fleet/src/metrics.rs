@@ -6,6 +6,7 @@ use std::net::{TcpListener, TcpStream};
 use std::sync::{Mutex, MutexGuard, PoisonError};
 use std::time::Duration;
 
+use hk_export::Alarm;
 use hk_remote::Address;
 
 use crate::health::Health;
@@ -46,6 +47,11 @@ const METRICS: &[(&str, &str, Reading)] = &[
     ("send_errors_total", "Failed attempts to send", |g| Some(g.send_errors as f64)),
 ];
 
+fn describe(text: &mut String, name: &str, help: &str) {
+    let kind = if name.ends_with("_total") { "counter" } else { "gauge" };
+    _ = writeln!(text, "# HELP hitchhiker_{name} {help}.\n# TYPE hitchhiker_{name} {kind}");
+}
+
 /// The gauges of each host, in the order of the list.
 pub struct Metrics(Vec<(Address, Mutex<Gauges>)>);
 
@@ -62,20 +68,33 @@ impl Metrics {
     fn render(&self) -> String {
         let mut text = String::new();
         for (name, help, read) in METRICS {
-            let kind = if name.ends_with("_total") { "counter" } else { "gauge" };
-            _ = writeln!(text, "# HELP hitchhiker_{name} {help}.\n# TYPE hitchhiker_{name} {kind}");
-            for (index, (address, _)) in self.0.iter().enumerate() {
-                let gauges = self.of(index);
-                let host =
-                    gauges.health.host.as_deref().filter(|name| hk_store::roster::is_name(name));
-                if let Some(value) = read(&gauges) {
-                    let labels =
-                        format!("host=\"{}\",address=\"{address}\"", host.unwrap_or_default());
-                    _ = writeln!(text, "hitchhiker_{name}{{{labels}}} {value}");
-                }
-            }
+            describe(&mut text, name, help);
+            self.sample(&mut text, name, "", read);
+        }
+        describe(&mut text, "alarms", "The recorder's own alarms that are not accepted yet");
+        for alarm in Alarm::ALL {
+            let read = |gauges: &Gauges| Some(gauges.health.findings.as_ref()?.count(alarm) as f64);
+            self.sample(&mut text, "alarms", &format!(",alarm=\"{}\"", alarm.name()), read);
         }
         text
+    }
+
+    /// Writes a line for each host that has a reading.
+    fn sample(
+        &self,
+        text: &mut String,
+        name: &str,
+        more_labels: &str,
+        read: impl Fn(&Gauges) -> Option<f64>,
+    ) {
+        for (index, (address, _)) in self.0.iter().enumerate() {
+            let gauges = self.of(index);
+            let host = gauges.health.host.as_deref().filter(|name| hk_store::roster::is_name(name));
+            if let Some(value) = read(&gauges) {
+                let labels = format!("host=\"{}\",address=\"{address}\"", host.unwrap_or_default());
+                _ = writeln!(text, "hitchhiker_{name}{{{labels}{more_labels}}} {value}");
+            }
+        }
     }
 
     /// Answers `GET /metrics` for ever.

@@ -28,7 +28,8 @@ fn span(seconds: f64) -> String {
 
 fn fill(health: &Health) -> Option<String> {
     let (used, capacity) = (health.used_bytes?, health.live.as_ref()?.capacity_bytes);
-    Some(format!("{:.0}%", 100.0 * used as f64 / capacity.max(1) as f64))
+    // A full disk goes on storing what was sealed, in a reserve beyond its capacity.
+    Some(format!("{:.0}%", 100.0 * used.min(capacity) as f64 / capacity.max(1) as f64))
 }
 
 fn until_full(live: &Live) -> Option<String> {
@@ -88,6 +89,8 @@ pub fn page(health: &Health) -> String {
     if let Some(findings) = &health.findings {
         rows.push(("Gaps", format!("{}, of {} records", findings.gaps, findings.lost)));
         rows.push(("Violations", findings.violations.to_string()));
+        let alarms = findings.alarms.iter().map(|(name, count)| format!("{count} {name}"));
+        rows.extend(alarms.reduce(|all, next| format!("{all}, {next}")).map(|all| ("Alarms", all)));
     }
     rows.extend(health.noisiest.iter().enumerate().map(|(rank, program)| {
         let label = if rank == 0 { "Noisiest" } else { "" };

@@ -6,15 +6,17 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
 
 use anyhow::{Context, Result, ensure};
+use hk_event::Event;
 use hk_evidence::{Admin, Log, Selection, files};
+use hk_export::Alarm;
 use hk_store::segment::Header;
 use serde::{Deserialize, Serialize};
 
-use crate::findings::Findings;
+use crate::findings::{Findings, Weaknesses, is_boot};
 use crate::health::Health;
 use crate::noise::Noise;
 
-const VERSION: u32 = 1;
+const VERSION: u32 = 2;
 
 /// The noisiest programs are those of the generations in this much of the log's end.
 const SAMPLE_BYTES: u64 = 512 * 1024;
@@ -29,6 +31,34 @@ struct Notebook {
     /// The boot, seal and offset of the last record counted.
     counted: (u64, u64, u32),
     findings: Findings,
+    #[serde(default)]
+    weaknesses: Weaknesses,
+    /// The position up to which an archive is accepted to have missed what the host pruned.
+    #[serde(default)]
+    missed_until: u64,
+}
+
+impl Notebook {
+    /// Version 1 counted only the alarms that have a field of their own, so the log is read again.
+    fn upgrade(&mut self) {
+        self.resume = 0;
+        for alarm in Alarm::ALL {
+            let total = self.findings.own_total(alarm).copied().filter(|&total| total > 0);
+            self.findings.alarms.extend(total.map(|total| (alarm.name().into(), total)));
+        }
+    }
+
+    fn observe(&mut self, event: &Event, before: &Self) {
+        let place = (event.cursor.boot, event.cursor.sequence, event.cursor.offset);
+        let was_passed_over = before.version == 1
+            && Alarm::of(event).is_some_and(|alarm| self.findings.own_total(alarm).is_none());
+        if (place > before.counted || was_passed_over) && self.findings.observe(event) {
+            self.counted = self.counted.max(place);
+        }
+        if is_boot(event) && (place > before.counted || before.version == 1) {
+            self.weaknesses.observe(event.number("weaknesses").unwrap_or(0) as u32);
+        }
+    }
 }
 
 pub struct Survey {
@@ -51,6 +81,9 @@ impl Survey {
         let before = self.load()?;
         let mut notebook =
             Notebook { version: VERSION, disks: log.ledger().disks.len(), ..before.clone() };
+        if before.version == 1 {
+            notebook.upgrade();
+        }
         if notebook.disks > before.disks {
             // What the old disk held past its last fetch is gone, and its positions are used again.
             notebook.resume = notebook.resume.min(log.ledger().disks[before.disks].start.position);
@@ -60,17 +93,17 @@ impl Survey {
         let seen = newest.clone();
         let wanted = Box::new(move |header: &Header| {
             seen.fetch_max(header.generation_position, Ordering::Relaxed);
-            header.summary.kinds & Findings::KINDS != 0
+            header.summary.kinds & Alarm::KINDS != 0
         });
         let selection = Selection { from: held(&log, notebook.resume), wanted, follow: true };
         let reader = hk_decode::in_store_order(log, selection, |event| {
-            let place = (event.cursor.boot, event.cursor.sequence, event.cursor.offset);
-            if place > before.counted && notebook.findings.observe(&event) {
-                notebook.counted = notebook.counted.max(place);
-            }
+            notebook.observe(&event, &before);
             Ok(())
         })?;
         notebook.resume = newest.load(Ordering::Relaxed);
+
+        // The record of a running boot may have been pruned, or be closed to this key.
+        health.live.iter().for_each(|live| notebook.weaknesses.observe(live.weaknesses));
 
         let faults = reader.faults();
         for fault in &faults {
@@ -82,13 +115,25 @@ impl Survey {
         // Damage is never stepped over for good, and so is reported until it is dealt with.
         if faults.is_empty() {
             if accept {
+                let mut found = Health::default();
+                found.judge_findings(notebook.findings.clone(), Weaknesses::default());
+                for problem in found.problems {
+                    health.warning("accepted", format!("accepted now: {}", problem.message));
+                }
                 notebook.findings.accept();
+                notebook.weaknesses.accept();
+                let pruned = reader.log().ledger().prunes().map(|(_, it)| it.until.position);
+                notebook.missed_until = pruned.fold(notebook.missed_until, u64::max);
             }
             if lock.is_some() && notebook != before {
                 files::replace(&self.path, &serde_json::to_vec_pretty(&notebook)?, files::PUBLIC)?;
             }
         }
-        health.judge_findings(notebook.findings);
+        // A host cannot see an archive, so it takes any administrator's word that one has a copy.
+        if reader.log().contents().missed().any(|until| until > notebook.missed_until) {
+            health.problem("unarchived", "the host has pruned entries that this archive never got");
+        }
+        health.judge_findings(notebook.findings, notebook.weaknesses);
         Ok(reader.into_log())
     }
 
@@ -97,7 +142,7 @@ impl Survey {
         let name = self.path.display();
         let notebook: Notebook = serde_json::from_slice(&bytes)
             .with_context(|| format!("cannot read {name}; without it the counts start again"))?;
-        ensure!(notebook.version == VERSION, "{name} is of version {}: upgrade", notebook.version);
+        ensure!(notebook.version <= VERSION, "{name} is of version {}: upgrade", notebook.version);
         Ok(notebook)
     }
 }

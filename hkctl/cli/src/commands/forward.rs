@@ -2,26 +2,27 @@
 
 use std::net::{SocketAddr, TcpListener};
 use std::path::PathBuf;
-use std::sync::{Arc, Mutex};
+use std::sync::Arc;
 use std::thread;
 
 use anyhow::{Context, Result};
 use hk_export::syslog::{DEFAULT_MAX_BYTES, Destination};
-use hk_export::{JsonLines, Syslog};
 use hk_fleet::{Forwarder, Metrics, Outlet, Tenancy};
 use hk_remote::Address;
 use hk_search::{FilterArgs, RedactArgs};
 
-use crate::exit::Outcome;
+use crate::exit::{self, Outcome};
 use crate::live::Access;
 
 const EXAMPLES: &str = "\
 Examples:
   hkctl forward --host web --admin admin --archive logs --json web.jsonl
   hkctl forward --hosts hosts --admin admin --archive logs --prune=70 --metrics 127.0.0.1:9242 \\
-      --syslog tcp://siem:514 --kind auth,gap,violation";
+      --syslog tcp://siem:514 --kind auth";
 
 /// Follows hosts into an archive, and sends the records that a filter selects on
+///
+/// The recorder's own alarms pass every filter.
 #[derive(clap::Args)]
 #[command(after_help = EXAMPLES)]
 pub struct Args {
@@ -40,7 +41,7 @@ pub struct Args {
     #[arg(long, value_name = "DIR")]
     archive: PathBuf,
 
-    /// Append records to this file, as JSON Lines
+    /// Append records to this file, as JSON Lines. `-` is standard output
     #[arg(long, value_name = "FILE")]
     json: Option<PathBuf>,
 
@@ -77,6 +78,14 @@ fn percent(text: &str) -> Result<u8, &'static str> {
     number.filter(|number| (1..=100).contains(number)).ok_or("give a percentage from 1 to 100")
 }
 
+/// Standard output cannot be opened again, so the forwarder ends. The records stay unsent.
+fn print(lines: &[u8]) -> Result<()> {
+    exit::print(lines).inspect_err(|error| {
+        eprintln!("hkctl: {error:#}");
+        std::process::exit(2)
+    })
+}
+
 pub fn run(args: Args) -> Result<Outcome> {
     let hosts = args.hosts.as_deref().map_or(Ok(args.host), hk_fleet::read_list)?;
     let (admin, redactor) = (args.access.keys.open()?, args.redaction.redactor(true)?);
@@ -86,13 +95,10 @@ pub fn run(args: Args) -> Result<Outcome> {
 
     let mut outlets = Vec::new();
     if let Some(path) = &args.json {
-        let file =
-            JsonLines::open(path).with_context(|| format!("cannot open {}", path.display()))?;
-        outlets.push(Outlet::File(Mutex::new(file)));
+        let is_output = ["-", "/dev/stdout"].iter().any(|name| path.as_os_str() == *name);
+        outlets.push(if is_output { Outlet::output(print) } else { Outlet::file(path)? });
     }
-    if let Some(destination) = args.syslog {
-        outlets.push(Outlet::Syslog(Mutex::new(Syslog::new(destination, args.syslog_max_bytes))));
-    }
+    outlets.extend(args.syslog.map(|server| Outlet::syslog(server, args.syslog_max_bytes)));
     let metrics = Arc::new(Metrics::new(&hosts));
     if let Some(address) = args.metrics {
         let listener =

@@ -23,7 +23,7 @@ Examples:
 
 It exits with 3 if a host is unhealthy, and with 1 if its log fails verification.";
 
-/// Says how a host is doing: space, lag, gaps, violations, and what it booted
+/// Says how a host is doing: space, lag, alarms, and what it booted
 #[derive(clap::Args)]
 #[command(after_help = EXAMPLES)]
 pub struct Args {
@@ -36,7 +36,7 @@ pub struct Args {
     #[arg(long, value_enum, default_value_t = Format::Text)]
     format: Format,
 
-    /// Acknowledge the gaps, violations and doubts so far, and the latest boot's measurements
+    /// Acknowledge the alarms so far, and the latest boot's measurements and weaknesses
     #[arg(long)]
     accept: bool,
 

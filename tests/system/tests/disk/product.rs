@@ -108,8 +108,9 @@ fn status_shows_a_pulled_card_and_its_records_are_held() {
     let live = host.boot();
     let wait_for_status = |failed: bool| loop {
         assert!(!live.has_ended(), "{}", live.console());
-        let status =
-            Hkctl::new(&["status", "--host", &live.address(), "--admin"]).arg(host.admin());
+        // The unlocked loader is a problem too, until it is accepted.
+        let status = Hkctl::new(&["status", "--accept", "--host", &live.address(), "--admin"])
+            .arg(host.admin());
         let ran = status.run();
         if ran.status != 2 && ran.stdout.contains("disk has failed") == failed {
             return ran.status;

@@ -89,3 +89,38 @@ fn each_fetch_leaves_a_receipt_with_the_administrators_clock() {
     assert!((&before[..19]..=&after[..19]).contains(&&clock[..19]), "{receipts}");
     assert_eq!(Some(size), note.lines().nth(1));
 }
+
+#[test]
+fn a_clock_that_is_set_back_expires_nothing_early() {
+    const YEAR: i64 = 365 * 86_400 * 1_000_000_000;
+    let (office, web) = Office::with_host("set-back");
+    // The simulated clock runs faster than ours.
+    web.board(|board| board.next.wall_offset -= YEAR / 365);
+    web.mark(0..2);
+    web.board(|board| board.next.wall_offset -= 2 * YEAR);
+    web.mark(2..8);
+    office.on(&web, &["fetch", "--archive", "logs"]).ok();
+    let expire = |age| office.hkctl(&["expire", "--archive", "logs", "--yes", "--older-than", age]);
+    expire("400d").ok();
+    assert_eq!(office.archived_markers("web").len(), 8);
+    expire("0s").ok();
+    assert!(!office.archived_markers("web").contains(&4));
+}
+
+#[test]
+fn a_prune_of_what_this_archive_never_got_is_a_problem_until_it_is_accepted() {
+    let (office, web) = Office::with_host("bypassed");
+    let status = || office.hkctl(&["status", "--archive", "logs"]);
+    web.mark(0..3);
+    office.on(&web, &["fetch", "--archive", "logs"]).ok();
+    for markers in [3..9, 9..15] {
+        status().ok();
+        web.mark(markers);
+        office.on(&web, &["fetch", "--archive", "elsewhere"]).ok();
+        office.on(&web, &["prune", "--archive", "elsewhere"]).ok();
+        assert_says(&office.on(&web, &["fetch", "--archive", "logs"]).exits(0), "never got");
+        assert_says(&status().exits(3), "never got");
+        office.hkctl(&["verify", "--archive", "logs"]).ok();
+        office.on(&web, &["status", "--accept"]).ok();
+    }
+}

@@ -12,6 +12,7 @@ use hk_system_tests::machine::debian;
 use hk_system_tests::{Record, must};
 
 use crate::office::{Office, Running, assert_says, numbers, records, wait_until};
+use crate::simulated::Simulated;
 
 /// The whole lines of a file that is being written.
 pub fn lines_of(office: &Office, name: &str) -> String {
@@ -20,25 +21,34 @@ pub fn lines_of(office: &Office, name: &str) -> String {
     text
 }
 
-/// The value of a metric of one host.
+/// The value of a metric of one host. After a space, `name` may give another label.
 pub fn metric(address: &str, name: &str, host: &str) -> Option<f64> {
     let (mut stream, mut page) = (TcpStream::connect(address).unwrap(), String::new());
     stream.write_all(b"GET /metrics HTTP/1.1\r\nHost: test\r\n\r\n").unwrap();
     stream.read_to_string(&mut page).unwrap();
+    let (name, label) = name.split_once(' ').unwrap_or((name, ""));
     let start = format!("hitchhiker_{name}{{host=\"{host}\",");
-    page.lines().find(|line| line.starts_with(&start))?.rsplit(' ').next()?.parse().ok()
+    page.lines()
+        .find(|line| line.starts_with(&start) && line.contains(label))?
+        .rsplit(' ')
+        .next()?
+        .parse()
+        .ok()
 }
 
 /// Starts an rsyslog that writes each message's host and text to `syslog.txt`. Returns its URL.
 fn rsyslog(office: &Office) -> (Running, String) {
     let root = must(debian::unpack_for_host(&["rsyslog", "libestr0", "libfastjson4"]));
     let libraries = root.join(format!("usr/lib/{}-linux-gnu", std::env::consts::ARCH));
-    let [port, output, settings, pid] =
-        ["rsyslog.port", "syslog.txt", "rsyslog.conf", "rsyslog.pid"].map(|name| office.path(name));
+    let [port, output, severities, settings, pid] =
+        ["rsyslog.port", "syslog.txt", "severities.txt", "rsyslog.conf", "rsyslog.pid"]
+            .map(|name| office.path(name));
     let text = format!(
         r#"module(load="imtcp")
 input(type="imtcp" address="127.0.0.1" port="0" listenPortFileName={port:?})
 template(name="parts" type="string" string="%protocol-version% %hostname% %msg%\n")
+template(name="severity" type="string" string="%syslogseverity%\n")
+action(type="omfile" file={severities:?} template="severity")
 action(type="omfile" file={output:?} template="parts")
 "#
     );
@@ -145,4 +155,112 @@ fn a_forwarder_prunes_and_reports_while_its_destination_is_down() {
 
     assert_eq!(office.status(&web, 3)["space"], "enough");
     assert_eq!(office.archived_markers("web"), Vec::from_iter(0..filled));
+}
+
+#[test]
+fn alarms_pass_every_filter_at_a_high_severity_and_are_counted() {
+    let (office, web) = Office::with_host("loud");
+    let (_rsyslog, url) = rsyslog(&office);
+    let alarms = [
+        (Kind::System, "tamper", "tamper", "1"),
+        (Kind::Violation, "dma", "violation", "1"),
+        (Kind::Gap, "pool_full", "gap", "2"),
+        (Kind::System, "doubt", "doubt", "2"),
+        (Kind::System, "unclean_stop", "unclean_stop", "2"),
+        (Kind::System, "daemon_died", "daemon_fault", "2"),
+        (Kind::System, "recording_never_started", "unrecorded_boot", "2"),
+        (Kind::System, "disk_failed", "disk_failed", "2"),
+    ];
+    alarms.iter().for_each(|&(kind, event, ..)| web.monitor_note(kind, event, &[]));
+    web.mark(0..3);
+    let forward = ["forward", "--archive", "logs", "--json", "out.jsonl", "--syslog", &url];
+    let filter = ["--kind", "auth", "--pid", "7", "--since", "2200-01-01"];
+    let (_forwarder, metrics) = Running::forwarder(office.on(&web, &forward).args(&filter));
+    wait_until("all is sent", || {
+        let files = ["out.jsonl", "severities.txt"];
+        files.iter().all(|name| lines_of(&office, name).lines().count() >= alarms.len())
+    });
+    let sent = records(&lines_of(&office, "out.jsonl"));
+    assert_eq!(Vec::from_iter(sent.iter().map(|it| it.text("event"))), alarms.map(|it| it.1));
+    assert_eq!(Vec::from_iter(lines_of(&office, "severities.txt").lines()), alarms.map(|it| it.3));
+    for (_, _, name, _) in alarms {
+        assert_eq!(metric(&metrics, &format!("alarms alarm=\"{name}\""), "web"), Some(1.0));
+    }
+    assert_eq!(metric(&metrics, "healthy", "web"), Some(0.0));
+}
+
+/// Forwards the markers once, and returns standard output.
+fn send(office: &Office, host: &Simulated, destination: &[&str]) -> String {
+    let words = ["forward", "--once", "--archive", "logs", "--event", "marker"];
+    office.on(host, &words).args(destination).ok()
+}
+
+fn markers_in(office: &Office, name: &str) -> Vec<i64> {
+    numbers(&records(&lines_of(office, name)))
+}
+
+#[test]
+fn each_destination_has_its_own_cursor_however_it_is_spelled() {
+    let (office, web) = Office::with_host("destinations");
+    let (_rsyslog, url) = rsyslog(&office);
+    web.mark(0..3);
+    for name in ["one.jsonl", "two.jsonl"] {
+        send(&office, &web, &["--json", name, "--syslog", &url]);
+        assert_eq!(markers_in(&office, name), [0, 1, 2]);
+    }
+    assert_eq!(numbers(&records(&send(&office, &web, &["--json", "-"]))), [0, 1, 2]);
+    assert!(!office.path("-").exists());
+
+    // Once the file is rotated, only the cursor says what it has had.
+    fs::rename(office.path("one.jsonl"), office.path("rotated")).unwrap();
+    std::os::unix::fs::symlink(".", office.path("here")).unwrap();
+    web.mark(3..4);
+    let respelled = url.replace("tcp://127.0.0.1", "LocalHost") + "/";
+    send(&office, &web, &["--json", "here/logs/../one.jsonl", "--syslog", &respelled]);
+    assert_eq!(markers_in(&office, "one.jsonl"), [3]);
+    assert_eq!(numbers(&records(&send(&office, &web, &["--json", "-"]))), [3]);
+    wait_until("rsyslog has written all", || numbers(&syslogged(&office)).contains(&3));
+    assert_eq!(numbers(&syslogged(&office)), [0, 1, 2, 3]);
+
+    let other = Office::at(hk_system_tests::scratch("second-server"));
+    let (_second, url) = rsyslog(&other);
+    send(&office, &web, &["--syslog", &url]);
+    wait_until("the second has written all", || numbers(&syslogged(&other)).contains(&3));
+    assert_eq!(numbers(&syslogged(&other)), [0, 1, 2, 3]);
+}
+
+#[test]
+fn the_first_releases_cursors_carry_over() {
+    let (office, web) = Office::with_host("old-cursors");
+    let (_rsyslog, url) = rsyslog(&office);
+    web.mark(0..5);
+    let second = &office.events(&web, "marker")[1];
+    fs::create_dir_all(office.path("logs/cursors")).unwrap();
+    for kind in ["json", "syslog"] {
+        let path = office.path(&format!("logs/cursors/{}.{kind}", second.text("host_id")));
+        fs::write(path, format!("{}\n", second.text("cursor"))).unwrap();
+    }
+    fs::write(office.path("old.jsonl.1"), "").unwrap();
+    for (name, first) in [("new.jsonl", 0), ("old.jsonl", 2), ("newer.jsonl", 0)] {
+        send(&office, &web, &["--json", name, "--syslog", &url]);
+        assert_eq!(markers_in(&office, name), Vec::from_iter(first..5), "{name}");
+    }
+    wait_until("rsyslog has written all", || numbers(&syslogged(&office)).contains(&4));
+    assert_eq!(numbers(&syslogged(&office)), [2, 3, 4]);
+}
+
+#[test]
+fn a_damaged_cursor_skips_no_record() {
+    let (office, web) = Office::with_host("bad-cursor");
+    web.mark(0..2);
+    send(&office, &web, &["--json", "out.jsonl"]);
+    let files = fs::read_dir(office.path("logs/cursors")).unwrap().map(|it| it.unwrap().path());
+    let [cursor] = Vec::from_iter(files.filter(|it| it.extension().is_some())).try_into().unwrap();
+    let later = fs::read_to_string(&cursor).unwrap().replace("c1-1-", "c1-9-");
+    for (damaged, number) in [&later[..], &later[..5], ""].into_iter().zip(2..) {
+        fs::write(&cursor, damaged).unwrap();
+        web.mark(number..number + 1);
+        send(&office, &web, &["--json", "out.jsonl"]);
+        assert_eq!(markers_in(&office, "out.jsonl"), Vec::from_iter(0..=number));
+    }
 }

@@ -12,6 +12,7 @@ mod fleet;
 mod forward;
 mod guest;
 mod keys;
+mod mend;
 mod prune;
 mod relay;
 mod status;

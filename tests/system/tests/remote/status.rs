@@ -60,16 +60,134 @@ fn a_failed_disk_is_reported_until_it_works_again() {
 }
 
 #[test]
-fn weaknesses_and_drift_are_warnings() {
+fn a_way_round_the_recorder_is_a_problem_until_it_is_accepted() {
+    let (office, web) = Office::with_host("weaknesses");
+    let lack = |bits| web.board(|board| board.machine.weaknesses = bits);
+    lack(weakness::NO_SMMU | weakness::UNLOCKED_LOADER | weakness::NO_CRYPTO_INSTRUCTIONS);
+    assert_eq!(problems(&office, &web, 3), ["no_smmu", "unlocked_loader"]);
+    assert_says(&office.on(&web, &["status"]).exits(3), "root can reboot without the monitor");
+    office.on(&web, &["status", "--accept"]).ok();
+    let accepted = ["no_smmu", "unlocked_loader", "no_crypto_instructions"];
+    assert_eq!(codes(&office.status(&web, 0), "warnings"), accepted);
+
+    // Accepting one accepts no other, and a weak boot counts after the weakness is gone.
+    for bits in [weakness::NO_SMMU | weakness::NO_ENTROPY, weakness::NO_SMMU] {
+        lack(bits);
+        assert_eq!(problems(&office, &web, 3), ["no_entropy"]);
+    }
+    office.on(&web, &["status", "--accept"]).ok();
+    lack(weakness::NO_SMMU | weakness::UNLOCKED_LOADER);
+    assert_eq!(problems(&office, &web, 3), ["unlocked_loader"]);
+}
+
+#[test]
+fn a_disk_shows_the_weaknesses_of_its_boots() {
+    let (office, web) = Office::with_host("weak-disk");
+    web.monitor_note(
+        Kind::System,
+        "boot",
+        &[("weaknesses", Value::Number(weakness::NO_SMMU.into()))],
+    );
+    web.power_off();
+    assert_says(&office.hkctl(&["status", "--disk", "web.img"]).exits(3), "no SMMU");
+}
+
+#[test]
+fn drift_is_a_warning() {
     let (office, web) = Office::with_host("warnings");
     web.board(|Board { machine, .. }| {
-        machine.weaknesses = weakness::NO_SMMU | weakness::UNLOCKED_LOADER;
         machine.wall_offset = hk_evidence::time::now() + 86_400_000_000_000;
     });
     let status = office.status(&web, 0);
-    assert_eq!(codes(&status, "warnings"), ["no_smmu", "unlocked_loader", "drift"]);
+    assert_eq!(codes(&status, "warnings"), ["drift"]);
     assert!(status["drift_seconds"].as_f64().unwrap() > 0.0);
-    assert_says(&office.on(&web, &["status"]).exits(0), "root can reboot without the monitor");
+}
+
+#[test]
+fn each_alarm_is_a_problem_until_it_is_accepted() {
+    let (office, web) = Office::with_host("alarms");
+    for (event, code) in [
+        ("tamper", "tamper"),
+        ("unclean_stop", "unclean_stops"),
+        ("daemon_died", "daemon_faults"),
+        ("daemon_restarted", "daemon_faults"),
+        ("registered_again", "registered_again"),
+        ("erase_failed", "erase_failed"),
+        ("recording_never_started", "unrecorded_boots"),
+    ] {
+        web.monitor_note(Kind::System, event, &[]);
+        assert_eq!(problems(&office, &web, 3), [code]);
+        assert_says(&office.on(&web, &["status", "--accept"]).exits(0), "accepted now");
+    }
+}
+
+#[test]
+fn alarms_that_the_first_release_passed_over_are_found_once() {
+    let (office, web) = Office::with_host("old-notebook");
+    web.monitor_note(Kind::System, "tamper", &[]);
+    web.monitor_note(Kind::Violation, "dma", &[]);
+    web.mark(0..2);
+    let id = office.status(&web, 3).text("host_id").to_owned();
+    let path = office.path(&format!("admin/hosts/{id}/status.json"));
+    let mut notebook: serde_json::Value =
+        serde_json::from_slice(&fs::read(&path).unwrap()).unwrap();
+    notebook["version"] = 1.into();
+    notebook.as_object_mut().unwrap().remove("weaknesses");
+    notebook["findings"].as_object_mut().unwrap().remove("alarms");
+    fs::write(path, notebook.to_string()).unwrap();
+    for _ in 0..2 {
+        let status = office.status(&web, 3);
+        assert_eq!(status["alarms"], serde_json::json!({"tamper": 1, "violation": 1}));
+        assert_eq!(status["violations"], 1);
+    }
+}
+
+#[test]
+fn a_full_disk_is_no_more_than_full() {
+    let (office, web) = Office::with_host("overfull");
+    web.fill(0);
+    let status = office.status(&web, 3);
+    assert!(status.number("used_bytes") > status.number("capacity_bytes"), "{status:?}");
+    assert_says(&office.on(&web, &["status"]).exits(3), " 100% of ");
+}
+
+#[test]
+fn a_neighbour_cannot_answer_at_an_address_without_a_name() {
+    let (office, web) = Office::with_host("neighbour");
+    let db = office.host("db");
+    office.on(&web, &["status"]).ok();
+    fs::rename(&db.disk, &web.disk).unwrap();
+    web.reboot(&Image::default()).unwrap();
+    assert_says(&office.on(&web, &["status"]).exits(2), "is not web");
+    office.hkctl(&["status", "--accept", "--host", &format!("db={}", web.address)]).ok();
+    assert_eq!(office.status(&web, 0)["host"], "db");
+}
+
+#[test]
+fn the_verdict_says_how_far_the_log_is_proved() {
+    let (office, web) = Office::with_host("verdict");
+    let verify = |source: &[&str], end: &str, is_proved: bool, words: &str| {
+        let found = Record::parse(&office.hkctl(&["verify", "--format", "json"]).args(source).ok());
+        assert_eq!((found.text("end"), &found["end_proved"]), (end, &is_proved.into()));
+        let text = office.hkctl(&["verify"]).args(source).ok();
+        let verdict = text.lines().last().unwrap();
+        let time = format!("proved whole up to {}", found.text("whole_until"));
+        assert!(verdict.starts_with("OK") && verdict.contains(&time), "{text}");
+        assert!(verdict.contains(words), "{text}");
+        found.text("whole_until").to_owned()
+    };
+    web.mark(0..1);
+    let first = verify(&["--host", &web.address], "live", true, "its end is proved");
+    web.pass_seconds(7200);
+    web.mark(1..2);
+    web.pass_seconds(2);
+    let disk = ["--disk", "web.img", "--save-checkpoint", "kept"];
+    let second = verify(&disk, "open", false, "may have been cut off");
+    verify(&["--disk", "web.img", "--checkpoint", "kept"], "checkpoint", true, "its end is proved");
+    assert!(first < second && second[..19] == office.events(&web, "marker")[1].text("time")[..19]);
+    web.mark(2..3);
+    web.power_off();
+    verify(&["--disk", "web.img", "--checkpoint", "kept"], "shutdown", false, "a signed shutdown");
 }
 
 #[test]

@@ -32,7 +32,9 @@ pub fn check(office: &Office<'_>, rounds: u64) -> Result<()> {
         let number = |line| {
             serde_json::from_str::<Value>(line).ok()?["message"].as_str()?.trim().parse().ok()
         };
-        let is_whole = lines.lines().map(number).eq((0..rounds).map(Some));
+        // The forwarder also sends alarms, such as that of a disk that was full for a moment.
+        let lines = lines.lines().filter(|line| line.contains("\"kind\":\"app\""));
+        let is_whole = lines.map(number).eq((0..rounds).map(Some));
         ensure!(is_whole, "the rounds' lines were not {place} once each, in order");
         println!("lines {place}: {rounds}");
     }
