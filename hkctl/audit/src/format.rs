@@ -59,8 +59,10 @@ impl Lines<'_> {
         self.line("SYSCALL", |line| {
             line.field("arch", format_args!("{:x}", architecture(call.abi)));
             line.field("syscall", call.number);
+            if let Some(succeeded) = event.call_succeeded() {
+                line.field("success", if succeeded { "yes" } else { "no" });
+            }
             if let Some(ret) = call.ret {
-                line.field("success", if call.succeeded() { "yes" } else { "no" });
                 line.field("exit", ret);
             }
             for (name, register) in ["a0", "a1", "a2", "a3"].into_iter().zip(call.registers) {
@@ -74,6 +76,9 @@ impl Lines<'_> {
                     line.string("key", &keys.iter().map(separated).collect::<Vec<u8>>());
                 }
                 None => line.field("key", "(null)"),
+            }
+            if let Some(denier) = event.denied_by() {
+                line.word("hk_denied_by", denier);
             }
             line.warnings();
         });

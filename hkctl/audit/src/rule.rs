@@ -76,8 +76,8 @@ impl Test {
         let mut paths = [event.path(), event.resolved_path(), event.path2()].into_iter().flatten();
         match self {
             Self::Compare(left, operator, right) => left
-                .value(call, process)
-                .zip(right.value(call, process))
+                .value(event, call, process)
+                .zip(right.value(event, call, process))
                 .is_some_and(|(left, right)| operator.holds(left, right)),
             Self::Exe { equal, path } => {
                 (started_program(event).or(process.exe_path()) == Some(path)) == *equal
@@ -117,14 +117,14 @@ impl Operand {
     }
 
     /// The kernel compares the low 32 bits, unsigned.
-    fn value(self, call: &Call, process: &Process) -> Option<u32> {
+    fn value(self, event: &Event, call: &Call, process: &Process) -> Option<u32> {
         match self {
             Self::Constant(value) => Some(value),
             Self::Process(field) => Some(field(process)),
             Self::Argument(index) => call.args().get(index).map(|&value| value as u32),
             Self::Architecture => Some(architecture(call.abi)),
             Self::Exit => call.ret.map(|ret| ret as u32),
-            Self::Success => call.ret.map(|_| call.succeeded().into()),
+            Self::Success => event.call_succeeded().map(u32::from),
         }
     }
 }

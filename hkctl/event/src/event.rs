@@ -106,7 +106,7 @@ pub struct Call {
     pub registers: [u64; 6],
     /// How many registers were recorded: none when the call's entry was lost or pruned.
     pub arg_count: u8,
-    /// A negative errno on failure. Absent if the call never returned.
+    /// A negative errno on failure. Absent if the call never returned, or was denied with no error.
     pub ret: Option<i64>,
     /// With the boot and the thread, this names the call.
     pub id: u64,
@@ -257,6 +257,17 @@ impl Event {
     /// The call's name, if this is a known call.
     pub fn syscall(&self) -> Option<&'static str> {
         Some(self.call.as_ref()?.syscall()?.name)
+    }
+
+    /// What kept the call from running: `seccomp` or `ptrace`.
+    pub fn denied_by(&self) -> Option<&[u8]> {
+        self.text("denied_by")
+    }
+
+    /// Whether the call succeeded, if this is a call and the record says.
+    pub fn call_succeeded(&self) -> Option<bool> {
+        let call = self.call.as_ref()?;
+        (call.ret.is_some() || self.denied_by().is_some()).then(|| call.succeeded())
     }
 
     pub fn field(&self, name: &str) -> Option<&Value> {

@@ -7,7 +7,7 @@ use hk_event::Event;
 /// Whether a call, a connection or a login succeeded, if the record says.
 pub fn succeeded(event: &Event) -> Option<bool> {
     match &event.call {
-        Some(call) => call.ret.map(|_| call.succeeded()),
+        Some(_) => event.call_succeeded(),
         None if event.socket.is_some() => Some(event.field("error").is_none()),
         None => event.text("result").map(|result| result == b"success"),
     }
