@@ -159,15 +159,19 @@ static __always_inline void enter(const struct call call)
 		record_entry(call);
 }
 
-static noinline void enter_arm32(const struct pt_regs *regs)
+static noinline void enter_unusual(struct pt_regs *regs)
 {
-	enter(call_of(regs, regs->syscallno, true));
+	if (hk_is_skipped_by_tracer(regs))
+		*hk_stage(regs) = HK_STAGE_SKIPPED;
+	else
+		enter(call_of(regs, regs->syscallno, compat_user_mode(regs)));
 }
 
-static void on_entry(void *unused, const struct pt_regs *regs, long number)
+static void on_entry(void *unused, struct pt_regs *regs, long number)
 {
-	if (unlikely(compat_user_mode(regs)))
-		return enter_arm32(regs);
+	*hk_stage(regs) = HK_STAGE_IN_CALL;
+	if (unlikely(compat_user_mode(regs) || (u32)number >= HK_CALLS))
+		return enter_unusual(regs);
 	enter(call_of(regs, number, false));
 }
 
@@ -299,8 +303,39 @@ static noinline void leave_arm32(const struct pt_regs *regs, long ret)
 	leave(call_of(regs, regs->syscallno, true), ret);
 }
 
-static void on_exit(void *unused, const struct pt_regs *regs, long ret)
+void hk_record_denied(const struct pt_regs *regs, u32 number, u8 by, bool answered)
 {
+	const struct call call = call_of(regs, number, compat_user_mode(regs));
+	long answer = call.arm32 ? (s32)regs->regs[0] : regs->regs[0];
+	struct hk_lane *lane;
+	int slot;
+	u8 *at;
+
+	if (call.recipe->flags & HK_RECIPE_EXCLUDED)
+		return;
+	if (current->mm)
+		hk_record_strings(call.recipe, regs, -EPERM);
+	lane = hk_open(HK_AS(SYSCALL) | HK_COUNTED, 0);
+	if (!lane)
+		return;
+	if (call.recipe->fds[1] != HK_NO_ARG)
+		record_second_file(lane, regs, call.recipe->fds[1]);
+	slot = slot_of_argument(lane, regs, call.recipe->fds[0]);
+	if (is_excluded_file(lane, call, slot))
+		hk_record_excluded(lane);
+	at = hk_put_byte(hk_put_byte(put_call(lane, call, slot), by), answered);
+	hk_commit(lane, call_tag(HK_RECORD_DENIED, call.arm32, slot),
+		  answered ? hk_put_signed(at, answer) : at);
+	close_call(lane);
+}
+
+static void on_exit(void *unused, struct pt_regs *regs, long ret)
+{
+	u64 stage = *hk_stage(regs);
+
+	*hk_stage(regs) = HK_STAGE_RETURNED;
+	if (unlikely(stage != HK_STAGE_IN_CALL))
+		return hk_call_denied(regs, stage);
 	if (unlikely(!in_syscall(regs)))
 		return record_nameless_exit(regs, ret, __NR_rt_sigreturn, 0);
 	/* The entry was the old program's, so the result is due even if the new one is excluded. */
@@ -340,15 +375,15 @@ int hk_calls_attach(void)
 	return error;
 }
 
-void hk_calls_detach(void)
-{
-	tracepoint_probe_unregister(entry_point, on_entry, NULL);
-	tracepoint_probe_unregister(exit_point, on_exit, NULL);
-}
-
 HK_PROBE(1, void, sched_process_fork, struct task_struct *, child)
 {
+	hk_note_fired(HK_HOOK_RAW_TRACEPOINT);
+	if (current->flags & PF_KTHREAD || !READ_ONCE(hk_recording))
+		return;
+	/* The child starts in user space without passing sys_exit. */
+	*hk_stage(task_pt_regs(child)) = HK_STAGE_RETURNED;
 	hk_record_target(child);
+	hk_selftest_this_call();
 }
 
 HK_PROBE(1, void, sched_process_exec, pid_t, old_tid)
@@ -366,8 +401,11 @@ HK_PROBE(1, void, sched_process_exec, pid_t, old_tid)
 
 HK_PROBE(1, void, sched_process_exit, struct task_struct *, task)
 {
-	struct hk_lane *lane = hk_open(HK_AS(SYSCALL), 0);
+	struct hk_lane *lane;
 
+	hk_check_killed_in_call();
+	hk_check_agent_killed();
+	lane = hk_open(HK_AS(SYSCALL), 0);
 	if (!lane)
 		return;
 	hk_commit(lane, HK_RECORD_ENDED, hk_put_number(hk_begin(lane), (u32)task->exit_code));

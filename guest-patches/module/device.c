@@ -14,7 +14,7 @@ u16 hk_rules_in_use __read_mostly;
 bool hk_recording __read_mostly;
 
 static DEFINE_MUTEX(start_lock);
-static bool started;
+static bool prepared, started;
 
 /* Since the manager last began to run. */
 static bool consumer_has_run;
@@ -70,32 +70,54 @@ static int read_rules(void)
 	return 0;
 }
 
-static int start(const struct hk_setup __user *setup)
+static int prepare_calls(const struct hk_setup __user *setup)
 {
 	int error;
 
 	guard(mutex)(&start_lock);
 	if (started)
 		return -EALREADY;
-	if (copy_from_user(&hk_setup, setup, sizeof(hk_setup)))
-		return -EFAULT;
-	if (hk_setup.rule_count > HK_MAX_RULES || hk_setup.link_count > HK_MAX_PROBES ||
-	    hk_setup.excluded_user_count > HK_MAX_EXCLUDED_USERS)
-		return -E2BIG;
-	error = read_recipes() ?: read_rules() ?: hk_calls_attach();
-	if (error)
-		return error;
-	error = hk_protect_start();
-	if (error) {
-		hk_calls_detach();
-		return error;
+	/* The hooks on system calls stay even if the start fails, so their tables must stay too. */
+	if (!prepared) {
+		if (copy_from_user(&hk_setup, setup, sizeof(hk_setup)))
+			return -EFAULT;
+		if (hk_setup.rule_count > HK_MAX_RULES ||
+		    hk_setup.excluded_user_count > HK_MAX_EXCLUDED_USERS)
+			return -E2BIG;
+		error = read_recipes() ?: read_rules() ?: hk_calls_attach();
+		if (error)
+			return error;
+		prepared = true;
 	}
+	hk_selftest_prepare();
+	return 0;
+}
+
+static int start(const struct hk_start __user *from)
+{
+	struct hk_start request;
+	int failure;
+
+	guard(mutex)(&start_lock);
+	if (started)
+		return -EALREADY;
+	if (copy_from_user(&request, from, sizeof(request)))
+		return -EFAULT;
+	if (!prepared || request.link_count > HK_MAX_PROBES)
+		return -EINVAL;
+	failure = hk_pin_ftrace() ?: hk_selftest() ?: hk_protect_start(&request);
+	if (failure)
+		return failure;
 
 	WRITE_ONCE(started, true);
 	hk_users_touched();
 	hk_users_settle();
 	hk_code_start();
 	hk_system_start();
+	hk_switches_start(request.found);
+	hk_worker_prioritize();
+	hk_watchdog_start();
+	hk_selftest_start();
 	return 0;
 }
 
@@ -105,6 +127,7 @@ static int run_manager(struct hk_ran __user *result)
 
 	if (hk_unprotected)
 		return -ENODEV;
+	hk_selftest_this_call();
 	WRITE_ONCE(consumer_has_run, false);
 	do {
 		if (fatal_signal_pending(current))
@@ -134,6 +157,8 @@ static __poll_t poll_consumer(struct file *file, poll_table *table)
 static long control(struct file *file, unsigned int command, unsigned long argument)
 {
 	switch (command) {
+	case HK_DEVICE_PREPARE:
+		return prepare_calls((void __user *)argument);
 	case HK_DEVICE_START:
 		return start((void __user *)argument);
 	case HK_DEVICE_RUN_MANAGER:

@@ -118,7 +118,7 @@ static_assert(sizeof(struct hk_handoff) == 704);
 #define HK_LOCKED_DEFAULT { .policy = 1, .deadline_nanos = 1000000, \
 	.lane_bytes = 1048576, .durability_nanos = 100000000 }
 
-#define HK_RECORD_VERSION 1
+#define HK_RECORD_VERSION 2
 
 #define HK_TAG_FILE 64
 #define HK_TAG_ARM32 128
@@ -167,6 +167,17 @@ static_assert(sizeof(struct hk_handoff) == 704);
 #define HK_RECORD_GAP 28
 #define HK_RECORD_EDGE 29
 #define HK_RECORD_TRACE 30
+#define HK_RECORD_DENIED 31
+
+#define HK_DENIER_SECCOMP 0
+#define HK_DENIER_PTRACE 1
+
+#define HK_HOOK_SYS_ENTER 0
+#define HK_HOOK_SYS_EXIT 1
+#define HK_HOOK_RAW_TRACEPOINT 2
+#define HK_HOOK_FENTRY 3
+#define HK_HOOK_FEXIT 4
+#define HK_HOOK_LSM 5
 
 #define HK_CODE_PROGRAM 0
 #define HK_CODE_INTERPRETER 1
@@ -206,7 +217,8 @@ static_assert(sizeof(struct hk_handoff) == 704);
 #define HK_TRACE_UNSUITABLE 6
 
 #define HK_DEVICE_NAME "hitchhiker"
-#define HK_DEVICE_START 1102100737
+#define HK_DEVICE_PREPARE 1091614981
+#define HK_DEVICE_START 1084799233
 #define HK_DEVICE_RUN_MANAGER 2148579586
 #define HK_DEVICE_IS_STARTED 47363
 #define HK_DEVICE_DIRECT 1081129220
@@ -217,6 +229,9 @@ static_assert(sizeof(struct hk_handoff) == 704);
 #define HK_MAX_EXCLUDED_USERS 32
 #define HK_CALLS 512
 #define HK_NO_ARG 255
+
+#define HK_FOUND_FTRACE_OFF 1
+#define HK_FOUND_AUDIT_OFF 2
 
 #define HK_RECIPE_QUERY 1
 #define HK_RECIPE_CRITICAL 2
@@ -312,12 +327,18 @@ struct hk_setup {
 	u32 rule_count;
 	u32 hashes;
 	u32 excluded_user_count;
-	u32 link_count;
+	u32 reserved;
 	u32 excluded_users[32];
-	s32 links[40];
 	u32 offsets[28];
 };
-static_assert(sizeof(struct hk_setup) == 432);
+static_assert(sizeof(struct hk_setup) == 272);
+
+struct hk_start {
+	u32 found;
+	u32 link_count;
+	s32 links[40];
+};
+static_assert(sizeof(struct hk_start) == 168);
 
 struct hk_recipe {
 	u8 flags;

@@ -82,6 +82,12 @@ int hk_worker_init(void);
 void hk_worker_exit(void);
 void hk_worker_wake(bool urgent);
 void hk_worker_mute(void);
+void hk_worker_prioritize(void);
+bool hk_worker_has_run(void);
+bool hk_is_worker(const struct task_struct *task);
+
+/* watchdog.c */
+void hk_watchdog_start(void);
 
 /* hold.c */
 void hk_hold(struct hk_lane *lane, const struct hk_thread *thread);
@@ -119,9 +125,23 @@ u8 *hk_put_user_name(u8 *at, u32 uid);
 
 /* calls.c */
 int hk_calls_attach(void);
-void hk_calls_detach(void);
 const struct hk_recipe *hk_current_recipe(void);
 u64 hk_argument(const struct pt_regs *regs, unsigned int index);
+void hk_record_denied(const struct pt_regs *regs, u32 number, u8 by, bool answered);
+
+/* How far a thread's call has got. A thread that the module has not seen yet has the first. */
+enum { HK_STAGE_IN_CALL, HK_STAGE_RETURNED, HK_STAGE_SKIPPED };
+
+/* The kernel uses this word only in the frame of an SDEI event, and never in a thread's own. */
+static __always_inline u64 *hk_stage(struct pt_regs *regs)
+{
+	return &regs->sdei_ttbr1;
+}
+
+/* denied.c */
+bool hk_is_skipped_by_tracer(const struct pt_regs *regs);
+void hk_call_denied(const struct pt_regs *regs, u64 stage);
+void hk_check_killed_in_call(void);
 
 /* subjects.c */
 struct hk_lane *hk_open_subject(u32 size);
@@ -172,9 +192,30 @@ bool hk_was_traced(const struct task_struct *task);
 struct file *hk_exe_of(struct task_struct *task);
 
 /* protect.c */
-int hk_protect_start(void);
+int hk_protect_start(const struct hk_start *start);
 bool hk_is_agent(const struct task_struct *task);
 void hk_record_tamper(const char *what);
+void hk_record_finding(const char *what);
 void hk_count_skipped_probes(void);
+void hk_check_agent_frozen(void);
+void hk_check_agent_killed(void);
+
+/* switches.c */
+int hk_pin_ftrace(void);
+void hk_switches_start(u32 found);
+
+/* selftest.c */
+extern bool hk_fired[HK_HOOK_LSM + 1];
+void hk_selftest_prepare(void);
+int hk_selftest(void);
+void hk_selftest_start(void);
+void hk_selftest_this_call(void);
+
+/* One probe of each kind calls this. It reads first, so that CPUs can share the cache line. */
+static inline void hk_note_fired(u8 hook)
+{
+	if (!READ_ONCE(hk_fired[hook]))
+		WRITE_ONCE(hk_fired[hook], true);
+}
 
 #endif

@@ -39,6 +39,11 @@ BTF_ID_FLAGS(func, hk_on_io_write)
 BTF_ID_FLAGS(func, hk_on_task_kill)
 BTF_ID_FLAGS(func, hk_on_ptrace_access_check)
 BTF_ID_FLAGS(func, hk_on_bpf)
+BTF_ID_FLAGS(func, hk_on_bpf_prog)
+BTF_ID_FLAGS(func, hk_on_proc_sys_write)
+BTF_ID_FLAGS(func, hk_on_task_setscheduler)
+BTF_ID_FLAGS(func, hk_on_sched_setaffinity)
+BTF_ID_FLAGS(func, hk_on_cgroup_procs_write_start)
 BTF_KFUNCS_END(kfunc_ids)
 
 /* A later program could forge records with them, or pass them any address. */

@@ -114,6 +114,7 @@ HK_PROBE(4, void, inet_stream_connect, struct socket *, socket, const struct soc
 HK_PROBE(4, void, inet_dgram_connect, struct socket *, socket, const struct sockaddr *, address,
 	 int, len, int, result)
 {
+	hk_note_fired(HK_HOOK_FEXIT);
 	record_connect(socket, address, len, result);
 }
 
@@ -146,6 +147,7 @@ HK_PROBE(1, void, inet_release, struct socket *, socket)
 	struct event close = { HK_NET_CLOSE };
 	struct sock *sk = socket->sk;
 
+	hk_note_fired(HK_HOOK_FENTRY);
 	if (sk && sk_is_tcp(sk)) {
 		count_tcp(sk, &close);
 	} else if (sk && sk_is_udp(sk)) {

@@ -3,6 +3,7 @@
 #include "lane.h"
 
 #include <linux/bpf.h>
+#include <linux/cgroup.h>
 #include <linux/file.h>
 #include <linux/filter.h>
 #include <linux/magic.h>
@@ -13,6 +14,9 @@
 static struct pid *agent;
 /* While these are held, the probes stay attached. */
 static struct file *links[HK_MAX_PROBES];
+static u32 link_count;
+/* PID 1 has signalled the agent, as it does at shutdown. */
+static bool agent_may_end;
 
 /* A module that another uses cannot be removed, even by force. This one is its own user. */
 static void pin_module(void)
@@ -35,10 +39,10 @@ static const struct bpf_link *link_of(const struct file *file)
 	return !strcmp(name, "bpf_link") || !strcmp(name, "bpf-link") ? file->private_data : NULL;
 }
 
-int hk_protect_start(void)
+int hk_protect_start(const struct hk_start *start)
 {
-	for (u32 index = 0; index < hk_setup.link_count; index++) {
-		links[index] = fget(hk_setup.links[index]);
+	for (u32 index = 0; index < start->link_count; index++) {
+		links[index] = fget(start->links[index]);
 		if (link_of(links[index]))
 			continue;
 		do {
@@ -47,6 +51,7 @@ int hk_protect_start(void)
 		} while (index--);
 		return -EBADF;
 	}
+	link_count = start->link_count;
 	agent = get_pid(task_tgid(current));
 	pin_module();
 	return 0;
@@ -62,6 +67,45 @@ void hk_record_tamper(const char *what)
 	hk_record_system(HK_SYSTEM_TAMPER, 0, what, 0);
 }
 
+/* Records tampering that is known by its effect, so that no thread is blamed for it. */
+void hk_record_finding(const char *what)
+{
+	hk_record_system(HK_SYSTEM_TAMPER, 0, what, HK_ANONYMOUS);
+}
+
+/* Called as each thread exits. The OOM killer, cgroup.kill, sysrq and BPF pass no security hook. */
+void hk_check_agent_killed(void)
+{
+	const int signal = current->exit_code & 0x7f;
+
+	if (signal && hk_is_agent(current) && thread_group_leader(current) &&
+	    !READ_ONCE(agent_may_end))
+		hk_record_finding("agent_killed");
+}
+
+static bool is_agent_frozen(void)
+{
+	struct task_struct *task;
+
+	guard(rcu)();
+	task = pid_task(agent, PIDTYPE_PID);
+	if (!task)
+		return false;
+	/* The freezer of cgroup v1 uses the same state as a suspend. */
+	return cgroup_task_frozen(task) ||
+	       (READ_ONCE(task->__state) & TASK_FROZEN && task_css(task, freezer_cgrp_id)->parent);
+}
+
+void hk_check_agent_frozen(void)
+{
+	static bool was_frozen;
+	bool frozen = is_agent_frozen();
+
+	if (frozen && !was_frozen)
+		hk_record_finding("agent_frozen");
+	was_frozen = frozen;
+}
+
 /* BPF skips a probe that would nest within itself, and only counts that. */
 void hk_count_skipped_probes(void)
 {
@@ -69,7 +113,7 @@ void hk_count_skipped_probes(void)
 	s64 skipped = 0, before = atomic64_read(&counted);
 	int cpu;
 
-	for (u32 index = 0; index < hk_setup.link_count; index++) {
+	for (u32 index = 0; index < link_count; index++) {
 		const struct bpf_prog *probe = link_of(links[index])->prog;
 
 		for_each_possible_cpu(cpu)
@@ -88,14 +132,20 @@ static bool is_attack_on_agent(const struct task_struct *target)
 
 HK_PROBE(3, long, task_kill, struct task_struct *, target, int, signal, const struct cred *, sender)
 {
+	hk_note_fired(HK_HOOK_LSM);
 	/* A driver sends it for someone else, perhaps from an interrupt. */
 	if (sender)
 		return false;
 	hk_record_target(target);
-	/* PID 1 must be able to end all processes at shutdown. */
-	if (!signal || !is_attack_on_agent(target) || is_global_init(current))
+	if (!signal || !(is_attack_on_agent(target) || hk_is_worker(target)))
 		return false;
-	hk_record_tamper("signal_agent");
+	/* PID 1 must be able to end all processes at shutdown. The worker ignores every signal. */
+	if (is_global_init(current)) {
+		if (hk_is_agent(target))
+			WRITE_ONCE(agent_may_end, true);
+		return false;
+	}
+	hk_record_tamper(hk_is_worker(target) ? "signal_worker" : "signal_agent");
 	return true;
 }
 
@@ -115,7 +165,7 @@ static bool is_our_link(u32 fd)
 	CLASS(fd, link)(fd);
 
 	/* One link can be behind many files. */
-	for (u32 index = 0; index < hk_setup.link_count; index++)
+	for (u32 index = 0; index < link_count; index++)
 		if (link_of(links[index]) == link_of(fd_file(link)))
 			return true;
 	return false;
@@ -129,4 +179,25 @@ HK_PROBE(2, long, bpf, int, command, const union bpf_attr *, attr)
 		return false;
 	hk_record_tamper("detach_probe");
 	return true;
+}
+
+/* Called before anyone gets a descriptor of a BPF program. It returns an error, or zero. */
+HK_PROBE(1, long, bpf_prog, const struct bpf_prog *, program)
+{
+	if (!smp_load_acquire(&hk_recording))
+		return 0;
+	/*
+	 * With a probe's descriptor, root could replace its code or run it with any arguments.
+	 * Tools that list programs ask for each one, and pass over this error quietly.
+	 */
+	for (u32 index = 0; index < link_count; index++)
+		if (link_of(links[index])->prog == program)
+			return -ENOENT;
+	/* By returning a positive number, such a program would skip these guards yet allow the call. */
+	if (program->type != BPF_PROG_TYPE_TRACING ||
+	    program->expected_attach_type != BPF_MODIFY_RETURN ||
+	    !str_has_prefix(program->aux->attach_func_name, "security_bpf"))
+		return 0;
+	hk_record_tamper("override_guard");
+	return -EPERM;
 }

@@ -156,25 +156,25 @@ static bool try_lane(struct hk_lane *lane)
 void hk_advance_generation(void)
 {
 	static unsigned long began = INITIAL_JIFFIES;
+	DECLARE_BITMAP(held, HK_ABI_MAX_CPUS) = {};
 	struct hk_lane *lane;
 	bool ready = true;
-	u64 held = 0;
 
 	if (!generation_is_due(began))
 		return;
 	local_irq_disable();
 	for_each_lane(lane) {
 		if (ready && try_lane(lane))
-			held |= BIT_ULL(lane->number);
+			__set_bit(lane->number, held);
 		else
 			ready = false;
 	}
 	for_each_lane(lane)
-		ready = ready && held & BIT_ULL(lane->number) &&
+		ready = ready && test_bit(lane->number, held) &&
 			seal_from_here(lane) == HK_STATUS_OK;
 	ready = ready && hk_monitor_generation();
 	for_each_lane(lane) {
-		if (!(held & BIT_ULL(lane->number)))
+		if (!test_bit(lane->number, held))
 			continue;
 		if (ready) {
 			lane->generation++;

@@ -7,9 +7,6 @@
 #include <linux/namei.h>
 #include <linux/socket.h>
 
-/* The most that is kept of a string that is no path. */
-#define MAX_STRING_BYTES 1024
-
 /* Like hk_open(), if the thread is in a call that is recorded. */
 struct hk_lane *hk_open_subject(u32 size)
 {
@@ -191,8 +188,7 @@ void hk_record_strings(const struct hk_recipe *recipe, const struct pt_regs *reg
 		if (!lane)
 			return;
 		text = lane->string;
-		if (fetch_string(text, is_path ? HK_MAX_PATH_BYTES : MAX_STRING_BYTES,
-				 hk_argument(regs, index))) {
+		if (fetch_string(text, sizeof(lane->string), hk_argument(regs, index))) {
 			if (is_path)
 				record_path(lane, recipe, index, folder_of(recipe, regs, index),
 					    text, false);

@@ -35,6 +35,11 @@ void hk_record_system(u8 event, s64 value, const char *text, u32 how)
 
 	if (!lane)
 		return;
+	/* Without this, the reader would blame the thread that recorded last on this CPU. */
+	if (how & HK_ANONYMOUS) {
+		lane->speaker = NULL;
+		hk_commit(lane, HK_RECORD_SWITCH, hk_put_number(hk_begin(lane), 0));
+	}
 	put_system(lane, event, value, text);
 	hk_close(lane);
 }
@@ -117,9 +122,8 @@ static int on_shutdown(struct notifier_block *block, unsigned long how, void *co
 	hk_record_gaps(true);
 	hk_record_system(HK_SYSTEM_SHUTDOWN, 0, name, HK_VITAL);
 	hk_seal_everything();
-	/* The monitor drains by itself at a power-off or a reset, but sees neither of these. */
-	if (how == SYS_HALT || (command && !strcmp(command, "kexec reboot")))
-		hk_monitor_drain();
+	/* The monitor sees no halt or kexec, nor a power-off or reset that goes through a PMIC. */
+	hk_monitor_drain();
 	return NOTIFY_DONE;
 }
 

@@ -11,6 +11,18 @@ enum { NEWS_SEALED, NEWS_URGENT };
 
 static unsigned long news;
 static struct task_struct *worker;
+static bool worker_has_run;
+
+bool hk_is_worker(const struct task_struct *task)
+{
+	return task == worker;
+}
+
+/* Returns whether the worker has had a CPU since this was last asked. */
+bool hk_worker_has_run(void)
+{
+	return xchg(&worker_has_run, false);
+}
 
 /* Has the consumer run at once, or else in good time for the durability lag. */
 void hk_worker_wake(bool urgent)
@@ -60,6 +72,7 @@ static bool beat(void)
 {
 	hk_check_clock(false);
 	hk_count_skipped_probes();
+	hk_check_agent_frozen();
 	hk_record_gaps(false);
 	hk_users_refresh();
 	return hk_monitor_heartbeat();
@@ -72,10 +85,13 @@ static int work(void *unused)
 	ktime_t next_run = KTIME_MAX, next_beat = 0;
 	u64 poll_nanos = 0;
 
+	/* The kernel then lets nobody change this thread's CPUs or its cgroup. */
+	current->flags |= PF_NO_SETAFFINITY;
 	while (!kthread_should_stop()) {
 		unsigned long seen = READ_ONCE(news);
 		ktime_t now = ktime_get(), wake;
 
+		WRITE_ONCE(worker_has_run, true);
 		if (now >= next_beat) {
 			next_beat = ktime_add_ms(now, HK_HEARTBEAT_MILLIS);
 			if (READ_ONCE(hk_recording) && beat())
@@ -105,11 +121,13 @@ static int work(void *unused)
 int hk_worker_init(void)
 {
 	worker = kthread_run(work, NULL, "hitchhiker");
-	if (IS_ERR(worker))
-		return PTR_ERR(worker);
-	/* Ahead of every ordinary producer, or a busy machine would miss the durability lag. */
+	return PTR_ERR_OR_ZERO(worker);
+}
+
+/* Puts it ahead of every ordinary producer, or a busy machine would miss the durability lag. */
+void hk_worker_prioritize(void)
+{
 	sched_set_fifo_low(worker);
-	return 0;
 }
 
 void hk_worker_exit(void)

@@ -5,6 +5,7 @@ mod btf;
 mod probes;
 mod relay;
 mod setup;
+mod start;
 
 use std::fs::{self, File};
 use std::io::{self, PipeWriter, Read, Write};
@@ -89,8 +90,10 @@ fn run(mut tell: PipeWriter) -> Result<()> {
 fn record(device: &File, settings: &Settings) -> Result<()> {
     let object = fs::read(PROBES).with_context(|| format!("cannot read {PROBES}"))?;
     let types = btf::Types::of_running_kernel()?;
+    let found = start::check_switches()?;
     let links = probes::attach(&object, &types)?;
-    setup::start(device, settings, &types, &links)
+    setup::prepare(device, settings, &types)?;
+    start::start(device, &links, found)
 }
 
 fn unprotected_settings() -> Result<String> {

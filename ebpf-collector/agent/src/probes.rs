@@ -1,10 +1,9 @@
 //! Attaches each probe to its hook, with its placeholder call turned into the module's kfunc.
 
 use std::collections::HashMap;
-use std::fs;
 use std::os::fd::{AsFd, OwnedFd};
 
-use anyhow::{Context, Result, bail, ensure};
+use anyhow::{Context, Result, bail};
 use aya_obj::generated::{BPF_CALL, BPF_JMP, BPF_PSEUDO_KFUNC_CALL, bpf_attach_type, bpf_insn};
 use aya_obj::{Object, ProgramSection};
 use hk_module::setup::{KFUNC_PREFIX, PLACEHOLDER_HELPER};
@@ -13,11 +12,9 @@ use crate::bpf::{self, Hook, MODULE_BTF_INDEX};
 use crate::btf::Types;
 
 const LSM_PREFIX: &str = "bpf_lsm_";
-const ACTIVE_LSMS: &str = "/sys/kernel/security/lsm";
 
 /// Returns the probes' links.
 pub fn attach(object: &[u8], types: &Types) -> Result<Vec<OwnedFd>> {
-    check_lsm()?;
     let object = Object::parse(object).context("the probes' file is damaged")?;
     let module_btf = bpf::module_btf(hk_module::NAME)?;
     let mut probes: Vec<_> = object.programs.iter().collect();
@@ -46,18 +43,6 @@ pub fn attach(object: &[u8], types: &Types) -> Result<Vec<OwnedFd>> {
         attach_one(name, probe).with_context(|| format!("cannot attach the probe {name}"))
     });
     links.collect()
-}
-
-/// LSM probes attach even when their LSM is off, and then never run.
-fn check_lsm() -> Result<()> {
-    let listed = fs::read_to_string(ACTIVE_LSMS).ok().or_else(|| {
-        let command_line = fs::read_to_string("/proc/cmdline").ok()?;
-        let mut words = command_line.split_whitespace();
-        words.rfind(|word| word.starts_with("lsm=")).map(|word| word["lsm=".len()..].to_owned())
-    });
-    let is_active = listed.is_none_or(|list| list.trim().split(',').any(|lsm| lsm == "bpf"));
-    ensure!(is_active, "the BPF security module is off: add bpf to the kernel's lsm= list");
-    Ok(())
 }
 
 struct Functions<'a>(HashMap<&'a str, u32>);

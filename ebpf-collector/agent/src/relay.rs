@@ -55,7 +55,7 @@ fn map(device: &File) -> io::Result<Pages<'static>> {
     Ok(Pages::new(unsafe { &*start.cast::<[AtomicU64; WORDS]>() }))
 }
 
-/// The module logs what it made of it, and an older one that knows no such thing must not stop the relay.
+/// The module logs what it made of the directive. A refusal must not stop the relay.
 fn direct(device: &File, bytes: &[u8]) {
     if directive::purpose(bytes).is_some() {
         // SAFETY: this request reads a directive and its programs, which are all there.

@@ -2,7 +2,7 @@
 
 use std::fs::File;
 use std::io;
-use std::os::fd::{AsRawFd, OwnedFd};
+use std::os::fd::AsRawFd;
 
 use anyhow::{Context, Result, ensure};
 use hk_abi::locked::Policy;
@@ -15,7 +15,7 @@ use zerocopy::FromZeros;
 
 use crate::btf::Types;
 
-pub fn start(device: &File, settings: &Settings, types: &Types, links: &[OwnedFd]) -> Result<()> {
+pub fn prepare(device: &File, settings: &Settings, types: &Types) -> Result<()> {
     let (recipes, rules) = (recipes(settings), rules(settings)?);
     let mut setup = Setup {
         recipes: recipes.as_ptr() as u64,
@@ -25,19 +25,17 @@ pub fn start(device: &File, settings: &Settings, types: &Types, links: &[OwnedFd
         ..Setup::new_zeroed()
     };
     setup.excluded_user_count = fill(&mut setup.excluded_users, &settings.capture.exclude_users)?;
-    setup.link_count =
-        fill(&mut setup.links, &Vec::from_iter(links.iter().map(AsRawFd::as_raw_fd)))?;
     let fields: Vec<_> = Field::ALL.iter().map(|field| field.name()).collect();
     fill(&mut setup.offsets, &types.offsets(&fields)?)?;
 
     // SAFETY: the request reads a `Setup` and the two tables that it names, which outlive the call.
-    if unsafe { libc::ioctl(device.as_raw_fd(), hk_module::START as _, &raw const setup) } < 0 {
-        return Err(io::Error::last_os_error()).context("the module refused to start");
+    if unsafe { libc::ioctl(device.as_raw_fd(), hk_module::PREPARE as _, &raw const setup) } < 0 {
+        return Err(io::Error::last_os_error()).context("the module refused the settings");
     }
     Ok(())
 }
 
-fn fill<T: Copy>(array: &mut [T], items: &[T]) -> Result<u32> {
+pub fn fill<T: Copy>(array: &mut [T], items: &[T]) -> Result<u32> {
     ensure!(items.len() <= array.len(), "a list has over {} entries", array.len());
     array[..items.len()].copy_from_slice(items);
     Ok(items.len() as u32)

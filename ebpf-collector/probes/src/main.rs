@@ -14,6 +14,8 @@ use hk_module::setup::PLACEHOLDER_HELPER;
 const ALLOW: i32 = 0;
 /// `EPERM`.
 const REFUSE: i32 = -1;
+/// `ENOENT`.
+const ABSENT: i32 = -2;
 const PROT_EXEC: u64 = 4;
 
 /// Calls the probe's kfunc with these of its hook's arguments. An exit's result is its last one.
@@ -61,6 +63,8 @@ watch! { #[fentry] FEntryContext:
     do_symlinkat(0)
     inet_release(0)
     io_write(0, 1)
+    sched_setaffinity(0)
+    cgroup_procs_write_start(0)
 }
 
 watch! { #[fexit] FExitContext:
@@ -71,6 +75,7 @@ watch! { #[fexit] FExitContext:
     inet_listen(0, 2)
     inet_accept(1, 3)
     skb_recv_udp(0, 1, 4)
+    proc_sys_write(0, 2)
 }
 
 watch! { #[lsm] LsmContext:
@@ -91,6 +96,16 @@ guard! {
     task_kill(0, 2, 3)
     ptrace_access_check(0, 1)
     bpf(0, 1)
+    task_setscheduler(0)
+}
+
+#[lsm]
+fn bpf_prog(context: LsmContext) -> i32 {
+    match module!(context: 0) as i32 {
+        ALLOW => ALLOW,
+        ABSENT => ABSENT,
+        _ => REFUSE,
+    }
 }
 
 #[lsm(sleepable)]

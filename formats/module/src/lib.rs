@@ -12,7 +12,7 @@ pub mod setup;
 
 use zerocopy::{FromBytes, Immutable, IntoBytes, KnownLayout};
 
-use crate::setup::Setup;
+use crate::setup::{Setup, Start};
 
 /// The module's name, and its device's.
 pub const NAME: &str = "hitchhiker";
@@ -26,9 +26,14 @@ pub const NAME: &str = "hitchhiker";
 /// Without a monitor, `mmap` and [`RUN_MANAGER`] fail with `ENODEV`.
 pub const DEVICE: &str = "/dev/hitchhiker";
 
-/// An ioctl that takes a [`Setup`] and starts recording, once a boot. The module keeps the probes
-/// attached from then on, and the calling process is neither recorded nor open to signals.
-pub const START: u32 = ioctl::<Setup>(WRITE, 1);
+/// An ioctl that takes a [`Setup`] and hooks the system calls. Only a boot's first setup counts.
+pub const PREPARE: u32 = ioctl::<Setup>(WRITE, 5);
+
+/// An ioctl that follows [`PREPARE`], takes a [`Start`], and starts recording, once a boot. The
+/// module keeps the probes attached from then on, and the calling process is neither recorded nor
+/// open to signals. A positive result is a refusal, with a bit for each `hk_record::Hook` that
+/// does not fire.
+pub const START: u32 = ioctl::<Start>(WRITE, 1);
 
 /// An ioctl that lends the CPU to the daemon's manager, wakes the consumer, and gives a [`Ran`].
 pub const RUN_MANAGER: u32 = ioctl::<Ran>(READ, 2);

@@ -26,12 +26,27 @@ pub struct Setup {
     pub rule_count: u32,
     pub hashes: u32,
     pub excluded_user_count: u32,
-    pub link_count: u32,
+    pub reserved: u32,
     pub excluded_users: [u32; MAX_EXCLUDED_USERS],
-    /// The descriptors of the probes' BPF links.
-    pub links: [i32; MAX_PROBES],
     /// Each [`Field`]'s offset in bytes.
     pub offsets: [u32; Field::ALL.len().next_multiple_of(2)],
+}
+
+#[derive(Clone, Copy, Debug, FromBytes, IntoBytes, Immutable, KnownLayout)]
+#[repr(C)]
+pub struct Start {
+    /// [`found_flags`].
+    pub found: u32,
+    pub link_count: u32,
+    /// The descriptors of the probes' BPF links.
+    pub links: [i32; MAX_PROBES],
+}
+
+/// What the agent found switched off. The module records each as tampering.
+pub mod found_flags {
+    /// The agent has switched it on again.
+    pub const FTRACE_OFF: u32 = 1;
+    pub const AUDIT_OFF: u32 = 2;
 }
 
 /// How to record one system call.

@@ -11,7 +11,7 @@ use hk_abi::locked::{self, Locked};
 use hk_abi::{daemon, seal};
 use hk_module::Ran;
 use hk_module::directive::{self, Directive, Program};
-use hk_module::setup::{self, Recipe, Rule, Setup, call_flags, rule_flags};
+use hk_module::setup::{self, Recipe, Rule, Setup, Start, call_flags, found_flags, rule_flags};
 use hk_record::{self as record, file_flags, text_flags};
 
 const PATH: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/../../guest-patches/module/formats.h");
@@ -130,6 +130,8 @@ fn generate() -> String {
     constants!("TEXT_", text_flags: TRUNCATED OMITTED);
     codes! {
         "RECORD": record::Tag,
+        "DENIER": record::Denier,
+        "HOOK": record::Hook,
         "CODE": record::CodeRole,
         "NET": record::NetEvent,
         "SYSTEM": record::SystemEvent,
@@ -138,8 +140,9 @@ fn generate() -> String {
         "TRACE": record::TraceTurn,
     }
 
-    constants!("DEVICE_", hk_module: NAME START RUN_MANAGER IS_STARTED DIRECT);
+    constants!("DEVICE_", hk_module: NAME PREPARE START RUN_MANAGER IS_STARTED DIRECT);
     constants!("", setup: MAX_PROBES MAX_RULES MAX_RULE_PATH_BYTES MAX_EXCLUDED_USERS CALLS NO_ARG);
+    constants!("FOUND_", found_flags: FTRACE_OFF AUDIT_OFF);
     constants!("RECIPE_", call_flags: QUERY CRITICAL EXCLUDED RETURNS_FD NEVER_RETURNS);
     constants!("RULE_", rule_flags: APP_LOG NOT_APP_LOG EXCLUDE_PATH EXCLUDE_PROGRAM OMIT_ARGV
         OMIT_MESSAGES NEVER_HOLD);
@@ -154,8 +157,9 @@ fn generate() -> String {
     layout!(Directive: version purpose program_count pid seconds edges policy_sha256 ordered);
     layout!(Program: sha256 calls step_count steps);
     layout!(Ran: outcome nanos);
-    layout!(Setup: recipes rules rule_count hashes excluded_user_count link_count excluded_users
-        links offsets);
+    layout!(Setup: recipes rules rule_count hashes excluded_user_count reserved excluded_users
+        offsets);
+    layout!(Start: found link_count links);
     layout!(Recipe: flags special arg_count paths texts fds folders);
     layout!(Rule: flags len path);
 

@@ -56,6 +56,13 @@ impl Encoder {
             Body::Query { call, args, file, ret } => {
                 self.tag(Tag::Query).call(call).file(file).args(call, args).signed(ret)
             }
+            Body::Denied { call, args, file, by, answer } => {
+                self.tag(Tag::Denied).call(call).file(file).args(call, args).byte(by as u8);
+                match answer {
+                    Some(answer) => self.byte(1).signed(answer),
+                    None => self.byte(0),
+                }
+            }
             Body::Name { arg, base, name } => self.tag(Tag::Name).byte(arg).file(base).bytes(name),
             Body::Descriptor { arg, file } => self.tag(Tag::Descriptor).byte(arg).byte(file),
             Body::Address(address) => self.tag(Tag::Address).bytes(&address.to_sockaddr()),

@@ -22,8 +22,8 @@ pub use encode::Encoder;
 pub use parse::{Error, Parser};
 pub use records::*;
 
-/// The first field of every [`Body::Start`].
-pub const VERSION: u8 = 1;
+/// The first field of every [`Body::Start`]. Each version so far only adds to the one before.
+pub const VERSION: u8 = 2;
 
 /// The bits of a tag byte that hold a [`Tag`].
 pub const TAG_MASK: u8 = 0x3f;

@@ -63,9 +63,9 @@ impl Parser {
                 self.history.forget();
             }
             Body::Thread(Thread { tid, .. }) | Body::Switch { tid } => self.tid = tid,
-            Body::Enter { call, args, .. } | Body::Query { call, args, .. } => {
-                self.history.remember(call, args);
-            }
+            Body::Enter { call, args, .. }
+            | Body::Query { call, args, .. }
+            | Body::Denied { call, args, .. } => self.history.remember(call, args),
             _ => {}
         }
         *bytes = fields.rest;
@@ -127,6 +127,16 @@ impl<'a> Fields<'a> {
                     file,
                     args: self.args(history.last(call))?,
                     ret: self.signed()?,
+                }
+            }
+            Tag::Denied => {
+                let (call, file) = (self.call()?, self.file()?);
+                Body::Denied {
+                    call,
+                    file,
+                    args: self.args(history.last(call))?,
+                    by: self.coded(Denier::from_code)?,
+                    answer: if self.byte()? == 0 { None } else { Some(self.signed()?) },
                 }
             }
             Tag::Name => Body::Name { arg: self.byte()?, base: self.file()?, name: self.bytes()? },
@@ -198,7 +208,7 @@ impl<'a> Fields<'a> {
 
     fn start(&mut self) -> Result<(Clock, u64)> {
         match self.byte()? {
-            VERSION => Ok((Clock { origin: 0, scale: self.number()? }, self.number()?)),
+            1..=VERSION => Ok((Clock { origin: 0, scale: self.number()? }, self.number()?)),
             other => Err(Error::UnknownVersion(other)),
         }
     }

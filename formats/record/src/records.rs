@@ -25,7 +25,7 @@ pub enum Body<'a> {
     Start,
     /// Describes a thread, anew whenever any of it changes. The records that follow are its own.
     Thread(Thread<'a>),
-    /// The records that follow are this thread's.
+    /// The records that follow are this thread's. Zero is no thread.
     Switch {
         tid: u32,
     },
@@ -39,7 +39,7 @@ pub enum Body<'a> {
         file: Option<Slot>,
     },
     /// `file` is the descriptor that the call returned. The number is [`crate::UNSET`] after an
-    /// exec or a return from a signal. A call that seccomp refused has no `Enter`.
+    /// exec or a return from a signal. In version 1, a call that was denied is an `Exit` alone.
     Exit {
         call: Call,
         ret: i64,
@@ -50,6 +50,15 @@ pub enum Body<'a> {
         args: [u64; 6],
         file: Option<Slot>,
         ret: i64,
+    },
+    /// A call that the kernel never ran. Like a query, it follows its subjects. `answer` is what
+    /// the caller was given as the result, if that is known.
+    Denied {
+        call: Call,
+        args: [u64; 6],
+        file: Option<Slot>,
+        by: Denier,
+        answer: Option<i64>,
     },
 
     /// Subject: the kernel's copy of string argument `arg`. A path is below `base`, even if it
@@ -183,6 +192,16 @@ coded! {
         Gap = 28 => "gap",
         Edge = 29 => "edge",
         Trace = 30 => "trace",
+        Denied = 31 => "denied",
+    }
+}
+
+coded! {
+    /// What kept a call from running.
+    pub enum Denier: u8 {
+        Seccomp = 0 => "seccomp",
+        /// A tracer skipped it.
+        Ptrace = 1 => "ptrace",
     }
 }
 
@@ -363,10 +382,23 @@ coded! {
         Shutdown = 3 => "shutdown",
         /// Of no thread. The text is the kernel's message.
         Panic = 4 => "panic",
-        /// The thread was refused: `signal_agent`, `trace_agent`, `detach_probe`, `unload_module`.
+        /// The text names what was tried or found, as `docs/capture.md` lists it. The value is one
+        /// more than the code of the [`Hook`] that it concerns, or zero.
         Tamper = 5 => "tamper",
         /// Of no thread. The text is the policy's SHA-256, and the value how many programs it has.
         PolicyInstalled = 6 => "policy_installed",
+    }
+}
+
+coded! {
+    /// The ways in which the kernel calls the collector.
+    pub enum Hook: u8 {
+        SysEnter = 0 => "sys_enter",
+        SysExit = 1 => "sys_exit",
+        RawTracepoint = 2 => "raw_tracepoint",
+        Fentry = 3 => "fentry",
+        Fexit = 4 => "fexit",
+        Lsm = 5 => "lsm",
     }
 }
 

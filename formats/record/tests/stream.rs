@@ -92,6 +92,8 @@ fn samples() -> Vec<Body<'static>> {
         Body::Gap { cause: GapCause::DiskFull, lost: 3 },
         Body::Edge(Edge { is_return: true, place: Place::Library, file: Some(2), from: 4, to: 8 }),
         Body::Trace { turn: TraceTurn::Volume, pid: 7, count: 100 },
+        Body::Denied { call, args: [4; 6], file: Some(0), by: Denier::Seccomp, answer: Some(-1) },
+        Body::Denied { call, args: [4; 6], file: None, by: Denier::Ptrace, answer: None },
         Body::Ended { status: 0 },
         Body::Thread(Thread { auid: 1000, login_user: b"alice", ..Default::default() }),
     ]
@@ -109,7 +111,7 @@ fn every_record_comes_back_with_its_time_and_thread() {
 #[test]
 fn the_bytes_are_as_documented() {
     let query = Body::Query { call: GETPID, args: [0; 6], file: None, ret: 300 };
-    let start = [1, 1, 0x80, 0x80, 0x80, 0x80, 0x10, 0xe8, 0x07, 1];
+    let start = [1, 2, 0x80, 0x80, 0x80, 0x80, 0x10, 0xe8, 0x07, 1];
     assert_eq!(encode(&[Body::Start, query]), [&start[..], &[8, 0xac, 1, 0, 0xd8, 4, 2]].concat());
 }
 
@@ -145,6 +147,13 @@ fn a_stream_needs_a_start_of_a_known_version() {
     let mut bytes = encode(&samples());
     bytes[1] = VERSION + 1;
     assert_eq!(parse(&bytes).1, Some(Error::UnknownVersion(VERSION + 1)));
+}
+
+#[test]
+fn a_stream_of_version_1_still_reads() {
+    let bytes = [1, 1, 0x80, 0x80, 0x80, 0x80, 0x10, 0xe8, 7, 1, 8, 0xac, 1, 0, 0xd8, 4, 2];
+    let getpid = Body::Query { call: GETPID, args: [0; 6], file: None, ret: 300 };
+    assert_eq!(bodies(&bytes), [Body::Start, getpid]);
 }
 
 #[test]

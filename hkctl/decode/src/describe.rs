@@ -6,7 +6,7 @@ use hk_event::{Bytes, File, Host, Process, Protocol, Socket};
 use hk_record::{self as record, Address, Body, Slot, UNSET, file_flags, text_flags};
 use rustc_hash::FxHashMap;
 
-use crate::fragment::{Code, Name, Object, Part, Request, Stamp, Subject};
+use crate::fragment::{Code, Denial, Name, Object, Part, Request, Stamp, Subject};
 use crate::{standalone, weight};
 
 const AF_UNIX: u16 = 1;
@@ -49,6 +49,9 @@ impl Descriptions {
         let part = match body {
             Body::Enter { call, args, file } => Part::Enter(request(call, args, file)),
             Body::Query { call, args, file, ret } => Part::Query(request(call, args, file), ret),
+            Body::Denied { call, args, file, by, answer } => {
+                Part::Denied(request(call, args, file), Denial { by, answer })
+            }
             Body::Exit { call, ret, file } => Part::Exit { call, ret, object: self.get(file) },
             Body::Start
             | Body::Thread(_)

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use hk_event::{Bytes, Cursor, Event, File, Host, Kind, Process, Socket};
-use hk_record::{Call, CodeRole};
+use hk_record::{Call, CodeRole, Denier};
 
 pub(crate) struct Fragment {
     pub stamp: Stamp,
@@ -53,6 +53,7 @@ pub(crate) enum Part {
         object: Option<Object>,
     },
     Query(Request, i64),
+    Denied(Request, Denial),
     Subject(Subject),
     Renumbered {
         old_tid: u32,
@@ -84,6 +85,13 @@ pub(crate) struct Request {
     /// `None` when the call's entry is missing.
     pub args: Option<[u64; 6]>,
     pub object: Option<Object>,
+}
+
+#[derive(Clone, Copy)]
+pub(crate) struct Denial {
+    pub by: Denier,
+    /// What the caller was given as the result.
+    pub answer: Option<i64>,
 }
 
 /// What a descriptor leads to.
@@ -120,6 +128,7 @@ pub(crate) enum Subject {
         truncated: bool,
     },
     Code(Code),
+    Denied(Denial),
     Excluded,
 }
 

@@ -64,13 +64,13 @@ impl Joiner {
             }
             Part::Exit { call, ret, object } => self.exit(stamp, call, ret, object),
             Part::Query(request, ret) => {
-                self.abandon(Key::Thread(tid), &stamp);
-                let mut call = OpenCall::new(stamp, request);
-                if let Some(early) = self.release(Key::Early(tid)) {
-                    call.stamp.weaken(&early.stamp);
-                    call.subjects = early.subjects;
-                }
+                let call = self.claim_subjects(stamp, request);
                 self.emit(call, Some(ret), None);
+            }
+            Part::Denied(request, denial) => {
+                let mut call = self.claim_subjects(stamp, request);
+                call.subjects.push(Subject::Denied(denial));
+                self.emit(call, None, None);
             }
             Part::Subject(subject) => self.subject(stamp, subject),
             Part::Renumbered { old_tid } => {
@@ -120,6 +120,19 @@ impl Joiner {
     pub fn unannounced(&mut self) -> impl Iterator<Item = &mut OpenCall> {
         let calls = self.open.iter_mut().filter(|(key, _)| !matches!(key, Key::Early(_)));
         calls.map(|(_, call)| call).filter(|call| !call.announced)
+    }
+
+    /// For a call whose only record follows its subjects.
+    #[inline]
+    fn claim_subjects(&mut self, stamp: Stamp, request: Request) -> OpenCall {
+        let tid = stamp.tid;
+        self.abandon(Key::Thread(tid), &stamp);
+        let mut call = OpenCall::new(stamp, request);
+        if let Some(early) = self.release(Key::Early(tid)) {
+            call.stamp.weaken(&early.stamp);
+            call.subjects = early.subjects;
+        }
+        call
     }
 
     #[inline]

@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use hk_abi::note::{self, Note};
 use hk_event::{Event, Host, Kind, Origin, Socket, Value, json, names};
-use hk_record::{Body, Net, NetEvent, Slot, SystemEvent, TraceTurn, text_flags};
+use hk_record::{Body, Hook, Net, NetEvent, Slot, SystemEvent, TraceTurn, text_flags};
 
 use crate::describe::{Descriptions, inet, joined};
 use crate::fragment::{Object, Stamp};
@@ -47,8 +47,13 @@ pub(crate) fn event(
                 SystemEvent::CollectorStarted => event.push("kernel", Value::text(text)),
                 SystemEvent::ProcessFound => {}
                 SystemEvent::ClockStep => event.push("step", Value::Signed(value)),
-                SystemEvent::Shutdown | SystemEvent::Tamper => {
-                    event.push("action", Value::text(text))
+                SystemEvent::Shutdown => event.push("action", Value::text(text)),
+                SystemEvent::Tamper => {
+                    event.push("action", Value::text(text));
+                    let code = u8::try_from(value.wrapping_sub(1)).ok();
+                    if let Some(hook) = code.and_then(Hook::from_code) {
+                        event.push("hook", Value::text(hook.name()));
+                    }
                 }
                 SystemEvent::PolicyInstalled => {
                     event.push("policy_sha256", Value::text(text));

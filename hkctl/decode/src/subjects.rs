@@ -3,10 +3,10 @@
 use std::sync::Arc;
 
 use hk_event::{Event, File, Socket, Value};
-use hk_record::CodeRole;
+use hk_record::{CodeRole, MAX_GROUPS};
 use hk_syscalls::{Arg, Returns, Syscall};
 
-use crate::fragment::{Code, Name, Object, Subject};
+use crate::fragment::{Code, Denial, Name, Object, Subject};
 use crate::paths;
 
 /// What is behind the call's first descriptor.
@@ -62,7 +62,11 @@ pub(crate) fn apply(event: &mut Event, syscall: Option<&Syscall>, subjects: &[Su
                 set(event, "target_tid", Value::Number(tid.into()));
             }
             Subject::Module(module) => set(event, "module", Value::Text(module)),
-            Subject::Groups(groups) => set(event, "groups", Value::Text(groups)),
+            Subject::Groups(groups) => {
+                let asked = event.call.as_ref().and_then(|call| call.args().first());
+                event.truncated |= asked.is_some_and(|&count| count as u32 as usize > MAX_GROUPS);
+                set(event, "groups", Value::Text(groups));
+            }
             Subject::Argv { argv, truncated } => {
                 if argv.is_none() {
                     set(event, "omitted", Value::Flag(true));
@@ -71,11 +75,24 @@ pub(crate) fn apply(event: &mut Event, syscall: Option<&Syscall>, subjects: &[Su
                 event.truncated |= truncated;
             }
             Subject::Code(code) => ran(event, code),
+            Subject::Denied(denial) => denied(event, denial),
         }
     }
     // Its first descriptor is where the data goes.
     if name.starts_with("sendfile") {
         std::mem::swap(&mut event.file, &mut event.file2);
+    }
+}
+
+/// Only an error becomes `ret`, so that no reader can take the call for a success.
+fn denied(event: &mut Event, Denial { by, answer }: Denial) {
+    set(event, "denied_by", Value::text(by.name()));
+    let Some(call) = &mut event.call else { return };
+    call.ret = answer;
+    if call.succeeded()
+        && let Some(faked) = call.ret.take()
+    {
+        set(event, "fake_ret", Value::Signed(faked));
     }
 }
 

@@ -80,3 +80,29 @@ fn an_excluded_subject_takes_its_call_with_it() {
     log.seal(0, &[(1, thread(7, "/a")), (2, Body::Excluded), (3, getpid(1)), (4, getpid(2))]);
     assert_eq!(log.summaries(), ["getpid() = 2"]);
 }
+
+#[test]
+fn a_denied_call_has_its_subjects_and_is_never_a_success() {
+    let by = hk_record::Denier::Seccomp;
+    let denied =
+        |name, answer| Body::Denied { call: call(name), args: [0; 6], file: None, by, answer };
+    let mut log = Log::default();
+    log.seal(
+        0,
+        &[
+            (1, thread(7, "/a")),
+            (2, name(1, None, "/b")),
+            (3, denied("unlinkat", Some(-1))),
+            (4, denied("setuid", Some(0))),
+            (5, denied("exit", None)),
+        ],
+    );
+    assert_eq!(
+        log.summaries(),
+        [
+            "unlinkat(0, \"/b\", 0) = -EPERM denied_by=\"seccomp\"",
+            "setuid(0) = ? denied_by=\"seccomp\" fake_ret=0",
+            "exit(0) = ? denied_by=\"seccomp\"",
+        ]
+    );
+}

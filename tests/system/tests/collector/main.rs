@@ -1,4 +1,7 @@
-//! The kernel module's own cases: hashes, the `sync` policy, and descriptions that change. One boot.
+//! The kernel module's own cases: hashes, the `sync` policy, and descriptions that change.
+
+mod denied;
+mod meddling;
 
 use std::collections::HashSet;
 use std::sync::LazyLock;
@@ -11,15 +14,21 @@ const SETTINGS: &str = "
     protection.policy = 'sync'
     capture.exclude_paths = ['/tmp/work/private']";
 
-static BOOT: LazyLock<(String, Vec<Record>)> = LazyLock::new(|| {
+struct Boot {
+    host: Host,
+    output: String,
+    records: Vec<Record>,
+}
+
+static BOOT: LazyLock<Boot> = LazyLock::new(|| {
     let host = Host::new("collector").cpus(2).settings(SETTINGS);
-    (host.run(include_str!("work.sh")), host.records(&[]))
+    Boot { output: host.run(include_str!("work.sh")), records: host.records(&[]), host }
 });
 
 /// The records that have all of the pattern's fields.
 fn matching(pattern: Value) -> Vec<&'static Record> {
     let fields = pattern.as_object().unwrap();
-    BOOT.1
+    BOOT.records
         .iter()
         .filter(|record| fields.iter().all(|(name, value)| record[name] == *value))
         .collect()
@@ -30,9 +39,14 @@ fn values(field: &str, pattern: Value) -> Vec<Value> {
     matching(pattern).iter().map(|record| record[field].clone()).collect()
 }
 
+fn count_seals<'a>(records: impl IntoIterator<Item = &'a Record>) -> usize {
+    let seal = |record: &Record| record.text("cursor").parse::<Cursor>().unwrap().sequence;
+    records.into_iter().map(seal).collect::<HashSet<_>>().len()
+}
+
 /// What `sha256sum` said in the guest.
 fn hash(label: &str) -> &'static str {
-    let mut lines = BOOT.0.lines().map(|line| line.split(' '));
+    let mut lines = BOOT.output.lines().map(|line| line.split(' '));
     lines
         .find_map(|mut words| words.next().filter(|&first| first == label).and(words.next()))
         .unwrap()
@@ -81,7 +95,7 @@ fn a_module_is_named_and_hashed() {
 fn a_new_account_has_its_name_and_groups_at_once() {
     let exit = json!({ "exe": "/usr/bin/id", "syscall": "exit_group", "uid": 4321, "gid": 77 });
     assert_eq!(values("user", exit), ["newcomer"]);
-    assert_eq!(values("groups", json!({ "comm": "setpriv", "syscall": "setgroups" })), ["5,6"]);
+    assert_eq!(values("groups", json!({ "comm": "setpriv", "syscall": "setgroups" }))[0], "5,6");
 }
 
 #[test]
@@ -113,7 +127,18 @@ fn a_relative_name_is_excluded_like_its_absolute_one() {
 #[test]
 fn each_record_has_a_seal_of_its_own_on_a_cpu_that_came_back() {
     let calls = matching(json!({ "comm": "repeat-call", "syscall": "getpid" }));
-    let seal = |call: &&Record| call.text("cursor").parse::<Cursor>().unwrap().sequence;
-    assert_eq!(calls.iter().map(seal).collect::<HashSet<_>>().len(), 100);
+    assert_eq!(count_seals(calls), 100);
     assert_eq!(matching(json!({ "kind": "gap" })).len(), 0);
+}
+
+#[test]
+fn a_list_of_groups_that_is_cut_says_so() {
+    let calls = json!({ "comm": "setpriv", "syscall": "setgroups" });
+    assert_eq!(values("truncated", calls), [json!(null), json!(true)]);
+}
+
+#[test]
+fn a_power_off_drains_before_it_reaches_the_firmware() {
+    let events = values("event", json!({ "origin": "monitor" }));
+    assert!(events.ends_with(&[json!("drain"), json!("power_off")]), "{events:?}");
 }

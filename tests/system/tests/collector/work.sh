@@ -35,6 +35,7 @@ insmod /opt/hitchhiker/hostile.ko
 
 useradd --uid 4321 newcomer
 setpriv --reuid 4321 --regid 77 --groups 5,6 /usr/bin/id >/dev/null
+setpriv --groups "$(seq -s, 300)" true
 setpriv --reuid 4321 sly-code login
 sly-code login
 
@@ -43,6 +44,8 @@ cp "$(command -v sly-code)" vanishing
 
 # shellcheck disable=SC2016
 unshare --pid --fork dash -c 'kill -CONT $$'
+
+deny-calls
 
 touch private/secret private-not
 
