@@ -111,6 +111,31 @@ fn a_rule_that_would_take_too_much_is_refused_by_a_limit() {
 }
 
 #[test]
+fn a_word_that_looks_like_a_number_or_a_flag_stays_as_typed() {
+    for word in ["no", "y", "0755", "1_000", "inf", "nan"] {
+        let detection = format!("s: {{CommandLine: {word}}}, condition: s");
+        let (rules, mut story) = (load("category: process_creation", &detection), Story::default());
+        story.exec(&daemon(5, "/sh"), &[word]);
+        assert_eq!(
+            Detector::new(&rules).check(&story.events[0]).len(),
+            1,
+            "{word}: {:?}",
+            rules.skipped
+        );
+    }
+}
+
+#[test]
+fn a_call_that_was_denied_did_not_succeed() {
+    let rules = load("service: auditd", "s: {syscall: setuid, success: 'yes'}, condition: s");
+    let mut event = Story::default().call(&daemon(5, "/app"), "setuid", 0).clone();
+    assert_eq!(Detector::new(&rules).check(&event).len(), 1);
+    event.call.as_mut().unwrap().ret = None;
+    event.push("denied_by", hk_event::Value::text("seccomp"));
+    assert!(Detector::new(&rules).check(&event).is_empty());
+}
+
+#[test]
 fn aliases_and_merge_keys_are_read() {
     let detection = "a: &a {Image: /bin/nc}, s: {<<: *a, User: root}, condition: s";
     assert_eq!(matches(&load("category: process_creation", detection)), [("T", 107)]);
