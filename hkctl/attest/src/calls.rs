@@ -115,7 +115,7 @@ impl Threads {
     }
 
     pub fn step(&mut self, event: &Event, is_watched: impl Fn(&str) -> bool) -> Option<Step> {
-        if event.field("denied_by").is_some() {
+        if event.denied_by().is_some() {
             return None;
         }
         let (call, process) =

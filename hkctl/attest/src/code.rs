@@ -23,7 +23,7 @@ pub fn digest(event: &Event, field: &str) -> Option<String> {
 pub fn is_exec(event: &Event) -> bool {
     matches!(event.syscall(), Some("execve" | "execveat"))
         && event.call.as_ref().is_some_and(|call| call.errno().is_none())
-        && event.field("denied_by").is_none()
+        && event.denied_by().is_none()
 }
 
 pub fn of(event: &Event) -> Vec<Code> {

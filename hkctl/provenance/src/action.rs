@@ -49,7 +49,7 @@ pub fn actions(event: &Event) -> [Option<Action<'_>>; 2] {
         return [on(relation, connection), None];
     }
     // A call that never returned, such as the one that loads a hostile module, may have worked.
-    let call = event.call.as_ref().filter(|_| event.field("denied_by").is_none());
+    let call = event.call.as_ref().filter(|_| event.denied_by().is_none());
     let Some(call) = call.filter(|call| call.errno().is_none()) else {
         return [None, None];
     };

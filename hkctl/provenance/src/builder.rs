@@ -160,7 +160,7 @@ impl Builder {
 
     /// Takes in what the event says about its own process.
     fn update(&mut self, node: NodeId, event: &Event, stamp: Stamp) {
-        if event.field("denied_by").is_some() {
+        if event.denied_by().is_some() {
             return;
         }
         if let Some(child) = hk_search::forked_child(event) {
