@@ -5,19 +5,18 @@ use hk_abi::linux::{Outcome, Space};
 use hk_abi::locked::{Locked, WhenFull};
 use hk_abi::note::Value::{Number, Text};
 use hk_abi::seal::Seals;
-use hk_store::layout::Region;
 use hk_store::ledger::{Cause, MAX_EPOCH_SEGMENTS};
 use hk_store::{Status, Stream};
 use zeroize::Zeroize;
 
 use crate::disk::DiskFailed;
-use crate::dump::{self, Dump};
 use crate::mailbox::Mailbox;
 use crate::monitor::Ring;
 use crate::notes::Notes;
 use crate::open::{self, Refusal};
 use crate::sealer::{EPOCH_BYTES, Sealer, Source};
-use crate::{BATCH_BYTES, Monitor, SECOND, erase};
+use crate::upkeep::Upkeep;
+use crate::{BATCH_BYTES, Monitor, SECOND};
 
 /// With this much in the ring, waiting longer would gain nothing.
 const EAGER_BYTES: u64 = STAGING_BYTES as u64 / 4;
@@ -28,9 +27,6 @@ const LOW_PERCENT: u64 = 80;
 const RETRY_NANOS: u64 = SECOND;
 /// Linux can ask for any number of drains, and must not fill the ledger so.
 const MAX_STOP_EPOCHS: u8 = 4;
-/// By this time in a boot that records, a new boot image has replaced the one before it.
-const TRIAL_NANOS: u64 = 600 * SECOND;
-const ERASE_RETRY_NANOS: u64 = 60 * SECOND;
 
 /// How a step ended.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -52,18 +48,13 @@ pub struct Consumer<M> {
     pub(crate) locked: Locked,
     pub(crate) sealer: Sealer,
     pub(crate) notes: Notes,
-    /// An earlier boot's dump that is not yet wholly stored.
-    dump: Option<Dump>,
-    /// The dump's area is wiped, and the monitor may use it.
-    area_is_clear: bool,
+    pub(crate) upkeep: Upkeep,
     /// The bytes of entries that fit before `when_full` applies.
     capacity: u64,
     /// The ring's position up to which seals are appended to the store.
     packed: u64,
     /// When a failed disk is next tried.
     retry_at: Option<u64>,
-    /// Pruned entries are not erased before this time.
-    erase_at: u64,
     fill: Fill,
     space: Space,
     /// The monitor drains once before Linux starts, and that is no stop.
@@ -75,7 +66,7 @@ impl<M: Monitor> Consumer<M> {
     pub fn open(mut monitor: M, brief: &Brief) -> Result<Self, Refusal> {
         let mut notes = Notes::default();
         let sealer = open::open(&mut monitor, brief, &mut notes)?;
-        let dump = Dump::find(&mut monitor, &sealer.store)?;
+        let upkeep = Upkeep::new(&mut monitor, &sealer.store)?;
         let pool = u64::from(brief.lanes) * u64::from(brief.locked.lane_bytes);
         let bytes = sealer.store.layout.entries.bytes();
         let capacity = bytes - (STAGING_BYTES as u64 + pool + SPARE_BYTES).min(bytes / 2);
@@ -87,48 +78,20 @@ impl<M: Monitor> Consumer<M> {
             locked: brief.locked,
             sealer,
             notes,
-            dump,
-            area_is_clear: false,
+            upkeep,
             capacity,
             packed: ring.released,
             retry_at: None,
-            erase_at: 0,
             fill: Fill::Enough,
             space: Space::Enough,
             booting: ring.draining && brief.restarts == 0,
             stop_epochs: 0,
         };
         consumer.commit()?;
-        if !consumer.clear_dump_area()? {
-            let store = &consumer.sealer.store;
-            consumer.monitor.opened(Region { blocks: 0, ..store.dump_area() }, store.state.boot);
-        }
-        let store = &consumer.sealer.store;
-        if store.state.end.position == store.layout.origin {
-            consumer.migrate();
-        }
+        consumer.start_upkeep()?;
         consumer.watch_space();
         consumer.sync();
         Ok(consumer)
-    }
-
-    /// Stores and wipes an earlier boot's dump, and then gives the area to the monitor. Returns
-    /// false while the store has no room for the dump.
-    fn clear_dump_area(&mut self) -> Result<bool, DiskFailed> {
-        let Self { monitor, sealer, dump, notes, .. } = self;
-        if !self.area_is_clear && dump::clear_area(monitor, sealer, dump, notes)? {
-            monitor.opened(sealer.store.layout.dump_area(), sealer.store.state.boot);
-            self.area_is_clear = true;
-        }
-        Ok(self.area_is_clear)
-    }
-
-    /// Takes the disk to format 2. A daemon of format 1 cannot open it then, so a disk that is in
-    /// use waits until the loader can no longer fall back to such a daemon's image.
-    fn migrate(&mut self) {
-        if self.area_is_clear {
-            self.sealer.store.migrate();
-        }
     }
 
     /// Does what is due, and answers the manager.
@@ -153,9 +116,7 @@ impl<M: Monitor> Consumer<M> {
             } else if is_due(self.sealer.signature_due()) {
                 self.sealer.sign();
             }
-            if self.sealer.is_recording && now >= TRIAL_NANOS {
-                self.migrate();
-            }
+            self.migrate_if_proven(false);
             // Under overload, the ring comes first.
             let has_time = stuck || ring.staged - self.packed < EAGER_BYTES;
             if self.commit().is_ok() && has_time && is_due(self.erasing_due()) {
@@ -183,27 +144,6 @@ impl<M: Monitor> Consumer<M> {
             Seals::new(self.monitor.staged(self.packed..ring.staged)).next()?.header.sealed;
         let eager = ring.staged - self.packed >= EAGER_BYTES;
         Some(if eager { 0 } else { oldest.saturating_add(self.locked.durability_nanos / 2) })
-    }
-
-    fn erasing_due(&self) -> Option<u64> {
-        // An erasure whose last commit failed looks done, and is not yet.
-        let store = &self.sealer.store;
-        (erase::is_due(store) || store.is_dirty()).then_some(self.erase_at)
-    }
-
-    fn erase(&mut self) {
-        if !erase::is_due(&self.sealer.store) {
-            return;
-        }
-        let until = [("until", Number(self.sealer.store.state.start))];
-        match erase::next_piece(&mut self.monitor, &mut self.sealer.store) {
-            Ok(false) => {}
-            Ok(true) => self.notes.add("erased", &until),
-            Err(DiskFailed) => {
-                self.notes.add("erase_failed", &until);
-                self.erase_at = self.monitor.now() + ERASE_RETRY_NANOS;
-            }
-        }
     }
 
     fn epoch_due(&self) -> Option<u64> {
@@ -296,9 +236,7 @@ impl<M: Monitor> Consumer<M> {
             self.stop_epochs += 1;
             self.sealer.begin_epoch(Cause::Stop, self.monitor.now()).ok();
         }
-        if self.sealer.is_recording {
-            self.migrate();
-        }
+        self.migrate_if_proven(true);
         if room && !core::mem::replace(&mut self.sealer.store.state.stopped, true) {
             self.sealer.store.touch_both();
         }
@@ -321,7 +259,7 @@ impl<M: Monitor> Consumer<M> {
 
     pub(crate) fn watch_space(&mut self) {
         let (used, when_full) = (self.sealer.store.used(Stream::Entries), self.when_full());
-        let fill = if used >= self.capacity || self.dump.is_some() {
+        let fill = if used >= self.capacity || self.upkeep.dump_waits() {
             Fill::Full
         } else if used >= self.capacity / 100 * LOW_PERCENT || self.sealer.ledger_is_low() {
             Fill::Low

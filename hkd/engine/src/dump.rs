@@ -117,13 +117,17 @@ pub(crate) fn clear_area(
 fn wipe(monitor: &mut impl Monitor, store: &mut Store) -> Result<(), DiskFailed> {
     let area = store.dump_area();
     // A dump that the power cut short has seals that its header does not count, or has no header.
+    // A daemon of format 1 left those behind, so on its disk they may lie past what it wiped.
+    let has_holes = store.erasure.is_none() && !store.is_new();
     let mut blocks = store.state.wipe_blocks.min(area.blocks);
-    while blocks < area.blocks {
-        let count = TRANSFER_BLOCKS.min(area.blocks - blocks);
-        if disk::read(monitor, area.first + blocks, count)?.iter().all(|&byte| byte == 0) {
+    for offset in (blocks..area.blocks).step_by(TRANSFER_BLOCKS as usize) {
+        let count = TRANSFER_BLOCKS.min(area.blocks - offset);
+        if disk::read(monitor, area.first + offset, count)?.iter().any(|&byte| byte != 0) {
+            blocks = offset + count;
+        } else if !has_holes {
             break;
         }
-        blocks += count;
+        monitor.pause(Outcome::More);
     }
     if blocks == 0 {
         return Ok(());

@@ -20,6 +20,7 @@ mod requests;
 mod sealer;
 mod store;
 mod superblock;
+mod upkeep;
 
 pub use consumer::{Consumer, Rest};
 pub use monitor::{Monitor, Ring};

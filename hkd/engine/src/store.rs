@@ -98,6 +98,11 @@ impl Store {
         }
     }
 
+    /// Whether the disk has never held an entry.
+    pub fn is_new(&self) -> bool {
+        self.state.end.position == self.layout.origin
+    }
+
     /// Where an earlier boot's emergency dump may lie.
     pub fn dump_area(&self) -> Region {
         if self.erasure.is_some() { self.layout.dump_area() } else { self.layout.dump }

@@ -6,6 +6,7 @@ use hk_store::Error;
 use hk_store::Hash;
 use hk_store::commit::{self, SLOT_BYTES};
 use hk_store::layout::{BLOCK, LEDGER_BLOCK, SLOTS, Superblock};
+use zeroize::Zeroizing;
 
 use crate::disk::{self, DiskFailed};
 use crate::{Monitor, Refusal};
@@ -41,7 +42,8 @@ pub(crate) fn mend(
     for (first, bytes) in
         [(SLOTS[1], &retired), (layout.copy_block(), &superblock), (0, &superblock)]
     {
-        if disk::read(monitor, first, bytes.len() as u64 / BLOCK).is_ok_and(|held| held == *bytes) {
+        let held = disk::read(monitor, first, bytes.len() as u64 / BLOCK).map(Zeroizing::new);
+        if held.is_ok_and(|held| *held == *bytes) {
             continue;
         }
         if first == layout.copy_block() {

@@ -15,7 +15,7 @@ use hk_system_tests::{Host, Record, scratch};
 use crate::board::{Board, Platter};
 use crate::command_line::hkctl;
 use crate::power_cuts::cut_everywhere;
-use crate::rig::{Office, Rig, SECOND, commit, load, stream};
+use crate::rig::{Office, Rig, SECOND, commit, layout, load, stream};
 
 fn released(name: &str) -> PathBuf {
     Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/store/released").join(name)
@@ -98,6 +98,15 @@ fn a_cut_anywhere_in_the_migration_loses_nothing_and_the_next_boot_completes_it(
         assert_eq!(office.verify(&platter).unwrap().faults, []);
     });
     assert!(!first.platter().holds(&old_key));
+}
+
+#[test]
+fn plain_text_that_format_1_left_in_the_dumps_region_is_wiped() {
+    let folder = unpack(scratch("released"));
+    let mut platter = load(&folder.join("log.img"));
+    platter.write((layout(&platter).dump.end() - 1) * BLOCK, b"left by a dump");
+    let rig = Rig::start(&office(&folder), Board::new(platter), Locked::DEFAULT).unwrap();
+    assert!(!rig.platter().holds(b"left by a dump"));
 }
 
 #[test]
