@@ -42,6 +42,10 @@ static BOOT: LazyLock<Boot> = LazyLock::new(|| {
     let listed = sh("load-bpf list");
     let guarded = sh("touch /tmp/meddling; meddle $worker; /usr/bin/true meddled");
 
+    sh("use_old_freezer FROZEN");
+    let frozen = await_alarm("agent_frozen");
+    sh("use_old_freezer THAWED");
+
     sh("hog");
     await_alarm("worker_starved");
     let before = sh("worker_switches; touch /tmp/starved");
@@ -49,7 +53,9 @@ static BOOT: LazyLock<Boot> = LazyLock::new(|| {
     let switches = [before, sh("worker_switches; end_hogs")];
 
     sh("freeze_agent");
-    await_alarm("agent_frozen");
+    host.wait_for_record(&live, TAMPER, |alarm| {
+        alarm["action"] == "agent_frozen" && alarm["mono"] != frozen["mono"]
+    });
     sh("kill_agent");
     await_alarm("agent_killed");
 

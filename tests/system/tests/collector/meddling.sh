@@ -79,6 +79,14 @@ end_hogs() {
 	chrt --other --pid 0 1
 }
 
+# The argument is FROZEN or THAWED.
+use_old_freezer() {
+	[ -e /tmp/v1 ] || mount --mkdir -t cgroup -o freezer none /tmp/v1
+	mkdir -p /tmp/v1/cage
+	echo "$agent" >/tmp/v1/cage/cgroup.procs
+	echo "$1" >/tmp/v1/cage/freezer.state
+}
+
 freeze_agent() {
 	echo "$agent" >$groups/cage/cgroup.procs
 	echo 1 >$groups/cage/cgroup.freeze
