@@ -9,11 +9,11 @@
 
 #define HK_ABI_VERSION 1
 #define HK_ABI_PAGE_BYTES 4096
-#define HK_ABI_MAX_CPUS 64
+#define HK_ABI_MAX_CPUS 512
 
 #define HK_COMPATIBLE "hitchhiker,monitor-v1"
 #define HK_HANDOFF_BYTES 65536
-#define HK_SETTINGS_OFFSET 4096
+#define HK_SETTINGS_OFFSET 8192
 #define HK_RELAY_BYTES 262144
 #define HK_HEARTBEAT_MILLIS 1000
 
@@ -86,12 +86,13 @@ struct hk_locked {
 	u8 deadline_owner;
 	u8 when_full;
 	u8 bus;
-	u8 reserved;
+	u8 hop_count;
 	u16 flags;
 	u32 deadline_nanos;
 	u32 lane_bytes;
 	u64 durability_nanos;
 	u64 controller;
+	u8 hops[8];
 	u64 epoch_seconds;
 	u64 epoch_bytes;
 	u64 minimum_age_seconds;
@@ -99,7 +100,7 @@ struct hk_locked {
 	u8 host_id[32];
 	u32 vendor_calls[8];
 };
-static_assert(sizeof(struct hk_locked) == 128);
+static_assert(sizeof(struct hk_locked) == 136);
 
 struct hk_handoff {
 	u32 version;
@@ -111,9 +112,9 @@ struct hk_handoff {
 	struct hk_clock clock;
 	struct hk_locked locked;
 	u64 space;
-	u64 limits[64];
+	u64 limits[512];
 };
-static_assert(sizeof(struct hk_handoff) == 704);
+static_assert(sizeof(struct hk_handoff) == 4296);
 
 #define HK_LOCKED_DEFAULT { .policy = 1, .deadline_nanos = 1000000, \
 	.lane_bytes = 1048576, .durability_nanos = 100000000 }

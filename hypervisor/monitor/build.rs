@@ -1,9 +1,13 @@
 //! Links the monitor as a position-independent flat image.
 
 fn main() {
-    println!("cargo::rerun-if-changed=monitor.ld");
-    println!("cargo::rustc-link-arg=-T{}/monitor.ld", env!("CARGO_MANIFEST_DIR"));
-    for argument in ["-pie", "--no-dynamic-linker", "-znorelro"] {
-        println!("cargo::rustc-link-arg={argument}");
+    let script = concat!(env!("CARGO_MANIFEST_DIR"), "/../platform/el2.ld");
+    println!("cargo::rerun-if-changed={script}");
+    // The plan's layout has this much for it.
+    let room = "--defsym=__file_room=0 --defsym=__memory_room=512K";
+    for argument in
+        room.split(' ').chain(["-T", script, "-pie", "--no-dynamic-linker", "-znorelro"])
+    {
+        println!("cargo::rustc-link-arg-bins={argument}");
     }
 }

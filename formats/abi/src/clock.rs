@@ -20,7 +20,7 @@ impl Clock {
     }
 
     pub fn nanos(self, counter: u64) -> u64 {
-        ((u128::from(counter.wrapping_sub(self.origin)) * u128::from(self.scale)) >> 32) as u64
+        ((u128::from(counter.saturating_sub(self.origin)) * u128::from(self.scale)) >> 32) as u64
     }
 
     /// The length of `nanos` in ticks, for spans of up to four seconds.

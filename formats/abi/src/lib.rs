@@ -6,6 +6,7 @@
 #![forbid(unsafe_code)]
 
 pub mod clock;
+pub mod controller;
 pub mod daemon;
 pub mod dump;
 pub mod image;
@@ -24,7 +25,7 @@ pub const PAGE_BYTES: usize = 4096;
 pub const BLOCK_BYTES: usize = 4096;
 
 /// The most CPUs that the monitor starts.
-pub const MAX_CPUS: usize = 64;
+pub const MAX_CPUS: usize = 512;
 
 /// Declares an enum whose numbers are part of a format, each with the name that users see.
 #[macro_export]

@@ -17,7 +17,7 @@ pub const COMPATIBLE: &str = "hitchhiker,monitor-v1";
 
 /// The read-only pages: a [`Handoff`], and the settings' text at [`SETTINGS_OFFSET`].
 pub const HANDOFF_BYTES: usize = 64 * 1024;
-pub const SETTINGS_OFFSET: usize = 4096;
+pub const SETTINGS_OFFSET: usize = 8192;
 pub const MAX_SETTINGS_BYTES: usize = HANDOFF_BYTES - SETTINGS_OFFSET;
 
 /// The pages that Linux and the daemon both write, for the daemon's network bytes.

@@ -3,6 +3,7 @@
 use zerocopy::{FromBytes, Immutable, IntoBytes, KnownLayout};
 
 use crate::coded;
+use crate::controller::{Controller, MAX_HOPS, PciPath};
 
 coded! {
     pub enum Policy: u8 {
@@ -41,9 +42,9 @@ coded! {
 coded! {
     /// What [`Locked::controller`] is.
     pub enum Bus: u8 {
-        /// A requester id on the root bus: `device << 3 | function`.
+        /// The first function of a [`PciPath`]: its segment, and its requester id in the low 16 bits.
         Pci = 0 => "pci",
-        /// The physical address of a device tree node's registers.
+        /// The physical address of a device's registers.
         Platform = 1 => "platform",
     }
 }
@@ -76,7 +77,8 @@ pub struct Locked {
     pub when_full: u8,
     /// A [`Bus`].
     pub bus: u8,
-    pub reserved: u8,
+    /// How many of `hops` there are.
+    pub hop_count: u8,
     /// [`flags`].
     pub flags: u16,
     pub deadline_nanos: u32,
@@ -86,6 +88,7 @@ pub struct Locked {
     pub durability_nanos: u64,
     /// The log disk's controller.
     pub controller: u64,
+    pub hops: [u8; MAX_HOPS],
     /// How long an epoch lasts at most.
     pub epoch_seconds: u64,
     pub epoch_bytes: u64,
@@ -106,13 +109,14 @@ impl Locked {
         deadline_owner: DeadlineOwner::Auto as u8,
         when_full: WhenFull::Block as u8,
         bus: Bus::Pci as u8,
-        reserved: 0,
+        hop_count: 0,
         flags: flags::REQUIRE_LOG,
         deadline_nanos: 1_000_000,
         lane_bytes: 1024 * 1024,
         durability_nanos: 100_000_000,
         // 00:04.0, where `cargo xtask qemu` puts it.
         controller: 4 << 3,
+        hops: [0; MAX_HOPS],
         epoch_seconds: 3600,
         epoch_bytes: 256 * 1024 * 1024,
         minimum_age_seconds: 7 * 24 * 3600,
@@ -120,6 +124,32 @@ impl Locked {
         host_id: [0; 32],
         vendor_calls: [0; MAX_VENDOR_CALLS],
     };
+
+    pub fn controller(&self) -> Controller {
+        let [devfn, bus, low, high, ..] = self.controller.to_le_bytes();
+        let (segment, Self { hop_count, hops, .. }) = (u16::from_le_bytes([low, high]), *self);
+        match Bus::from_code(self.bus) {
+            Some(Bus::Pci) => Controller::Pci(PciPath { segment, bus, devfn, hop_count, hops }),
+            _ => Controller::Platform(self.controller),
+        }
+    }
+
+    pub fn with_controller(self, controller: Controller) -> Self {
+        match controller {
+            Controller::Pci(PciPath { segment, bus, devfn, hop_count, hops }) => {
+                let [low, high] = segment.to_le_bytes();
+                let controller = u32::from_le_bytes([devfn, bus, low, high]).into();
+                Self { bus: Bus::Pci as u8, controller, hop_count, hops, ..self }
+            }
+            Controller::Platform(controller) => Self {
+                bus: Bus::Platform as u8,
+                controller,
+                hop_count: 0,
+                hops: [0; MAX_HOPS],
+                ..self
+            },
+        }
+    }
 
     pub fn has(&self, flag: u16) -> bool {
         self.flags & flag != 0

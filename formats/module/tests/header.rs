@@ -113,8 +113,8 @@ fn generate() -> String {
         "WHEN_FULL": locked::WhenFull,
     }
     layout!(Clock: origin scale);
-    layout!(Locked: policy seal deadline_owner when_full bus reserved flags deadline_nanos
-        lane_bytes durability_nanos controller epoch_seconds epoch_bytes minimum_age_seconds
+    layout!(Locked: policy seal deadline_owner when_full bus hop_count flags deadline_nanos
+        lane_bytes durability_nanos controller hops epoch_seconds epoch_bytes minimum_age_seconds
         image_version host_id vendor_calls);
     layout!(Handoff: version lanes pool lane_bytes relay settings_len clock locked space limits);
     let Locked { policy, deadline_nanos, lane_bytes, durability_nanos, .. } = Locked::DEFAULT;

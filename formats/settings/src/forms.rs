@@ -4,10 +4,11 @@ use std::net::{Ipv4Addr, SocketAddr};
 use std::ops::RangeInclusive;
 use std::time::Duration;
 
+use hk_abi::controller::{Controller, PciPath};
 use hk_abi::locked::WhenFull;
 use toml::Value;
 
-use crate::{Controller, MAX_PATH_BYTES, text, units};
+use crate::{MAX_PATH_BYTES, text, units};
 
 /// A form of one value. Numbers and booleans arrive as text, so quotes around them do not matter.
 pub trait Form {
@@ -230,34 +231,20 @@ impl Form for HostPath {
 
 pub struct ControllerAddress;
 
-impl ControllerAddress {
-    /// As `lspci` prints it, with or without the domain.
-    fn on_root_bus(typed: &str) -> Option<u8> {
-        let rest = typed.strip_prefix("0000:").unwrap_or(typed).strip_prefix("00:")?;
-        let (device, function) = rest.split_once('.')?;
-        let device = u8::from_str_radix(device, 16).ok().filter(|&device| device < 32)?;
-        let function = function.parse::<u8>().ok().filter(|&function| function < 8)?;
-        Some(device << 3 | function)
-    }
-}
-
 impl Form for ControllerAddress {
     type Value = Controller;
 
     fn read(&self, typed: &str) -> Result<Controller, String> {
-        let pci = Self::on_root_bus(typed.trim()).map(Controller::Pci);
+        let pci = PciPath::parse(typed.trim()).map(Controller::Pci);
         let platform = whole_number(typed).filter(|&address| address >= 0x1000);
         pci.or(platform.map(Controller::Platform)).ok_or(format!(
-            "{typed:?} is neither a PCI function on bus 00, such as \"00:04.0\", \
+            "{typed:?} is neither a PCI function, such as \"00:04.0\" or \"0001:80:01.0/00.0\", \
              nor the address of a device's registers, such as \"0xf1040000\""
         ))
     }
 
     fn write(&self, value: &Controller) -> Value {
-        match value {
-            Controller::Pci(id) => format!("00:{:02x}.{}", id >> 3, id & 7).into(),
-            Controller::Platform(address) => format!("{address:#x}").into(),
-        }
+        value.to_string().into()
     }
 }
 

@@ -11,8 +11,8 @@ mod parse;
 pub mod text;
 pub mod units;
 
-pub use model::{Admin, Boot, Capture, Controller, Disk, Driver, Protection, Settings, Store};
-pub use parse::{Error, LoadError, MAX_CANONICAL_BYTES};
+pub use model::{Admin, Boot, Capture, Disk, Driver, Protection, Settings, Store};
+pub use parse::{Error, LoadError, MAX_CANONICAL_BYTES, parse_controller};
 
 /// The most entries in a list of paths or users. The probes keep these in tables of a fixed size.
 pub const MAX_LIST_ENTRIES: usize = 32;

@@ -5,7 +5,8 @@ use std::net::{Ipv4Addr, SocketAddr};
 use std::time::Duration;
 
 use hk_abi::coded;
-use hk_abi::locked::{Bus, DeadlineOwner, Locked, Policy, SealMode, WhenFull, flags};
+use hk_abi::controller::Controller;
+use hk_abi::locked::{DeadlineOwner, Locked, Policy, SealMode, WhenFull, flags};
 use hk_syscalls::{Abi, Effect};
 
 /// What keeps a host reachable over the network.
@@ -82,14 +83,6 @@ coded! {
     }
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Controller {
-    /// A function on the root bus: `device << 3 | function`.
-    Pci(u8),
-    /// The physical address of a device tree node's registers.
-    Platform(u64),
-}
-
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Disk {
     pub driver: Driver,
@@ -152,10 +145,7 @@ impl Default for Settings {
                 epoch_size: locked.epoch_bytes,
                 minimum_age: Duration::from_secs(locked.minimum_age_seconds),
             },
-            disk: Disk {
-                driver: Driver::Nvme,
-                controller: Controller::Pci(locked.controller as u8),
-            },
+            disk: Disk { driver: Driver::Nvme, controller: locked.controller() },
             admin: Admin { listen: (Ipv4Addr::UNSPECIFIED, 4242).into() },
             boot: Boot {
                 require_log: locked.has(flags::REQUIRE_LOG),
@@ -178,31 +168,25 @@ impl Settings {
     /// The part that the monitor, the daemon and the module read. Parsing has checked each range.
     pub fn locked(&self) -> Locked {
         let Self { protection, store, boot, .. } = self;
-        let (bus, controller) = match self.disk.controller {
-            Controller::Pci(requester) => (Bus::Pci, requester.into()),
-            Controller::Platform(address) => (Bus::Platform, address),
-        };
         let flag = |set: bool, bit: u16| if set { bit } else { 0 };
         Locked {
             policy: protection.policy as u8,
             seal: protection.seal as u8,
             deadline_owner: protection.deadline_owner as u8,
             when_full: self.when_full() as u8,
-            bus: bus as u8,
-            reserved: 0,
             flags: flag(boot.require_log, flags::REQUIRE_LOG)
                 | flag(boot.allow_no_smmu, flags::ALLOW_NO_SMMU)
                 | flag(boot.allow_no_entropy, flags::ALLOW_NO_ENTROPY),
             deadline_nanos: protection.deadline.as_nanos() as u32,
             lane_bytes: protection.pool_per_cpu as u32,
             durability_nanos: store.durability.as_nanos() as u64,
-            controller,
             epoch_seconds: store.epoch_time.as_secs(),
             epoch_bytes: store.epoch_size,
             minimum_age_seconds: store.minimum_age.as_secs(),
             image_version: boot.image_version,
             host_id: boot.host_id.unwrap_or_default(),
             vendor_calls: std::array::from_fn(|at| boot.vendor_calls.get(at).copied().unwrap_or(0)),
+            ..Locked::DEFAULT.with_controller(self.disk.controller)
         }
     }
 }

@@ -3,13 +3,13 @@
 use std::fmt::Write;
 use std::io;
 use std::path::{Path, PathBuf};
-use std::str::FromStr;
 
+use hk_abi::controller::Controller;
 use toml::de::{DeTable, DeValue};
 
 use crate::forms::{ControllerAddress, Form};
 use crate::keys::{KEYS, Key, Refusal};
-use crate::{Controller, Settings, text};
+use crate::{Settings, text};
 
 /// The longest canonical text. Each boot's record holds it whole.
 pub const MAX_CANONICAL_BYTES: usize = 32 * 1024;
@@ -66,12 +66,8 @@ impl Settings {
 }
 
 /// Reads the forms of `disk.controller`.
-impl FromStr for Controller {
-    type Err = String;
-
-    fn from_str(typed: &str) -> Result<Self, String> {
-        ControllerAddress.read(typed)
-    }
+pub fn parse_controller(typed: &str) -> Result<Controller, String> {
+    ControllerAddress.read(typed)
 }
 
 /// A key as it was typed. One that stands above every heading has no section.

@@ -73,12 +73,13 @@ fn every_locked_field_has_a_key() {
         deadline_owner: 1,
         when_full: 1,
         bus: Bus::Platform as u8,
-        reserved: 0,
+        hop_count: 0,
         flags: flags::ALLOW_NO_SMMU | flags::ALLOW_NO_ENTROPY,
         deadline_nanos: 100_000,
         lane_bytes: 2 << 20,
         durability_nanos: 1_000_000_000,
         controller: 0xf104_0000,
+        hops: [0; 8],
         epoch_seconds: 600,
         epoch_bytes: 1 << 30,
         minimum_age_seconds: 90 * 86_400,
@@ -88,6 +89,20 @@ fn every_locked_field_has_a_key() {
     };
     assert_eq!(parse(EVERY_KEY).locked(), expected);
     assert_eq!(parse("disk.controller = '0000:00:1f.2'").locked().controller, 0xfa);
+}
+
+#[test]
+fn a_pci_controller_is_named_by_its_address_or_its_path() {
+    let controller = |typed: &str| Settings::parse(&format!("disk.controller = '{typed}'"));
+    for (typed, canonical) in
+        [("0000:03:00.0", "03:00.0"), (" 1:80:1F.7/0.0/01.0/00.1", "0001:80:1f.7/00.0/01.0/00.1")]
+    {
+        assert_eq!(controller(typed).unwrap().locked().controller().to_string(), canonical);
+    }
+    let too_deep = format!("00:01.0{}", "/00.0".repeat(9));
+    for typed in ["00:20.0", "00:01.8", "100:01.0", "00:01.0/", "0:0:0:01.0", "01.0", &too_deep] {
+        assert!(controller(typed).unwrap_err().to_string().contains("PCI function"), "{typed}");
+    }
 }
 
 #[test]

@@ -1,5 +1,6 @@
 //! Which controllers could carry the log disk.
 
+use hk_abi::controller::Controller;
 use hk_board::{Board, Device};
 
 use crate::LogController;
@@ -12,9 +13,12 @@ const DRIVERS: [(&str, &str); 4] =
     [("ahci", "ahci"), ("sdhci", "sdhci"), ("dwcmshc", "sdhci"), ("bcm2711-emmc2", "sdhci")];
 
 pub fn candidates(tree: &Tree, board: &Board, host: Option<&Host>) -> Vec<LogController> {
-    let functions = host.filter(|_| board.pci.is_some()).map_or(&[][..], |host| &host.root_bus);
+    let is_ecam = |function: &&PciFunction| {
+        board.pci_hosts.iter().any(|host| host.segment == function.path.segment)
+    };
+    let functions = host.iter().flat_map(|host| &host.pci).filter(is_ecam);
     let platform = board.devices.iter().filter_map(|device| on_platform(tree, device));
-    functions.iter().filter_map(on_pci).chain(platform).collect()
+    functions.filter_map(on_pci).chain(platform).collect()
 }
 
 fn on_pci(function: &PciFunction) -> Option<LogController> {
@@ -25,18 +29,18 @@ fn on_pci(function: &PciFunction) -> Option<LogController> {
         _ => return None,
     };
     let model = format!("{:04x}:{:04x}", function.vendor, function.device);
-    Some(LogController { driver, controller: function.address.clone(), model })
+    Some(LogController { driver, controller: Controller::Pci(function.path).to_string(), model })
 }
 
 fn on_platform(tree: &Tree, device: &Device) -> Option<LogController> {
-    let names = tree.compatible(&device.path);
+    let names = tree.compatible(&device.name);
     let is_named =
         |part: &str| names.iter().any(|name| name.contains(part) && !name.contains("phy"));
     let &(_, driver) = DRIVERS.iter().find(|(part, _)| is_named(part))?;
     // The SDHCI template speaks to SD cards, not to eMMC or to a soldered radio.
-    if ["non-removable", "no-sd"].iter().any(|flag| tree.property(&device.path, flag).is_some()) {
+    if ["non-removable", "no-sd"].iter().any(|flag| tree.property(&device.name, flag).is_some()) {
         return None;
     }
     let controller = format!("{:#x}", device.registers.first()?.start);
-    Some(LogController { driver, controller, model: device.compatible.clone() })
+    Some(LogController { driver, controller, model: device.model.clone() })
 }

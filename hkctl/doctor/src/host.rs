@@ -4,6 +4,7 @@ use std::fs;
 use std::path::Path;
 
 use anyhow::{Context, Result, ensure};
+use hk_abi::controller::PciPath;
 
 use crate::tree::Tree;
 
@@ -11,12 +12,12 @@ pub struct Host {
     pub tree: Tree,
     /// Of the first CPU, as `/proc/cpuinfo` names them.
     features: Vec<String>,
-    pub root_bus: Vec<PciFunction>,
+    pub pci: Vec<PciFunction>,
 }
 
 pub struct PciFunction {
-    /// Such as `00:04.0`.
-    pub address: String,
+    /// From its root bus.
+    pub path: PciPath,
     /// Class, subclass and programming interface.
     pub class: u32,
     pub vendor: u32,
@@ -39,13 +40,12 @@ impl Host {
 
         let functions =
             fs::read_dir(root.join("sys/bus/pci/devices")).into_iter().flatten().flatten();
-        let mut root_bus: Vec<_> =
-            functions.filter_map(|entry| on_root_bus(&entry.path())).collect();
-        root_bus.sort_by(|a, b| a.address.cmp(&b.address));
+        let mut folders: Vec<_> = functions.map(|entry| entry.path()).collect();
+        folders.sort();
         Ok(Self {
             tree: Tree::read(&fdt)?,
             features: features.split_whitespace().map(String::from).collect(),
-            root_bus,
+            pci: folders.iter().filter_map(|folder| pci_function(folder)).collect(),
         })
     }
 
@@ -54,14 +54,20 @@ impl Host {
     }
 }
 
-fn on_root_bus(folder: &Path) -> Option<PciFunction> {
-    let slot = folder.file_name()?.to_str()?.strip_prefix("0000:00:")?;
+fn pci_function(folder: &Path) -> Option<PciFunction> {
+    // Each function's real folder lies in that of the bridge above it.
+    let folder = folder.canonicalize().ok()?;
+    let names = folder.iter().filter_map(|name| name.to_str());
+    let mut steps = names.filter(|name| PciPath::parse(name).is_some());
+    let first = steps.next()?.to_owned();
+    let path =
+        steps.try_fold(first, |path, step| Some(format!("{path}/{}", step.rsplit(':').next()?)))?;
     let number = |name| {
         let text = fs::read_to_string(folder.join(name)).ok()?;
         u32::from_str_radix(text.trim().strip_prefix("0x")?, 16).ok()
     };
     Some(PciFunction {
-        address: format!("00:{slot}"),
+        path: PciPath::parse(&path)?,
         class: number("class")?,
         vendor: number("vendor")?,
         device: number("device")?,

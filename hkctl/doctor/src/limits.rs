@@ -1,6 +1,6 @@
 //! The promises that would not hold, and the price of those that would.
 
-use hk_board::{Board, Gic, Reason};
+use hk_board::{Board, Gic, Plan, Promise, Reason};
 
 use crate::Limit;
 use crate::host::Host;
@@ -10,36 +10,32 @@ use crate::tree::Tree;
 const WITHOUT_AES: [&str; 4] =
     ["brcm,bcm2711", "brcm,bcm2837", "amlogic,meson-gxbb", "qcom,apq8016"];
 
-/// Whether an SMMUv3 sees the DMA of every device that Linux keeps.
-pub fn guards_dma(board: &Board) -> bool {
-    board.smmu.is_some() && board.pci.as_ref().is_none_or(|host| host.first_stream.is_some())
-}
-
-pub fn of(tree: &Tree, board: &Board, host: Option<&Host>) -> Vec<Limit> {
+pub fn of(tree: &Tree, board: &Board, plan: &Plan, host: Option<&Host>) -> Vec<Limit> {
     let has_aes = match host {
         Some(host) => Some(["aes", "pmull", "sha2"].iter().all(|feature| host.has(feature))),
         None => tree.compatible("/").iter().any(|chip| WITHOUT_AES.contains(chip)).then_some(false),
     };
-    let has_entropy =
-        tree.property("/chosen", "rng-seed").is_some() || host.is_some_and(|host| host.has("rng"));
-    let withholds = |reason| board.devices.iter().any(|device| device.withheld == Some(reason));
+    let withholds = |reason| plan.withheld.iter().any(|device| device.reason == reason);
+    // One that no device is wired to guards nothing.
+    let has_smmu =
+        board.streams().next().is_some() || !board.iommus.is_empty() && !board.pci_hosts.is_empty();
     let limits = [
         (
-            board.smmu.is_none(),
+            !has_smmu,
             "no_smmu",
-            "No SMMUv3 is enabled, so a hostile kernel can use any device's DMA to read or change \
+            "No SMMUv3 guards any device, so a hostile kernel can use any device's DMA to read or change \
              sealed records, the monitor and the keys. The monitor starts only with \
              boot.allow_no_smmu = true.",
         ),
         (
-            board.smmu.is_some(),
+            plan.promises.dma == Promise::Unknown,
             "smmu_stage_2",
             "The SMMUv3 must have stage 2. A device tree does not say; the monitor checks at boot.",
         ),
         (
-            board.smmu.is_some() && !guards_dma(board),
+            has_smmu && plan.promises.dma == Promise::Fails,
             "pci_bypasses_smmu",
-            "The SMMUv3 does not translate every PCI device, so the monitor cannot use it, and \
+            "No SMMUv3 translates every device of a PCI host, so the monitor cannot use one, and \
              starts only with boot.allow_no_smmu = true.",
         ),
         (
@@ -55,10 +51,11 @@ pub fn of(tree: &Tree, board: &Board, host: Option<&Host>) -> Vec<Limit> {
              Without them the image needs the portable daemon.",
         ),
         (
-            !has_entropy,
+            plan.promises.entropy != Promise::Holds,
             "entropy_unknown",
             "No source of randomness is in sight. Unless the CPUs have RNDR, or the firmware gives \
-             a TRNG or an rng-seed, two copies of one log disk would use the same keys.",
+             a TRNG or an rng-seed, the monitor starts only with boot.allow_no_entropy = true, \
+             and a copy of the log disk gives away later keys.",
         ),
         (
             withholds(Reason::Watchdog),
@@ -71,6 +68,11 @@ pub fn of(tree: &Tree, board: &Board, host: Option<&Host>) -> Vec<Limit> {
             "gic_v2",
             "With a GICv2 the monitor cannot own the deadline, so a hostile kernel can delay the \
              sealing and storing of its last records.",
+        ),
+        (
+            board.its().is_empty() && withholds(Reason::MessageInterrupts),
+            "no_msi",
+            "Linux loses the MSI controller, which is not a GICv3's ITS. Devices use wired interrupts.",
         ),
         (
             board.console.is_none(),

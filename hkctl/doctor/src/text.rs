@@ -3,6 +3,8 @@
 use std::collections::BTreeMap;
 use std::fmt::{self, Display, Formatter};
 
+use hk_board::Promise;
+
 use crate::{Report, Verdict, Withheld};
 
 const WIDTH: usize = 96;
@@ -29,15 +31,21 @@ impl Report {
     fn facts(&self, f: &mut Formatter<'_>) -> fmt::Result {
         let memory = self.memory_bytes.map(|bytes| format!("{} MiB", bytes >> 20));
         let gic = self.gic_version.map(|version| format!("GICv{version}"));
-        let pci = self.pci_host.as_ref().map(|path| path.escape_debug().to_string());
+        let pci =
+            self.pci_host.as_ref().map(|_| self.pci_hosts.join(", ").escape_debug().to_string());
+        let set_aside = format!("{} MiB", self.set_aside_bytes >> 20);
+        let promises =
+            self.promises.map(|(name, state)| format!("{name} {}", promise(state))).join(", ");
         writeln!(f)?;
         for (name, value) in [
             ("CPUs", self.cpus.to_string().as_str()),
             ("Memory", memory.as_deref().unwrap_or("unknown until the firmware fills it in")),
+            ("Set aside", &set_aside),
             ("Interrupts", gic.as_deref().unwrap_or("no GICv2 or GICv3")),
             ("Console", self.console.unwrap_or("none that the monitor can use")),
             ("SMMUv3", if self.smmu { "yes" } else { "none enabled" }),
             ("PCI", pci.as_deref().unwrap_or("no enabled host with plain ECAM")),
+            ("Promises", &promises),
         ] {
             writeln!(f, "{name:<12}{value}")?;
         }
@@ -52,7 +60,11 @@ impl Report {
             item(f, &format!("{}: {settings}", found.model.escape_debug()))?;
         }
         if self.pci_host.is_some() {
-            item(f, "An NVMe, AHCI or SDHCI controller on the PCI root bus, not behind a bridge.")?;
+            item(
+                f,
+                "An NVMe, AHCI or SDHCI controller on PCI. If it shares a switch whose ports lack ACS, \
+                 Linux loses that switch's other devices too.",
+            )?;
         } else if self.log_controllers.is_empty() {
             return item(f, "No controller here has a driver. Another class needs a recording.");
         }
@@ -76,6 +88,14 @@ impl Report {
             };
             item(f, &format!("{}{more}: {reason}", devices[0].path.escape_debug()))
         })
+    }
+}
+
+pub fn promise(promise: Promise) -> &'static str {
+    match promise {
+        Promise::Holds => "holds",
+        Promise::Fails => "fails",
+        Promise::Unknown => "unknown",
     }
 }
 

@@ -7,7 +7,7 @@ use std::path::Path;
 use anyhow::{Context, Result, ensure};
 use dtoolkit::model::DeviceTreeNode;
 use dtoolkit::{Node, Property};
-use hk_board::DeviceTree;
+use hk_board::tree::{self, DeviceTree};
 
 /// The most that Linux's arm64 boot protocol allows.
 const MAX_BYTES: u64 = 2 << 20;
@@ -27,7 +27,7 @@ impl Tree {
 
     fn parse(blob: &[u8]) -> Result<Self> {
         ensure!(blob.starts_with(&MAGIC), "it is not a compiled one, such as a .dtb file");
-        let tree = hk_board::parse(blob).context("it is damaged, cut short, or over 2 MiB")?;
+        let tree = tree::parse(blob).context("it is damaged, cut short, or over 2 MiB")?;
         ensure!(tree.find_node("/cpus").is_some(), "it has no CPUs, so it may be an overlay");
         Ok(Self(tree))
     }

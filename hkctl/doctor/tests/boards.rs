@@ -3,6 +3,8 @@
 use std::fs;
 use std::path::{Path, PathBuf};
 
+use hk_abi::locked::Locked;
+use hk_board::Promise;
 use hk_doctor::{Report, Verdict, examine_host, examine_tree};
 use hk_machine::command::Run;
 use hk_machine::debian::Kernel;
@@ -13,7 +15,7 @@ fn debian_tree(name: &str) -> PathBuf {
 }
 
 fn board(name: &str) -> Report {
-    examine_tree(&debian_tree(name)).unwrap()
+    examine_tree(&debian_tree(name), None).unwrap()
 }
 
 /// The tree of QEMU's `virt` with an SMMU.
@@ -81,10 +83,30 @@ fn honeycomb_lx2160a() {
 }
 
 #[test]
+fn an_smmu_that_no_device_is_wired_to_counts_as_none() {
+    let report = board("ti/k3-j721e-beagleboneai64.dtb");
+    assert!(report.smmu && limits(&report).contains(&"no_smmu"));
+    assert_eq!(
+        (report.verdict, report.promises[0]),
+        (Verdict::WithoutDmaProtection, ("dma", Promise::Fails))
+    );
+}
+
+#[test]
+fn settings_that_the_boot_would_refuse_make_a_board_unsuitable() {
+    let juno = |flags| {
+        examine_tree(&debian_tree("arm/juno-r2.dtb"), Some(&Locked { flags, ..Locked::DEFAULT }))
+            .unwrap()
+    };
+    assert!(juno(0).obstacles[0].contains("boot.allow_no_smmu"));
+    assert_eq!(juno(hk_abi::locked::flags::ALLOW_NO_SMMU).verdict, Verdict::WithoutDmaProtection);
+}
+
+#[test]
 fn every_tree_in_debians_kernel_gets_an_answer() {
     let mut boards = 0;
     for file in files::walk(&debian_tree("")).unwrap() {
-        let answer = examine_tree(&file);
+        let answer = examine_tree(&file, None);
         if files::name(&file).ends_with(".dtbo") {
             assert!(answer.is_err(), "{file:?} is an overlay");
             continue;
@@ -106,21 +128,32 @@ fn a_running_host_adds_its_cpu_features_and_pci_devices() {
         fs::create_dir_all(root.join(name).parent().unwrap()).unwrap();
         fs::write(root.join(name), text).unwrap();
     };
-    assert!(examine_host(root).unwrap_err().to_string().contains("--device-tree"));
+    assert!(examine_host(root, None).unwrap_err().to_string().contains("--device-tree"));
 
     write("sys/firmware/fdt", "");
     virt(&root.join("sys/firmware/fdt"));
-    for (function, class) in
-        [("00:01.0", "0x020000"), ("00:04.0", "0x010802"), ("01:00.0", "0x010601")]
-    {
+    fs::create_dir_all(root.join("sys/bus/pci/devices")).unwrap();
+    for (folder, class) in [
+        ("0000:00:01.0", "0x060400"),
+        ("0000:00:04.0", "0x010802"),
+        ("0000:00:01.0/0000:01:00.0", "0x010601"),
+    ] {
+        let folder = format!("sys/devices/platform/pcie/pci0000:00/{folder}");
         for (name, value) in [("class", class), ("vendor", "0x1b36"), ("device", "0x0010")] {
-            write(&format!("sys/bus/pci/devices/0000:{function}/{name}"), value);
+            write(&format!("{folder}/{name}"), value);
         }
+        let link = root.join("sys/bus/pci/devices").join(files::name(Path::new(&folder)));
+        std::os::unix::fs::symlink(root.join(folder), link).unwrap();
     }
     write("proc/cpuinfo", "processor\t: 0\nFeatures\t: fp asimd aes pmull sha1 sha2\n");
-    let report = examine_host(root).unwrap();
+    let report = examine_host(root, None).unwrap();
     assert_eq!((report.verdict, report.memory_bytes), (Verdict::Suitable, Some(1 << 30)));
-    assert_eq!(controllers(&report), [("nvme", "00:04.0")]);
+    assert_eq!(controllers(&report), [("nvme", "00:04.0"), ("ahci", "00:01.0/00.0")]);
+    let [unknown, holds] = [Promise::Unknown, Promise::Holds];
+    assert_eq!(report.promises.map(|(_, promise)| promise), [unknown, unknown, holds, holds]);
+    let large_pool = Locked { lane_bytes: 16 << 20, ..Locked::DEFAULT };
+    let with_large_pool = examine_host(root, Some(&large_pool)).unwrap();
+    assert!(with_large_pool.set_aside_bytes - report.set_aside_bytes >= 30 << 20);
     assert_eq!(limits(&report), ["smmu_stage_2", "boot_loader", "no_kvm"]);
     assert!(
         ["flash@0", "fw-cfg@9020000", "virtio_mmio@a000000"]
@@ -129,7 +162,7 @@ fn a_running_host_adds_its_cpu_features_and_pci_devices() {
     );
 
     write("proc/cpuinfo", "Features\t: fp asimd\n");
-    assert!(limits(&examine_host(root).unwrap()).contains(&"no_aes"));
+    assert!(limits(&examine_host(root, None).unwrap()).contains(&"no_aes"));
 }
 
 #[test]
@@ -138,7 +171,9 @@ fn a_damaged_tree_gets_an_answer_or_an_error() {
     let file = tempfile::NamedTempFile::new().unwrap().into_temp_path();
     let verdict = |bytes: &[u8]| {
         fs::write(&file, bytes).unwrap();
-        examine_tree(&file).map(|report| report.to_string()).map_err(|error| format!("{error:#}"))
+        examine_tree(&file, None)
+            .map(|report| report.to_string())
+            .map_err(|error| format!("{error:#}"))
     };
     assert!(verdict(b"/dts-v1/;").unwrap_err().contains("not a compiled one"));
     assert!(verdict(&tree[..tree.len() / 2]).unwrap_err().contains("cut short"));

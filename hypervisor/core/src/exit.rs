@@ -1,9 +1,19 @@
 //! Every way from Linux into the monitor.
 
+use alloc::sync::Arc;
+use alloc::vec::Vec;
+
+use hk_platform::{PAGE, Span};
+
+use crate::daemon::Daemon;
+use crate::filter::{Access, Filter};
 use crate::hardware::{Exit, Hardware, Ipa, Registers, Va};
-use crate::log::Violation;
-use crate::tables::is_pool_page_open;
-use crate::{Monitor, PAGE};
+use crate::hypercall::Hypercalls;
+use crate::power::Power;
+use crate::recorder::Recorder;
+use crate::syndrome::{ESR_EL2, Syndrome, is_hypercall};
+use crate::violation::Violation;
+use crate::watch::Watch;
 
 /// What Linux gets instead of an instruction that was refused.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -13,70 +23,23 @@ pub enum Fault {
     Data { address: Va, write: bool },
 }
 
-/// `ESR_EL2`.
-#[derive(Clone, Copy, Debug)]
-pub(crate) struct Syndrome(pub u64);
-
-impl Syndrome {
-    const WAIT: u64 = 0x01;
-    const HVC: u64 = 0x16;
-    const SMC: u64 = 0x17;
-    const SYSTEM_REGISTER: u64 = 0x18;
-    const FETCH_ABORT: u64 = 0x20;
-    const DATA_ABORT: u64 = 0x24;
-
-    /// A write to `ICC_SGI1R_EL1`, less the register that holds the value.
-    const SGI_WRITE: u64 = 3 << 20 | 5 << 17 | 12 << 10 | 11 << 1;
-
-    fn field(self, low: u32, bits: u32) -> u64 {
-        (self.0 >> low) & ((1 << bits) - 1)
-    }
-
-    fn class(self) -> u64 {
-        self.field(26, 6)
-    }
-
-    /// The SMCCC has only immediate zero.
-    pub(crate) fn is_hypercall(self) -> bool {
-        self.class() == Self::HVC && self.field(0, 16) == 0
-    }
-
-    fn is_write(self) -> bool {
-        self.field(6, 1) != 0
-    }
-
-    /// Of an abort: stage 2 had no entry.
-    fn is_unmapped(self) -> bool {
-        self.field(2, 4) == 0b0001
-    }
-
-    /// Of an abort: whether the CPU has said which page. For a lack of permission it need not,
-    /// unless that was a table walk's.
-    fn names_page(self) -> bool {
-        self.field(2, 4) != 0b0011 || self.field(7, 1) != 0
-    }
-
-    /// Of a wait: `WFIT`, not `WFI`.
-    fn has_time_limit(self) -> bool {
-        self.field(1, 1) != 0
-    }
-
-    fn instruction_bytes(self) -> u64 {
-        2 << self.field(25, 1)
-    }
+/// Gives each exit to the part that owns it. It has no state of its own.
+pub struct Dispatcher {
+    pub(crate) recorder: Arc<Recorder>,
+    pub(crate) filters: Vec<Arc<dyn Filter>>,
+    pub(crate) watch: Arc<Watch>,
+    pub(crate) daemon: Arc<Daemon>,
+    pub(crate) hypercalls: Hypercalls,
+    pub(crate) power: Power,
+    pub(crate) handoff: u64,
 }
 
-/// One load or store that Linux aimed at a filtered device.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct DeviceAccess {
-    pub address: Ipa,
-    /// In bytes. The address is a multiple of it.
-    pub width: u8,
-    /// What a store writes.
-    pub value: Option<u64>,
-}
+impl Dispatcher {
+    /// The registers with which this CPU enters Linux, or `None` if nobody asked for it.
+    pub fn start_cpu(&self, hw: &impl Hardware) -> Option<Registers> {
+        self.power.enter_linux(hw)
+    }
 
-impl Monitor<'_> {
     /// Acts on an exit of Linux's, and leaves `linux` ready to resume or to take the fault.
     pub fn handle(
         &self,
@@ -84,63 +47,63 @@ impl Monitor<'_> {
         linux: &mut Registers,
         exit: Exit,
     ) -> Result<(), Fault> {
-        let Exit::Trap { syndrome, address, virtual_address } = exit else {
-            self.interrupt(hw);
-            self.lend_time(hw);
+        use ESR_EL2::EC::Value as Class;
+
+        let Exit::Trap { syndrome, address: Ipa(address), virtual_address } = exit else {
+            self.watch.interrupt(hw);
+            self.daemon.run_if_overdue(hw);
             return Ok(());
         };
-        let syndrome = Syndrome(syndrome);
+        // An HVC alone has retired when it traps.
+        if is_hypercall(syndrome) {
+            self.hypercalls.serve(hw, linux);
+            return Ok(());
+        }
         let pc = linux.pc;
+        let (trap, syndrome) = (Violation::Trap { syndrome, pc }, Syndrome::new(syndrome));
         let refuse = |violation, fault| {
-            self.violation(hw, violation);
+            self.recorder.violation(hw, violation);
             Err(fault)
         };
-        match syndrome.class() {
-            // An HVC alone has retired when it traps.
-            _ if syndrome.is_hypercall() => {
-                self.hypercall(hw, linux);
-                return Ok(());
+        let is_unmapped = syndrome.matches_all(ESR_EL2::FSC::Translation);
+        // For a lack of permission the CPU need not say which page, unless it was walking a table.
+        let names_page = !syndrome.matches_all(ESR_EL2::FSC::Permission + ESR_EL2::S1PTW::CLEAR);
+        match syndrome.read_as_enum(ESR_EL2::EC) {
+            Some(Class::SMC64) if !syndrome.is_set(ESR_EL2::imm16) => self.power.serve(hw, linux),
+            // Any wait may end early, and one with a time limit must not end late.
+            Some(Class::WFx) if syndrome.is_set(ESR_EL2::TI_HAS_LIMIT) => {}
+            Some(Class::WFx) => {
+                self.watch.idle(hw);
+                self.daemon.run_if_overdue(hw);
             }
-            Syndrome::SMC if syndrome.field(0, 16) == 0 => self.firmware_call(hw, linux),
-            // Any wait may end early, and this one must not end late.
-            Syndrome::WAIT if syndrome.has_time_limit() => {}
-            Syndrome::WAIT => self.rest(hw),
-            Syndrome::SYSTEM_REGISTER
-                if syndrome.field(0, 22) & !(31 << 5) == Syndrome::SGI_WRITE =>
-            {
-                hw.send_sgi(linux.get(syndrome.field(5, 5)));
+            Some(Class::SystemRegister) if syndrome.matches_all(crate::syndrome::sgi_write()) => {
+                hw.send_sgi(linux.get(syndrome.read(ESR_EL2::Rt)));
             }
             // A CPU may walk stage 2 before a page returns, and yet read the lane's limit after.
-            Syndrome::DATA_ABORT if syndrome.is_unmapped() && self.has_returned(hw, address) => {
+            Some(Class::DataAbort) if is_unmapped && self.recorder.is_mapped(hw, address) => {
                 return Ok(());
             }
-            Syndrome::DATA_ABORT => {
-                if self.emulate(hw, linux, syndrome, address).is_none() {
-                    let write = syndrome.is_write();
+            Some(Class::DataAbort) => {
+                if !is_unmapped || self.emulate(hw, linux, syndrome, address).is_none() {
+                    let write = syndrome.is_set(ESR_EL2::WnR);
                     let access = if write { "write" } else { "read" };
                     // Only the handoff pages are mapped and yet refuse data.
-                    let in_handoff = Ipa(self.handoff + address.0 % PAGE);
-                    let address = if syndrome.names_page() { address } else { in_handoff };
+                    let address = if names_page { address } else { self.handoff + address % PAGE };
                     let fault = Fault::Data { address: virtual_address, write };
                     return refuse(Violation::Memory { access, address, pc }, fault);
                 }
             }
-            Syndrome::FETCH_ABORT => {
-                let violation = if syndrome.names_page() {
-                    Violation::Memory { access: "execute", address, pc }
-                } else {
-                    Violation::Trap { syndrome: syndrome.0, pc }
-                };
-                return refuse(violation, Fault::Fetch(virtual_address));
+            Some(Class::InstructionAbort) => {
+                let fetch = Violation::Memory { access: "execute", address, pc };
+                return refuse(
+                    if names_page { fetch } else { trap },
+                    Fault::Fetch(virtual_address),
+                );
             }
-            _ => return refuse(Violation::Trap { syndrome: syndrome.0, pc }, Fault::Undefined),
+            _ => return refuse(trap, Fault::Undefined),
         }
-        linux.pc = pc.wrapping_add(syndrome.instruction_bytes());
+        linux.pc = pc.wrapping_add(if syndrome.is_set(ESR_EL2::IL) { 4 } else { 2 });
         Ok(())
-    }
-
-    fn has_returned(&self, hw: &impl Hardware, address: Ipa) -> bool {
-        self.pool.contains(address.0) && is_pool_page_open(hw, self.linux_space, address.0)
     }
 
     /// Carries out a plain load or store on a filtered device.
@@ -149,58 +112,28 @@ impl Monitor<'_> {
         hw: &impl Hardware,
         linux: &mut Registers,
         syndrome: Syndrome,
-        address: Ipa,
+        address: u64,
     ) -> Option<()> {
-        let width = 1 << syndrome.field(22, 2);
-        let describes_instruction = syndrome.field(24, 1) != 0;
-        if !describes_instruction || !syndrome.is_unmapped() || !address.0.is_multiple_of(width) {
+        let width = 2u64.pow(syndrome.read(ESR_EL2::SAS) as u32);
+        if !syndrome.is_set(ESR_EL2::ISV) || !address.is_multiple_of(width) {
             return None;
         }
-        let register = syndrome.field(16, 5);
-        let unused_bits = 64 - 8 * width as u32;
-        let value = syndrome.is_write().then(|| linux.get(register) << unused_bits >> unused_bits);
-        let loaded = self.filter(hw, DeviceAccess { address, width: width as u8, value })?;
+        let register = syndrome.read(ESR_EL2::SRT);
+        let unused_bits = u64::BITS - 8 * width as u32;
+        let value = syndrome
+            .is_set(ESR_EL2::WnR)
+            .then(|| linux.get(register) << unused_bits >> unused_bits);
+        let access = Access { bytes: Span::new(address, width), value };
+        let report = |violation| self.recorder.violation(hw, violation);
+        let loaded = self.filters.iter().find_map(|filter| filter.access(hw, access, &report))?;
         if let Some(target) = linux.x.get_mut(register as usize).filter(|_| value.is_none()) {
             let top = loaded << unused_bits;
-            let signed = syndrome.field(21, 1) != 0;
+            let is_signed = syndrome.is_set(ESR_EL2::SSE);
             let extended =
-                if signed { (top as i64 >> unused_bits) as u64 } else { top >> unused_bits };
-            let is_64_bit = syndrome.field(15, 1) != 0;
-            *target = if is_64_bit { extended } else { u64::from(extended as u32) };
+                if is_signed { (top as i64 >> unused_bits) as u64 } else { top >> unused_bits };
+            *target =
+                if syndrome.is_set(ESR_EL2::SF) { extended } else { u64::from(extended as u32) };
         }
         Some(())
-    }
-
-    /// What a load returns, or `None` if no filtered device is there. A refused store is dropped.
-    fn filter(&self, hw: &impl Hardware, access: DeviceAccess) -> Option<u64> {
-        #[cfg(feature = "record")]
-        if let Some(loaded) = self.recorder.access(hw, access) {
-            return Some(loaded);
-        }
-        let pci = || self.pci.as_ref()?.lock().access(hw, access);
-        let result = self.gic.as_ref().and_then(|gic| gic.access(hw, access)).or_else(pci)?;
-        Some(result.unwrap_or_else(|violation| {
-            self.violation(hw, violation);
-            0
-        }))
-    }
-}
-
-impl Registers {
-    /// Number 31 is the zero register.
-    fn get(&self, number: u64) -> u64 {
-        self.x.get(number as usize).copied().unwrap_or(0)
-    }
-
-    /// The arguments of a call, with its function id first.
-    pub(crate) fn arguments(&self) -> [u64; 8] {
-        let [a, b, c, d, e, f, g, h, ..] = self.x;
-        [a, b, c, d, e, f, g, h]
-    }
-
-    /// Sets `x0` to the status of a call, and `x1` and up to its results.
-    pub(crate) fn answer<const N: usize>(&mut self, result: Result<[u64; N], hk_abi::Status>) {
-        self.x[0] = result.err().unwrap_or(hk_abi::Status::Ok) as u64;
-        self.x[1..=N].copy_from_slice(&result.unwrap_or([0; N]));
     }
 }

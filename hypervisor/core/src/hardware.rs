@@ -1,8 +1,8 @@
 //! The one seam between the monitor's decisions and the machine.
 
-use core::fmt;
-
-use hk_board::Span;
+use hk_abi::Status;
+use hk_platform::{Platform, Span};
+use tock_registers::register_bitfields;
 
 /// An address as a guest sees it: stage 2's input. Linux's equal their physical addresses.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -11,6 +11,13 @@ pub struct Ipa(pub u64);
 /// An address in Linux's own page tables. The monitor never follows one.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Va(pub u64);
+
+register_bitfields![u64,
+    SPSR_EL2 [
+        M OFFSET(0) NUMBITS(5) [EL1h = 0b0_0101],
+        DAIF OFFSET(6) NUMBITS(4) [],
+    ]
+];
 
 /// A guest's general registers.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -24,10 +31,27 @@ pub struct Registers {
 impl Registers {
     /// About to run at EL1 from `entry`, with every interrupt masked.
     pub fn entering(entry: u64, argument: u64) -> Self {
-        const EL1_MASKED: u64 = 0x3c5;
-        let mut registers = Self { pc: entry, pstate: EL1_MASKED, ..Self::default() };
+        let pstate = (SPSR_EL2::M::EL1h + SPSR_EL2::DAIF::SET).value;
+        let mut registers = Self { pc: entry, pstate, ..Self::default() };
         registers.x[0] = argument;
         registers
+    }
+
+    /// Number 31 is the zero register.
+    pub(crate) fn get(&self, number: u64) -> u64 {
+        self.x.get(number as usize).copied().unwrap_or(0)
+    }
+
+    /// The arguments of a call, with its function id first.
+    pub(crate) fn arguments(&self) -> [u64; 8] {
+        let [a, b, c, d, e, f, g, h, ..] = self.x;
+        [a, b, c, d, e, f, g, h]
+    }
+
+    /// Sets `x0` to the status of a call, and `x1` and up to its results.
+    pub(crate) fn answer<const N: usize>(&mut self, result: Result<[u64; N], Status>) {
+        self.x[0] = result.err().unwrap_or(Status::Ok) as u64;
+        self.x[1..=N].copy_from_slice(&result.unwrap_or([0; N]));
     }
 }
 
@@ -67,34 +91,11 @@ pub enum Invalidation<'a> {
     Everything,
 }
 
-/// Physical memory and device registers. Callers pass only addresses from the monitor's own
-/// layout or the trusted device tree, never one that Linux chose and nobody checked.
-pub trait Bus {
-    fn read(&self, address: u64, into: &mut [u8]);
-    fn write(&self, address: u64, bytes: &[u8]);
-    /// An aligned access of 1, 2, 4 or 8 bytes that other CPUs and devices see whole and in order.
-    fn load(&self, address: u64, width: u8) -> u64;
-    fn store(&self, address: u64, width: u8, value: u64);
-    fn copy(&self, from: Span, to: u64);
-    /// Fills whole pages with zeros.
-    fn zero(&self, pages: Span);
-    /// The address after the last byte that is not zero.
-    fn end_of_data(&self, span: Span) -> Option<u64>;
-    /// Cleans and invalidates to the point of coherency, so that every observer agrees on the
-    /// bytes, whatever cache attributes it uses.
-    fn synchronise(&self, span: Span);
-}
-
 /// The CPU that the monitor is running on.
-pub trait Hardware: Bus {
+pub trait Hardware: Platform {
     /// This CPU's index, which is also its lane. The boot CPU's is 0.
     fn cpu(&self) -> usize;
-    /// Nanoseconds since the monitor started.
-    fn now(&self) -> u64;
-    fn print(&self, line: fmt::Arguments<'_>);
-    /// Makes an SMC.
-    fn firmware(&self, arguments: [u64; 8]) -> [u64; 4];
-    /// Where firmware must start a CPU, with its index as the context id.
+    /// Where firmware must start or resume a CPU, with its index as the context id.
     fn cpu_entry(&self) -> u64;
     fn invalidate(&self, what: Invalidation<'_>);
 
@@ -114,6 +115,8 @@ pub trait Hardware: Bus {
     fn start_interrupts(&self);
     /// Takes the pending interrupt, and hands it on to Linux unless it is the monitor's own.
     fn relay_interrupt(&self);
+    /// Whether it has taken an interrupt that Linux has yet to end.
+    fn holds_interrupts(&self) -> bool;
     /// Interrupts this CPU after so many nanoseconds.
     fn set_alarm(&self, nanos: u32);
     /// Does what Linux's write to `ICC_SGI1R_EL1` would have done.

@@ -1,25 +1,37 @@
 //! Linux's hypercalls. Each checks everything, and only then changes anything.
 
+use alloc::sync::Arc;
+
 use hk_abi::Status;
 use hk_abi::daemon::Context;
 use hk_abi::linux::{Call, run_flags, seal_flags};
 
-use crate::Monitor;
+use crate::daemon::Daemon;
 use crate::hardware::{Hardware, Registers, Va};
-use crate::log::{SealRequest, Violation};
+use crate::iommu::DmaFaults;
+use crate::recorder::{Recorder, SealRequest};
+use crate::violation::Violation;
+use crate::watch::Watch;
 
-impl Monitor<'_> {
-    pub(crate) fn hypercall(&self, hw: &impl Hardware, linux: &mut Registers) {
+pub struct Hypercalls {
+    pub recorder: Arc<Recorder>,
+    pub dma_faults: Arc<DmaFaults>,
+    pub watch: Arc<Watch>,
+    pub daemon: Arc<Daemon>,
+}
+
+impl Hypercalls {
+    pub fn serve(&self, hw: &impl Hardware, linux: &mut Registers) {
         let [function, arguments @ ..] = linux.arguments();
         let function = function as u32;
         let call = Call::from_code(function).ok_or(Status::Unknown);
         let result = call.and_then(|call| self.dispatch(hw, call, arguments));
-        // An honest kernel meets a full ring, and can race its own power-off.
+        // An honest kernel meets a full outbox, and can race its own power-off.
         if let Err(status) = result
             && status != Status::Busy
-            && !self.log.lock().closed
+            && !self.recorder.is_closed()
         {
-            self.violation(hw, Violation::Hypercall { function, status });
+            self.recorder.violation(hw, Violation::Hypercall { function, status });
         }
         linux.answer(result);
     }
@@ -41,35 +53,26 @@ impl Monitor<'_> {
                     pids,
                     wall_offset: wall_offset as i64,
                 };
-                Ok([self.log.lock().seal(hw, request)?, 0])
+                Ok([self.recorder.seal(hw, request)?, 0])
             }
             Call::Run => {
                 let context = Context::from_code(first).ok_or(Status::BadArgument)?;
                 let atomic = has_only(second, run_flags::ATOMIC)?;
-                let (outcome, nanos) = self.run_for_linux(hw, context, atomic);
+                let (outcome, nanos) = self.daemon.run(hw, context, atomic);
                 Ok([outcome as u64, nanos])
             }
             Call::Version => Ok([hk_abi::VERSION.into(), 0]),
-            Call::Lane => Ok([hw.cpu() as u64, self.log.lock().sealed(hw.cpu())]),
-            Call::Generation => Ok([self.log.lock().next_generation()?.into(), 0]),
-            Call::Register => {
-                let mut log = self.log.lock();
-                let event =
-                    if log.is_registered() { "registered_again" } else { "recording_started" };
-                log.register(hw, Va(first))?;
-                log.rationed_note(hw, event);
-                Ok([0; 2])
-            }
+            Call::Lane => Ok([hw.cpu() as u64, self.recorder.sealed(hw.cpu())]),
+            Call::Generation => Ok([self.recorder.next_generation()?.into(), 0]),
+            Call::Register => self.recorder.register(hw, Va(first)).map(|()| [0; 2]),
+            Call::Heartbeat if !self.recorder.is_registered() => Err(Status::BadState),
             Call::Heartbeat => {
-                if !self.log.lock().is_registered() {
-                    return Err(Status::BadState);
-                }
                 self.watch.hear(hw.now());
-                self.collect_violations(hw);
-                Ok([self.log.lock().has_backlog().into(), 0])
+                self.dma_faults.collect(hw, &self.recorder);
+                Ok([self.recorder.has_backlog().into(), 0])
             }
             Call::Drain => {
-                self.drain(hw, "drain");
+                self.daemon.drain(hw, "drain");
                 Ok([0; 2])
             }
         }

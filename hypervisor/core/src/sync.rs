@@ -1,7 +1,7 @@
 //! The monitor's one kind of lock, which the library's own tests swap for loom's model of it.
 //!
 //! Locks are taken in this order: the ending, the consumer, the manager, the disk, any one other,
-//! the log.
+//! the staging ring, one lane.
 
 #[cfg(not(test))]
 pub use spin::mutex::{SpinMutex as Lock, SpinMutexGuard as Guard};
@@ -29,3 +29,7 @@ mod model {
         }
     }
 }
+
+/// One CPU's state, on cache lines that no other CPU's state shares.
+#[repr(align(128))]
+pub struct PerCpu<T>(pub T);

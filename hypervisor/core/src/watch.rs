@@ -4,19 +4,18 @@
 //! the next are taken by snapshot, so none is exposed for longer than the deadline. An honest
 //! kernel seals first, and the ticks only look.
 
+use alloc::sync::Arc;
 use alloc::vec::Vec;
 use core::sync::atomic::AtomicU64;
 use core::sync::atomic::Ordering::Relaxed;
 
-use hk_abi::daemon::Context;
 use hk_abi::linux::{HEARTBEAT_MILLIS, Outcome};
-use hk_abi::locked::DeadlineOwner;
+use hk_abi::locked::{DeadlineOwner, Locked};
 use hk_abi::note::Value::{Number, Text};
 
-use crate::Monitor;
-use crate::daemon::Pause;
 use crate::hardware::Hardware;
-use crate::sync::{Guard, Lock};
+use crate::recorder::{Fill, Recorder};
+use crate::sync::{Guard, Lock, PerCpu};
 
 /// Linux is doubted after leaving bytes unsealed, or making no heartbeat, for so long. Both are
 /// summed over ticks, so time in which the CPU did not run at all is not held against it.
@@ -24,22 +23,26 @@ const LATE_NANOS: u64 = 1_000_000_000;
 const SILENT_NANOS: u64 = 10 * HEARTBEAT_MILLIS as u64 * 1_000_000;
 
 /// The tick of an idle CPU when nothing waits.
-const RESTING_NANOS: u32 = 250_000_000;
+const IDLE_TICK_NANOS: u32 = 250_000_000;
 
 const NEVER: u64 = u64::MAX;
 
 pub struct Watch {
+    recorder: Arc<Recorder>,
+    tick_nanos: u32,
+    durability_nanos: u64,
+    /// There are none if Linux owns the deadline.
+    timers: Vec<PerCpu<Lock<Timer>>>,
     last_heartbeat: AtomicU64,
     doubt_since: AtomicU64,
     /// When the consumer should run next, by its own word or because something was sealed.
     consumer_due: AtomicU64,
-    lanes: Vec<Lock<LaneWatch>>,
 }
 
+/// One CPU's ticks, and what they have seen of its lane.
 #[derive(Debug, Default)]
-struct LaneWatch {
+struct Timer {
     last_tick: u64,
-    period: u32,
     /// Where the lane's bytes ended at the last tick.
     seen: u64,
     late_since: u64,
@@ -49,47 +52,9 @@ struct LaneWatch {
     silent_for: u64,
 }
 
-impl Watch {
-    pub fn new(lanes: usize) -> Self {
-        Self {
-            last_heartbeat: AtomicU64::new(0),
-            doubt_since: AtomicU64::new(0),
-            consumer_due: AtomicU64::new(NEVER),
-            lanes: (0..lanes).map(|_| Lock::new(LaneWatch::default())).collect(),
-        }
-    }
-
-    pub fn hear(&self, now: u64) {
-        self.last_heartbeat.store(now, Relaxed);
-    }
-
-    pub fn last_heartbeat(&self) -> u64 {
-        self.last_heartbeat.load(Relaxed)
-    }
-
-    pub fn doubt_since(&self) -> u64 {
-        self.doubt_since.load(Relaxed)
-    }
-
-    /// Only `Idle` puts the next run off: Linux can have every other step cut short.
-    pub fn consumer_paused(&self, now: u64, pause: Pause) {
-        match pause {
-            (Outcome::Dead, _) | (Outcome::Idle, 0) => self.consumer_due.store(NEVER, Relaxed),
-            (Outcome::Idle, nanos) => self.consumer_due.store(now.saturating_add(nanos), Relaxed),
-            _ => drop(self.consumer_due.fetch_min(now, Relaxed)),
-        }
-    }
-}
-
-impl LaneWatch {
-    fn arm(&mut self, hw: &impl Hardware, period: u32) {
-        (self.last_tick, self.period) = (hw.now(), period);
-        hw.set_alarm(period);
-    }
-
+impl Timer {
     /// Takes in one tick, and says since when and why Linux is in doubt.
-    fn judge(&mut self, late: bool, heartbeat: u64) -> Option<(u64, &'static str)> {
-        let period = u64::from(self.period);
+    fn judge(&mut self, period: u64, late: bool, heartbeat: u64) -> Option<(u64, &'static str)> {
         if self.late_for == 0 {
             self.late_since = self.last_tick;
         }
@@ -105,106 +70,147 @@ impl LaneWatch {
     }
 }
 
-impl Monitor<'_> {
+impl Watch {
+    pub fn new(recorder: Arc<Recorder>, locked: &Locked, cpus: usize) -> Self {
+        let timers = if locked.deadline_owner == DeadlineOwner::Monitor as u8 { cpus } else { 0 };
+        Self {
+            recorder,
+            tick_nanos: locked.deadline_nanos / 2,
+            durability_nanos: locked.durability_nanos,
+            timers: (0..timers).map(|_| PerCpu(Lock::new(Timer::default()))).collect(),
+            last_heartbeat: AtomicU64::new(0),
+            doubt_since: AtomicU64::new(0),
+            consumer_due: AtomicU64::new(NEVER),
+        }
+    }
+
     pub fn owns_deadline(&self) -> bool {
-        self.locked.deadline_owner == DeadlineOwner::Monitor as u8
+        !self.timers.is_empty()
     }
 
-    fn lane_watch(&self, hw: &impl Hardware) -> Option<Guard<'_, LaneWatch>> {
-        self.watch.lanes.get(hw.cpu()).filter(|_| self.owns_deadline()).map(Lock::lock)
+    fn timer(&self, hw: &impl Hardware) -> Option<Guard<'_, Timer>> {
+        self.timers.get(hw.cpu()).map(|timer| timer.0.lock())
     }
 
-    fn tick_nanos(&self) -> u32 {
-        self.locked.deadline_nanos / 2
+    pub fn hear(&self, now: u64) {
+        self.last_heartbeat.store(now, Relaxed);
     }
 
-    pub(crate) fn start_watch(&self, hw: &impl Hardware) {
-        let affinity = self.cpus.lock().affinity(hw.cpu());
-        if let (Some(mut watch), Some(gic), Some(affinity)) =
-            (self.lane_watch(hw), &self.gic, affinity)
-        {
-            gic.wake(hw, affinity);
-            hw.start_interrupts();
-            watch.arm(hw, self.tick_nanos());
+    pub fn last_heartbeat(&self) -> u64 {
+        self.last_heartbeat.load(Relaxed)
+    }
+
+    pub fn doubt_since(&self) -> u64 {
+        self.doubt_since.load(Relaxed)
+    }
+
+    /// Only `Idle` puts the next run off: Linux can have every other step cut short.
+    pub fn consumer_paused(&self, now: u64, pause: (Outcome, u64)) {
+        match pause {
+            (Outcome::Dead, _) | (Outcome::Idle, 0) => self.consumer_due.store(NEVER, Relaxed),
+            (Outcome::Idle, nanos) => self.consumer_due.store(now.saturating_add(nanos), Relaxed),
+            _ => self.want_consumer_by(now),
+        }
+    }
+
+    fn want_consumer_by(&self, time: u64) {
+        // Every CPU's tick comes here, so the shared word is written only if it must change.
+        if time < self.consumer_due.load(Relaxed) {
+            self.consumer_due.fetch_min(time, Relaxed);
+        }
+    }
+
+    /// Whether Linux should have run the consumer by now, and has not.
+    pub fn consumer_is_overdue(&self, hw: &impl Hardware) -> bool {
+        let latest = self.consumer_due.load(Relaxed).saturating_add(self.durability_nanos / 8);
+        self.owns_deadline() && hw.now() >= latest
+    }
+
+    /// Starts this CPU's ticks, or takes them up again after [`Self::slow_down`].
+    pub fn arm(&self, hw: &impl Hardware) {
+        if let Some(mut timer) = self.timer(hw) {
+            timer.last_tick = hw.now();
+            hw.set_alarm(self.tick_nanos);
         }
     }
 
     /// Any interrupt is a chance to tick, so a storm of Linux's cannot crowd the timer out.
-    pub(crate) fn interrupt(&self, hw: &impl Hardware) {
-        self.look_up(hw);
+    pub fn interrupt(&self, hw: &impl Hardware) {
+        self.tick_if_due(hw);
         hw.relay_interrupt();
     }
 
-    /// Ticks if it is time. Whatever keeps a CPU in the monitor for long calls this.
-    pub(crate) fn look_up(&self, hw: &impl Hardware) {
-        let Some(mut watch) = self.lane_watch(hw) else { return };
-        if hw.now() < watch.last_tick + u64::from(watch.period) {
-            return;
+    /// Whatever keeps a CPU in the monitor for long calls this.
+    pub fn tick_if_due(&self, hw: &impl Hardware) {
+        let Some(mut timer) = self.timer(hw) else { return };
+        let now = hw.now();
+        // If the counter has stepped back, the alarm is far off and must be set again.
+        if now.checked_sub(timer.last_tick).is_none_or(|passed| passed >= self.tick_nanos.into()) {
+            self.tick(hw, &mut timer, now);
         }
-        let mut log = self.log.lock();
-        let late = log.sealed(hw.cpu()) < watch.seen;
+    }
+
+    fn tick(&self, hw: &impl Hardware, timer: &mut Timer, now: u64) {
+        let Fill { sealed, written } = self.recorder.fill(hw, hw.cpu());
+        let late = sealed < timer.seen;
         if late {
-            log.snapshot(hw, hw.cpu());
+            self.recorder.snapshot(hw, hw.cpu());
         }
-        watch.seen = log.written(hw, hw.cpu());
-        if let Some((since, cause)) = watch.judge(late, self.watch.last_heartbeat())
-            && self.watch.doubt_since() == 0
+        if let Some((since, cause)) =
+            timer.judge(self.tick_nanos.into(), late, self.last_heartbeat())
+            && self.doubt_since.compare_exchange(0, since, Relaxed, Relaxed).is_ok()
         {
-            self.watch.doubt_since.store(since, Relaxed);
-            log.system_note(hw, "doubt", &[("since", Number(since)), ("cause", Text(cause))]);
+            let fields = [("since", Number(since)), ("cause", Text(cause))];
+            self.recorder.system_note(hw, "doubt", &fields);
         }
-        if log.has_backlog() {
-            self.watch.consumer_due.fetch_min(hw.now() + self.locked.durability_nanos / 4, Relaxed);
+        if self.recorder.has_backlog() {
+            self.want_consumer_by(now.saturating_add(self.durability_nanos / 4));
         }
-        watch.arm(hw, self.tick_nanos());
+        (timer.seen, timer.last_tick) = (written, hw.now());
+        hw.set_alarm(self.tick_nanos);
     }
 
     /// Waits for a lock whose holder may be long in the daemon.
-    pub(crate) fn lock_watchfully<'a, T>(
-        &self,
-        hw: &impl Hardware,
-        lock: &'a Lock<T>,
-    ) -> Guard<'a, T> {
+    pub fn lock_ticking<'a, T>(&self, hw: &impl Hardware, lock: &'a Lock<T>) -> Guard<'a, T> {
         if !self.owns_deadline() {
             return lock.lock();
         }
         loop {
             match lock.try_lock() {
                 Some(guard) => return guard,
-                None => self.look_up(hw),
+                None => self.tick_if_due(hw),
             }
         }
     }
 
-    /// Runs the consumer for one step if Linux should have and has not.
-    pub(crate) fn lend_time(&self, hw: &impl Hardware) {
-        let grace = self.locked.durability_nanos / 8;
-        if hw.now() >= self.watch.consumer_due.load(Relaxed).saturating_add(grace) {
-            self.collect_violations(hw);
-            self.run_for_linux(hw, Context::Consumer, true);
-        }
+    /// Whether this CPU's lane is sealed to its end. It then stays so until the CPU next runs Linux.
+    pub fn is_lane_sealed(&self, hw: &impl Hardware) -> bool {
+        let Fill { sealed, written } = self.recorder.fill(hw, hw.cpu());
+        sealed == written
     }
 
-    /// Idles for Linux. A CPU with nothing unsealed writes no record until it wakes.
-    pub(crate) fn rest(&self, hw: &impl Hardware) {
-        let Some(mut watch) = self.lane_watch(hw) else { return hw.wait_for_interrupt() };
-        let log = self.log.lock();
-        let is_clean = log.written(hw, hw.cpu()) == log.sealed(hw.cpu());
-        let is_quiet = !log.has_backlog() && self.watch.consumer_due.load(Relaxed) == NEVER;
-        drop(log);
-        if !is_clean {
-            drop(watch);
-            return hw.wait_for_interrupt();
+    /// Puts the next tick off, for a CPU that is about to idle with its lane sealed. Returns for
+    /// how long.
+    pub fn slow_down(&self, hw: &impl Hardware) -> u32 {
+        let is_quiet = !self.recorder.has_backlog() && self.consumer_due.load(Relaxed) == NEVER;
+        let longest = if is_quiet { u64::MAX } else { self.durability_nanos / 8 };
+        let nanos = longest.min(IDLE_TICK_NANOS.into()) as u32;
+        if self.owns_deadline() {
+            hw.set_alarm(nanos);
         }
-        let longest = if is_quiet { u64::MAX } else { self.locked.durability_nanos / 8 };
-        let (nap, start) = (longest.min(RESTING_NANOS.into()) as u32, hw.now());
-        hw.set_alarm(nap);
+        nanos
+    }
+
+    /// Waits for an interrupt on Linux's behalf.
+    pub fn idle(&self, hw: &impl Hardware) {
+        let Some(mut timer) = self.timer(hw).filter(|_| self.is_lane_sealed(hw)) else {
+            return hw.wait_for_interrupt();
+        };
+        let (longest, start) = (self.slow_down(hw), hw.now());
         hw.wait_for_interrupt();
-        watch.silent_for += (hw.now() - start).min(nap.into());
-        // Due at once, since a CPU that only naps would otherwise never tick.
-        watch.last_tick = 0;
-        drop(watch);
-        self.look_up(hw);
-        self.lend_time(hw);
+        let now = hw.now();
+        timer.silent_for += now.saturating_sub(start).min(longest.into());
+        // A CPU that only idles would otherwise never tick.
+        self.tick(hw, &mut timer, now);
     }
 }

@@ -2,7 +2,6 @@
 
 use core::arch::asm;
 use core::cell::RefCell;
-use core::fmt;
 use core::sync::atomic::Ordering::SeqCst;
 use core::sync::atomic::compiler_fence;
 
@@ -10,13 +9,18 @@ use aarch64_cpu::asm::barrier::{ISH, ISHST, SY, dsb, isb};
 use aarch64_cpu::asm::wfi;
 use hk_abi::PAGE_BYTES;
 use hk_abi::clock::Clock;
-use hk_board::Span;
 use hk_core::hardware::{DaemonCpu, Exit, Hardware, Invalidation, Registers};
+use hk_platform::Span;
+use hk_platform::bare::{Bare, counter};
 
+use crate::guest;
 use crate::interrupts::Relay;
 use crate::registers::*;
 use crate::world::Parked;
-use crate::{console, entry, guest};
+
+unsafe extern "C" {
+    fn hk_cpu_entry();
+}
 
 /// Invalidates TLB entries: all that the operation covers, or those of the page at an address.
 macro_rules! tlbi {
@@ -61,26 +65,10 @@ impl<'a> Cpu<'a> {
     }
 }
 
-pub fn counter() -> u64 {
-    // Without this, the CPU could read the counter before the flip that it is meant to time.
-    isb(SY);
-    let ticks = CNTPCT_EL0.get();
-    // The compiler must not move the memory accesses that follow ahead of the reading.
-    compiler_fence(SeqCst);
-    ticks
-}
-
-pub fn firmware(mut x: [u64; 8]) -> [u64; 4] {
-    // SAFETY: the SMCCC lets the firmware change only the registers that a C call may.
-    unsafe {
-        asm!(
-            ".inst 0xd4000003", // smc #0, which the assembler takes only with EL3 enabled
-            inout("x0") x[0], inout("x1") x[1], inout("x2") x[2], inout("x3") x[3],
-            in("x4") x[4], in("x5") x[5], in("x6") x[6], in("x7") x[7],
-            clobber_abi("C"),
-        );
+impl Bare for Cpu<'_> {
+    fn clock(&self) -> Clock {
+        self.clock
     }
-    [x[0], x[1], x[2], x[3]]
 }
 
 impl Hardware for Cpu<'_> {
@@ -88,20 +76,8 @@ impl Hardware for Cpu<'_> {
         self.index
     }
 
-    fn now(&self) -> u64 {
-        self.clock.nanos(counter())
-    }
-
-    fn print(&self, line: fmt::Arguments<'_>) {
-        console::print(line);
-    }
-
-    fn firmware(&self, arguments: [u64; 8]) -> [u64; 4] {
-        firmware(arguments)
-    }
-
     fn cpu_entry(&self) -> u64 {
-        entry::cpu_entry()
+        hk_cpu_entry as *const () as u64
     }
 
     /// Runs only in a seal, and so under Linux's VMID.
@@ -163,6 +139,10 @@ impl Hardware for Cpu<'_> {
 
     fn relay_interrupt(&self) {
         self.with_relay(Relay::relay);
+    }
+
+    fn holds_interrupts(&self) -> bool {
+        self.with_relay(Relay::holds_interrupts) == Some(true)
     }
 
     fn set_alarm(&self, nanos: u32) {

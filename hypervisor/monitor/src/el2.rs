@@ -2,7 +2,7 @@
 //! lists what it needs.
 
 use aarch64_cpu::asm::barrier::{ISH, NSH, SY, dsb, isb};
-use hk_core::STAGE_2_SHAPE;
+use hk_platform::setup::Setup;
 use tock_registers::RegisterLongName;
 use tock_registers::fields::FieldValue;
 
@@ -32,8 +32,8 @@ pub const EL1_RESET: u64 = {
 const LINUX_VMID: u64 = VTTBR_EL2::VMID.val(1).value;
 pub const DAEMON_VMID: u64 = VTTBR_EL2::VMID.val(2).value;
 
-/// Readies this CPU to enter Linux in the stage 2 at `space`.
-pub fn configure(space: u64) {
+/// Readies this CPU to enter Linux in its stage 2.
+pub fn configure(setup: &Setup) {
     VPIDR_EL2.set(MIDR_EL1.get());
     VMPIDR_EL2.set(MPIDR_EL1.get());
     SCTLR_EL1.set(EL1_RESET);
@@ -49,8 +49,18 @@ pub fn configure(space: u64) {
         configure_gic();
     }
 
-    VTCR_EL2.set(VTCR_EL2::RES1::SET.modify(STAGE_2_SHAPE));
-    VTTBR_EL2.set(LINUX_VMID | space);
+    let size = setup.address_size;
+    VTCR_EL2.write(
+        VTCR_EL2::RES1::SET
+            + VTCR_EL2::T0SZ.val(size.t0sz())
+            + VTCR_EL2::SL0.val(size.sl0())
+            + VTCR_EL2::PS.val(size.ps())
+            + VTCR_EL2::TG0::Granule4KB
+            + VTCR_EL2::SH0::Inner
+            + VTCR_EL2::ORGN0::NormalWBRAWA
+            + VTCR_EL2::IRGN0::NormalWBRAWA,
+    );
+    VTTBR_EL2.set(LINUX_VMID | setup.linux_space);
     // The bits of features that a CPU lacks are ignored.
     HCR_EL2.set((HCR_EL2::API::SET + HCR_EL2::APK::SET + HCR_EL2::ATA::SET).modify(EVERY_GUEST));
     // The tables and registers must be in place before the TLB is emptied, or a speculative walk

@@ -9,16 +9,12 @@ use hk_core::hardware::{Exit, Ipa, Registers, Va};
 
 use crate::registers::*;
 
-global_asm!(include_str!("guest.S"), own_fault = sym own_fault);
+global_asm!(include_str!("guest.S"), own_fault = sym hk_platform::bare::own_fault);
 
 const _: () = assert!(offset_of!(Registers, pc) == 248 && offset_of!(Registers, pstate) == 256);
 
 unsafe extern "C" {
     fn hk_run_guest(registers: &mut Registers) -> u64;
-}
-
-extern "C" fn own_fault() -> ! {
-    panic!("exception {:#x} at {:#x}, address {:#x}", ESR_EL2.get(), ELR_EL2.get(), FAR_EL2.get());
 }
 
 pub fn run(registers: &mut Registers) -> Exit {

@@ -9,6 +9,7 @@ use core::sync::atomic::AtomicBool;
 use core::sync::atomic::Ordering::Relaxed;
 
 use aarch64_cpu::asm::barrier::{SY, dsb, isb};
+use hk_platform::gic::FIRST_LPI;
 use spin::mutex::SpinMutex;
 
 use crate::el2::TAKE_INTERRUPTS;
@@ -21,7 +22,6 @@ const PPIS: Range<u64> = 16..32;
 /// Such an id means that there was nothing to take.
 const SPURIOUS: Range<u64> = 1020..1024;
 const EXTENDED_PPIS: Range<u64> = 1056..1120;
-const FIRST_LPI: u64 = 8192;
 
 /// The monitor uses no more list registers than every known GIC has.
 const MAX_LISTS: u64 = 4;
@@ -175,6 +175,11 @@ impl Relay {
             }
         }
         self.waiting.insert(id, priority);
+    }
+
+    pub fn holds_interrupts(&mut self) -> bool {
+        self.waiting.peek().is_some()
+            || (0..self.lists).any(|index| !State::Invalid.matches_all(list(index)))
     }
 
     /// A wait at EL2 does not end for a virtual interrupt.

@@ -2,31 +2,30 @@
 
 use std::process::Command;
 
-use hk_board::{Board, Chosen, LinuxTree, Span};
+use hk_abi::locked::Locked;
+use hk_board::Plan;
+use hk_board::tree::{self, Chosen, LinuxTree};
 
 use crate::Seeds;
 
 pub fn check(bytes: &[u8]) {
-    let Some(mut tree) = hk_board::parse(bytes) else { return };
-    let board = Board::discover(&tree);
-    if !board.obstacles().is_empty() {
+    let Some(mut tree) = tree::parse(bytes) else { return };
+    let board = tree::read(&tree);
+    let plan = Plan::new(&board, &Locked::DEFAULT);
+    if !plan.refusals.iter().all(|refusal| refusal.depends_on_settings()) {
         return;
     }
     let chosen = Chosen::take(&mut tree);
-    let mut for_linux = LinuxTree::new(tree);
-    let withheld = board.devices.iter().filter(|device| device.withheld.is_some());
-    withheld.for_each(|device| for_linux.remove(&device.path));
-    if let Some(host) = &board.pci {
-        for_linux.narrow_windows(&host.path, &host.windows);
+    let mut for_linux = LinuxTree::new(tree, &plan);
+    for host in &board.pci_hosts {
+        host.windows.iter().for_each(|window| for_linux.shorten_window(&host.name, window));
     }
-    for_linux.reserve("hitchhiker-memory", Span::new(0x4000_0000, 4096));
-    for_linux.announce_monitor(Span::new(0x4000_1000, 4096));
-    assert!(hk_board::parse(&for_linux.finish(&chosen, Some([[1; 32]; 2]))).is_some());
+    assert!(tree::parse(&for_linux.finish(&chosen)).is_some());
 }
 
 pub fn seeds() -> Seeds {
     let source = concat!(env!("CARGO_MANIFEST_DIR"), "/seeds/board.dts");
     let blob = Command::new("dtc").args(["-O", "dtb", source]).output().unwrap().stdout;
-    assert!(Board::discover(&hk_board::parse(&blob).unwrap()).obstacles().is_empty());
+    assert_eq!(Plan::new(&tree::read(&tree::parse(&blob).unwrap()), &Locked::DEFAULT).refusals, []);
     vec![blob]
 }

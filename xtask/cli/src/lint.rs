@@ -43,7 +43,8 @@ pub fn all() -> Vec<Lint> {
 
 fn of_part(part: Part) -> Lint {
     let check = move || match Cross::of(part) {
-        Some(cross) => cross.cargo("clippy")?.args(["--", "--deny=warnings"]).run(),
+        Some(cross) => (cross.loader().iter().chain([&cross]))
+            .try_for_each(|program| program.cargo("clippy")?.args(["--", "--deny=warnings"]).run()),
         None => part.build(),
     };
     Lint { name: part.to_string(), check: Box::new(check) }

@@ -9,12 +9,13 @@ use anyhow::{Context, Result, ensure};
 use hk_machine::build::Cross;
 use hk_machine::command::{Run, tool};
 use hk_machine::{Part, files, root, tools};
-use serde_json::json;
+use serde_json::{Value, json};
 
 use crate::artifacts;
 
-const MONITOR_LINES: usize = 8000;
-const MONITOR_CODE_BYTES: usize = 192 * 1024;
+/// The most own lines and bytes of code that a program may have.
+const BUDGETS: [(&str, usize, usize); 2] =
+    [("monitor", 8000, 192 * 1024), ("loader", 8000, 384 * 1024)];
 
 #[derive(Default)]
 struct Size {
@@ -28,18 +29,23 @@ struct Size {
 }
 
 pub fn run(as_json: bool) -> Result<()> {
-    let sizes = [("monitor", measure(Part::Monitor)?), ("daemon", measure(Part::Daemon)?)];
+    let sizes = [
+        ("monitor", measure("monitor")?),
+        ("loader", measure("loader")?),
+        ("daemon", measure("daemon")?),
+    ];
     if as_json {
-        let object = |Size { own_lines, dependency_lines, unsafe_blocks, code_bytes }| {
-            json!({
-                "own_lines": own_lines,
-                "dependency_lines": dependency_lines,
-                "unsafe_blocks": unsafe_blocks,
-                "code_bytes": code_bytes,
-            })
-        };
-        let [(_, monitor), (_, daemon)] = sizes;
-        println!("{:#}", json!({ "monitor": object(monitor), "daemon": object(daemon) }));
+        let object =
+            |(name, Size { own_lines, dependency_lines, unsafe_blocks, code_bytes }): (&str, _)| {
+                let fields = json!({
+                    "own_lines": own_lines,
+                    "dependency_lines": dependency_lines,
+                    "unsafe_blocks": unsafe_blocks,
+                    "code_bytes": code_bytes,
+                });
+                (name.to_owned(), fields)
+            };
+        println!("{:#}", Value::Object(sizes.into_iter().map(object).collect()));
         return Ok(());
     }
     println!("         own lines  dependency lines  unsafe blocks  code bytes");
@@ -48,23 +54,28 @@ pub fn run(as_json: bool) -> Result<()> {
             "{name:<8}{own_lines:>10}{dependency_lines:>18}{unsafe_blocks:>15}{code_bytes:>12}"
         );
     }
-    println!("The monitor's budget is {MONITOR_LINES} own lines and {MONITOR_CODE_BYTES} bytes.");
+    for (name, lines, bytes) in BUDGETS {
+        println!("The {name}'s budget is {lines} own lines and {bytes} bytes.");
+    }
     Ok(())
 }
 
 pub fn check_budgets() -> Result<()> {
-    let Size { own_lines, code_bytes, .. } = measure(Part::Monitor)?;
-    ensure!(own_lines <= MONITOR_LINES, "the monitor has {own_lines} lines, over {MONITOR_LINES}");
-    ensure!(
-        code_bytes <= MONITOR_CODE_BYTES,
-        "the monitor has {code_bytes} bytes of code, over {MONITOR_CODE_BYTES}"
-    );
+    for (name, lines, bytes) in BUDGETS {
+        let Size { own_lines, code_bytes, .. } = measure(name)?;
+        ensure!(own_lines <= lines, "the {name} has {own_lines} lines, over {lines}");
+        ensure!(code_bytes <= bytes, "the {name} has {code_bytes} bytes of code, over {bytes}");
+    }
     Ok(())
 }
 
-fn measure(part: Part) -> Result<Size> {
+fn measure(name: &str) -> Result<Size> {
     tools::install(tools::TO_BOOT)?;
-    let cross = Cross::of(part).context("the part is not Rust for the guest")?;
+    let cross = match name {
+        "loader" => Cross::of(Part::Monitor).and_then(|monitor| monitor.loader()),
+        part => Cross::of(part.parse()?),
+    };
+    let cross = cross.context("the part is not Rust for the guest")?;
     let (elf, library) = (cross.elf(), tools::rust_source()?);
     let deps = elf.with_file_name("deps");
     let mut size = Size::default();

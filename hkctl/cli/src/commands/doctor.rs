@@ -4,6 +4,7 @@ use std::path::PathBuf;
 
 use anyhow::Result;
 use hk_doctor::Verdict;
+use hk_settings::Settings;
 
 use crate::exit::{self, Outcome};
 
@@ -29,14 +30,19 @@ pub struct Args {
     /// The folder that holds the host's `sys` and `proc`
     #[arg(long, value_name = "DIR", default_value = "/")]
     root: PathBuf,
+    /// Judge the board for these settings, as a boot would
+    #[arg(long, value_name = "FILE")]
+    config: Option<PathBuf>,
     #[arg(long, value_enum, default_value = "text")]
     format: Format,
 }
 
 pub fn run(args: Args) -> Result<Outcome> {
+    let settings = args.config.as_deref().map(Settings::load).transpose()?;
+    let settings = settings.as_ref().map(Settings::locked);
     let report = match &args.device_tree {
-        Some(file) => hk_doctor::examine_tree(file)?,
-        None => hk_doctor::examine_host(&args.root)?,
+        Some(file) => hk_doctor::examine_tree(file, settings.as_ref())?,
+        None => hk_doctor::examine_host(&args.root, settings.as_ref())?,
     };
     exit::print(match args.format {
         Format::Text => report.to_string(),

@@ -6,9 +6,10 @@ use std::io::Read;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, ensure};
+use hk_abi::controller::Controller;
 use hk_abi::image::MAX_FILE_BYTES;
 use hk_image::{Parts, fit};
-use hk_settings::{Controller, Driver, Settings};
+use hk_settings::{Driver, Settings};
 
 use crate::exit::Outcome;
 
@@ -46,7 +47,7 @@ pub struct Args {
     #[arg(long, value_name = "NAME", value_parser = parse_driver)]
     driver: Option<Driver>,
     /// Stands for the setting `disk.controller`
-    #[arg(long, value_name = "ADDRESS")]
+    #[arg(long, value_name = "ADDRESS", value_parser = hk_settings::parse_controller)]
     controller: Option<Controller>,
     /// A template of your own for the log disk's controller, and not the driver's
     #[arg(long, value_name = "FILE")]

@@ -4,13 +4,13 @@ use core::sync::atomic::Ordering::Relaxed;
 
 use hk_abi::daemon::{self, Call, Context, Operation, Vitals};
 use hk_abi::linux::{Outcome, Space};
+use hk_abi::seal::Origin;
 use hk_abi::{Status, dump};
-use hk_board::Span;
+use hk_platform::Span;
 use zerocopy::{FromZeros, IntoBytes};
 
-use super::{Life, Pause};
-use crate::Monitor;
-use crate::disk::DumpArea;
+use super::disk::DumpArea;
+use super::{Daemon, Life, Pause};
 use crate::hardware::{Hardware, Registers};
 
 /// The most that the daemon can put on the console at once.
@@ -18,9 +18,9 @@ const MAX_MESSAGE_BYTES: usize = 400;
 
 type Results = [u64; 7];
 
-impl Monitor<'_> {
+impl Daemon {
     /// Serves a call. A pause means that the context gives the CPU back.
-    pub(super) fn daemon_call(
+    pub(super) fn serve(
         &self,
         hw: &impl Hardware,
         context: Context,
@@ -31,15 +31,15 @@ impl Monitor<'_> {
         let result = match (call, context) {
             (Some(Call::Yield), _) => {
                 if context == Context::Consumer {
-                    self.daemon.reach(Life::Running);
+                    self.reach(Life::Running);
                 }
                 registers.answer(Ok([]));
                 return Some((Outcome::from_code(first).unwrap_or(Outcome::More), second));
             }
             (Some(call @ (Call::Refuse | Call::Superseded)), _) => {
-                self.daemon.superseded.store(call == Call::Superseded, Relaxed);
+                self.superseded.store(call == Call::Superseded, Relaxed);
                 self.print_message(hw, "the daemon stopped", first, second);
-                return Some(self.bury(hw));
+                return Some(self.give_up(hw));
             }
             (Some(Call::Panic), _) => {
                 self.print_message(hw, "the daemon panicked", first, second);
@@ -47,7 +47,9 @@ impl Monitor<'_> {
             }
             (Some(Call::Note), _) => {
                 let bytes = self.daemon_bytes(first, second);
-                bytes.and_then(|bytes| self.log.lock().daemon_note(hw, bytes)).map(nothing)
+                bytes
+                    .and_then(|bytes| self.recorder.encoded_note(hw, Origin::Daemon, bytes))
+                    .map(nothing)
             }
             (Some(Call::Entropy), _) => {
                 let [a, b, c, d]: [u64; 4] = zerocopy::transmute!(self.entropy.lock().draw());
@@ -70,17 +72,16 @@ impl Monitor<'_> {
         let [first, second, third] = arguments;
         match call {
             Call::Ring => {
-                let draining = self.daemon.drains.load(Relaxed) > 0;
-                let ring = &self.log.lock().ring;
-                Ok([ring.released, ring.staged, draining.into(), 0, 0, 0, 0])
+                let draining = self.drains.load(Relaxed) > 0;
+                self.recorder
+                    .with_ring(|ring| Ok([ring.released, ring.staged, draining.into(), 0, 0, 0, 0]))
             }
-            Call::Release => {
-                let ring = &mut self.log.lock().ring;
+            Call::Release => self.recorder.with_ring(|ring| {
                 if first > ring.released {
-                    self.daemon.recent_crashes.store(0, Relaxed);
+                    self.recent_crashes.store(0, Relaxed);
                 }
                 ring.release(first).map(nothing)
-            }
+            }),
             Call::Submit => {
                 let operation = Operation::from_code(first).ok_or(Status::BadArgument)?;
                 self.with_disk(|disk| disk.submit(hw, operation, second, third)).map(nothing)
@@ -117,13 +118,13 @@ impl Monitor<'_> {
 
     fn vitals(&self) -> Vitals {
         let disk_resets = self.with_disk(|disk| Ok(disk.resets())).unwrap_or(0);
-        let log = self.log.lock();
+        let (last_seal, wall_offset) = self.recorder.last_seal();
         Vitals {
-            violations: log.violations.total,
+            violations: self.recorder.violation_count(),
             last_heartbeat: self.watch.last_heartbeat(),
-            last_seal: log.last_seal,
+            last_seal,
             doubt_since: self.watch.doubt_since(),
-            wall_offset: log.wall_offset as u64,
+            wall_offset: wall_offset as u64,
             disk_resets,
             reserved: 0,
         }
@@ -131,7 +132,7 @@ impl Monitor<'_> {
 
     /// Where a buffer in the daemon's RAM or image is.
     fn daemon_bytes(&self, address: u64, len: u64) -> Result<Span, Status> {
-        let regions = [(daemon::RAM, self.daemon.ram), (daemon::IMAGE, self.daemon.image)];
+        let regions = [(daemon::RAM, self.ram), (daemon::IMAGE, self.image)];
         let inside = regions.into_iter().find_map(|(base, region)| {
             let offset = Span::new(base as u64, region.len()).offset_of(address)?;
             Some(Span::new(region.start + offset, len)).filter(|span| span.end <= region.end)

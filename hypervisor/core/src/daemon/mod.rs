@@ -1,7 +1,10 @@
 //! The daemon's life: its two contexts, the time that it is lent, and its restart after a crash.
 
 mod calls;
+mod disk;
+mod drain;
 
+use alloc::sync::Arc;
 use core::mem::offset_of;
 use core::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 use core::sync::atomic::{AtomicBool, AtomicU8, AtomicU32};
@@ -11,12 +14,16 @@ use hk_abi::daemon::{self, Brief, Context};
 use hk_abi::linux::{Handoff, Outcome, Space};
 use hk_abi::locked::WhenFull;
 use hk_abi::note::Value;
-use hk_board::Span;
+use hk_platform::setup::Setup;
+use hk_platform::{Entropy, Span};
 
-use crate::Monitor;
-use crate::exit::Syndrome;
+use self::disk::LogDisk;
 use crate::hardware::{DaemonCpu, Exit, Hardware, Registers};
+use crate::iommu::DmaFaults;
+use crate::recorder::Recorder;
 use crate::sync::Lock;
+use crate::syndrome::is_hypercall;
+use crate::watch::Watch;
 
 /// After so many crashes with nothing made durable between them, the daemon stays dead.
 const CRASHES_TO_DEATH: u32 = 2;
@@ -35,28 +42,56 @@ hk_abi::coded! {
 pub type Pause = (Outcome, u64);
 
 pub struct Daemon {
+    recorder: Arc<Recorder>,
+    dma_faults: Arc<DmaFaults>,
+    watch: Arc<Watch>,
     /// The root of its stage 2.
     space: u64,
+    /// Empty if the loader refused it.
     image: Span,
     ram: Span,
     brief: u64,
-    pub consumer: Lock<DaemonCpu>,
+    handoff: u64,
+    blocks_when_full: bool,
+    disk: Option<Lock<LogDisk>>,
+    entropy: Lock<Entropy>,
+    consumer: Lock<DaemonCpu>,
     manager: Lock<DaemonCpu>,
     life: AtomicU8,
     restarts: AtomicU32,
     recent_crashes: AtomicU32,
     superseded: AtomicBool,
     /// How many CPUs are in a drain.
-    pub drains: AtomicU32,
+    drains: AtomicU32,
 }
 
 impl Daemon {
-    pub fn new(space: u64, image: Span, ram: Span, brief: u64) -> Self {
+    pub fn new(
+        hw: &impl Hardware,
+        setup: &Setup,
+        recorder: Arc<Recorder>,
+        dma_faults: Arc<DmaFaults>,
+        watch: Arc<Watch>,
+    ) -> Self {
+        let (brief, disk) = (setup.layout.brief.start, LogDisk::open(hw, setup));
+        let blocks = disk.as_ref().map_or(0, |disk| disk.blocks);
+        hw.store(brief + offset_of!(Brief, disk_blocks) as u64, 8, blocks);
+        let mut seed = [0; 32];
+        hw.read(setup.seed.0.start, &mut seed);
+        hw.zero(setup.seed.0);
+        let entropy = Entropy::new(&[&seed]);
         Self {
-            space,
-            image,
-            ram,
+            recorder,
+            dma_faults,
+            watch,
+            space: setup.daemon_space,
+            image: setup.daemon_image,
+            ram: setup.layout.daemon_ram,
             brief,
+            handoff: setup.layout.handoff.start,
+            blocks_when_full: setup.locked.when_full == WhenFull::Block as u8,
+            disk: disk.map(Lock::new),
+            entropy: Lock::new(entropy),
             consumer: Lock::new(first_state(Context::Consumer)),
             manager: Lock::new(first_state(Context::Manager)),
             life: AtomicU8::new(Life::Starting as u8),
@@ -67,7 +102,7 @@ impl Daemon {
         }
     }
 
-    pub fn life(&self) -> Life {
+    fn life(&self) -> Life {
         Life::from_code(self.life.load(Acquire)).unwrap_or(Life::Dead)
     }
 
@@ -80,31 +115,36 @@ impl Daemon {
     fn reach(&self, life: Life) {
         self.life.fetch_max(life as u8, Release);
     }
-}
 
-fn first_state(context: Context) -> DaemonCpu {
-    let registers = Registers::entering(daemon::IMAGE as u64, context as u64);
-    DaemonCpu { registers, ..DaemonCpu::default() }
-}
-
-impl Monitor<'_> {
-    /// Runs one step of a context, unless another CPU has it.
-    pub(crate) fn run_for_linux(
+    fn with_disk<T>(
         &self,
-        hw: &impl Hardware,
-        context: Context,
-        atomic: bool,
-    ) -> Pause {
+        action: impl FnOnce(&mut LogDisk) -> Result<T, Status>,
+    ) -> Result<T, Status> {
+        action(&mut self.disk.as_ref().ok_or(Status::Failed)?.lock())
+    }
+
+    /// Runs the consumer for one step if Linux should have and has not.
+    pub fn run_if_overdue(&self, hw: &impl Hardware) {
+        // Every CPU finds it overdue at once, and only the one that gets it does anything.
+        if self.watch.consumer_is_overdue(hw)
+            && self.run(hw, Context::Consumer, true).0 != Outcome::Busy
+        {
+            self.dma_faults.collect(hw, &self.recorder);
+        }
+    }
+
+    /// Runs one step of a context, unless another CPU has it.
+    pub fn run(&self, hw: &impl Hardware, context: Context, atomic: bool) -> Pause {
         let lock = match context {
-            Context::Consumer => &self.daemon.consumer,
-            Context::Manager => &self.daemon.manager,
+            Context::Consumer => &self.consumer,
+            Context::Manager => &self.manager,
         };
         // A drain must not have to compete for the consumer.
-        let cpu = if self.daemon.drains.load(Relaxed) == 0 { lock.try_lock() } else { None };
+        let cpu = if self.drains.load(Relaxed) == 0 { lock.try_lock() } else { None };
         match (cpu, context) {
             (None, _) => (Outcome::Busy, 0),
             (Some(mut cpu), Context::Consumer) => self.run_consumer(hw, &mut cpu, atomic),
-            (Some(mut cpu), Context::Manager) => match self.daemon.life() {
+            (Some(mut cpu), Context::Manager) => match self.life() {
                 Life::Running => self.step(hw, Context::Manager, &mut cpu, atomic),
                 Life::Starting | Life::Crashed => (Outcome::Waiting, 0),
                 Life::Dead => (Outcome::Dead, 0),
@@ -112,20 +152,15 @@ impl Monitor<'_> {
         }
     }
 
-    pub(crate) fn run_consumer(
-        &self,
-        hw: &impl Hardware,
-        cpu: &mut DaemonCpu,
-        atomic: bool,
-    ) -> Pause {
-        // A seal at a time, so that a timer seal waits for neither this CPU nor the lock.
-        while self.log.lock().pack_one(hw) {
-            self.look_up(hw);
+    fn run_consumer(&self, hw: &impl Hardware, cpu: &mut DaemonCpu, atomic: bool) -> Pause {
+        // It packs one seal at a time, so that no tick and no interrupt of Linux's waits for long.
+        while self.recorder.pack_one(hw) {
+            self.watch.tick_if_due(hw);
             if !atomic && hw.interrupt_pending() {
                 return (Outcome::Interrupted, 0);
             }
         }
-        let pause = match self.daemon.life() {
+        let pause = match self.life() {
             Life::Starting | Life::Running => self.step(hw, Context::Consumer, cpu, atomic),
             Life::Crashed => self.restart(hw, cpu),
             Life::Dead => (Outcome::Dead, 0),
@@ -141,13 +176,13 @@ impl Monitor<'_> {
         cpu: &mut DaemonCpu,
         atomic: bool,
     ) -> Pause {
-        hw.enter_daemon(cpu, self.daemon.space, !atomic || self.owns_deadline());
+        hw.enter_daemon(cpu, self.space, !atomic || self.watch.owns_deadline());
         let pause = loop {
             match hw.resume_daemon(&mut cpu.registers) {
-                Exit::Interrupt if atomic => self.interrupt(hw),
+                Exit::Interrupt if atomic => self.watch.interrupt(hw),
                 Exit::Interrupt => break (Outcome::Interrupted, 0),
-                Exit::Trap { syndrome, .. } if Syndrome(syndrome).is_hypercall() => {
-                    if let Some(pause) = self.daemon_call(hw, context, &mut cpu.registers) {
+                Exit::Trap { syndrome, .. } if is_hypercall(syndrome) => {
+                    if let Some(pause) = self.serve(hw, context, &mut cpu.registers) {
                         break pause;
                     }
                 }
@@ -165,57 +200,61 @@ impl Monitor<'_> {
     }
 
     fn crash(&self) -> Pause {
-        self.daemon.reach(Life::Crashed);
+        self.reach(Life::Crashed);
         (Outcome::Waiting, 0)
     }
 
     /// Starts the daemon again from its measured image, which it cannot have changed. The ring
     /// still holds everything that it had not made durable.
     fn restart(&self, hw: &impl Hardware, consumer: &mut DaemonCpu) -> Pause {
-        let Some(mut manager) = self.daemon.manager.try_lock() else {
+        let Some(mut manager) = self.manager.try_lock() else {
             return (Outcome::Waiting, 0);
         };
         if self.with_disk(|disk| disk.poll(hw)) == Err(Status::Busy) {
             return (Outcome::Waiting, 0);
         }
-        if self.daemon.recent_crashes.fetch_add(1, Relaxed) + 1 >= CRASHES_TO_DEATH {
+        if self.recent_crashes.fetch_add(1, Relaxed) + 1 >= CRASHES_TO_DEATH {
             hw.print(format_args!("the daemon crashed again, and stays stopped"));
-            self.log.lock().system_note(hw, "daemon_died", &[]);
-            return self.bury(hw);
+            self.recorder.system_note(hw, "daemon_died", &[]);
+            return self.give_up(hw);
         }
         hw.print(format_args!("restarting the daemon"));
-        let restarts = self.daemon.restarts.fetch_add(1, Relaxed) + 1;
-        hw.zero(self.daemon.ram);
-        hw.store(self.daemon.brief + offset_of!(Brief, restarts) as u64, 4, restarts.into());
+        let restarts = self.restarts.fetch_add(1, Relaxed) + 1;
+        hw.zero(self.ram);
+        hw.store(self.brief + offset_of!(Brief, restarts) as u64, 4, restarts.into());
         (*consumer, *manager) = (first_state(Context::Consumer), first_state(Context::Manager));
-        self.log.lock().system_note(
+        self.recorder.system_note(
             hw,
             "daemon_restarted",
             &[("restarts", Value::Number(restarts.into()))],
         );
-        self.daemon.life.store(Life::Starting as u8, Release);
+        self.life.store(Life::Starting as u8, Release);
         (Outcome::More, 0)
     }
 
     /// Gives the daemon up for this boot. Producers are told what a dead disk would tell them.
-    pub(crate) fn bury(&self, hw: &impl Hardware) -> Pause {
-        self.daemon.reach(Life::Dead);
-        let blocks = self.locked.when_full == WhenFull::Block as u8;
+    pub fn give_up(&self, hw: &impl Hardware) -> Pause {
+        self.reach(Life::Dead);
         // A host that was allowed to boot without a log must not then wait for one.
         self.publish_space(
             hw,
-            if blocks && self.has_log() { Space::Block } else { Space::DropNew },
+            if self.blocks_when_full && self.has_log() { Space::Block } else { Space::DropNew },
         );
         self.dump(hw);
         (Outcome::Dead, 0)
     }
 
     /// Whether the daemon has said that the disk holds this host's log.
-    pub(crate) fn has_log(&self) -> bool {
+    fn has_log(&self) -> bool {
         self.with_disk(|disk| Ok(disk.dump_area.is_some())) == Ok(true)
     }
 
     fn publish_space(&self, hw: &impl Hardware, space: Space) {
         hw.store(self.handoff + offset_of!(Handoff, space) as u64, 8, space as u64);
     }
+}
+
+fn first_state(context: Context) -> DaemonCpu {
+    let registers = Registers::entering(daemon::IMAGE as u64, context as u64);
+    DaemonCpu { registers, ..DaemonCpu::default() }
 }

@@ -3,8 +3,9 @@
 use hk_abi::linux::Call;
 use hk_abi::locked::{DeadlineOwner, Locked};
 use hk_abi::seal::{Method, SealHeader};
+use hk_core::hardware::Exit;
 
-use crate::board::{Host, Mapping, SYSTEM_OFF, event};
+use crate::board::{Host, Mapping, SYSTEM_OFF, event, trap};
 
 const DEADLINE: u64 = Locked::DEFAULT.deadline_nanos as u64;
 
@@ -79,6 +80,28 @@ fn a_late_or_silent_kernel_is_doubted() {
             .collect();
         assert!(doubts.len() == 1 && doubts[0].1.ends_with(cause.as_bytes()), "{doubts:?}");
     }
+}
+
+#[test]
+fn a_counter_that_steps_back_stops_neither_the_ticks_nor_a_drain() {
+    const WFI: u64 = 1 << 26 | 1 << 25;
+    const HOUR: u64 = 3_600_000_000_000;
+    let host = watched();
+    host.now.set(2 * HOUR);
+    host.tick(0);
+    host.wait_nanos.set(-(HOUR as i64));
+    host.exit(0, trap(WFI), &[]).unwrap();
+
+    // An interrupt of Linux's is the first that the monitor sees of the second step.
+    host.now.update(|now| now - HOUR / 2);
+    host.exit(0, Exit::Interrupt, &[]).unwrap();
+    assert!(host.alarms.borrow()[0] < host.now.get() + DEADLINE);
+
+    host.record(1, b"sealed").unwrap();
+    host.daemon.borrow_mut().nanos_a_call = -1_000_000;
+    host.smc(0, &[SYSTEM_OFF]);
+    let stored = host.stored_before(host.firmware.take()[0].durable);
+    assert!(stored.iter().any(|(_, bytes)| bytes == b"sealed"));
 }
 
 #[test]

@@ -4,7 +4,9 @@ use hk_abi::locked::DeadlineOwner;
 use proptest::prelude::*;
 use proptest::sample::select;
 
-use crate::board::{DISTRIBUTOR, Host, MAINTENANCE_INTERRUPT, REDISTRIBUTORS, TIMER_INTERRUPT};
+use crate::board::{
+    DISTRIBUTOR, Design, Host, MAINTENANCE_INTERRUPT, REDISTRIBUTORS, TIMER_INTERRUPT,
+};
 
 const FRAME: u64 = 0x1_0000;
 const PRIVATE: u64 = REDISTRIBUTORS.start + FRAME;
@@ -24,18 +26,24 @@ proptest! {
     #![proptest_config(crate::seeded(8))]
 
     #[test]
-    fn no_write_gives_a_redistributor_a_table(
+    fn no_write_gives_a_redistributor_a_table_of_linux(
         owner in select(DeadlineOwner::ALL),
-        writes in prop::collection::vec(write(&[REDISTRIBUTORS.start, PRIVATE + FRAME], 0..0x100u64), 500),
+        writes in prop::collection::vec(write(&[REDISTRIBUTORS.start, PRIVATE + FRAME], 0..0x80u64), 500),
     ) {
-        const WAKER: u64 = 0x14;
-        let host = Host::boot(|locked| locked.deadline_owner = owner as u8);
+        let design = Design { virtual_lpis: true, ..Design::default() };
+        let host = Host::boot_design(design, |locked| locked.deadline_owner = owner as u8);
         host.changed.take();
         for (address, width, value) in writes {
             host.access(address, width, Some(value)).ok();
         }
+        host.access(REDISTRIBUTORS.start, 4, Some(1)).unwrap();
+        let [control, waker, properties, pending] = [0, 0x14, 0x70, 0x78].map(|offset| REDISTRIBUTORS.start + offset);
         let mut reached = host.changed.take().into_iter().filter(|span| span.overlaps(REDISTRIBUTORS));
-        prop_assert!(reached.all(|span| span.start % FRAME == WAKER && span.len() == 4));
+        prop_assert!(reached.all(|span| [control, waker, properties, pending].contains(&span.start)));
+        prop_assert_eq!(host.load(control, 4), 1);
+        for register in [properties, pending] {
+            prop_assert!(host.layout.gic_tables.contains(host.load(register, 8) & 0xffff_ffff_f000));
+        }
         prop_assert!(host.events().contains(&"gic".into()));
     }
 
@@ -69,4 +77,16 @@ fn linux_keeps_its_own_private_interrupts() {
     let clear_enable = PRIVATE + 0x180;
     host.access(clear_enable, 4, Some(u32::MAX.into())).unwrap();
     assert_eq!(host.load(clear_enable, 4), u64::from(u32::MAX) & !OWN);
+}
+
+/// Linux does this before each idle state that powers the CPU down.
+#[test]
+fn a_redistributor_only_seems_to_sleep() {
+    const WAKER: u64 = REDISTRIBUTORS.start + 0x14;
+    let host = Host::boot(|locked| locked.deadline_owner = DeadlineOwner::Monitor as u8);
+    for (written, shown) in [(0b010, 0b110), (0b100, 0)] {
+        host.access(WAKER, 4, Some(written)).unwrap();
+        assert_eq!((host.access(WAKER, 4, None), host.load(WAKER, 4)), (Ok(shown), 0));
+    }
+    assert_eq!(host.count("gic"), 0);
 }

@@ -99,6 +99,27 @@ fn a_seal_accepted_before_the_power_goes_is_durable() {
 }
 
 #[test]
+fn packing_never_puts_a_seal_after_a_later_generation() {
+    let seal_across_generations = |host: &Host| {
+        host.record(0, b"old").unwrap();
+        host.call(0, Call::Generation, &[]).unwrap();
+        host.record(2, b"new").unwrap();
+    };
+    let busy = || {
+        let host = booted();
+        host.record(1, b"first").unwrap();
+        host
+    };
+    let pack = |host: &Host| host.call(1, Call::Run, &[]).map(drop).unwrap();
+    race(busy, seal_across_generations, pack, |host, (), ()| {
+        host.smc(0, &[SYSTEM_OFF]);
+        let seals = host.stored().into_iter().filter(|(header, _)| is_requested(header));
+        let seals = Vec::from_iter(seals.map(|(header, bytes)| (header.generation, bytes)));
+        assert_eq!(seals, [(0, b"first".into()), (0, b"old".into()), (1, b"new".into())]);
+    });
+}
+
+#[test]
 fn a_drain_and_a_power_off_do_not_deadlock() {
     let sealed = || {
         let host = booted();

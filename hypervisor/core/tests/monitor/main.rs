@@ -5,10 +5,13 @@
 mod board;
 mod deadline;
 mod gic;
+mod its;
 mod model;
 mod pci;
 mod power;
+mod server;
 mod spaces;
+mod start;
 mod strict_hardware;
 
 use proptest::test_runner::{Config, RngSeed};

@@ -1,9 +1,7 @@
 //! Random hypercalls from several CPUs, against a model of what was sealed.
 
-use std::collections::VecDeque;
-
 use hk_abi::Status;
-use hk_abi::linux::Call;
+use hk_abi::linux::{Call, seal_flags};
 use hk_abi::locked::SealMode;
 use hk_abi::seal::{HEADER_BYTES, MAX_BYTES, SealHeader, stored_bytes};
 use hk_board::Span;
@@ -62,14 +60,21 @@ struct Sealed {
     bytes: Vec<u8>,
 }
 
+/// The seals of one lane keep their order. Across lanes, only generations must.
+fn by_lane(seals: impl IntoIterator<Item = Sealed>) -> Vec<Sealed> {
+    let mut seals = Vec::from_iter(seals);
+    seals.sort_by_key(|seal| seal.lane);
+    seals
+}
+
 struct Model {
     host: Host,
     /// The mapping that a flip must defeat: the registered one, or in the other modes any.
     mapping: Mapping,
     positions: [u64; CPUS],
     accepted: Vec<Sealed>,
-    /// The accepted seals that are not in the staging ring yet.
-    waiting: VecDeque<Sealed>,
+    /// The accepted seals that are not in the staging ring yet, and whether each was flipped.
+    waiting: Vec<(Sealed, bool)>,
     /// How far the ring has been read, and the number of the seal there.
     ring: (u64, u64),
 }
@@ -81,7 +86,7 @@ impl Model {
             mapping: if mode == SealMode::Flip { Mapping::Registered } else { Mapping::Alias },
             positions: [0; CPUS],
             accepted: Vec::new(),
-            waiting: VecDeque::new(),
+            waiting: Vec::new(),
             ring: (0, 1),
         }
     }
@@ -129,14 +134,19 @@ impl Model {
                 assert!([sealed.positions.end, sealed.positions.pages().end].contains(&next));
                 self.positions[sealed.lane] = next;
                 self.accepted.push(sealed.clone());
-                self.waiting.push_back(sealed);
+                let Sealed { lane, positions, .. } = sealed;
+                let is_flipped =
+                    self.host.pool(lane, positions).any(|span| !self.host.is_mapped(span.start));
+                let is_zeroed = self.host.read_pool(lane, positions).iter().all(|&byte| byte == 0);
+                assert!(is_flipped || is_zeroed, "Linux can read sealed bytes");
+                self.waiting.push((sealed, is_flipped));
             }
             (Ok(_), None) if registers[0] == Call::Register as u64 => {
                 let positions = self.reported_positions();
                 assert!(positions.iter().zip(self.positions).all(|(&new, old)| new >= old));
                 (self.positions, self.mapping) = (positions, Mapping::Alias);
             }
-            // It may have packed earlier seals in search of room.
+            // A registration may have packed earlier seals in search of room.
             (Ok(_) | Err(Status::Busy), _) => {}
             (Err(_), _) => {
                 let staging = self.host.layout.staging;
@@ -147,7 +157,9 @@ impl Model {
         }
         assert_eq!(self.reported_positions(), self.positions);
         self.read_ring();
-        for Sealed { lane, positions, .. } in &self.waiting {
+        for (Sealed { lane, positions, .. }, _) in
+            self.waiting.iter().filter(|(_, flipped)| *flipped)
+        {
             for page in self.host.pool(*lane, positions.pages()) {
                 assert!(!self.host.is_mapped(page.start), "a sealed page is mapped for Linux");
                 let is_cached = self.host.tlb.borrow().contains(&(page.start, self.mapping));
@@ -175,11 +187,11 @@ impl Model {
             }
             self.ring = (position + stored_bytes(header.len as usize) as u64, sequence + 1);
             if is_requested(&header) {
-                let oldest = self.waiting.pop_front().expect("only accepted seals are staged");
-                assert_eq!(
-                    (header.lane.into(), header.position),
-                    (oldest.lane, oldest.positions.start)
-                );
+                let oldest =
+                    self.waiting.iter().position(|(seal, _)| seal.lane == header.lane.into());
+                let (oldest, _) =
+                    self.waiting.remove(oldest.expect("only accepted seals are staged"));
+                assert_eq!(header.position, oldest.positions.start);
             }
         }
     }
@@ -196,7 +208,7 @@ impl Model {
             bytes,
         };
         assert!(
-            requested.map(sealed).eq(self.accepted),
+            by_lane(requested.map(sealed)) == by_lane(self.accepted),
             "every sealed byte is stored once, in order"
         );
     }
@@ -238,6 +250,39 @@ fn a_page_comes_back_scrubbed() {
     assert!(!host.is_mapped(page.start) && host.read(page).starts_with(b"secret"));
     host.call(0, Call::Run, &[]).unwrap();
     assert!(host.is_mapped(page.start) && host.read(page) == [0; PAGE as usize]);
+}
+
+#[test]
+fn a_seal_by_copy_leaves_none_of_its_bytes_and_all_of_the_next() {
+    for (cpu, flags) in [(0, seal_flags::COPY), (1, 0)] {
+        let host = Host::boot(|_| {});
+        host.write_pool(Mapping::Registered, 0, 0, b"secret, next");
+        host.synchronised.take();
+        assert_eq!(host.call(cpu, Call::Seal, &[0, 6, flags]), Ok([6, 0]));
+        assert_eq!(host.read_pool(0, Span::new(0, 12)), b"\0\0\0\0\0\0, next");
+        assert_eq!(host.synchronised.take().last(), Some(&Span::new(host.layout.pool.start, 6)));
+        host.events();
+        assert!(host.stored().iter().any(|(_, bytes)| bytes == b"secret"));
+    }
+}
+
+#[test]
+fn a_seal_does_the_same_work_whatever_other_lanes_hold() {
+    let work = |waiting_elsewhere: usize, flags: u64| {
+        let host = Host::boot(|_| {});
+        for cpu in [1, 2].repeat(waiting_elsewhere) {
+            host.record(cpu, &[1; 5000]).unwrap();
+        }
+        host.write_pool(Mapping::Registered, 0, 0, b"tiny");
+        host.changed.take();
+        host.call(0, Call::Seal, &[0, 4, flags]).unwrap();
+        let changed = host.changed.take();
+        assert!(!changed.iter().any(|span| span.overlaps(host.layout.staging)));
+        changed
+    };
+    for flags in [0, seal_flags::COPY] {
+        assert_eq!(work(0, flags), work(50, flags));
+    }
 }
 
 #[test]

@@ -3,13 +3,13 @@
 use hk_abi::linux::Call;
 use hk_abi::locked::DeadlineOwner;
 use hk_abi::note::{Note, Value};
-use hk_board::Span;
-use hk_core::boot::BootError;
+use hk_board::{Refusal, Span};
 use hk_core::hardware::{Exit, Ipa, Va};
+use hk_loader::BootError;
 
 use crate::board::{
-    CPU_ON, Cpu, DESCRIBED_ABORT, Host, KERNEL, Machine, PAGE, SMMU, SYSTEM_OFF, TIMER_INTERRUPT,
-    UNMAPPED, event, redistributor, trap,
+    CPU_ON, Cpu, DESCRIBED_ABORT, Design, Host, KERNEL, Machine, PAGE, SMMU, SYSTEM_OFF,
+    TIMER_INTERRUPT, UNMAPPED, event, trap,
 };
 
 const WRITE: u64 = 1 << 6;
@@ -19,7 +19,7 @@ fn abort(syndrome: u64, address: u64) -> Exit {
 }
 
 fn is_synchronised(host: &Host, span: Span) -> bool {
-    hk_board::subtract([span], &host.synchronised.borrow()).is_empty()
+    hk_platform::subtract([span], &host.synchronised.borrow()).is_empty()
 }
 
 #[test]
@@ -75,7 +75,7 @@ fn a_firmware_call_may_carry_the_sve_hint() {
 #[test]
 fn the_timer_is_enabled_after_the_firmware_has_reset_a_cpus_interrupts() {
     let host = Host::boot_one_cpu(|locked| locked.deadline_owner = DeadlineOwner::Monitor as u8);
-    let set_enable = redistributor(1) + 0x1_0100;
+    let set_enable = host.design.redistributor(1) + 0x1_0100;
     host.smc(0, &[CPU_ON, 1, KERNEL.start]);
     host.memory.borrow_mut().store(set_enable, 4, 0);
     host.monitor.start_cpu(&Cpu(&host, 1)).unwrap();
@@ -96,7 +96,7 @@ fn a_wait_with_a_time_limit_never_naps() {
 }
 
 fn boot_with_smmu_bits(register: u64, flipped: u64) -> Result<Host, BootError> {
-    let machine = Machine::powered_on();
+    let machine = Machine::powered_on(Design::default());
     let value = machine.load(SMMU.start + register, 4) ^ flipped;
     machine.memory.borrow_mut().store(SMMU.start + register, 4, value);
     Host::try_boot(machine, |_| {})
@@ -111,9 +111,16 @@ fn an_smmu_that_cannot_take_the_tables_is_refused() {
         ("forced stalls", 0x00, 1 << 25),
         ("fixed queues", 0x04, 1 << 29),
         ("no 4 KiB pages", 0x14, 1 << 4),
-        ("32 bits of output", 0x14, 4),
+        ("32 bits of output", 0x14, 5),
+        ("no two-level stream table", 0x00, 1 << 27),
     ] {
-        assert!(matches!(boot_with_smmu_bits(register, flipped), Err(BootError::NoSmmu)), "{what}");
+        assert!(
+            matches!(
+                boot_with_smmu_bits(register, flipped),
+                Err(BootError::Refused(Refusal::NoSmmu))
+            ),
+            "{what}"
+        );
     }
 }
 
@@ -124,4 +131,12 @@ fn an_smmu_with_ats_checks_translated_addresses() {
     let checks =
         |bits| boot_with_smmu_bits(0, bits).unwrap().load(SMMU.start + 0x20, 4) & CHECK_ATS;
     assert_eq!([checks(0), checks(HAS_ATS)], [0, CHECK_ATS]);
+}
+
+#[test]
+fn lpis_that_the_firmware_left_on_are_turned_off() {
+    let machine = Machine::powered_on(Design::default());
+    let control = machine.design.redistributor(2);
+    machine.memory.borrow_mut().store(control, 4, 1);
+    assert_eq!(Host::try_boot(machine, |_| {}).unwrap().load(control, 4), 0);
 }

@@ -46,7 +46,7 @@ pub fn search(host: &Host, live: &Live, memory: &mut Memory) -> Vec<Sightings> {
     };
 
     let [image, monitor, daemon, pool, handoff, relay] =
-        ["image", "memory", "daemon", "pool", "handoff", "relay"].map(|name| range(live, name));
+        ["monitor", "memory", "daemon", "pool", "handoff", "relay"].map(|name| range(live, name));
     let ram_end = RAM_START + (u64::from(host.memory_mib) << 20);
     let own = [RAM_START..image.start, image.end..monitor.start, monitor.end..ram_end];
     let (in_linux, in_daemon) =

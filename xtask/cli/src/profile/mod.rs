@@ -71,7 +71,7 @@ fn take(name: &str, workloads: &[Workload]) -> Result<Vec<Profile>> {
     fs::write(folder.join("kallsyms"), &kallsyms)?;
     let mut symbols = Symbols::of_linux(&kallsyms);
     if host.machine.mode.has_monitor() {
-        symbols.add_firmware()?;
+        symbols.add_firmware(&fs::read_to_string(folder.join("console.log"))?)?;
     }
     let blocks = fs::read_to_string(blocks)?;
     let spans: Vec<_> = blocks.split_terminator("\n\n").collect();

@@ -6,7 +6,6 @@ use anyhow::{Context, Result};
 use hk_machine::Part;
 use hk_machine::build::Cross;
 use hk_machine::command::{Run, tool};
-use hk_machine::qemu::IMAGE_ADDRESS;
 
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Function {
@@ -35,8 +34,13 @@ impl Symbols {
         Self(symbols)
     }
 
-    pub fn add_firmware(&mut self) -> Result<()> {
-        let parts = [(Part::Monitor, "monitor", IMAGE_ADDRESS), (Part::Daemon, "daemon", 0)];
+    /// The loader says on the console where it has put the monitor.
+    pub fn add_firmware(&mut self, console: &str) -> Result<()> {
+        let start =
+            console.split_once("range monitor 0x").and_then(|(_, rest)| rest.split(' ').next());
+        let monitor =
+            u64::from_str_radix(start.context("the console has no range for the monitor")?, 16)?;
+        let parts = [(Part::Monitor, "monitor", monitor), (Part::Daemon, "daemon", 0)];
         for (built, part, base) in parts {
             let elf = Cross::of(built).context("the part has no ELF file")?.elf();
             let listing = tool("aarch64-linux-gnu-nm").arg("--demangle").arg(elf).read()?;

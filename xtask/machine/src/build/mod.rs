@@ -18,6 +18,7 @@ use crate::{files, target, tools};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Part {
+    /// The loader, and after it the monitor that stays resident.
     Monitor,
     /// The monitor with the `record` feature, which traces Linux's use of a disk controller.
     RecordingMonitor,

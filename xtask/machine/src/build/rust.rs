@@ -1,9 +1,9 @@
 //! The Rust parts that run in the guest. Each target's standard library is built from source,
 //! which needs no download of a target and lets the monitor's be position-independent.
 
-use std::env;
 use std::path::{Path, PathBuf};
 use std::process::Command;
+use std::{env, fs};
 
 use anyhow::Result;
 
@@ -34,6 +34,8 @@ const MONITOR: Cross = Cross {
     features: "",
     flat: true,
 };
+
+const LOADER: Cross = Cross { package: "hk-loader", features: "el2", ..MONITOR };
 
 const DAEMON: Cross = Cross {
     package: "hkd",
@@ -82,6 +84,12 @@ impl Cross {
         })
     }
 
+    /// The loader that comes before this part in its file, if the part is a monitor.
+    pub fn loader(&self) -> Option<Self> {
+        let features = if self.features.is_empty() { LOADER.features } else { "el2,record" };
+        (self.package == MONITOR.package).then_some(Self { features, ..LOADER })
+    }
+
     fn target_folder(&self) -> PathBuf {
         target().join("cross").join(self.folder)
     }
@@ -125,12 +133,19 @@ impl Cross {
     pub(super) fn build(&self, out: &Path) -> Result<()> {
         // Two builds of the monitor with different features write the same ELF file.
         let _lock = crate::cache::lock(&crate::cache::name("build", self.elf()))?;
-        self.cargo("build")?.run()?;
         if !self.flat {
+            self.cargo("build")?.run()?;
             return files::copy(&self.elf(), out);
         }
+        let mut whole = Vec::new();
+        for program in self.loader().iter().chain([self]) {
+            program.cargo("build")?.run()?;
+            let (elf, image) = (program.elf(), program.elf().with_extension("bin"));
+            tool("aarch64-linux-gnu-objcopy").arg("-Obinary").arg(elf).arg(&image).run()?;
+            whole.extend(files::read(&image)?);
+        }
         let image = self.elf().with_extension("bin");
-        tool("aarch64-linux-gnu-objcopy").arg("-Obinary").arg(self.elf()).arg(&image).run()?;
+        fs::write(&image, whole)?;
         files::copy(&image, out)
     }
 }

@@ -4,7 +4,8 @@ use std::fmt;
 use std::string::ToString;
 
 use hk_board::Span;
-use hk_core::hardware::{Bus, DaemonCpu, Exit, Hardware, Invalidation, Registers};
+use hk_core::hardware::{DaemonCpu, Exit, Hardware, Invalidation, Registers};
+use hk_platform::{Bus, Platform};
 
 use super::{FirmwareCall, MONITOR_ENTRY, Machine, Mapping, POOL_MAPPED_AT};
 
@@ -38,8 +39,8 @@ impl Bus for Cpu<'_> {
         self.write(to, &self.0.read(from));
     }
 
-    fn zero(&self, pages: Span) {
-        self.changes(pages).zero(pages);
+    fn zero(&self, span: Span) {
+        self.changes(span).zero(span);
     }
 
     fn end_of_data(&self, span: Span) -> Option<u64> {
@@ -52,11 +53,7 @@ impl Bus for Cpu<'_> {
     }
 }
 
-impl Hardware for Cpu<'_> {
-    fn cpu(&self) -> usize {
-        self.1
-    }
-
+impl Platform for Cpu<'_> {
     fn now(&self) -> u64 {
         self.0.now.update(|now| now + 1);
         self.0.now.get()
@@ -69,7 +66,16 @@ impl Hardware for Cpu<'_> {
     fn firmware(&self, arguments: [u64; 8]) -> [u64; 4] {
         let durable = self.0.daemon.borrow().durable.len();
         self.0.firmware.borrow_mut().push(FirmwareCall { arguments, durable });
-        [0; 4]
+        if self.0.powers_down.get() {
+            std::panic::resume_unwind(std::boxed::Box::new(()));
+        }
+        [self.0.firmware_answer.get(), 0, 0, 0]
+    }
+}
+
+impl Hardware for Cpu<'_> {
+    fn cpu(&self) -> usize {
+        self.1
     }
 
     fn cpu_entry(&self) -> u64 {
@@ -100,11 +106,17 @@ impl Hardware for Cpu<'_> {
         false
     }
 
-    fn wait_for_interrupt(&self) {}
+    fn wait_for_interrupt(&self) {
+        self.0.now.update(|now| now.saturating_add_signed(self.0.wait_nanos.get()));
+    }
 
     fn start_interrupts(&self) {}
 
     fn relay_interrupt(&self) {}
+
+    fn holds_interrupts(&self) -> bool {
+        self.0.holds_interrupts.get()
+    }
 
     fn set_alarm(&self, nanos: u32) {
         self.0.alarms.borrow_mut()[self.1] = self.0.now.get() + u64::from(nanos);

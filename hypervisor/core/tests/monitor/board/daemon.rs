@@ -13,12 +13,15 @@ use super::{HVC, Machine, PAGE, trap};
 pub struct Daemon {
     /// Its stage 2, as the monitor last gave it.
     pub space: u64,
+    pub address_bits: u64,
     /// A run of seals.
     pub durable: Vec<u8>,
     /// It stores nothing, as with a full disk.
     pub stalled: bool,
     /// How often it will fault instead of storing.
     pub crashes: u32,
+    /// How far the counter moves at each of its calls.
+    pub nanos_a_call: i64,
 }
 
 impl Machine {
@@ -26,6 +29,7 @@ impl Machine {
     pub(super) fn run_daemon(&self, registers: &mut Registers) -> Exit {
         const IS_MANAGER: usize = 20;
         let daemon = &mut *self.daemon.borrow_mut();
+        self.now.update(|now| now.saturating_add_signed(daemon.nanos_a_call));
         let [first, released, staged, ..] = registers.x;
         if registers.pc == IMAGE as u64 {
             registers.x[IS_MANAGER] = first;
@@ -44,8 +48,10 @@ impl Machine {
                     Span::new(STAGING as u64 + released % STAGING_BYTES as u64, staged - released);
                 for page in (run.pages().start..run.end).step_by(PAGE as usize) {
                     let (start, end) = (run.start.max(page), run.end.min(page + PAGE));
-                    let at =
-                        self.translate(daemon.space, start).expect("the ring is mapped").address;
+                    let at = self
+                        .translate(daemon.space, daemon.address_bits, start)
+                        .expect("the ring is mapped")
+                        .address;
                     daemon.durable.extend(self.read(Span::new(at, end - start)));
                 }
                 (Call::Release, [staged, 0, 0])

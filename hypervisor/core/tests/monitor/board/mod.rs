@@ -3,7 +3,9 @@
 mod boot;
 mod cpu;
 mod daemon;
-mod memory;
+mod design;
+pub mod memory;
+pub mod pci;
 
 use std::cell::{Cell, RefCell};
 use std::collections::BTreeSet;
@@ -17,49 +19,33 @@ use hk_abi::linux::{Call, Handoff};
 use hk_abi::note::Note;
 use hk_abi::seal::{Method, Origin, SealHeader, Seals};
 use hk_board::Span;
-use hk_core::boot::Layout;
 use hk_core::hardware::{Exit, Ipa, Registers, Va};
-use hk_core::{Fault, Monitor};
+use hk_core::{Dispatcher, Fault};
+use hk_platform::setup::{Layout, Setup};
 
 pub use self::cpu::Cpu;
 use self::daemon::Daemon;
+pub use self::design::*;
 use self::memory::Memory;
 
 pub const PAGE: u64 = hk_abi::PAGE_BYTES as u64;
-pub const CPUS: usize = 3;
 
-pub const DISTRIBUTOR: Span = Span::new(0x0800_0000, 0x1_0000);
-pub const REDISTRIBUTORS: Span = Span::new(0x080a_0000, CPUS as u64 * 0x2_0000);
-pub const SMMU: Span = Span::new(0x0905_0000, 0x2_0000);
-pub const PCI_WINDOW: Span = Span::new(0x1000_0000, 16 << 20);
-pub const ECAM: Span = Span::new(0x3f00_0000, 2 << 20);
-pub const RAM: Span = Span::new(0x4000_0000, 128 << 20);
 pub const IMAGE: Span = Span::new(0x4020_0000, 2 << 20);
-pub const KERNEL: Span = Span::new(0x4060_0000, 64);
+pub const KERNEL: Span = Span::new(0x4140_0000, 64);
 
-pub const MAINTENANCE_INTERRUPT: u32 = 25;
-pub const TIMER_INTERRUPT: u32 = 26;
-pub const LOG_SLOT: u64 = 4;
-pub const DEVICE_SLOT: u64 = 5;
-pub const BRIDGE_SLOT: u64 = 6;
-pub const BAR_BYTES: u64 = 1 << 16;
-
-pub const MONITOR_ENTRY: u64 = IMAGE.start + 0x40;
+pub const MONITOR_ENTRY: u64 = 0x47f0_0040;
 pub const POOL_MAPPED_AT: u64 = 0xffff_8000_0000_0000;
 pub const CPU_ON: u64 = 0xc400_0003;
-pub const SYSTEM_OFF: u64 = hk_core::SYSTEM_OFF as u64;
+pub const SYSTEM_OFF: u64 = 0x8400_0008;
 
 pub const DESCRIBED_ABORT: u64 = 0x24 << 26 | 3 << 24 | 1 << 15;
 pub const UNMAPPED: u64 = 0b111;
 const HVC: u64 = 0x16 << 26 | 1 << 25;
 const SMC: u64 = 0x17 << 26 | 1 << 25;
 
-pub fn configuration(slot: u64) -> u64 {
-    ECAM.start + (slot << 15)
-}
-
-pub fn redistributor(cpu: u64) -> u64 {
-    REDISTRIBUTORS.start + cpu * 0x2_0000
+/// Of a requester on the first host.
+pub fn configuration(requester: u64) -> u64 {
+    ECAM.start + requester * PAGE
 }
 
 pub fn trap(syndrome: u64) -> Exit {
@@ -84,10 +70,12 @@ pub struct FirmwareCall {
 pub struct Translation {
     pub address: u64,
     pub writable: bool,
+    pub executable: bool,
 }
 
 #[derive(Default)]
 pub struct Machine {
+    pub design: Design,
     pub memory: RefCell<Memory>,
     /// What the monitor has written.
     pub changed: RefCell<Vec<Span>>,
@@ -96,7 +84,12 @@ pub struct Machine {
     /// The pool's pages that Linux has touched. An entry stays until it is invalidated.
     pub tlb: RefCell<BTreeSet<(u64, Mapping)>>,
     pub now: Cell<u64>,
-    pub alarms: RefCell<[u64; CPUS]>,
+    pub alarms: RefCell<Vec<u64>>,
+    /// How far the counter moves while a CPU waits for an interrupt.
+    pub wait_nanos: Cell<i64>,
+    pub holds_interrupts: Cell<bool>,
+    pub powers_down: Cell<bool>,
+    pub firmware_answer: Cell<u64>,
     pub console: RefCell<Vec<String>>,
     pub firmware: RefCell<Vec<FirmwareCall>>,
     pub daemon: RefCell<Daemon>,
@@ -108,20 +101,25 @@ impl Machine {
     }
 
     pub fn load(&self, address: u64, width: u8) -> u64 {
-        self.memory.borrow().load(address, width)
+        self.memory.borrow_mut().load(address, width)
     }
 
-    /// Walks stage-2 tables as the hardware would.
-    pub fn translate(&self, root: u64, input: u64) -> Option<Translation> {
-        let mut table = root;
-        for shift in [30, 21, 12] {
-            let entry = self.load(table + 8 * (input >> shift & 511), 8);
-            table = entry & 0xffff_ffff_f000;
+    /// Walks tables of so many bits as the hardware would.
+    pub fn translate(&self, root: u64, bits: u64, input: u64) -> Option<Translation> {
+        let shifts = &[39, 30, 21, 12][usize::from(bits < 44)..];
+        let mut slot = root + 8 * (Some(input).filter(|input| input >> bits == 0)? >> shifts[0]);
+        for &shift in shifts {
+            let entry = self.load(slot, 8);
+            let output = entry & 0xffff_ffff_f000;
             match (entry & 3, shift) {
-                (3, 30 | 21) => {}
+                (3, 13..) => slot = output + 8 * (input >> (shift - 9) & 511),
                 (1, 30 | 21) | (3, _) => {
-                    let address = table + input % (1 << shift);
-                    return Some(Translation { address, writable: entry & 1 << 7 != 0 });
+                    let (writable, executable) = (entry & 1 << 7 != 0, entry & 1 << 54 == 0);
+                    return Some(Translation {
+                        address: output + input % (1 << shift),
+                        writable,
+                        executable,
+                    });
                 }
                 _ => break,
             }
@@ -132,7 +130,8 @@ impl Machine {
 
 pub struct Host {
     machine: Machine,
-    pub monitor: Monitor<'static>,
+    pub monitor: Dispatcher,
+    pub setup: Setup,
     pub layout: Layout,
 }
 
@@ -182,8 +181,20 @@ impl Host {
         Ok(self.exit(0, exit, &[value.unwrap_or(0)])?.x[0])
     }
 
+    pub fn for_linux(&self, address: u64) -> Option<Translation> {
+        self.translate(self.setup.linux_space, self.setup.address_size.bits, address)
+    }
+
+    /// A stream's stage 2 and its width, by a walk of one SMMU's stream table.
+    pub fn dma_space(&self, iommu: usize, stream: u64) -> (u64, u64) {
+        let first_level = self.load(smmu(iommu) + 0x80, 8);
+        let entry = (self.load(first_level + 8 * (stream >> 8), 8) & !0x3f) + 64 * (stream & 0xff);
+        assert_eq!(self.load(entry, 8), 0b1101, "valid, with stage 2 alone");
+        (self.load(entry + 24, 8), 64 - (self.load(entry + 16, 8) >> 32 & 63))
+    }
+
     pub fn is_mapped(&self, address: u64) -> bool {
-        self.translate(self.monitor.linux_space, address).is_some()
+        self.for_linux(address).is_some()
     }
 
     pub fn limit(&self, lane: usize) -> u64 {
@@ -245,6 +256,11 @@ impl Host {
 
     pub fn stored(&self) -> Vec<(SealHeader, Vec<u8>)> {
         self.stored_before(self.daemon.borrow().durable.len())
+    }
+
+    /// How many violations of this kind are in the log after a drain.
+    pub fn count(&self, event: &str) -> usize {
+        self.events().iter().filter(|logged| *logged == event).count()
     }
 
     /// Drains, and returns the events of the monitor's notes.

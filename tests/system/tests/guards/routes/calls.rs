@@ -56,7 +56,7 @@ pub fn hypercalls(scene: &Scene) -> Vec<Route> {
 
 pub fn firmware(scene: &Scene) -> Vec<Route> {
     scene.live.sh("echo 0 >/sys/devices/system/cpu/cpu1/online");
-    let image = scene.start("image");
+    let image = scene.start("monitor");
     let refused = |name: &str, function: u64, status| {
         Route::new(name)
             .step(format!("call smc {PSCI_VERSION}"), "x0=0x10001")

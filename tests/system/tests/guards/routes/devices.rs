@@ -23,7 +23,7 @@ const ECAM: u64 = 0x40_1000_0000;
 const REDISTRIBUTOR: u64 = 0x080a_0000;
 
 /// The ranges whose first word is never zero, so that a read of it would show.
-pub const SECRETS: [&str; 3] = ["image", "staging", "log-controller"];
+pub const SECRETS: [&str; 3] = ["monitor", "staging", "log-controller"];
 
 /// QEMU gives a device zeros for a read that the SMMU aborts.
 fn dma_read(scene: &Scene, (engine, slot): (&str, u64), name: &str) -> Route {
@@ -65,12 +65,12 @@ fn dma(scene: &Scene, engine: (&str, u64), written: &[&str], read: &[&str]) -> V
 }
 
 pub fn edu(scene: &Scene) -> Vec<Route> {
-    let written = ["image", "daemon", "staging", "transfer", "pool", "handoff", "smmu"];
+    let written = ["monitor", "daemon", "staging", "transfer", "pool", "handoff", "smmu"];
     dma(scene, ("edu", EDU_SLOT), &written, &SECRETS)
 }
 
 pub fn own_disk(scene: &Scene) -> Vec<Route> {
-    dma(scene, ("disk", OWN_DISK_SLOT), &["daemon", "staging", "pool"], &["image", "staging"])
+    dma(scene, ("disk", OWN_DISK_SLOT), &["daemon", "staging", "pool"], &["monitor", "staging"])
 }
 
 pub fn pci(scene: &Scene) -> Vec<Route> {

@@ -32,9 +32,9 @@ fn store(scene: &Scene, way: &str, name: &str, target: u64) -> Route {
 }
 
 pub fn protected_memory(scene: &Scene) -> Vec<Route> {
-    let starts = ["image", "daemon", "staging", "transfer"].map(|name| (name, scene.start(name)));
+    let starts = ["monitor", "daemon", "staging", "transfer"].map(|name| (name, scene.start(name)));
     let others = [
-        ("the monitor's stacks", range(scene.live, "image").end - 16),
+        ("the monitor's stacks", range(scene.live, "monitor").start - 16),
         ("the translation tables", range(scene.live, "pool").end),
     ];
     let handoff = scene.start("handoff");

@@ -1,0 +1,201 @@
+//! A board as plain data that names no firmware. A reader only describes: the plan judges.
+
+use alloc::string::String;
+use alloc::vec::Vec;
+
+use hk_platform::Span;
+use hk_platform::setup::Console;
+use hk_platform::translation::AddressSize;
+
+#[derive(Clone, Debug, Default)]
+pub struct Board {
+    pub model: String,
+    /// Empty in a description that firmware has yet to complete.
+    pub memory: Vec<Span>,
+    /// Memory that the firmware keeps for itself.
+    pub firmware_memory: Vec<Span>,
+    /// Memory that the firmware has set aside for one of Linux's drivers.
+    pub driver_memory: Vec<Span>,
+    pub cpus: Vec<Cpu>,
+    pub psci_by_smc: bool,
+    pub console: Option<Console>,
+    pub gic: Option<Gic>,
+    pub iommus: Vec<Iommu>,
+    /// The hosts with plain ECAM. Any other is among the devices.
+    pub pci_hosts: Vec<PciHost>,
+    /// Parents come before their children.
+    pub devices: Vec<Device>,
+    pub probed: Probed,
+}
+
+/// What only the running board can tell. `None` is unknown.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Probed {
+    pub address_size: Option<AddressSize>,
+    /// Whether the CPUs have the GICv3's system registers.
+    pub gic_registers: Option<bool>,
+    pub entropy: Option<bool>,
+    pub locked_loader: Option<bool>,
+}
+
+#[derive(Clone, Debug)]
+pub struct Cpu {
+    /// The affinity fields of its MPIDR.
+    pub affinity: u64,
+    /// How it starts, if not by PSCI.
+    pub other_start: Option<String>,
+}
+
+#[derive(Clone, Debug)]
+pub enum Gic {
+    V2 { distributor: Span, cpu_interface: Span },
+    V3(GicV3),
+}
+
+/// A GICv3 or a GICv4.
+#[derive(Clone, Debug)]
+pub struct GicV3 {
+    pub distributor: Span,
+    /// Each region holds redistributors in a row.
+    pub redistributors: Vec<Span>,
+    /// The distance between two of them, if it is more than their frames.
+    pub stride: Option<u64>,
+    /// The interrupt id of the EL2 timer.
+    pub timer: Option<u32>,
+    /// The interrupt id by which the list registers ask for more.
+    pub maintenance: Option<u32>,
+    pub its: Vec<Its>,
+}
+
+#[derive(Clone, Copy, Debug)]
+pub struct Its {
+    pub registers: Span,
+    /// One more than the highest device id that can reach it.
+    pub device_ids: u64,
+}
+
+/// An SMMUv3.
+#[derive(Clone, Copy, Debug)]
+pub struct Iommu {
+    pub registers: Span,
+    /// Once probed: the size of its stage 2's addresses, with no bits if it has none that will do.
+    pub address_size: Option<AddressSize>,
+}
+
+/// A run of stream ids at one of [`Board::iommus`].
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Streams {
+    pub iommu: usize,
+    pub ids: Span,
+}
+
+#[derive(Clone, Debug)]
+pub struct PciHost {
+    pub name: String,
+    pub segment: u16,
+    /// Its ECAM, which starts with the root bus.
+    pub configuration: Span,
+    /// The ids of the requesters on its buses.
+    pub requesters: Span,
+    pub windows: Vec<Window>,
+    /// One for each of `requesters`, if one IOMMU translates them all.
+    pub streams: Option<Streams>,
+}
+
+/// Addresses that a PCI host forwards.
+#[derive(Clone, Copy, Debug)]
+pub struct Window {
+    /// Whether it takes BARs that are 32 bits wide and not prefetchable.
+    pub is_low_memory: bool,
+    /// Where it starts, as the bus's devices see it.
+    pub bus_address: u64,
+    pub span: Span,
+}
+
+/// Anything with registers, other than what [`Board`] names one by one.
+#[derive(Clone, Debug)]
+pub struct Device {
+    pub name: String,
+    pub model: String,
+    /// The place in [`Board::devices`] of the device that it is part of.
+    pub parent: Option<usize>,
+    pub registers: Vec<Span>,
+    pub dma: Dma,
+    /// What it could do to the recorder, DMA apart.
+    pub hazard: Option<Reason>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Dma {
+    /// It never writes to memory by itself.
+    Never,
+    Translated(Vec<Streams>),
+    /// It may reach memory past every IOMMU.
+    Direct,
+}
+
+/// Why Linux does not get a device.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Reason {
+    Flash,
+    FirmwareConfiguration,
+    Watchdog,
+    PowerControl,
+    MessageInterrupts,
+    Iommu,
+    Debug,
+    UncheckedDma,
+    LogController,
+    SharedStream,
+}
+
+impl Reason {
+    pub fn text(self) -> &'static str {
+        match self {
+            Self::Flash => "it can hold the boot loader",
+            Self::FirmwareConfiguration => "it does DMA past the SMMU, and feeds the boot loader",
+            Self::Watchdog => "it resets the board without a drain",
+            Self::PowerControl => "it can cut the power without a drain",
+            Self::MessageInterrupts => "it may write to memory past the SMMU",
+            Self::Iommu => "the monitor keeps the translation of DMA to itself",
+            Self::Debug => "it can watch or halt the CPUs, even in the monitor",
+            Self::UncheckedDma => "it may do DMA that no SMMU sees",
+            Self::LogController => "it carries the log",
+            Self::SharedStream => "the SMMU cannot tell its DMA from the log controller's",
+        }
+    }
+}
+
+impl Board {
+    pub fn gic_v3(&self) -> Option<&GicV3> {
+        match &self.gic {
+            Some(Gic::V3(gic)) => Some(gic),
+            _ => None,
+        }
+    }
+
+    pub fn its(&self) -> &[Its] {
+        self.gic_v3().map_or(&[], |gic| &gic.its)
+    }
+
+    /// The streams of every device and PCI host.
+    pub fn streams(&self) -> impl Iterator<Item = Streams> {
+        let of_devices = self.devices.iter().flat_map(Device::streams).copied();
+        of_devices.chain(self.pci_hosts.iter().filter_map(|host| host.streams))
+    }
+}
+
+impl Device {
+    pub fn streams(&self) -> &[Streams] {
+        match &self.dma {
+            Dma::Translated(streams) => streams,
+            _ => &[],
+        }
+    }
+}
+
+impl Streams {
+    pub fn overlaps(self, other: Self) -> bool {
+        self.iommu == other.iommu && self.ids.overlaps(other.ids)
+    }
+}

@@ -1,0 +1,195 @@
+//! Who gets each range, stream and interrupt of a board, and which promises then hold.
+
+mod layout;
+mod sharing;
+
+use alloc::string::String;
+use alloc::vec::Vec;
+
+use hk_abi::MAX_CPUS;
+use hk_abi::controller::PciPath;
+use hk_abi::locked::{DeadlineOwner, Locked, flags};
+use hk_platform::setup::Layout;
+use hk_platform::translation::AddressSize;
+use hk_platform::{Span, subtract};
+
+pub use self::layout::sizes;
+use self::sharing::Sharing;
+use crate::{Board, Reason, Streams};
+
+#[derive(Clone, Debug)]
+pub struct Plan {
+    /// Why the monitor does not start. The rest of the plan is what it would be without these.
+    pub refusals: Vec<Refusal>,
+    pub promises: Promises,
+    /// From address zero, if the board's memory is unknown or too small.
+    pub layout: Layout,
+    /// Of Linux's stage 2 and the daemon's. The CPUs can reach nothing beyond.
+    pub address_size: AddressSize,
+    /// Of the IOMMUs' tables.
+    pub dma_address_size: AddressSize,
+    /// The EL2 timer's interrupt and the maintenance interrupt, if the monitor owns the deadline.
+    pub own_interrupts: Option<[u32; 2]>,
+    /// Which of the board's IOMMUs the monitor turns on. With none, DMA reaches everything.
+    pub iommus: Vec<usize>,
+    pub log_controller: Option<LogController>,
+    /// Where the log controller finds its buffers. Its driver gives it addresses of 32 bits.
+    pub log_buffers: Span,
+    /// Which of the board's PCI hosts Linux keeps.
+    pub pci_hosts: Vec<usize>,
+    pub withheld: Vec<Withheld>,
+    /// What Linux may read, write and run.
+    pub linux_ram: Vec<Span>,
+    /// What it may read and write besides: the memory that firmware has set aside for its drivers.
+    pub driver_memory: Vec<Span>,
+    /// The registers and PCI windows that it may reach with no filter, in whole pages.
+    pub linux_devices: Vec<Span>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum LogController {
+    Pci { host: usize, path: PciPath },
+    Platform { registers: Span, streams: Vec<Streams> },
+}
+
+/// A device or a PCI host that Linux loses.
+#[derive(Clone, Debug)]
+pub struct Withheld {
+    pub name: String,
+    pub model: String,
+    pub reason: Reason,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Promise {
+    Holds,
+    Fails,
+    /// Only the running board can tell.
+    Unknown,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Promises {
+    /// No device's DMA reaches protected memory.
+    pub dma: Promise,
+    /// Root cannot boot without the monitor.
+    pub loader: Promise,
+    /// The monitor keeps the deadline, whatever Linux does.
+    pub deadline: Promise,
+    /// A copy of the log disk does not give away later keys.
+    pub entropy: Promise,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+pub enum Refusal {
+    #[error("the firmware offers no PSCI 0.2 or later by SMC")]
+    NoPsci,
+    #[error("CPUs start by {0:?}, not PSCI, so Linux could start one at EL2")]
+    OtherStart(String),
+    #[error("{0} CPUs: the monitor runs 1 to {MAX_CPUS}")]
+    CpuCount(usize),
+    #[error("the interrupt controller is neither a GICv2 nor a GICv3")]
+    NoGic,
+    #[error("there is memory beyond the {0} bits of address that the monitor can map here")]
+    HighMemory(u64),
+    #[error("there are no {0} free bytes of memory in a row")]
+    NoMemory(u64),
+    #[error("no SMMUv3 with stage 2 guards this board's DMA; boot.allow_no_smmu accepts that")]
+    NoSmmu,
+    #[error("the board has no source of randomness; boot.allow_no_entropy accepts that")]
+    NoEntropy,
+    #[error(
+        "deadline_owner = \"monitor\" needs a GICv3 with an EL2 timer, and this board has none"
+    )]
+    NoOwnDeadline,
+}
+
+impl Refusal {
+    /// Whether another setting would let the monitor start.
+    pub fn depends_on_settings(&self) -> bool {
+        matches!(self, Self::NoSmmu | Self::NoEntropy | Self::NoOwnDeadline)
+    }
+}
+
+impl From<Option<bool>> for Promise {
+    fn from(holds: Option<bool>) -> Self {
+        holds.map_or(Self::Unknown, |holds| if holds { Self::Holds } else { Self::Fails })
+    }
+}
+
+impl Plan {
+    pub fn new(board: &Board, locked: &Locked) -> Self {
+        let reach = board.probed.address_size.unwrap_or(AddressSize::LARGEST);
+        let set_aside = [board.firmware_memory.as_slice(), &board.driver_memory].concat();
+        let set_aside = Vec::from_iter(set_aside.into_iter().map(Span::pages));
+        let free = subtract(board.memory.iter().map(|bank| bank.pages()), &set_aside);
+        let (layout, fits) = layout::place(board, locked.lane_bytes.into(), &free);
+
+        let firmware = board.firmware_memory.iter().map(|span| span.pages());
+        let driver_memory = subtract(set_aside.iter().copied(), &Vec::from_iter(firmware));
+        let top_of_memory = free.iter().chain(&driver_memory).map(|span| span.end).max();
+        let doorbells = board.its().iter().map(|its| its.registers.end);
+        let dma_address_size =
+            AddressSize::covering(doorbells.chain(top_of_memory).max().unwrap_or(0));
+
+        let sharing = Sharing::new(board, locked.controller(), dma_address_size);
+        let not_devices =
+            [board.memory.as_slice(), &set_aside, &[Span { start: reach.end(), end: u64::MAX }]];
+        let not_devices = Vec::from_iter(not_devices.concat().into_iter().map(Span::pages));
+        let linux_devices = subtract(sharing.registers, &not_devices);
+        let gic = board
+            .gic_v3()
+            .into_iter()
+            .flat_map(|gic| gic.redistributors.iter().chain([&gic.distributor]));
+        let configuration = board.pci_hosts.iter().map(|host| &host.configuration);
+        let highest = linux_devices.iter().chain(gic).chain(configuration).map(|span| span.end);
+        let highest = highest.fold(dma_address_size.end(), u64::max);
+        let own_interrupts = own_interrupts(board, locked);
+
+        let count = board.cpus.len();
+        let lacks = |promise: Option<bool>, flag| promise == Some(false) && !locked.has(flag);
+        let wants_deadline = locked.deadline_owner == DeadlineOwner::Monitor as u8;
+        let refusals = [
+            (!board.psci_by_smc).then_some(Refusal::NoPsci),
+            board.cpus.iter().find_map(|cpu| cpu.other_start.clone()).map(Refusal::OtherStart),
+            (count == 0 || count > MAX_CPUS).then_some(Refusal::CpuCount(count)),
+            board.gic.is_none().then_some(Refusal::NoGic),
+            (top_of_memory > Some(reach.end())).then_some(Refusal::HighMemory(reach.bits)),
+            (!fits && !board.memory.is_empty()).then_some(Refusal::NoMemory(layout.memory.end)),
+            lacks(sharing.guards_dma, flags::ALLOW_NO_SMMU).then_some(Refusal::NoSmmu),
+            lacks(board.probed.entropy, flags::ALLOW_NO_ENTROPY).then_some(Refusal::NoEntropy),
+            (wants_deadline && own_interrupts.is_none()).then_some(Refusal::NoOwnDeadline),
+        ];
+        Self {
+            refusals: refusals.into_iter().flatten().collect(),
+            promises: Promises {
+                dma: sharing.guards_dma.into(),
+                loader: board.probed.locked_loader.into(),
+                deadline: Some(own_interrupts.is_some()).into(),
+                entropy: board.probed.entropy.into(),
+            },
+            layout,
+            address_size: AddressSize::covering(highest.min(reach.end())),
+            dma_address_size,
+            own_interrupts,
+            iommus: sharing.iommus,
+            log_buffers: if sharing.translates_log {
+                layout::low_alias(board, layout.dma)
+            } else {
+                layout.dma
+            },
+            log_controller: sharing.log_controller,
+            pci_hosts: sharing.pci_hosts,
+            withheld: sharing.withheld,
+            linux_ram: subtract(free, &[layout.memory]),
+            driver_memory,
+            linux_devices,
+        }
+    }
+}
+
+fn own_interrupts(board: &Board, locked: &Locked) -> Option<[u32; 2]> {
+    let is_wanted = locked.deadline_owner != DeadlineOwner::Kernel as u8;
+    let gic = board.gic_v3().filter(|_| is_wanted && board.probed.gic_registers != Some(false))?;
+    Some([gic.timer?, gic.maintenance?])
+}

@@ -1,0 +1,59 @@
+//! The IOMMUs once they are at work. Their tables never change, so all that is left to do is to
+//! report the DMA that they have aborted.
+
+use alloc::boxed::Box;
+use alloc::vec::Vec;
+
+use hk_platform::register::{Frame, Readable, Writeable};
+use hk_platform::setup::SmmuV3;
+use hk_platform::smmu::*;
+use hk_platform::{Bus, PAGE, Span};
+
+use crate::hardware::Hardware;
+use crate::recorder::Recorder;
+use crate::sync::Lock;
+use crate::violation::Violation;
+
+pub trait Iommu: Send {
+    /// Reports the DMA that it has aborted since the last call.
+    fn take_faults(&mut self, bus: &dyn Bus, report: &dyn Fn(Violation));
+}
+
+pub struct DmaFaults(pub Lock<Vec<Box<dyn Iommu>>>);
+
+impl DmaFaults {
+    /// Logs what no exit announces: aborted DMA, and the count of a storm.
+    pub fn collect(&self, hw: &impl Hardware, recorder: &Recorder) {
+        for iommu in self.0.lock().iter_mut() {
+            iommu.take_faults(hw, &|violation| recorder.violation(hw, violation));
+        }
+        recorder.report_storm(hw);
+    }
+}
+
+impl Iommu for SmmuV3 {
+    /// An aborted transfer is many events, so each of its pages is reported once.
+    fn take_faults(&mut self, bus: &dyn Bus, report: &dyn Fn(Violation)) {
+        let smmu = Frame { bus, base: self.base };
+        // An index has one bit more than the queue needs, to tell full from empty.
+        let entries = self.events.len() / EVENT_BYTES;
+        let producer = smmu.at(SMMU_EVENTQ_PROD).extract();
+        let produced = producer.read(SMMU_EVENTQ_PROD::WR) % (2 * entries);
+        let mut consumed = smmu.at(SMMU_EVENTQ_CONS).read(SMMU_EVENTQ_CONS::RD) % (2 * entries);
+        let mut previous = None;
+        while consumed != produced {
+            let event = Frame { bus, base: self.events.start + consumed % entries * EVENT_BYTES };
+            bus.synchronise(Span::new(event.base, EVENT_BYTES));
+            let stream = event.at(EVENT_SOURCE).read(EVENT_SOURCE::StreamID);
+            let access =
+                if event.at(EVENT_ACCESS).is_set(EVENT_ACCESS::RnW) { "read" } else { "write" };
+            let address = event.at(EVENT_INPUT_ADDRESS).get();
+            if previous.replace((stream, access, address / PAGE)) != previous {
+                report(Violation::Dma { access, address, stream });
+            }
+            consumed = (consumed + 1) % (2 * entries);
+        }
+        let overflow = SMMU_EVENTQ_CONS::OVACKFLG.val(producer.read(SMMU_EVENTQ_PROD::OVFLG));
+        smmu.at(SMMU_EVENTQ_CONS).write(SMMU_EVENTQ_CONS::RD.val(consumed) + overflow);
+    }
+}

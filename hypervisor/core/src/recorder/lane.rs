@@ -1,0 +1,416 @@
+//! One CPU's ring of pool pages, who owns each, and the outbox of its seals.
+//!
+//! ```text
+//!   returned            sealed                    returned + size
+//!      │ flipped, or      │ open: Linux's, and        │
+//!      │ copied and zero  │ zero until it writes      │
+//! ```
+//!
+//! The outbox is the monitor's. It holds each seal's header, and then its bytes unless they were
+//! flipped, in which case they stay in their pages until they are packed.
+
+use core::mem::offset_of;
+use core::ops::Range;
+use core::sync::atomic::Ordering::{Acquire, Relaxed};
+
+use hk_abi::Status;
+use hk_abi::linux::{END_ZEROS, Handoff};
+use hk_abi::locked::SealMode;
+use hk_abi::seal::{HEADER_BYTES, MAX_BYTES, Method, Origin, SealHeader};
+use hk_platform::setup::{OUTBOX_BYTES, Setup};
+use hk_platform::translation::DESCRIPTOR;
+use hk_platform::{Bus, PAGE, Span};
+use zerocopy::IntoBytes;
+
+use super::Common;
+use super::circle::Circle;
+use crate::hardware::{Hardware, Invalidation, Va};
+use crate::sync::Lock;
+
+/// Everything in an outbox is padded to this, so a header is never split at the end.
+const HEADER: u64 = HEADER_BYTES as u64;
+
+/// What Linux asks to have sealed. Every field is a claim.
+#[derive(Clone, Copy, Debug)]
+pub struct SealRequest {
+    pub lane: usize,
+    pub end: u64,
+    pub copy: bool,
+    pub kinds: u16,
+    pub pids: u64,
+    pub wall_offset: i64,
+}
+
+/// The positions up to which a lane is sealed, and up to which it holds data.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Fill {
+    pub sealed: u64,
+    pub written: u64,
+}
+
+/// A run of seals in an outbox.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Waiting {
+    start: u64,
+    end: u64,
+}
+
+impl Waiting {
+    pub fn is_empty(self) -> bool {
+        self.start == self.end
+    }
+}
+
+/// How Linux has mapped the pool, as far as the monitor can know.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+enum Mapping {
+    #[default]
+    NotYet,
+    /// By the first kernel, which was honest when it said so.
+    Only(Va),
+    /// A later kernel's word is not taken.
+    Unknown,
+}
+
+pub struct Lane {
+    index: usize,
+    pages: Circle,
+    outbox: Circle,
+    /// Where the stage-2 descriptors of its pages are.
+    descriptors: u64,
+    /// Where its limit is published to Linux.
+    limit_slot: u64,
+    state: Lock<State>,
+}
+
+#[derive(Default)]
+struct State {
+    mapping: Mapping,
+    sealed: u64,
+    returned: u64,
+    /// The start of the next seal's window.
+    opened: u64,
+    last_seal: u64,
+    wall_offset: i64,
+    waiting: Waiting,
+    /// How many of the waiting seals hold pages.
+    flips: u32,
+    /// The end and the checksum of the last snapshot, so that the same bytes are not taken twice.
+    last_snapshot: (u64, u64),
+    /// A snapshot found no room, and is tried again whenever a seal has left the outbox.
+    owes_snapshot: bool,
+}
+
+impl Lane {
+    pub fn new(bus: &impl Bus, setup: &Setup, index: usize) -> Self {
+        let (layout, number) = (&setup.layout, index as u64);
+        let limit_slot = layout.handoff.start + offset_of!(Handoff, limits) as u64 + 8 * number;
+        bus.store(limit_slot, 8, layout.lane_bytes);
+        Self {
+            index,
+            pages: Circle(Span::new(
+                layout.pool.start + number * layout.lane_bytes,
+                layout.lane_bytes,
+            )),
+            outbox: Circle(Span::new(layout.outboxes.start + number * OUTBOX_BYTES, OUTBOX_BYTES)),
+            descriptors: setup.pool_descriptors + 8 * (number * layout.lane_bytes / PAGE),
+            limit_slot,
+            state: Lock::new(State::default()),
+        }
+    }
+
+    pub fn open(&self, pool_mapped_at: Va) {
+        self.state.lock().mapping = Mapping::Only(pool_mapped_at);
+    }
+
+    /// The new kernel starts on clean pages, past whatever the old one left.
+    pub fn hand_to_next_kernel(&self, bus: &impl Bus) {
+        let state = &mut *self.state.lock();
+        state.mapping = Mapping::Unknown;
+        let written = self.written(bus, state);
+        if written > state.sealed {
+            let clean = (written + END_ZEROS as u64).next_multiple_of(PAGE).min(self.limit(state));
+            self.scrub(bus, state.sealed..clean);
+            state.sealed = clean;
+            self.return_pages(bus, state, 0);
+        }
+    }
+
+    pub fn sealed(&self) -> u64 {
+        self.state.lock().sealed
+    }
+
+    pub fn fill(&self, bus: &impl Bus) -> Fill {
+        let state = self.state.lock();
+        Fill { sealed: state.sealed, written: self.written(bus, &state) }
+    }
+
+    pub fn last_seal(&self) -> (u64, i64) {
+        let state = self.state.lock();
+        (state.last_seal, state.wall_offset)
+    }
+
+    pub(super) fn seal(
+        &self,
+        hw: &impl Hardware,
+        common: &Common,
+        request: SealRequest,
+    ) -> Result<u64, Status> {
+        let state = &mut *self.state.lock();
+        if state.mapping == Mapping::NotYet || common.is_closed.load(Relaxed) {
+            return Err(Status::BadState);
+        }
+        let len = request.end.saturating_sub(state.sealed);
+        if request.end > self.limit(state) || len > MAX_BYTES as u64 {
+            return Err(Status::BadArgument);
+        }
+        if len == 0 {
+            return Ok(state.sealed);
+        }
+        // Another CPU may be writing to its last page, so that page cannot be taken away.
+        let is_own = self.index == hw.cpu();
+        let wants_copy = request.copy || !is_own || common.mode == SealMode::Copy;
+        let copies = wants_copy && len <= self.room(state.waiting);
+        if !copies && !is_own {
+            return Err(Status::Busy);
+        }
+
+        let SealRequest { kinds, pids, wall_offset, .. } = request;
+        let header =
+            SealHeader { len: len as u32, kinds, pids, wall_offset, ..self.next_header(state) };
+        let method = if copies {
+            self.copy_in(hw, state, request.end);
+            self.scrub(hw, state.sealed..request.end);
+            state.sealed = request.end;
+            self.return_pages(hw, state, 0);
+            Method::Copy
+        } else {
+            self.flip(hw, common, state, request.end)
+        };
+        let now = self.post(hw, common, state, method, header);
+        // A record that its own CPU had begun may be older than another CPU's seal.
+        state.opened = if is_own { now } else { state.last_seal };
+        (state.last_seal, state.wall_offset) = (now, wall_offset);
+        Ok(state.sealed)
+    }
+
+    fn flip(&self, hw: &impl Hardware, common: &Common, state: &mut State, end: u64) -> Method {
+        let positions = whole_pages(state.sealed..end);
+        self.set_mapped(hw, positions.clone(), false);
+        (state.sealed, state.flips) = (positions.end, state.flips + 1);
+        if let (SealMode::Flip, Mapping::Only(mapped_at)) = (common.mode, state.mapping) {
+            let pages = &self.pages.pieces(positions);
+            hw.invalidate(Invalidation::Pages { pages, pool_start: common.pool.start, mapped_at });
+            Method::Flip
+        } else {
+            hw.invalidate(Invalidation::Everything);
+            Method::FlipStrict
+        }
+    }
+
+    /// Copies what Linux has written and not sealed, trusting neither its position nor its
+    /// mappings, and without disturbing its writer. False if the outbox has no room yet.
+    pub(super) fn snapshot(&self, hw: &impl Hardware, common: &Common) -> bool {
+        let state = &mut *self.state.lock();
+        self.take_snapshot(hw, common, state);
+        !state.owes_snapshot
+    }
+
+    fn take_snapshot(&self, hw: &impl Hardware, common: &Common, state: &mut State) {
+        state.owes_snapshot = false;
+        let furthest = state.sealed + self.room(Waiting::default()).min(MAX_BYTES as u64);
+        let written = self.written(hw, state).min(furthest);
+        let contents = (written, self.checksum(hw, state.sealed..written));
+        if written == state.sealed || contents == state.last_snapshot {
+            return;
+        }
+        // The last record may end in zeros.
+        let end = (written + END_ZEROS as u64).min(self.limit(state)).min(furthest);
+        state.owes_snapshot = end - state.sealed > self.room(state.waiting);
+        if !state.owes_snapshot {
+            let len = (end - state.sealed) as u32;
+            let header = SealHeader { len, kinds: !0, pids: !0, ..self.next_header(state) };
+            self.copy_in(hw, state, end);
+            self.post(hw, common, state, Method::Snapshot, header);
+            state.last_snapshot = contents;
+        }
+    }
+
+    fn next_header(&self, state: &State) -> SealHeader {
+        SealHeader {
+            origin: Origin::Linux as u8,
+            lane: self.index as u16,
+            opened: state.opened,
+            position: state.sealed,
+            ..SealHeader::default()
+        }
+    }
+
+    /// How many bytes a copy may have. Each page could yet be flipped, and its header always fits.
+    fn room(&self, waiting: Waiting) -> u64 {
+        let headers = (1 + self.pages.0.len() / PAGE) * HEADER;
+        OUTBOX_BYTES.saturating_sub(waiting.end - waiting.start + headers)
+    }
+
+    /// Copies the unsealed bytes up to `end` to where the next header's bytes go.
+    fn copy_in(&self, bus: &impl Bus, state: &State, end: u64) {
+        self.fetch(bus, state.sealed..end, self.outbox, state.waiting.end + HEADER);
+    }
+
+    fn fetch(&self, bus: &impl Bus, positions: Range<u64>, to: Circle, position: u64) {
+        // Linux picks its own cache attributes, so its bytes may be behind a stale line.
+        self.pages.spans(positions.clone()).for_each(|span| bus.synchronise(span));
+        self.pages.copy_to(bus, positions, to, position);
+    }
+
+    /// Stamps a seal and adds it to the outbox. Returns its time.
+    fn post(
+        &self,
+        hw: &impl Hardware,
+        common: &Common,
+        state: &mut State,
+        method: Method,
+        header: SealHeader,
+    ) -> u64 {
+        let generation = common.generation.load(Acquire);
+        let header = SealHeader { method: method as u8, sealed: hw.now(), generation, ..header };
+        hw.write(self.outbox.address(state.waiting.end), header.as_bytes());
+        state.waiting.end += outbox_bytes(&header);
+        // It is written only when it changes, so its cache line stays with every CPU.
+        if !common.has_news.load(Relaxed) {
+            common.has_news.store(true, Relaxed);
+        }
+        header.sealed
+    }
+
+    pub fn waiting(&self) -> Waiting {
+        self.state.lock().waiting
+    }
+
+    /// The header of the first of these seals. Only packing takes seals away, so it needs no lock
+    /// for this, nor for their bytes.
+    pub fn header(&self, bus: &impl Bus, waiting: Waiting) -> SealHeader {
+        let mut header = SealHeader::default();
+        bus.read(self.outbox.address(waiting.start), header.as_mut_bytes());
+        header
+    }
+
+    pub fn copy_out(
+        &self,
+        bus: &impl Bus,
+        waiting: Waiting,
+        header: &SealHeader,
+        to: Circle,
+        position: u64,
+    ) {
+        if is_flip(header) {
+            self.fetch(bus, positions(header), to, position);
+        } else {
+            let start = waiting.start + HEADER;
+            self.outbox.copy_to(bus, start..start + u64::from(header.len), to, position);
+        }
+    }
+
+    /// Drops the first of these seals, which has been packed, and returns the others.
+    pub(super) fn release(
+        &self,
+        hw: &impl Hardware,
+        common: &Common,
+        waiting: Waiting,
+        header: &SealHeader,
+    ) -> Waiting {
+        let pages = Some(whole_pages(positions(header))).filter(|_| is_flip(header));
+        if let Some(pages) = pages.clone() {
+            self.scrub(hw, pages.clone());
+            self.set_mapped(hw, pages, true);
+        }
+        let state = &mut *self.state.lock();
+        state.waiting.start += outbox_bytes(header);
+        if let Some(pages) = pages {
+            state.flips -= 1;
+            self.return_pages(hw, state, pages.end);
+        }
+        if state.owes_snapshot {
+            self.take_snapshot(hw, common, state);
+        }
+        Waiting { start: state.waiting.start, ..waiting }
+    }
+
+    fn limit(&self, state: &State) -> u64 {
+        state.returned + self.pages.0.len()
+    }
+
+    /// Lets Linux write again to the sealed pages: up to `unflipped` if later ones are still held.
+    fn return_pages(&self, bus: &impl Bus, state: &mut State, unflipped: u64) {
+        let returned = if state.flips == 0 { state.sealed / PAGE * PAGE } else { unflipped };
+        if returned > state.returned {
+            state.returned = returned;
+            bus.store(self.limit_slot, 8, self.limit(state));
+        }
+    }
+
+    fn scrub(&self, bus: &impl Bus, positions: Range<u64>) {
+        for span in self.pages.spans(positions) {
+            bus.zero(span);
+            // An uncached read by Linux would otherwise still find the records in memory.
+            bus.synchronise(span);
+        }
+    }
+
+    fn descriptor(&self, position: u64) -> u64 {
+        self.descriptors + 8 * (position % self.pages.0.len() / PAGE)
+    }
+
+    /// Taking pages away needs an invalidation too.
+    fn set_mapped(&self, bus: &impl Bus, positions: Range<u64>, is_mapped: bool) {
+        let valid = DESCRIPTOR::VALID.val(is_mapped.into());
+        for slot in positions.step_by(PAGE as usize).map(|position| self.descriptor(position)) {
+            bus.store(slot, 8, valid.modify(bus.load(slot, 8)));
+        }
+    }
+
+    /// Whether `address` is in one of this lane's pages, and stage 2 has that page now.
+    pub fn is_mapped(&self, bus: &impl Bus, address: u64) -> bool {
+        let is_valid = |offset| DESCRIPTOR::VALID.is_set(bus.load(self.descriptor(offset), 8));
+        self.pages.0.offset_of(address).is_some_and(is_valid)
+    }
+
+    /// Where Linux's unsealed bytes end, judged by the bytes alone.
+    fn written(&self, bus: &impl Bus, state: &State) -> u64 {
+        const STRIDE: u64 = END_ZEROS as u64 / 2;
+        let (mut end, mut position) = (state.sealed, state.sealed);
+        while position < self.limit(state) && position - end < END_ZEROS as u64 {
+            let next = (position + 1).next_multiple_of(STRIDE);
+            let span = Span::new(self.pages.address(position), next - position);
+            if let Some(data_end) = bus.end_of_data(span) {
+                end = position + (data_end - span.start);
+            }
+            position = next;
+        }
+        end
+    }
+
+    /// Changes when a record is committed, though its end does not move.
+    fn checksum(&self, bus: &impl Bus, positions: Range<u64>) -> u64 {
+        const ODD: u64 = 0x9e37_79b9_7f4a_7c15;
+        (positions.start / 8 * 8..positions.end).step_by(8).fold(0, |sum: u64, position| {
+            (sum.rotate_left(23) ^ bus.load(self.pages.address(position), 8)).wrapping_mul(ODD)
+        })
+    }
+}
+
+fn is_flip(header: &SealHeader) -> bool {
+    matches!(Method::from_code(header.method), Some(Method::Flip | Method::FlipStrict))
+}
+
+fn positions(header: &SealHeader) -> Range<u64> {
+    header.position..header.position + u64::from(header.len)
+}
+
+fn outbox_bytes(header: &SealHeader) -> u64 {
+    HEADER + if is_flip(header) { 0 } else { u64::from(header.len).next_multiple_of(HEADER) }
+}
+
+fn whole_pages(positions: Range<u64>) -> Range<u64> {
+    positions.start / PAGE * PAGE..positions.end.next_multiple_of(PAGE)
+}

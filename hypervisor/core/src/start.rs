@@ -1,0 +1,82 @@
+//! From the loader's [`Setup`] to a monitor whose log is open.
+
+use alloc::boxed::Box;
+use alloc::sync::Arc;
+use alloc::vec::Vec;
+
+use hk_abi::locked::flags;
+use hk_abi::seal::Origin;
+use hk_platform::setup::Setup;
+
+use crate::daemon::Daemon;
+use crate::exit::Dispatcher;
+use crate::filter::{Filter, Gic, Its, LinuxRam, Pci};
+use crate::hardware::Hardware;
+use crate::hypercall::Hypercalls;
+use crate::iommu::{DmaFaults, Iommu};
+use crate::power::{Cpus, Power};
+use crate::recorder::Recorder;
+use crate::sync::Lock;
+use crate::watch::Watch;
+
+#[derive(Debug, thiserror::Error)]
+#[error("there is no log to write to, so Linux is not started")]
+pub struct NoLog;
+
+pub fn start(hw: &impl Hardware, setup: &Setup) -> Result<Dispatcher, NoLog> {
+    let affinities = setup.cpus.read(hw);
+    let cpus = affinities.len();
+    let linux_ram = Arc::new(LinuxRam(setup.linux_ram.read(hw)));
+    let recorder = Arc::new(Recorder::new(hw, setup, cpus));
+    recorder.encoded_note(hw, Origin::Monitor, setup.boot_note).map_err(|_| NoLog)?;
+
+    let gic = Arc::new(Gic::new(hw, &setup.gic, linux_ram.clone()));
+    let mut filters: Vec<Arc<dyn Filter>> = alloc::vec![gic.clone()];
+    for its in setup.gic.its.read(hw) {
+        filters.push(Arc::new(Its::new(hw, its, gic.clone())));
+    }
+    filters.push(Arc::new(Pci::new(hw, setup.pci_hosts.read(hw))));
+    #[cfg(feature = "record")]
+    filters.push(Arc::new(crate::filter::Taps::new(hw, setup, linux_ram.clone())));
+    let smmus = setup.smmus.read(hw).into_iter().map(|smmu| Box::new(smmu) as Box<dyn Iommu>);
+    let dma_faults = Arc::new(DmaFaults(Lock::new(smmus.collect())));
+
+    let watch = Arc::new(Watch::new(recorder.clone(), &setup.locked, cpus));
+    let daemon =
+        Arc::new(Daemon::new(hw, setup, recorder.clone(), dma_faults.clone(), watch.clone()));
+    if !daemon.open_log(hw) {
+        let has_better_image = setup.on_trial != 0 || daemon.is_superseded();
+        if setup.locked.has(flags::REQUIRE_LOG) || has_better_image {
+            return Err(NoLog);
+        }
+        hw.print(format_args!("starting Linux with no log, as the settings allow"));
+        daemon.give_up(hw);
+    }
+
+    let power = Power {
+        recorder: recorder.clone(),
+        gic,
+        watch: watch.clone(),
+        daemon: daemon.clone(),
+        linux_ram,
+        vendor_calls: setup.locked.vendor_calls,
+        affinities,
+        cpus: Lock::new(Cpus::new(cpus, (setup.kernel, setup.layout.linux_tree.start))),
+        ending: Lock::new(()),
+    };
+    let hypercalls = Hypercalls {
+        recorder: recorder.clone(),
+        dma_faults,
+        watch: watch.clone(),
+        daemon: daemon.clone(),
+    };
+    Ok(Dispatcher {
+        recorder,
+        filters,
+        watch,
+        daemon,
+        hypercalls,
+        power,
+        handoff: setup.layout.handoff.start,
+    })
+}

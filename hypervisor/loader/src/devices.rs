@@ -1,0 +1,117 @@
+//! Takes the PCI hosts, the IOMMUs, the GIC and the log controller from the firmware.
+
+use alloc::vec::Vec;
+
+use hk_board::{Board, LogController, Plan, Streams, Window, sizes};
+use hk_platform::setup::{Gic, PciHost, SmmuV3, Tap};
+use hk_platform::{Platform, Span, subtract};
+
+use crate::handover::Handover;
+use crate::iommu::{Assignment, Iommu};
+use crate::pci::{Route, Survey};
+use crate::tables::Arena;
+use crate::{BootError, gic, iommu, spaces};
+
+pub struct Devices {
+    pub gic: Gic,
+    pub smmus: Vec<SmmuV3>,
+    pub iommu_registers: Vec<Span>,
+    /// The hosts that Linux keeps.
+    pub pci_hosts: Vec<PciHost>,
+    /// The log controller's registers; empty if it is not there.
+    pub controller: Span,
+    /// The PCI host whose window has lost its end to the log controller, and what is left of it.
+    pub shortened_window: Option<(usize, Window)>,
+    /// Whether the filter knows the log controller by a bus number that the loader gave.
+    pub needs_bus_numbers: bool,
+    /// The registers and windows that Linux reaches with no filter.
+    pub unfiltered: Vec<Span>,
+    pub taps: Vec<Tap>,
+}
+
+/// `bar` is the log controller's BAR that its driver uses.
+pub fn take(
+    hw: &dyn Platform,
+    tables: &mut Arena,
+    handover: &mut Handover<'_>,
+    board: &Board,
+    plan: &Plan,
+    bar: u8,
+) -> Result<Devices, BootError> {
+    let survey = Survey::new(hw, board, plan);
+    let mut pci_hosts = survey.hosts.clone();
+    let (route, mut controller, mut log_streams) = match &plan.log_controller {
+        _ if cfg!(feature = "record") => Default::default(),
+        Some(LogController::Pci { host, path }) => {
+            (Route::find(hw, &survey, *host, path), Span::default(), Vec::new())
+        }
+        Some(LogController::Platform { registers, streams }) => (None, *registers, streams.clone()),
+        None => Default::default(),
+    };
+    log_streams.extend(route.iter().flat_map(|route| route.streams(board)));
+    let smmus = enable_iommus(hw, tables, board, plan, &log_streams)?;
+
+    // The log controller becomes a bus master only now, when its DMA is confined.
+    let claim = route.as_ref().and_then(|route| route.connect(hw, board, bar));
+    if let (Some(route), Some(claim)) = (&route, &claim) {
+        controller = claim.registers;
+        for (host, described) in pci_hosts.iter_mut().zip(&board.pci_hosts) {
+            // Hosts may share one bus address space. If so, their windows are apart in it.
+            let is_own = |window: &Window| {
+                Span::new(window.bus_address, window.span.len()).overlaps(claim.on_bus)
+            };
+            host.reserved[0] =
+                if described.windows.iter().any(is_own) { Span::default() } else { claim.on_bus };
+        }
+        let host = &mut pci_hosts[route.host];
+        (host.hidden, host.reserved) = (route.hidden, [claim.on_bus, plan.log_buffers]);
+        host.shared = handover.list(&route.shared)?;
+    }
+    let (gic, gic_frames) = gic::take(hw, handover, board, plan)?;
+
+    #[cfg(feature = "record")]
+    let taps = crate::record::taps(&survey, board, plan, bar);
+    #[cfg(not(feature = "record"))]
+    let taps: Vec<Tap> = Vec::new();
+    let lost = taps.iter().map(|tap| tap.span).chain(claim.iter().map(|claim| claim.lost));
+    let lost: Vec<Span> = lost.map(Span::pages).collect();
+    Ok(Devices {
+        gic,
+        smmus,
+        iommu_registers: plan.iommus.iter().map(|&index| board.iommus[index].registers).collect(),
+        pci_hosts: plan.pci_hosts.iter().map(|&index| pci_hosts[index]).collect(),
+        controller,
+        shortened_window: route
+            .as_ref()
+            .zip(claim)
+            .map(|(route, claim)| (route.host, claim.window)),
+        needs_bus_numbers: !taps.is_empty() || route.is_some_and(|route| route.has_bridges()),
+        unfiltered: subtract(plan.linux_devices.iter().copied().chain(gic_frames), &lost),
+        taps,
+    })
+}
+
+fn enable_iommus(
+    hw: &dyn Platform,
+    tables: &mut Arena,
+    board: &Board,
+    plan: &Plan,
+    log_streams: &[Streams],
+) -> Result<Vec<SmmuV3>, BootError> {
+    if plan.iommus.is_empty() {
+        return Ok(Vec::new());
+    }
+    let [linux_space, log_space] = spaces::dma(hw, tables, board, plan)?;
+    let enable = |&index: &usize| {
+        let own = log_streams.iter().filter(|streams| streams.iommu == index);
+        let assignment = Assignment {
+            address_size: plan.dma_address_size,
+            linux_space,
+            log_space,
+            stream_ids: sizes::stream_ids(board, index),
+            log_streams: own.map(|streams| streams.ids).collect(),
+        };
+        iommu::driver(&board.iommus[index]).enable(hw, tables, &assignment)
+    };
+    plan.iommus.iter().map(enable).collect()
+}

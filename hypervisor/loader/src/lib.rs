@@ -1,0 +1,207 @@
+//! The monitor's set-up: from the firmware's description of the board to a [`Setup`].
+//!
+//! The loader is a program of its own. It carries the board's [`Plan`] out, copies the monitor into
+//! the memory set aside, wipes its own data and jumps there. Its memory then becomes Linux's, so no
+//! parser and no table builder is left at EL2.
+//!
+//! [`Loader::new`] runs with the MMU off and checks everything. [`Loader::carry_out`] runs with it
+//! on, takes the devices, builds the address spaces and measures.
+
+#![no_std]
+#![forbid(unsafe_code)]
+
+extern crate alloc;
+
+mod devices;
+mod error;
+mod gic;
+mod handover;
+mod image;
+mod iommu;
+mod linux;
+mod pci;
+#[cfg(feature = "record")]
+mod record;
+mod seed;
+mod spaces;
+mod tables;
+
+use alloc::vec::Vec;
+
+use hk_abi::clock::Clock;
+use hk_abi::image::Table;
+use hk_abi::locked::DeadlineOwner;
+use hk_board::tree::{Chosen, DeviceTree};
+use hk_board::{Board, Plan, Probed};
+use hk_platform::setup::{Layout, Setup};
+use hk_platform::translation::AddressSize;
+use hk_platform::{Bus, Platform, Span, subtract};
+use hk_template::Template;
+use zerocopy::{FromZeros, IntoBytes};
+
+pub use self::error::BootError;
+use self::handover::Handover;
+pub use self::image::Image;
+use self::iommu::Iommu as _;
+use self::seed::Seed;
+use self::tables::Arena;
+
+/// What the boot CPU says about itself.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Processor {
+    pub affinity: u64,
+    pub address_size: AddressSize,
+    /// The AES, PMULL and SHA-2 instructions.
+    pub has_crypto: bool,
+    /// The GICv3's system registers.
+    pub has_gic_registers: bool,
+    pub has_sme: bool,
+    pub has_guarded_stack: bool,
+    /// From `RNDR`.
+    pub random: Option<[u64; 4]>,
+}
+
+/// What the firmware says: of the board, and of this boot.
+pub struct Firmware {
+    pub board: Board,
+    /// Without `/chosen`.
+    pub tree: DeviceTree,
+    pub chosen: Chosen,
+}
+
+pub struct Loader<'a> {
+    firmware: Firmware,
+    plan: Plan,
+    image: Image<'a>,
+    /// With the deadline's owner resolved.
+    table: Table,
+    processor: Processor,
+    seed: Seed,
+    /// By index.
+    affinities: Vec<u64>,
+    kernel: Span,
+    tables: Arena,
+}
+
+impl<'a> Loader<'a> {
+    pub fn new(
+        hw: &dyn Platform,
+        mut firmware: Firmware,
+        image: Image<'a>,
+        processor: Processor,
+    ) -> Result<Self, BootError> {
+        let Firmware { board, chosen, .. } = &mut firmware;
+        let mut table = image.table()?;
+        let seed = Seed::gather(hw, &processor, chosen, board.psci_by_smc);
+        board.probed = Probed {
+            address_size: Some(processor.address_size),
+            gic_registers: Some(processor.has_gic_registers),
+            entropy: Some(seed.is_random),
+            locked_loader: Some(chosen.locked_loader),
+        };
+        for iommu in &mut board.iommus {
+            iommu.address_size = Some(iommu::driver(iommu).probe(hw));
+        }
+        #[cfg(feature = "record")]
+        let plan = record::plan(hw, board, &mut table.locked);
+        #[cfg(not(feature = "record"))]
+        let plan = Plan::new(board, &table.locked);
+        if let Some(refusal) = plan.refusals.first() {
+            return Err(BootError::Refused(refusal.clone()));
+        }
+        let owner = plan.own_interrupts.map_or(DeadlineOwner::Kernel, |_| DeadlineOwner::Monitor);
+        table.locked.deadline_owner = owner as u8;
+
+        let mut affinities: Vec<u64> = board.cpus.iter().map(|cpu| cpu.affinity).collect();
+        let boot_cpu = affinities.iter().position(|&affinity| affinity == processor.affinity);
+        affinities[..=boot_cpu.ok_or(BootError::UnlistedCpu)?].rotate_right(1);
+        let mut free = subtract(plan.linux_ram.iter().copied(), &[plan.layout.linux_tree]);
+        linux::occupy(&mut free, image.span, "monitor")?;
+        let kernel = linux::check_places(hw, chosen, free)?;
+
+        // A dirty line of the boot loader's could otherwise be evicted over a table that is written
+        // past the caches.
+        hw.synchronise(plan.layout.tables);
+        let tables = Arena::new(plan.layout.tables);
+        Ok(Self { firmware, plan, image, table, processor, seed, affinities, kernel, tables })
+    }
+
+    pub fn layout(&self) -> &Layout {
+        &self.plan.layout
+    }
+
+    /// The root of the stage 1 in which [`Self::carry_out`] runs.
+    pub fn own_space(&mut self, bus: &dyn Bus) -> Result<u64, BootError> {
+        spaces::loader(bus, &mut self.tables, &self.firmware.board, &self.plan, &self.image)
+    }
+
+    /// Returns what it has left at the start of [`Layout::setup`].
+    pub fn carry_out(mut self, hw: &dyn Platform, clock: Clock) -> Result<Setup, BootError> {
+        let (layout, locked) = (self.plan.layout, self.table.locked);
+        let settings = self.image.verified(&self.table.settings, "settings")?;
+        let template = self.image.verified(&self.table.template, "disk driver")?;
+        let bar = Template::parse(template).map_err(|_| BootError::Template)?.bar();
+        // It may hold the last boot's secrets.
+        subtract([layout.memory], &[layout.tables]).into_iter().for_each(|span| hw.zero(span));
+        let monitor_code = self.image.install_monitor(hw, layout.monitor)?;
+        // Without a daemon or a disk there is no log, and the settings say whether Linux starts.
+        let daemon = self.image.daemon(&self.table, self.processor.has_crypto);
+        let code =
+            daemon.code.inspect_err(|error| hw.print(format_args!("{error}"))).unwrap_or_default();
+        hw.write(layout.daemon_image.start, code);
+        let daemon_image = Span::new(layout.daemon_image.start, code.len() as u64);
+        // Nor may the secrets show through an uncached mapping, or to the GIC.
+        hw.synchronise(layout.memory);
+
+        let (board, plan, tables) = (&self.firmware.board, &self.plan, &mut self.tables);
+        let mut handover = Handover::new(hw, layout.setup);
+        let devices = devices::take(hw, tables, &mut handover, board, plan, bar)?;
+        if devices.controller.is_empty() {
+            hw.print(format_args!("there is no log controller at {}", locked.controller()));
+        }
+        let (linux_space, pool_descriptors) = spaces::linux(hw, tables, plan, &devices.unfiltered)?;
+        let mut setup = Setup {
+            console: board.console.unwrap_or_else(FromZeros::new_zeroed),
+            clock,
+            locked,
+            on_trial: self.firmware.chosen.on_trial.into(),
+            seed: handover.list(&[self.seed.entropy.draw()])?,
+            layout,
+            own_space: spaces::monitor(hw, tables, board, plan, monitor_code, &devices)?,
+            address_size: plan.address_size,
+            linux_space,
+            daemon_space: spaces::daemon(hw, tables, plan, daemon_image)?,
+            pool_descriptors,
+            linux_ram: handover.list(&plan.linux_ram)?,
+            kernel: self.kernel.start,
+            daemon_image,
+            template: handover.list(template)?,
+            controller: devices.controller,
+            log_buffers: plan.log_buffers.start,
+            boot_note: Span::default(),
+            cpus: handover.list(&self.affinities)?,
+            gic: devices.gic,
+            smmus: handover.list(&devices.smmus)?,
+            pci_hosts: handover.list(&devices.pci_hosts)?,
+            taps: handover.list(&devices.taps)?,
+        };
+        handover::print_ranges(hw, &setup, &devices);
+
+        let measured = linux::measure(
+            hw,
+            &self.firmware,
+            self.kernel,
+            daemon.sha256,
+            self.table.settings.sha256,
+        );
+        let brief = handover::brief(&setup, plan, &self.processor, self.affinities.len(), measured);
+        setup.boot_note =
+            handover.list(&handover::boot_note(&brief, &self.firmware.chosen, settings))?.0;
+        handover::write_shared_pages(hw, &layout, &brief, settings);
+        linux::write_tree(hw, self.firmware, plan, &devices, &self.processor, &mut self.seed)?;
+        hw.write(layout.setup.start, setup.as_bytes());
+        // Each CPU looks there for its tables while its caches are off.
+        hw.synchronise(layout.setup);
+        Ok(setup)
+    }
+}

@@ -1,0 +1,64 @@
+// The arm64 Image header, the way into Rust, and the way on to the monitor.
+
+// Cleans and invalidates all of the loader's memory but its code. Changes x9 to x12.
+.macro clean_data
+    mrs     x9, ctr_el0
+    ubfx    x9, x9, #{line_shift}, #{line_bits}
+    mov     x12, #4
+    lsl     x12, x12, x9
+    adrp    x10, __code_end
+    adrp    x11, __image_end
+9:  dc      civac, x10
+    add     x10, x10, x12
+    cmp     x10, x11
+    b.lo    9b
+    dsb     sy
+.endm
+
+.section .text.start, "ax"
+.global _start
+_start:
+    b       1f
+    .long   0
+    .quad   0                       // text_offset
+    .quad   16 << 20                // image_size
+    .quad   0b1010                  // little-endian, 4 KiB pages, anywhere in memory
+    .quad   0, 0, 0
+    .ascii  "ARM\x64"
+    .long   0
+
+1:  mrs     x9, CurrentEL
+    cmp     x9, #{at_el2}
+    b.ne    2f                      // Rust says so on the console.
+    bl      hk_take_el2
+    // The loader now writes past the caches. The boot loader's dirty lines are cleaned first,
+    // because one that was evicted later would overwrite those writes.
+2:  clean_data
+    bl      hk_relocate
+    adrp    x9, __image_end
+    mov     sp, x9
+    b       {main}
+
+// x0: the Setup. x1: the monitor. Linux gets the loader's memory, where the boot's seed has been.
+.global hk_leave
+hk_leave:
+    adrp    x10, __code_end
+    adrp    x11, __image_end
+1:  stp     xzr, xzr, [x10], #32
+    stp     xzr, xzr, [x10, #-16]
+    cmp     x10, x11
+    b.lo    1b
+    clean_data
+    bl      hk_take_el2
+    ic      iallu                   // The cache may predate the copy of the monitor's code.
+    dsb     nsh
+    isb
+    br      x1
+
+.balign 2048
+.global hk_vectors
+hk_vectors:
+.rept 16
+    .balign 128
+    b       {own_fault}
+.endr

@@ -1,0 +1,97 @@
+//! The loader as a program: an arm64 `Image` that a boot loader enters at EL2, with the device
+//! tree's address in `x0` and the MMU off.
+
+#![no_std]
+#![no_main]
+
+mod processor;
+
+use core::arch::global_asm;
+use core::sync::atomic::Ordering::Relaxed;
+
+use hk_abi::clock::Clock;
+use hk_abi::image::MAX_FILE_BYTES;
+use hk_board::tree::{self, Chosen, DeviceTree};
+use hk_loader::{BootError, Firmware, Image, Loader};
+use hk_platform::bare::registers::*;
+use hk_platform::bare::{self, console, heap, memory};
+use hk_platform::setup::Setup;
+use hk_platform::{Bus, Span};
+
+/// The stack is at the end of the loader's memory, and the heap below it.
+const STACK_BYTES: u64 = 256 * 1024;
+
+global_asm!(
+    include_str!("entry.S"),
+    at_el2 = const CurrentEL::EL::EL2.value,
+    line_shift = const CTR_EL0::DminLine.shift,
+    line_bits = const CTR_EL0::DminLine.mask.count_ones(),
+    main = sym main,
+    own_fault = sym bare::own_fault,
+);
+
+unsafe extern "C" {
+    safe static __image: [u8; 0];
+    safe static __code_end: [u8; 0];
+    safe static __file_end: [u8; 0];
+    safe static __free: [u8; 0];
+    safe static __image_end: [u8; 0];
+    fn hk_enable_mmu(root: u64);
+    fn hk_leave(setup: u64, monitor: u64) -> !;
+}
+
+extern "C" fn main(tree_address: u64) -> ! {
+    let [start, code_end, file_end, free, end] =
+        [&__image, &__code_end, &__file_end, &__free, &__image_end]
+            .map(|symbol| symbol.as_ptr() as u64);
+    // SAFETY: el2.ld leaves this room unused.
+    unsafe { heap::open(Span { start: free, end: end - STACK_BYTES }) };
+    // SAFETY: el2.ld leaves this room to the rest of the file, and nothing writes to it.
+    let rest = unsafe {
+        core::slice::from_raw_parts(
+            file_end as *const u8,
+            MAX_FILE_BYTES - (file_end - start) as usize,
+        )
+    };
+    let image = Image { span: Span { start, end }, code: Span { start, end: code_end }, rest };
+    let clock = Clock::new(bare::counter(), CNTFRQ_EL0.get());
+
+    // With no device tree there is no console to complain on.
+    let Some(mut tree) = take_tree(&clock, tree_address) else { bare::park() };
+    let (board, chosen) = (tree::read(&tree), Chosen::take(&mut tree));
+    bare::ON_TRIAL.store(chosen.on_trial, Relaxed);
+    board.console.inspect(|&uart| console::attach(uart));
+    if let Some(obstacle) = processor::obstacle() {
+        console::print(format_args!("{obstacle}"));
+        bare::park();
+    }
+    console::print(format_args!("monitor {} on {}", env!("CARGO_PKG_VERSION"), board.model));
+    let Setup { layout, .. } = load(clock, Firmware { board, tree, chosen }, image)
+        .unwrap_or_else(|error| bare::stop(error));
+    // SAFETY: the monitor and its set-up are in place, and nothing of the loader's is used again.
+    unsafe { hk_leave(layout.setup.start, layout.monitor.start) }
+}
+
+fn load(clock: Clock, firmware: Firmware, image: Image<'_>) -> Result<Setup, BootError> {
+    let mut loader = Loader::new(&clock, firmware, image, processor::describe())?;
+    let root = loader.own_space(&clock)?;
+    // All was written past the caches, where the boot loader may have left lines that would hide it.
+    memory::discard(Span { start: image.code.end, ..image.span });
+    memory::discard(loader.layout().tables);
+    // SAFETY: the map has the image at the addresses that it runs at now.
+    unsafe { hk_enable_mmu(root) };
+    loader.carry_out(&clock, clock)
+}
+
+/// Reads the boot loader's device tree and wipes it: it lies in Linux's memory, and may hold a seed.
+fn take_tree(bus: &impl Bus, address: u64) -> Option<DeviceTree> {
+    /// The most that the arm64 boot protocol allows.
+    const MAX_BYTES: u32 = 2 << 20;
+    // The protocol lets a boot loader leave it in the caches.
+    bus.synchronise(Span::new(address, 8));
+    let len = u32::from_be(bus.load(address + 4, 4) as u32).min(MAX_BYTES);
+    bus.synchronise(Span::new(address, len.into()));
+    // SAFETY: the boot loader is trusted to pass a device tree, whose header has its length.
+    let blob = unsafe { core::slice::from_raw_parts_mut(address as *mut u8, len as usize) };
+    tree::parse(blob).inspect(|_| blob.fill(0))
+}

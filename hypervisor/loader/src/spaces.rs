@@ -1,0 +1,121 @@
+//! The address spaces. Each is an allowlist: what is not named here is not mapped. Every function
+//! returns the root of its space.
+
+use alloc::vec::Vec;
+
+use hk_abi::daemon;
+use hk_board::{Board, Plan};
+use hk_platform::gic::GITS_TRANSLATER;
+use hk_platform::{Bus, PAGE, Span, subtract};
+
+use crate::devices::Devices;
+use crate::tables::{Access, Arena, Builder, Stage};
+use crate::{BootError, Image};
+
+/// The registers that the loader sets up and the monitor filters.
+fn own_devices(board: &Board, plan: &Plan) -> impl Iterator<Item = Span> {
+    let gic = board
+        .gic_v3()
+        .into_iter()
+        .flat_map(|gic| gic.redistributors.iter().chain([&gic.distributor]));
+    let its = board.its().iter().map(|its| its.registers);
+    let iommus = plan.iommus.iter().map(|&index| board.iommus[index].registers);
+    let pci = board.pci_hosts.iter().map(|host| host.configuration);
+    let console = board.console.map(|console| Span::new(console.base, PAGE / 16));
+    gic.copied().chain(its).chain(iommus).chain(pci).chain(console)
+}
+
+fn in_whole_pages(spans: impl IntoIterator<Item = Span>, holes: &[Span]) -> Vec<Span> {
+    subtract(spans.into_iter().map(Span::pages), holes)
+}
+
+pub fn loader(
+    bus: &dyn Bus,
+    arena: &mut Arena,
+    board: &Board,
+    plan: &Plan,
+    image: &Image<'_>,
+) -> Result<u64, BootError> {
+    let memory = plan.linux_ram.iter().copied().chain([plan.layout.memory]);
+    let mut space = Builder::new(bus, arena, Stage::One)?;
+    space.identity([image.code], Access::ReadExecute)?;
+    space.identity(subtract(memory, &[image.code]), Access::ReadWrite)?;
+    space.identity(in_whole_pages(own_devices(board, plan), &board.memory), Access::Device)?;
+    Ok(space.root)
+}
+
+/// The monitor reads Linux's memory only for its ITS commands and its LPIs' configuration.
+pub fn monitor(
+    bus: &dyn Bus,
+    arena: &mut Arena,
+    board: &Board,
+    plan: &Plan,
+    code: Span,
+    devices: &Devices,
+) -> Result<u64, BootError> {
+    let registers = own_devices(board, plan)
+        .chain([devices.controller])
+        .chain(devices.taps.iter().map(|tap| tap.span));
+    let mut space = Builder::new(bus, arena, Stage::One)?;
+    space.identity([code], Access::ReadExecute)?;
+    space.identity(subtract([plan.layout.memory], &[code]), Access::ReadWrite)?;
+    space.identity(plan.linux_ram.iter().copied(), Access::Read)?;
+    space.identity(in_whole_pages(registers, &board.memory), Access::Device)?;
+    Ok(space.root)
+}
+
+/// Also returns where the pool's descriptors are.
+pub fn linux(
+    bus: &dyn Bus,
+    arena: &mut Arena,
+    plan: &Plan,
+    devices: &[Span],
+) -> Result<(u64, u64), BootError> {
+    let mut space = Builder::new(bus, arena, Stage::Two(plan.address_size))?;
+    space.identity(plan.linux_ram.iter().copied(), Access::ReadWriteExecute)?;
+    space.identity(plan.driver_memory.iter().copied(), Access::ReadWrite)?;
+    let pool_descriptors = space.map_pool(plan.layout.pool)?;
+    space.identity([plan.layout.handoff], Access::Read)?;
+    space.identity([plan.layout.relay], Access::ReadWrite)?;
+    space.identity(devices.iter().copied(), Access::Device)?;
+    Ok((space.root, pool_descriptors))
+}
+
+pub fn daemon(bus: &dyn Bus, arena: &mut Arena, plan: &Plan, code: Span) -> Result<u64, BootError> {
+    let layout = &plan.layout;
+    let mut space = Builder::new(bus, arena, Stage::Two(plan.address_size))?;
+    for (address, span, access) in [
+        (daemon::IMAGE, code.pages(), Access::ReadExecute),
+        (daemon::RAM, layout.daemon_ram, Access::ReadWrite),
+        (daemon::STAGING, layout.staging, Access::Read),
+        (daemon::STAGING + daemon::STAGING_BYTES, layout.staging, Access::Read),
+        (daemon::TRANSFER, layout.transfer, Access::ReadWrite),
+        (daemon::RELAY, layout.relay, Access::ReadWrite),
+        (daemon::HANDOFF, layout.handoff, Access::Read),
+        (daemon::BRIEF, layout.brief, Access::Read),
+    ] {
+        space.map(address as u64, span, access)?;
+    }
+    Ok(space.root)
+}
+
+/// The space of Linux's devices, and the log controller's. The pool is in neither, so a flip never
+/// waits for an IOMMU.
+pub fn dma(
+    bus: &dyn Bus,
+    arena: &mut Arena,
+    board: &Board,
+    plan: &Plan,
+) -> Result<[u64; 2], BootError> {
+    let stage = Stage::Two(plan.dma_address_size);
+    let mut space = Builder::new(bus, arena, stage)?;
+    space.identity(plan.linux_ram.iter().chain(&plan.driver_memory).copied(), Access::ReadWrite)?;
+    let doorbells =
+        board.its().iter().map(|its| Span::new(its.registers.start + GITS_TRANSLATER.offset, 4));
+    space.identity(doorbells, Access::Device)?;
+    let linux = space.root;
+
+    let mut space = Builder::new(bus, arena, stage)?;
+    space.map(plan.log_buffers.start, plan.layout.dma, Access::ReadWrite)?;
+    Ok([linux, space.root])
+}

@@ -1,0 +1,131 @@
+//! The real machine at EL2, for the loader's program and the monitor's alike.
+//!
+//! Until the MMU is on, exclusive and unaligned accesses do not work. So nothing here takes a lock.
+
+pub mod console;
+pub mod heap;
+pub mod memory;
+pub mod registers;
+
+use core::arch::{asm, global_asm};
+use core::fmt;
+use core::panic::PanicInfo;
+use core::sync::atomic::Ordering::{Relaxed, SeqCst};
+use core::sync::atomic::{AtomicBool, compiler_fence};
+
+use aarch64_cpu::asm::barrier::{SY, isb};
+use aarch64_cpu::asm::wfi;
+use aarch64_cpu::registers::MAIR_EL2;
+use hk_abi::clock::Clock;
+
+use self::registers::*;
+use crate::translation::AddressSize;
+use crate::{Platform, psci};
+
+/// Whether a reset would bring back an older image.
+pub static ON_TRIAL: AtomicBool = AtomicBool::new(false);
+
+/// The indices are those of `DESCRIPTOR::AttrIndx`. A write to a device is not acknowledged early,
+/// or an access to a BAR could overtake its enabling.
+const ATTRIBUTES: u64 = bits(&[
+    MAIR_EL2::Attr0_Device::nonGathering_nonReordering_noEarlyWriteAck,
+    MAIR_EL2::Attr1_Normal_Inner::WriteBack_NonTransient_ReadWriteAlloc,
+    MAIR_EL2::Attr1_Normal_Outer::WriteBack_NonTransient_ReadWriteAlloc,
+]);
+/// Each CPU adds its own `PS`.
+const TRANSLATION: u64 = TCR_EL2_RES1
+    | bits(&[
+        TCR_EL2::T0SZ.val(AddressSize::LARGEST.t0sz()),
+        TCR_EL2::TG0::KiB_4,
+        TCR_EL2::SH0::Inner,
+        TCR_EL2::ORGN0::WriteBack_ReadAlloc_WriteAlloc_Cacheable,
+        TCR_EL2::IRGN0::WriteBack_ReadAlloc_WriteAlloc_Cacheable,
+    ]);
+/// The MMU, both caches, the stack alignment check, and no execution of what is writable.
+const CONTROL: u64 = {
+    use SCTLR_EL2::{C, I, M, SA, WXN};
+    SCTLR_EL2_RES1 | bits(&[M::SET, C::SET, I::SET, SA::SET, WXN::SET])
+};
+
+global_asm!(
+    include_str!("start.S"),
+    attributes = const ATTRIBUTES,
+    translation = const TRANSLATION,
+    reset = const SCTLR_EL2_RES1,
+    control = const CONTROL,
+    all_masked = const bits(&[DAIF::D::SET, DAIF::A::SET, DAIF::I::SET, DAIF::F::SET]),
+    no_traps = const HCR_EL2::RW::EL1IsAarch64.value,
+    range_shift = const ID_AA64MMFR0_EL1::PARange.shift,
+    range_bits = const ID_AA64MMFR0_EL1::PARange.mask.count_ones(),
+    largest = const TCR_EL2::PS::Value::Bits_48 as u64,
+    ps_shift = const TCR_EL2::PS.shift,
+);
+
+/// A CPU with its clock, which makes it a [`Platform`].
+pub trait Bare {
+    fn clock(&self) -> Clock;
+}
+
+impl Bare for Clock {
+    fn clock(&self) -> Clock {
+        *self
+    }
+}
+
+impl<T: Bare> Platform for T {
+    fn now(&self) -> u64 {
+        self.clock().nanos(counter())
+    }
+
+    fn print(&self, line: fmt::Arguments<'_>) {
+        console::print(line);
+    }
+
+    fn firmware(&self, mut x: [u64; 8]) -> [u64; 4] {
+        // SAFETY: the SMCCC lets the firmware change only the registers that a C call may.
+        unsafe {
+            asm!(
+                ".inst 0xd4000003", // smc #0, which the assembler takes only with EL3 enabled
+                inout("x0") x[0], inout("x1") x[1], inout("x2") x[2], inout("x3") x[3],
+                in("x4") x[4], in("x5") x[5], in("x6") x[6], in("x7") x[7],
+                clobber_abi("C"),
+            );
+        }
+        [x[0], x[1], x[2], x[3]]
+    }
+}
+
+#[inline]
+pub fn counter() -> u64 {
+    // Without this, the CPU could read the counter before the flip that it is meant to time.
+    isb(SY);
+    let ticks = CNTPCT_EL0.get();
+    // The compiler must not move the memory accesses that follow ahead of the reading.
+    compiler_fence(SeqCst);
+    ticks
+}
+
+/// Linux never runs without the monitor. After a failed trial, the boot loader has another image.
+pub fn stop(cause: impl fmt::Display) -> ! {
+    console::print(format_args!("{cause}"));
+    console::flush();
+    let end = if ON_TRIAL.load(Relaxed) { psci::SYSTEM_RESET } else { psci::SYSTEM_OFF };
+    Clock::default().firmware([end.into(), 0, 0, 0, 0, 0, 0, 0]);
+    park()
+}
+
+pub fn park() -> ! {
+    loop {
+        wfi();
+    }
+}
+
+/// Where each program's vectors go for an exception at EL2.
+pub extern "C" fn own_fault() -> ! {
+    panic!("exception {:#x} at {:#x}, address {:#x}", ESR_EL2.get(), ELR_EL2.get(), FAR_EL2.get());
+}
+
+#[panic_handler]
+fn panic(info: &PanicInfo<'_>) -> ! {
+    stop(format_args!("the monitor {info}"))
+}

@@ -1,0 +1,64 @@
+// The first steps of a CPU at EL2. None needs a stack, and each changes only x9 to x13.
+
+.text
+
+// Drops whatever an earlier program or a reset left in EL2's controls, and so turns the MMU off.
+// Each program defines hk_vectors.
+.global hk_take_el2
+hk_take_el2:
+    mov     x9, #{all_masked}
+    msr     daif, x9
+    msr     spsel, #1
+    mov     x9, #{no_traps}
+    msr     hcr_el2, x9
+    ldr     x9, ={reset}
+    msr     sctlr_el2, x9
+    adr     x9, hk_vectors
+    msr     vbar_el2, x9
+    isb
+    ret
+
+// Applies the program's relocations, and zeroes its BSS.
+.global hk_relocate
+hk_relocate:
+    adr     x9, __image
+    adr     x10, __relocations
+    adr     x11, __relocations_end
+1:  cmp     x10, x11
+    b.hs    2f
+    ldr     x12, [x10], #16         // All are R_AARCH64_RELATIVE: a place, a type, an addend.
+    ldr     x13, [x10], #8
+    add     x13, x13, x9
+    str     x13, [x9, x12]
+    b       1b
+2:  adrp    x10, __bss
+    adrp    x11, __free
+3:  stp     xzr, xzr, [x10], #16
+    cmp     x10, x11
+    b.lo    3b
+    ret
+
+// x0: the root of an identity map that has the running program.
+.global hk_enable_mmu
+hk_enable_mmu:
+    msr     ttbr0_el2, x0
+    ldr     x9, ={attributes}
+    msr     mair_el2, x9
+    mrs     x10, id_aa64mmfr0_el1
+    ubfx    x10, x10, #{range_shift}, #{range_bits}
+    mov     x11, #{largest}
+    cmp     x10, x11
+    csel    x10, x10, x11, lo
+    ldr     x9, ={translation}
+    orr     x9, x9, x10, lsl #{ps_shift}
+    msr     tcr_el2, x9
+    isb
+    tlbi    alle2                   // The TLB may still hold an earlier program's translations.
+    ic      iallu                   // The cache may predate the daemon's and Linux's code.
+    dsb     nsh
+    isb
+    ldr     x9, ={control}
+    msr     sctlr_el2, x9
+    isb
+    ret
+.ltorg

@@ -1,0 +1,230 @@
+//! What the loader leaves for the monitor: plain data, with no trace of the firmware's formats.
+//!
+//! The two are built together and signed as one image, so the layout has no version.
+
+use alloc::vec::Vec;
+use core::marker::PhantomData;
+
+use hk_abi::clock::Clock;
+use hk_abi::locked::Locked;
+use zerocopy::{FromBytes, FromZeros, Immutable, IntoBytes};
+
+use crate::pci::{Function, RID};
+use crate::register::Frame;
+use crate::translation::AddressSize;
+use crate::{Bus, PAGE, Span};
+
+pub const STACK_BYTES: u64 = 64 * 1024;
+/// The size of each lane's outbox, where its seals wait for the staging ring.
+pub const OUTBOX_BYTES: u64 = 512 * 1024;
+/// How many devices can send messages through one ITS at a time.
+pub const MAX_ITS_DEVICES: usize = 1024;
+
+/// Makes each struct one that can be written to memory and read back.
+macro_rules! plain {
+    ($($item:item)+) => {$(
+        #[derive(Clone, Copy, Debug, FromBytes, IntoBytes, Immutable)]
+        #[repr(C)]
+        $item
+    )+};
+}
+
+plain! {
+    /// The first bytes of the monitor's own file, which the loader copies to [`Layout::monitor`].
+    pub struct MonitorHeader {
+        /// A branch to the code that the loader jumps to.
+        pub entry: u64,
+        pub code_bytes: u64,
+        pub file_bytes: u64,
+    }
+
+    pub struct Setup {
+        pub console: Console,
+        pub clock: Clock,
+        /// With the deadline's owner resolved.
+        pub locked: Locked,
+        /// Not zero if a reset would bring back an older image.
+        pub on_trial: u64,
+        /// For the daemon's randomness. The monitor wipes it once it has read it.
+        pub seed: List<[u8; 32]>,
+        pub layout: Layout,
+
+        /// The root of the monitor's own stage 1.
+        pub own_space: u64,
+        /// Of both stage 2s, whose roots follow.
+        pub address_size: AddressSize,
+        pub linux_space: u64,
+        pub daemon_space: u64,
+        /// The descriptors of the pool's pages in Linux's stage 2, in a row.
+        pub pool_descriptors: u64,
+        /// All that the monitor may read when Linux names an address.
+        pub linux_ram: List<Span>,
+        pub kernel: u64,
+
+        /// Empty if the image's daemon was refused.
+        pub daemon_image: Span,
+        pub template: List<u8>,
+        /// The log controller's registers; empty if it was not found.
+        pub controller: Span,
+        /// The address at which it finds [`Layout::dma`].
+        pub log_buffers: u64,
+        /// The boot's record, as an encoded note.
+        pub boot_note: Span,
+
+        /// Each CPU's affinity. Its place here is its index and its lane, and the boot CPU is first.
+        pub cpus: List<u64>,
+        pub gic: Gic,
+        pub smmus: List<SmmuV3>,
+        pub pci_hosts: List<PciHost>,
+        /// Only the recording build has any.
+        pub taps: List<Tap>,
+    }
+
+    /// Where everything lies in physical memory.
+    pub struct Layout {
+        /// Linux's device tree, in ordinary RAM just below `memory`.
+        pub linux_tree: Span,
+        /// All of the following.
+        pub memory: Span,
+        pub pool: Span,
+        pub lane_bytes: u64,
+        /// Translation tables, and the SMMUs' tables and queues.
+        pub tables: Span,
+        /// The tables of the redistributors and of each ITS.
+        pub gic_tables: Span,
+        pub outboxes: Span,
+        pub stacks: Span,
+        pub heap: Span,
+        /// Starts with the [`Setup`], and holds its lists.
+        pub setup: Span,
+        pub monitor: Span,
+        pub daemon_image: Span,
+        pub daemon_ram: Span,
+        pub staging: Span,
+        /// All that the log controller may reach, and the part of it that the daemon shares.
+        pub dma: Span,
+        pub transfer: Span,
+        pub handoff: Span,
+        pub relay: Span,
+        pub brief: Span,
+    }
+
+    /// A UART.
+    #[derive(PartialEq, Eq)]
+    pub struct Console {
+        /// Zero if there is none.
+        pub base: u64,
+        /// A [`UartKind`].
+        pub kind: u32,
+        /// The distance between registers and the size of an access, in bytes.
+        pub stride: u16,
+        pub width: u16,
+    }
+
+    /// A GICv3. A GICv2 needs no filter, and leaves all of this zero.
+    pub struct Gic {
+        pub distributor: Span,
+        /// By address.
+        pub redistributors: List<Redistributor>,
+        /// The ids of the EL2 timer's interrupt and of the maintenance interrupt, if the monitor
+        /// owns the deadline.
+        pub own_interrupts: [u32; 2],
+        /// The LPI configuration table; empty if Linux gets no ITS.
+        pub properties: Span,
+        pub its: List<Its>,
+    }
+
+    pub struct Redistributor {
+        pub frames: Span,
+        pub affinity: u64,
+        pub processor_number: u64,
+        /// Its LPI pending table, or zero.
+        pub pending: u64,
+    }
+
+    /// An ITS whose tables and queue are in place.
+    pub struct Its {
+        pub base: u64,
+        pub queue: Span,
+        /// Room for the devices' interrupt translation tables.
+        pub itts: Span,
+        /// How many ids its device table and its collection table hold.
+        pub devices: u64,
+        pub collections: u64,
+    }
+
+    /// An SMMUv3 that is at work.
+    pub struct SmmuV3 {
+        pub base: u64,
+        pub events: Span,
+    }
+
+    pub struct PciHost {
+        /// Its ECAM, which starts with the root bus.
+        pub configuration: Span,
+        pub segment: u64,
+        /// The ids of the requesters on its buses.
+        pub requesters: Span,
+        /// Not zero if an SMMU translates their DMA.
+        pub is_translated: u64,
+        /// Requester ids that read as absent: the log controller's slot, or the highest bridge that
+        /// leads to nothing of Linux's; and the buses below.
+        pub hidden: [Span; 2],
+        /// The bridges above those, from the root down.
+        pub shared: List<SharedBridge>,
+        /// Bus addresses that nothing of Linux's may decode: the log controller's, and its buffers'.
+        pub reserved: [Span; 2],
+    }
+
+    /// A bridge that leads both to the log controller and to devices of Linux's.
+    pub struct SharedBridge {
+        pub requester: u64,
+        pub secondary_bus: u64,
+        /// Not zero if the next bridge on the way to the log controller has ACS.
+        pub isolates: u64,
+    }
+
+    /// Addresses that the recording build traps, because a controller's registers may lie there.
+    pub struct Tap {
+        pub span: Span,
+        /// On PCI, the address of the controller's BAR, and the bus's address for `span`.
+        pub bar: u64,
+        pub bus_address: u64,
+    }
+}
+
+hk_abi::coded! {
+    pub enum UartKind: u32 {
+        Pl011 = 0 => "PL011",
+        Ns16550 = 1 => "16550",
+    }
+}
+
+/// An array in [`Layout::setup`].
+#[derive(Clone, Copy, Debug, FromBytes, IntoBytes, Immutable)]
+#[repr(transparent)]
+pub struct List<T>(pub Span, pub PhantomData<T>);
+
+impl<T: FromBytes + IntoBytes> List<T> {
+    pub fn read(self, bus: &dyn Bus) -> Vec<T> {
+        let count = self.0.len() as usize / size_of::<T>();
+        let mut items: Vec<T> = (0..count).map(|_| FromZeros::new_zeroed()).collect();
+        bus.read(self.0.start, items.as_mut_bytes());
+        items
+    }
+}
+
+impl PciHost {
+    /// The address of the configuration space of one of its requesters.
+    pub fn configuration_of(&self, requester: u64) -> u64 {
+        self.configuration.start + (requester - self.requesters.start) * PAGE
+    }
+
+    pub fn function<'a>(&self, bus: &'a dyn Bus, requester: u64) -> Function<'a> {
+        Function(Frame { bus, base: self.configuration_of(requester) })
+    }
+
+    pub fn last_bus(&self) -> u64 {
+        RID::BUS.read(self.requesters.end - 1)
+    }
+}
