@@ -70,7 +70,7 @@ guest_exited:
 hk_vectors:
 .rept 8
     .balign 128
-    b       {own_fault}
+    b       hk_own_exception
 .endr
 // From AArch64, then from AArch32: a trap, an IRQ, an FIQ, an SError.
 .rept 2

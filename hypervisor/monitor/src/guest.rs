@@ -9,7 +9,7 @@ use hk_core::hardware::{Exit, Ipa, Registers, Va};
 
 use crate::registers::*;
 
-global_asm!(include_str!("guest.S"), own_fault = sym hk_platform::bare::own_fault);
+global_asm!(include_str!("guest.S"));
 
 const _: () = assert!(offset_of!(Registers, pc) == 248 && offset_of!(Registers, pstate) == 256);
 

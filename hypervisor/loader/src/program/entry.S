@@ -60,5 +60,5 @@ hk_leave:
 hk_vectors:
 .rept 16
     .balign 128
-    b       {own_fault}
+    b       hk_own_exception
 .endr

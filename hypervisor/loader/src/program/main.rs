@@ -27,7 +27,6 @@ global_asm!(
     line_shift = const CTR_EL0::DminLine.shift,
     line_bits = const CTR_EL0::DminLine.mask.count_ones(),
     main = sym main,
-    own_fault = sym bare::own_fault,
 );
 
 unsafe extern "C" {

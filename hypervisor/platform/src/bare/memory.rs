@@ -11,35 +11,49 @@ use super::Bare;
 use super::registers::*;
 use crate::{Bus, Span};
 
-#[inline]
-fn load(address: u64, width: u8) -> u64 {
-    // SAFETY: the contract above.
-    let value = unsafe {
-        match width {
-            1 => (address as *const u8).read_volatile().into(),
-            2 => (address as *const u16).read_volatile().into(),
-            4 => (address as *const u32).read_volatile().into(),
-            _ => (address as *const u64).read_volatile(),
+/// One access that `hk_own_exception` skips if the bus answers it with an error. A PCI host may do
+/// that for a function that is not there, and Linux chooses the functions.
+macro_rules! skippable {
+    ($instruction:literal, $address:expr, $word:ident) => {
+        // SAFETY: the contract above.
+        unsafe {
+            asm!(
+                "adr x17, 2f",
+                concat!("2: ", $instruction, ", [{address}]"),
+                word = inout(reg) $word,
+                address = in(reg) $address,
+                out("x16") _, out("x17") _,
+                options(nostack),
+            )
         }
     };
-    // A device's data must not be read before the status which says that it has been written.
-    dmb(OSHLD);
-    value
 }
 
 #[inline]
-fn store(address: u64, width: u8, value: u64) {
+fn load(address: u64, width: u8) -> u64 {
+    let mut word = u64::MAX >> (u64::BITS - 8 * u32::from(width));
+    match width {
+        1 => skippable!("ldrb {word:w}", address, word),
+        2 => skippable!("ldrh {word:w}", address, word),
+        4 => skippable!("ldr {word:w}", address, word),
+        _ => skippable!("ldr {word:x}", address, word),
+    }
+    // A device's data must not be read before the status which says that it has been written.
+    dmb(OSHLD);
+    word
+}
+
+#[inline]
+#[expect(unused_assignments, reason = "loads and stores share one macro")]
+fn store(address: u64, width: u8, mut word: u64) {
     // Earlier accesses must come first: a command before its doorbell, and the scrubbing of a page
     // before the entry that maps it.
     dmb(OSH);
-    // SAFETY: the contract above.
-    unsafe {
-        match width {
-            1 => (address as *mut u8).write_volatile(value as u8),
-            2 => (address as *mut u16).write_volatile(value as u16),
-            4 => (address as *mut u32).write_volatile(value as u32),
-            _ => (address as *mut u64).write_volatile(value),
-        }
+    match width {
+        1 => skippable!("strb {word:w}", address, word),
+        2 => skippable!("strh {word:w}", address, word),
+        4 => skippable!("str {word:w}", address, word),
+        _ => skippable!("str {word:x}", address, word),
     }
 }
 

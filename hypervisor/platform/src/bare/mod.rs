@@ -47,6 +47,8 @@ const CONTROL: u64 = {
     SCTLR_EL2_RES1 | bits(&[M::SET, C::SET, I::SET, SA::SET, WXN::SET])
 };
 
+const EXTERNAL_ABORT: u64 = 0b01_0000;
+
 global_asm!(
     include_str!("start.S"),
     attributes = const ATTRIBUTES,
@@ -59,6 +61,9 @@ global_asm!(
     range_bits = const ID_AA64MMFR0_EL1::PARange.mask.count_ones(),
     largest = const TCR_EL2::PS::Value::Bits_48 as u64,
     ps_shift = const TCR_EL2::PS.shift,
+    abort_fields = const ESR_EL2::EC::SET.value | ISS_ABORT::FSC::SET.value,
+    external_abort = const ESR_EL2::EC::DataAbortCurrentEL.value | ISS_ABORT::FSC.val(EXTERNAL_ABORT).value,
+    own_fault = sym own_fault,
 );
 
 /// A CPU with its clock, which makes it a [`Platform`].
@@ -120,8 +125,7 @@ pub fn park() -> ! {
     }
 }
 
-/// Where each program's vectors go for an exception at EL2.
-pub extern "C" fn own_fault() -> ! {
+extern "C" fn own_fault() -> ! {
     panic!("exception {:#x} at {:#x}, address {:#x}", ESR_EL2.get(), ELR_EL2.get(), FAR_EL2.get());
 }
 

@@ -2,6 +2,24 @@
 
 .text
 
+// Where each program's vectors go for an exception at EL2. An access whose address is in x17 may be
+// skipped after an external abort; anything else ends the machine.
+.global hk_own_exception
+hk_own_exception:
+    mrs     x16, elr_el2
+    cmp     x16, x17
+    b.ne    {own_fault}
+    mrs     x16, esr_el2
+    ldr     x17, ={abort_fields}
+    and     x16, x16, x17
+    ldr     x17, ={external_abort}
+    cmp     x16, x17
+    b.ne    {own_fault}
+    mrs     x16, elr_el2
+    add     x16, x16, #4
+    msr     elr_el2, x16
+    eret
+
 // Drops whatever an earlier program or a reset left in EL2's controls, and so turns the MMU off.
 // Each program defines hk_vectors.
 .global hk_take_el2
