@@ -2,6 +2,7 @@
 /* Looks for the daemon's traces in the registers, after lending it the CPU. */
 #include <asm/cpufeature.h>
 #include <asm/neon.h>
+#include <asm/simd.h>
 #include <linux/delay.h>
 #include <linux/perf/arm_pmuv3.h>
 #include <linux/random.h>
@@ -9,6 +10,16 @@
 
 #include "formats.h"
 #include "hostile.h"
+
+/* Later kernels want a place in which to save the vectors. One caller runs at a time. */
+#ifdef scoped_ksimd
+static struct user_fpsimd_state saved_vectors;
+#define begin_vectors() kernel_neon_begin(&saved_vectors)
+#define end_vectors() kernel_neon_end(&saved_vectors)
+#else
+#define begin_vectors kernel_neon_begin
+#define end_vectors kernel_neon_end
+#endif
 
 #define LONGEST_VECTOR_BYTES 256
 /* x0 to x2 carry the call and its results. */
@@ -152,7 +163,7 @@ static bool run_changes_a_register(u64 *outcome, bool *uncounted)
 	before.general[2] = 0;
 	after = before;
 
-	kernel_neon_begin();
+	begin_vectors();
 	local_irq_save(flags);
 	start = start_counting();
 	set_free_registers(&before);
@@ -165,7 +176,7 @@ static bool run_changes_a_register(u64 *outcome, bool *uncounted)
 	read_system_registers(&after);
 	*uncounted = stop_counting(start);
 	local_irq_restore(flags);
-	kernel_neon_end();
+	end_vectors();
 
 	*outcome = after.general[1];
 	memcpy(after.general, before.general, CALL_REGISTERS * sizeof(u64));

@@ -6,6 +6,7 @@ use std::{fs, io};
 
 use anyhow::{Result, ensure};
 use clap::ValueEnum;
+use hk_machine::debian::Flavour;
 use hk_machine::{Board, Loader, LogDevice, LogPlace, Machine, Mode, files, target};
 
 use crate::demo;
@@ -21,6 +22,9 @@ pub struct Args {
     /// The machine to emulate
     #[arg(long, value_name = "NAME", default_value = "virt")]
     board: BoardName,
+    /// One of Debian's kernels: bookworm, trixie, backports, 16k or rt
+    #[arg(long, value_name = "NAME", default_value_t = Flavour::chosen())]
+    kernel: Flavour,
     /// Holds `log.img` and `admin/`; made on first use [default: target/state]
     #[arg(long, value_name = "DIR")]
     state: Option<PathBuf>,
@@ -39,9 +43,9 @@ pub struct Args {
     #[arg(long, value_name = "N", default_value_t = 2)]
     #[arg(value_parser = clap::value_parser!(u32).range(1..=512))]
     cpus: u32,
-    /// One of QEMU's CPU models
-    #[arg(long, value_name = "MODEL", default_value = "cortex-a72")]
-    cpu: String,
+    /// One of QEMU's CPU models [default: cortex-a72, or neoverse-n1 for the 16k kernel]
+    #[arg(long, value_name = "MODEL")]
+    cpu: Option<String>,
     #[arg(long, value_name = "MIB", default_value_t = 1024)]
     #[arg(value_parser = clap::value_parser!(u32).range(512..))]
     memory: u32,
@@ -121,7 +125,8 @@ impl Args {
             }),
             settings: self.config,
             cpus: self.cpus,
-            cpu_model: self.cpu,
+            kernel: self.kernel,
+            cpu_model: self.cpu.unwrap_or_else(|| self.kernel.cpu_model().into()),
             memory_mib: self.memory,
             icount: self.icount,
             log_size: self.log_size,

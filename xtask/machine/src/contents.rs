@@ -8,7 +8,7 @@ use anyhow::{Result, ensure};
 
 use crate::command::{Run, progress, tool};
 use crate::cpio::Archive;
-use crate::debian::{Apt, Kernel};
+use crate::debian::{Apt, Flavour, Kernel};
 use crate::{Machine, Mode, Part, cache, files, root};
 
 /// In every guest. [`Machine::packages`] adds to them.
@@ -16,8 +16,11 @@ const PACKAGES: &str = "base-files base-passwd bash bsdutils coreutils dash debi
     findutils grep gzip iproute2 kexec-tools kmod libpam-modules libpam-runtime login mawk mount \
     ncurses-base netcat-openbsd passwd procps sed strace tar util-linux";
 
-/// What it takes to reach the root disk and the network, and to hash programs quickly.
-const DRIVERS: &[&str] = &["crc32c_generic", "ext4", "sha2-ce", "virtio_blk", "virtio_net"];
+/// What it takes to reach the root disk and the network.
+const DRIVERS: &[&str] = &["ext4", "virtio_blk", "virtio_net"];
+
+/// For ext4, and to hash programs quickly. Later kernels have this code in their libraries.
+const HASHES: &[&str] = &["crc32c_generic", "sha2-ce"];
 
 fn script(name: &str) -> PathBuf {
     root().join("xtask/machine/guest").join(name)
@@ -69,22 +72,27 @@ pub fn bare_initramfs(kernel: &Kernel, drivers: &[&str]) -> Result<Archive> {
 
 /// Adds the module, the agent and the probes, where `guest/init.sh` looks for them.
 pub fn add_recorder(archive: &mut Archive) -> Result<()> {
-    archive.copy("hitchhiker.ko", &Part::Module.get()?)?;
+    add_recorder_for(archive, Flavour::chosen())
+}
+
+fn add_recorder_for(archive: &mut Archive, kernel: Flavour) -> Result<()> {
+    archive.copy("hitchhiker.ko", &Part::Module.get_for(kernel)?)?;
     archive.copy("usr/sbin/hk-agent", &Part::Agent.get()?)?;
     archive.copy("usr/lib/hitchhiker/probes.o", &Part::Probes.get()?)
 }
 
 /// It holds nothing that differs between boots, because the monitor measures it.
 pub fn initramfs(machine: &Machine, kernel: &Kernel) -> Result<Vec<u8>> {
-    let mut archive = bare_initramfs(kernel, DRIVERS)?;
+    let hashes = HASHES.iter().filter(|module| kernel.has_module(module));
+    let mut archive = bare_initramfs(kernel, &Vec::from_iter(hashes.chain(DRIVERS).copied()))?;
     archive.file("init", &files::read(&script("init.sh"))?, 0o755)?;
     match machine.mode {
         Mode::Protected => {
-            add_recorder(&mut archive)?;
+            add_recorder_for(&mut archive, kernel.flavour)?;
             archive.file("module-parameters", b"\n", 0o644)?;
         }
         Mode::Unprotected => {
-            add_recorder(&mut archive)?;
+            add_recorder_for(&mut archive, kernel.flavour)?;
             archive.file("module-parameters", b"unprotected=1\n", 0o644)?;
             let settings = machine.settings.as_deref().map(files::read).transpose()?;
             archive.file("etc/hitchhiker/settings.toml", &settings.unwrap_or_default(), 0o644)?;
@@ -100,7 +108,7 @@ pub(crate) fn payload(machine: &Machine, interactive: bool) -> Result<Vec<u8>> {
     for program in files::list(&Part::Guest.get()?)? {
         archive.copy(&format!("usr/local/bin/{}", files::name(&program)), &program)?;
     }
-    archive.copy("opt/hitchhiker/hostile.ko", &Part::Hostile.get()?)?;
+    archive.copy("opt/hitchhiker/hostile.ko", &Part::Hostile.get_for(machine.kernel)?)?;
     let mut names = BTreeSet::new();
     for file in &machine.copies {
         let name = files::name(file);

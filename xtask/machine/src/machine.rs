@@ -10,6 +10,7 @@ use anyhow::{Context, Result, ensure};
 
 use crate::board::TreeEdit;
 use crate::command::{Run, progress};
+use crate::debian::Flavour;
 use crate::{Board, Guest, Part, files, qemu, tools};
 
 /// The second bank of RAM, on a machine with [`Machine::high_addresses`].
@@ -69,6 +70,7 @@ pub struct Machine {
     /// The host's name in its log.
     pub name: String,
     pub board: Board,
+    pub kernel: Flavour,
     pub mode: Mode,
     pub loader: Loader,
     /// What the flash holds. The default is Debian's U-Boot, which is not locked.
@@ -115,11 +117,14 @@ pub struct Machine {
 }
 
 impl Machine {
+    /// With the kernel that the environment [chooses](Flavour::chosen).
     pub fn new(state: impl Into<PathBuf>) -> Self {
+        let kernel = Flavour::chosen();
         Self {
             state: state.into(),
             name: "guest".into(),
             board: Board::Virt,
+            kernel,
             mode: Mode::Protected,
             loader: Loader::Direct,
             firmware: tools::U_BOOT.into(),
@@ -127,7 +132,7 @@ impl Machine {
             image: None,
             monitor: Part::Monitor,
             cpus: 2,
-            cpu_model: "cortex-a72".into(),
+            cpu_model: kernel.cpu_model().into(),
             memory_mib: 1024,
             high_addresses: false,
             tree_edits: Vec::new(),

@@ -55,7 +55,7 @@ pub fn load_linux(qemu: &mut Command, kernel: &Path, initramfs: &Path, arguments
 }
 
 pub(crate) fn command(machine: &Machine, files: &Path, interactive: bool) -> Result<Command> {
-    let kernel = Kernel::fetch()?;
+    let kernel = machine.kernel.fetch()?;
     let mut qemu = bare();
     add_board(&mut qemu, machine);
     if machine.loader != Loader::Direct {

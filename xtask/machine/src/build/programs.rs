@@ -41,9 +41,10 @@ fn modified(path: &Path) -> Option<SystemTime> {
     path.metadata().and_then(|metadata| metadata.modified()).ok()
 }
 
+/// The alignment suits the largest pages of any kernel that a guest runs.
 fn compile(source: &Path, program: &Path) -> Result<()> {
     let mut gcc = tool("aarch64-linux-gnu-gcc");
-    gcc.args(["-O2", "-Wall", "-Wextra", "-Werror", "-pthread", "-s", "-zmax-page-size=4096"]);
+    gcc.args(["-O2", "-Wall", "-Wextra", "-Werror", "-pthread", "-s", "-zmax-page-size=16384"]);
     gcc.arg(source).arg("-o").arg(program).run()
 }
 
