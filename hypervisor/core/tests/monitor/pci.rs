@@ -224,6 +224,8 @@ fn linux_sets_a_shared_bridge_up_as_it_does_any_other() {
                 .map(|offset| read(&host, bridge, offset, 4)),
             [Ok(0); 4]
         );
+        let [base, limit] = [0, 2].map(|half| read(&host, bridge, PREFETCHABLE_WINDOW + half, 2));
+        assert!(base.unwrap() > limit.unwrap(), "Linux would put BARs in the window");
         assert_eq!(read(&host, bridge, 0x34, 1), Ok(EXPRESS));
         assert_eq!(real(&host, bridge, MEMORY_WINDOW, 4), 0x1000_1000);
     }

@@ -23,6 +23,11 @@ pub fn read(bridge: Function<'_>, access: Access) -> u64 {
         Span { start: PREFETCHABLE_WINDOW.offset, end: IO_WINDOW_UPPER.offset },
         BRIDGE_ROM.bytes(),
     ];
+    // Linux looks for the window with one load, and finds none. Yet it later loads each bound by
+    // itself, and would take two zeros for an open window at address 0.
+    if access.bytes == Span::new(PREFETCHABLE_WINDOW.offset, 2) {
+        return MEMORY_WINDOW::BASE::SET.value;
+    }
     if !is_shown || absent.iter().any(|absent| absent.covers(access.bytes)) {
         return 0;
     }
