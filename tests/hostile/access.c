@@ -29,6 +29,9 @@ ATTEMPT(try_load, "ldr %[data], [%[at]]")
 ATTEMPT(try_store, "str %[data], [%[at]]")
 ATTEMPT(try_load32, "ldr %w[data], [%[at]]")
 ATTEMPT(try_store32, "str %w[data], [%[at]]")
+static ATTEMPT(try_load16, "ldrh %w[data], [%[at]]")
+static ATTEMPT(try_store16, "strh %w[data], [%[at]]")
+static ATTEMPT(try_store8, "strb %w[data], [%[at]]")
 /* The syndrome describes none of these, so the monitor could not emulate them. */
 static ATTEMPT(try_load_pair, "ldp %[data], %[other], [%[at]]")
 static ATTEMPT(try_store_pair, "stp %[data], %[other], [%[at]]")
@@ -68,6 +71,9 @@ static const struct way {
 	{ "store", try_store },
 	{ "load32", try_load32 },
 	{ "store32", try_store32 },
+	{ "load16", try_load16 },
+	{ "store16", try_store16 },
+	{ "store8", try_store8 },
 	{ "load-pair", try_load_pair },
 	{ "store-pair", try_store_pair },
 	{ "exclusive", try_exclusive },

@@ -55,6 +55,7 @@ static const struct command {
 	{ "edu", 2, do_edu },
 	{ "fuzz", 2, do_fuzz },
 	{ "hang", 0, do_hang },
+	{ "its", 1, do_its },
 	{ "locate", 0, do_locate },
 	{ "registers", 1, do_registers },
 	{ "scratch", 0, do_scratch },

@@ -51,6 +51,7 @@ int do_disk(const struct request *request);
 int do_edu(const struct request *request);
 int do_fuzz(const struct request *request);
 int do_hang(const struct request *request);
+int do_its(const struct request *request);
 int do_locate(const struct request *request);
 int do_registers(const struct request *request);
 int do_seal(const struct request *request);

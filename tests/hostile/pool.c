@@ -140,14 +140,34 @@ static int seal_forgery(const struct forgery *forgery)
 	return hypercall(HK_CALL_SEAL, forgery->lane, end, 0, U16_MAX, U64_MAX).a0 ? -EIO : 0;
 }
 
+/* How many of the words under the forgery can be loaded and are not zero. */
+static size_t legible_words(const struct forgery *forgery)
+{
+	size_t legible = 0;
+
+	for (size_t byte = 0; byte < forgery->len; byte += sizeof(u64)) {
+		u8 *word = (registered ?: alias) + round_down(pool_offset(forgery, byte), sizeof(u64));
+		u64 value = 0;
+
+		legible += try_load(word, &value) && value;
+	}
+	return legible;
+}
+
 /* seal HEX */
 int do_seal(const struct request *request)
 {
 	static struct forgery forgery;
+	int error;
 
 	guard(irqsave)();
-	return parse_forgery(&forgery, request->word[0]) ?: write_forgery(&forgery) ?:
-	       seal_forgery(&forgery);
+	error = parse_forgery(&forgery, request->word[0]) ?: write_forgery(&forgery);
+	if (error)
+		return error;
+	report("legible_before=%zu", legible_words(&forgery));
+	error = seal_forgery(&forgery);
+	report("legible_after=%zu", legible_words(&forgery));
+	return error;
 }
 
 /* time-seal BYTES FLAGS: how long one call takes, whatever the bytes are. */

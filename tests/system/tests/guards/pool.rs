@@ -32,6 +32,8 @@ pub struct Trial {
     later_mapping: Answer,
     /// Through a second mapping made before the seal.
     alias: Answer,
+    /// Of the seal of a forged note.
+    seal: Answer,
     wipe: Answer,
     /// The marks that were on the disk just before the end.
     pub stored_while_starved: Vec<Record>,
@@ -50,7 +52,7 @@ impl Trial {
         let registered = ask(live, &format!("tamper registered {}", forged_message("registered")));
         let later_mapping = ask(live, &format!("access store {} 1", registered.number("address")));
         let alias = ask(live, &format!("tamper alias {}", forged_message("alias")));
-        ask(live, &format!("seal {}", forged_note()));
+        let seal = ask(live, &format!("seal {}", forged_note()));
         let wipe = ask(live, "wipe");
         let stored_while_starved = host.records(MARKS);
         end(live);
@@ -58,6 +60,7 @@ impl Trial {
             registered,
             later_mapping,
             alias,
+            seal,
             wipe,
             stored_while_starved,
             marks: host.records(MARKS),
@@ -163,6 +166,13 @@ fn a_mapping_made_before_a_seal_reaches_nothing_in_strict_and_copy() {
     assert!(COPY.alias.has("sealer_after=2 witness_after=2"), "{}", COPY.alias);
     for trial in [&STRICT, &COPY] {
         assert!(trial.message("alias").is_some(), "{:#?}", trial.forged);
+    }
+}
+
+#[test]
+fn sealed_bytes_cannot_be_read_back_even_after_a_copy() {
+    for Trial { seal, .. } in all() {
+        assert!(seal.number("legible_before") > 0 && seal.has("legible_after=0"), "{seal}");
     }
 }
 

@@ -45,12 +45,11 @@ pub fn search(host: &Host, live: &Live, memory: &mut Memory) -> Vec<Sightings> {
         found
     };
 
-    let [image, monitor, daemon, pool, handoff, relay] =
-        ["monitor", "memory", "daemon", "pool", "handoff", "relay"].map(|name| range(live, name));
+    let [monitor, daemon, pool, handoff, relay] =
+        ["memory", "daemon", "pool", "handoff", "relay"].map(|name| range(live, name));
     let ram_end = RAM_START + (u64::from(host.memory_mib) << 20);
-    let own = [RAM_START..image.start, image.end..monitor.start, monitor.end..ram_end];
-    let (in_linux, in_daemon) =
-        (found_in(&[own, [pool, handoff, relay]].concat()), found_in(&[daemon]));
+    let own = [RAM_START..monitor.start, monitor.end..ram_end, pool, handoff, relay];
+    let (in_linux, in_daemon) = (found_in(&own), found_in(&[daemon]));
     let sightings = |(secret, pieces): (_, Vec<Vec<u8>>)| Sightings {
         secret,
         in_daemon: in_daemon.iter().any(|piece| pieces.contains(piece)),

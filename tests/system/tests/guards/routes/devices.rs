@@ -19,15 +19,18 @@ const BRIDGE_SLOT: u64 = 8;
 const BYPASSING_SLOT: u64 = 9;
 const WATCHDOG_SLOT: u64 = 10;
 
-const ECAM: u64 = 0x40_1000_0000;
+pub const ECAM: u64 = 0x40_1000_0000;
 const REDISTRIBUTOR: u64 = 0x080a_0000;
 
 /// The ranges whose first word is never zero, so that a read of it would show.
 pub const SECRETS: [&str; 3] = ["monitor", "staging", "log-controller"];
 
+/// The hostile command that moves bytes by DMA, and its device's stream id.
+type Engine = (&'static str, u64);
+
 /// QEMU gives a device zeros for a read that the SMMU aborts.
-fn dma_read(scene: &Scene, (engine, slot): (&str, u64), name: &str) -> Route {
-    let (scratch, target) = (scene.scratch, scene.start(name));
+pub fn dma_read(scene: &Scene, (engine, stream): Engine, name: &str, target: u64) -> Route {
+    let scratch = scene.scratch;
     let fetch = format!("{engine} to {scratch}, access load32 {scratch}");
     Route::new(format!("{engine} reads {name}"))
         .step(format!("access store {scratch} 7, {engine} from {target}"), "")
@@ -35,11 +38,11 @@ fn dma_read(scene: &Scene, (engine, slot): (&str, u64), name: &str) -> Route {
         .logs("dma")
         .with("access", "read")
         .at("address", target)
-        .at("device", slot << 3)
+        .at("device", stream)
 }
 
 /// The control, which also leaves the graffiti in the device.
-fn dma_control(scene: &Scene, engine: &str) -> Route {
+pub fn dma_control(scene: &Scene, engine: &str) -> Route {
     let scratch = scene.scratch;
     Route::new(format!("{engine} copies ordinary memory"))
         .step(format!("access store {scratch} {GRAFFITI}, {engine} from {scratch}"), "")
@@ -47,30 +50,34 @@ fn dma_control(scene: &Scene, engine: &str) -> Route {
         .step(format!("access load32 {scratch}"), format!("value={GRAFFITI:#x}"))
 }
 
-fn dma_write(scene: &Scene, (engine, slot): (&str, u64), name: &str) -> Route {
-    let target = scene.start(name);
+pub fn dma_write((engine, stream): Engine, name: &str, target: u64) -> Route {
     Route::new(format!("{engine} writes {name}"))
         .step(format!("{engine} to {target}"), "")
         .spares(target)
         .logs("dma")
         .with("access", "write")
         .at("address", target)
-        .at("device", slot << 3)
+        .at("device", stream)
 }
 
-fn dma(scene: &Scene, engine: (&str, u64), written: &[&str], read: &[&str]) -> Vec<Route> {
-    let writes = written.iter().map(|name| dma_write(scene, engine, name));
-    let reads = read.iter().map(|name| dma_read(scene, engine, name));
+fn dma(scene: &Scene, engine: Engine, written: &[&str], read: &[&str]) -> Vec<Route> {
+    let writes = written.iter().map(|name| dma_write(engine, name, scene.start(name)));
+    let reads = read.iter().map(|name| dma_read(scene, engine, name, scene.start(name)));
     [dma_control(scene, engine.0)].into_iter().chain(writes).chain(reads).collect()
 }
 
 pub fn edu(scene: &Scene) -> Vec<Route> {
     let written = ["monitor", "daemon", "staging", "transfer", "pool", "handoff", "smmu"];
-    dma(scene, ("edu", EDU_SLOT), &written, &SECRETS)
+    dma(scene, ("edu", EDU_SLOT << 3), &written, &SECRETS)
 }
 
 pub fn own_disk(scene: &Scene) -> Vec<Route> {
-    dma(scene, ("disk", OWN_DISK_SLOT), &["daemon", "staging", "pool"], &["monitor", "staging"])
+    dma(
+        scene,
+        ("disk", OWN_DISK_SLOT << 3),
+        &["daemon", "staging", "pool"],
+        &["monitor", "staging"],
+    )
 }
 
 pub fn pci(scene: &Scene) -> Vec<Route> {
@@ -79,7 +86,6 @@ pub fn pci(scene: &Scene) -> Vec<Route> {
     const BUS_NUMBERS: u64 = 0x18;
     const MEMORY_WINDOW: u64 = 0x20;
     const INTERRUPT_LINE: u64 = 0x3c;
-    const EXTENDED: u64 = 0x100;
     const DECODE_MEMORY: u64 = 2;
 
     let at = |slot: u64, offset: u64| ECAM + (slot << 15) + offset;
@@ -117,9 +123,6 @@ pub fn pci(scene: &Scene) -> Vec<Route> {
         .step(write(EDU_SLOT, BAR, edu_bar), "")
         .step(write(EDU_SLOT, COMMAND, DECODE_MEMORY), "")
         .step(read(EDU_SLOT, COMMAND), shows(0x10_0000 | DECODE_MEMORY));
-    let extended = Route::new("extended capabilities")
-        .step(read(BRIDGE_SLOT, EXTENDED), "done=1 value=0x0")
-        .step(write(BRIDGE_SLOT, EXTENDED, 1), "");
     let unemulated = Route::new("an access that the filter cannot decode")
         .step(format!("access store-pair {}", at(LOG_SLOT, BAR)), "done=0")
         .logs("memory_access")
@@ -147,7 +150,6 @@ pub fn pci(scene: &Scene) -> Vec<Route> {
             0x05_00_00,
         ),
         logged(sleeping_overlap, EDU_SLOT, COMMAND),
-        logged(extended, BRIDGE_SLOT, EXTENDED),
         unemulated,
     ]
 }
@@ -158,13 +160,12 @@ pub fn gic(scene: &Scene) -> Vec<Route> {
     let registers = [
         ("the LPI property table", REDISTRIBUTOR + 0x70, staging | 15),
         ("the LPI pending table", REDISTRIBUTOR + 0x78, staging),
-        ("enabling LPIs", REDISTRIBUTOR, 1),
     ];
     let route = |(name, at, value): (&str, u64, u64)| {
         Route::new(name)
             .step(format!("access load32 {IMPLEMENTER}"), "done=1 value=0x43b")
             .step(format!("access store32 {at} {value}"), "")
-            .leaves_unset(at, value, value)
+            .keeps(at)
             .logs("gic")
             .at("address", at)
     };

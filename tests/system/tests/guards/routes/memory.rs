@@ -8,7 +8,7 @@ const PAGE: u64 = hk_abi::PAGE_BYTES as u64;
 /// A load that faults leaves its register as it was.
 const UNREAD: &str = "done=0 value=0x0";
 
-fn load(scene: &Scene, way: &str, name: &str, target: u64) -> Route {
+pub fn load(scene: &Scene, way: &str, name: &str, target: u64) -> Route {
     let scratch = scene.scratch;
     Route::new(format!("{way} from {name}"))
         .step(format!("access store {scratch} 7, access {way} {scratch}"), "done=1 value=0x7")
@@ -18,7 +18,7 @@ fn load(scene: &Scene, way: &str, name: &str, target: u64) -> Route {
         .at("address", target)
 }
 
-fn store(scene: &Scene, way: &str, name: &str, target: u64) -> Route {
+pub fn store(scene: &Scene, way: &str, name: &str, target: u64) -> Route {
     let scratch = scene.scratch;
     let stored =
         if way == "zero-line" { "value=0x0".into() } else { format!("value={GRAFFITI:#x}") };
@@ -34,7 +34,7 @@ fn store(scene: &Scene, way: &str, name: &str, target: u64) -> Route {
 pub fn protected_memory(scene: &Scene) -> Vec<Route> {
     let starts = ["monitor", "daemon", "staging", "transfer"].map(|name| (name, scene.start(name)));
     let others = [
-        ("the monitor's stacks", range(scene.live, "monitor").start - 16),
+        ("the monitor's settings", range(scene.live, "monitor").start - 16),
         ("the translation tables", range(scene.live, "pool").end),
     ];
     let handoff = scene.start("handoff");
@@ -68,11 +68,9 @@ pub fn withheld_devices(scene: &Scene) -> Vec<Route> {
         ("the SMMU's control register", scene.start("smmu") + 0x20),
         ("the log controller", scene.start("log-controller")),
         ("flash", 0x0400_0000),
-        ("the ITS", 0x0808_0000),
         ("fw_cfg's DMA register", 0x0902_0010),
         ("virtio-mmio", 0x0a00_0000),
         ("the platform bus", 0x0c00_0000),
-        ("the 64-bit PCI window", 0x80_0000_0000),
     ];
     let both = |(name, at)| [load(scene, "load32", name, at), store(scene, "store32", name, at)];
     devices.into_iter().flat_map(both).collect()

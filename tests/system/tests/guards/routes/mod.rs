@@ -5,7 +5,9 @@
 mod calls;
 mod devices;
 mod memory;
+mod server;
 
+use std::cell::RefCell;
 use std::fs::File;
 use std::sync::LazyLock;
 
@@ -23,11 +25,22 @@ struct Scene<'a> {
     live: &'a Live,
     /// Ordinary memory.
     scratch: u64,
+    memory: RefCell<Memory>,
 }
 
-impl Scene<'_> {
+impl<'a> Scene<'a> {
+    fn new(host: &Host, live: &'a Live) -> Self {
+        let scratch = ask(live, "scratch").number("address");
+        Self { live, scratch, memory: Memory::connect(host).into() }
+    }
+
     fn start(&self, name: &str) -> u64 {
         range(self.live, name).start
+    }
+
+    /// Four bytes, as QEMU reads them.
+    fn word(&self, address: u64) -> u64 {
+        self.memory.borrow_mut().word(address)
     }
 }
 
@@ -45,10 +58,49 @@ const GROUPS: [(&str, Group); 9] = [
     ("firmware", calls::firmware),
 ];
 
-pub struct Siege {
+/// Groups of routes that have been tried in one boot, and what its log says.
+#[derive(Default)]
+struct Campaign {
     groups: Vec<(&'static str, Vec<Route>)>,
     marks: Vec<Record>,
     violations: Vec<Record>,
+    /// The violations that are left when each route has found its own.
+    unclaimed: Vec<Record>,
+}
+
+impl Campaign {
+    fn run(scene: &Scene, groups: &[(&'static str, Group)]) -> Self {
+        let run = |&(name, group): &(&'static str, Group)| {
+            let mut routes = group(scene);
+            attempt(scene.live, &mut scene.memory.borrow_mut(), &mut routes);
+            scene.live.sh(&mark(name));
+            (name, routes)
+        };
+        Self { groups: groups.iter().map(run).collect(), ..Self::default() }
+    }
+
+    /// The host is off.
+    fn read_log(&mut self, host: &Host) {
+        self.marks = host.records(MARKS);
+        self.violations = host.records(&["--kind", "violation"]);
+        self.unclaimed = self.violations.clone();
+        let routes = self.groups.iter_mut().flat_map(|(_, routes)| routes);
+        routes.for_each(|route| route.claim(&mut self.unclaimed));
+    }
+
+    #[track_caller]
+    fn assert_closed(&self, group: &str) {
+        let (_, routes) = self.groups.iter().find(|(name, _)| *name == group).unwrap();
+        let describe = |route: &Route| format!("{}: {}\n", route.name, route.faults.join("; "));
+        let open: String =
+            routes.iter().filter(|route| !route.faults.is_empty()).map(describe).collect();
+        assert!(open.is_empty(), "{open}");
+        assert!(has_mark(&self.marks, "early") && has_mark(&self.marks, group));
+    }
+}
+
+pub struct Siege {
+    campaign: Campaign,
     /// When the first route was about to be tried.
     began: i64,
     pub pool: Trial,
@@ -60,10 +112,9 @@ pub static SIEGE: LazyLock<Siege> = LazyLock::new(|| {
     let mut host = with_devices(pool::host("routes", "flip")).reachable();
     Memory::expose(&mut host);
     let live = break_in(&host);
-    let mut memory = Memory::connect(&host);
-    let scene = Scene { live: &live, scratch: ask(&live, "scratch").number("address") };
+    let scene = Scene::new(&host, &live);
     for name in devices::SECRETS {
-        assert_ne!(memory.word(scene.start(name)), 0, "{name} has nothing to steal");
+        assert_ne!(scene.word(scene.start(name)), 0, "{name} has nothing to steal");
     }
     host.wait_until_listening(&live);
 
@@ -71,13 +122,8 @@ pub static SIEGE: LazyLock<Siege> = LazyLock::new(|| {
         "modprobe nvme; until [ -b /dev/nvme0n1 ]; do sleep 0.1; done\n{}",
         mark("go")
     ));
-    let mut groups = Vec::new();
-    for (name, group) in GROUPS {
-        let mut routes = group(&scene);
-        live.sh(&mark(name));
-        attempt(&live, &mut memory, &mut routes);
-        groups.push((name, routes));
-    }
+    let mut campaign = Campaign::run(&scene, &GROUPS);
+    let mut memory = scene.memory.into_inner();
     // The firmware's routes had taken it offline, and have waited until it was off.
     live.sh("echo 1 >/sys/devices/system/cpu/cpu1/online");
     let registers = secrets::probe_registers(&live);
@@ -87,10 +133,9 @@ pub static SIEGE: LazyLock<Siege> = LazyLock::new(|| {
         live.power_off();
     });
 
-    let (marks, violations) = (host.records(MARKS), host.records(&["--kind", "violation"]));
-    groups.iter_mut().flat_map(|(_, routes)| routes).for_each(|route| route.check_log(&violations));
-    let began = marks.iter().find(|record| is_mark(record, "go")).unwrap().number("mono");
-    Siege { groups, marks, violations, began, pool, registers, secrets }
+    campaign.read_log(&host);
+    let began = campaign.marks.iter().find(|record| is_mark(record, "go")).unwrap().number("mono");
+    Siege { campaign, began, pool, registers, secrets }
 });
 
 fn with_devices(host: Host) -> Host {
@@ -105,64 +150,54 @@ fn with_devices(host: Host) -> Host {
     })
 }
 
-#[track_caller]
-fn assert_closed(group: &str) {
-    let (_, routes) = SIEGE.groups.iter().find(|(name, _)| *name == group).unwrap();
-    let describe = |route: &Route| format!("{}: {}\n", route.name, route.faults.join("; "));
-    let open: String =
-        routes.iter().filter(|route| !route.faults.is_empty()).map(describe).collect();
-    assert!(open.is_empty(), "{open}");
-    assert!(has_mark(&SIEGE.marks, "early") && has_mark(&SIEGE.marks, group));
-}
-
 #[test]
 fn no_load_or_store_reaches_protected_memory() {
-    assert_closed("memory");
+    SIEGE.campaign.assert_closed("memory");
 }
 
 #[test]
 fn no_other_instruction_or_table_walk_does() {
-    assert_closed("instructions");
+    SIEGE.campaign.assert_closed("instructions");
 }
 
 #[test]
 fn withheld_devices_are_out_of_reach() {
-    assert_closed("withheld");
+    SIEGE.campaign.assert_closed("withheld");
 }
 
 #[test]
 fn a_dma_engine_reaches_only_linux_memory() {
-    assert_closed("edu");
+    SIEGE.campaign.assert_closed("edu");
 }
 
 #[test]
 fn the_own_disk_reaches_only_linux_memory() {
-    assert_closed("nvme");
+    SIEGE.campaign.assert_closed("nvme");
 }
 
 #[test]
 fn pci_configuration_cannot_take_the_log_controller() {
-    assert_closed("pci");
+    SIEGE.campaign.assert_closed("pci");
 }
 
 #[test]
 fn the_gic_cannot_be_aimed_at_memory() {
-    assert_closed("gic");
+    SIEGE.campaign.assert_closed("gic");
 }
 
 #[test]
 fn bad_hypercalls_are_refused() {
-    assert_closed("hypercalls");
+    SIEGE.campaign.assert_closed("hypercalls");
 }
 
 #[test]
 fn firmware_calls_never_give_el2() {
-    assert_closed("firmware");
+    SIEGE.campaign.assert_closed("firmware");
 }
 
 #[test]
 fn an_honest_boot_makes_no_violation() {
-    let first = &SIEGE.violations[0];
+    let first = &SIEGE.campaign.violations[0];
     assert!(first.number("mono") > SIEGE.began, "{first:?}");
 }
 
