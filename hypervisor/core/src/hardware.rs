@@ -106,7 +106,7 @@ pub trait Hardware: Platform {
     fn leave_daemon(&self, cpu: &mut DaemonCpu);
 
     fn interrupt_pending(&self) -> bool;
-    /// Sleeps until Linux or the monitor has an interrupt.
+    /// Sleeps until Linux or the monitor has an interrupt, unless none could wake this CPU.
     fn wait_for_interrupt(&self);
 
     // The rest is used only when the monitor owns the deadline.

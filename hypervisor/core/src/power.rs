@@ -104,8 +104,13 @@ impl Power {
         {
             self.gic.wake(hw, affinity);
             hw.start_interrupts();
-            self.watch.arm(hw);
+            self.catch_up(hw);
         }
+    }
+
+    fn catch_up(&self, hw: &impl Hardware) {
+        self.watch.resume(hw);
+        self.daemon.run_if_overdue(hw);
     }
 
     pub fn serve(&self, hw: &impl Hardware, linux: &mut Registers) {
@@ -233,7 +238,7 @@ impl Power {
             0,
         ]);
         self.cpus.lock().set(hw.cpu(), State::Awake);
-        self.watch.arm(hw);
+        self.catch_up(hw);
         status(results)
     }
 

@@ -9,6 +9,10 @@ pub use spin::mutex::{SpinMutex as Lock, SpinMutexGuard as Guard};
 #[cfg(test)]
 pub use model::{Guard, Lock};
 
+/// One CPU's state, on cache lines that no other CPU's state shares.
+#[repr(align(128))]
+pub struct PerCpu<T>(pub T);
+
 #[cfg(test)]
 mod model {
     pub use loom::sync::MutexGuard as Guard;
@@ -29,7 +33,3 @@ mod model {
         }
     }
 }
-
-/// One CPU's state, on cache lines that no other CPU's state shares.
-#[repr(align(128))]
-pub struct PerCpu<T>(pub T);

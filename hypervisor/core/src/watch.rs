@@ -126,11 +126,11 @@ impl Watch {
         self.owns_deadline() && hw.now() >= latest
     }
 
-    /// Starts this CPU's ticks, or takes them up again after [`Self::slow_down`].
-    pub fn arm(&self, hw: &impl Hardware) {
+    /// Ticks at once, for a CPU that has just started or woken. It could otherwise put its next tick
+    /// off for ever, by sleeping again each time before that is due.
+    pub fn resume(&self, hw: &impl Hardware) {
         if let Some(mut timer) = self.timer(hw) {
-            timer.last_tick = hw.now();
-            hw.set_alarm(self.tick_nanos);
+            self.tick(hw, &mut timer, hw.now(), IDLE_TICK_NANOS);
         }
     }
 
@@ -146,18 +146,19 @@ impl Watch {
         let now = hw.now();
         // If the counter has stepped back, the alarm is far off and must be set again.
         if now.checked_sub(timer.last_tick).is_none_or(|passed| passed >= self.tick_nanos.into()) {
-            self.tick(hw, &mut timer, now);
+            self.tick(hw, &mut timer, now, self.tick_nanos);
         }
     }
 
-    fn tick(&self, hw: &impl Hardware, timer: &mut Timer, now: u64) {
+    /// Linux is charged with the time since the last tick, up to what the alarm was set for.
+    fn tick(&self, hw: &impl Hardware, timer: &mut Timer, now: u64, alarm_nanos: u32) {
+        let period = now.saturating_sub(timer.last_tick).min(alarm_nanos.into());
         let Fill { sealed, written } = self.recorder.fill(hw, hw.cpu());
         let late = sealed < timer.seen;
         if late {
             self.recorder.snapshot(hw, hw.cpu());
         }
-        if let Some((since, cause)) =
-            timer.judge(self.tick_nanos.into(), late, self.last_heartbeat())
+        if let Some((since, cause)) = timer.judge(period, late, self.last_heartbeat())
             && self.doubt_since.compare_exchange(0, since, Relaxed, Relaxed).is_ok()
         {
             let fields = [("since", Number(since)), ("cause", Text(cause))];
@@ -206,11 +207,9 @@ impl Watch {
         let Some(mut timer) = self.timer(hw).filter(|_| self.is_lane_sealed(hw)) else {
             return hw.wait_for_interrupt();
         };
-        let (longest, start) = (self.slow_down(hw), hw.now());
+        let alarm_nanos = self.slow_down(hw);
         hw.wait_for_interrupt();
-        let now = hw.now();
-        timer.silent_for += now.saturating_sub(start).min(longest.into());
         // A CPU that only idles would otherwise never tick.
-        self.tick(hw, &mut timer, now);
+        self.tick(hw, &mut timer, hw.now(), alarm_nanos);
     }
 }

@@ -40,7 +40,7 @@ pub fn take(
 ) -> Result<Devices, BootError> {
     let survey = Survey::new(hw, board, plan);
     let mut pci_hosts = survey.hosts.clone();
-    let (route, mut controller, mut log_streams) = match &plan.log_controller {
+    let (mut route, mut controller, mut log_streams) = match &plan.log_controller {
         _ if cfg!(feature = "record") => Default::default(),
         Some(LogController::Pci { host, path }) => {
             (Route::find(hw, &survey, *host, path), Span::default(), Vec::new())
@@ -63,9 +63,15 @@ pub fn take(
             host.reserved[0] =
                 if described.windows.iter().any(is_own) { Span::default() } else { claim.on_bus };
         }
+        pci_hosts[route.host].reserved = [claim.on_bus, plan.log_buffers];
+    }
+    // Even a controller that cannot be connected has the keys on its disk.
+    if let Some(route) = &mut route {
+        if claim.is_none() {
+            route.share_nothing(hw);
+        }
         let host = &mut pci_hosts[route.host];
-        (host.hidden, host.reserved) = (route.hidden, [claim.on_bus, plan.log_buffers]);
-        host.shared = handover.list(&route.shared)?;
+        (host.hidden, host.shared) = (route.hidden, handover.list(&route.shared)?);
     }
     let (gic, gic_frames) = gic::take(hw, handover, board, plan)?;
 

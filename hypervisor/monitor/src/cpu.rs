@@ -13,10 +13,10 @@ use hk_core::hardware::{DaemonCpu, Exit, Hardware, Invalidation, Registers};
 use hk_platform::Span;
 use hk_platform::bare::{Bare, counter};
 
-use crate::guest;
 use crate::interrupts::Relay;
 use crate::registers::*;
 use crate::world::Parked;
+use crate::{el2, guest};
 
 unsafe extern "C" {
     fn hk_cpu_entry();
@@ -124,7 +124,7 @@ impl Hardware for Cpu<'_> {
     }
 
     fn wait_for_interrupt(&self) {
-        if self.with_relay(|relay| relay.linux_has_interrupt()) != Some(true) {
+        if !self.with_relay(|relay| relay.linux_has_interrupt()).unwrap_or_else(el2::gic_is_off) {
             // A write that another CPU waits for must leave this one before it sleeps.
             dsb(SY);
             wfi();

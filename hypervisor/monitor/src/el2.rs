@@ -91,7 +91,17 @@ fn configure_gic() {
     // Firmware that runs the GIC as a version 2 keeps the bit clear, and the rest undefined.
     if ICC_SRE_EL2.is_set(SRE) {
         ICH_HCR_EL2.set(0);
+        // An interrupt that the firmware left pending would otherwise stop the daemon's first run.
+        ICC_IGRPEN1_EL1.set(0);
     }
+}
+
+/// Whether Linux has turned this CPU's interrupts off at the GIC, as it does before an idle state
+/// if the GIC has one security state. It then counts on the firmware to wake the CPU.
+pub fn gic_is_off() -> bool {
+    has_gic_registers()
+        && ICC_SRE_EL2.is_set(ICC_SRE_EL2::SRE)
+        && !ICC_IGRPEN1_EL1.is_set(ICC_IGRPEN1_EL1::Enable)
 }
 
 fn only_if<R: RegisterLongName>(applies: bool, fields: FieldValue<u64, R>) -> FieldValue<u64, R> {

@@ -7,6 +7,7 @@ use hk_core::hardware::Exit;
 
 use crate::board::{Host, Mapping, SYSTEM_OFF, event, trap};
 
+const WFI: u64 = 1 << 26 | 1 << 25;
 const DEADLINE: u64 = Locked::DEFAULT.deadline_nanos as u64;
 
 fn watched() -> Host {
@@ -83,8 +84,38 @@ fn a_late_or_silent_kernel_is_doubted() {
 }
 
 #[test]
+fn a_kernel_that_idles_very_often_is_not_doubted() {
+    let host = watched();
+    host.call(0, Call::Heartbeat, &[]).unwrap();
+    host.wait_nanos.set(20_000);
+    for _ in 0..25_000 {
+        host.exit(0, trap(WFI), &[]).unwrap();
+    }
+    assert_eq!(host.count("doubt"), 0, "it has been half a second");
+    host.wait_nanos.set(250_000_000);
+    for _ in 0..41 {
+        host.exit(0, trap(WFI), &[]).unwrap();
+    }
+    assert_eq!(host.count("doubt"), 1);
+}
+
+#[test]
+fn cpus_that_keep_suspending_still_store_and_are_doubted() {
+    const CPU_SUSPEND: u64 = 0xc400_0001;
+    let host = watched();
+    host.call(0, Call::Heartbeat, &[]).unwrap();
+    host.record(0, b"sealed").unwrap();
+    for turn in 0..30_000 {
+        host.now.update(|now| now + 2 * DEADLINE / 5);
+        host.smc(turn % 2, &[CPU_SUSPEND, !0, 0]);
+    }
+    let stored = host.stored();
+    assert!(stored.iter().any(|(_, bytes)| bytes == b"sealed"));
+    assert!(stored.iter().filter_map(event).any(|event| event == "doubt"));
+}
+
+#[test]
 fn a_counter_that_steps_back_stops_neither_the_ticks_nor_a_drain() {
-    const WFI: u64 = 1 << 26 | 1 << 25;
     const HOUR: u64 = 3_600_000_000_000;
     let host = watched();
     host.now.set(2 * HOUR);

@@ -34,7 +34,8 @@ impl Driver {
     fn new(virtual_lpis: bool) -> Self {
         let host = Host::boot_design(Design { virtual_lpis, ..Design::default() }, |_| {});
         for (register, value) in [
-            (GITS_BASER, 0),
+            (GITS_BASER, VALID | 1 << 56 | 7 << 48 | ITT),
+            (GITS_BASER + 8, 0),
             (GITS_CBASER, VALID | QUEUE),
             (GITS_CWRITER, 0),
             (PROPBASER, PROPERTIES | 15),
@@ -115,7 +116,8 @@ fn no_register_takes_an_address_that_is_not_linuxs() {
     let before = real();
     let past_its_ram = host.layout.memory.start - PAGE;
     let attempts = [
-        (GITS_BASER, VALID | RAM.start),
+        (GITS_BASER, VALID | host.layout.staging.start),
+        (GITS_BASER + 8, VALID | RAM.start),
         (GITS_CBASER, VALID | host.layout.staging.start),
         (GITS_CBASER, VALID | past_its_ram | 1),
         (GITS_CWRITER, PAGE),

@@ -258,8 +258,14 @@ fn a_switch_that_cannot_keep_its_ports_apart_is_withheld() {
         |slot, port: Function| if slot == 0 { port.without_acs() } else { port };
     let without_on_the_other =
         |slot, port: Function| if slot == 1 { port.without_acs() } else { port };
-    for change in [without_on_the_logs, without_on_the_other] {
-        let host = boot(in_a_switch(change));
+    let mut without_on_the_root_port = in_a_shared_switch();
+    without_on_the_root_port.0[0] = without_on_the_root_port.0[0].clone().without_acs();
+    for topology in [
+        in_a_switch(without_on_the_logs),
+        in_a_switch(without_on_the_other),
+        without_on_the_root_port,
+    ] {
+        let host = boot(topology);
         assert_eq!([0x08, 0x100, 0x208, 0x400].map(|id| read(&host, id, 0, 2)), [ABSENT; 4]);
         assert!(host.console.borrow().iter().any(|line| line.contains("0000:04:00.0 is withheld")));
     }
@@ -286,5 +292,40 @@ fn linux_gets_only_the_harmless_extended_capabilities() {
         write(&host, device, offset, 4, 1);
         assert_eq!(real(&host, device, offset, 4) == 1, works, "{offset:#x}");
     }
-    assert_eq!(host.count("pci_config"), 2);
+    assert_eq!(host.count("pci_config"), 1, "a write past the last one may be an honest driver's");
+}
+
+#[test]
+fn a_scan_does_not_disturb_the_devices_below_a_bridge() {
+    const SECONDARY_STATUS: u64 = 0x1e;
+    let (host, bridge) = (Host::boot(|_| {}), BRIDGE_SLOT << 3);
+    write(&host, bridge, COMMAND, 2, DECODE_MEMORY);
+    let stops_decoding = |offset, width, value| {
+        host.changed.take();
+        write(&host, bridge, offset, width, value);
+        host.changed.take().contains(&Span::new(configuration(bridge) + COMMAND, 2))
+    };
+    assert!(stops_decoding(MEMORY_WINDOW, 4, 0x1000_1000));
+    assert!(
+        !stops_decoding(MEMORY_WINDOW, 4, 0x1000_1000)
+            && !stops_decoding(SECONDARY_STATUS, 2, 0xffff)
+    );
+}
+
+#[test]
+fn a_log_controller_that_cannot_be_connected_stays_hidden() {
+    let with_only_io = |slot, port: Function| {
+        if slot == 0 {
+            Function::port(0, vec![Function::endpoint(0).with(BAR, 1, 1)])
+        } else {
+            port
+        }
+    };
+    let (root_bus, path) = in_a_switch(with_only_io);
+    let controller = Controller::Pci(PciPath::parse(path).unwrap());
+    let host = Host::boot_design(Design { hosts: vec![root_bus], ..Design::default() }, |locked| {
+        *locked = hk_abi::locked::Locked { flags: 0, ..locked.with_controller(controller) };
+    });
+    assert!(host.setup.controller.is_empty());
+    assert_eq!([0x08, 0x100, 0x200, 0x300].map(|id| read(&host, id, 0, 2)), [ABSENT; 4]);
 }

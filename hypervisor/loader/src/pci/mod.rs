@@ -108,14 +108,13 @@ fn number(
         if function.is_bridge() && last < host.last_bus() {
             let (primary, secondary) = (RID::BUS.read(requester), last + 1);
             function.at(BUS_NUMBERS).modify(numbers(primary, secondary, host.last_bus()));
-            let ports = [
-                EXPRESS_CAPABILITIES::PORT_TYPE::RootPort,
-                EXPRESS_CAPABILITIES::PORT_TYPE::DownstreamPort,
-            ];
-            let is_link = function
-                .express()
-                .is_some_and(|at| function.at(EXPRESS_CAPABILITIES.after(at)).matches_any(&ports));
-            last = number(bus, host, &stop_bus(bus, host, secondary, is_link), secondary, found);
+            last = number(
+                bus,
+                host,
+                &stop_bus(bus, host, secondary, function.is_port()),
+                secondary,
+                found,
+            );
             function.at(BUS_NUMBERS).modify(numbers(primary, secondary, last));
             found[index].buses = Some((secondary, last));
         }

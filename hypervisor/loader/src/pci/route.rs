@@ -49,8 +49,17 @@ impl Route {
         let bridges: Vec<&Found> =
             found.iter().filter(|bridge| below(bridge).contains(controller)).collect();
 
+        // A request reaches the SMMU only if every port on its way up has ACS.
+        let isolates = |bridge: &Found| {
+            let mut above = bridges
+                .iter()
+                .filter(|above| below(above).contains(bridge.requester))
+                .map(|above| function(above));
+            function(bridge).can_isolate()
+                && above.all(|above| !above.is_port() || above.can_isolate())
+        };
         // The filter lets Linux have what is beside a bridge in a switch on the same terms.
-        let may_have = |port: &Found| host.is_translated == 0 || function(port).can_isolate();
+        let may_have = |port: &Found| host.is_translated == 0 || isolates(port);
         let has_neighbours = |bridge: &Found| {
             let is_beside = |other: &&Found| {
                 other.requester != bridge.requester
@@ -76,10 +85,7 @@ impl Route {
         let describe = |depth: usize| SharedBridge {
             requester: bridges[depth].requester,
             secondary_bus: RID::BUS.read(below(bridges[depth]).start),
-            isolates: bridges
-                .get(depth + 1)
-                .is_some_and(|next| function(next).can_isolate())
-                .into(),
+            isolates: bridges.get(depth + 1).is_some_and(|next| isolates(next)).into(),
         };
         let hidden = match (bridges.get(count), bridges.last()) {
             (Some(top), _) => [Span::new(top.requester, 1), below(top)],
@@ -109,6 +115,18 @@ impl Route {
             bridges: bridges.iter().map(|bridge| bridge.requester).collect(),
             hidden,
         })
+    }
+
+    /// Hides the bridges that would have been shared too, for a controller that is not connected.
+    pub fn share_nothing(&mut self, hw: &dyn Platform) {
+        if let Some(top) = self.shared.first().map(|bridge| bridge.requester) {
+            let numbers = self.configuration.function(hw, top).at(BUS_NUMBERS).extract();
+            let below = requesters(
+                numbers.read(BUS_NUMBERS::SECONDARY),
+                numbers.read(BUS_NUMBERS::SUBORDINATE),
+            );
+            (self.hidden, self.shared) = ([Span::new(top, 1), below], Vec::new());
+        }
     }
 
     pub fn has_bridges(&self) -> bool {

@@ -77,6 +77,14 @@ impl Function<'_> {
         self.at(capability).matches_all(isolation()).then_some(capability.nth(1))
     }
 
+    /// Whether it is a root port or a switch's downstream port, whose bus is a link to one device.
+    pub fn is_port(self) -> bool {
+        use EXPRESS_CAPABILITIES::PORT_TYPE::{DownstreamPort, RootPort};
+        let is_port =
+            |at| self.at(EXPRESS_CAPABILITIES.after(at)).matches_any(&[RootPort, DownstreamPort]);
+        self.express().is_some_and(is_port)
+    }
+
     /// Whether it is a port that can keep the devices below it from reaching their peers.
     pub fn can_isolate(self) -> bool {
         self.is_bridge() && self.access_control().is_some()

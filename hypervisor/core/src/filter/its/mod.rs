@@ -1,7 +1,7 @@
 //! The filter of an ITS, which turns devices' messages into interrupts.
 //!
-//! An ITS reads and writes its tables past the SMMU, so all of them are the monitor's, and Linux
-//! sees an ITS that needs none. The real command queue is the monitor's too. Each command of
+//! An ITS reads and writes its tables past the SMMU, so all of them are the monitor's, and those
+//! that Linux offers are never used. The real command queue is the monitor's too. Each command of
 //! Linux's is read once from its queue, checked, and written anew from its fields.
 
 mod commands;
@@ -33,6 +33,8 @@ struct State {
     checker: Checker,
     /// Linux's `GITS_CBASER`.
     cbaser: u64,
+    /// Linux's first `GITS_BASER`. If it saw no device table, it would refuse device id zero.
+    baser: u64,
     /// Places in Linux's queue, counted in commands: how far it has written, how far the monitor
     /// has read, and how far the ITS has carried out.
     written: u64,
@@ -50,7 +52,7 @@ impl Its {
             + same(GITS_TYPER::PTA)
             + GITS_TYPER::Devbits.val(u64::from(its.devices.max(2).ilog2()) - 1);
         let checker = Checker::new(its, typer.value, gic.clone());
-        let state = State { checker, cbaser: 0, written: 0, fetched: 0, done: 0 };
+        let state = State { checker, cbaser: 0, baser: 0, written: 0, fetched: 0, done: 0 };
         Self { its, gic, typer: typer.value, state: Lock::new(state) }
     }
 
@@ -107,6 +109,8 @@ impl Its {
             self.advance(hw, state, report);
         }
         let word = access.showing(0, GITS_TYPER, self.typer);
+        let devices = GITS_BASER::Type::Devices + GITS_BASER::Entry_Size.val(8 - 1);
+        let word = access.showing(word, GITS_BASER, devices.modify(state.baser));
         let word = access.showing(word, GITS_CBASER, state.cbaser);
         let word =
             access.showing(word, GITS_CWRITER, GITS_CWRITER::Offset.val(state.written).value);
@@ -133,6 +137,13 @@ impl Its {
                 return false;
             }
             (state.cbaser, state.written, state.fetched, state.done) = (cbaser, 0, 0, 0);
+        } else if access.is_to(GITS_BASER) {
+            let baser = access.stored(GITS_BASER, state.baser);
+            let table = GITS_BASER::Physical_Address.address(baser);
+            if table != 0 && !self.gic.linux_ram.holds(table, 1) {
+                return false;
+            }
+            state.baser = baser;
         } else if access.is_to(GITS_CWRITER) {
             let before = GITS_CWRITER::Offset.val(state.written).value;
             let written = GITS_CWRITER::Offset.read(access.stored(GITS_CWRITER, before));

@@ -25,6 +25,10 @@ const HARMLESS: [(u64, u64); 13] = [
     (0x2a, 0x40), // Physical Layer 32.0 GT/s
 ];
 
+/// ACS, ATS, SR-IOV, MR-IOV, Multicast, Page Request, Resizable BAR and PASID. Linux never sees
+/// them, so a write to one is no accident.
+const DANGEROUS: [u64; 8] = [0x0d, 0x0f, 0x10, 0x11, 0x12, 0x13, 0x15, 0x1b];
+
 /// The extended capability that starts nearest before the access, its header, and whether the
 /// access is within a harmless one.
 fn extended(function: Function<'_>, access: Access) -> Option<(u64, u64, bool)> {
@@ -61,7 +65,14 @@ pub fn write(host: &Host, requester: u64, function: Function<'_>, access: Access
         // Its own registers can move memory and configuration space.
         false
     } else if offset >= EXTENDED_START {
-        extended(function, access).is_some_and(|(.., is_harmless)| is_harmless)
+        let Some((at, header, is_harmless)) = extended(function, access) else { return true };
+        // Some honest drivers write to registers of their own out here.
+        let is_dangerous =
+            DANGEROUS.contains(&EXTENDED_CAPABILITY::ID.read(header)) && offset < at + 0x40;
+        if !is_harmless && !is_dangerous {
+            return true;
+        }
+        is_harmless
     } else if function.is_bridge() && access.is_to(BUS_NUMBERS) {
         return renumber(host, requester, function, access);
     } else if access.bytes.overlaps(COMMAND.bytes()) {
@@ -70,7 +81,7 @@ pub fn write(host: &Host, requester: u64, function: Function<'_>, access: Access
         let forwards = function.is_bridge() && COMMAND::BUS_MASTER.is_set(wanted);
         !(starts_decoding && function.claims(reserved))
             && (!forwards || prepare_to_forward(host, requester, function))
-    } else if is_decoding && (BAR.offset..BRIDGE_ROM.bytes().end).contains(&offset) {
+    } else if is_decoding && moves_decoder(function, access) {
         // It is tried with decoding off, so that the overlap never exists.
         let undo =
             Access { value: Some(Access { value: None, ..access }.pass(*function)), ..access };
@@ -86,6 +97,18 @@ pub fn write(host: &Host, requester: u64, function: Function<'_>, access: Access
         true
     };
     is_allowed.then(|| access.pass(*function)).is_some()
+}
+
+/// The trial of such a write disturbs the devices below a bridge, and Linux writes to a bridge's
+/// other registers at every scan.
+fn moves_decoder(function: Function<'_>, access: Access) -> bool {
+    let bars = Span {
+        start: BAR.offset,
+        end: if function.is_bridge() { BUS_NUMBERS.offset } else { BAR.nth(6).offset },
+    };
+    let windows = Span { start: MEMORY_WINDOW.offset, end: IO_WINDOW_UPPER.offset };
+    [bars, windows, function.rom().bytes()].iter().any(|decoder| decoder.covers(access.bytes))
+        && access.value != Some(Access { value: None, ..access }.pass(*function))
 }
 
 /// A reset clears a bridge's bus numbers and its ACS, perhaps with a device still running below it.
