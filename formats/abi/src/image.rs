@@ -43,4 +43,6 @@ pub struct Table {
     pub template: Part,
     /// Every setting in force, as TOML.
     pub settings: Part,
+    /// A server's [`crate::inventory::Range`]s. It is empty for a board with a device tree.
+    pub inventory: Part,
 }

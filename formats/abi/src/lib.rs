@@ -10,6 +10,7 @@ pub mod controller;
 pub mod daemon;
 pub mod dump;
 pub mod image;
+pub mod inventory;
 pub mod linux;
 pub mod locked;
 pub mod note;

@@ -14,6 +14,8 @@ use crate::{MAX_CPUS, coded};
 /// Of the device tree node whose `reg` is the [`Handoff`]. Without the node there is no monitor,
 /// and an `HVC` is undefined.
 pub const COMPATIBLE: &str = "hitchhiker,monitor-v1";
+/// Of the ACPI table that stands for that node. It has the [`Handoff`]'s address at offset 40.
+pub const ACPI_SIGNATURE: [u8; 4] = *b"HIKE";
 
 /// The read-only pages: a [`Handoff`], and the settings' text at [`SETTINGS_OFFSET`].
 pub const HANDOFF_BYTES: usize = 64 * 1024;

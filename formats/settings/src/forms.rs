@@ -5,6 +5,7 @@ use std::ops::RangeInclusive;
 use std::time::Duration;
 
 use hk_abi::controller::{Controller, PciPath};
+use hk_abi::inventory::Range;
 use hk_abi::locked::WhenFull;
 use toml::Value;
 
@@ -244,6 +245,30 @@ impl Form for ControllerAddress {
     }
 
     fn write(&self, value: &Controller) -> Value {
+        value.to_string().into()
+    }
+}
+
+/// An entry of a server's inventory, and what one looks like.
+pub struct Addresses(fn(&str) -> Option<Range>, &'static str);
+
+pub const PCI_WINDOW: Addresses = Addresses(
+    Range::parse_window,
+    "a PCI host's buses and a window, such as \"0000:00-ff 0x10000000-0x3efeffff\"",
+);
+pub const REGISTERS: Addresses = Addresses(
+    Range::parse_registers,
+    "a range of registers, such as \"0x9010000-0x9010fff\" or \"0x60110000-0x6011ffff _SB_.USB0\"",
+);
+
+impl Form for Addresses {
+    type Value = Range;
+
+    fn read(&self, typed: &str) -> Result<Range, String> {
+        self.0(typed).ok_or_else(|| format!("{typed:?} is not {}", self.1))
+    }
+
+    fn write(&self, value: &Range) -> Value {
         value.to_string().into()
     }
 }

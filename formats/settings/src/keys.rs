@@ -2,6 +2,7 @@
 
 use std::time::Duration;
 
+use hk_abi::inventory::MAX_RANGES;
 use hk_abi::locked::{self, DeadlineOwner, Policy, SealMode};
 use toml::de::DeValue;
 use toml::{Spanned, Value};
@@ -91,6 +92,8 @@ pub const KEYS: &[Key] = &[
     key!(boot.image_version: Version),
     key!(boot.host_id: HostId),
     key!(boot.vendor_calls: [VendorCall; locked::MAX_VENDOR_CALLS]),
+    key!(server.pci_windows: [PCI_WINDOW; MAX_RANGES]),
+    key!(server.registers: [REGISTERS; MAX_RANGES]),
 ];
 
 fn read_one<F: Form>(form: &F, typed: &Typed) -> Result<F::Value, Refusal> {

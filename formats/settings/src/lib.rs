@@ -11,7 +11,7 @@ mod parse;
 pub mod text;
 pub mod units;
 
-pub use model::{Admin, Boot, Capture, Disk, Driver, Protection, Settings, Store};
+pub use model::{Admin, Boot, Capture, Disk, Driver, Protection, Server, Settings, Store};
 pub use parse::{Error, LoadError, MAX_CANONICAL_BYTES, parse_controller};
 
 /// The most entries in a list of paths or users. The probes keep these in tables of a fixed size.

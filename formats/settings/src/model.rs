@@ -6,6 +6,7 @@ use std::time::Duration;
 
 use hk_abi::coded;
 use hk_abi::controller::Controller;
+use hk_abi::inventory::Range;
 use hk_abi::locked::{DeadlineOwner, Locked, Policy, SealMode, WhenFull, flags};
 use hk_syscalls::{Abi, Effect};
 
@@ -22,6 +23,7 @@ pub struct Settings {
     pub disk: Disk,
     pub admin: Admin,
     pub boot: Boot,
+    pub server: Server,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -106,6 +108,20 @@ pub struct Boot {
     pub vendor_calls: Vec<u32>,
 }
 
+/// What a machine with ACPI describes only in AML.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Server {
+    pub pci_windows: Vec<Range>,
+    pub registers: Vec<Range>,
+}
+
+impl Server {
+    /// Both lists, as the boot image holds them.
+    pub fn inventory(&self) -> Vec<Range> {
+        [self.pci_windows.as_slice(), &self.registers].concat()
+    }
+}
+
 fn critical_calls() -> Vec<String> {
     let calls = [Abi::Arm64, Abi::Arm32].into_iter().flat_map(hk_syscalls::all);
     let critical = calls.filter(|(_, call)| call.effect == Effect::Critical);
@@ -155,6 +171,7 @@ impl Default for Settings {
                 host_id: None,
                 vendor_calls: Vec::new(),
             },
+            server: Server::default(),
         }
     }
 }

@@ -48,6 +48,10 @@ allow_no_entropy = true
 image_version = 7
 host_id = "0101010101010101010101010101010101010101010101010101010101010101"
 vendor_calls = ["0xc2000001"]
+
+[server]
+pci_windows = ["0000:00-7f 0x10000000-0x3efeffff", "0000:80-ff", "0001:00-ff 0x300040000000-0x30004fffffff@0x40000000"]
+registers = ["0x9010000-0x9010fff", "0x60110000-0x6011ffff _SB_.USB0"]
 "#;
 
 fn parse(text: &str) -> Settings {
@@ -102,6 +106,30 @@ fn a_pci_controller_is_named_by_its_address_or_its_path() {
     let too_deep = format!("00:01.0{}", "/00.0".repeat(9));
     for typed in ["00:20.0", "00:01.8", "100:01.0", "00:01.0/", "0:0:0:01.0", "01.0", &too_deep] {
         assert!(controller(typed).unwrap_err().to_string().contains("PCI function"), "{typed}");
+    }
+}
+
+#[test]
+fn a_servers_ranges_are_read_as_linux_prints_them_and_refused_when_unclear() {
+    let read = |key: &str, typed: &str| {
+        let settings = Settings::parse(&format!("server.{key} = '{typed}'"))?;
+        Ok::<_, hk_settings::Error>(settings.server.inventory()[0].to_string())
+    };
+    for (key, typed, canonical) in [
+        ("pci_windows", " 1:0-FF\t10000000-3EFEFFFF ", "0001:00-ff 0x10000000-0x3efeffff"),
+        ("pci_windows", "0:0-0 0X1000-0x1fff @ 0x1000", "0000:00-00 0x1000-0x1fff"),
+        ("registers", "09010000-09010fff  \\_sb.i2c", "0x9010000-0x9010fff _SB_.I2C_"),
+    ] {
+        assert_eq!(read(key, typed).unwrap(), canonical);
+    }
+    for typed in ["", "00-ff 1-2", "0:0-100", "0:2-1", "10000:0-1", "0:0-1 @1", "0:0-1 1-2 3-4"] {
+        assert!(read("pci_windows", typed).unwrap_err().cause.contains("buses"), "{typed}");
+    }
+    let too_deep = format!("1-2 {}A", "A.".repeat(13));
+    for typed in
+        ["0x1000", "2-1", "0-ffffffffffffffff", "1-2 USB00", "1-2 \\", "1-2 A B", &too_deep]
+    {
+        assert!(read("registers", typed).unwrap_err().cause.contains("a range of"), "{typed}");
     }
 }
 

@@ -42,6 +42,7 @@ impl Parts<'_> {
             portable_daemon: append(self.portable_daemon),
             template: append(self.template),
             settings: append(settings.as_bytes()),
+            inventory: append(self.settings.server.inventory().as_bytes()),
         };
         image[table_at..][..size_of::<Table>()].copy_from_slice(table.as_bytes());
         check_size("the boot image", image.len(), MAX_FILE_BYTES)?;

@@ -16,6 +16,7 @@ pub struct Board {
     pub firmware_memory: Vec<Span>,
     /// Memory that the firmware has set aside for one of Linux's drivers.
     pub driver_memory: Vec<Span>,
+    pub stream_memory: Vec<StreamMemory>,
     pub cpus: Vec<Cpu>,
     pub psci_by_smc: bool,
     pub console: Option<Console>,
@@ -87,6 +88,13 @@ pub struct Iommu {
 pub struct Streams {
     pub iommu: usize,
     pub ids: Span,
+}
+
+/// Memory that some streams must keep reaching, such as a management controller's.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct StreamMemory {
+    pub streams: Vec<Streams>,
+    pub memory: Vec<Span>,
 }
 
 #[derive(Clone, Debug)]

@@ -1,6 +1,6 @@
 //! What a board has, and who gets each part of it.
 //!
-//! A reader of the firmware's description, such as [`tree`], fills a [`Board`]. A [`Plan`] is a pure
+//! A reader of the firmware's description, [`tree`] or [`acpi`], fills a [`Board`]. A [`Plan`] is a pure
 //! function of that and the settings. The loader carries the plan out and `hkctl doctor` reports
 //! it, so the two cannot disagree.
 
@@ -9,6 +9,7 @@
 
 extern crate alloc;
 
+pub mod acpi;
 mod board;
 mod plan;
 pub mod tree;

@@ -2,6 +2,7 @@
 
 use hk_abi::PAGE_BYTES;
 use hk_abi::image::{MAGIC, Part, Table};
+use hk_abi::inventory::Range;
 use hk_abi::locked::{self, DeadlineOwner, Locked, SealMode};
 use hk_abi::{daemon, linux};
 use hk_platform::setup::MonitorHeader;
@@ -54,6 +55,14 @@ impl<'a> Image<'a> {
         let fits = table.settings.len as usize <= linux::MAX_SETTINGS_BYTES
             && table.daemon.len.max(table.portable_daemon.len) as usize <= daemon::MAX_IMAGE_BYTES;
         if fits && is_possible(&table.locked) { Ok(table) } else { Err(BootError::Settings) }
+    }
+
+    /// What the settings say of a server's devices.
+    pub fn inventory(&self) -> Result<&'a [Range], BootError> {
+        match self.verified(&self.table()?.inventory, "server's inventory") {
+            Err(BootError::MissingPart(_)) => Ok(&[]),
+            bytes => <[Range]>::ref_from_bytes(bytes?).map_err(|_| BootError::Settings),
+        }
     }
 
     pub(crate) fn daemon(&self, table: &Table, has_crypto: bool) -> Daemon<'a> {

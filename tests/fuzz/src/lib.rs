@@ -5,6 +5,7 @@
 
 #![forbid(unsafe_code)]
 
+pub mod acpi;
 pub mod audit_rules;
 pub mod bundle;
 pub mod device_tree;

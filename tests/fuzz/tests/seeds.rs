@@ -11,4 +11,4 @@ macro_rules! seeds_pass {
     )*};
 }
 
-seeds_pass!(audit_rules bundle device_tree record settings store template wire);
+seeds_pass!(acpi audit_rules bundle device_tree record settings store template wire);

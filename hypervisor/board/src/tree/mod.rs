@@ -51,6 +51,7 @@ pub fn read(tree: &DeviceTree) -> Board {
         memory: memory.copied().filter(|span| !span.is_empty()).collect(),
         firmware_memory,
         driver_memory,
+        stream_memory: Vec::new(),
         cpus: nodes.iter().filter(|node| node.is_type("cpu")).map(cpu).collect(),
         psci_by_smc: psci.is_some_and(|node| node::strings(node.raw, "method").eq(["smc"])),
         console: console.and_then(uart),

@@ -113,6 +113,7 @@ fn parts(locked: Locked) -> Vec<u8> {
         portable_daemon: Part::default(),
         template: add(&hk_drivers::compile(TEMPLATE).unwrap()),
         settings: add(b"# settings"),
+        inventory: Part::default(),
     };
     table.write_to_prefix(&mut bytes).unwrap();
     bytes
