@@ -198,7 +198,7 @@ fn a_fault_is_named_with_its_line_and_the_nearest_spelling() {
         ("[protection]\nseal\u{a0}= 'copy'", 2, "no-break space"),
         ("[protection]\nseal = “copy”", 2, "curly quotes"),
         ("[capture]\nhashes = [true]", 2, "one value"),
-        ("[disk]\ncontroller = '01:00.0'", 2, "bus 00"),
+        ("[disk]\ncontroller = '00:20.0'", 2, "PCI function"),
         ("[admin]\nlisten = '10.0.0.5'", 2, "a port"),
         ("[boot]\nvendor_calls = [0xc4000003]", 2, "PSCI"),
         ("[boot]\nvendor_calls = [1, 2, 3, 4, 5, 6, 7, 8, 9]", 2, "the most is 8"),
