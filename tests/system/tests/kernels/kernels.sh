@@ -1,0 +1,33 @@
+#!/bin/bash
+# Functions for a guest on which the package is unpacked. The kernels that they install are never
+# booted: each is the running kernel's configuration and a real module, under another name.
+
+# Removes every kernel and every setting.
+start_anew() {
+	rm -rf /boot/*-9.* /boot/hitchhiker /lib/modules/9.* /etc/dkms /var/lib/dkms
+	mkdir -p /boot/hitchhiker /etc/dkms/framework.conf.d /var/lib/dkms
+	cp /opt/in/own.der /var/lib/dkms/mok.pub
+	command_line quiet
+}
+
+command_line() {
+	echo "bootargs=$*" >/boot/hitchhiker/bootargs.env
+}
+
+# kernel NAME MODULE [SED_SCRIPT]: MODULE is a file in /opt/in, or `none`. The script changes the
+# kernel's configuration.
+kernel() {
+	local folder=lib/modules/$1/updates/dkms
+	printf '\0path_init\0' >"/boot/vmlinuz-$1"
+	sed "${3-}" /opt/in/config-* >"/boot/config-$1"
+	mkdir -p "/$folder"
+	[ "$2" = none ] || cp "/opt/in/$2" "/$folder/hitchhiker.${2#*.}"
+	depmod "$1" 2>/dev/null
+	(cd / && find "$folder" | cpio --quiet -o -H newc) >"/boot/initrd.img-$1"
+}
+
+# Prints the warnings of a command, and then the default kernel.
+default_after() {
+	"$@" 2>&1
+	readlink /boot/hitchhiker/vmlinuz /boot/hitchhiker/initrd.img | xargs
+}
