@@ -29,7 +29,7 @@ fn on_pci(function: &PciFunction) -> Option<LogController> {
         _ => return None,
     };
     let model = format!("{:04x}:{:04x}", function.vendor, function.device);
-    Some(LogController { driver, controller: Controller::Pci(function.path).to_string(), model })
+    Some(LogController::new(driver, Controller::Pci(function.path), model))
 }
 
 fn on_platform(tree: &Tree, device: &Device) -> Option<LogController> {
@@ -41,6 +41,6 @@ fn on_platform(tree: &Tree, device: &Device) -> Option<LogController> {
     if ["non-removable", "no-sd"].iter().any(|flag| tree.property(&device.name, flag).is_some()) {
         return None;
     }
-    let controller = format!("{:#x}", device.registers.first()?.start);
-    Some(LogController { driver, controller, model: device.model.clone() })
+    let place = Controller::Platform(device.registers.first()?.start);
+    Some(LogController::new(driver, place, device.model.clone()))
 }

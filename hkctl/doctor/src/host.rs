@@ -13,6 +13,8 @@ pub struct Host {
     /// Of the first CPU, as `/proc/cpuinfo` names them.
     features: Vec<String>,
     pub pci: Vec<PciFunction>,
+    /// If so, the firmware has given Linux EL2.
+    pub has_kvm: bool,
 }
 
 pub struct PciFunction {
@@ -46,6 +48,7 @@ impl Host {
             tree: Tree::read(&fdt)?,
             features: features.split_whitespace().map(String::from).collect(),
             pci: folders.iter().filter_map(|folder| pci_function(folder)).collect(),
+            has_kvm: root.join("sys/class/misc/kvm").exists(),
         })
     }
 

@@ -4,17 +4,20 @@
 
 #![forbid(unsafe_code)]
 
+mod choice;
 mod disks;
 mod host;
 mod limits;
+mod suggest;
 mod text;
 mod tree;
 
 use std::path::Path;
 
 use anyhow::{Result, ensure};
+use hk_abi::controller::Controller;
 use hk_abi::locked::Locked;
-use hk_board::{Gic, Plan, Promise};
+use hk_board::{Gic, IommuKind, Plan, Promise, Role, Supply};
 use hk_platform::setup::UartKind;
 use serde::{Serialize, Serializer};
 
@@ -46,13 +49,20 @@ pub struct Report {
     pub gic_version: Option<u8>,
     /// The kind of UART on which the monitor would print.
     pub console: Option<&'static str>,
-    /// Whether an SMMUv3 is enabled.
+    /// Whether there is an enabled SMMU of a kind that the monitor drives, and the first one's version.
     pub smmu: bool,
+    pub smmu_version: Option<u8>,
     /// The first of `pci_hosts`.
     pub pci_host: Option<String>,
     /// The PCI hosts on which a log controller can be.
     pub pci_hosts: Vec<String>,
     pub log_controllers: Vec<LogController>,
+    /// The one that the rest of the report assumes.
+    pub log_controller: Option<String>,
+    /// What can switch it off or take its pins, and stays under Linux's control.
+    pub log_suppliers: Vec<Supplier>,
+    /// For the setting `boot.vendor_calls`.
+    pub vendor_calls: Vec<String>,
     pub withheld: Vec<Withheld>,
     pub limits: Vec<Limit>,
 }
@@ -66,6 +76,20 @@ pub struct LogController {
     pub controller: String,
     /// Its `compatible` string, or its PCI vendor and device.
     pub model: String,
+    #[serde(skip)]
+    pub place: Controller,
+}
+
+impl LogController {
+    fn new(driver: &'static str, place: Controller, model: String) -> Self {
+        Self { driver, controller: place.to_string(), model, place }
+    }
+}
+
+#[derive(Debug, Serialize)]
+pub struct Supplier {
+    pub supply: &'static str,
+    pub path: String,
 }
 
 /// A device that Linux would lose.
@@ -74,6 +98,8 @@ pub struct Withheld {
     pub path: String,
     pub compatible: String,
     pub reason: &'static str,
+    /// `disk`, `bus` or `network`, if it is one of those.
+    pub role: Option<&'static str>,
 }
 
 /// A promise that would not hold, or something else to know before installing.
@@ -108,15 +134,46 @@ fn examine(tree: &Tree, host: Option<&Host>, settings: Option<&Locked>) -> Repor
     // Linux wipes the seed that it was given, but leaves the property.
     let has_seed = tree.property("/chosen", "rng-seed").is_some();
     board.probed.entropy = (has_seed || host.is_some_and(|host| host.has("rng"))).then_some(true);
-    let (board, plan) = (&board, &Plan::new(&board, settings.unwrap_or(&Locked::DEFAULT)));
+    let board = &board;
+    let log_controllers = disks::candidates(tree, board, host);
+    let (plan, place) = &match settings {
+        Some(settings) => (Plan::new(board, settings), Some(settings.controller())),
+        None => {
+            let (plan, found) = choice::best(board, &log_controllers);
+            (plan, found.map(|found| found.place))
+        }
+    };
 
     let refusals =
         plan.refusals.iter().filter(|why| settings.is_some() || !why.depends_on_settings());
-    let obstacles: Vec<_> = refusals.map(ToString::to_string).collect();
+    let mut obstacles: Vec<_> = refusals.map(ToString::to_string).collect();
+    // Only a running host shows what is on PCI.
+    let is_absent = |place: &Controller| {
+        let is_listed = log_controllers.iter().any(|found| found.place == *place);
+        host.is_some() && matches!(place, Controller::Pci(_)) && !is_listed
+    };
+    if plan.log_controller.is_none() || place.as_ref().is_some_and(is_absent) {
+        obstacles.push(match place {
+            Some(place) => format!("there is no log controller at {place}"),
+            None => "no controller here has a driver that could carry the log".into(),
+        });
+    }
+    if tree.firmware_keeps_el2() && !host.is_some_and(|host| host.has_kvm) {
+        obstacles.push("Qualcomm's stock firmware keeps EL2 for a hypervisor of its own".into());
+    }
+    let role = |name: &String| match board.devices.iter().find(|device| device.name == *name) {
+        Some(device) => role_name(device.role),
+        None => role_name(Role::Bus),
+    };
+    let supplier = |found: &hk_board::Supplier| Supplier {
+        supply: supply_name(found.supply),
+        path: found.name.clone(),
+    };
     let withheld = plan.withheld.iter().map(|device| Withheld {
         path: device.name.clone(),
         compatible: device.model.clone(),
         reason: device.reason.text(),
+        role: role(&device.name),
     });
     let pci_hosts: Vec<_> = board.pci_hosts.iter().map(|host| host.name.clone()).collect();
     let promises = plan.promises;
@@ -143,10 +200,38 @@ fn examine(tree: &Tree, host: Option<&Host>, settings: Option<&Locked>) -> Repor
             .map(|gic| if matches!(gic, Gic::V2 { .. }) { 2 } else { 3 }),
         console: board.console.and_then(|uart| UartKind::from_code(uart.kind)).map(UartKind::name),
         smmu: !board.iommus.is_empty(),
+        smmu_version: board.iommus.first().map(|iommu| match iommu.kind {
+            IommuKind::SmmuV1 => 1,
+            IommuKind::SmmuV2 | IommuKind::Mmu500 => 2,
+            IommuKind::SmmuV3 => 3,
+        }),
         pci_host: pci_hosts.first().cloned(),
         pci_hosts,
-        log_controllers: disks::candidates(tree, board, host),
+        log_controller: place.map(|place| place.to_string()),
+        log_controllers,
+        log_suppliers: plan.log_suppliers.iter().map(supplier).collect(),
+        vendor_calls: tree.scmi_calls().iter().map(|id| format!("{id:#x}")).collect(),
         withheld: withheld.collect(),
-        limits: limits::of(tree, board, plan, host),
+        limits: limits::of(tree, board, plan, host, settings),
+    }
+}
+
+fn role_name(role: Role) -> Option<&'static str> {
+    match role {
+        Role::Disk => Some("disk"),
+        Role::Bus => Some("bus"),
+        Role::Network => Some("network"),
+        Role::Doorbell | Role::Other => None,
+    }
+}
+
+fn supply_name(supply: Supply) -> &'static str {
+    match supply {
+        Supply::Clock => "clock",
+        Supply::Reset => "reset",
+        Supply::PowerDomain => "power domain",
+        Supply::Regulator => "regulator",
+        Supply::Phy => "PHY",
+        Supply::Pins => "pins",
     }
 }

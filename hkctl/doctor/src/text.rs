@@ -31,6 +31,8 @@ impl Report {
     fn facts(&self, f: &mut Formatter<'_>) -> fmt::Result {
         let memory = self.memory_bytes.map(|bytes| format!("{} MiB", bytes >> 20));
         let gic = self.gic_version.map(|version| format!("GICv{version}"));
+        let smmu = self.smmu_version.map(|version| format!("SMMUv{version}"));
+        let scmi = format!("boot.vendor_calls = {:?}", self.vendor_calls);
         let pci =
             self.pci_host.as_ref().map(|_| self.pci_hosts.join(", ").escape_debug().to_string());
         let set_aside = format!("{} MiB", self.set_aside_bytes >> 20);
@@ -43,8 +45,9 @@ impl Report {
             ("Set aside", &set_aside),
             ("Interrupts", gic.as_deref().unwrap_or("no GICv2 or GICv3")),
             ("Console", self.console.unwrap_or("none that the monitor can use")),
-            ("SMMUv3", if self.smmu { "yes" } else { "none enabled" }),
+            ("SMMU", smmu.as_deref().unwrap_or("none that the monitor can drive")),
             ("PCI", pci.as_deref().unwrap_or("no enabled host with plain ECAM")),
+            ("SCMI", if self.vendor_calls.is_empty() { "not by SMC" } else { &scmi }),
             ("Promises", &promises),
         ] {
             writeln!(f, "{name:<12}{value}")?;
@@ -57,7 +60,13 @@ impl Report {
         for found in &self.log_controllers {
             let settings =
                 format!("driver = {:?}, controller = {:?}", found.driver, found.controller);
-            item(f, &format!("{}: {settings}", found.model.escape_debug()))?;
+            let is_assumed = self.log_controller.as_ref() == Some(&found.controller);
+            let mark = if is_assumed { " (assumed below)" } else { "" };
+            item(f, &format!("{}: {settings}{mark}", found.model.escape_debug()))?;
+        }
+        for supplier in &self.log_suppliers {
+            let (supply, path) = (supplier.supply, supplier.path.escape_debug());
+            item(f, &format!("Linux controls its {supply}, at {path}."))?;
         }
         if self.pci_host.is_some() {
             item(
@@ -71,22 +80,24 @@ impl Report {
         item(f, "The shipped drivers have met only QEMU's controllers: expect to record your own.")
     }
 
+    /// For each reason, the devices by their names without addresses, and how many have each name.
     fn withheld(&self, f: &mut Formatter<'_>) -> fmt::Result {
-        let mut kinds = BTreeMap::<_, Vec<&Withheld>>::new();
-        for device in &self.withheld {
-            kinds.entry((device.reason, &device.compatible)).or_default().push(device);
+        let mut reasons = BTreeMap::<_, BTreeMap<_, Vec<_>>>::new();
+        for Withheld { path, reason, role, .. } in &self.withheld {
+            let name = path.rsplit('/').next().unwrap_or(path);
+            let kind = (role.is_none(), name.split('@').next().unwrap_or(name));
+            reasons.entry(reason).or_default().entry(kind).or_default().push(name);
         }
         writeln!(f, "\nWithheld from Linux")?;
-        if kinds.is_empty() {
+        if reasons.is_empty() {
             item(f, "Nothing else.")?;
         }
-        kinds.into_iter().try_for_each(|((reason, _), devices)| {
-            let more = if devices.len() > 1 {
-                format!(" and {} more", devices.len() - 1)
-            } else {
-                String::new()
-            };
-            item(f, &format!("{}{more}: {reason}", devices[0].path.escape_debug()))
+        reasons.into_iter().try_for_each(|(reason, kinds)| {
+            let names = kinds.into_iter().map(|((_, kind), names)| match names[..] {
+                [name] => name.escape_debug().to_string(),
+                _ => format!("{} ({})", kind.escape_debug(), names.len()),
+            });
+            item(f, &format!("{}: {reason}", Vec::from_iter(names).join(", ")))
         })
     }
 }

@@ -14,6 +14,8 @@ const MAX_BYTES: u64 = 2 << 20;
 
 const MAGIC: [u8; 4] = [0xd0, 0x0d, 0xfe, 0xed];
 
+const CHROMEBOOK_CHIPS: [&str; 2] = ["qcom,sc7180", "qcom,sc7280"];
+
 pub struct Tree(pub DeviceTree);
 
 impl Tree {
@@ -40,6 +42,33 @@ impl Tree {
 
     pub fn property(&self, path: &str, name: &str) -> Option<&[u8]> {
         DeviceTreeNode::property(self.0.find_node(path)?, name)?.value_as().ok()
+    }
+
+    /// The SMC function ids by which Linux reaches an SCMI server.
+    pub fn scmi_calls(&self) -> Vec<u32> {
+        fn text<'a>(node: &'a DeviceTreeNode, name: &str) -> &'a [u8] {
+            node.property(name).and_then(|found| found.value_as().ok()).unwrap_or_default()
+        }
+        let (mut open, mut ids) = (vec![&self.0.root], Vec::new());
+        while let Some(node) = open.pop() {
+            if text(node, "compatible").starts_with(b"arm,scmi-smc") {
+                ids.extend(
+                    text(node, "arm,smc-id").first_chunk().map(|&id| u32::from_be_bytes(id)),
+                );
+            }
+            open.extend(node.children().filter(|child| text(child, "status") != b"disabled\0"));
+        }
+        ids.sort_unstable();
+        ids.dedup();
+        ids
+    }
+
+    /// Qualcomm's firmware runs a hypervisor of its own, except in Google's Chromebooks.
+    pub fn firmware_keeps_el2(&self) -> bool {
+        let is_by = |vendor| self.compatible("/").iter().any(|name| name.starts_with(vendor));
+        is_by("qcom,")
+            && !(is_by("google,")
+                && self.compatible("/").iter().any(|name| CHROMEBOOK_CHIPS.contains(name)))
     }
 
     /// Whether this is the tree that the monitor makes for Linux.

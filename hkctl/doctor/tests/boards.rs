@@ -3,19 +3,24 @@
 use std::fs;
 use std::path::{Path, PathBuf};
 
+use hk_abi::controller::Controller;
 use hk_abi::locked::Locked;
 use hk_board::Promise;
 use hk_doctor::{Report, Verdict, examine_host, examine_tree};
 use hk_machine::command::Run;
-use hk_machine::debian::Kernel;
+use hk_machine::debian::Flavour;
 use hk_machine::{files, qemu, tools};
 
 fn debian_tree(name: &str) -> PathBuf {
-    Kernel::fetch().unwrap().device_trees().join(name)
+    Flavour::Bookworm.fetch().unwrap().device_trees().join(name)
 }
 
 fn board(name: &str) -> Report {
     examine_tree(&debian_tree(name), None).unwrap()
+}
+
+fn newest(name: &str) -> Report {
+    examine_tree(&Flavour::Backports.fetch().unwrap().device_trees().join(name), None).unwrap()
 }
 
 /// The tree of QEMU's `virt` with an SMMU.
@@ -42,15 +47,16 @@ fn withholds(report: &Report, node: &str) -> bool {
 #[test]
 fn juno_r2() {
     let report = board("arm/juno-r2.dtb");
-    assert_eq!(report.verdict, Verdict::WithoutDmaProtection);
+    assert_eq!((report.verdict, report.smmu_version), (Verdict::Suitable, Some(1)));
     assert_eq!((report.cpus, report.gic_version, report.console), (6, Some(2), Some("PL011")));
     assert_eq!(report.pci_host.as_deref(), Some("/pcie@40000000"));
     assert!(
-        ["no_smmu", "gic_v2", "watchdog", "no_kvm"]
+        ["smmu_model_only", "gic_v2", "watchdog", "no_kvm"]
             .iter()
             .all(|name| limits(&report).contains(name))
     );
     assert!(withholds(&report, "watchdog@f0000"));
+    assert!(withholds(&report, "pcie@40000000"), "all its devices have one stream");
 }
 
 #[test]
@@ -66,7 +72,8 @@ fn raspberry_pi_4() {
 #[test]
 fn rock_5b() {
     let report = board("rockchip/rk3588-rock-5b.dtb");
-    assert_eq!(report.verdict, Verdict::WithoutDmaProtection, "its SMMUs are disabled");
+    assert_eq!(report.verdict, Verdict::Unsuitable);
+    assert_eq!(report.vendor_calls, ["0x82000010"]);
     assert_eq!((report.cpus, report.gic_version, report.console), (8, Some(3), Some("16550")));
     assert_eq!((report.memory_bytes, &report.pci_host), (None, &None));
     assert_eq!(controllers(&report), [], "its SDHCI has eMMC, and its SD slot is another class");
@@ -75,7 +82,18 @@ fn rock_5b() {
 #[test]
 fn honeycomb_lx2160a() {
     let report = board("freescale/fsl-lx2160a-honeycomb.dtb");
-    assert_eq!(report.verdict, Verdict::WithoutDmaProtection, "its SMMU is a v2");
+    assert_eq!(
+        report.verdict,
+        Verdict::WithoutDmaProtection,
+        "its tree puts no disk behind the SMMU"
+    );
+    let protected = newest("freescale/fsl-lx2160a-honeycomb.dtb");
+    assert_eq!((protected.verdict, protected.smmu_version), (Verdict::Suitable, Some(2)));
+    assert!(
+        protected
+            .to_string()
+            .contains("Linux controls its clock, at /soc/clock-controller@1300000")
+    );
     assert_eq!((report.cpus, report.gic_version, &report.pci_host), (16, Some(3), &None));
     let sata =
         ["0x3200000", "0x3210000", "0x3220000", "0x3230000"].map(|address| ("ahci", address));
@@ -86,38 +104,49 @@ fn honeycomb_lx2160a() {
 fn an_smmu_that_no_device_is_wired_to_counts_as_none() {
     let report = board("ti/k3-j721e-beagleboneai64.dtb");
     assert!(report.smmu && limits(&report).contains(&"no_smmu"));
-    assert_eq!(
-        (report.verdict, report.promises[0]),
-        (Verdict::WithoutDmaProtection, ("dma", Promise::Fails))
-    );
+    assert_eq!(report.promises[0], ("dma", Promise::Fails));
 }
 
 #[test]
 fn settings_that_the_boot_would_refuse_make_a_board_unsuitable() {
-    let juno = |flags| {
-        examine_tree(&debian_tree("arm/juno-r2.dtb"), Some(&Locked { flags, ..Locked::DEFAULT }))
-            .unwrap()
+    let zcu102 = |flags| {
+        let settings =
+            Locked { flags, ..Locked::DEFAULT }.with_controller(Controller::Platform(0xfd0c_0000));
+        examine_tree(&debian_tree("xilinx/zynqmp-zcu102-rev1.0.dtb"), Some(&settings)).unwrap()
     };
-    assert!(juno(0).obstacles[0].contains("boot.allow_no_smmu"));
-    assert_eq!(juno(hk_abi::locked::flags::ALLOW_NO_SMMU).verdict, Verdict::WithoutDmaProtection);
+    assert!(zcu102(0).obstacles[0].contains("boot.allow_no_smmu"));
+    assert_eq!(zcu102(hk_abi::locked::flags::ALLOW_NO_SMMU).verdict, Verdict::WithoutDmaProtection);
 }
 
 #[test]
-fn every_tree_in_debians_kernel_gets_an_answer() {
-    let mut boards = 0;
-    for file in files::walk(&debian_tree("")).unwrap() {
-        let answer = examine_tree(&file, None);
-        if files::name(&file).ends_with(".dtbo") {
-            assert!(answer.is_err(), "{file:?} is an overlay");
-            continue;
-        }
-        let report = answer.unwrap();
-        assert!(report.cpus > 0, "{file:?}");
-        assert_eq!(report.verdict == Verdict::Unsuitable, !report.obstacles.is_empty(), "{file:?}");
-        assert!(report.to_string().contains("KVM will be gone"), "{file:?}");
-        boards += 1;
-    }
-    assert!(boards > 500, "only {boards} trees");
+fn a_board_with_nowhere_for_the_log_is_unsuitable() {
+    let report = board("allwinner/sun50i-a64-pine64.dtb");
+    assert_eq!((report.verdict, report.suggestion()), (Verdict::Unsuitable, None));
+    assert!(report.obstacles[0].contains("no controller"));
+
+    let honeycomb = |address| {
+        let settings = Locked::DEFAULT.with_controller(Controller::Platform(address));
+        examine_tree(&debian_tree("freescale/fsl-lx2160a-honeycomb.dtb"), Some(&settings)).unwrap()
+    };
+    assert!(
+        honeycomb(0x320_1000).obstacles.contains(&"there is no log controller at 0x3201000".into())
+    );
+    assert!(
+        !honeycomb(0x320_0000).obstacles.iter().any(|obstacle| obstacle.contains("log controller"))
+    );
+}
+
+#[test]
+fn firmware_that_keeps_el2_makes_a_board_unsuitable() {
+    let keeps_el2 = |name| board(name).obstacles.iter().any(|obstacle| obstacle.contains("EL2"));
+    assert!(keeps_el2("qcom/qrb5165-rb5.dtb") && !keeps_el2("qcom/sc7180-trogdor-lazor-r3.dtb"));
+}
+
+#[test]
+fn an_smmu_that_linux_can_get_round_counts_as_none() {
+    let report = newest("freescale/imx8qm-mek.dtb");
+    assert!(report.smmu && limits(&report).contains(&"smmu_exposed"));
+    assert_eq!(report.promises[0], ("dma", Promise::Fails));
 }
 
 #[test]

@@ -4,8 +4,10 @@ use alloc::string::String;
 use alloc::vec::Vec;
 
 use hk_platform::Span;
-use hk_platform::setup::Console;
+use hk_platform::setup::{Console, Guard};
 use hk_platform::translation::AddressSize;
+
+use crate::StreamMatch;
 
 #[derive(Clone, Debug, Default)]
 pub struct Board {
@@ -75,10 +77,24 @@ pub struct Its {
     pub device_ids: u64,
 }
 
-/// An SMMUv3.
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum IommuKind {
+    SmmuV1,
+    SmmuV2,
+    /// Arm's SMMUv2, which has errata of its own.
+    Mmu500,
+    #[default]
+    SmmuV3,
+}
+
+#[derive(Clone, Copy, Debug, Default)]
 pub struct Iommu {
     pub registers: Span,
+    pub kind: IommuKind,
+    /// The bits of a stream id that do not tell devices apart.
+    pub ignored_bits: u64,
+    /// Whether Linux could have it reset or bypassed, through a controller that Linux needs.
+    pub is_exposed: bool,
     /// Once probed: the size of its stage 2's addresses, with no bits if it has none that will do.
     pub address_size: Option<AddressSize>,
 }
@@ -106,7 +122,7 @@ pub struct PciHost {
     /// The ids of the requesters on its buses.
     pub requesters: Span,
     pub windows: Vec<Window>,
-    /// One for each of `requesters`, if one IOMMU translates them all.
+    /// If one IOMMU translates all `requesters`: a stream for each, or one that they share.
     pub streams: Option<Streams>,
 }
 
@@ -121,24 +137,63 @@ pub struct Window {
 }
 
 /// Anything with registers, other than what [`Board`] names one by one.
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, Default)]
 pub struct Device {
     pub name: String,
     pub model: String,
     /// The place in [`Board::devices`] of the device that it is part of.
     pub parent: Option<usize>,
     pub registers: Vec<Span>,
+    pub role: Role,
     pub dma: Dma,
     /// What it could do to the recorder, DMA apart.
     pub hazard: Option<Reason>,
+    pub suppliers: Vec<Supplier>,
+    /// Those of its registers through which Linux could get round the IOMMUs.
+    pub dma_guards: Vec<Guard>,
+    /// The bits of a pin controller that keep its pins its own; empty if they are not known.
+    pub pin_guards: Vec<Guard>,
 }
 
+/// What Linux uses a device for.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum Role {
+    Disk,
+    /// A USB controller, or a PCI host that the monitor does not filter.
+    Bus,
+    Network,
+    /// It turns the messages that devices write to it into wired interrupts.
+    Doorbell,
+    #[default]
+    Other,
+}
+
+/// What gives a device something that software can switch.
 #[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Supplier {
+    pub supply: Supply,
+    pub name: String,
+    /// The place in [`Board::devices`] of the device that it is, or is part of. Firmware has none.
+    pub device: Option<usize>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Supply {
+    Clock,
+    Reset,
+    PowerDomain,
+    Regulator,
+    Phy,
+    Pins,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub enum Dma {
     /// It never writes to memory by itself.
     Never,
     Translated(Vec<Streams>),
     /// It may reach memory past every IOMMU.
+    #[default]
     Direct,
 }
 
@@ -155,6 +210,8 @@ pub enum Reason {
     UncheckedDma,
     LogController,
     SharedStream,
+    SharedRegisters,
+    LostSupplier,
 }
 
 impl Reason {
@@ -170,6 +227,8 @@ impl Reason {
             Self::UncheckedDma => "it may do DMA that no SMMU sees",
             Self::LogController => "it carries the log",
             Self::SharedStream => "the SMMU cannot tell its DMA from the log controller's",
+            Self::SharedRegisters => "its registers are among those of a withheld device",
+            Self::LostSupplier => "it needs a clock, reset, power domain or PHY that is withheld",
         }
     }
 }
@@ -184,6 +243,13 @@ impl Board {
 
     pub fn its(&self) -> &[Its] {
         self.gic_v3().map_or(&[], |gic| &gic.its)
+    }
+
+    /// Whether an IOMMU would take some stream of one run for a stream of the other.
+    pub fn confuses(&self, one: &Streams, other: &Streams) -> bool {
+        let matches = |ids| StreamMatch::covering(ids, self.iommus[one.iommu].ignored_bits);
+        one.iommu == other.iommu
+            && matches(one.ids).any(|own| matches(other.ids).any(|other| own.overlaps(other)))
     }
 
     /// The streams of every device and PCI host.
@@ -202,8 +268,16 @@ impl Device {
     }
 }
 
-impl Streams {
-    pub fn overlaps(self, other: Self) -> bool {
-        self.iommu == other.iommu && self.ids.overlaps(other.ids)
+impl Role {
+    /// Whether Linux's own disk can be on it.
+    pub fn can_boot(self) -> bool {
+        matches!(self, Self::Disk | Self::Bus)
+    }
+}
+
+impl Supply {
+    /// Whether Linux's drivers refuse to start without it.
+    pub fn is_essential(self) -> bool {
+        !matches!(self, Self::Regulator | Self::Pins)
     }
 }

@@ -12,9 +12,11 @@ extern crate alloc;
 pub mod acpi;
 mod board;
 mod plan;
+mod streams;
 pub mod tree;
 
 pub use hk_platform::Span;
 
 pub use self::board::*;
 pub use self::plan::{LogController, Plan, Promise, Promises, Refusal, Withheld, sizes};
+pub use self::streams::StreamMatch;

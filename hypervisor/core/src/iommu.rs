@@ -5,7 +5,7 @@ use alloc::boxed::Box;
 use alloc::vec::Vec;
 
 use hk_platform::register::{Frame, Readable, Writeable};
-use hk_platform::setup::SmmuV3;
+use hk_platform::setup::{SmmuV2, SmmuV3};
 use hk_platform::smmu::*;
 use hk_platform::{Bus, PAGE, Span};
 
@@ -28,6 +28,26 @@ impl DmaFaults {
             iommu.take_faults(hw, &|violation| recorder.violation(hw, violation));
         }
         recorder.report_storm(hw);
+    }
+}
+
+impl Iommu for SmmuV2 {
+    /// A bank describes only the first fault since it was last cleared.
+    fn take_faults(&mut self, bus: &dyn Bus, report: &dyn Fn(Violation)) {
+        for index in 0..self.banks {
+            let bank = self.bank(bus, index);
+            let status = bank.at(SMMU_CB_FSR).extract();
+            if status.read(SMMU_CB_FSR::FAULT) != 0 {
+                let is_write = bank.at(SMMU_CB_FSYNR0).is_set(SMMU_CB_FSYNR0::WNR);
+                let source = self.attributes(bus).at(SMMU_CBFRSYNRA.nth(index));
+                report(Violation::Dma {
+                    access: if is_write { "write" } else { "read" },
+                    address: bank.at(SMMU_CB_FAR).get(),
+                    stream: source.read(SMMU_CBFRSYNRA::StreamID),
+                });
+                bank.at(SMMU_CB_FSR).set(status.get());
+            }
+        }
     }
 }
 

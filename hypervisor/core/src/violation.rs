@@ -11,6 +11,7 @@ pub enum Violation {
     PciConfig { segment: u64, requester: u64, offset: u64 },
     Gic { address: u64 },
     ItsCommand { command: u64 },
+    Register { address: u64 },
     FirmwareCall { function: u32 },
     Hypercall { function: u32, status: Status },
     Trap { syndrome: u64, pc: u64 },
@@ -49,6 +50,7 @@ impl Violation {
             ),
             Self::Gic { address } => ("gic", &[("address", Address(address)), cpu]),
             Self::ItsCommand { command } => ("its_command", &[("command", Address(command)), cpu]),
+            Self::Register { address } => ("held_register", &[("address", Address(address)), cpu]),
             Self::FirmwareCall { function } => {
                 ("firmware_call", &[("function", Address(function.into())), cpu])
             }

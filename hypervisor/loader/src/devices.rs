@@ -3,18 +3,18 @@
 use alloc::vec::Vec;
 
 use hk_board::{Board, LogController, Plan, Streams, Window, sizes};
-use hk_platform::setup::{Gic, PciHost, SmmuV3, Tap};
+use hk_platform::setup::{Gic, PciHost, Tap};
 use hk_platform::{Platform, Span, subtract};
 
 use crate::handover::Handover;
-use crate::iommu::{Assignment, Iommu};
+use crate::iommu::{Assignment, AtWork};
 use crate::pci::{Route, Survey};
 use crate::tables::Arena;
 use crate::{BootError, gic, iommu, spaces};
 
 pub struct Devices {
     pub gic: Gic,
-    pub smmus: Vec<SmmuV3>,
+    pub smmus: AtWork,
     pub iommu_registers: Vec<Span>,
     /// The hosts that Linux keeps.
     pub pci_hosts: Vec<PciHost>,
@@ -103,12 +103,13 @@ fn enable_iommus(
     board: &Board,
     plan: &Plan,
     log_streams: &[Streams],
-) -> Result<Vec<SmmuV3>, BootError> {
+) -> Result<AtWork, BootError> {
+    let mut at_work = AtWork::default();
     if plan.iommus.is_empty() {
-        return Ok(Vec::new());
+        return Ok(at_work);
     }
     let [linux_space, log_space] = spaces::dma(hw, tables, board, plan)?;
-    let enable = |&index: &usize| {
+    for &index in &plan.iommus {
         let own = log_streams.iter().filter(|streams| streams.iommu == index);
         let assignment = Assignment {
             address_size: plan.dma_address_size,
@@ -117,7 +118,7 @@ fn enable_iommus(
             stream_ids: sizes::stream_ids(board, index),
             log_streams: own.map(|streams| streams.ids).collect(),
         };
-        iommu::driver(&board.iommus[index]).enable(hw, tables, &assignment)
-    };
-    plan.iommus.iter().map(enable).collect()
+        iommu::driver(&board.iommus[index]).enable(hw, tables, &assignment, &mut at_work)?;
+    }
+    Ok(at_work)
 }

@@ -31,6 +31,8 @@ pub enum BootError {
     LargeTree,
     #[error("the {0} at {1:#x} does not answer")]
     Stuck(&'static str, u64),
+    #[error("the SMMU at {0:#x} has too few registers to keep the log controller apart")]
+    SmallSmmu(u64),
     #[error("the firmware has left LPIs on at {0:#x}, with tables that are not the monitor's")]
     LpisOn(u64),
     #[error("the disk driver's template is malformed")]

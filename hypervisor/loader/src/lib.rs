@@ -42,7 +42,6 @@ use zerocopy::{FromZeros, IntoBytes};
 pub use self::error::BootError;
 use self::handover::Handover;
 pub use self::image::Image;
-use self::iommu::Iommu as _;
 use self::seed::Seed;
 use self::tables::Arena;
 
@@ -99,8 +98,9 @@ impl<'a> Loader<'a> {
             entropy: Some(seed.is_random),
             locked_loader: Some(chosen.locked_loader),
         };
-        for iommu in &mut board.iommus {
-            iommu.address_size = Some(iommu::driver(iommu).probe(hw));
+        // An exposed one is never used, and may have no power.
+        for iommu in board.iommus.iter_mut().filter(|iommu| !iommu.is_exposed) {
+            *iommu = iommu::driver(iommu).probe(hw);
         }
         #[cfg(feature = "record")]
         let plan = record::plan(hw, board, &mut table.locked);
@@ -181,8 +181,10 @@ impl<'a> Loader<'a> {
             boot_note: Span::default(),
             cpus: handover.list(&self.affinities)?,
             gic: devices.gic,
-            smmus: handover.list(&devices.smmus)?,
+            smmus_v2: handover.list(&devices.smmus.v2)?,
+            smmus_v3: handover.list(&devices.smmus.v3)?,
             pci_hosts: handover.list(&devices.pci_hosts)?,
+            guards: handover.list(&plan.guards)?,
             taps: handover.list(&devices.taps)?,
         };
         handover::print_ranges(hw, &setup, &devices);

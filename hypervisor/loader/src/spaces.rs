@@ -55,6 +55,7 @@ pub fn monitor(
 ) -> Result<u64, BootError> {
     let registers = own_devices(board, plan)
         .chain([devices.controller])
+        .chain(plan.guards.iter().filter(|guard| guard.is_blank == 0).map(|guard| guard.span))
         .chain(devices.taps.iter().map(|tap| tap.span));
     let mut space = Builder::new(bus, arena, Stage::One)?;
     space.identity([code], Access::ReadExecute)?;
@@ -112,7 +113,8 @@ pub fn dma(
     space.identity(plan.linux_ram.iter().chain(&plan.driver_memory).copied(), Access::ReadWrite)?;
     let doorbells =
         board.its().iter().map(|its| Span::new(its.registers.start + GITS_TRANSLATER.offset, 4));
-    space.identity(doorbells, Access::Device)?;
+    let doorbells = doorbells.chain(plan.doorbells.iter().copied());
+    space.identity(in_whole_pages(doorbells, &[]), Access::Device)?;
     let linux = space.root;
 
     let mut space = Builder::new(bus, arena, stage)?;

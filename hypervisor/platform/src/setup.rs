@@ -74,8 +74,10 @@ plain! {
         /// Each CPU's affinity. Its place here is its index and its lane, and the boot CPU is first.
         pub cpus: List<u64>,
         pub gic: Gic,
-        pub smmus: List<SmmuV3>,
+        pub smmus_v2: List<SmmuV2>,
+        pub smmus_v3: List<SmmuV3>,
         pub pci_hosts: List<PciHost>,
+        pub guards: List<Guard>,
         /// Only the recording build has any.
         pub taps: List<Tap>,
     }
@@ -153,6 +155,16 @@ plain! {
         pub collections: u64,
     }
 
+    /// An SMMUv1 or v2 that is at work.
+    pub struct SmmuV2 {
+        pub base: u64,
+        /// The size of its register pages.
+        pub page_bytes: u64,
+        /// The address of its first context bank, and how many are in use.
+        pub first_bank: u64,
+        pub banks: u64,
+    }
+
     /// An SMMUv3 that is at work.
     pub struct SmmuV3 {
         pub base: u64,
@@ -184,6 +196,16 @@ plain! {
         pub isolates: u64,
     }
 
+    /// Registers of Linux's in a page that traps. Where guards overlap, all of them apply.
+    #[derive(PartialEq, Eq)]
+    pub struct Guard {
+        pub span: Span,
+        /// The bits of each word that Linux cannot change.
+        pub held: u32,
+        /// Not zero if a withheld device has them too. They then read as zero and ignore writes.
+        pub is_blank: u32,
+    }
+
     /// Addresses that the recording build traps, because a controller's registers may lie there.
     pub struct Tap {
         pub span: Span,
@@ -211,6 +233,23 @@ impl<T: FromBytes + IntoBytes> List<T> {
         let mut items: Vec<T> = (0..count).map(|_| FromZeros::new_zeroed()).collect();
         bus.read(self.0.start, items.as_mut_bytes());
         items
+    }
+}
+
+impl Guard {
+    pub fn read_only(span: Span) -> Self {
+        Self { span, held: u32::MAX, is_blank: 0 }
+    }
+}
+
+impl SmmuV2 {
+    /// The page with each bank's attributes.
+    pub fn attributes<'a>(&self, bus: &'a dyn Bus) -> Frame<'a> {
+        Frame { bus, base: self.base + self.page_bytes }
+    }
+
+    pub fn bank<'a>(&self, bus: &'a dyn Bus, index: u64) -> Frame<'a> {
+        Frame { bus, base: self.first_bank + index * self.page_bytes }
     }
 }
 

@@ -17,12 +17,13 @@ enum Format {
 /// Say whether a board can run Hitchhiker, and which promises would hold on it
 ///
 /// With no flag it examines the machine that it runs on, which takes root. The exit status is 3
-/// for a board on which the monitor would not start.
+/// for a board on which the monitor would not start, or would have nowhere to store the log.
 #[derive(clap::Args)]
 #[command(after_help = "\
 Examples:
   hkctl doctor
-  hkctl doctor --device-tree board.dtb --format json")]
+  hkctl doctor --device-tree board.dtb --format json
+  hkctl doctor --device-tree board.dtb --suggest >hitchhiker.toml")]
 pub struct Args {
     /// Examine this compiled device tree (.dtb) instead
     #[arg(long, value_name = "FILE", conflicts_with = "root")]
@@ -33,6 +34,9 @@ pub struct Args {
     /// Judge the board for these settings, as a boot would
     #[arg(long, value_name = "FILE")]
     config: Option<PathBuf>,
+    /// Print the settings that the board needs, in place of the report
+    #[arg(long, conflicts_with_all = ["config", "format"])]
+    suggest: bool,
     #[arg(long, value_enum, default_value = "text")]
     format: Format,
 }
@@ -45,6 +49,10 @@ pub fn run(args: Args) -> Result<Outcome> {
         None => hk_doctor::examine_host(&args.root, settings.as_ref())?,
     };
     exit::print(match args.format {
+        _ if args.suggest => report.suggestion().unwrap_or_else(|| {
+            eprintln!("hkctl: no settings suit this board: {}", report.obstacles.join("; "));
+            String::new()
+        }),
         Format::Text => report.to_string(),
         Format::Json => serde_json::to_string(&report)? + "\n",
     })?;

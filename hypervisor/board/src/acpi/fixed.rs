@@ -82,7 +82,15 @@ pub fn devices(acpi: &Acpi, console: Option<Console>) -> Result<Vec<Device>, Err
     let mut devices = Vec::new();
     let mut add = |name: String, model: &str, registers: Vec<Span>, hazard| {
         let model = model.into();
-        devices.push(Device { name, model, parent: None, registers, dma: Dma::Never, hazard });
+        devices.push(Device {
+            name,
+            model,
+            parent: None,
+            registers,
+            dma: Dma::Never,
+            hazard,
+            ..Device::default()
+        });
     };
     let page = |base| Span::new(base, PAGE);
     if let Some(console) = console {

@@ -219,7 +219,7 @@ impl<'a> Iort<'a> {
 
     pub fn iommus(&self) -> Vec<Iommu> {
         let iommu = |node: &Node<'_>| match node.kind {
-            Kind::Smmu(registers, Some(_)) => Some(Iommu { registers, address_size: None }),
+            Kind::Smmu(registers, Some(_)) => Some(Iommu { registers, ..Iommu::default() }),
             _ => None,
         };
         self.nodes.iter().filter_map(iommu).collect()
@@ -236,6 +236,7 @@ impl<'a> Iort<'a> {
                 registers: vec![registers],
                 dma: Dma::Never,
                 hazard: Some(Reason::Iommu),
+                ..Device::default()
             })
         })
     }

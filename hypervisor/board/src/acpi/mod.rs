@@ -130,6 +130,7 @@ fn listed_devices(inventory: &[Range], iort: &Iort<'_>) -> Vec<Device> {
                 registers: vec![span],
                 dma: master.map_or(Dma::Never, |path| iort.component_dma(path)),
                 hazard: None,
+                ..Device::default()
             }),
         }
     }

@@ -1,6 +1,7 @@
 //! Who gets each range, stream and interrupt of a board, and which promises then hold.
 
 mod layout;
+mod registers;
 mod sharing;
 
 use alloc::string::String;
@@ -9,13 +10,13 @@ use alloc::vec::Vec;
 use hk_abi::MAX_CPUS;
 use hk_abi::controller::PciPath;
 use hk_abi::locked::{DeadlineOwner, Locked, flags};
-use hk_platform::setup::Layout;
+use hk_platform::setup::{Guard, Layout};
 use hk_platform::translation::AddressSize;
 use hk_platform::{Span, subtract};
 
 pub use self::layout::sizes;
 use self::sharing::Sharing;
-use crate::{Board, Reason, Streams};
+use crate::{Board, Reason, Streams, Supplier};
 
 #[derive(Clone, Debug)]
 pub struct Plan {
@@ -35,7 +36,12 @@ pub struct Plan {
     pub log_controller: Option<LogController>,
     /// Where the log controller finds its buffers. Its driver gives it addresses of 32 bits.
     pub log_buffers: Span,
-    /// Which of the board's PCI hosts Linux keeps.
+    /// What supplies the log controller and stays under Linux's control.
+    pub log_suppliers: Vec<Supplier>,
+    /// The withheld devices whose clocks and power an honest Linux is told to leave on.
+    pub kept_alive: Vec<String>,
+    /// Which of the board's devices and PCI hosts Linux keeps.
+    pub devices: Vec<usize>,
     pub pci_hosts: Vec<usize>,
     pub withheld: Vec<Withheld>,
     /// What Linux may read, write and run.
@@ -44,6 +50,10 @@ pub struct Plan {
     pub driver_memory: Vec<Span>,
     /// The registers and PCI windows that it may reach with no filter, in whole pages.
     pub linux_devices: Vec<Span>,
+    /// The registers that it reaches through the monitor.
+    pub guards: Vec<Guard>,
+    /// The registers that its devices may write messages to, besides each ITS's.
+    pub doorbells: Vec<Span>,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -94,7 +104,7 @@ pub enum Refusal {
     HighMemory(u64),
     #[error("there are no {0} free bytes of memory in a row")]
     NoMemory(u64),
-    #[error("no SMMUv3 with stage 2 guards this board's DMA; boot.allow_no_smmu accepts that")]
+    #[error("no SMMU with stage 2 guards this board's DMA; boot.allow_no_smmu accepts that")]
     NoSmmu,
     #[error("the board has no source of randomness; boot.allow_no_entropy accepts that")]
     NoEntropy,
@@ -132,17 +142,19 @@ impl Plan {
         let dma_address_size =
             AddressSize::covering(doorbells.chain(top_of_memory).max().unwrap_or(0));
 
-        let sharing = Sharing::new(board, locked.controller(), dma_address_size);
+        let sharing = Sharing::new(board, locked, dma_address_size);
         let not_devices =
             [board.memory.as_slice(), &set_aside, &[Span { start: reach.end(), end: u64::MAX }]];
         let not_devices = Vec::from_iter(not_devices.concat().into_iter().map(Span::pages));
-        let linux_devices = subtract(sharing.registers, &not_devices);
+        let (linux_devices, guards) =
+            registers::divide(&sharing.kept, &sharing.lost, &sharing.held, &not_devices);
         let gic = board
             .gic_v3()
             .into_iter()
             .flat_map(|gic| gic.redistributors.iter().chain([&gic.distributor]));
         let configuration = board.pci_hosts.iter().map(|host| &host.configuration);
         let highest = linux_devices.iter().chain(gic).chain(configuration).map(|span| span.end);
+        let highest = highest.chain(guards.iter().map(|guard| guard.span.end));
         let highest = highest.fold(dma_address_size.end(), u64::max);
         let own_interrupts = own_interrupts(board, locked);
 
@@ -179,11 +191,16 @@ impl Plan {
                 layout.dma
             },
             log_controller: sharing.log_controller,
+            log_suppliers: sharing.log_suppliers,
+            kept_alive: sharing.kept_alive,
+            devices: sharing.devices,
             pci_hosts: sharing.pci_hosts,
             withheld: sharing.withheld,
             linux_ram: subtract(free, &[layout.memory]),
             driver_memory,
             linux_devices,
+            guards,
+            doorbells: sharing.doorbells,
         }
     }
 }

@@ -4,14 +4,16 @@ use alloc::string::String;
 use alloc::vec::Vec;
 
 use hk_abi::controller::Controller;
+use hk_abi::locked::{Locked, flags};
+use hk_platform::Span;
 use hk_platform::pci::RID;
+use hk_platform::setup::Guard;
 use hk_platform::translation::AddressSize;
-use hk_platform::{Span, subtract};
 
 use super::{LogController, Withheld, sizes};
-use crate::{Board, Dma, Gic, Reason, Streams};
+use crate::{Board, Device, Dma, Gic, PciHost, Reason, Role, Streams, Supplier, Supply};
 
-/// The fields are those of [`super::Plan`].
+/// The fields that [`super::Plan`] has too are described there.
 pub struct Sharing {
     /// `None` until the IOMMUs have been probed.
     pub guards_dma: Option<bool>,
@@ -19,100 +21,273 @@ pub struct Sharing {
     pub log_controller: Option<LogController>,
     /// Whether an IOMMU at work translates the log controller's DMA.
     pub translates_log: bool,
+    pub log_suppliers: Vec<Supplier>,
+    pub kept_alive: Vec<String>,
+    pub devices: Vec<usize>,
     pub pci_hosts: Vec<usize>,
     pub withheld: Vec<Withheld>,
-    pub registers: Vec<Span>,
+    pub doorbells: Vec<Span>,
+    /// The registers that Linux may use, those that it must not reach, and bits that it must not change.
+    pub kept: Vec<Span>,
+    pub lost: Vec<Span>,
+    pub held: Vec<Guard>,
+}
+
+/// What becomes of a device.
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Fate {
+    Kept,
+    Withheld(Reason),
+    /// It is part of a device that is withheld for this reason.
+    PartOf(Reason),
+}
+
+impl Fate {
+    fn reason(self) -> Option<Reason> {
+        match self {
+            Self::Kept => None,
+            Self::Withheld(reason) | Self::PartOf(reason) => Some(reason),
+        }
+    }
+
+    /// A device that merely cannot work is not worth a trap on its neighbours' accesses.
+    fn is_out_of_reach(self) -> bool {
+        !matches!(self.reason(), None | Some(Reason::LostSupplier | Reason::SharedRegisters))
+    }
+}
+
+/// The judge of each device and PCI host, for one choice of IOMMUs.
+struct Judge<'a> {
+    board: &'a Board,
+    iommus: Vec<usize>,
+    log_device: Option<usize>,
+    log_host: Option<usize>,
+    log_streams: &'a [Streams],
 }
 
 impl Sharing {
-    pub fn new(board: &Board, controller: Controller, dma_size: AddressSize) -> Self {
-        let iommus = working_iommus(board, dma_size);
-        let is_probed = iommus.iter().all(|&index| board.iommus[index].address_size.is_some());
-        let log_controller = find(board, controller);
-        let (log_host, log_registers, log_streams) = match &log_controller {
+    pub fn new(board: &Board, locked: &Locked, dma_size: AddressSize) -> Self {
+        let log_controller = find(board, locked.controller());
+        let (log_device, log_host, log_streams) = match &log_controller {
             Some(LogController::Pci { host, .. }) => {
-                (Some(*host), None, board.pci_hosts[*host].streams.as_slice())
+                (None, Some(*host), board.pci_hosts[*host].streams.as_slice())
             }
             Some(LogController::Platform { registers, streams }) => {
-                (None, Some(registers), streams.as_slice())
+                let is_log = |device: &Device| device.registers.first() == Some(registers);
+                (board.devices.iter().position(is_log), None, streams.as_slice())
             }
             None => (None, None, &[][..]),
         };
-        // With no IOMMU at work, one more source of DMA changes nothing.
-        let is_guarded = !iommus.is_empty();
-        let unchecked = is_guarded.then_some(Reason::UncheckedDma);
-        let judge = |streams: &[Streams]| {
-            let is_log = |own: &Streams| log_streams.iter().any(|log| log.overlaps(*own));
-            if streams.is_empty() || streams.iter().any(|own| !iommus.contains(&own.iommu)) {
-                unchecked
-            } else {
-                streams.iter().any(is_log).then_some(Reason::SharedStream)
-            }
-        };
+        let iommus = usable_iommus(board, dma_size);
+        let mut judge = Judge { board, iommus, log_device, log_host, log_streams };
+        let mut fates = judge.devices();
+        if judge.costs_too_much(&fates, locked.has(flags::ALLOW_NO_SMMU)) {
+            judge.iommus.clear();
+            fates = judge.devices();
+        }
 
-        let (mut kept, mut lost, mut withheld) = (Vec::new(), Vec::new(), Vec::new());
-        let mut withhold = |name: &String, model: &str, reason| {
-            withheld.push(Withheld { name: name.clone(), model: model.into(), reason });
+        let is_probed = judge.iommus.iter().all(|&at| board.iommus[at].address_size.is_some());
+        let is_translated = |log: &Streams| judge.iommus.contains(&log.iommu);
+        let mut sharing = Self {
+            guards_dma: is_probed.then_some(judge.is_guarded()),
+            iommus: judge.iommus.clone(),
+            log_controller: log_controller.clone(),
+            translates_log: !log_streams.is_empty() && log_streams.iter().all(is_translated),
+            log_suppliers: Vec::new(),
+            kept_alive: Vec::new(),
+            devices: Vec::new(),
+            pci_hosts: Vec::new(),
+            withheld: Vec::new(),
+            doorbells: Vec::new(),
+            kept: Vec::new(),
+            lost: Vec::new(),
+            held: Vec::new(),
         };
-        let mut is_lost = Vec::new();
-        for device in &board.devices {
-            let is_log = log_registers.is_some() && device.registers.first() == log_registers;
-            let hazard =
-                device.hazard.filter(|&why| is_guarded || why != Reason::MessageInterrupts);
-            let dma = if device.dma == Dma::Never { None } else { judge(device.streams()) };
-            let reason = is_log.then_some(Reason::LogController).or(hazard).or(dma);
-            reason.inspect(|&reason| withhold(&device.name, &device.model, reason));
-            let goes = reason.is_some() || device.parent.is_some_and(|parent| is_lost[parent]);
-            is_lost.push(goes);
-            if goes { &mut lost } else { &mut kept }.extend(&device.registers);
-        }
-        let mut pci_hosts = Vec::new();
-        for (index, host) in board.pci_hosts.iter().enumerate() {
-            // On its own host the log controller's streams are the configuration filter's concern.
-            let is_filtered =
-                |why: &Reason| *why == Reason::SharedStream && log_host == Some(index);
-            if let Some(reason) = judge(host.streams.as_slice()).filter(|why| !is_filtered(why)) {
-                withhold(&host.name, "PCI host", reason);
-            } else {
-                kept.extend(host.windows.iter().map(|window| window.span));
-                pci_hosts.push(index);
-            }
-            lost.push(host.configuration);
-        }
+        sharing.share_devices(&judge, &fates);
+        sharing.share_hosts(&judge);
         match &board.gic {
             Some(Gic::V2 { distributor, cpu_interface }) => {
-                kept.extend([distributor, cpu_interface])
+                sharing.kept.extend([distributor, cpu_interface]);
             }
-            Some(Gic::V3(gic)) => lost.extend(gic.redistributors.iter().chain([&gic.distributor])),
+            Some(Gic::V3(gic)) => {
+                sharing.lost.extend(gic.redistributors.iter().chain([&gic.distributor]));
+            }
             None => {}
         }
-        lost.extend(board.its().iter().map(|its| its.registers));
-        lost.extend(board.iommus.iter().map(|iommu| iommu.registers));
-        let pages = |spans: Vec<Span>| Vec::from_iter(spans.into_iter().map(Span::pages));
-        Self {
-            guards_dma: is_probed.then_some(is_guarded),
-            translates_log: !log_streams.is_empty()
-                && log_streams.iter().all(|log| iommus.contains(&log.iommu)),
-            registers: subtract(pages(kept), &pages(lost)),
-            iommus,
-            log_controller,
-            pci_hosts,
-            withheld,
+        sharing.lost.extend(board.its().iter().map(|its| its.registers));
+        sharing.lost.extend(board.iommus.iter().map(|iommu| iommu.registers));
+        sharing
+    }
+
+    fn share_devices(&mut self, judge: &Judge<'_>, fates: &[Fate]) {
+        let iommus = || judge.iommus.iter().map(|&index| judge.board.iommus[index].registers);
+        for (index, (device, &fate)) in judge.board.devices.iter().zip(fates).enumerate() {
+            if judge.is_guarded() {
+                self.held.extend(&device.dma_guards);
+            }
+            if fate == Fate::Kept {
+                self.devices.push(index);
+                self.kept.extend(&device.registers);
+                self.doorbells
+                    .extend(device.registers.first().filter(|_| device.role == Role::Doorbell));
+            } else if fate.is_out_of_reach() {
+                self.lost.extend(&device.registers);
+            }
+            if let Fate::Withheld(reason) = fate {
+                self.withhold(&device.name, &device.model, reason);
+            }
+            if iommus().any(|registers| device.registers.first() == Some(&registers)) {
+                self.kept_alive.push(device.name.clone());
+            }
+            if fate == Fate::Withheld(Reason::LogController) {
+                self.held.extend(&device.pin_guards);
+                let is_linux = |supplier: &&Supplier| {
+                    (supplier.supply != Supply::Pins || device.pin_guards.is_empty())
+                        && supplier.device.is_none_or(|index| !fates[index].is_out_of_reach())
+                };
+                self.log_suppliers.extend(device.suppliers.iter().filter(is_linux).cloned());
+            }
+        }
+    }
+
+    fn share_hosts(&mut self, judge: &Judge<'_>) {
+        for (index, host) in judge.board.pci_hosts.iter().enumerate() {
+            if let Some(reason) = judge.host(index) {
+                self.withhold(&host.name, "PCI host", reason);
+            } else {
+                self.kept.extend(host.windows.iter().map(|window| window.span));
+                self.pci_hosts.push(index);
+            }
+            self.lost.push(host.configuration);
+        }
+    }
+
+    fn withhold(&mut self, name: &str, model: &str, reason: Reason) {
+        self.withheld.push(Withheld { name: name.into(), model: model.into(), reason });
+        if reason == Reason::LogController {
+            self.kept_alive.push(name.into());
         }
     }
 }
 
-/// The IOMMUs that translate something and may be able to take the monitor's tables. There are
-/// none if that would cost Linux every PCI host, and so most likely its disk and its network.
-fn working_iommus(board: &Board, dma_size: AddressSize) -> Vec<usize> {
+impl Judge<'_> {
+    /// With no IOMMU at work, one more source of DMA changes nothing.
+    fn is_guarded(&self) -> bool {
+        !self.iommus.is_empty()
+    }
+
+    fn dma(&self, streams: &[Streams]) -> Option<Reason> {
+        let is_log = |own| self.log_streams.iter().any(|log| self.board.confuses(own, log));
+        if streams.is_empty() || streams.iter().any(|own| !self.iommus.contains(&own.iommu)) {
+            self.is_guarded().then_some(Reason::UncheckedDma)
+        } else {
+            streams.iter().any(is_log).then_some(Reason::SharedStream)
+        }
+    }
+
+    fn host(&self, index: usize) -> Option<Reason> {
+        let host = &self.board.pci_hosts[index];
+        match self.dma(host.streams.as_slice()) {
+            // The configuration filter keeps the log controller's stream apart, if it has its own.
+            Some(Reason::SharedStream) if self.log_host == Some(index) => {
+                (!self.has_a_stream_each(host)).then_some(Reason::LogController)
+            }
+            reason => reason,
+        }
+    }
+
+    fn has_a_stream_each(&self, host: &PciHost) -> bool {
+        host.streams.is_some_and(|Streams { iommu, ids }| {
+            // Ids in a row differ in no higher bit than the first and the last do.
+            let highest = (ids.start ^ (ids.end - 1)).checked_ilog2().unwrap_or(0);
+            ids.len() == host.requesters.len()
+                && self.board.iommus[iommu].ignored_bits.trailing_zeros() > highest
+        })
+    }
+
+    fn device(&self, index: usize) -> Option<Reason> {
+        let device = &self.board.devices[index];
+        let hazard =
+            device.hazard.filter(|&why| self.is_guarded() || why != Reason::MessageInterrupts);
+        let dma = if device.dma == Dma::Never { None } else { self.dma(device.streams()) };
+        let is_log = self.log_device == Some(index) || self.is_log_phy(index);
+        is_log.then_some(Reason::LogController).or(hazard).or(dma)
+    }
+
+    /// Linux's driver would reset a PHY that only the log controller uses.
+    fn is_log_phy(&self, index: usize) -> bool {
+        let devices = &self.board.devices;
+        let uses = |user: &Device| {
+            let is_it =
+                |phy: &Supplier| phy.supply == Supply::Phy && phy.name == devices[index].name;
+            user.suppliers.iter().any(is_it)
+        };
+        self.log_device.is_some_and(|log| uses(&devices[log]))
+            && devices.iter().filter(|user| uses(user)).count() == 1
+    }
+
+    fn devices(&self) -> Vec<Fate> {
+        let devices = &self.board.devices;
+        let judge = |index| self.device(index).map_or(Fate::Kept, Fate::Withheld);
+        let mut fates: Vec<Fate> = (0..devices.len()).map(judge).collect();
+        // Each loss can bring others, whatever their order.
+        loop {
+            let mut is_settled = true;
+            for (index, device) in devices.iter().enumerate() {
+                if fates[index] == Fate::Kept {
+                    fates[index] = self.consequence(device, &fates);
+                    is_settled &= fates[index] == Fate::Kept;
+                }
+            }
+            if is_settled {
+                return fates;
+            }
+        }
+    }
+
+    fn consequence(&self, device: &Device, fates: &[Fate]) -> Fate {
+        let is_lost = |supplier: &Supplier| {
+            supplier.supply.is_essential()
+                && supplier.device.is_some_and(|index| fates[index] != Fate::Kept)
+        };
+        let covers = |(other, fate): (&Device, &Fate)| {
+            let own = device.registers.first().filter(|own| !own.is_empty());
+            fate.is_out_of_reach()
+                && own.is_some_and(|&own| other.registers.iter().any(|span| span.covers(own)))
+        };
+        if let Some(reason) = device.parent.and_then(|parent| fates[parent].reason()) {
+            Fate::PartOf(reason)
+        } else if device.suppliers.iter().any(is_lost) {
+            Fate::Withheld(Reason::LostSupplier)
+        } else if self.board.devices.iter().zip(fates).any(covers) {
+            Fate::Withheld(Reason::SharedRegisters)
+        } else {
+            Fate::Kept
+        }
+    }
+
+    /// Whether the IOMMUs would leave Linux no disk to boot from. Where the settings accept
+    /// unguarded DMA, any disk, bus or network device is too high a price.
+    fn costs_too_much(&self, fates: &[Fate], may_do_without: bool) -> bool {
+        let is_for_dma = |why| matches!(why, Some(Reason::UncheckedDma | Reason::SharedStream));
+        let devices = || self.board.devices.iter().zip(fates.iter().map(|fate| fate.reason()));
+        let disks = devices().filter(|(device, _)| device.role.can_boot()).map(|(_, why)| why);
+        let mut disks = disks.chain((0..self.board.pci_hosts.len()).map(|index| self.host(index)));
+        let is_useful = |device: &Device| device.role.can_boot() || device.role == Role::Network;
+        disks.clone().any(is_for_dma) && disks.all(|why| why.is_some())
+            || may_do_without && devices().any(|(device, why)| is_useful(device) && is_for_dma(why))
+    }
+}
+
+/// The IOMMUs that translate something, may be able to take the monitor's tables, and keep them.
+fn usable_iommus(board: &Board, dma_size: AddressSize) -> Vec<usize> {
     let works = |&index: &usize| {
-        board.iommus[index].address_size.is_none_or(|size| size.bits >= dma_size.bits)
+        let iommu = &board.iommus[index];
+        !iommu.is_exposed
+            && iommu.address_size.is_none_or(|size| size.bits >= dma_size.bits)
             && (1..=sizes::MAX_STREAM_IDS).contains(&sizes::stream_ids(board, index))
     };
-    let iommus: Vec<usize> = (0..board.iommus.len()).filter(works).collect();
-    let mut streams = board.pci_hosts.iter().filter_map(|host| host.streams);
-    let keeps_pci = streams.any(|streams| iommus.contains(&streams.iommu));
-    if keeps_pci || board.pci_hosts.is_empty() { iommus } else { Vec::new() }
+    (0..board.iommus.len()).filter(works).collect()
 }
 
 fn find(board: &Board, controller: Controller) -> Option<LogController> {

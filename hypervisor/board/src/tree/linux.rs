@@ -8,7 +8,7 @@ use dtoolkit::ToPropertyValue;
 use dtoolkit::model::{DeviceTree, DeviceTreeNode, DeviceTreeProperty};
 
 use super::node::{self, Range};
-use super::{Chosen, pci};
+use super::{Chosen, keepers, pci};
 use crate::{Plan, Span, Window};
 
 const IOMMU_PROPERTIES: [&str; 3] = ["iommus", "iommu-map", "iommu-map-mask"];
@@ -16,11 +16,13 @@ const IOMMU_PROPERTIES: [&str; 3] = ["iommus", "iommu-map", "iommu-map-mask"];
 pub struct LinuxTree {
     tree: DeviceTree,
     keeps_bus_numbers: bool,
+    has_keepers: bool,
 }
 
 impl LinuxTree {
     /// The firmware's tree, less what the plan withholds and every reference to that.
     pub fn new(mut tree: DeviceTree, plan: &Plan) -> Self {
+        let has_keepers = keepers::add(&mut tree, plan);
         for withheld in &plan.withheld {
             let (parent, name) = withheld.name.rsplit_once('/').unwrap_or_default();
             if let Some(parent) = tree.find_node_mut(if parent.is_empty() { "/" } else { parent }) {
@@ -28,10 +30,11 @@ impl LinuxTree {
             }
         }
         let nodes = node::flatten(&tree);
-        let controllers = nodes.iter().filter(|node| node.has("msi-controller"));
-        let controllers: Vec<u32> = controllers.filter_map(|node| node.phandle()).collect();
-        drop_dangling(&mut tree.root, &controllers);
-        let mut linux = Self { tree, keeps_bus_numbers: false };
+        let providers =
+            nodes.iter().filter(|node| node.has("msi-controller") || node.has("#dma-cells"));
+        let providers: Vec<u32> = providers.filter_map(|node| node.phandle()).collect();
+        drop_dangling(&mut tree.root, &providers);
+        let mut linux = Self { tree, keeps_bus_numbers: false, has_keepers };
         linux.reserve("hitchhiker-memory", plan.layout.memory);
         linux.announce_monitor(plan.layout.handoff);
         linux
@@ -92,7 +95,8 @@ impl LinuxTree {
     /// Adds `/chosen` as Linux reads it, and flattens the tree.
     pub fn finish(mut self, from_loader: &Chosen) -> Vec<u8> {
         let mut chosen = DeviceTreeNode::new_unchecked("chosen");
-        set(&mut chosen, "bootargs", from_loader.command_line.as_str());
+        let added = if self.has_keepers { keepers::COMMAND_LINE } else { "" };
+        set(&mut chosen, "bootargs", format!("{added}{}", from_loader.command_line).as_str());
         if let Some(console) = &from_loader.console {
             set(&mut chosen, "stdout-path", console.as_str());
         }
@@ -118,17 +122,17 @@ impl LinuxTree {
     }
 }
 
-/// Linux would wait for ever for an IOMMU or an MSI controller that is gone.
-fn drop_dangling(raw: &mut DeviceTreeNode, msi_controllers: &[u32]) {
+/// Linux would wait for ever for an IOMMU, an MSI controller or a DMA engine that is gone.
+fn drop_dangling(raw: &mut DeviceTreeNode, providers: &[u32]) {
     let dangles = |&(name, cell): &(&str, usize)| {
-        node::cells(raw, name).nth(cell).is_some_and(|to| !msi_controllers.contains(&to))
+        node::cells(raw, name).nth(cell).is_some_and(|to| !providers.contains(&to))
     };
     let dangling: Vec<_> =
-        [("msi-parent", 0), ("msi-map", 1)].into_iter().filter(dangles).collect();
+        [("msi-parent", 0), ("msi-map", 1), ("dmas", 0)].into_iter().filter(dangles).collect();
     for name in dangling.into_iter().map(|(name, _)| name).chain(IOMMU_PROPERTIES) {
         raw.remove_property(name);
     }
-    raw.children_mut().for_each(|child| drop_dangling(child, msi_controllers));
+    raw.children_mut().for_each(|child| drop_dangling(child, providers));
 }
 
 fn addressed(name: &str, span: Span, [address_cells, size_cells]: [usize; 2]) -> DeviceTreeNode {
@@ -142,6 +146,6 @@ fn encode(number: u64, cells: usize) -> impl Iterator<Item = u8> {
     u128::from(number).to_be_bytes().into_iter().skip(16 - 4 * cells)
 }
 
-fn set(node: &mut DeviceTreeNode, name: &str, value: impl ToPropertyValue) {
+pub fn set(node: &mut DeviceTreeNode, name: &str, value: impl ToPropertyValue) {
     node.add_property(DeviceTreeProperty::new_unchecked(name, value));
 }

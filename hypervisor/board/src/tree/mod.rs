@@ -1,12 +1,16 @@
 //! Device trees: reads a [`Board`] out of one, and makes the one that Linux gets.
 
+mod chips;
 mod chosen;
 mod devices;
 mod flat;
 mod gic;
+mod iommu;
+mod keepers;
 mod linux;
 mod node;
 mod pci;
+mod supplies;
 
 use alloc::vec::Vec;
 
@@ -18,7 +22,7 @@ pub use self::chosen::Chosen;
 pub use self::flat::parse;
 pub use self::linux::LinuxTree;
 use self::node::Node;
-use crate::{Board, Cpu, Iommu, Probed, Span};
+use crate::{Board, Cpu, Probed, Span};
 
 const PSCI: &[&str] = &["arm,psci-0.2", "arm,psci-1.0"];
 const UART_16550: &[&str] = &["ns16550", "ns16550a", "snps,dw-apb-uart"];
@@ -26,10 +30,7 @@ const UART_16550: &[&str] = &["ns16550", "ns16550a", "snps,dw-apb-uart"];
 /// What is missing stays missing: judging comes later.
 pub fn read(tree: &DeviceTree) -> Board {
     let nodes = &node::flatten(tree);
-    let iommus: Vec<&Node<'_>> = nodes
-        .iter()
-        .filter(|node| node.is_compatible(&["arm,smmu-v3"]) && node.has_registers())
-        .collect();
+    let iommus: Vec<&Node<'_>> = nodes.iter().filter(|node| iommu::kind(node).is_some()).collect();
     let (firmware_memory, driver_memory) = reserved_memory(tree, nodes);
     let memory =
         nodes.iter().filter(|node| node.is_type("memory")).flat_map(|node| &node.registers);
@@ -56,10 +57,7 @@ pub fn read(tree: &DeviceTree) -> Board {
         psci_by_smc: psci.is_some_and(|node| node::strings(node.raw, "method").eq(["smc"])),
         console: console.and_then(uart),
         gic,
-        iommus: iommus
-            .iter()
-            .map(|node| Iommu { registers: node.registers[0], address_size: None })
-            .collect(),
+        iommus: iommu::read(nodes, &iommus),
         pci_hosts,
         devices,
         probed: Probed::default(),

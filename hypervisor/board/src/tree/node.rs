@@ -1,5 +1,6 @@
 //! A device tree node, with its addresses translated to the CPU's.
 
+use alloc::collections::BTreeMap;
 use alloc::format;
 use alloc::string::String;
 use alloc::vec::Vec;
@@ -138,6 +139,22 @@ pub fn numbers<'a, const N: usize>(
 /// Which of `nodes` has this phandle.
 pub fn position(nodes: &[&Node<'_>], phandle: u64) -> Option<usize> {
     nodes.iter().position(|node| node.phandle().map(u64::from) == Some(phandle))
+}
+
+/// The nodes by their phandles.
+pub struct Phandles<'a>(BTreeMap<u32, &'a Node<'a>>);
+
+impl<'a> Phandles<'a> {
+    pub fn new(nodes: &'a [Node<'a>]) -> Self {
+        let mut map = BTreeMap::new();
+        // Collecting would sort, which is much code for the loader.
+        map.extend(nodes.iter().filter_map(|node| Some((node.phandle()?, node))));
+        Self(map)
+    }
+
+    pub fn get(&self, phandle: u32) -> Option<&'a Node<'a>> {
+        self.0.get(&phandle).copied()
+    }
 }
 
 /// The low 64 bits of a big-endian number.

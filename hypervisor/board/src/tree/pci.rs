@@ -27,10 +27,15 @@ fn host(node: &Node<'_>, index: u16, iommus: &[&Node<'_>]) -> Option<PciHost> {
     let requesters = (first <= last).then(|| requesters(first, last))?;
 
     // One entry has to cover every requester, or Linux could number a bus out of it.
+    let keys = match node::cell(node.raw, "iommu-map-mask") {
+        None => Some(requesters),
+        Some(0) => Some(Span::new(0, 1)),
+        Some(_) => None,
+    };
     let streams = node::numbers(node.raw, "iommu-map").find_map(|[from, to, stream, count]| {
-        let iommu =
-            node::position(iommus, to).filter(|_| Span::new(from, count).covers(requesters))?;
-        Some(Streams { iommu, ids: Span::new(stream + requesters.start - from, requesters.len()) })
+        let keys = keys.filter(|&keys| Span::new(from, count).covers(keys))?;
+        let ids = Span::new(stream + keys.start - from, keys.len());
+        Some(Streams { iommu: node::position(iommus, to)?, ids })
     });
     Some(PciHost {
         name: node.path.clone(),
@@ -38,7 +43,7 @@ fn host(node: &Node<'_>, index: u16, iommus: &[&Node<'_>]) -> Option<PciHost> {
         configuration: Span::new(ecam.start, requesters.len() * PAGE),
         requesters,
         windows: node.ranges.iter().map(window).collect(),
-        streams: streams.filter(|_| !node.has("iommu-map-mask")),
+        streams,
     })
 }
 

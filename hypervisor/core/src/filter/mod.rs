@@ -4,6 +4,7 @@
 //! changes it, or drops it as a violation.
 
 mod gic;
+mod guards;
 mod its;
 mod pci;
 #[cfg(feature = "record")]
@@ -15,6 +16,7 @@ use hk_platform::register::{Frame, Register};
 use hk_platform::{Platform, Span};
 
 pub use self::gic::Gic;
+pub use self::guards::Guards;
 pub use self::its::Its;
 pub use self::pci::Pci;
 #[cfg(feature = "record")]

@@ -5,11 +5,13 @@
 mod board;
 mod deadline;
 mod gic;
+mod guards;
 mod its;
 mod model;
 mod pci;
 mod power;
 mod server;
+mod smmu_v2;
 mod spaces;
 mod start;
 mod strict_hardware;

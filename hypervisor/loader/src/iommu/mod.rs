@@ -2,11 +2,14 @@
 //!
 //! Every DMA is aborted, except through one of two tables that never change.
 
+mod smmu_v2;
 mod smmu_v3;
 
+use alloc::boxed::Box;
 use alloc::vec::Vec;
 
-use hk_platform::setup::SmmuV3;
+use hk_board::IommuKind;
+use hk_platform::setup::{SmmuV2, SmmuV3};
 use hk_platform::translation::AddressSize;
 use hk_platform::{Bus, Platform, Span};
 
@@ -23,20 +26,29 @@ pub struct Assignment {
     pub log_streams: Vec<Span>,
 }
 
-pub trait Iommu {
-    /// The size of its stage 2's addresses, with no bits if it cannot take the monitor's tables.
-    /// It changes nothing.
-    fn probe(&self, bus: &dyn Bus) -> AddressSize;
+/// What the monitor needs to find the DMA that the IOMMUs abort.
+#[derive(Default)]
+pub struct AtWork {
+    pub v2: Vec<SmmuV2>,
+    pub v3: Vec<SmmuV3>,
+}
 
-    /// Returns what the monitor needs to find the DMA that it aborts.
+pub trait Iommu {
+    /// Its description, with what only its registers can tell. It leaves them as they were.
+    fn probe(&self, bus: &dyn Bus) -> hk_board::Iommu;
+
     fn enable(
         &self,
         hw: &dyn Platform,
         arena: &mut Arena,
         assignment: &Assignment,
-    ) -> Result<SmmuV3, BootError>;
+        at_work: &mut AtWork,
+    ) -> Result<(), BootError>;
 }
 
-pub fn driver(iommu: &hk_board::Iommu) -> impl Iommu + use<> {
-    smmu_v3::Driver { base: iommu.registers.start }
+pub fn driver(iommu: &hk_board::Iommu) -> Box<dyn Iommu> {
+    match iommu.kind {
+        IommuKind::SmmuV3 => Box::new(smmu_v3::Driver(*iommu)),
+        _ => Box::new(smmu_v2::Driver(*iommu)),
+    }
 }

@@ -9,7 +9,7 @@ use tock_registers::fields::FieldValue;
 use tock_registers::register_bitfields;
 use zerocopy::IntoBytes;
 
-use super::{Assignment, Iommu};
+use super::{Assignment, AtWork, Iommu};
 use crate::BootError;
 use crate::tables::Arena;
 
@@ -111,13 +111,11 @@ const SPLIT: u64 = 8;
 const GROUP: u64 = 1 << SPLIT;
 const ENTRY_BYTES: u64 = 64;
 
-pub struct Driver {
-    pub base: u64,
-}
+pub struct Driver(pub hk_board::Iommu);
 
 impl Iommu for Driver {
-    fn probe(&self, bus: &dyn Bus) -> AddressSize {
-        let smmu = Frame { bus, base: self.base };
+    fn probe(&self, bus: &dyn Bus) -> hk_board::Iommu {
+        let smmu = Frame { bus, base: self.0.registers.start };
         let (idr0, idr1, idr5) = (
             smmu.at(SMMU_IDR0).extract(),
             smmu.at(SMMU_IDR1).extract(),
@@ -129,11 +127,12 @@ impl Iommu for Driver {
                 || idr1.read(SMMU_IDR1::SIDSIZE) <= SPLIT)
             && idr1.matches_all(SMMU_IDR1::QUEUES_PRESET::CLEAR + SMMU_IDR1::TABLES_PRESET::CLEAR)
             && idr5.is_set(SMMU_IDR5::GRAN4K);
-        if is_suitable {
+        let size = if is_suitable {
             AddressSize::decode(idr5.read(SMMU_IDR5::OAS))
         } else {
             AddressSize::default()
-        }
+        };
+        hk_board::Iommu { address_size: Some(size), ..self.0 }
     }
 
     fn enable(
@@ -141,10 +140,11 @@ impl Iommu for Driver {
         hw: &dyn Platform,
         arena: &mut Arena,
         assignment: &Assignment,
-    ) -> Result<SmmuV3, BootError> {
-        let smmu = Frame { bus: hw, base: self.base };
+        at_work: &mut AtWork,
+    ) -> Result<(), BootError> {
+        let smmu = Frame { bus: hw, base: self.0.registers.start };
         let wait = |ready: &dyn Fn() -> bool| {
-            hw.wait_until(ready).then_some(()).ok_or(BootError::Stuck("SMMU", self.base))
+            hw.wait_until(ready).then_some(()).ok_or(BootError::Stuck("SMMU", smmu.base))
         };
         let control = |bits: FieldValue<u64, SMMU_CR0::Register>| {
             smmu.at(SMMU_CR0).write(bits);
@@ -211,7 +211,8 @@ impl Iommu for Driver {
             + SMMU_CR0::ATSCHK.val(smmu.at(SMMU_IDR0).read(SMMU_IDR0::ATS));
         control(ready)?;
         control(ready + SMMU_CR0::SMMUEN::SET)?;
-        Ok(SmmuV3 { base: self.base, events })
+        at_work.v3.push(SmmuV3 { base: smmu.base, events });
+        Ok(())
     }
 }
 

@@ -138,6 +138,9 @@ impl Route {
     pub fn streams(&self, board: &Board) -> Vec<Streams> {
         let host = &board.pci_hosts[self.host];
         let Some(Streams { iommu, ids }) = host.streams else { return Vec::new() };
+        if ids.len() != host.requesters.len() {
+            return alloc::vec![Streams { iommu, ids }];
+        }
         let hidden = self.hidden.iter().filter(|hidden| !hidden.is_empty());
         hidden
             .map(|hidden| Streams {

@@ -1,11 +1,13 @@
 //! What a fake board is made of.
 
+use std::boxed::Box;
 use std::vec::Vec;
 use std::{format, vec};
 
 use hk_board::{Board, Gic, GicV3, Iommu, Its, PciHost, Span, Streams, Window};
 
 use super::pci::{Bus, Function};
+use super::smmu_v2;
 
 pub const DISTRIBUTOR: Span = Span::new(0x0800_0000, 0x1_0000);
 pub const ITS: Span = Span::new(0x0808_0000, 0x2_0000);
@@ -36,6 +38,9 @@ pub struct Design {
     pub virtual_lpis: bool,
     pub has_rndr: bool,
     pub kaslr_seed: Vec<u8>,
+    pub smmu_v2: Option<smmu_v2::Smmu>,
+    /// Changes what the firmware says of the board.
+    pub adjust: Box<dyn Fn(&mut Board)>,
 }
 
 impl Default for Design {
@@ -52,6 +57,8 @@ impl Default for Design {
             virtual_lpis: false,
             has_rndr: true,
             kaslr_seed: Vec::new(),
+            smmu_v2: None,
+            adjust: Box::new(|_| {}),
         }
     }
 }
@@ -89,8 +96,8 @@ impl Design {
             streams: Some(Streams { iommu: index, ids: Span::new(0, 1 << 16) }),
         };
         let iommu =
-            |index| Iommu { registers: Span::new(smmu(index), SMMU.len()), address_size: None };
-        Board {
+            |index| Iommu { registers: Span::new(smmu(index), SMMU.len()), ..Iommu::default() };
+        let mut board = Board {
             memory: self.memory.clone(),
             firmware_memory: vec![FIRMWARE],
             driver_memory: vec![FRAMEBUFFER],
@@ -109,6 +116,8 @@ impl Design {
             iommus: (0..self.hosts.len()).map(iommu).collect(),
             pci_hosts: (0..self.hosts.len()).map(host).collect(),
             ..Board::default()
-        }
+        };
+        (self.adjust)(&mut board);
+        board
     }
 }

@@ -6,7 +6,7 @@ use std::vec::Vec;
 use hk_board::Span;
 
 use super::design::{Design, ECAM, ECAM_BYTES, ITS, SMMU, affinity, smmu};
-use super::{PAGE, pci};
+use super::{PAGE, pci, smmu_v2};
 
 pub const GITS_CBASER: u64 = ITS.start + 0x80;
 pub const GITS_CWRITER: u64 = ITS.start + 0x88;
@@ -19,6 +19,7 @@ pub struct Memory {
     /// A page that is not here holds zeros.
     pages: BTreeMap<u64, Vec<u8>>,
     pub hosts: Vec<pci::Bus>,
+    pub smmu_v2: Option<smmu_v2::Smmu>,
     /// What the ITS has carried out.
     pub its_commands: Vec<[u64; 4]>,
 }
@@ -35,7 +36,11 @@ impl Memory {
         const STAGE_2_AARCH64_TWO_LEVELS: u64 = 1 | 1 << 3 | 1 << 27;
         const QUEUE_AND_STREAM_BITS: u64 = 7 << 16 | 16;
         const SMALL_PAGES_AND_48_BITS: u64 = 1 << 4 | 5;
-        let mut memory = Self { hosts: design.hosts.clone(), ..Self::default() };
+        let mut memory = Self {
+            hosts: design.hosts.clone(),
+            smmu_v2: design.smmu_v2.clone(),
+            ..Self::default()
+        };
         for base in (0..design.hosts.len()).map(smmu) {
             memory.store(base, 8, QUEUE_AND_STREAM_BITS << 32 | STAGE_2_AARCH64_TWO_LEVELS);
             memory.store(base + 0x14, 4, SMALL_PAGES_AND_48_BITS);
@@ -92,6 +97,11 @@ impl Memory {
 
     pub fn load(&mut self, address: u64, width: u8) -> u64 {
         assert!(address.is_multiple_of(width.into()), "{address:#x} is not aligned");
+        if let Some((smmu, offset)) =
+            self.smmu_v2.as_mut().zip(smmu_v2::REGISTERS.offset_of(address))
+        {
+            return smmu.load(offset);
+        }
         if ECAM.contains(address) {
             let absent = u64::MAX >> (64 - 8 * width);
             return self
@@ -107,6 +117,11 @@ impl Memory {
     }
 
     pub fn store(&mut self, address: u64, width: u8, mut value: u64) {
+        if let Some((smmu, offset)) =
+            self.smmu_v2.as_mut().zip(smmu_v2::REGISTERS.offset_of(address))
+        {
+            return smmu.store(offset, width, value);
+        }
         if ECAM.contains(address) {
             return self
                 .function(address)

@@ -6,6 +6,7 @@ mod daemon;
 mod design;
 pub mod memory;
 pub mod pci;
+pub mod smmu_v2;
 
 use std::cell::{Cell, RefCell};
 use std::collections::BTreeSet;

@@ -1,0 +1,36 @@
+//! Which log controller a report assumes, when no settings name one.
+
+use hk_abi::controller::{Controller, PciPath};
+use hk_abi::locked::Locked;
+use hk_board::{Board, Plan, Promise, Supply};
+use hk_platform::pci::RID;
+
+use crate::LogController;
+
+/// The plan that keeps the most promises, and its controller. That is `None` for a PCI disk that
+/// has yet to be added, or if there is nowhere for the log.
+pub fn best<'a>(board: &Board, found: &'a [LogController]) -> (Plan, Option<&'a LogController>) {
+    // A host with only one bus has no slots.
+    let with_slots = board.pci_hosts.iter().filter(|host| host.requesters.len() > 256);
+    let slots = with_slots.map(|host| {
+        let bus = RID::BUS.read(host.requesters.start) as u8;
+        (Controller::Pci(PciPath { segment: host.segment, bus, ..PciPath::default() }), None)
+    });
+    let places = found.iter().map(|found| (found.place, Some(found))).chain(slots);
+    let plan = |place| Plan::new(board, &Locked::DEFAULT.with_controller(place));
+    let flaws = |(plan, _): &(Plan, _)| {
+        (plan.promises.dma == Promise::Fails, !leaves_a_disk(board, plan), exposes_pins(plan))
+    };
+    let plans = places.map(|(place, found)| (plan(place), found));
+    plans.min_by_key(flaws).unwrap_or_else(|| (plan(Controller::Platform(u64::MAX)), None))
+}
+
+/// Whether Linux keeps a disk controller, or a bus that can have one.
+pub fn leaves_a_disk(board: &Board, plan: &Plan) -> bool {
+    let mut kept = plan.devices.iter().map(|&index| &board.devices[index]);
+    !plan.pci_hosts.is_empty() || kept.any(|device| device.role.can_boot())
+}
+
+pub fn exposes_pins(plan: &Plan) -> bool {
+    plan.log_suppliers.iter().any(|supplier| supplier.supply == Supply::Pins)
+}
