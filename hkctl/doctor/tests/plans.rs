@@ -73,6 +73,26 @@ fn a_flash_controller_with_its_own_dma_is_withheld_even_with_no_flash() {
 }
 
 #[test]
+fn a_disabled_dma_engine_is_out_of_reach_in_a_kept_devices_page() {
+    let engine = 0xfeb5_0800u64;
+    let mut tree = newest(ROCK_5B);
+    let reaches = |tree: &DeviceTree| {
+        let plan = plan(tree, EMMC, 0);
+        assert!(reason(&plan, "serial@feb50000").is_none());
+        held(&plan, engine).is_some() || plan.linux_devices.iter().any(|span| span.contains(engine))
+    };
+    assert!(reaches(&tree));
+    set(
+        &mut tree,
+        "/dma-controller@fea10000",
+        "reg",
+        &[engine, 0x100].map(u64::to_be_bytes).concat(),
+    );
+    set(&mut tree, "/dma-controller@fea10000", "status", b"disabled\0");
+    assert!(!reaches(&tree));
+}
+
+#[test]
 fn linux_cannot_reset_the_rock_5bs_smmu_or_take_its_log_disks_pins() {
     let [smmu_resets, smmu_power, data_pins] = [0xfd7c_0a88, 0xfd8d_8150, 0xfd5f_8058];
     let tree = newest(ROCK_5B);

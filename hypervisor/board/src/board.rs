@@ -28,6 +28,8 @@ pub struct Board {
     pub pci_hosts: Vec<PciHost>,
     /// Parents come before their children.
     pub devices: Vec<Device>,
+    /// The registers of devices that the firmware calls disabled, and that may do DMA all the same.
+    pub disabled_masters: Vec<Span>,
     pub probed: Probed,
 }
 

@@ -5,10 +5,10 @@ use alloc::vec::Vec;
 
 use hk_abi::controller::Controller;
 use hk_abi::locked::{Locked, flags};
-use hk_platform::Span;
 use hk_platform::pci::RID;
 use hk_platform::setup::Guard;
 use hk_platform::translation::AddressSize;
+use hk_platform::{Span, subtract};
 
 use super::{LogController, Withheld, sizes};
 use crate::{Board, Device, Dma, Gic, PciHost, Reason, Role, Streams, Supplier, Supply};
@@ -113,6 +113,10 @@ impl Sharing {
                 sharing.lost.extend(gic.redistributors.iter().chain([&gic.distributor]));
             }
             None => {}
+        }
+        // Where one lies on a kept device's own registers, it is that device in another mode.
+        if judge.is_guarded() {
+            sharing.lost.extend(subtract(board.disabled_masters.iter().copied(), &sharing.kept));
         }
         sharing.lost.extend(board.its().iter().map(|its| its.registers));
         sharing.lost.extend(board.iommus.iter().map(|iommu| iommu.registers));

@@ -4,7 +4,7 @@ use alloc::vec::Vec;
 
 use super::node::{self, Node, Phandles};
 use super::{chips, iommu, supplies};
-use crate::{Device, Dma, Reason, Role, Supplier};
+use crate::{Device, Dma, Reason, Role, Span, Supplier};
 
 /// The kinds of node that never write to memory by themselves.
 const PASSIVE: &[&str] = &[
@@ -106,6 +106,12 @@ pub fn read<'a>(
         }
     };
     devices.iter().enumerate().map(describe).collect()
+}
+
+/// The registers of those among the nodes that may do DMA.
+pub fn possible_masters(nodes: &[Node<'_>]) -> Vec<Span> {
+    let masters = nodes.iter().filter(|node| !is_passive(node, None));
+    masters.flat_map(|node| &node.registers).copied().collect()
 }
 
 fn role(node: &Node<'_>) -> Role {

@@ -29,7 +29,7 @@ const UART_16550: &[&str] = &["ns16550", "ns16550a", "snps,dw-apb-uart"];
 
 /// What is missing stays missing: judging comes later.
 pub fn read(tree: &DeviceTree) -> Board {
-    let nodes = &node::flatten(tree);
+    let [nodes, disabled] = &node::by_status(tree);
     let iommus: Vec<&Node<'_>> = nodes.iter().filter(|node| iommu::kind(node).is_some()).collect();
     let (firmware_memory, driver_memory) = reserved_memory(tree, nodes);
     let memory =
@@ -60,6 +60,7 @@ pub fn read(tree: &DeviceTree) -> Board {
         iommus: iommu::read(nodes, &iommus),
         pci_hosts,
         devices,
+        disabled_masters: devices::possible_masters(disabled),
         probed: Probed::default(),
     }
 }

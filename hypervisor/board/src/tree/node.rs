@@ -10,7 +10,6 @@ use dtoolkit::{Node as _, Property as _};
 
 use crate::Span;
 
-/// An enabled node.
 pub struct Node<'a> {
     pub path: String,
     pub raw: &'a DeviceTreeNode,
@@ -46,22 +45,40 @@ struct Bus {
 
 /// Lists the enabled nodes, parents first.
 pub fn flatten(tree: &DeviceTree) -> Vec<Node<'_>> {
+    let [enabled, _] = by_status(tree);
+    enabled
+}
+
+/// The enabled nodes, and those that are disabled or lie under one that is.
+pub fn by_status(tree: &DeviceTree) -> [Vec<Node<'_>>; 2] {
     let everything = Range { space: 0, bus_address: 0, span: Span::new(0, u64::MAX) };
-    let mut nodes = Vec::new();
-    visit("", &tree.root, &Bus::of(&tree.root, alloc::vec![everything]), &mut nodes);
+    let mut nodes = [Vec::new(), Vec::new()];
+    visit("", &tree.root, &Bus::of(&tree.root, alloc::vec![everything]), false, &mut nodes);
     nodes
 }
 
-fn visit<'a>(path: &str, parent: &'a DeviceTreeNode, bus: &Bus, nodes: &mut Vec<Node<'a>>) {
-    for raw in parent.children().filter(|raw| is_enabled(raw)) {
+fn visit<'a>(
+    path: &str,
+    parent: &'a DeviceTreeNode,
+    bus: &Bus,
+    is_disabled: bool,
+    nodes: &mut [Vec<Node<'a>>; 2],
+) {
+    for raw in parent.children() {
+        let is_disabled = is_disabled || !is_enabled(raw);
         let path = format!("{path}/{}", raw.name());
         let registers = entries(raw, "reg", [bus.address_cells, bus.size_cells])
             .filter_map(|[address, len]| bus.translate(number(address), number(len)))
             .collect();
         let mut inner = Bus::of(raw, Vec::new());
         inner.ranges = bus.ranges_of(raw, &inner);
-        nodes.push(Node { path: path.clone(), raw, registers, ranges: inner.ranges.clone() });
-        visit(&path, raw, &inner, nodes);
+        nodes[usize::from(is_disabled)].push(Node {
+            path: path.clone(),
+            raw,
+            registers,
+            ranges: inner.ranges.clone(),
+        });
+        visit(&path, raw, &inner, is_disabled, nodes);
     }
 }
 
