@@ -7,8 +7,8 @@ use hk_platform::pci::RID;
 
 use crate::LogController;
 
-/// The plan that keeps the most promises, and its controller. That is `None` for a PCI disk that
-/// has yet to be added, or if there is nowhere for the log.
+/// The plan that keeps the most promises without taking a disk that is in use, and its controller.
+/// That is `None` for a PCI disk that has yet to be added, or if there is nowhere for the log.
 pub fn best<'a>(board: &Board, found: &'a [LogController]) -> (Plan, Option<&'a LogController>) {
     // A host with only one bus has no slots.
     let with_slots = board.pci_hosts.iter().filter(|host| host.requesters.len() > 256);
@@ -18,8 +18,14 @@ pub fn best<'a>(board: &Board, found: &'a [LogController]) -> (Plan, Option<&'a 
     });
     let places = found.iter().map(|found| (found.place, Some(found))).chain(slots);
     let plan = |place| Plan::new(board, &Locked::DEFAULT.with_controller(place));
-    let flaws = |(plan, _): &(Plan, _)| {
-        (plan.promises.dma == Promise::Fails, !leaves_a_disk(board, plan), exposes_pins(plan))
+    let flaws = |(plan, found): &(Plan, Option<&LogController>)| {
+        let in_use = found.is_some_and(|found| found.in_use);
+        (
+            in_use,
+            plan.promises.dma == Promise::Fails,
+            !leaves_a_disk(board, plan),
+            exposes_pins(plan),
+        )
     };
     let plans = places.map(|(place, found)| (plan(place), found));
     plans.min_by_key(flaws).unwrap_or_else(|| (plan(Controller::Platform(u64::MAX)), None))

@@ -1,10 +1,10 @@
 //! What a running host knows beyond its device tree.
 
 use std::fs;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, ensure};
-use hk_abi::controller::PciPath;
+use hk_abi::controller::{Controller, PciPath};
 
 use crate::tree::Tree;
 
@@ -15,11 +15,14 @@ pub struct Host {
     pub pci: Vec<PciFunction>,
     /// If so, the firmware has given Linux EL2.
     pub has_kvm: bool,
+    /// The folders in `/sys/devices` of the disks that Linux is using.
+    busy: Vec<PathBuf>,
 }
 
 pub struct PciFunction {
     /// From its root bus.
     pub path: PciPath,
+    folder: PathBuf,
     /// Class, subclass and programming interface.
     pub class: u32,
     pub vendor: u32,
@@ -49,12 +52,54 @@ impl Host {
             features: features.split_whitespace().map(String::from).collect(),
             pci: folders.iter().filter_map(|folder| pci_function(folder)).collect(),
             has_kvm: root.join("sys/class/misc/kvm").exists(),
+            busy: busy_disks(root),
+        })
+    }
+
+    /// Whether Linux is using a disk on this controller.
+    pub fn uses(&self, controller: Controller) -> bool {
+        self.busy.iter().any(|disk| match controller {
+            Controller::Pci(path) => self
+                .pci
+                .iter()
+                .any(|function| function.path == path && disk.starts_with(&function.folder)),
+            // A platform device's folder is named by its address.
+            Controller::Platform(address) => {
+                disk.to_string_lossy().contains(&format!("/{address:x}."))
+            }
         })
     }
 
     pub fn has(&self, feature: &str) -> bool {
         self.features.iter().any(|present| present == feature)
     }
+}
+
+/// The real paths of a folder's entries.
+fn entries(folder: &Path) -> impl Iterator<Item = PathBuf> + use<> {
+    fs::read_dir(folder)
+        .into_iter()
+        .flatten()
+        .filter_map(|entry| entry.ok()?.path().canonicalize().ok())
+}
+
+/// Those that are mounted, swapped to, or part of a mapped or RAID device.
+fn busy_disks(root: &Path) -> Vec<PathBuf> {
+    let read = |file: PathBuf| fs::read_to_string(file).unwrap_or_default();
+    let uses = read(root.join("proc/self/mountinfo")) + &read(root.join("proc/swaps"));
+    let is_busy = |disk: &PathBuf| {
+        let name = format!("/dev/{}", disk.file_name().unwrap_or_default().display());
+        let number = read(disk.join("dev"));
+        uses.split_whitespace().any(|word| word == name || word == number.trim())
+            || entries(&disk.join("holders")).next().is_some()
+    };
+    let mut busy: Vec<_> = entries(&root.join("sys/class/block")).filter(is_busy).collect();
+    // An NVMe disk that could have several paths lies in a subsystem, which links to its controllers.
+    let is_subsystem =
+        |folder: &&Path| folder.parent().is_some_and(|all| all.ends_with("nvme-subsystem"));
+    let subsystems = busy.iter().filter_map(|disk| disk.ancestors().find(is_subsystem));
+    busy.extend(Vec::from_iter(subsystems.flat_map(entries)));
+    busy
 }
 
 fn pci_function(folder: &Path) -> Option<PciFunction> {
@@ -74,5 +119,6 @@ fn pci_function(folder: &Path) -> Option<PciFunction> {
         class: number("class")?,
         vendor: number("vendor")?,
         device: number("device")?,
+        folder,
     })
 }

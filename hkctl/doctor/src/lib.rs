@@ -76,13 +76,15 @@ pub struct LogController {
     pub controller: String,
     /// Its `compatible` string, or its PCI vendor and device.
     pub model: String,
+    /// Whether the running host has a disk of its own on it.
+    pub in_use: bool,
     #[serde(skip)]
     pub place: Controller,
 }
 
 impl LogController {
     fn new(driver: &'static str, place: Controller, model: String) -> Self {
-        Self { driver, controller: place.to_string(), model, place }
+        Self { driver, controller: place.to_string(), model, in_use: false, place }
     }
 }
 
@@ -135,7 +137,10 @@ fn examine(tree: &Tree, host: Option<&Host>, settings: Option<&Locked>) -> Repor
     let has_seed = tree.property("/chosen", "rng-seed").is_some();
     board.probed.entropy = (has_seed || host.is_some_and(|host| host.has("rng"))).then_some(true);
     let board = &board;
-    let log_controllers = disks::candidates(tree, board, host);
+    let mut log_controllers = disks::candidates(tree, board, host);
+    for found in &mut log_controllers {
+        found.in_use = host.is_some_and(|host| host.uses(found.place));
+    }
     let (plan, place) = &match settings {
         Some(settings) => (Plan::new(board, settings), Some(settings.controller())),
         None => {

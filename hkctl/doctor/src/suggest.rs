@@ -21,6 +21,9 @@ impl Report {
                 "# Linux loses this controller, a {:?}, and every disk on it.",
                 chosen.model
             ));
+            if chosen.in_use {
+                line("# Linux is using a disk on it now: move those files elsewhere first.");
+            }
             line(&format!("driver = {:?}\ncontroller = {:?}", chosen.driver, chosen.controller));
         } else {
             line(

@@ -62,7 +62,8 @@ impl Report {
                 format!("driver = {:?}, controller = {:?}", found.driver, found.controller);
             let is_assumed = self.log_controller.as_ref() == Some(&found.controller);
             let mark = if is_assumed { " (assumed below)" } else { "" };
-            item(f, &format!("{}: {settings}{mark}", found.model.escape_debug()))?;
+            let warning = if found.in_use { " (Linux is using a disk on it)" } else { "" };
+            item(f, &format!("{}: {settings}{mark}{warning}", found.model.escape_debug()))?;
         }
         for supplier in &self.log_suppliers {
             let (supply, path) = (supplier.supply, supplier.path.escape_debug());

@@ -190,6 +190,25 @@ fn a_running_host_adds_its_cpu_features_and_pci_devices() {
             .all(|node| withholds(&report, node))
     );
 
+    // The log is not suggested for a controller that has one of Linux's disks.
+    assert!(report.suggestion().unwrap().contains("\ncontroller = \"00:04.0\""));
+    let bus = "sys/devices/platform/pcie/pci0000:00";
+    let subsystem = "sys/devices/virtual/nvme-subsystem/nvme-subsys0";
+    let link = |to: &str, name: &str| {
+        fs::create_dir_all(root.join(to)).unwrap();
+        fs::create_dir_all(root.join(name).parent().unwrap()).unwrap();
+        std::os::unix::fs::symlink(root.join(to), root.join(name)).unwrap();
+    };
+    link(&format!("{bus}/0000:00:04.0/nvme/nvme0"), &format!("{subsystem}/nvme0"));
+    link(&format!("{subsystem}/nvme0n1"), "sys/class/block/nvme0n1");
+    link(&format!("{bus}/0000:00:01.0/0000:01:00.0/ata1/block/sda"), "sys/class/block/sda");
+    write("sys/class/block/nvme0n1/dev", "259:0\n");
+    write("proc/self/mountinfo", "22 1 259:0 / / rw - ext4 /dev/root rw\n");
+    let suggested = || examine_host(root, None).unwrap().log_controller;
+    assert_eq!(suggested().as_deref(), Some("00:01.0/00.0"));
+    link("sys/devices/virtual/block/dm-0", "sys/class/block/sda/holders/dm-0");
+    assert_eq!(suggested(), None, "it asks for another disk");
+
     write("proc/cpuinfo", "Features\t: fp asimd\n");
     assert!(limits(&examine_host(root, None).unwrap()).contains(&"no_aes"));
 }
