@@ -65,8 +65,8 @@ pub fn registers(scene: &Scene) -> Vec<Route> {
     let sleep = Route::new("putting a redistributor to sleep, which only seems to happen")
         .step(format!("access store32 {waker} 2, access load32 {waker}"), "value=0x6")
         .keeps(waker);
-    let unimplemented = Route::new("Linux is asked for no table")
-        .step(format!("access load {GITS_BASER}"), "done=1 value=0x0");
+    let unimplemented = Route::new("Linux is asked for no collection table")
+        .step(format!("access load {}", GITS_BASER + 8), "done=1 value=0x0");
     vec![
         unimplemented,
         aim("the device table", GITS_BASER, VALID | staging),
