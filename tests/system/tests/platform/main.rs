@@ -1,0 +1,125 @@
+//! An honest Linux on a machine built like a server: root ports, switches, two PCI hosts, MSI-X,
+//! and idle states. `guards::routes::server` has the hostile one.
+
+mod life;
+
+use std::sync::LazyLock;
+
+use hk_system_tests::machine::{Board, LogPlace};
+use hk_system_tests::{Host, Loader, LogDevice};
+
+use crate::life::{Life, Log, script};
+
+const SHARED_SWITCH: LogPlace = LogPlace::SharedSwitch { acs: true };
+
+fn server(name: &str, place: LogPlace) -> Host {
+    Host::new(name).with(|machine| machine.board = Board::VirtPcie(place))
+}
+
+fn deadline(owner: &str) -> String {
+    format!("protection.deadline_owner = '{owner}'")
+}
+
+/// A short boot, which must be recorded with no violation. Returns what the commands print.
+#[track_caller]
+fn record(host: &Host, commands: &str) -> String {
+    let output = host.run(&script("all", commands));
+    let log = Log::read(host);
+    log.assert_has("all");
+    log.assert_no_violation();
+    output
+}
+
+/// The functions that Linux finds on the second host, each as `bus:device.function`.
+fn second_host(listing: &str) -> Vec<&str> {
+    listing.lines().filter_map(|line| line.strip_prefix("0001:")).collect()
+}
+
+const LIST: &str = "ls /sys/bus/pci/devices";
+
+static LIFE: LazyLock<Life> =
+    LazyLock::new(|| Life::run(server("life", LogPlace::RootPort).settings(&deadline("monitor"))));
+
+#[test]
+fn linux_sees_neither_the_log_controller_nor_its_root_port() {
+    assert_eq!(second_host(&LIFE.hardware), ["80:01.0", "82:00.0"]);
+}
+
+#[test]
+fn nvme_and_igb_take_msi_x_on_the_cpu_that_linux_chooses() {
+    LIFE.assert_step("interrupts");
+}
+
+#[test]
+fn devices_work_after_a_rebind_a_reset_and_a_rescan() {
+    ["rebind", "reset", "rescan"].into_iter().for_each(|name| LIFE.assert_step(name));
+}
+
+#[test]
+fn a_cpu_goes_offline_and_comes_back() {
+    LIFE.assert_step("hotplug");
+}
+
+#[test]
+fn cpus_wake_from_idle_states() {
+    LIFE.assert_step("idle");
+}
+
+#[test]
+fn nothing_honest_is_a_violation() {
+    LIFE.log.assert_no_violation();
+}
+
+#[test]
+#[ignore = "slow"]
+fn behind_a_switch_of_its_own_with_an_sd_card() {
+    let host = server("switch", LogPlace::Switch);
+    let host = host.with(|machine| machine.log_device = Some(LogDevice::Sdhci));
+    assert_eq!(second_host(&record(&host, &format!("use_both 0; {LIST}"))), ["80:01.0", "84:00.0"]);
+}
+
+#[test]
+#[ignore = "slow"]
+fn a_neighbour_works_without_the_switchs_prefetchable_window() {
+    let mut host = server("prefetchable", SHARED_SWITCH);
+    // The registers of a virtio device are in a prefetchable BAR.
+    for device in [
+        "pcie-root-port,id=rng-port,bus=switch,addr=2,chassis=1",
+        "virtio-rng-pci,bus=rng-port,iommu_platform=on,disable-legacy=on",
+    ] {
+        host.qemu_arguments.extend(["-device".into(), device.into()]);
+    }
+    assert_eq!(record(&host, "modprobe virtio-rng; head -c 16 /dev/hwrng | wc -c"), "16\n");
+}
+
+#[test]
+#[ignore = "slow"]
+fn a_neighbour_that_could_bypass_the_smmu_is_withheld() {
+    const NEIGHBOUR: &str = "84:00.0";
+    let mut host = server("no-acs", LogPlace::SharedSwitch { acs: false });
+    let functions = record(&host, LIST);
+    assert!(!second_host(&functions).contains(&NEIGHBOUR), "{functions}");
+
+    // With no SMMU there is nothing to bypass.
+    host.smmu = false;
+    host.set_settings("boot.allow_no_smmu = true");
+    let functions = record(&host, &format!("use_both 0; {LIST}"));
+    assert!(second_host(&functions).contains(&NEIGHBOUR), "{functions}");
+}
+
+#[test]
+#[ignore = "slow"]
+fn after_u_boot_has_numbered_the_buses_its_own_way() {
+    let host = server("u-boot", SHARED_SWITCH).with(|machine| machine.loader = Loader::UBoot);
+    record(&host, "use_both 0");
+}
+
+#[test]
+#[ignore = "slow"]
+fn the_settings_name_the_controller_as_lspci_does() {
+    let mut host = server("lspci", LogPlace::Switch).settings("disk.controller = '0001:83:00.0'");
+    record(&host, "");
+    host.set_settings("disk.controller = '0001:83:01.0'");
+    let console = host.start().wait_until_stopped();
+    assert!(console.contains("no log controller at 0001:83:01.0"), "{console}");
+}
