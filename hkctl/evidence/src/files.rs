@@ -10,7 +10,7 @@ use hk_store::{Codec, sha256};
 
 use crate::fault::Flaw;
 
-pub(crate) const SECRET: u32 = 0o600;
+pub const SECRET: u32 = 0o600;
 pub const PUBLIC: u32 = 0o644;
 
 /// Keys, checkpoints, tombstones and an archive's head are all far smaller.

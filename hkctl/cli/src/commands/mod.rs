@@ -22,6 +22,7 @@ mod provision;
 mod prune;
 mod public_key;
 mod report;
+mod secure_boot;
 mod status;
 mod trace;
 mod tree;
@@ -60,6 +61,7 @@ pub enum Command {
     Attest(attest::Args),
     Doctor(doctor::Args),
     Image(image::Args),
+    SecureBoot(secure_boot::Args),
 }
 
 impl Command {
@@ -92,6 +94,7 @@ impl Command {
             Self::Attest(args) => attest::run(args),
             Self::Doctor(args) => doctor::run(args),
             Self::Image(args) => image::run(args),
+            Self::SecureBoot(args) => secure_boot::run(args),
         }
     }
 }

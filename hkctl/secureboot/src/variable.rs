@@ -1,0 +1,77 @@
+//! The variables that hold the lists, and signed writes to them.
+
+use std::path::{Path, PathBuf};
+use std::time::SystemTime;
+
+use anyhow::Result;
+use cms::signed_data::EncapsulatedContentInfo;
+use x509_cert::der::oid::db::rfc5911::ID_DATA;
+use x509_cert::der::{DateTime, Encode};
+
+use crate::Signer;
+use crate::authenticode::REVISION;
+use crate::list::{Guid, guid};
+
+const GLOBAL_VARIABLE: Guid = guid(0x8be4df61_93ca_11d2_aa0d_00e098032b8c);
+const IMAGE_SECURITY_DATABASE: Guid = guid(0xd719b2cb_3d3a_4596_a3bc_dad00e67656f);
+const CERT_TYPE_PKCS7: Guid = guid(0x4aafd29d_68df_49ee_8aa9_347d375665a7);
+const WIN_CERT_TYPE_EFI_GUID: u16 = 0xef1;
+/// Non-volatile, readable during the boot and after it, and written only with a signed time.
+const ATTRIBUTES: u32 = 0x27;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Variable {
+    Pk,
+    Kek,
+    Db,
+    Dbx,
+}
+
+impl Variable {
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Pk => "PK",
+            Self::Kek => "KEK",
+            Self::Db => "db",
+            Self::Dbx => "dbx",
+        }
+    }
+
+    /// Such as `db.esl`, in a folder of keys.
+    pub fn file(self, folder: &Path, extension: &str) -> PathBuf {
+        folder.join(self.name()).with_extension(extension)
+    }
+
+    /// Whose key signs a write to it.
+    pub(crate) fn authority(self) -> Self {
+        match self {
+            Self::Pk | Self::Kek => Self::Pk,
+            Self::Db | Self::Dbx => Self::Kek,
+        }
+    }
+
+    /// A write that replaces its contents with `list`, as an `EFI_VARIABLE_AUTHENTICATION_2` and the
+    /// data. Firmware takes it only if `time` is later than that of the write before.
+    pub(crate) fn signed_write(
+        self,
+        list: &[u8],
+        signer: &Signer,
+        time: SystemTime,
+    ) -> Result<Vec<u8>> {
+        let time = DateTime::from_system_time(time)?;
+        let clock = [time.month(), time.day(), time.hour(), time.minutes(), time.seconds()];
+        let time = [&time.year().to_le_bytes()[..], &clock, &[0; 9]].concat();
+        let name = Vec::from_iter(self.name().encode_utf16().flat_map(u16::to_le_bytes));
+        let vendor = match self {
+            Self::Pk | Self::Kek => GLOBAL_VARIABLE,
+            Self::Db | Self::Dbx => IMAGE_SECURITY_DATABASE,
+        };
+        let message = [&name, &vendor[..], &ATTRIBUTES.to_le_bytes(), &time, list].concat();
+        let detached = EncapsulatedContentInfo { econtent_type: ID_DATA, econtent: None };
+        let signature = signer.signed_data(detached, None, &message)?.to_der()?;
+        let len = (8 + size_of::<Guid>() + signature.len()) as u32;
+        let kind = [REVISION, WIN_CERT_TYPE_EFI_GUID].map(u16::to_le_bytes);
+        Ok([&time, &len.to_le_bytes()[..], kind.as_flattened(), &CERT_TYPE_PKCS7, &signature, list]
+            .concat())
+    }
+}
