@@ -7,7 +7,7 @@ use hk_platform::setup::{Gic, PciHost, Tap};
 use hk_platform::{Platform, Span, subtract};
 
 use crate::handover::Handover;
-use crate::iommu::{Assignment, AtWork};
+use crate::iommu::{Assignment, AtWork, Reserving};
 use crate::pci::{Route, Survey};
 use crate::tables::Arena;
 use crate::{BootError, gic, iommu, spaces};
@@ -108,7 +108,14 @@ fn enable_iommus(
     if plan.iommus.is_empty() {
         return Ok(at_work);
     }
-    let [linux_space, log_space] = spaces::dma(hw, tables, board, plan)?;
+    let linux_space = spaces::linux_dma(hw, tables, board, plan, &[])?;
+    let log_space = spaces::log_dma(hw, tables, plan)?;
+    let mut reserving = Vec::new();
+    for (number, space) in (0..).zip(&plan.stream_spaces) {
+        let root = spaces::linux_dma(hw, tables, board, plan, &space.memory)?;
+        let assign = |run: &Streams| (run.iommu, Reserving { ids: run.ids, number, root });
+        reserving.extend(space.streams.iter().map(assign));
+    }
     for &index in &plan.iommus {
         let own = log_streams.iter().filter(|streams| streams.iommu == index);
         let assignment = Assignment {
@@ -117,6 +124,7 @@ fn enable_iommus(
             log_space,
             stream_ids: sizes::stream_ids(board, index),
             log_streams: own.map(|streams| streams.ids).collect(),
+            reserving: reserving.iter().filter(|run| run.0 == index).map(|run| run.1).collect(),
         };
         iommu::driver(&board.iommus[index]).enable(hw, tables, &assignment, &mut at_work)?;
     }

@@ -100,24 +100,32 @@ pub fn daemon(bus: &dyn Bus, arena: &mut Arena, plan: &Plan, code: Span) -> Resu
     Ok(space.root)
 }
 
-/// The space of Linux's devices, and the log controller's. The pool is in neither, so a flip never
-/// waits for an IOMMU.
-pub fn dma(
+/// The space of Linux's devices, with the `reserved` memory of some of them. The pool is not in it,
+/// so a flip never waits for an IOMMU.
+pub fn linux_dma(
     bus: &dyn Bus,
     arena: &mut Arena,
     board: &Board,
     plan: &Plan,
-) -> Result<[u64; 2], BootError> {
-    let stage = Stage::Two(plan.dma_address_size);
-    let mut space = Builder::new(bus, arena, stage)?;
-    space.identity(plan.linux_ram.iter().chain(&plan.driver_memory).copied(), Access::ReadWrite)?;
+    reserved: &[Span],
+) -> Result<u64, BootError> {
+    let all_reserved = plan.stream_spaces.iter().flat_map(|space| &space.memory);
+    let shared =
+        subtract(plan.driver_memory.iter().copied(), &Vec::from_iter(all_reserved.copied()));
+    let mut space = Builder::new(bus, arena, Stage::Two(plan.dma_address_size))?;
+    space.identity(
+        plan.linux_ram.iter().chain(&shared).chain(reserved).copied(),
+        Access::ReadWrite,
+    )?;
     let doorbells =
         board.its().iter().map(|its| Span::new(its.registers.start + GITS_TRANSLATER.offset, 4));
     let doorbells = doorbells.chain(plan.doorbells.iter().copied());
     space.identity(in_whole_pages(doorbells, &[]), Access::Device)?;
-    let linux = space.root;
+    Ok(space.root)
+}
 
-    let mut space = Builder::new(bus, arena, stage)?;
+pub fn log_dma(bus: &dyn Bus, arena: &mut Arena, plan: &Plan) -> Result<u64, BootError> {
+    let mut space = Builder::new(bus, arena, Stage::Two(plan.dma_address_size))?;
     space.map(plan.log_buffers.start, plan.layout.dma, Access::ReadWrite)?;
-    Ok([linux, space.root])
+    Ok(space.root)
 }

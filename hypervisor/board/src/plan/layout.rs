@@ -7,7 +7,7 @@ use hk_abi::linux::{HANDOFF_BYTES, RELAY_BYTES};
 use hk_platform::setup::{Layout, OUTBOX_BYTES, STACK_BYTES};
 use hk_platform::{PAGE, Span, subtract};
 
-use crate::Board;
+use crate::{Board, StreamMemory};
 
 const KIB: u64 = 1 << 10;
 const MIB: u64 = 1 << 20;
@@ -32,7 +32,8 @@ pub mod sizes {
 
     /// One more than the highest stream id at one of the board's IOMMUs.
     pub fn stream_ids(board: &Board, iommu: usize) -> u64 {
-        let own = board.streams().filter(|streams| streams.iommu == iommu);
+        let reserving = board.stream_memory.iter().flat_map(|region| &region.streams).copied();
+        let own = board.streams().chain(reserving).filter(|streams| streams.iommu == iommu);
         own.map(|streams| streams.ids.end).max().unwrap_or(0)
     }
 
@@ -116,7 +117,16 @@ fn table_bytes(board: &Board, pool_bytes: u64) -> u64 {
     // A stream table's first level has 8 bytes for 256 ids, and is aligned to its size.
     let first_level = |index| sizes::stream_ids(board, index).min(sizes::MAX_STREAM_IDS) / 8;
     let iommus: u64 = (0..board.iommus.len()).map(|index| 512 * KIB + first_level(index)).sum();
-    2 * MIB + ranges as u64 * 64 * KIB + board.cpus.len() as u64 * KIB + iommus + pool_bytes / 512
+    // A space with reserved memory is a copy of Linux's. Each run of its streams can split two groups.
+    let of_space =
+        |space: StreamMemory| (2 + ranges + space.memory.len() + 2 * space.streams.len()) as u64;
+    let reserving = 24 * KIB * super::streams::spaces(board).into_iter().map(of_space).sum::<u64>();
+    2 * MIB
+        + reserving
+        + ranges as u64 * 64 * KIB
+        + board.cpus.len() as u64 * KIB
+        + iommus
+        + pool_bytes / 512
 }
 
 /// The LPI configuration table, a pending table for each CPU, and all that each ITS needs.

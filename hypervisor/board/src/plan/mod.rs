@@ -3,6 +3,7 @@
 mod layout;
 mod registers;
 mod sharing;
+mod streams;
 
 use alloc::string::String;
 use alloc::vec::Vec;
@@ -16,7 +17,7 @@ use hk_platform::{Span, subtract};
 
 pub use self::layout::sizes;
 use self::sharing::Sharing;
-use crate::{Board, Reason, Streams, Supplier};
+use crate::{Board, Reason, StreamMemory, Streams, Supplier};
 
 #[derive(Clone, Debug)]
 pub struct Plan {
@@ -48,6 +49,8 @@ pub struct Plan {
     pub linux_ram: Vec<Span>,
     /// What it may read and write besides: the memory that firmware has set aside for its drivers.
     pub driver_memory: Vec<Span>,
+    /// Reserved memory that these streams reach besides Linux's, and no other stream does.
+    pub stream_spaces: Vec<StreamMemory>,
     /// The registers and PCI windows that it may reach with no filter, in whole pages.
     pub linux_devices: Vec<Span>,
     /// The registers that it reaches through the monitor.
@@ -104,6 +107,8 @@ pub enum Refusal {
     HighMemory(u64),
     #[error("there are no {0} free bytes of memory in a row")]
     NoMemory(u64),
+    #[error("the firmware reserves memory for {0} groups of streams; the most is {max}", max = streams::MAX_SPACES)]
+    StreamSpaces(usize),
     #[error("no SMMU with stage 2 guards this board's DMA; boot.allow_no_smmu accepts that")]
     NoSmmu,
     #[error("the board has no source of randomness; boot.allow_no_entropy accepts that")]
@@ -138,9 +143,12 @@ impl Plan {
         let firmware = board.firmware_memory.iter().map(|span| span.pages());
         let driver_memory = subtract(set_aside.iter().copied(), &Vec::from_iter(firmware));
         let top_of_memory = free.iter().chain(&driver_memory).map(|span| span.end).max();
+        let stream_spaces = streams::spaces(board);
+        let reserved = stream_spaces.iter().flat_map(|space| &space.memory).map(|span| span.end);
         let doorbells = board.its().iter().map(|its| its.registers.end);
-        let dma_address_size =
-            AddressSize::covering(doorbells.chain(top_of_memory).max().unwrap_or(0));
+        let dma_address_size = AddressSize::covering(
+            doorbells.chain(reserved).chain(top_of_memory).max().unwrap_or(0),
+        );
 
         let sharing = Sharing::new(board, locked, dma_address_size);
         let not_devices =
@@ -168,6 +176,8 @@ impl Plan {
             board.gic.is_none().then_some(Refusal::NoGic),
             (top_of_memory > Some(reach.end())).then_some(Refusal::HighMemory(reach.bits)),
             (!fits && !board.memory.is_empty()).then_some(Refusal::NoMemory(layout.memory.end)),
+            (stream_spaces.len() > streams::MAX_SPACES)
+                .then_some(Refusal::StreamSpaces(stream_spaces.len())),
             lacks(sharing.guards_dma, flags::ALLOW_NO_SMMU).then_some(Refusal::NoSmmu),
             lacks(board.probed.entropy, flags::ALLOW_NO_ENTROPY).then_some(Refusal::NoEntropy),
             (wants_deadline && own_interrupts.is_none()).then_some(Refusal::NoOwnDeadline),
@@ -198,6 +208,7 @@ impl Plan {
             withheld: sharing.withheld,
             linux_ram: subtract(free, &[layout.memory]),
             driver_memory,
+            stream_spaces,
             linux_devices,
             guards,
             doorbells: sharing.doorbells,

@@ -5,7 +5,7 @@ use hk_abi::controller::{Controller, PciPath};
 use hk_abi::linux::Call;
 use hk_abi::locked::{DeadlineOwner, Locked};
 use hk_abi::note::{Note, Value};
-use hk_board::{Plan, Reason, Refusal, Span};
+use hk_board::{Plan, Reason, Refusal, Span, StreamMemory, Streams};
 use hk_platform::translation::AddressSize;
 
 use crate::board::pci::Function;
@@ -65,6 +65,48 @@ fn every_cpu_records_and_every_smmu_guards() {
             .map(|(header, bytes)| (header.lane | 0x8000, bytes))
             .eq((0x8000..0x8200u16).map(|lane| (lane, lane.to_le_bytes().into())))
     );
+}
+
+#[test]
+fn memory_that_is_reserved_for_a_stream_is_open_to_that_stream_alone() {
+    let boot = |regions: Vec<(usize, Span, Span)>| {
+        let adjust = move |board: &mut hk_board::Board| {
+            board.stream_memory = Vec::from_iter(regions.iter().map(|&(iommu, ids, memory)| {
+                StreamMemory { streams: vec![Streams { iommu, ids }], memory: vec![memory] }
+            }));
+        };
+        Host::boot_design(Design { cpus: 1, adjust: Box::new(adjust), ..design() }, settings)
+    };
+    let reaches = |host: &Host, iommu, stream| {
+        let space = host.dma_space(iommu, stream);
+        [FIRMWARE.start, FRAMEBUFFER.start, HIGH_RAM.start, host.layout.daemon_ram.start, smmu(0)]
+            .map(|address| u8::from(host.translate(space.0, space.1, address).is_some()))
+    };
+    let plain = boot(Vec::new());
+    assert_eq!(reaches(&plain, 0, 0x200), [0, 1, 1, 0, 0]);
+
+    let host = boot(vec![
+        (0, Span::new(0x200, 2), FIRMWARE),
+        (0, Span::new(0x201, 0x200), FRAMEBUFFER),
+        (1, Span::new(0xffff, 1), FIRMWARE),
+        (2, Span::new(0x200, 1), plain.layout.memory),
+        (2, Span::new(0x200, 1), Span::new(smmu(0), 0x1000)),
+        (LOG_HOST, Span::new(0x100, 1), FIRMWARE),
+    ]);
+    assert!(plain.layout.memory.contains(host.layout.daemon_ram.start));
+    for (iommu, stream, expected) in [
+        (0, 0x1ff, [0, 0, 1, 0, 0]),
+        (0, 0x200, [1, 0, 1, 0, 0]),
+        (0, 0x201, [1, 1, 1, 0, 0]),
+        (0, 0x400, [0, 1, 1, 0, 0]),
+        (0, 0x401, [0, 0, 1, 0, 0]),
+        (1, 0x200, [0, 0, 1, 0, 0]),
+        (1, 0xffff, [1, 0, 1, 0, 0]),
+        (2, 0x200, [0, 0, 1, 0, 0]),
+    ] {
+        assert_eq!(reaches(&host, iommu, stream), expected, "{iommu} {stream:#x}");
+    }
+    assert_eq!(reaches(&host, LOG_HOST, 0x100)[..3], [0, 0, 0]);
 }
 
 #[test]

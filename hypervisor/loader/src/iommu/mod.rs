@@ -1,6 +1,6 @@
 //! The seam behind which each kind of IOMMU is set up.
 //!
-//! Every DMA is aborted, except through one of two tables that never change.
+//! Every DMA is aborted, except through tables that never change.
 
 mod smmu_v2;
 mod smmu_v3;
@@ -24,6 +24,17 @@ pub struct Assignment {
     /// Ids below this are Linux's, unless they are among `log_streams`.
     pub stream_ids: u64,
     pub log_streams: Vec<Span>,
+    /// Only ACPI has these, and the monitor takes only SMMUv3s from it.
+    pub reserving: Vec<Reserving>,
+}
+
+/// Streams of Linux's whose space also has memory that the firmware has reserved for them.
+#[derive(Clone, Copy)]
+pub struct Reserving {
+    pub ids: Span,
+    /// Of the space, from zero.
+    pub number: u64,
+    pub root: u64,
 }
 
 /// What the monitor needs to find the DMA that the IOMMUs abort.

@@ -89,7 +89,7 @@ register_bitfields![u64,
     ],
     STE1 [SHCFG OFFSET(44) NUMBITS(2) [Incoming = 1]],
     STE2 [
-        S2VMID OFFSET(0) NUMBITS(16) [Linux = 1, Log = 2],
+        S2VMID OFFSET(0) NUMBITS(16) [Linux = 1, Log = 2, FirstReserving = 3],
         S2T0SZ OFFSET(32) NUMBITS(6) [],
         S2SL0 OFFSET(38) NUMBITS(2) [],
         S2IR0 OFFSET(40) NUMBITS(2) [WriteBack = 1],
@@ -225,11 +225,14 @@ fn stream_table(
     assignment: &Assignment,
 ) -> Result<u64, BootError> {
     let log_streams = &assignment.log_streams;
+    let reserving = assignment.reserving.iter().map(|run| &run.ids);
     let group_table = |arena: &mut Arena, first: u64| {
         let table = arena.table(bus, GROUP * ENTRY_BYTES)?.start;
         for index in 0..GROUP {
-            let is_log = log_streams.iter().any(|streams| streams.contains(first + index));
-            bus.write(table + index * ENTRY_BYTES, stream_entry(assignment, is_log).as_bytes());
+            bus.write(
+                table + index * ENTRY_BYTES,
+                stream_entry(assignment, first + index).as_bytes(),
+            );
         }
         Ok(table)
     };
@@ -242,7 +245,7 @@ fn stream_table(
     for (group, ids) in (0..groups).map(|group| (group, Span::new(group * GROUP, GROUP))) {
         let known = if log_streams.iter().any(|streams| streams.covers(ids)) {
             &mut all_log
-        } else if log_streams.iter().any(|streams| streams.overlaps(ids)) {
+        } else if log_streams.iter().chain(reserving.clone()).any(|streams| streams.overlaps(ids)) {
             &mut None
         } else {
             &mut all_linux
@@ -257,11 +260,14 @@ fn stream_table(
     Ok(first_level)
 }
 
-fn stream_entry(assignment: &Assignment, is_log: bool) -> [u64; 4] {
+fn stream_entry(assignment: &Assignment, id: u64) -> [u64; 4] {
     let size = assignment.address_size;
-    let (vmid, root) = match is_log {
-        true => (STE2::S2VMID::Log, assignment.log_space),
-        false => (STE2::S2VMID::Linux, assignment.linux_space),
+    let is_log = assignment.log_streams.iter().any(|streams| streams.contains(id));
+    let first_vmid = STE2::S2VMID::Value::FirstReserving as u64;
+    let (vmid, root) = match assignment.reserving.iter().find(|run| run.ids.contains(id)) {
+        _ if is_log => (STE2::S2VMID::Log, assignment.log_space),
+        Some(run) => (STE2::S2VMID.val(first_vmid + run.number), run.root),
+        None => (STE2::S2VMID::Linux, assignment.linux_space),
     };
     let shape =
         STE2::S2T0SZ.val(size.t0sz()) + STE2::S2SL0.val(size.sl0()) + STE2::S2PS.val(size.ps());
