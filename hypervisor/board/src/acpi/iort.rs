@@ -87,6 +87,7 @@ pub struct Iort<'a> {
 }
 
 struct Node<'a> {
+    /// Without its mappings.
     entry: Entry<'a>,
     kind: Kind,
     mappings: Vec<IdMapping>,
@@ -146,6 +147,12 @@ impl<'a> Iort<'a> {
         let mut iommus = 0..;
         for entry in table.entries(list.offset as usize, list.count, length)? {
             let header: NodeHeader = entry.at(0)?;
+            let mappings = entry.array(header.mapping_offset, header.mapping_count)?;
+            // An RMR node's ranges may follow its mappings. Any other node's fields come first.
+            let is_whole = mappings.is_empty() || header.kind == RMR;
+            let entry =
+                if is_whole { entry } else { entry.part(0..header.mapping_offset as usize)? };
+            entry.at::<NodeHeader>(0)?;
             let kind = match header.kind {
                 ITS_GROUP => Kind::ItsGroup(entry.array(BODY as u32 + 4, entry.at(BODY)?)?),
                 NAMED_COMPONENT => Kind::Component(component_path(entry)),
@@ -159,14 +166,15 @@ impl<'a> Iort<'a> {
                 RMR => Kind::Rmr,
                 _ => Kind::Other,
             };
-            let mappings = entry.array(header.mapping_offset, header.mapping_count)?;
             iort.nodes.push(Node { entry, kind, mappings });
         }
         if iort.nodes.len() != list.count as usize {
             return Err(table.damaged("it has fewer nodes than it says"));
         }
         let mut mappings = iort.nodes.iter().flat_map(|node| &node.mappings);
-        if mappings.any(|&mapping| iort.target(mapping).is_none()) {
+        // Linux takes a reference of zero for a mapping that is not in use.
+        if mappings.any(|&mapping| mapping.output_reference != 0 && iort.target(mapping).is_none())
+        {
             return Err(table.damaged("an id mapping leads to no node"));
         }
         Ok(iort)
@@ -287,12 +295,7 @@ impl<'a> Iort<'a> {
         let mut moves: Vec<(usize, u32)> = Vec::new();
         for node in groups.chain(devices) {
             let mut header: NodeHeader = node.entry.at(0)?;
-            let mappings = if node.mappings.is_empty() { 0 } else { header.mapping_offset };
-            let own = node.entry.bytes.len() - node.mappings.len() * size_of::<IdMapping>();
-            if mappings != 0 && mappings as usize != own || own < BODY {
-                return Err(original.damaged("a node does not end with its id mappings"));
-            }
-            let mut bytes = node.entry.bytes[..own].to_vec();
+            let (mut bytes, own) = (node.entry.bytes.to_vec(), node.entry.bytes.len());
             header.mapping_count = 0;
             for mut mapping in self.straight_to_its(node) {
                 let is_target =

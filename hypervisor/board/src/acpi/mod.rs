@@ -78,7 +78,8 @@ impl Acpi {
         if inventory.is_empty() {
             return Err(Error::NoInventory);
         }
-        let fadt = self.require(b"FACP")?;
+        let (fadt, _) = (self.require(b"FACP")?, self.require(b"DSDT")?);
+        fadt.at::<u64>(table::FADT_X_DSDT)?;
         let psci_by_smc = fixed::psci_by_smc(fadt)?;
         let (gtdt, iort) = (self.require(b"GTDT")?, Iort::parse(self.find(b"IORT")?)?);
         let (cpus, gic) = madt::read(self.require(b"APIC")?, fixed::el2_timer(gtdt)?, &iort)?;

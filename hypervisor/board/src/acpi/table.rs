@@ -163,7 +163,7 @@ impl Entry<'_> {
         (0..count as usize).map(|index| self.at(offset as usize + index * size_of::<T>())).collect()
     }
 
-    fn part(self, range: Range<usize>) -> Result<Self, Error> {
+    pub fn part(self, range: Range<usize>) -> Result<Self, Error> {
         let offset = self.offset + range.start;
         let bytes = self.bytes.get(range).ok_or(self.damaged("an entry runs past its end"))?;
         Ok(Self { offset, bytes, ..self })

@@ -188,6 +188,20 @@ fn qemu_without_el2_or_an_smmu_is_refused() {
 }
 
 #[test]
+fn an_unused_id_mapping_and_room_for_more_are_no_damage() {
+    // The first root complex is at 204. Its two mappings follow 36 bytes of its own.
+    let mappings = |change: fn(&mut Vec<u8>)| {
+        let acpi = Acpi::new(changed(b"IORT", change)).unwrap();
+        let (board, plan) = running(&acpi, &inventory());
+        let linux = gather(&acpi.for_linux(&plan, LINUX_TABLES).unwrap()).unwrap();
+        (board.pci_hosts[0].requesters.len(), iort_nodes(linux.table(b"IORT").unwrap())[2].2.len())
+    };
+    assert_eq!(mappings(|_| ()), (1 << 16, 2));
+    assert_eq!(mappings(|iort| iort[204 + 36 + 12..][..4].fill(0)), (1 << 15, 1));
+    assert_eq!(mappings(|iort| iort[204 + 8] = 1), (1 << 16, 1));
+}
+
+#[test]
 fn each_kind_of_damage_is_named() {
     let without = |name| tables().into_iter().filter(|table| !table.starts_with(name)).collect();
     let with = |table| [tables(), vec![table]].concat();
@@ -195,6 +209,7 @@ fn each_kind_of_damage_is_named() {
     unsealed[2][100] ^= 1;
     for (tables, message) in [
         (without(b"APIC"), "the firmware has no ACPI table APIC"),
+        (without(b"DSDT"), "the firmware has no ACPI table DSDT"),
         (unsealed, "APIC is damaged: its checksum is wrong"),
         (with(tables()[3].clone()), "GTDT is damaged: there are two of it"),
         (with(tables()[3][..50].to_vec()), "GTDT is damaged: it is not as long as its header says"),
