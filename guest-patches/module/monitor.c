@@ -2,6 +2,7 @@
 /* Every call into the monitor, and what stands in for each when there is none. */
 #include "lane.h"
 
+#include <linux/acpi.h>
 #include <linux/arm-smccc.h>
 #include <linux/io.h>
 #include <linux/module.h>
@@ -82,16 +83,35 @@ static int claim_pool(void)
 	return hk_pool ? -EPERM : -ENOMEM;
 }
 
-int hk_monitor_init(void)
+/* The handoff's address, from the device tree or an ACPI table; zero if there is no monitor. */
+static phys_addr_t find_handoff(void)
 {
 	struct device_node *node __free(device_node) =
 		of_find_compatible_node(NULL, NULL, HK_COMPATIBLE);
+	struct {
+		struct acpi_table_header header;
+		u32 reserved;
+		u64 handoff;
+	} *table;
 	struct resource handoff;
+
+	if (node)
+		return of_address_to_resource(node, 0, &handoff) ? 0 : handoff.start;
+	if (acpi_disabled || ACPI_FAILURE(acpi_get_table("HIKE", 0, (void *)&table)))
+		return 0;
+	handoff.start = table->handoff;
+	acpi_put_table(&table->header);
+	return handoff.start;
+}
+
+int hk_monitor_init(void)
+{
+	phys_addr_t handoff = find_handoff();
 	int error;
 
-	if (!node && hk_unprotected)
+	if (!handoff && hk_unprotected)
 		return init_unprotected();
-	if (!node) {
+	if (!handoff) {
 		pr_err("Linux was not started by the monitor, so nothing is recorded\n");
 		return -ENODEV;
 	}
@@ -102,10 +122,7 @@ int hk_monitor_init(void)
 		pr_err("the kernel must have 4 KiB pages\n");
 		return -EINVAL;
 	}
-	error = of_address_to_resource(node, 0, &handoff);
-	if (error)
-		return error;
-	hk_handoff = memremap(handoff.start, HK_HANDOFF_BYTES, MEMREMAP_WB);
+	hk_handoff = memremap(handoff, HK_HANDOFF_BYTES, MEMREMAP_WB);
 	if (!hk_handoff)
 		return -ENOMEM;
 	error = claim_pool();

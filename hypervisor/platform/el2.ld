@@ -10,6 +10,9 @@ SECTIONS
     .text : {
         KEEP(*(.text.start))
         *(.text .text.*)
+        __runtime = .;
+        *(.runtime)
+        __runtime_end = .;
     }
     . = ALIGN(4096);
     __code_end = .;

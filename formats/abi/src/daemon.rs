@@ -78,6 +78,9 @@ pub mod weakness {
     pub const NO_CRYPTO_INSTRUCTIONS: u32 = 8;
     /// Linux's timer keeps the deadline, by the settings or for want of a GICv3.
     pub const KERNEL_DEADLINE: u32 = 16;
+    /// Why a boot by UEFI has an [`UNLOCKED_LOADER`].
+    pub const SECURE_BOOT_OFF: u32 = 32;
+    pub const OTHER_BOOT_KEYS: u32 = 64;
 }
 
 coded! {

@@ -13,6 +13,10 @@ pub const MAGIC: [u8; 8] = *b"HKIMAGE\x01";
 /// Of `image_size` in Linux's arm64 `Image` header.
 pub const IMAGE_SIZE_OFFSET: usize = 16;
 
+/// The image is an EFI program too. This is where its last section's header is, which covers all
+/// that follows the loader's code.
+pub const DATA_SECTION_OFFSET: usize = 288;
+
 /// The most that the monitor and its parts may take together.
 pub const MAX_FILE_BYTES: usize = 6 * 1024 * 1024;
 
@@ -45,4 +49,6 @@ pub struct Table {
     pub settings: Part,
     /// A server's [`crate::inventory::Range`]s. It is empty for a board with a device tree.
     pub inventory: Part,
+    /// The signature lists that UEFI's `PK`, `KEK` and `db` should hold. It may be empty.
+    pub owner_keys: Part,
 }

@@ -23,13 +23,19 @@ const SECONDS_A_DAY: f64 = 86_400.0;
 /// With these root can get round the recorder, so each is a problem until it is accepted.
 const GRAVE: u32 = weakness::NO_SMMU | weakness::NO_ENTROPY | weakness::UNLOCKED_LOADER;
 
-const WEAKNESSES: [(u32, &str, &str); 5] = [
+const WEAKNESSES: [(u32, &str, &str); 7] = [
     (weakness::NO_SMMU, "no_smmu", "there is no SMMU: a device's DMA can reach sealed records"),
     (weakness::NO_ENTROPY, "no_entropy", "the board gives no entropy: never clone its log disk"),
     (
         weakness::UNLOCKED_LOADER,
         "unlocked_loader",
         "the boot loader is not locked: root can reboot without the monitor",
+    ),
+    (weakness::SECURE_BOOT_OFF, "secure_boot_off", "Secure Boot is off"),
+    (
+        weakness::OTHER_BOOT_KEYS,
+        "other_boot_keys",
+        "Secure Boot trusts a key or a program that the boot image does not name as the owner's",
     ),
     (
         weakness::NO_CRYPTO_INSTRUCTIONS,

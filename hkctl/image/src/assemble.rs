@@ -1,7 +1,7 @@
 //! Appends to the monitor all that it trusts, in the layout of [`hk_abi::image`].
 
-use anyhow::{Result, ensure};
-use hk_abi::image::{MAGIC, MAX_FILE_BYTES, Part, Table};
+use anyhow::{Context, Result, ensure};
+use hk_abi::image::{DATA_SECTION_OFFSET, IMAGE_SIZE_OFFSET, MAGIC, MAX_FILE_BYTES, Part, Table};
 use hk_abi::linux::MAX_SETTINGS_BYTES;
 use hk_abi::{PAGE_BYTES, daemon};
 use hk_settings::Settings;
@@ -18,6 +18,8 @@ pub struct Parts<'a> {
     pub portable_daemon: &'a [u8],
     pub template: &'a [u8],
     pub settings: &'a Settings,
+    /// The signature lists of the owner's Secure Boot keys; empty if there are none.
+    pub owner_keys: &'a [u8],
 }
 
 impl Parts<'_> {
@@ -43,9 +45,13 @@ impl Parts<'_> {
             template: append(self.template),
             settings: append(settings.as_bytes()),
             inventory: append(self.settings.server.inventory().as_bytes()),
+            owner_keys: append(self.owner_keys),
         };
         image[table_at..][..size_of::<Table>()].copy_from_slice(table.as_bytes());
         check_size("the boot image", image.len(), MAX_FILE_BYTES)?;
+        if image.starts_with(b"MZ") {
+            size_data_section(&mut image).context("the monitor's EFI header is damaged")?;
+        }
         Ok(image)
     }
 
@@ -62,6 +68,17 @@ impl Parts<'_> {
         }
         check_size("the text of the settings", settings.len(), MAX_SETTINGS_BYTES)
     }
+}
+
+/// Has the EFI program's last section take in the parts, and the loader's working memory.
+fn size_data_section(image: &mut [u8]) -> Option<()> {
+    let word = |at: usize| Some(u32::from_le_bytes(*image.get(at..)?.first_chunk()?));
+    let [memory_size, address, file_size] = [8, 12, 16].map(|field| DATA_SECTION_OFFSET + field);
+    let (start, memory_end) = (word(address)?, word(IMAGE_SIZE_OFFSET)?);
+    for (field, end) in [(memory_size, memory_end), (file_size, image.len() as u32)] {
+        image[field..][..4].copy_from_slice(&end.checked_sub(start)?.to_le_bytes());
+    }
+    Some(())
 }
 
 fn check_size(what: &str, len: usize, limit: usize) -> Result<()> {
@@ -83,7 +100,15 @@ mod tests {
 
     fn assemble(monitor: &[u8], daemon: &[u8]) -> Result<Vec<u8>> {
         let settings = &Settings::default();
-        Parts { monitor, daemon, portable_daemon: b"", template: b"steps", settings }.assemble()
+        Parts {
+            monitor,
+            daemon,
+            portable_daemon: b"",
+            template: b"steps",
+            settings,
+            owner_keys: b"keys",
+        }
+        .assemble()
     }
 
     #[test]
@@ -98,6 +123,7 @@ mod tests {
             (table.daemon, &b"daemon"[..]),
             (table.portable_daemon, b""),
             (table.template, b"steps"),
+            (table.owner_keys, b"keys"),
             (table.settings, text.as_bytes()),
         ] {
             assert_eq!(part.offset as usize % PAGE_BYTES, 0);

@@ -41,6 +41,10 @@ pub struct Probed {
     pub gic_registers: Option<bool>,
     pub entropy: Option<bool>,
     pub locked_loader: Option<bool>,
+    /// Where the monitor's memory goes, if the firmware's own can move from boot to boot.
+    pub room: Option<Span>,
+    /// Whether Linux finds its devices in AML, which the loader neither reads nor edits.
+    pub is_acpi: bool,
 }
 
 #[derive(Clone, Debug)]

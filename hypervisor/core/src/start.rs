@@ -10,7 +10,7 @@ use hk_platform::setup::Setup;
 
 use crate::daemon::Daemon;
 use crate::exit::Dispatcher;
-use crate::filter::{Filter, Gic, Guards, Its, LinuxRam, Pci};
+use crate::filter::{Filter, Gic, Guards, Its, LinuxRam, Pci, Unlisted};
 use crate::hardware::Hardware;
 use crate::hypercall::Hypercalls;
 use crate::iommu::{DmaFaults, Iommu};
@@ -39,6 +39,7 @@ pub fn start(hw: &impl Hardware, setup: &Setup) -> Result<Dispatcher, NoLog> {
     filters.push(Arc::new(Guards(setup.guards.read(hw))));
     #[cfg(feature = "record")]
     filters.push(Arc::new(crate::filter::Taps::new(hw, setup, linux_ram.clone())));
+    filters.push(Arc::new(Unlisted::new(setup.unlisted.read(hw))));
     let v2 = setup.smmus_v2.read(hw).into_iter().map(|smmu| Box::new(smmu) as Box<dyn Iommu>);
     let v3 = setup.smmus_v3.read(hw).into_iter().map(|smmu| Box::new(smmu) as Box<dyn Iommu>);
     let dma_faults = Arc::new(DmaFaults(Lock::new(v2.chain(v3).collect())));

@@ -22,6 +22,8 @@ pub struct Devices {
     pub controller: Span,
     /// The PCI host whose window has lost its end to the log controller, and what is left of it.
     pub shortened_window: Option<(usize, Window)>,
+    /// That end, in the CPU's addresses.
+    pub lost_window: Span,
     /// Whether the filter knows the log controller by a bus number that the loader gave.
     pub needs_bus_numbers: bool,
     /// The registers and windows that Linux reaches with no filter.
@@ -87,6 +89,7 @@ pub fn take(
         iommu_registers: plan.iommus.iter().map(|&index| board.iommus[index].registers).collect(),
         pci_hosts: plan.pci_hosts.iter().map(|&index| pci_hosts[index]).collect(),
         controller,
+        lost_window: claim.as_ref().map_or(Span::default(), |claim| claim.lost),
         shortened_window: route
             .as_ref()
             .zip(claim)

@@ -7,7 +7,9 @@ use hk_platform::Span;
 pub enum BootError {
     #[error("this board cannot run the monitor: {0}")]
     Refused(Refusal),
-    #[error("the boot CPU is not in the device tree")]
+    #[error(transparent)]
+    Acpi(#[from] hk_board::acpi::Error),
+    #[error("the firmware does not list the boot CPU")]
     UnlistedCpu,
     #[error("the boot image holds the monitor alone: make one with `hkctl image`")]
     NoParts,
@@ -27,7 +29,7 @@ pub enum BootError {
     TooManyTables,
     #[error("the range {0} cannot be mapped")]
     Unmappable(Span),
-    #[error("Linux's device tree is larger than 2 MiB")]
+    #[error("Linux's device tree or ACPI tables take more than 2 MiB")]
     LargeTree,
     #[error("the {0} at {1:#x} does not answer")]
     Stuck(&'static str, u64),

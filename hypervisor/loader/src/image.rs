@@ -49,7 +49,7 @@ impl<'a> Image<'a> {
         Ok(Span::new(room.start, header.code_bytes))
     }
 
-    pub(crate) fn table(&self) -> Result<Table, BootError> {
+    pub fn table(&self) -> Result<Table, BootError> {
         let table = Table::read_from_prefix(self.split()?.2).ok().map(|(table, _)| table);
         let table = table.filter(|table| table.magic == MAGIC).ok_or(BootError::NoParts)?;
         let fits = table.settings.len as usize <= linux::MAX_SETTINGS_BYTES
@@ -73,7 +73,7 @@ impl<'a> Image<'a> {
         Daemon { code: self.verified(part, name), sha256: part.sha256 }
     }
 
-    pub(crate) fn verified(&self, part: &Part, name: &'static str) -> Result<&'a [u8], BootError> {
+    pub fn verified(&self, part: &Part, name: &'static str) -> Result<&'a [u8], BootError> {
         let (.., parts) = self.split()?;
         match parts.get(part.offset as usize..).and_then(|rest| rest.get(..part.len as usize)) {
             Some([]) => Err(BootError::MissingPart(name)),

@@ -25,7 +25,9 @@ mod record;
 mod seed;
 mod spaces;
 mod tables;
+pub mod uefi;
 
+use alloc::boxed::Box;
 use alloc::vec::Vec;
 
 use hk_abi::clock::Clock;
@@ -44,6 +46,7 @@ use self::handover::Handover;
 pub use self::image::Image;
 use self::seed::Seed;
 use self::tables::Arena;
+use self::uefi::Uefi;
 
 /// What the boot CPU says about itself.
 #[derive(Clone, Copy, Debug, Default)]
@@ -63,9 +66,24 @@ pub struct Processor {
 /// What the firmware says: of the board, and of this boot.
 pub struct Firmware {
     pub board: Board,
-    /// Without `/chosen`.
-    pub tree: DeviceTree,
+    pub description: Description,
     pub chosen: Chosen,
+}
+
+/// What the board was read from, and what Linux gets an edited copy of.
+pub enum Description {
+    /// Without `/chosen`.
+    Tree(DeviceTree),
+    Uefi(Box<Uefi>),
+}
+
+impl Firmware {
+    fn uefi(&self) -> Option<&Uefi> {
+        match &self.description {
+            Description::Tree(_) => None,
+            Description::Uefi(uefi) => Some(uefi),
+        }
+    }
 }
 
 pub struct Loader<'a> {
@@ -97,6 +115,7 @@ impl<'a> Loader<'a> {
             gic_registers: Some(processor.has_gic_registers),
             entropy: Some(seed.is_random),
             locked_loader: Some(chosen.locked_loader),
+            ..board.probed
         };
         // An exposed one is never used, and may have no power.
         for iommu in board.iommus.iter_mut().filter(|iommu| !iommu.is_exposed) {
@@ -143,6 +162,9 @@ impl<'a> Loader<'a> {
         let bar = Template::parse(template).map_err(|_| BootError::Template)?.bar();
         // It may hold the last boot's secrets.
         subtract([layout.memory], &[layout.tables]).into_iter().for_each(|span| hw.zero(span));
+        if let Some(uefi) = self.firmware.uefi() {
+            uefi::memory_map::wipe_boot_services(hw, &uefi.memory_map, layout.memory);
+        }
         let monitor_code = self.image.install_monitor(hw, layout.monitor)?;
         // Without a daemon or a disk there is no log, and the settings say whether Linux starts.
         let daemon = self.image.daemon(&self.table, self.processor.has_crypto);
@@ -186,6 +208,7 @@ impl<'a> Loader<'a> {
             pci_hosts: handover.list(&devices.pci_hosts)?,
             guards: handover.list(&plan.guards)?,
             taps: handover.list(&devices.taps)?,
+            unlisted: handover.list(&plan.unlisted)?,
         };
         handover::print_ranges(hw, &setup, &devices);
 
@@ -196,7 +219,9 @@ impl<'a> Loader<'a> {
             daemon.sha256,
             self.table.settings.sha256,
         );
-        let brief = handover::brief(&setup, plan, &self.processor, self.affinities.len(), measured);
+        let mut brief =
+            handover::brief(&setup, plan, &self.processor, self.affinities.len(), measured);
+        brief.weaknesses |= self.firmware.uefi().map_or(0, |uefi| uefi.secure_boot.weakness());
         setup.boot_note =
             handover.list(&handover::boot_note(&brief, &self.firmware.chosen, settings))?.0;
         handover::write_shared_pages(hw, &layout, &brief, settings);

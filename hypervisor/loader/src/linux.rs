@@ -1,17 +1,18 @@
 //! Linux as data: where its files lie, what they hash to, and the device tree that it gets.
 
+use alloc::format;
 use alloc::vec::Vec;
 
 use hk_abi::daemon::Measurements;
 use hk_abi::image::IMAGE_SIZE_OFFSET;
-use hk_board::Plan;
 use hk_board::tree::{Chosen, LinuxTree};
+use hk_board::{Board, Plan};
 use hk_platform::{Bus, PAGE, Span, subtract};
 use sha2::{Digest, Sha256};
 
 use crate::devices::Devices;
 use crate::seed::Seed;
-use crate::{BootError, Firmware, Processor};
+use crate::{BootError, Description, Firmware, Processor, uefi};
 
 pub fn occupy(free: &mut Vec<Span>, span: Span, what: &'static str) -> Result<(), BootError> {
     let span = span.pages();
@@ -63,7 +64,14 @@ pub fn measure(
         kernel: digest(bus, kernel),
         initramfs: digest(bus, firmware.chosen.initramfs.unwrap_or_default()),
         command_line: Sha256::digest(&firmware.chosen.command_line).into(),
-        device_tree: Sha256::digest(firmware.tree.to_dtb()).into(),
+        device_tree: describing(&firmware.description).finalize().into(),
+    }
+}
+
+fn describing(description: &Description) -> Sha256 {
+    match description {
+        Description::Tree(tree) => Sha256::new_with_prefix(tree.to_dtb()),
+        Description::Uefi(uefi) => uefi.acpi.measured().fold(Sha256::new(), Sha256::chain_update),
     }
 }
 
@@ -86,14 +94,20 @@ pub fn write_tree(
     processor: &Processor,
     seed: &mut Seed,
 ) -> Result<(), BootError> {
-    let Firmware { board, tree, mut chosen } = firmware;
-    let mut tree = LinuxTree::new(tree, plan);
-    if let Some((host, window)) = &devices.shortened_window {
-        tree.shorten_window(&board.pci_hosts[*host].name, window);
-    }
-    if devices.needs_bus_numbers {
-        tree.keep_bus_numbers();
-    }
+    let Firmware { board, description, mut chosen } = firmware;
+    let tree = match description {
+        Description::Tree(tree) => edit_tree(LinuxTree::new(tree, plan), &board, devices),
+        Description::Uefi(uefi) => {
+            // Linux takes a PCI window from AML, so it is told of the part that it must leave free.
+            // The argument takes 32 bits. Beyond them, the filter alone keeps Linux's BARs off it.
+            let lost = devices.lost_window;
+            if !lost.is_empty() && lost.end <= 1 << u32::BITS {
+                let argument = format!("reserve={:#x},{:#x} ", lost.start, lost.len());
+                chosen.command_line.insert_str(0, &argument);
+            }
+            LinuxTree::for_uefi(uefi::install(bus, *uefi, plan)?)
+        }
+    };
     // The switch to the daemon does not put these features' state aside, so they stay trapped.
     if processor.has_sme {
         chosen.command_line.insert_str(0, "arm64.nosme ");
@@ -109,6 +123,16 @@ pub fn write_tree(
     }
     bus.write(span.start, &blob);
     // Linux starts with its caches off.
-    bus.synchronise(span);
+    bus.synchronise(plan.layout.linux_tree);
     Ok(())
+}
+
+fn edit_tree(mut tree: LinuxTree, board: &Board, devices: &Devices) -> LinuxTree {
+    if let Some((host, window)) = &devices.shortened_window {
+        tree.shorten_window(&board.pci_hosts[*host].name, window);
+    }
+    if devices.needs_bus_numbers {
+        tree.keep_bus_numbers();
+    }
+    tree
 }

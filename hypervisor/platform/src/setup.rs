@@ -80,6 +80,8 @@ plain! {
         pub guards: List<Guard>,
         /// Only the recording build has any.
         pub taps: List<Tap>,
+        /// Addresses at which Linux may look for a device, and finds none.
+        pub unlisted: List<Span>,
     }
 
     /// Where everything lies in physical memory.

@@ -26,19 +26,25 @@ const NEEDED_TO_SIGN: [(&str, &str); 3] = [
 
 /// Makes a host's boot image, with its settings locked in, and signs it.
 #[derive(clap::Args)]
+#[command(group = clap::ArgGroup::new("signer").required(true))]
 #[command(after_help = "\
 Examples:
   hkctl image --config web1.toml --key boot.key --out hitchhiker.fit
+  hkctl image --config web1.toml --secure-boot keys --out hitchhiker.efi
   hkctl image --unsigned --out hitchhiker.img")]
 pub struct Args {
     /// The host's settings, as TOML
     #[arg(long, value_name = "FILE")]
     config: Option<PathBuf>,
     /// Signs a FIT with this 3072-bit RSA key, whose public half is in the host's U-Boot
-    #[arg(long, value_name = "FILE", required_unless_present = "unsigned")]
+    #[arg(long, value_name = "FILE", group = "signer")]
     key: Option<PathBuf>,
-    /// Writes a plain arm64 Image, for trying the product under a loader that is not locked
-    #[arg(long, conflicts_with = "key")]
+    /// Signs an EFI program with the keys that `hkctl secure-boot keys` made in this folder
+    #[arg(long, value_name = "DIR", group = "signer")]
+    secure_boot: Option<PathBuf>,
+    /// Writes a plain arm64 Image, which is an EFI program too, for trying the product under a
+    /// loader that is not locked
+    #[arg(long, group = "signer")]
     unsigned: bool,
     /// Where in the board's RAM U-Boot puts the monitor: 16 MiB at a multiple of 2 MiB
     #[arg(long, value_name = "HEX", default_value = "0x40200000", value_parser = parse_address)]
@@ -78,7 +84,7 @@ pub fn run(args: Args) -> Result<Outcome> {
         settings.disk.controller = controller;
         named.push("disk.controller".into());
     }
-    if args.key.is_some() {
+    if !args.unsigned {
         let missing =
             NEEDED_TO_SIGN.iter().filter(|(key, _)| !named.iter().any(|name| name == key));
         let missing: Vec<_> =
@@ -90,6 +96,10 @@ pub fn run(args: Args) -> Result<Outcome> {
             );
         }
     }
+    ensure!(
+        args.secure_boot.is_none() || named.iter().any(|name| name.starts_with("server.")),
+        "a server's settings need a [server] table: `hkctl doctor` prints it on the server"
+    );
     let template = match &args.template {
         Some(path) => hk_drivers::compile(str::from_utf8(&read(path)?)?)
             .with_context(|| format!("in {}", path.display()))?,
@@ -107,13 +117,23 @@ pub fn run(args: Args) -> Result<Outcome> {
         portable_daemon: &portable_daemon.as_deref().map(read).transpose()?.unwrap_or_default(),
         template: &template,
         settings: &settings,
+        owner_keys: &args.secure_boot.as_deref().map(owner_keys).transpose()?.unwrap_or_default(),
     };
     let mut image = parts.assemble()?;
     if let Some(key) = &args.key {
         image = fit::sign(&image, key, args.load_address)?;
     }
+    if let Some(keys) = &args.secure_boot {
+        image = hk_secureboot::sign(&image, &hk_secureboot::Signer::load(keys)?)?;
+    }
     fs::write(&args.out, image).with_context(|| format!("cannot write {}", args.out.display()))?;
     Ok(Outcome::Success)
+}
+
+/// What the firmware is to trust. The loader reports anything else that it finds there.
+fn owner_keys(folder: &Path) -> Result<Vec<u8>> {
+    let lists = ["PK.esl", "KEK.esl", "db.esl"].map(|name| read(&folder.join(name)));
+    Ok(lists.into_iter().collect::<Result<Vec<_>>>()?.concat())
 }
 
 fn released_part(folder: Option<&Path>, name: &str) -> Result<PathBuf> {

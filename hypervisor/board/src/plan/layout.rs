@@ -113,6 +113,8 @@ fn at(start: u64, board: &Board, lane_bytes: u64) -> Layout {
 fn table_bytes(board: &Board, pool_bytes: u64) -> u64 {
     // Each end of a range can need a table at three levels, in each of several address spaces.
     let ranges = board.memory.len() + board.firmware_memory.len() + board.driver_memory.len();
+    // UEFI's ranges lie close together, and their number must not move the layout.
+    let ranges = board.probed.room.map_or(ranges, |_| 32);
     let ranges = ranges + 4 * board.pci_hosts.len() + board.iommus.len() + board.its().len();
     // A stream table's first level has 8 bytes for 256 ids, and is aligned to its size.
     let first_level = |index| sizes::stream_ids(board, index).min(sizes::MAX_STREAM_IDS) / 8;

@@ -57,6 +57,8 @@ pub struct Plan {
     pub guards: Vec<Guard>,
     /// The registers that its devices may write messages to, besides each ITS's.
     pub doorbells: Vec<Span>,
+    /// Under ACPI, the addresses of which the board says nothing. AML may name a device there.
+    pub unlisted: Vec<Span>,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -109,6 +111,8 @@ pub enum Refusal {
     NoMemory(u64),
     #[error("the firmware reserves memory for {0} groups of streams; the most is {max}", max = streams::MAX_SPACES)]
     StreamSpaces(usize),
+    #[error("the firmware keeps some of the monitor's place in memory, which is {0}")]
+    PlaceTaken(Span),
     #[error("no SMMU with stage 2 guards this board's DMA; boot.allow_no_smmu accepts that")]
     NoSmmu,
     #[error("the board has no source of randomness; boot.allow_no_entropy accepts that")]
@@ -138,7 +142,10 @@ impl Plan {
         let set_aside = [board.firmware_memory.as_slice(), &board.driver_memory].concat();
         let set_aside = Vec::from_iter(set_aside.into_iter().map(Span::pages));
         let free = subtract(board.memory.iter().map(|bank| bank.pages()), &set_aside);
-        let (layout, fits) = layout::place(board, locked.lane_bytes.into(), &free);
+        let room = board.probed.room.as_ref().map_or(free.as_slice(), core::slice::from_ref);
+        let (layout, fits) = layout::place(board, locked.lane_bytes.into(), room);
+        let needed = Span { start: layout.linux_tree.start, ..layout.memory };
+        let is_taken = fits && !free.iter().any(|free| free.covers(needed));
 
         let firmware = board.firmware_memory.iter().map(|span| span.pages());
         let driver_memory = subtract(set_aside.iter().copied(), &Vec::from_iter(firmware));
@@ -178,6 +185,7 @@ impl Plan {
             (!fits && !board.memory.is_empty()).then_some(Refusal::NoMemory(layout.memory.end)),
             (stream_spaces.len() > streams::MAX_SPACES)
                 .then_some(Refusal::StreamSpaces(stream_spaces.len())),
+            is_taken.then_some(Refusal::PlaceTaken(needed)),
             lacks(sharing.guards_dma, flags::ALLOW_NO_SMMU).then_some(Refusal::NoSmmu),
             lacks(board.probed.entropy, flags::ALLOW_NO_ENTROPY).then_some(Refusal::NoEntropy),
             (wants_deadline && own_interrupts.is_none()).then_some(Refusal::NoOwnDeadline),
@@ -212,8 +220,23 @@ impl Plan {
             linux_devices,
             guards,
             doorbells: sharing.doorbells,
+            unlisted: if board.probed.is_acpi { unlisted(board) } else { Vec::new() },
         }
     }
+}
+
+fn unlisted(board: &Board) -> Vec<Span> {
+    let mut listed = board.memory.clone();
+    listed.extend(board.devices.iter().flat_map(|device| &device.registers));
+    listed.extend(board.iommus.iter().map(|iommu| iommu.registers));
+    listed.extend(board.its().iter().map(|its| its.registers));
+    listed.extend(
+        board.gic_v3().iter().flat_map(|gic| gic.redistributors.iter().chain([&gic.distributor])),
+    );
+    for host in &board.pci_hosts {
+        listed.extend(host.windows.iter().map(|window| window.span).chain([host.configuration]));
+    }
+    subtract([Span { start: 0, end: u64::MAX }], &listed)
 }
 
 fn own_interrupts(board: &Board, locked: &Locked) -> Option<[u32; 2]> {

@@ -17,6 +17,8 @@ pub struct LinuxTree {
     tree: DeviceTree,
     keeps_bus_numbers: bool,
     has_keepers: bool,
+    /// More properties of `/chosen`.
+    uefi: Vec<(&'static str, u64)>,
 }
 
 impl LinuxTree {
@@ -34,10 +36,18 @@ impl LinuxTree {
             nodes.iter().filter(|node| node.has("msi-controller") || node.has("#dma-cells"));
         let providers: Vec<u32> = providers.filter_map(|node| node.phandle()).collect();
         drop_dangling(&mut tree.root, &providers);
-        let mut linux = Self { tree, keeps_bus_numbers: false, has_keepers };
+        let mut linux = Self { tree, keeps_bus_numbers: false, has_keepers, uefi: Vec::new() };
         linux.reserve("hitchhiker-memory", plan.layout.memory);
         linux.announce_monitor(plan.layout.handoff);
         linux
+    }
+
+    /// A tree with nothing but `/chosen`, which sends Linux to UEFI's tables and on to ACPI's.
+    pub fn for_uefi(properties: Vec<(&'static str, u64)>) -> Self {
+        let mut tree = DeviceTree::default();
+        set(&mut tree.root, "#address-cells", 2u32);
+        set(&mut tree.root, "#size-cells", 2u32);
+        Self { tree, keeps_bus_numbers: false, has_keepers: false, uefi: properties }
     }
 
     /// Gives one entry of a PCI host's `ranges` the length of `window`.
@@ -106,6 +116,9 @@ impl LinuxTree {
         }
         if from_loader.on_trial {
             set(&mut chosen, hk_abi::image::TRIAL_PROPERTY, Vec::<u8>::new());
+        }
+        for (name, value) in self.uefi {
+            set(&mut chosen, name, value);
         }
         if self.keeps_bus_numbers {
             set(&mut chosen, "linux,pci-probe-only", 1u32);

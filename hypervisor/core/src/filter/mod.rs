@@ -9,6 +9,7 @@ mod its;
 mod pci;
 #[cfg(feature = "record")]
 mod tap;
+mod unlisted;
 
 use alloc::vec::Vec;
 
@@ -21,6 +22,7 @@ pub use self::its::Its;
 pub use self::pci::Pci;
 #[cfg(feature = "record")]
 pub use self::tap::Taps;
+pub use self::unlisted::Unlisted;
 use crate::violation::Violation;
 
 pub type Report<'a> = &'a dyn Fn(Violation);

@@ -1,6 +1,7 @@
 //! Takes the PCI hosts: stops whatever the firmware left running, and numbers every bus.
 //!
 //! The numbers are given depth first, as Linux gives them, so devices keep their usual names.
+//! Under ACPI the firmware's numbers stay, because its tables go by them.
 
 mod route;
 
@@ -44,9 +45,17 @@ impl Survey {
             ..PciHost::new_zeroed()
         };
         let hosts: Vec<PciHost> = board.pci_hosts.iter().map(describe).collect();
+        if board.probed.is_acpi {
+            let adopt_host = |host| {
+                let mut found = Vec::new();
+                adopt(bus, host, root_bus(host), false, &mut found);
+                found
+            };
+            return Self { found: hosts.iter().map(adopt_host).collect(), hosts };
+        }
         // Hosts may share bus numbers, so the firmware's go on all of them before any are given.
         let roots: Vec<_> =
-            hosts.iter().map(|host| stop_bus(bus, host, root_bus(host), false)).collect();
+            hosts.iter().map(|host| clear_bus(bus, host, root_bus(host), false)).collect();
         let number_host = |(host, root): (&PciHost, Vec<u64>)| {
             let mut found = Vec::new();
             number(bus, host, &root, root_bus(host), &mut found);
@@ -84,14 +93,38 @@ fn stop_bus(bus: &dyn Bus, host: &PciHost, number: u64, is_link: bool) -> Vec<u6
         }
     }
     for function in present.iter().map(|&requester| host.function(bus, requester)) {
-        if function.is_bridge() {
-            function.at(BUS_NUMBERS).modify(numbers(0, 0, 0));
-        }
         if function.is_bridge() || !function.is_host_bridge() {
             function.at(COMMAND).set(0);
         }
     }
     present
+}
+
+/// Like [`stop_bus`], and takes the firmware's numbers from the bridges.
+fn clear_bus(bus: &dyn Bus, host: &PciHost, number: u64, is_link: bool) -> Vec<u64> {
+    let present = stop_bus(bus, host, number, is_link);
+    let functions = present.iter().map(|&requester| host.function(bus, requester));
+    for bridge in functions.filter(|function| function.is_bridge()) {
+        bridge.at(BUS_NUMBERS).modify(numbers(0, 0, 0));
+    }
+    present
+}
+
+/// Stops one bus and all that is below it, and leaves their numbers as they are.
+fn adopt(bus: &dyn Bus, host: &PciHost, number: u64, is_link: bool, found: &mut Vec<Found>) {
+    for requester in stop_bus(bus, host, number, is_link) {
+        let function = host.function(bus, requester);
+        let read = |field| function.at(BUS_NUMBERS).read(field);
+        let buses = (function.is_bridge())
+            .then(|| {
+                (read(BUS_NUMBERS::SECONDARY), read(BUS_NUMBERS::SUBORDINATE).min(host.last_bus()))
+            })
+            .filter(|&(first, last)| number < first && first <= last);
+        found.push(Found { requester, buses });
+        if let Some((first, _)) = buses {
+            adopt(bus, host, first, function.is_port(), found);
+        }
+    }
 }
 
 /// Numbers what is below `functions`, from the bus after `last` on. Returns the last number given.
@@ -111,7 +144,7 @@ fn number(
             last = number(
                 bus,
                 host,
-                &stop_bus(bus, host, secondary, function.is_port()),
+                &clear_bus(bus, host, secondary, function.is_port()),
                 secondary,
                 found,
             );

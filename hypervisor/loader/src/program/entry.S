@@ -1,12 +1,12 @@
-// The arm64 Image header, the way into Rust, and the way on to the monitor.
+// The ways into Rust, and the way on to the monitor.
 
-// Cleans and invalidates all of the loader's memory but its code. Changes x9 to x12.
-.macro clean_data
+// Cleans and invalidates the loader's memory, by default all but its code. Changes x9 to x12.
+.macro clean_data from=__code_end
     mrs     x9, ctr_el0
     ubfx    x9, x9, #{line_shift}, #{line_bits}
     mov     x12, #4
     lsl     x12, x12, x9
-    adrp    x10, __code_end
+    adrp    x10, \from
     adrp    x11, __image_end
 9:  dc      civac, x10
     add     x10, x10, x12
@@ -15,19 +15,9 @@
     dsb     sy
 .endm
 
-.section .text.start, "ax"
-.global _start
-_start:
-    b       1f
-    .long   0
-    .quad   0                       // text_offset
-    .quad   16 << 20                // image_size
-    .quad   0b1010                  // little-endian, 4 KiB pages, anywhere in memory
-    .quad   0, 0, 0
-    .ascii  "ARM\x64"
-    .long   0
-
-1:  mrs     x9, CurrentEL
+.text
+hk_image_entry:
+    mrs     x9, CurrentEL
     cmp     x9, #{at_el2}
     b.ne    2f                      // Rust says so on the console.
     bl      hk_take_el2
@@ -38,6 +28,22 @@ _start:
     adrp    x9, __image_end
     mov     sp, x9
     b       {main}
+
+// x0: the image's handle. x1: the system table. The firmware's MMU is on.
+hk_efi_entry:
+    bl      hk_relocate
+    adrp    x9, __image_end
+    mov     sp, x9
+    b       {efi_main}
+
+// Nothing writes to memory between the cleaning and the end of the caches.
+.global hk_leave_firmware
+hk_leave_firmware:
+    mov     x14, x30
+    msr     daifset, #0xf
+    clean_data __image
+    bl      hk_take_el2
+    ret     x14
 
 // x0: the Setup. x1: the monitor. Linux gets the loader's memory, where the boot's seed has been.
 .global hk_leave

@@ -1,18 +1,21 @@
 //! The loader as a program: an arm64 `Image` that a boot loader enters at EL2, with the device
-//! tree's address in `x0` and the MMU off.
+//! tree's address in `x0` and the MMU off. The same file is also an [`efi`] program.
 
 #![no_std]
 #![no_main]
 
+extern crate alloc;
+
+mod efi;
 mod processor;
 
 use core::arch::global_asm;
 use core::sync::atomic::Ordering::Relaxed;
 
 use hk_abi::clock::Clock;
-use hk_abi::image::MAX_FILE_BYTES;
+use hk_abi::image::{DATA_SECTION_OFFSET, MAX_FILE_BYTES};
 use hk_board::tree::{self, Chosen, DeviceTree};
-use hk_loader::{BootError, Firmware, Image, Loader};
+use hk_loader::{BootError, Description, Firmware, Image, Loader};
 use hk_platform::bare::registers::*;
 use hk_platform::bare::{self, console, heap, memory};
 use hk_platform::setup::Setup;
@@ -22,11 +25,14 @@ use hk_platform::{Bus, Span};
 const STACK_BYTES: u64 = 256 * 1024;
 
 global_asm!(
+    include_str!("header.S"),
     include_str!("entry.S"),
+    data_section = const DATA_SECTION_OFFSET,
     at_el2 = const CurrentEL::EL::EL2.value,
     line_shift = const CTR_EL0::DminLine.shift,
     line_bits = const CTR_EL0::DminLine.mask.count_ones(),
     main = sym main,
+    efi_main = sym efi::main,
 );
 
 unsafe extern "C" {
@@ -40,6 +46,15 @@ unsafe extern "C" {
 }
 
 extern "C" fn main(tree_address: u64) -> ! {
+    let (clock, image) = begin();
+    // With no device tree there is no console to complain on.
+    let Some(mut tree) = take_tree(&clock, tree_address) else { bare::park() };
+    let (board, chosen) = (tree::read(&tree), Chosen::take(&mut tree));
+    start(clock, Firmware { board, description: Description::Tree(tree), chosen }, image)
+}
+
+/// Opens the heap, starts the clock, and finds the loader's own file.
+fn begin() -> (Clock, Image<'static>) {
     let [start, code_end, file_end, free, end] =
         [&__image, &__code_end, &__file_end, &__free, &__image_end]
             .map(|symbol| symbol.as_ptr() as u64);
@@ -53,11 +68,12 @@ extern "C" fn main(tree_address: u64) -> ! {
         )
     };
     let image = Image { span: Span { start, end }, code: Span { start, end: code_end }, rest };
-    let clock = Clock::new(bare::counter(), CNTFRQ_EL0.get());
+    (Clock::new(bare::counter(), CNTFRQ_EL0.get()), image)
+}
 
-    // With no device tree there is no console to complain on.
-    let Some(mut tree) = take_tree(&clock, tree_address) else { bare::park() };
-    let (board, chosen) = (tree::read(&tree), Chosen::take(&mut tree));
+/// The MMU is off, and no boot loader is left to return to.
+fn start(clock: Clock, firmware: Firmware, image: Image<'_>) -> ! {
+    let Firmware { board, chosen, .. } = &firmware;
     bare::ON_TRIAL.store(chosen.on_trial, Relaxed);
     board.console.inspect(|&uart| console::attach(uart));
     if let Some(obstacle) = processor::obstacle() {
@@ -65,8 +81,8 @@ extern "C" fn main(tree_address: u64) -> ! {
         bare::park();
     }
     console::print(format_args!("monitor {} on {}", env!("CARGO_PKG_VERSION"), board.model));
-    let Setup { layout, .. } = load(clock, Firmware { board, tree, chosen }, image)
-        .unwrap_or_else(|error| bare::stop(error));
+    let Setup { layout, .. } =
+        load(clock, firmware, image).unwrap_or_else(|error| bare::stop(error));
     // SAFETY: the monitor and its set-up are in place, and nothing of the loader's is used again.
     unsafe { hk_leave(layout.setup.start, layout.monitor.start) }
 }

@@ -30,7 +30,8 @@ const MONITOR: Cross = Cross {
     folder: "monitor",
     library: "core,alloc",
     // The monitor must leave the SIMD registers alone, so its SHA-256 is the portable one.
-    flags: &["-Crelocation-model=pie", "--cfg", "sha2_backend=\"soft\""],
+    // UEFI reserves x18, where Linux keeps its shadow stack while it calls the loader's clock.
+    flags: &["-Crelocation-model=pie", "--cfg", "sha2_backend=\"soft\"", "-Zfixed-x18"],
     features: "",
     flat: true,
 };

@@ -7,7 +7,7 @@ use hk_abi::clock::Clock;
 use hk_abi::image::{MAGIC, Part, Table};
 use hk_abi::locked::{DeadlineOwner, Locked, MIN_LANE_BYTES};
 use hk_board::tree::Chosen;
-use hk_loader::{BootError, Firmware, Image, Loader, Processor};
+use hk_loader::{BootError, Description, Firmware, Image, Loader, Processor};
 use hk_platform::setup::MonitorHeader;
 use hk_platform::translation::AddressSize;
 use sha2::{Digest, Sha256};
@@ -71,7 +71,8 @@ impl Host {
         };
         let kaslr_seed = machine.design.kaslr_seed.clone();
         let chosen = Chosen { kernel: Some(KERNEL), kaslr_seed, ..Chosen::default() };
-        let firmware = Firmware { board: machine.design.board(), tree: Default::default(), chosen };
+        let description = Description::Tree(Default::default());
+        let firmware = Firmware { board: machine.design.board(), description, chosen };
 
         let cpu = Cpu(&machine, 0);
         let mut loader = Loader::new(&cpu, firmware, image, processor)?;
@@ -114,6 +115,7 @@ fn parts(locked: Locked) -> Vec<u8> {
         template: add(&hk_drivers::compile(TEMPLATE).unwrap()),
         settings: add(b"# settings"),
         inventory: Part::default(),
+        owner_keys: Part::default(),
     };
     table.write_to_prefix(&mut bytes).unwrap();
     bytes

@@ -1,0 +1,73 @@
+//! A boot by UEFI: what the loader keeps of the firmware, and the firmware that Linux sees.
+//!
+//! Linux never calls the real firmware, whose runtime services can write to flash. It gets a system
+//! table of the loader's making, with a clock as its only service.
+
+pub mod calendar;
+pub mod memory_map;
+pub mod secure_boot;
+mod system_table;
+
+use alloc::string::String;
+use alloc::vec::Vec;
+
+use hk_board::acpi::Acpi;
+use uefi_raw::Guid;
+use uefi_raw::table::boot::MemoryDescriptor;
+
+pub use self::secure_boot::SecureBoot;
+pub(crate) use self::system_table::install;
+
+/// UEFI aligns runtime memory to this, so that it suits every page size of Linux's.
+pub const RUNTIME_PAGE: u64 = 64 * 1024;
+
+pub struct Uefi {
+    pub acpi: Acpi,
+    /// As it was when boot services ended.
+    pub memory_map: Vec<MemoryDescriptor>,
+    /// In UTF-16, with its terminating zero.
+    pub vendor: Vec<u16>,
+    pub revision: u32,
+    /// The configuration tables that Linux gets as they are, and their addresses.
+    pub tables: Vec<(Guid, u64)>,
+    pub secure_boot: SecureBoot,
+    pub runtime: Runtime,
+}
+
+/// The runtime services that Linux gets.
+pub struct Runtime {
+    /// It runs at the start of any [`RUNTIME_PAGE`], and finds `epoch` at the start of the next.
+    pub code: &'static [u8],
+    /// Where each function starts in `code`.
+    pub get_time: u64,
+    pub set_time: u64,
+    pub unsupported: u64,
+    /// What to add to the counter for the ticks since 1970, if the firmware knew the time.
+    pub epoch: Option<u64>,
+}
+
+/// The kernel's command line, out of `bootargs.env`. As in U-Boot, the last line that sets it wins.
+pub fn command_line(file: &[u8]) -> Option<String> {
+    let mut lines = str::from_utf8(file).ok()?.trim_start_matches('\u{feff}').lines().rev();
+    let line = lines.find_map(|line| line.trim().strip_prefix("bootargs="))?;
+    (!line.contains('\0')).then(|| line.into())
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_command_line_is_read_as_people_type_it() {
+        for file in [
+            "bootargs=ro quiet",
+            "\u{feff}bootargs=ro quiet\r\n",
+            "# ours\n bootargs=ro quiet \n\n",
+        ] {
+            assert_eq!(command_line(file.as_bytes()).as_deref(), Some("ro quiet"));
+        }
+        for file in [&b""[..], b"ro quiet\n", b"bootargs=\xff", b"bootargs=ro\0quiet"] {
+            assert_eq!(command_line(file), None);
+        }
+    }
+}
