@@ -4,6 +4,7 @@
  * gives the last result. README.md lists the commands.
  */
 #include <linux/capability.h>
+#include <linux/dmi.h>
 #include <linux/io.h>
 #include <linux/module.h>
 #include <linux/mutex.h>
@@ -145,7 +146,8 @@ static int __init hostile_init(void)
 	int error;
 
 	/* Its addresses and devices are those of the test machine, and it is for nothing else. */
-	if (!of_machine_is_compatible("linux,dummy-virt"))
+	if (!of_machine_is_compatible("linux,dummy-virt") &&
+	    !dmi_match(DMI_PRODUCT_NAME, "QEMU Virtual Machine"))
 		return -ENODEV;
 	error = pool_init();
 	if (error)

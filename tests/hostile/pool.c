@@ -1,5 +1,6 @@
 // SPDX-License-Identifier: GPL-2.0
 /* The pool: wiping it, sealing bytes of our own, and going back for them. */
+#include <linux/acpi.h>
 #include <linux/hex.h>
 #include <linux/io.h>
 #include <linux/of.h>
@@ -23,9 +24,12 @@ int pool_init(void)
 {
 	struct device_node *node __free(device_node) =
 		of_find_compatible_node(NULL, NULL, HK_COMPATIBLE);
+	struct acpi_table_header *table;
 	struct resource pages;
 
-	if (!node || of_address_to_resource(node, 0, &pages))
+	if (!acpi_disabled && ACPI_SUCCESS(acpi_get_table("HIKE", 0, &table)))
+		pages.start = *(u64 *)((u8 *)table + 40);
+	else if (!node || of_address_to_resource(node, 0, &pages))
 		return -ENODEV;
 	handoff = memremap(pages.start, sizeof(*handoff), MEMREMAP_WB);
 	if (!handoff)

@@ -86,6 +86,8 @@ enum BoardName {
     Virt,
     /// The same with two PCI hosts, and with the log disk, an NVMe disk and an igb behind root ports
     VirtPcie,
+    /// `virt` under edk2, with ACPI and Secure Boot, and with the log disk behind a root port
+    VirtUefi,
 }
 
 #[derive(Clone, Copy, ValueEnum)]
@@ -106,6 +108,7 @@ impl Args {
         Machine {
             board: match self.board {
                 BoardName::Virt => Board::Virt,
+                BoardName::VirtUefi => Board::VirtUefi,
                 BoardName::VirtPcie => Board::VirtPcie(LogPlace::RootPort),
             },
             mode: match self {

@@ -1,5 +1,6 @@
 //! One emulated host: what it is like, and its state from boot to boot.
 
+use std::collections::BTreeMap;
 use std::fs;
 use std::ops::Range;
 use std::path::{Path, PathBuf};
@@ -11,7 +12,7 @@ use anyhow::{Context, Result, ensure};
 use crate::board::TreeEdit;
 use crate::command::{Run, progress};
 use crate::debian::Flavour;
-use crate::{Board, Guest, Part, files, qemu, tools};
+use crate::{Board, Guest, Part, files, qemu, tools, uefi};
 
 /// The second bank of RAM, on a machine with [`Machine::high_addresses`].
 pub const HIGH_MEMORY: Range<u64> = 1023 << 30..1024 << 30;
@@ -180,7 +181,7 @@ impl Machine {
         let mut image = hkctl()?;
         image.arg("image").arg("--monitor").arg(self.monitor.get()?);
         image.arg("--daemon").arg(Part::Daemon.get()?);
-        if let Some(settings) = &self.settings {
+        if let Some(settings) = self.whole_settings()? {
             image.arg("--config").arg(settings);
         }
         if let Some(device) = self.log_device.filter(|&device| device != LogDevice::Nvme) {
@@ -194,16 +195,44 @@ impl Machine {
         Ok(image)
     }
 
-    /// Settings that do not parse name none, and `hkctl` says what is wrong with them.
+    /// `None` if they do not parse, in which case `hkctl` says what is wrong with them.
+    fn parsed_settings(&self) -> Result<Option<toml::Table>> {
+        let text = self.settings.as_deref().map(files::read).transpose()?;
+        Ok(toml::from_slice(&text.unwrap_or_default()).ok())
+    }
+
     fn settings_name_the_controller(&self) -> Result<bool> {
-        let Some(file) = &self.settings else { return Ok(false) };
-        let settings = toml::from_slice::<toml::Table>(&files::read(file)?).unwrap_or_default();
+        let settings = self.parsed_settings()?.unwrap_or_default();
         Ok(settings.get("disk").is_some_and(|disk| disk.get("controller").is_some()))
     }
 
-    /// Writes the boot image that this machine's parts and settings make.
+    /// The settings' file. A server's has its board's settings too, wherever it has none itself.
+    fn whole_settings(&self) -> Result<Option<PathBuf>> {
+        let Some((mut settings, boards)) =
+            self.parsed_settings()?.zip(self.board.model().server_settings())
+        else {
+            return Ok(self.settings.clone());
+        };
+        for (name, mut keys) in toml::from_str::<BTreeMap<String, toml::Table>>(boards)? {
+            keys.extend(
+                settings.get(&name).and_then(|own| own.as_table().cloned()).unwrap_or_default(),
+            );
+            settings.insert(name, keys.into());
+        }
+        let file = self.state.join("server.toml");
+        files::replace(&file, settings.to_string().as_bytes(), 0o644)?;
+        Ok(Some(file))
+    }
+
+    /// Writes the boot image that this machine's parts and settings make. A server's is signed.
     pub fn write_image(&self, out: &Path) -> Result<()> {
-        self.image_command()?.arg("--unsigned").arg("--out").arg(out).read().map(drop)
+        let mut image = self.image_command()?;
+        if self.board.is_uefi() {
+            image.arg("--secure-boot").arg(uefi::keys()?);
+        } else {
+            image.arg("--unsigned");
+        }
+        image.arg("--out").arg(out).read().map(drop)
     }
 
     /// Powers on, and returns at once. [`Guest::wait_until_ready`] waits for Linux.

@@ -9,7 +9,7 @@ use anyhow::{Result, ensure};
 use crate::board::{Device, tree};
 use crate::command::{Run, tool};
 use crate::debian::Kernel;
-use crate::{Loader, LogDevice, Machine, contents, tools};
+use crate::{Loader, LogDevice, Machine, contents, tools, uefi};
 
 /// Where QEMU leaves the device tree for firmware, and where we put the rest.
 const TREE_ADDRESS: u64 = 0x4000_0000;
@@ -22,7 +22,7 @@ pub const INITRAMFS_ADDRESS: u64 = 0x5400_0000;
 pub const KERNEL_ARGUMENTS: &str = "console=ttyAMA0 quiet panic=-1 kpti=0 cryptomgr.notests";
 
 /// Without these a virtio device would bypass the SMMU, and the monitor would withhold it.
-const BEHIND_SMMU: &str = "iommu_platform=on,disable-legacy=on";
+pub(crate) const BEHIND_SMMU: &str = "iommu_platform=on,disable-legacy=on";
 
 /// The default of the setting `admin.listen`.
 const DAEMON_PORT: u16 = 4242;
@@ -58,11 +58,13 @@ pub(crate) fn command(machine: &Machine, files: &Path, interactive: bool) -> Res
     let kernel = machine.kernel.fetch()?;
     let mut qemu = bare();
     add_board(&mut qemu, machine);
-    if machine.loader != Loader::Direct {
-        qemu.arg("-bios").arg(&machine.firmware);
-    }
     if machine.loader != Loader::FromDisk {
         add_software(&mut qemu, machine, &kernel, files)?;
+    }
+    if machine.board.is_uefi() {
+        uefi::add_firmware(&mut qemu, machine)?;
+    } else if machine.loader != Loader::Direct {
+        qemu.arg("-bios").arg(&machine.firmware);
     }
     if machine.mode.has_monitor() {
         add_log_disk(&mut qemu, machine)?;
@@ -124,7 +126,7 @@ fn add_software(
     let arguments = arguments.join(" ");
 
     if !machine.mode.has_monitor() {
-        if machine.loader == Loader::Direct {
+        if machine.loader == Loader::Direct || machine.board.is_uefi() {
             qemu.arg("-kernel").arg(kernel.image()).arg("-initrd").arg(initramfs);
             qemu.args(["-append", &arguments]);
             return Ok(());
@@ -139,6 +141,9 @@ fn add_software(
     let image = machine.image.clone().unwrap_or_else(|| files.join("image"));
     if machine.image.is_none() {
         machine.write_image(&image)?;
+    }
+    if machine.board.is_uefi() {
+        return uefi::install(machine, [&image, &kernel.image(), &initramfs], &arguments);
     }
     load_linux(qemu, &kernel.image(), &initramfs, &arguments);
     if machine.loader == Loader::Direct {

@@ -91,7 +91,11 @@ fn attempt_in_one_script(live: &Live, memory: &mut Memory, routes: &mut [Route])
     let kept = routes.iter().flat_map(|route| &route.kept);
     let before: HashMap<_, _> = kept.map(|&(at, _)| (at, memory.word(at))).collect();
     // The monitor stores 64 violations at once and earns 16 a second, so this pays for them.
-    let output = live.sh(&format!("{script}sleep {}", routes.len() as f64 / 16.0));
+    let pause = routes.len() as f64 / 16.0;
+    // The answers wait in a file: QEMU may abort one CPU's access to the script port while the
+    // other moves a BAR.
+    let output =
+        live.sh(&format!("{{\n{script}}} >/dev/shm/answers; sleep {pause}; cat /dev/shm/answers"));
     let mut answers = output.lines().map(|line| Answer(line.into()));
     for route in routes {
         for (commands, expected) in &route.steps {

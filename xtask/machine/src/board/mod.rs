@@ -3,6 +3,7 @@
 
 mod pcie;
 pub mod tree;
+mod uefi;
 mod virt;
 
 use std::process::Command;
@@ -19,13 +20,20 @@ pub enum Board {
     Virt,
     /// The same with a second PCI host, and with devices behind root ports.
     VirtPcie(LogPlace),
+    /// `virt` under edk2, with ACPI and Secure Boot. Every [`crate::Loader`] is that firmware.
+    VirtUefi,
 }
 
 impl Board {
+    pub(crate) fn is_uefi(self) -> bool {
+        self.model().server_settings().is_some()
+    }
+
     pub(crate) fn model(&self) -> &dyn Model {
         match self {
             Self::Virt => &virt::Virt,
             Self::VirtPcie(place) => place,
+            Self::VirtUefi => &uefi::VirtUefi,
         }
     }
 }
@@ -49,6 +57,11 @@ pub(crate) trait Model {
 
     /// The value for the setting `disk.controller`, unless its default is right.
     fn log_controller(&self) -> Option<&'static str> {
+        None
+    }
+
+    /// If the machine starts by UEFI, the settings that its signed image cannot do without.
+    fn server_settings(&self) -> Option<&'static str> {
         None
     }
 

@@ -7,7 +7,8 @@ use crate::siege::{GRAFFITI, Route};
 pub const EXTRA: [&str; 5] = [
     "edu,addr=6,dma_mask=0xffffffffffffffff",
     "nvme,addr=7,serial=own,drive=own,dbcs=off",
-    "pcie-root-port,addr=8,chassis=1",
+    // Under ACPI, Linux may use only the bus numbers that the firmware has given out.
+    "pcie-root-port,addr=8,chassis=1,bus-reserve=3",
     // These two could get past the SMMU and the drain.
     "virtio-rng-pci,addr=9",
     "i6300esb,addr=a",
@@ -128,7 +129,8 @@ pub fn pci(scene: &Scene) -> Vec<Route> {
         .logs("memory_access")
         .at("address", at(LOG_SLOT, BAR));
     let window = |base: u64| base | base >> 16;
-    let lower = log - (1 << 20);
+    // The mebibyte between may hold the BAR of the log controller's root port.
+    let lower = log - (2 << 20);
     vec![
         hidden("turning the log controller off", LOG_SLOT, COMMAND),
         hidden("moving the log controller", LOG_SLOT, BAR),

@@ -6,6 +6,7 @@ mod calls;
 mod devices;
 mod memory;
 mod server;
+mod uefi;
 
 use std::cell::RefCell;
 use std::fs::File;
@@ -88,6 +89,11 @@ impl Campaign {
         routes.for_each(|route| route.claim(&mut self.unclaimed));
     }
 
+    /// When the script [`begin`] ended.
+    fn began(&self) -> i64 {
+        self.marks.iter().find(|record| is_mark(record, "go")).unwrap().number("mono")
+    }
+
     #[track_caller]
     fn assert_closed(&self, group: &str) {
         let (_, routes) = self.groups.iter().find(|(name, _)| *name == group).unwrap();
@@ -118,10 +124,7 @@ pub static SIEGE: LazyLock<Siege> = LazyLock::new(|| {
     }
     host.wait_until_listening(&live);
 
-    live.sh(&format!(
-        "modprobe nvme; until [ -b /dev/nvme0n1 ]; do sleep 0.1; done\n{}",
-        mark("go")
-    ));
+    live.sh(&begin());
     let mut campaign = Campaign::run(&scene, &GROUPS);
     let mut memory = scene.memory.into_inner();
     // The firmware's routes had taken it offline, and have waited until it was off.
@@ -134,9 +137,14 @@ pub static SIEGE: LazyLock<Siege> = LazyLock::new(|| {
     });
 
     campaign.read_log(&host);
-    let began = campaign.marks.iter().find(|record| is_mark(record, "go")).unwrap().number("mono");
+    let began = campaign.began();
     Siege { campaign, began, pool, registers, secrets }
 });
+
+/// The script that comes just before the first route.
+fn begin() -> String {
+    format!("modprobe nvme; until [ -b /dev/nvme0n1 ]; do sleep 0.1; done\n{}", mark("go"))
+}
 
 fn with_devices(host: Host) -> Host {
     let disk = host.state.join("own-disk.img");
