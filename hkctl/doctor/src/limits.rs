@@ -148,7 +148,7 @@ pub fn of(
         (
             board.console.is_none(),
             "no_console",
-            "The console is neither a PL011 nor a 16550, so the monitor cannot say why a boot fails.",
+            "The monitor cannot drive the console's UART, so it cannot say why a boot fails.",
         ),
         (
             true,

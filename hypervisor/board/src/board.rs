@@ -21,11 +21,15 @@ pub struct Board {
     pub stream_memory: Vec<StreamMemory>,
     pub cpus: Vec<Cpu>,
     pub psci_by_smc: bool,
+    /// If there is one, the monitor offers Linux a PSCI of its own.
+    pub spin_table: Option<SpinTable>,
     pub console: Option<Console>,
     pub gic: Option<Gic>,
     pub iommus: Vec<Iommu>,
     /// The hosts with plain ECAM. Any other is among the devices.
     pub pci_hosts: Vec<PciHost>,
+    /// Each is among the devices too.
+    pub designware: Vec<DesignWare>,
     /// Parents come before their children.
     pub devices: Vec<Device>,
     /// The registers of devices that the firmware calls disabled, and that may do DMA all the same.
@@ -51,8 +55,17 @@ pub struct Probed {
 pub struct Cpu {
     /// The affinity fields of its MPIDR.
     pub affinity: u64,
-    /// How it starts, if not by PSCI.
+    /// How it starts, if not by the board's PSCI or spin-table.
     pub other_start: Option<String>,
+}
+
+/// Firmware that keeps each CPU reading a word, and jumping to the address that it finds there.
+#[derive(Clone, Debug)]
+pub struct SpinTable {
+    /// The addresses of those words. CPUs may share one.
+    pub releases: Vec<u64>,
+    /// The Raspberry Pi's, by which it resets and powers off.
+    pub watchdog: Option<Span>,
 }
 
 #[derive(Clone, Debug)]
@@ -130,6 +143,24 @@ pub struct PciHost {
     pub windows: Vec<Window>,
     /// If one IOMMU translates all `requesters`: a stream for each, or one that they share.
     pub streams: Option<Streams>,
+}
+
+/// A PCI host on the DesignWare core. Linux drives it, through a filter. It cannot carry the log,
+/// because Linux has its PHY and its reset.
+#[derive(Clone, Debug)]
+pub struct DesignWare {
+    /// That of its [`Device`].
+    pub name: String,
+    pub segment: u16,
+    /// The core's registers.
+    pub dbi: Span,
+    /// Shows the configuration space of one function at a time.
+    pub configuration: Span,
+    pub requesters: Span,
+    pub windows: Vec<Span>,
+    /// Whether stream ids come from a table in `dbi`, which the boot loader fills and Linux cannot
+    /// reach. If not, they come from bus numbers.
+    pub stream_table_is_fixed: bool,
 }
 
 /// Addresses that a PCI host forwards.
@@ -240,6 +271,16 @@ impl Reason {
 }
 
 impl Board {
+    /// The address of the watchdog by which the monitor ends the board, or zero.
+    pub fn watchdog(&self) -> u64 {
+        self.spin_table.as_ref().and_then(|table| table.watchdog).map_or(0, |span| span.start)
+    }
+
+    /// The words of its spin-table.
+    pub fn releases(&self) -> &[u64] {
+        self.spin_table.as_ref().map_or(&[], |table| &table.releases)
+    }
+
     pub fn gic_v3(&self) -> Option<&GicV3> {
         match &self.gic {
             Some(Gic::V3(gic)) => Some(gic),

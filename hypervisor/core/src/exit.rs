@@ -7,6 +7,7 @@ use hk_platform::{PAGE, Span};
 
 use crate::daemon::Daemon;
 use crate::filter::{Access, Filter};
+use crate::firmware::StrayCpu;
 use crate::hardware::{Exit, Hardware, Ipa, Registers, Va};
 use crate::hypercall::Hypercalls;
 use crate::power::Power;
@@ -35,6 +36,11 @@ pub struct Dispatcher {
 }
 
 impl Dispatcher {
+    /// Must succeed before any CPU enters Linux.
+    pub fn gather_cpus(&self, hw: &impl Hardware) -> Result<(), StrayCpu> {
+        self.power.firmware.gather_cpus(hw)
+    }
+
     /// The registers with which this CPU enters Linux, or `None` if nobody asked for it.
     pub fn start_cpu(&self, hw: &impl Hardware) -> Option<Registers> {
         self.power.enter_linux(hw)

@@ -109,6 +109,16 @@ pub trait Hardware: Platform {
     /// Sleeps until Linux or the monitor has an interrupt, unless none could wake this CPU.
     fn wait_for_interrupt(&self);
 
+    // These are used only on a board with a spin-table.
+
+    /// Where a CPU that is not told its index must start.
+    fn spin_table_entry(&self) -> u64;
+    /// Sends this CPU to [`Self::cpu_entry`], with its stack empty.
+    fn restart_cpu(&self) -> !;
+    fn send_event(&self);
+    /// Sleeps until another CPU sends an event, or for less.
+    fn wait_for_event(&self);
+
     // The rest is used only when the monitor owns the deadline.
 
     /// Makes this CPU's interrupts come to the monitor, and reach Linux through the list registers.

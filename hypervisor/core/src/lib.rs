@@ -9,6 +9,7 @@
 //! | `filter`, `iommu` | The devices through which Linux could reach past stage 2 |
 //! | `watch` | The deadline |
 //! | `daemon` | The daemon's life and time, and the log disk |
+//! | `firmware` | The CPUs that are off, on a board with no PSCI |
 //! | `hypercall`, `power` | Linux's calls to the monitor and to the firmware |
 //!
 //! All that touches the machine goes through [`hardware::Hardware`], so the same code runs on a
@@ -26,6 +27,7 @@ extern crate std;
 mod daemon;
 mod exit;
 mod filter;
+mod firmware;
 pub mod hardware;
 mod hypercall;
 #[cfg(test)]
@@ -41,4 +43,5 @@ mod violation;
 mod watch;
 
 pub use crate::exit::{Dispatcher, Fault};
+pub use crate::firmware::StrayCpu;
 pub use crate::start::{NoLog, start};

@@ -11,6 +11,7 @@ use hk_platform::psci::*;
 
 use crate::daemon::Daemon;
 use crate::filter::{Gic, LinuxRam};
+use crate::firmware::Firmware;
 use crate::hardware::{Hardware, Registers};
 use crate::recorder::Recorder;
 use crate::sync::Lock;
@@ -73,6 +74,7 @@ pub struct Power {
     pub watch: Arc<Watch>,
     pub daemon: Arc<Daemon>,
     pub linux_ram: Arc<LinuxRam>,
+    pub firmware: Firmware,
     pub vendor_calls: [u32; MAX_VENDOR_CALLS],
     /// By index.
     pub affinities: Vec<u64>,
@@ -85,6 +87,9 @@ impl Power {
     /// The registers with which this CPU enters Linux, now that the firmware has started or resumed
     /// it; or `None` if nobody asked for that.
     pub fn enter_linux(&self, hw: &impl Hardware) -> Option<Registers> {
+        if self.cpus.lock().states.get(hw.cpu()) == Some(&State::Off) {
+            self.firmware.stay_off(hw)?;
+        }
         let (entry, argument) = {
             let mut cpus = self.cpus.lock();
             let &(State::Starting(entry) | State::Suspended(entry)) = cpus.states.get(hw.cpu())?
@@ -128,7 +133,7 @@ impl Power {
         let is_linux = || self.linux_ram.holds(entry, 4);
         let results = match self.rule(function) {
             None => refuse(NOT_SUPPORTED),
-            Some(Rule::Forward) => hw.firmware(arguments),
+            Some(Rule::Forward) => self.firmware.call(hw, arguments),
             Some(Rule::Answer(answer)) => only(answer),
             Some(Rule::Query) => self.query(hw, arguments),
             // A state that keeps the CPU's context has no use for an address.
@@ -180,11 +185,11 @@ impl Power {
             None | Some(Rule::Answer(NOT_SUPPORTED)) => only(NOT_SUPPORTED),
             Some(Rule::Answer(_)) => only(SUCCESS),
             // The firmware must go on choosing the state of a cluster, by all of its CPUs' wishes.
-            Some(Rule::Suspend) => match u32::try_from(status(hw.firmware(arguments))) {
+            Some(Rule::Suspend) => match u32::try_from(status(self.firmware.call(hw, arguments))) {
                 Ok(features) => only(SUSPEND_FEATURES::OS_INITIATED::CLEAR.modify(features).into()),
                 Err(_) => only(NOT_SUPPORTED),
             },
-            Some(_) => hw.firmware(arguments),
+            Some(_) => self.firmware.call(hw, arguments),
         }
     }
 
@@ -195,16 +200,10 @@ impl Power {
             Some(State::Starting(_)) => return ON_PENDING,
             _ => return ALREADY_ON,
         }
-        let status = status(hw.firmware([
-            smc64(CPU_ON),
-            affinity,
-            hw.cpu_entry(),
-            index as u64,
-            0,
-            0,
-            0,
-            0,
-        ]));
+        let status = status(
+            self.firmware
+                .call(hw, [smc64(CPU_ON), affinity, hw.cpu_entry(), index as u64, 0, 0, 0, 0]),
+        );
         // The new CPU waits for the lock, so it cannot look too early.
         if status == SUCCESS {
             cpus.set(index, State::Starting(entry));
@@ -227,16 +226,10 @@ impl Power {
         }
         self.watch.slow_down(hw);
         // After a power-down this does not return, and the CPU comes to `enter_linux`.
-        let results = hw.firmware([
-            smc64(CPU_SUSPEND),
-            power_state,
-            hw.cpu_entry(),
-            hw.cpu() as u64,
-            0,
-            0,
-            0,
-            0,
-        ]);
+        let results = self.firmware.call(
+            hw,
+            [smc64(CPU_SUSPEND), power_state, hw.cpu_entry(), hw.cpu() as u64, 0, 0, 0, 0],
+        );
         self.cpus.lock().set(hw.cpu(), State::Awake);
         self.catch_up(hw);
         status(results)
@@ -260,7 +253,7 @@ impl Power {
             if self.watch.owns_deadline() {
                 hw.stop_interrupts();
             }
-            hw.firmware(arguments)
+            self.firmware.call(hw, arguments)
         };
         self.cpus.lock().set(hw.cpu(), State::Awake);
         self.start_ticking(hw);
@@ -273,7 +266,7 @@ impl Power {
         let _ending = self.watch.lock_ticking(hw, &self.ending);
         self.recorder.set_closed(true);
         self.daemon.drain(hw, event);
-        let refusal = hw.firmware(arguments);
+        let refusal = self.firmware.call(hw, arguments);
         self.recorder.set_closed(false);
         self.recorder.rationed_note(hw, "power_call_refused");
         refusal

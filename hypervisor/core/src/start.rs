@@ -10,7 +10,8 @@ use hk_platform::setup::Setup;
 
 use crate::daemon::Daemon;
 use crate::exit::Dispatcher;
-use crate::filter::{Filter, Gic, Guards, Its, LinuxRam, Pci, Unlisted};
+use crate::filter::{DesignWare, Filter, Gic, Guards, Its, LinuxRam, Pci, Unlisted};
+use crate::firmware::Firmware;
 use crate::hardware::Hardware;
 use crate::hypercall::Hypercalls;
 use crate::iommu::{DmaFaults, Iommu};
@@ -37,6 +38,9 @@ pub fn start(hw: &impl Hardware, setup: &Setup) -> Result<Dispatcher, NoLog> {
     }
     filters.push(Arc::new(Pci::new(hw, setup.pci_hosts.read(hw))));
     filters.push(Arc::new(Guards(setup.guards.read(hw))));
+    for host in setup.designware.read(hw) {
+        filters.push(Arc::new(DesignWare::new(hw, host)));
+    }
     #[cfg(feature = "record")]
     filters.push(Arc::new(crate::filter::Taps::new(hw, setup, linux_ram.clone())));
     filters.push(Arc::new(Unlisted::new(setup.unlisted.read(hw))));
@@ -62,6 +66,7 @@ pub fn start(hw: &impl Hardware, setup: &Setup) -> Result<Dispatcher, NoLog> {
         watch: watch.clone(),
         daemon: daemon.clone(),
         linux_ram,
+        firmware: Firmware::new(hw, setup),
         vendor_calls: setup.locked.vendor_calls,
         affinities,
         cpus: Lock::new(Cpus::new(cpus, (setup.kernel, setup.layout.linux_tree.start))),

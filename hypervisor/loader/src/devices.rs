@@ -3,12 +3,12 @@
 use alloc::vec::Vec;
 
 use hk_board::{Board, LogController, Plan, Streams, Window, sizes};
-use hk_platform::setup::{Gic, PciHost, Tap};
+use hk_platform::setup::{DesignWare, Gic, PciHost, Tap};
 use hk_platform::{Platform, Span, subtract};
 
 use crate::handover::Handover;
 use crate::iommu::{Assignment, AtWork, Reserving};
-use crate::pci::{Route, Survey};
+use crate::pci::{Route, Survey, designware};
 use crate::tables::Arena;
 use crate::{BootError, gic, iommu, spaces};
 
@@ -18,6 +18,7 @@ pub struct Devices {
     pub iommu_registers: Vec<Span>,
     /// The hosts that Linux keeps.
     pub pci_hosts: Vec<PciHost>,
+    pub designware: Vec<DesignWare>,
     /// The log controller's registers; empty if it is not there.
     pub controller: Span,
     /// The PCI host whose window has lost its end to the log controller, and what is left of it.
@@ -82,12 +83,15 @@ pub fn take(
     #[cfg(not(feature = "record"))]
     let taps: Vec<Tap> = Vec::new();
     let lost = taps.iter().map(|tap| tap.span).chain(claim.iter().map(|claim| claim.lost));
+    let designware = designware::kept(handover, board, plan)?;
+    let lost = lost.chain(board.designware.iter().flat_map(|host| [host.dbi, host.configuration]));
     let lost: Vec<Span> = lost.map(Span::pages).collect();
     Ok(Devices {
         gic,
         smmus,
         iommu_registers: plan.iommus.iter().map(|&index| board.iommus[index].registers).collect(),
         pci_hosts: plan.pci_hosts.iter().map(|&index| pci_hosts[index]).collect(),
+        designware,
         controller,
         lost_window: claim.as_ref().map_or(Span::default(), |claim| claim.lost),
         shortened_window: route

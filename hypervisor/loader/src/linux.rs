@@ -131,6 +131,9 @@ fn edit_tree(mut tree: LinuxTree, board: &Board, devices: &Devices) -> LinuxTree
     if let Some((host, window)) = &devices.shortened_window {
         tree.shorten_window(&board.pci_hosts[*host].name, window);
     }
+    if board.spin_table.is_some() {
+        tree.offer_psci();
+    }
     if devices.needs_bus_numbers {
         tree.keep_bus_numbers();
     }

@@ -22,7 +22,8 @@ fn own_devices(board: &Board, plan: &Plan) -> impl Iterator<Item = Span> {
     let iommus = plan.iommus.iter().map(|&index| board.iommus[index].registers);
     let pci = board.pci_hosts.iter().map(|host| host.configuration);
     let console = board.console.map(|console| Span::new(console.base, PAGE / 16));
-    gic.copied().chain(its).chain(iommus).chain(pci).chain(console)
+    let watchdog = board.spin_table.as_ref().and_then(|table| table.watchdog);
+    gic.copied().chain(its).chain(iommus).chain(pci).chain(console).chain(watchdog)
 }
 
 fn in_whole_pages(spans: impl IntoIterator<Item = Span>, holes: &[Span]) -> Vec<Span> {
@@ -56,12 +57,16 @@ pub fn monitor(
     let registers = own_devices(board, plan)
         .chain([devices.controller])
         .chain(plan.guards.iter().filter(|guard| guard.is_blank == 0).map(|guard| guard.span))
+        .chain(devices.designware.iter().flat_map(|one| [one.dbi, one.host.configuration]))
         .chain(devices.taps.iter().map(|tap| tap.span));
     let mut space = Builder::new(bus, arena, Stage::One)?;
     space.identity([code], Access::ReadExecute)?;
     space.identity(subtract([plan.layout.memory], &[code]), Access::ReadWrite)?;
     space.identity(plan.linux_ram.iter().copied(), Access::Read)?;
-    space.identity(in_whole_pages(registers, &board.memory), Access::Device)?;
+    // The CPUs read the spin-table with their caches off, so it is mapped as a device even in RAM.
+    let releases = board.releases().iter().map(|&word| Span::new(word, 8));
+    let uncached = in_whole_pages(registers, &board.memory).into_iter().chain(releases);
+    space.identity(in_whole_pages(uncached, &[]), Access::Device)?;
     Ok(space.root)
 }
 

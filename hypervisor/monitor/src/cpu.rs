@@ -6,7 +6,7 @@ use core::sync::atomic::Ordering::SeqCst;
 use core::sync::atomic::compiler_fence;
 
 use aarch64_cpu::asm::barrier::{ISH, ISHST, SY, dsb, isb};
-use aarch64_cpu::asm::wfi;
+use aarch64_cpu::asm::{sev, wfe, wfi};
 use hk_abi::PAGE_BYTES;
 use hk_abi::clock::Clock;
 use hk_core::hardware::{DaemonCpu, Exit, Hardware, Invalidation, Registers};
@@ -19,7 +19,8 @@ use crate::world::Parked;
 use crate::{el2, guest};
 
 unsafe extern "C" {
-    fn hk_cpu_entry();
+    fn hk_cpu_entry(index: usize) -> !;
+    fn hk_spin_table_entry();
 }
 
 /// Invalidates TLB entries: all that the operation covers, or those of the page at an address.
@@ -131,6 +132,25 @@ impl Hardware for Cpu<'_> {
             // The compiler must not read memory before the sleep and use the value after it.
             compiler_fence(SeqCst);
         }
+    }
+
+    fn spin_table_entry(&self) -> u64 {
+        hk_spin_table_entry as *const () as u64
+    }
+
+    fn restart_cpu(&self) -> ! {
+        // SAFETY: nothing on this CPU's stack is shared, or has anything to release.
+        unsafe { hk_cpu_entry(self.index) }
+    }
+
+    fn send_event(&self) {
+        // What the event announces must be visible first.
+        dsb(SY);
+        sev();
+    }
+
+    fn wait_for_event(&self) {
+        wfe();
     }
 
     fn start_interrupts(&self) {

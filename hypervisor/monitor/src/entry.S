@@ -28,6 +28,28 @@ _start:
     mov     x0, x19
     b       {boot}
 
+// A CPU that leaves a spin-table finds its index by its affinity. One that is not listed stays here.
+.global hk_spin_table_entry
+hk_spin_table_entry:
+    bl      hk_take_el2
+    adrp    x19, {setup}
+    ldr     x19, [x19, :lo12:{setup}]
+    ldr     x9, [x19, #{cpus}]
+    ldr     x10, [x19, #{cpus} + 8]
+    mrs     x11, mpidr_el1
+    ldr     x12, ={affinity}
+    and     x11, x11, x12
+    mov     x0, #0
+1:  ldr     x12, [x9], #8
+    cmp     x12, x11
+    b.eq    hk_cpu_entry
+    add     x0, x0, #1
+    cmp     x9, x10
+    b.lo    1b
+2:  wfi
+    b       2b
+.ltorg
+
 // x0: the CPU's index.
 .global hk_cpu_entry
 hk_cpu_entry:

@@ -22,6 +22,7 @@ use core::sync::atomic::Ordering::Relaxed;
 use hk_core::Dispatcher;
 use hk_core::hardware::Exit;
 use hk_platform::bare::{self, console, heap, registers};
+use hk_platform::gic::affinity;
 use hk_platform::setup::{STACK_BYTES, Setup};
 use hk_platform::{Bus, Span};
 use spin::Once;
@@ -38,6 +39,8 @@ global_asm!(
     include_str!("entry.S"),
     own_space = const offset_of!(Setup, own_space),
     stacks = const offset_of!(Setup, layout.stacks.start),
+    cpus = const offset_of!(Setup, cpus),
+    affinity = const affinity(u64::MAX),
     stack_bytes = const STACK_BYTES,
     setup = sym SETUP,
     boot = sym boot,
@@ -67,6 +70,9 @@ extern "C" fn run_linux(setup: &'static Setup, index: usize) -> ! {
 extern "C" fn boot(setup: &'static Setup) -> ! {
     console::attach(setup.console);
     bare::ON_TRIAL.store(setup.on_trial != 0, Relaxed);
+    if !setup.releases.0.is_empty() {
+        bare::do_without_psci(setup.watchdog);
+    }
     SETUP.store(&raw const *setup as u64, Relaxed);
     // A CPU reads it before its caches are on.
     setup.clock.synchronise(Span::new(SETUP.as_ptr() as u64, 8));
@@ -85,4 +91,5 @@ fn start(setup: &'static Setup) {
     unsafe { heap::open(setup.layout.heap) };
     DISPATCHER.call_once(|| hk_core::start(&cpu, setup).unwrap_or_else(|error| bare::stop(error)));
     heap::close();
+    DISPATCHER.wait().gather_cpus(&cpu).unwrap_or_else(|error| bare::stop(error));
 }

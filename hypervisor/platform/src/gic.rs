@@ -113,6 +113,6 @@ register_bitfields![u64,
 ];
 
 /// The fields of an MPIDR that name a CPU.
-pub fn affinity(mpidr: u64) -> u64 {
-    mpidr & (MPIDR::Aff2_to_0::SET + MPIDR::Aff3::SET).value
+pub const fn affinity(mpidr: u64) -> u64 {
+    mpidr & (MPIDR::Aff2_to_0::SET.value | MPIDR::Aff3::SET.value)
 }

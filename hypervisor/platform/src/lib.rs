@@ -24,6 +24,7 @@ pub mod smmu;
 mod span;
 pub mod translation;
 mod uart;
+pub mod watchdog;
 
 pub use crate::bus::{Bus, Platform};
 pub use crate::entropy::Entropy;

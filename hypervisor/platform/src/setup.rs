@@ -73,11 +73,16 @@ plain! {
 
         /// Each CPU's affinity. Its place here is its index and its lane, and the boot CPU is first.
         pub cpus: List<u64>,
+        /// The words of the firmware's spin-table; empty if the firmware has PSCI.
+        pub releases: List<u64>,
+        /// The Raspberry Pi's watchdog, if the monitor has to reset the board by it; or zero.
+        pub watchdog: u64,
         pub gic: Gic,
         pub smmus_v2: List<SmmuV2>,
         pub smmus_v3: List<SmmuV3>,
         pub pci_hosts: List<PciHost>,
         pub guards: List<Guard>,
+        pub designware: List<DesignWare>,
         /// Only the recording build has any.
         pub taps: List<Tap>,
         /// Addresses at which Linux may look for a device, and finds none.
@@ -190,6 +195,16 @@ plain! {
         pub reserved: [Span; 2],
     }
 
+    /// A PCI host with no ECAM, which Linux drives.
+    pub struct DesignWare {
+        /// Its `configuration` is the window for one function. Nothing on it is hidden or reserved.
+        pub host: PciHost,
+        /// The core's registers.
+        pub dbi: Span,
+        /// The CPU's addresses that it may forward.
+        pub windows: List<Span>,
+    }
+
     /// A bridge that leads both to the log controller and to devices of Linux's.
     pub struct SharedBridge {
         pub requester: u64,
@@ -221,6 +236,11 @@ hk_abi::coded! {
     pub enum UartKind: u32 {
         Pl011 = 0 => "PL011",
         Ns16550 = 1 => "16550",
+        Imx = 2 => "i.MX",
+        Lpuart = 3 => "LPUART",
+        Cadence = 4 => "Cadence",
+        Meson = 5 => "Meson",
+        Armada3700 = 6 => "Armada 3700",
     }
 }
 

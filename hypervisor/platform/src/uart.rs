@@ -1,47 +1,48 @@
-//! The UARTs that can be the monitor's console.
+//! The UARTs that can be the monitor's console. The boot loader has set the line up.
 
-use crate::register::{Frame, Readable, Register, Writeable};
+use crate::Bus;
 use crate::setup::{Console, UartKind};
-use crate::{Bus, registers};
 
-registers! {
-    /// The PL011's data register. A 16550's is in the same place.
-    UARTDR @ 0x00, 4 []
-    UARTFR @ 0x18, 4 [
-        RXFE OFFSET(4) NUMBITS(1) [],
-        TXFF OFFSET(5) NUMBITS(1) [],
-    ]
-    /// The 16550's line status. Its offset counts registers, which boards space as they like.
-    LSR @ 5, 1 [
-        DR OFFSET(0) NUMBITS(1) [],
-        THRE OFFSET(5) NUMBITS(1) [],
-    ]
-}
+/// One direction of a UART: its data register, its status register, a bit of that, and what the
+/// bit is when a byte can pass. Registers are counted, because boards space them as they like.
+type Direction = (u64, u64, u32, bool);
 
 impl Console {
-    /// Whether it has room for a byte to send, and whether it has received one.
-    fn status(self, uart: Frame<'_>) -> (bool, bool) {
-        if self.kind == UartKind::Pl011 as u32 {
-            let flags = uart.at(UARTFR).extract();
-            (!flags.is_set(UARTFR::TXFF), !flags.is_set(UARTFR::RXFE))
-        } else {
-            let line = uart.at(self.place(LSR)).extract();
-            (line.is_set(LSR::THRE), line.is_set(LSR::DR))
-        }
+    /// How it sends, and how it receives.
+    fn directions(self) -> Option<[Direction; 2]> {
+        Some(match UartKind::from_code(self.kind)? {
+            // UARTFR.TXFF and RXFE
+            UartKind::Pl011 => [(0, 6, 5, false), (0, 6, 4, false)],
+            // LSR.THRE and DR
+            UartKind::Ns16550 => [(0, 5, 5, true), (0, 5, 0, true)],
+            // UTS.TXFULL and RXEMPTY
+            UartKind::Imx => [(16, 45, 4, false), (0, 45, 5, false)],
+            // STAT.TDRE and RDRF
+            UartKind::Lpuart => [(3, 1, 23, true), (3, 1, 21, true)],
+            // SR.TXFULL and RXEMPTY
+            UartKind::Cadence => [(12, 11, 4, false), (12, 11, 1, false)],
+            // STATUS.TX_FULL and RX_EMPTY
+            UartKind::Meson => [(0, 3, 21, false), (1, 3, 20, false)],
+            // STATUS.TX_FIFO_FULL and RX_RDY
+            UartKind::Armada3700 => [(1, 3, 11, false), (0, 3, 4, true)],
+        })
     }
 
-    fn place<R>(self, register: Register<R>) -> Register<R> {
-        Register::new(register.offset * u64::from(self.stride), self.width as u8)
+    /// The address of the data register, if a byte can pass now.
+    fn ready(self, bus: &dyn Bus, (data, status, bit, when): Direction) -> Option<u64> {
+        let address = |register: u64| self.base + register * u64::from(self.stride);
+        let is_set = bus.load(address(status), self.width as u8) >> bit & 1 == 1;
+        (is_set == when).then(|| address(data))
     }
 
     /// False if it has no room now.
     pub fn send(self, bus: &dyn Bus, byte: u8) -> bool {
-        let uart = Frame { bus, base: self.base };
-        self.status(uart).0.then(|| uart.at(self.place(UARTDR)).set(byte.into())).is_some()
+        let data = self.directions().and_then(|[send, _]| self.ready(bus, send));
+        data.inspect(|&data| bus.store(data, self.width as u8, byte.into())).is_some()
     }
 
     pub fn receive(self, bus: &dyn Bus) -> Option<u8> {
-        let uart = Frame { bus, base: self.base };
-        self.status(uart).1.then(|| uart.at(self.place(UARTDR)).get() as u8)
+        let [_, receive] = self.directions()?;
+        Some(bus.load(self.ready(bus, receive)?, self.width as u8) as u8)
     }
 }

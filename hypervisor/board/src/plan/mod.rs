@@ -97,9 +97,11 @@ pub struct Promises {
 
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
 pub enum Refusal {
-    #[error("the firmware offers no PSCI 0.2 or later by SMC")]
+    #[error("the firmware offers no PSCI 0.2 or later by SMC, and no spin-table")]
     NoPsci,
-    #[error("CPUs start by {0:?}, not PSCI, so Linux could start one at EL2")]
+    #[error(
+        "a CPU starts by {0:?} in a way that the monitor cannot take over, so Linux could start it at EL2"
+    )]
     OtherStart(String),
     #[error("{0} CPUs: the monitor runs 1 to {MAX_CPUS}")]
     CpuCount(usize),
@@ -177,7 +179,7 @@ impl Plan {
         let lacks = |promise: Option<bool>, flag| promise == Some(false) && !locked.has(flag);
         let wants_deadline = locked.deadline_owner == DeadlineOwner::Monitor as u8;
         let refusals = [
-            (!board.psci_by_smc).then_some(Refusal::NoPsci),
+            (!board.psci_by_smc && board.spin_table.is_none()).then_some(Refusal::NoPsci),
             board.cpus.iter().find_map(|cpu| cpu.other_start.clone()).map(Refusal::OtherStart),
             (count == 0 || count > MAX_CPUS).then_some(Refusal::CpuCount(count)),
             board.gic.is_none().then_some(Refusal::NoGic),

@@ -28,11 +28,6 @@ const SYSTEM_MANAGERS: &[&str] = &[
 const LAYERSCAPE_DCFG: &[&str] =
     &["fsl,ls1028a-dcfg", "fsl,ls1088a-dcfg", "fsl,ls2080a-dcfg", "fsl,lx2160a-dcfg"];
 
-/// Layerscape's DesignWare hosts, which turn requester ids into stream ids by a table that U-Boot fills.
-const LAYERSCAPE_PCI: &[&str] =
-    &["fsl,ls1028a-pcie", "fsl,ls1088a-pcie", "fsl,ls2080a-pcie", "fsl,ls2088a-pcie"];
-const LAYERSCAPE_STREAM_TABLE: Span = Span::new(0x8_0000, 0x1_0000);
-
 /// The RK3588's reset lines, each as a register's offset and its bits.
 const RK3588_RESETS: [(u64, u32); 8] = [
     // The GIC, and its bridge to the CPUs.
@@ -61,10 +56,6 @@ pub fn is_system_manager(node: &Node<'_>) -> bool {
     node.is_compatible(SYSTEM_MANAGERS)
 }
 
-pub fn has_stream_table(node: &Node<'_>) -> bool {
-    node.is_compatible(LAYERSCAPE_PCI)
-}
-
 /// What Linux must not change in this device while the SMMUs are to hold.
 pub fn dma_guards(node: &Node<'_>) -> Vec<Guard> {
     let Some(&own) = node.registers.first() else { return Vec::new() };
@@ -75,8 +66,6 @@ pub fn dma_guards(node: &Node<'_>) -> Vec<Guard> {
     };
     if node.is_compatible(LAYERSCAPE_DCFG) {
         vec![Guard::read_only(own)]
-    } else if has_stream_table(node) {
-        vec![Guard::read_only(at(LAYERSCAPE_STREAM_TABLE))]
     } else if node.is_compatible(&["rockchip,rk3588-cru"]) {
         let lines = RK3588_RESETS.map(|(offset, bits)| rockchip_bits(own, offset, bits));
         lines.into_iter().chain([Guard::read_only(at(RK3588_CHIP_RESETS))]).collect()

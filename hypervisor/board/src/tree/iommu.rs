@@ -4,8 +4,8 @@ use alloc::vec::Vec;
 
 use hk_platform::pci::requesters;
 
-use super::chips;
 use super::node::{self, Node};
+use super::{chips, designware};
 use crate::{Iommu, IommuKind, Span, Streams};
 
 /// An SMMUv2 matches 15 bits of a stream id at most.
@@ -76,12 +76,12 @@ fn of_designware_host(node: &Node<'_>, iommus: &[&Node<'_>]) -> Option<Vec<Strea
         Some(Streams { iommu: node::position(iommus, to)?, ids: Span::new(stream, count) })
     });
     let mut streams: Vec<Streams> = entries.collect::<Option<_>>()?;
-    let others = if chips::has_stream_table(node) {
+    let others = if designware::host(node, 0)?.stream_table_is_fixed {
         // U-Boot lists each device that it finds, and any other requester gets the id zero.
         Span::new(0, 1)
     } else {
-        // Linux numbers the buses, so any requester id can turn up.
-        node.is_compatible(&["rockchip,rk3568-pcie"]).then(|| requesters(0, 255))?
+        // The filter confines the bus numbers, but the vendor's own registers may open a way round it.
+        requesters(0, 255)
     };
     streams.push(Streams { iommu: streams.first()?.iommu, ids: others });
     Some(streams)

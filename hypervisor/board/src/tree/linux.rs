@@ -73,6 +73,21 @@ impl LinuxTree {
         }
     }
 
+    /// Replaces the spin-table with the monitor's PSCI.
+    pub fn offer_psci(&mut self) {
+        let cpus =
+            self.tree.find_node_mut("/cpus").into_iter().flat_map(|cpus| cpus.children_mut());
+        for cpu in cpus {
+            if cpu.remove_property("cpu-release-addr").is_some() {
+                set(cpu, "enable-method", "psci");
+            }
+        }
+        let mut psci = DeviceTreeNode::new_unchecked("psci");
+        set(&mut psci, "compatible", "arm,psci-1.0");
+        set(&mut psci, "method", "smc");
+        self.tree.root.add_child(psci);
+    }
+
     /// Tells Linux to leave the PCI buses as they are numbered. It still places BARs and windows.
     pub fn keep_bus_numbers(&mut self) {
         self.keeps_bus_numbers = true;

@@ -2,6 +2,9 @@
 
 mod chips;
 mod chosen;
+mod console;
+mod cpus;
+mod designware;
 mod devices;
 mod flat;
 mod gic;
@@ -15,27 +18,26 @@ mod supplies;
 use alloc::vec::Vec;
 
 pub use dtoolkit::model::DeviceTree;
-use hk_platform::gic::affinity;
-use hk_platform::setup::{Console, UartKind};
 
 pub use self::chosen::Chosen;
 pub use self::flat::parse;
 pub use self::linux::LinuxTree;
 use self::node::Node;
-use crate::{Board, Cpu, Probed, Span};
+use crate::{Board, Probed, Span};
 
 const PSCI: &[&str] = &["arm,psci-0.2", "arm,psci-1.0"];
-const UART_16550: &[&str] = &["ns16550", "ns16550a", "snps,dw-apb-uart"];
 
 /// What is missing stays missing: judging comes later.
 pub fn read(tree: &DeviceTree) -> Board {
     let [nodes, disabled] = &node::by_status(tree);
     let iommus: Vec<&Node<'_>> = nodes.iter().filter(|node| iommu::kind(node).is_some()).collect();
-    let (firmware_memory, driver_memory) = reserved_memory(tree, nodes);
+    let (mut firmware_memory, driver_memory) = reserved_memory(tree, nodes);
     let memory =
         nodes.iter().filter(|node| node.is_type("memory")).flat_map(|node| &node.registers);
     let psci = nodes.iter().find(|node| node.is_compatible(PSCI));
-    let console = console_path(tree).and_then(|path| nodes.iter().find(|node| node.path == path));
+    let (cpus, spin_table) = cpus::read(nodes);
+    let releases = spin_table.iter().flat_map(|table| &table.releases);
+    firmware_memory.extend(releases.map(|&word| Span::new(word, 8)));
     let (gic, gic_nodes) = gic::read(nodes).unzip();
     let pci_hosts = pci::read(nodes, &iommus);
 
@@ -53,12 +55,14 @@ pub fn read(tree: &DeviceTree) -> Board {
         firmware_memory,
         driver_memory,
         stream_memory: Vec::new(),
-        cpus: nodes.iter().filter(|node| node.is_type("cpu")).map(cpu).collect(),
+        cpus,
         psci_by_smc: psci.is_some_and(|node| node::strings(node.raw, "method").eq(["smc"])),
-        console: console.and_then(uart),
+        spin_table,
+        console: console::read(tree, nodes),
         gic,
         iommus: iommu::read(nodes, &iommus),
         pci_hosts,
+        designware: designware::read(nodes),
         devices,
         disabled_masters: devices::possible_masters(disabled),
         probed: Probed::default(),
@@ -87,36 +91,4 @@ fn reserved_memory(tree: &DeviceTree, nodes: &[Node<'_>]) -> (Vec<Span>, Vec<Spa
         spans.retain(|span| !span.is_empty());
     }
     (firmware, drivers)
-}
-
-fn cpu(node: &Node<'_>) -> Cpu {
-    let method = node::strings(node.raw, "enable-method").next();
-    Cpu {
-        affinity: affinity(node::bytes(node.raw, "reg").map_or(0, node::number)),
-        other_start: method.filter(|&method| method != "psci").map(Into::into),
-    }
-}
-
-fn console_path(tree: &DeviceTree) -> Option<&str> {
-    let chosen = tree.find_node("/chosen");
-    let named = chosen.and_then(|chosen| node::strings(chosen, "stdout-path").next());
-    match named.unwrap_or("serial0").split(':').next()? {
-        path if path.starts_with('/') => Some(path),
-        alias => node::strings(tree.find_node("/aliases")?, alias).next(),
-    }
-}
-
-fn uart(node: &Node<'_>) -> Option<Console> {
-    let (kind, stride, width) = if node.is_compatible(&["arm,pl011", "arm,sbsa-uart"]) {
-        (UartKind::Pl011, 4, 4)
-    } else if node.is_compatible(&["brcm,bcm2835-aux-uart"]) {
-        (UartKind::Ns16550, 4, 4)
-    } else if node.is_compatible(UART_16550) {
-        let stride = 1 << node::cell(node.raw, "reg-shift").unwrap_or(0).min(4);
-        let width = if node::cell(node.raw, "reg-io-width") == Some(4) { 4 } else { 1 };
-        (UartKind::Ns16550, stride, width)
-    } else {
-        return None;
-    };
-    Some(Console { base: node.registers.first()?.start, kind: kind as u32, stride, width })
 }

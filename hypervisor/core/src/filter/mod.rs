@@ -19,7 +19,7 @@ use hk_platform::{Platform, Span};
 pub use self::gic::Gic;
 pub use self::guards::Guards;
 pub use self::its::Its;
-pub use self::pci::Pci;
+pub use self::pci::{DesignWare, Pci};
 #[cfg(feature = "record")]
 pub use self::tap::Taps;
 pub use self::unlisted::Unlisted;

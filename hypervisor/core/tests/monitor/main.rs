@@ -4,6 +4,7 @@
 
 mod board;
 mod deadline;
+mod designware;
 mod gic;
 mod guards;
 mod its;
@@ -13,6 +14,7 @@ mod power;
 mod server;
 mod smmu_v2;
 mod spaces;
+mod spin_table;
 mod start;
 mod strict_hardware;
 

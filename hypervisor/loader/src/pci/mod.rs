@@ -3,6 +3,7 @@
 //! The numbers are given depth first, as Linux gives them, so devices keep their usual names.
 //! Under ACPI the firmware's numbers stay, because its tables go by them.
 
+pub mod designware;
 mod route;
 
 use alloc::vec::Vec;

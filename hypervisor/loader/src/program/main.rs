@@ -75,6 +75,9 @@ fn begin() -> (Clock, Image<'static>) {
 fn start(clock: Clock, firmware: Firmware, image: Image<'_>) -> ! {
     let Firmware { board, chosen, .. } = &firmware;
     bare::ON_TRIAL.store(chosen.on_trial, Relaxed);
+    if !board.psci_by_smc {
+        bare::do_without_psci(board.watchdog());
+    }
     board.console.inspect(|&uart| console::attach(uart));
     if let Some(obstacle) = processor::obstacle() {
         console::print(format_args!("{obstacle}"));

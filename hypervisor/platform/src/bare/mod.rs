@@ -11,7 +11,7 @@ use core::arch::{asm, global_asm};
 use core::fmt;
 use core::panic::PanicInfo;
 use core::sync::atomic::Ordering::{Relaxed, SeqCst};
-use core::sync::atomic::{AtomicBool, compiler_fence};
+use core::sync::atomic::{AtomicBool, AtomicU64, compiler_fence};
 
 use aarch64_cpu::asm::barrier::{SY, isb};
 use aarch64_cpu::asm::wfi;
@@ -20,10 +20,14 @@ use hk_abi::clock::Clock;
 
 use self::registers::*;
 use crate::translation::AddressSize;
-use crate::{Platform, psci};
+use crate::{Platform, psci, watchdog};
 
 /// Whether a reset would bring back an older image.
 pub static ON_TRIAL: AtomicBool = AtomicBool::new(false);
+
+/// Without it an SMC would be an exception, and the board can be ended only by its [`WATCHDOG`].
+static HAS_PSCI: AtomicBool = AtomicBool::new(true);
+static WATCHDOG: AtomicU64 = AtomicU64::new(0);
 
 /// The indices are those of `DESCRIPTOR::AttrIndx`. A write to a device is not acknowledged early,
 /// or an access to a BAR could overtake its enabling.
@@ -115,8 +119,17 @@ pub fn stop(cause: impl fmt::Display) -> ! {
     console::print(format_args!("{cause}"));
     console::flush();
     let end = if ON_TRIAL.load(Relaxed) { psci::SYSTEM_RESET } else { psci::SYSTEM_OFF };
-    Clock::default().firmware([end.into(), 0, 0, 0, 0, 0, 0, 0]);
+    if HAS_PSCI.load(Relaxed) {
+        Clock::default().firmware([end.into(), 0, 0, 0, 0, 0, 0, 0]);
+    }
+    watchdog::end(&Clock::new(counter(), CNTFRQ_EL0.get()), WATCHDOG.load(Relaxed), end);
     park()
+}
+
+/// Has [`stop`] use this watchdog, or with zero just park, and not call the firmware.
+pub fn do_without_psci(watchdog: u64) {
+    HAS_PSCI.store(false, Relaxed);
+    WATCHDOG.store(watchdog, Relaxed);
 }
 
 pub fn park() -> ! {

@@ -1,5 +1,6 @@
 //! PCI configuration space.
 
+pub mod designware;
 mod function;
 
 use tock_registers::register_bitfields;

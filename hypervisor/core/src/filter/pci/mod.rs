@@ -5,6 +5,7 @@
 //! function is one of three things to Linux: hidden, a bridge that it shares with the log
 //! controller, or its own.
 
+mod designware;
 mod own;
 mod shared;
 mod virtio;
@@ -16,6 +17,7 @@ use hk_platform::register::Readable;
 use hk_platform::setup::{PciHost, SharedBridge};
 use hk_platform::{Bus, PAGE, Platform, Span};
 
+pub use self::designware::DesignWare;
 use super::{Access, Filter, Report};
 use crate::sync::Lock;
 use crate::violation::Violation;
@@ -49,6 +51,30 @@ impl Pci {
 }
 
 impl Host {
+    /// `access` is within the configuration space of `function`.
+    fn access(
+        &self,
+        requester: u64,
+        function: Function<'_>,
+        access: Access,
+        report: Report<'_>,
+    ) -> u64 {
+        let is_allowed = match (self.view(requester, function), access.value) {
+            (View::Absent | View::Hidden, None) => return u64::MAX,
+            (View::Shared, None) => return shared::read(function, access),
+            (View::Own, None) => return own::read(function, access),
+            (View::Absent, Some(_)) => true,
+            (View::Hidden, Some(_)) => false,
+            (View::Shared, Some(_)) => shared::write(&self.host, function, access),
+            (View::Own, Some(_)) => own::write(self, requester, function, access),
+        };
+        if !is_allowed {
+            let segment = self.host.segment;
+            report(Violation::PciConfig { segment, requester, offset: access.bytes.start });
+        }
+        0
+    }
+
     fn view(&self, requester: u64, function: Function<'_>) -> View {
         if self.host.hidden.iter().any(|hidden| hidden.contains(requester)) {
             return View::Hidden;
@@ -82,25 +108,13 @@ impl Filter for Pci {
     fn access(&self, hw: &dyn Platform, access: Access, report: Report<'_>) -> Option<u64> {
         let address = access.bytes.start;
         let host = self.hosts.iter().find(|host| host.host.configuration.contains(address))?;
-        let PciHost { configuration, requesters, segment, .. } = host.host;
+        let PciHost { configuration, requesters, .. } = host.host;
         let requester = requesters.start + (address - configuration.start) / PAGE;
         let function = host.host.function(hw, requester);
         let access =
             access.within(Span::new(function.base, PAGE)).filter(|_| access.bytes.len() <= 4)?;
 
         let _one_at_a_time = self.one_at_a_time.lock();
-        let is_allowed = match (host.view(requester, function), access.value) {
-            (View::Absent | View::Hidden, None) => return Some(u64::MAX),
-            (View::Shared, None) => return Some(shared::read(function, access)),
-            (View::Own, None) => return Some(own::read(function, access)),
-            (View::Absent, Some(_)) => true,
-            (View::Hidden, Some(_)) => false,
-            (View::Shared, Some(_)) => shared::write(&host.host, function, access),
-            (View::Own, Some(_)) => own::write(host, requester, function, access),
-        };
-        if !is_allowed {
-            report(Violation::PciConfig { segment, requester, offset: access.bytes.start });
-        }
-        Some(0)
+        Some(host.access(requester, function, access, report))
     }
 }

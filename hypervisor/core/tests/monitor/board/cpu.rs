@@ -7,7 +7,7 @@ use hk_board::Span;
 use hk_core::hardware::{DaemonCpu, Exit, Hardware, Invalidation, Registers};
 use hk_platform::{Bus, Platform};
 
-use super::{FirmwareCall, MONITOR_ENTRY, Machine, Mapping, POOL_MAPPED_AT};
+use super::{FirmwareCall, MONITOR_ENTRY, Machine, Mapping, POOL_MAPPED_AT, SPIN_TABLE_ENTRY};
 
 pub struct Cpu<'a>(pub &'a Machine, pub usize);
 
@@ -55,7 +55,7 @@ impl Bus for Cpu<'_> {
 
 impl Platform for Cpu<'_> {
     fn now(&self) -> u64 {
-        self.0.now.update(|now| now + 1);
+        self.0.now.update(|now| now + 1 + self.0.hurry_nanos.get());
         self.0.now.get()
     }
 
@@ -108,6 +108,21 @@ impl Hardware for Cpu<'_> {
 
     fn wait_for_interrupt(&self) {
         self.0.now.update(|now| now.saturating_add_signed(self.0.wait_nanos.get()));
+    }
+
+    fn spin_table_entry(&self) -> u64 {
+        SPIN_TABLE_ENTRY
+    }
+
+    fn restart_cpu(&self) -> ! {
+        std::panic::resume_unwind(std::boxed::Box::new("restarts"))
+    }
+
+    fn send_event(&self) {}
+
+    /// The board has one thread, so the CPU's call ends here, and the test takes it up again.
+    fn wait_for_event(&self) {
+        std::panic::resume_unwind(std::boxed::Box::new("waits"))
     }
 
     fn start_interrupts(&self) {}

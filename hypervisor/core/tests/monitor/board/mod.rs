@@ -35,6 +35,7 @@ pub const IMAGE: Span = Span::new(0x4020_0000, 2 << 20);
 pub const KERNEL: Span = Span::new(0x4140_0000, 64);
 
 pub const MONITOR_ENTRY: u64 = 0x47f0_0040;
+pub const SPIN_TABLE_ENTRY: u64 = 0x47f0_0080;
 pub const POOL_MAPPED_AT: u64 = 0xffff_8000_0000_0000;
 pub const CPU_ON: u64 = 0xc400_0003;
 pub const SYSTEM_OFF: u64 = 0x8400_0008;
@@ -85,6 +86,8 @@ pub struct Machine {
     /// The pool's pages that Linux has touched. An entry stays until it is invalidated.
     pub tlb: RefCell<BTreeSet<(u64, Mapping)>>,
     pub now: Cell<u64>,
+    /// How much further it moves at each reading.
+    pub hurry_nanos: Cell<u64>,
     pub alarms: RefCell<Vec<u64>>,
     /// How far the counter moves while a CPU waits for an interrupt.
     pub wait_nanos: Cell<i64>,
