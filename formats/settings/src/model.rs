@@ -82,6 +82,8 @@ coded! {
         Nvme = 0 => "nvme",
         Ahci = 1 => "ahci",
         Sdhci = 2 => "sdhci",
+        SdhciPio = 3 => "sdhci-pio",
+        Usdhc = 4 => "usdhc",
     }
 }
 

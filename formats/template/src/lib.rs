@@ -1,4 +1,4 @@
-//! A recorded disk driver: five short programs of register and memory accesses.
+//! A disk driver: five short programs of register and memory accesses.
 //!
 //! This is the compiled form, which the boot image carries: a [`Header`], then the [`Step`]s of
 //! each [`Program`] in turn. `docs/formats/template.md` is the prose.
@@ -22,6 +22,8 @@ pub const MAX_STEPS: usize = 1024;
 /// Where the data starts in the DMA area. A template keeps its own structures below it.
 pub const DATA_OFFSET: usize = 32 * 1024;
 pub const DMA_BYTES: usize = DATA_OFFSET + TRANSFER_BYTES;
+/// How much one step moves through a controller's data port: one sector.
+pub const PORT_BYTES: u32 = 512;
 
 coded! {
     pub enum Program: u8 {

@@ -50,6 +50,10 @@ pub enum Action {
     Add = 8,
     /// Shifts the variable left by the value.
     Shift = 9,
+    /// Writes [`crate::PORT_BYTES`] to the place, from the DMA area at the value.
+    Send = 10,
+    /// Reads as many from the place, into the DMA area at the value.
+    Receive = 11,
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, TryFromBytes, IntoBytes, Immutable)]

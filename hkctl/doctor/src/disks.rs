@@ -7,10 +7,17 @@ use crate::LogController;
 use crate::host::{Host, PciFunction};
 use crate::tree::Tree;
 
-/// Parts of the `compatible` strings of controllers that have a standard class's registers.
-/// Freescale's eSDHC and Synopsys's older `dw-mshc` look alike by name, and do not.
-const DRIVERS: [(&str, &str); 4] =
-    [("ahci", "ahci"), ("sdhci", "sdhci"), ("dwcmshc", "sdhci"), ("bcm2711-emmc2", "sdhci")];
+/// Parts of the `compatible` strings of controllers that a template drives. The first match counts.
+/// Layerscape's eSDHC and Synopsys's older `dw-mshc` look alike by name, and have other registers.
+const DRIVERS: &[(&str, &str)] = &[
+    ("ahci", "ahci"),
+    // One has no DMA, and the other's sees memory at addresses of its own on early chips.
+    ("bcm2835-sdhci", "sdhci-pio"),
+    ("bcm2711-emmc2", "sdhci-pio"),
+    ("-usdhc", "usdhc"),
+    ("sdhci", "sdhci"),
+    ("dwcmshc", "sdhci"),
+];
 
 pub fn candidates(tree: &Tree, board: &Board, host: Option<&Host>) -> Vec<LogController> {
     let is_ecam = |function: &&PciFunction| {
@@ -37,8 +44,11 @@ fn on_platform(tree: &Tree, device: &Device) -> Option<LogController> {
     let is_named =
         |part: &str| names.iter().any(|name| name.contains(part) && !name.contains("phy"));
     let &(_, driver) = DRIVERS.iter().find(|(part, _)| is_named(part))?;
-    // The SDHCI template speaks to SD cards, not to eMMC or to a soldered radio.
-    if ["non-removable", "no-sd"].iter().any(|flag| tree.property(&device.name, flag).is_some()) {
+    // What is soldered on is an eMMC if it has eight data lines or says so, and else a radio.
+    let has = |name| tree.property(&device.name, name).is_some();
+    let is_wide = tree.property(&device.name, "bus-width") == Some(&8u32.to_be_bytes()[..]);
+    let is_emmc = (is_wide || has("no-sdio")) && !has("no-mmc");
+    if (has("non-removable") || has("no-sd")) && !is_emmc {
         return None;
     }
     let place = Controller::Platform(device.registers.first()?.start);

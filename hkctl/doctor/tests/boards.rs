@@ -62,21 +62,20 @@ fn juno_r2() {
 #[test]
 fn raspberry_pi_4() {
     let report = board("broadcom/bcm2711-rpi-4-b.dtb");
-    assert_eq!(report.verdict, Verdict::Unsuitable);
-    assert!(report.obstacles.iter().any(|obstacle| obstacle.contains("spin-table")));
+    assert_eq!(report.verdict, Verdict::WithoutDmaProtection);
     assert_eq!((report.cpus, report.gic_version, report.memory_bytes), (4, Some(2), None));
-    assert_eq!(controllers(&report), [("sdhci", "0xfe340000")]);
+    assert_eq!(controllers(&report), [("sdhci-pio", "0xfe340000")]);
     assert!(limits(&report).contains(&"no_aes"));
 }
 
 #[test]
 fn rock_5b() {
     let report = board("rockchip/rk3588-rock-5b.dtb");
-    assert_eq!(report.verdict, Verdict::Unsuitable);
+    assert_eq!(report.verdict, Verdict::WithoutDmaProtection);
     assert_eq!(report.vendor_calls, ["0x82000010"]);
     assert_eq!((report.cpus, report.gic_version, report.console), (8, Some(3), Some("16550")));
     assert_eq!((report.memory_bytes, &report.pci_host), (None, &None));
-    assert_eq!(controllers(&report), [], "its SDHCI has eMMC, and its SD slot is another class");
+    assert_eq!(controllers(&report), [("sdhci", "0xfe2e0000")], "its SD slot is of another class");
 }
 
 #[test]

@@ -20,6 +20,18 @@ pub struct Class {
     /// Of the commands that Linux sends on finding the disk, those that a template needs, in order.
     pub initialise: &'static [Keep],
     pub identify: &'static [Keep],
+    pub ports: Option<Ports>,
+}
+
+/// Like sets of registers, of which a trace has the first and a template uses the one with a disk.
+#[derive(Clone, Copy)]
+pub struct Ports {
+    /// Where the first set starts. It and the others take up all further offsets.
+    pub first: u32,
+    /// The field that moves an offset of the first set into the chosen one.
+    pub offset: &'static str,
+    /// The steps that choose. They come before the first access to a port.
+    pub choose: fn() -> Vec<String>,
 }
 
 impl Class {

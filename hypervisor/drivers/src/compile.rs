@@ -104,6 +104,8 @@ impl<'a> Compiler<'a> {
             "set" => Action::Set,
             "add" => Action::Add,
             "shift" => Action::Shift,
+            "send" => Action::Send,
+            "receive" => Action::Receive,
             _ => bail!("{action:?} is not a step"),
         };
         let mut step = Step { action, mask: u64::MAX, ..Step::default() };
@@ -118,7 +120,7 @@ impl<'a> Compiler<'a> {
                     step.value = self.operand(words)?;
                 }
             }
-            Action::Put | Action::Clear | Action::Expect | Action::Wait | Action::Repeat => {
+            _ => {
                 self.place(&mut step, words)?;
                 words.require(if action == Action::Clear { "for" } else { "=" })?;
                 step.value = self.operand(words)?;

@@ -1,10 +1,11 @@
-//! Turns recordings of Linux's disk drivers into templates.
+//! The templates of the log disk's drivers, and the tools that make one from a recording of Linux's.
 
 #![forbid(unsafe_code)]
 
 pub mod class;
 pub mod classes;
 mod compile;
+mod mmc;
 pub mod record;
 mod synthesize;
 pub mod trace;
@@ -12,19 +13,33 @@ pub mod trace;
 use anyhow::{Context, Result, bail};
 
 pub use compile::compile;
+use mmc::Host;
 pub use synthesize::{blank, synthesize};
 
-/// The shipped templates, by the name that the setting `disk.driver` gives.
-pub const SHIPPED: [(&str, &str); 3] = [
+/// The templates that the committed traces give, by the name of their class.
+pub const RECORDED: [(&str, &str); 3] = [
     ("nvme", include_str!("../templates/nvme.template")),
     ("ahci", include_str!("../templates/ahci.template")),
-    ("sdhci", include_str!("../templates/sdhci.template")),
+    ("sdhci", include_str!("../tests/recorded-sdhci.template")),
 ];
+
+/// The shipped templates, by the name that the setting `disk.driver` gives.
+pub fn shipped() -> [(&'static str, String); 5] {
+    let [nvme, ahci, _] = RECORDED.map(|(name, text)| (name, text.into()));
+    [
+        nvme,
+        ahci,
+        ("sdhci", mmc::template(Host::Standard)),
+        ("sdhci-pio", mmc::template(Host::WithoutDma)),
+        ("usdhc", mmc::template(Host::Usdhc)),
+    ]
+}
 
 /// The shipped template of this name, compiled for the boot image.
 pub fn template(name: &str) -> Result<Vec<u8>> {
-    let Some((_, text)) = SHIPPED.iter().find(|(shipped, _)| *shipped == name) else {
-        let names = SHIPPED.map(|(name, _)| name).join(", ");
+    let shipped = shipped();
+    let Some((_, text)) = shipped.iter().find(|(shipped, _)| *shipped == name) else {
+        let names = shipped.map(|(name, _)| name).join(", ");
         bail!("there is no disk driver named {name:?}; the drivers are {names}");
     };
     compile(text).with_context(|| format!("the {name} template"))

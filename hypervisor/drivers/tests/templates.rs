@@ -3,7 +3,7 @@
 use std::fs;
 
 use hk_drivers::trace::{Event, Trace};
-use hk_drivers::{SHIPPED, blank, classes, compile, synthesize, template};
+use hk_drivers::{RECORDED, blank, classes, compile, shipped, synthesize, template};
 
 fn trace_text(name: &str) -> String {
     fs::read_to_string(format!("{}/traces/{name}.trace", env!("CARGO_MANIFEST_DIR"))).unwrap()
@@ -19,12 +19,13 @@ fn refusal(trace: &Trace) -> String {
 
 #[test]
 fn the_committed_traces_give_the_committed_templates() {
-    assert_eq!(SHIPPED.map(|(name, _)| name), classes::ALL.map(|class| class.name));
-    for (name, text) in SHIPPED {
+    assert_eq!(RECORDED.map(|(name, _)| name), classes::ALL.map(|class| class.name));
+    for (name, text) in RECORDED {
         assert_eq!(trace(name).to_string(), trace_text(name));
         assert_eq!(synthesize(&trace(name)).unwrap(), text, "{name}");
-        template(name).unwrap();
+        compile(text).unwrap();
     }
+    shipped().into_iter().for_each(|(name, _)| drop(template(name).unwrap()));
 }
 
 #[test]
@@ -38,7 +39,7 @@ fn the_sector_goes_where_the_trace_has_it() {
         }
     }
     let sector_at = |offset: &str| format!("+ {offset} = sector[0..32]");
-    assert!(SHIPPED[0].1.contains(&sector_at("0x28")));
+    assert!(RECORDED[0].1.contains(&sector_at("0x28")));
     let moved = synthesize(&trace).unwrap();
     assert!(moved.contains(&sector_at("0x38")) && !moved.contains(&sector_at("0x28")), "{moved}");
 }
@@ -50,7 +51,7 @@ fn a_constant_that_falls_inside_one_buffer_stays_a_constant() {
     let first = text.lines().find(|line| line.starts_with("sample")).unwrap();
     let buffer = first.rsplit(' ').next().unwrap();
     let moved = Trace::parse(&text.replace(buffer, "0x7000")).unwrap();
-    assert_eq!(synthesize(&moved).unwrap(), SHIPPED[2].1);
+    assert_eq!(synthesize(&moved).unwrap(), RECORDED[2].1);
 }
 
 #[test]

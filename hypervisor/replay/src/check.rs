@@ -1,6 +1,8 @@
 //! What a template must prove before its first step runs.
 
-use hk_template::{Action, DATA_OFFSET, Program, Space, Step, Template, VARIABLES};
+use hk_template::{
+    Action, DATA_OFFSET, DMA_BYTES, PORT_BYTES, Program, Space, Step, Template, VARIABLES,
+};
 
 use crate::{Error, Position};
 
@@ -26,6 +28,14 @@ fn check_step(step: &Step, index: usize, register_bytes: u32) -> Result<(), &'st
     let length = match step.action {
         Action::Pause | Action::Set | Action::Add | Action::Shift => return Ok(()),
         Action::Put | Action::Get | Action::Expect | Action::Wait | Action::Repeat => width,
+        Action::Send | Action::Receive => {
+            let (first, varying) = (step.value.constant, step.value.varying_bits());
+            let end = first.saturating_add(varying).saturating_add(PORT_BYTES.into());
+            if end > DMA_BYTES as u64 || !(first | varying).is_multiple_of(PORT_BYTES.into()) {
+                return Err("moves what is not a sector of the DMA area");
+            }
+            width
+        }
         Action::Clear if step.space == Space::Memory && step.value.bits == 0 => step.value.constant,
         Action::Clear => return Err("clears registers, or a varying length"),
     };
@@ -36,7 +46,7 @@ fn check_step(step: &Step, index: usize, register_bytes: u32) -> Result<(), &'st
     if !(first | varying | length).is_multiple_of(width) {
         return Err("is not aligned");
     }
-    // The data is out of bounds too: a template can point the controller at it, but not touch it.
+    // The data is out of bounds too: a template can only move it to or from the controller.
     let limit = match step.space {
         Space::Registers => register_bytes.into(),
         Space::Memory => DATA_OFFSET as u64,

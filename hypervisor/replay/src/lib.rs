@@ -1,7 +1,7 @@
 //! Drives a disk by replaying a template.
 //!
 //! [`Disk::new`] proves from the template alone that no step can reach outside the controller's
-//! registers and the template's own part of the DMA area. Every wait has a time-out and every loop
+//! registers and the DMA area. Every wait has a time-out and every loop
 //! a count, so every operation ends.
 
 #![no_std]

@@ -2,7 +2,7 @@
 
 use core::task::{Poll, ready};
 
-use hk_template::{Action, Program, Space, Step, Template, VARIABLES};
+use hk_template::{Action, PORT_BYTES, Program, Space, Step, Template, VARIABLES};
 
 use crate::{Controller, Error, Position};
 
@@ -60,6 +60,17 @@ impl Run {
             Action::Clear => (offset..offset + value as u32)
                 .step_by(step.width.into())
                 .for_each(|offset| put(controller, step, offset, 0)),
+            Action::Send | Action::Receive => {
+                for at in (value as u32..value as u32 + PORT_BYTES).step_by(step.width.into()) {
+                    if step.action == Action::Send {
+                        let word = controller.load(at, step.width);
+                        put(controller, step, offset, word);
+                    } else {
+                        let word = get(controller, step, offset);
+                        controller.store(at, step.width, word);
+                    }
+                }
+            }
             Action::Get => *variable = get(controller, step, offset) & step.mask,
             Action::Expect => {
                 let answer = get(controller, step, offset);

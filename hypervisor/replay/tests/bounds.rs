@@ -4,8 +4,10 @@
 use std::cell::Cell;
 
 use hk_abi::daemon::Operation;
-use hk_replay::{ATTEMPTS, Controller, DATA_OFFSET, Disk, Error, MAX_REPEATS};
-use hk_template::{Action, Guard, Header, MAGIC, Operand, Space, Step, Template, Variable};
+use hk_replay::{ATTEMPTS, Controller, DATA_OFFSET, DMA_BYTES, Disk, Error, MAX_REPEATS};
+use hk_template::{
+    Action, Guard, Header, MAGIC, Operand, Program, Space, Step, Template, Variable,
+};
 use proptest::collection::vec;
 use proptest::prelude::*;
 use proptest::sample::select;
@@ -18,6 +20,8 @@ const DMA: u64 = 0x4000_0000;
 /// Gives arbitrary answers, and panics at any access that the replayer promises not to make.
 struct Fence {
     answers: Vec<u64>,
+    /// Only a template with a data port may reach the data.
+    memory_bytes: u32,
     accesses: usize,
     clock: u64,
     /// How many more accesses and looks at the clock count as an end.
@@ -49,11 +53,11 @@ impl Controller for Fence {
     }
 
     fn load(&mut self, offset: u32, width: u8) -> u64 {
-        self.access(offset, width, DATA_OFFSET as u32)
+        self.access(offset, width, self.memory_bytes)
     }
 
     fn store(&mut self, offset: u32, width: u8, _: u64) {
-        self.access(offset, width, DATA_OFFSET as u32);
+        self.access(offset, width, self.memory_bytes);
     }
 
     /// Any wait is over at its third look.
@@ -70,7 +74,11 @@ fn exercise(bytes: &[u8], answers: Vec<u64>) -> bool {
     let Ok(mut disk) = Disk::new(template, REGISTER_BYTES, DMA) else { return false };
     let steps = bytes.len() / size_of::<Step>();
     let rounds = 4 * (ATTEMPTS * (MAX_REPEATS + 1)) as usize;
-    let mut fence = Fence { answers, accesses: 0, clock: 0, fuel: rounds * steps * DATA_OFFSET };
+    let mut all = Program::ALL.iter().flat_map(|&program| template.steps(program));
+    let has_port = all.any(|step| matches!(step.action, Action::Send | Action::Receive));
+    let memory_bytes = if has_port { DMA_BYTES } else { DATA_OFFSET } as u32;
+    let mut fence =
+        Fence { answers, memory_bytes, accesses: 0, clock: 0, fuel: rounds * steps * DATA_OFFSET };
     if disk.open(&mut fence).is_ok() {
         for &operation in Operation::ALL {
             disk.submit(operation, 0, 1).unwrap();
@@ -82,7 +90,7 @@ fn exercise(bytes: &[u8], answers: Vec<u64>) -> bool {
 
 /// Mostly on or beside an edge.
 fn number() -> impl Strategy<Value = u64> {
-    let edges = vec![0, REGISTER_BYTES.into(), DATA_OFFSET as u64, 1 << 32];
+    let edges = vec![0, REGISTER_BYTES.into(), DATA_OFFSET as u64, DMA_BYTES as u64 - 512, 1 << 32];
     let near = (select(edges), -16..16i64).prop_map(|(edge, by)| edge.wrapping_add_signed(by));
     prop_oneof![4 => (0..64u64).prop_map(|n| n * 8), 3 => near, 1 => any::<u64>()]
 }
@@ -107,7 +115,8 @@ fn operand() -> impl Strategy<Value = Operand> {
 
 fn step() -> impl Strategy<Value = Step> {
     use Action::*;
-    let action = select(vec![Put, Clear, Get, Expect, Wait, Repeat, Pause, Set, Add, Shift]);
+    let action =
+        select(vec![Put, Clear, Get, Expect, Wait, Repeat, Pause, Set, Add, Shift, Send, Receive]);
     let width = prop_oneof![9 => select(vec![1, 2, 4, 8]), 1 => any::<u8>()];
     let head = (action, select(vec![Space::Registers, Space::Memory]), width, small(16));
     let guard = (operand(), any::<[u32; 2]>()).prop_map(|(operand, [least, most])| Guard {
@@ -178,7 +187,7 @@ fn arbitrary_steps_stay_in_bounds() {
 
 #[test]
 fn damaged_shipped_templates_stay_in_bounds() {
-    let shipped = hk_drivers::SHIPPED.map(|(name, _)| hk_drivers::template(name).unwrap());
+    let shipped = hk_drivers::shipped().map(|(name, _)| hk_drivers::template(name).unwrap());
     let damage = vec((any::<prop::sample::Index>(), any::<u8>()), 1..6);
     let templates = (select(shipped.to_vec()), damage).prop_map(|(mut bytes, damage)| {
         damage.into_iter().for_each(|(at, byte)| *at.get_mut(&mut bytes) = byte);
@@ -210,6 +219,13 @@ fn a_step_may_reach_the_last_byte_and_no_further() {
         ("clear mem64 0 for 0x8000", "accepted"),
         ("clear mem64 8 for 0x8000", "reaches out of bounds"),
         ("clear mem8 0 for bytes[0..1]", "clears registers, or a varying length"),
+        ("send reg32 0 = 0x8000 + sector[0..7]<<9", "accepted"),
+        (
+            "receive reg32 0 = 0x8200 + sector[0..7]<<9",
+            "moves what is not a sector of the DMA area",
+        ),
+        ("receive reg32 0 = 2", "moves what is not a sector of the DMA area"),
+        ("receive mem32 0x8000 = 0", "reaches out of bounds"),
         ("repeat reg8 0 = 1 back 0", "accepted"),
         ("repeat reg8 0 = 1 back 1", "goes back past the start"),
     ] {

@@ -1,7 +1,7 @@
 //! A disk driver's template, as text or compiled. One that is accepted stays in its bounds and ends.
 
 use hk_abi::daemon::Operation;
-use hk_replay::{Controller, DATA_OFFSET, DMA_BYTES, Disk};
+use hk_replay::{Controller, DMA_BYTES, Disk};
 use hk_template::Template;
 
 use crate::Seeds;
@@ -56,7 +56,7 @@ impl Controller for Echo {
     }
 
     fn store(&mut self, dma_offset: u32, width: u8, value: u64) {
-        *self.access(DATA_OFFSET, dma_offset, width) = value;
+        *self.access(DMA_BYTES, dma_offset, width) = value;
     }
 
     /// Hours pass at each look, so that every wait is soon over.
@@ -67,6 +67,6 @@ impl Controller for Echo {
 }
 
 pub fn seeds() -> Seeds {
-    let forms = |(_, text): (_, &str)| [text.into(), hk_drivers::compile(text).unwrap()];
-    hk_drivers::SHIPPED.into_iter().flat_map(forms).collect()
+    let forms = |(_, text): (_, String)| [hk_drivers::compile(&text).unwrap(), text.into()];
+    hk_drivers::shipped().into_iter().flat_map(forms).collect()
 }

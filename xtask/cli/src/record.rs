@@ -178,9 +178,9 @@ mod tests {
 
     #[test]
     #[ignore = "slow"]
-    fn a_new_recording_gives_the_shipped_template() {
+    fn a_new_recording_gives_the_committed_template() {
         let out = target().join("record/test");
-        for (name, shipped) in hk_drivers::SHIPPED {
+        for (name, committed) in hk_drivers::RECORDED {
             run(Args {
                 log_device: log_device(name).unwrap(),
                 console: None,
@@ -191,7 +191,7 @@ mod tests {
             })
             .unwrap();
             let made = fs::read_to_string(out.join(format!("templates/{name}.template")));
-            assert_eq!(made.unwrap(), shipped, "{name}");
+            assert_eq!(made.unwrap(), committed, "{name}");
         }
     }
 }

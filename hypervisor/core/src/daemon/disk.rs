@@ -86,7 +86,9 @@ impl LogDisk {
         // The loader has checked the template, and reported a controller that is missing.
         let template = Template::parse(setup.template.read(hw).leak()).ok();
         let template = template.filter(|_| !wiring.registers.is_empty())?;
-        let register_bytes = wiring.registers.len().try_into().unwrap_or(u32::MAX);
+        // A template may name ports that this controller lacks, but only within the mapped pages.
+        let mapped = Span { end: wiring.registers.pages().end, ..wiring.registers };
+        let register_bytes = mapped.len().try_into().unwrap_or(u32::MAX);
         let opened = Disk::new(template, register_bytes, setup.log_buffers)
             .and_then(|mut driver| Ok((driver.open(&mut Port(hw, wiring))?, driver)));
         let (blocks, driver) =

@@ -1,10 +1,10 @@
-//! AHCI: a SATA disk on port 0, without native command queuing.
+//! AHCI: a SATA disk on one port, without native command queuing.
 
 use anyhow::Result;
 
 use crate::class::Answer::{Awaited, Cleared, HighestEvent};
 use crate::class::Role::{Command, Setup, Skipped, SlotBits};
-use crate::class::{Area, Class, Keep, Layout, Register, Then};
+use crate::class::{Area, Class, Keep, Layout, Ports, Register, Then};
 use crate::record::Tap;
 
 const IDENTIFY_DEVICE: u32 = 0xec;
@@ -45,6 +45,7 @@ pub const CLASS: Class = Class {
         Area::new("received", Layout::Plain),
         Area::new("table", Layout::Plain),
         Area::new("identity", Layout::Plain),
+        Area::new("chosen", Layout::Plain),
     ],
     follow,
     initialise: &[Keep(SET_FEATURES, Then::Nothing)],
@@ -56,9 +57,45 @@ pub const CLASS: Class = Class {
             "get capacity = mem64 identity + 200",
             "set sector_shift = 9",
             "set address_shift = 9",
+            "put mem32 chosen = port",
         ]),
     )],
+    ports: Some(Ports { first: 0x100, offset: "(port-1)[0..4]<<7", choose }),
 };
+
+/// Sets `port` to one more than the number of the first implemented port that has a disk.
+///
+/// The choice is kept in the DMA area, which a reset leaves alone. Otherwise a log disk that drops
+/// off its link could give way to another disk, which would then be written to.
+fn choose() -> Vec<String> {
+    const PORTS: u32 = 16;
+    let mut steps = vec![
+        "put reg32 0x4 = 0x80000000".into(),
+        "get ports = reg32 0xc".into(),
+        // PI can be written once, which firmware may have left undone.
+        "put reg32 0xc = 1 if ports in 0..=0".into(),
+        "set ports = 1 if ports in 0..=0".into(),
+        "get port = mem32 chosen".into(),
+        "set ports = 0 if port in 1..=16".into(),
+    ];
+    let exists = |port: u32| format!("if ports[{port}..{}] in 1..=1", port + 1);
+    let register = |port: u32, offset: u32| format!("reg32 {:#x}", 0x100 + 0x80 * port + offset);
+    // PxCMD.SUD and POD start the links.
+    steps.extend(
+        (0..PORTS).map(|port| format!("put {} = 6 {}", register(port, 0x18), exists(port))),
+    );
+    steps.push("pause 100 if port in 0..=0".into());
+    // A disk that is slow to show is waited for on the first port.
+    steps.extend((0..PORTS).rev().map(|port| format!("set port = {} {}", port + 1, exists(port))));
+    for port in (0..PORTS).rev() {
+        steps.extend([
+            "set link = 0".into(),
+            format!("get link = {} mask 0x1 {}", register(port, 0x28), exists(port)),
+            format!("set port = {} if link in 1..=1", port + 1),
+        ]);
+    }
+    steps
+}
 
 fn follow(tap: &mut Tap, offset: u32, value: u32) -> Result<()> {
     match offset {

@@ -56,6 +56,7 @@ pub const CLASS: Class = Class {
             "set address_shift = sector_shift",
         ]),
     )],
+    ports: None,
 };
 
 fn follow(tap: &mut Tap, offset: u32, value: u32) -> Result<()> {

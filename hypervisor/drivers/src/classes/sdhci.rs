@@ -71,6 +71,7 @@ pub const CLASS: Class = Class {
         APPLICATION_COMMAND,
         Keep(6, Then::Nothing),
     ],
+    ports: None,
 };
 
 fn follow(tap: &mut Tap, offset: u32, value: u32) -> Result<()> {

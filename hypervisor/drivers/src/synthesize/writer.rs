@@ -18,6 +18,7 @@ pub struct Writer {
     /// In the current program.
     steps: usize,
     cleared: Vec<&'static Area>,
+    has_chosen_port: bool,
 }
 
 impl Writer {
@@ -35,7 +36,7 @@ impl Writer {
         let pages = class.areas.iter().zip((0..).step_by(PAGE_BYTES));
         lines.extend(pages.map(|(area, offset)| format!("area {} {offset:#x}", area.name)));
         lines.push(format!("area data {DATA_OFFSET:#x}"));
-        Ok(Self { class, lines, steps: 0, cleared: Vec::new() })
+        Ok(Self { class, lines, steps: 0, cleared: Vec::new(), has_chosen_port: false })
     }
 
     pub fn program(&mut self, program: Program) {
@@ -80,7 +81,16 @@ impl Writer {
     /// Writes the steps that do what all these samples of one move did.
     pub fn fitted(&mut self, samples: &[Move]) -> Result<()> {
         let Move { verb, place, .. } = samples[0];
-        let at = name(place);
+        let mut at = name(place);
+        if let (Some(ports), Place::Register { offset, .. }) = (self.class.ports, place)
+            && offset >= ports.first
+        {
+            if !std::mem::replace(&mut self.has_chosen_port, true) {
+                self.comment("the port");
+                (ports.choose)().into_iter().for_each(|step| self.step(step));
+            }
+            at += &format!(" + {}", ports.offset);
+        }
         let pieces =
             fit(samples).with_context(|| format!("nothing explains the values of {at}"))?;
         for (value, lengths) in pieces {

@@ -1,5 +1,6 @@
 //! The recorded disk drivers.
 
+mod capabilities;
 mod product;
 mod replay;
 mod rig;

@@ -29,11 +29,15 @@ impl Random {
 /// Each direction is checked against the image itself, so two equal mistakes cannot cancel out.
 /// There are enough commands to take any ring round many times.
 fn random_transfers_match_the_image(setup: Setup) {
+    so_many_transfers_match_the_image(48, setup);
+}
+
+pub fn so_many_transfers_match_the_image(rounds: u64, setup: Setup) {
     let mut rig = Rig::opened(setup);
     let size = setup.bytes.unwrap() / BLOCK_BYTES as u64;
     let mut random = Random(size);
-    for round in 0..48 {
-        let count = round % 16 + 1;
+    for round in 0..rounds {
+        let count = 16 - round % 16;
         let block = match round {
             0 => 0,
             1 | 15 => size - count,

@@ -5,7 +5,7 @@ use std::fmt::Write as _;
 use std::fs::File;
 use std::io::{BufRead, BufReader, Write as _};
 use std::os::unix::fs::FileExt;
-use std::process::{Child, ChildStdout, Stdio};
+use std::process::{Child, ChildStdout, Command, Stdio};
 use std::task::Poll;
 use std::time::Instant;
 
@@ -20,7 +20,16 @@ use tempfile::NamedTempFile;
 const CONFIGURATION: u64 = 0x3f00_0000 + (4 << 15);
 const REGISTERS: u64 = 0x1000_0000;
 /// No recording had its structures here.
-const DMA: u64 = 0x4123_4000;
+const DMA: u64 = 0x8123_4000;
+
+/// A board of QEMU's that has an SD controller of its own.
+#[derive(Clone, Copy, Debug)]
+pub struct Platform {
+    pub machine: &'static str,
+    /// The options of `-drive` that put a card in it.
+    pub slot: &'static str,
+    pub registers: u64,
+}
 
 /// How a controller is attached.
 #[derive(Clone, Copy)]
@@ -32,11 +41,25 @@ pub struct Setup<'a> {
     pub properties: &'a str,
     /// The text of a `blkdebug` configuration.
     pub faults: &'a str,
+    /// The template's text, if not the device's usual one.
+    pub template: Option<&'a str>,
+    /// Instead of `virt` and a controller on PCI.
+    pub platform: Option<Platform>,
+    /// More properties of a controller on PCI.
+    pub controller_properties: &'a str,
 }
 
 impl Setup<'_> {
     pub fn new(device: LogDevice, bytes: u64) -> Self {
-        Self { device, bytes: Some(bytes), properties: "", faults: "" }
+        Self {
+            device,
+            bytes: Some(bytes),
+            properties: "",
+            faults: "",
+            template: None,
+            platform: None,
+            controller_properties: "",
+        }
     }
 }
 
@@ -44,18 +67,29 @@ pub struct Rig {
     pub disk: Disk<'static>,
     pub qemu: Qtest,
     image: File,
+    template: Template<'static>,
+    register_bytes: u32,
 }
 
 impl Rig {
     pub fn new(setup: Setup) -> Self {
-        let bytes = hk_drivers::template(setup.device.name()).unwrap().leak();
+        let usual = || hk_drivers::template(setup.device.name());
+        let bytes = setup.template.map_or_else(usual, hk_drivers::compile).unwrap().leak();
         let template = Template::parse(bytes).unwrap();
         let image = NamedTempFile::new().unwrap();
         image.as_file().set_len(setup.bytes.unwrap_or(0)).expect("a sparse file of this size");
         let mut qemu = Qtest::start(setup, &image);
-        let register_bytes = qemu.enable(template.bar());
+        // QEMU has opened the image once it answers.
+        qemu.get(DMA, 4);
+        let register_bytes =
+            if setup.platform.is_some() { 0x100 } else { qemu.enable(template.bar()) };
         let disk = Disk::new(template, register_bytes, DMA).unwrap();
-        Self { disk, qemu, image: image.into_file() }
+        Self { disk, qemu, image: image.into_file(), template, register_bytes }
+    }
+
+    /// As at a new boot.
+    pub fn replace_driver(&mut self) {
+        self.disk = Disk::new(self.template, self.register_bytes, DMA).unwrap();
     }
 
     pub fn opened(setup: Setup) -> Self {
@@ -118,6 +152,11 @@ pub struct Qtest {
     pub deaf: bool,
     /// While this is set time flies, for a test that waits for what will never come.
     pub impatient: bool,
+    /// Registers that read as these values, whatever the model says.
+    pub overrides: Vec<(u32, u64)>,
+    /// The offset, width and value of each write to a register.
+    pub writes: Vec<(u32, u8, u64)>,
+    registers: u64,
     _faults: NamedTempFile,
 }
 
@@ -131,10 +170,22 @@ impl Qtest {
             LogDevice::Ahci => ("ich9-ahci,addr=4,id=ahci", "ide-hd,bus=ahci.0"),
             LogDevice::Sdhci => ("sdhci-pci,addr=4", "sd-card"),
         };
-        let mut qemu = qemu::bare();
-        qemu.args(["-machine", "virt,highmem=off", "-S", "-device", controller]);
-        qemu.args(["-qtest", "stdio", "-qtest-log", "none"]);
-        if setup.bytes.is_some() {
+        // A board's eMMC is one of its default devices.
+        let bare = qemu::bare();
+        let mut qemu = Command::new(bare.get_program());
+        qemu.args(
+            bare.get_args().filter(|&word| word != "-nodefaults" || setup.platform.is_none()),
+        );
+        qemu.args(["-serial", "null", "-monitor", "none", "-nic", "none"]);
+        qemu.args(["-S", "-m", "2G", "-qtest", "stdio", "-qtest-log", "none"]);
+        if let Some(Platform { machine, slot, .. }) = setup.platform {
+            qemu.args(["-machine", machine, "-drive"]);
+            qemu.arg(format!("if=sd,{slot},format=raw,file={}", qemu::quote(image.path())));
+        } else {
+            qemu.args(["-machine", "virt,highmem=off", "-device"]);
+            qemu.arg(format!("{controller}{}", setup.controller_properties));
+        }
+        if setup.bytes.is_some() && setup.platform.is_none() {
             let (faults, image) = (qemu::quote(faults.path()), qemu::quote(image.path()));
             let options = "if=none,id=log,format=raw,werror=report,rerror=report";
             let file =
@@ -151,6 +202,9 @@ impl Qtest {
             skipped_nanos: 0,
             deaf: false,
             impatient: false,
+            overrides: Vec::new(),
+            writes: Vec::new(),
+            registers: setup.platform.map_or(REGISTERS, |platform| platform.registers),
             _faults: faults,
         }
     }
@@ -192,12 +246,15 @@ fn suffix(width: u8) -> char {
 
 impl Controller for Qtest {
     fn read(&mut self, offset: u32, width: u8) -> u64 {
-        self.get(REGISTERS + u64::from(offset), width)
+        let overridden =
+            self.overrides.iter().find(|(at, _)| *at == offset).map(|(_, value)| *value);
+        overridden.unwrap_or_else(|| self.get(self.registers + u64::from(offset), width))
     }
 
     fn write(&mut self, offset: u32, width: u8, value: u64) {
         if !self.deaf {
-            self.put(REGISTERS + u64::from(offset), width, value);
+            self.writes.push((offset, width, value));
+            self.put(self.registers + u64::from(offset), width, value);
         }
     }
 
