@@ -88,6 +88,12 @@ enum BoardName {
     VirtPcie,
     /// `virt` under edk2, with ACPI and Secure Boot, and with the log disk behind a root port
     VirtUefi,
+    /// The Raspberry Pi 4 B. It and the next two have their own CPUs, and the log on an SD card
+    Raspi4b,
+    /// NXP's i.MX 8M Plus EVK, with a DesignWare PCI host
+    Imx8mp,
+    /// AMD's Versal
+    Versal,
 }
 
 #[derive(Clone, Copy, ValueEnum)]
@@ -110,6 +116,9 @@ impl Args {
                 BoardName::Virt => Board::Virt,
                 BoardName::VirtUefi => Board::VirtUefi,
                 BoardName::VirtPcie => Board::VirtPcie(LogPlace::RootPort),
+                BoardName::Raspi4b => Board::Raspi4b,
+                BoardName::Imx8mp => Board::Imx8mp,
+                BoardName::Versal => Board::Versal,
             },
             mode: match self {
                 Self { native: true, .. } => Mode::Native,

@@ -22,6 +22,7 @@
 #include <sys/signalfd.h>
 #include <sys/stat.h>
 #include <sys/wait.h>
+#include <termios.h>
 #include <unistd.h>
 
 #define MAX_STREAMS 256
@@ -46,6 +47,9 @@ struct stream {
 
 static struct stream streams[MAX_STREAMS];
 static int port = -1;
+
+// The kernel's command line names others on a board that lacks these.
+static const char *port_pattern = "/dev/vport*p1", *terminal_path = "/dev/ttyAMA0";
 
 static long must(long result, const char *what)
 {
@@ -244,10 +248,16 @@ static void handle_frame(void)
 // The driver learns of the port, and then of its connection, some time after it has started.
 static void open_port(void)
 {
+	struct termios modes;
+
 	for (glob_t found; port < 0; usleep(1000)) {
-		if (!glob("/dev/vport*p1", 0, NULL, &found))
-			port = open(found.gl_pathv[0], O_RDWR | O_CLOEXEC);
+		if (!glob(port_pattern, 0, NULL, &found))
+			port = open(found.gl_pathv[0], O_RDWR | O_NOCTTY | O_CLOEXEC);
 		globfree(&found);
+	}
+	if (!tcgetattr(port, &modes)) {
+		cfmakeraw(&modes);
+		must(tcsetattr(port, TCSANOW, &modes), port_pattern);
 	}
 	send_frame(READY, 0, NULL, 0);
 }
@@ -284,7 +294,7 @@ static _Noreturn void serve(int signals)
 
 static int run_shell(int signals)
 {
-	int terminal = must(open("/dev/ttyAMA0", O_RDWR | O_NOCTTY | O_CLOEXEC), "/dev/ttyAMA0");
+	int terminal = must(open(terminal_path, O_RDWR | O_NOCTTY | O_CLOEXEC), terminal_path);
 	int number;
 	pid_t shell;
 
@@ -308,6 +318,8 @@ int main(int argc, char **argv)
 		must(kill(1, strcmp(name, "reboot") ? SIGNAL_POWER_OFF : SIGNAL_REBOOT), name);
 		return pause();
 	}
+	port_pattern = getenv("guest_port") ?: port_pattern;
+	terminal_path = getenv("guest_terminal") ?: terminal_path;
 	sigemptyset(&handled);
 	sigaddset(&handled, SIGCHLD);
 	if (!is_service) {

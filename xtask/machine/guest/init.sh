@@ -9,9 +9,19 @@ mount -t devtmpfs devtmpfs /dev
 for driver in /drivers/*; do
 	insmod "$driver"
 done
-mount -t ext4 -o noatime /dev/vda /root
+# The kernel's command line says so if a board's disks are not virtio's. Some come late.
+root=${guest_disks:-vd}a payload=${guest_disks:-vd}b
+until [ -b "/dev/$root" ] && [ -b "/dev/$payload" ] && [ -e /sys/class/net/eth0 ]; do
+	sleep 0.1
+done
+# They may come in either order, and only the payload is read-only.
+read -r is_read_only <"/sys/block/$root/ro"
+if [ "$is_read_only" = 1 ]; then
+	root=$payload payload=${guest_disks:-vd}a
+fi
+mount -t ext4 -o noatime "/dev/$root" /root
 cd /root
-cpio -i -u -d </dev/vdb 2>/dev/null
+cpio -i -u -d <"/dev/$payload" 2>/dev/null
 cd /
 
 if [ -e /hitchhiker.ko ]; then

@@ -84,7 +84,9 @@ fn add_recorder_for(archive: &mut Archive, kernel: Flavour) -> Result<()> {
 /// It holds nothing that differs between boots, because the monitor measures it.
 pub fn initramfs(machine: &Machine, kernel: &Kernel) -> Result<Vec<u8>> {
     let hashes = HASHES.iter().filter(|module| kernel.has_module(module));
-    let mut archive = bare_initramfs(kernel, &Vec::from_iter(hashes.chain(DRIVERS).copied()))?;
+    let of_board = machine.board.model().soc().map_or(&[][..], |soc| soc.drivers);
+    let drivers = Vec::from_iter(hashes.chain(DRIVERS).chain(of_board).copied());
+    let mut archive = bare_initramfs(kernel, &drivers)?;
     archive.file("init", &files::read(&script("init.sh"))?, 0o755)?;
     match machine.mode {
         Mode::Protected => {

@@ -206,10 +206,10 @@ impl Machine {
         Ok(settings.get("disk").is_some_and(|disk| disk.get("controller").is_some()))
     }
 
-    /// The settings' file. A server's has its board's settings too, wherever it has none itself.
+    /// The settings' file. It has the board's settings too, wherever it has none itself.
     fn whole_settings(&self) -> Result<Option<PathBuf>> {
         let Some((mut settings, boards)) =
-            self.parsed_settings()?.zip(self.board.model().server_settings())
+            self.parsed_settings()?.zip(self.board.model().settings())
         else {
             return Ok(self.settings.clone());
         };
@@ -219,7 +219,7 @@ impl Machine {
             );
             settings.insert(name, keys.into());
         }
-        let file = self.state.join("server.toml");
+        let file = self.state.join("board.toml");
         files::replace(&file, settings.to_string().as_bytes(), 0o644)?;
         Ok(Some(file))
     }

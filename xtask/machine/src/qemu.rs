@@ -24,6 +24,8 @@ pub const KERNEL_ARGUMENTS: &str = "console=ttyAMA0 quiet panic=-1 kpti=0 crypto
 /// Without these a virtio device would bypass the SMMU, and the monitor would withhold it.
 pub(crate) const BEHIND_SMMU: &str = "iommu_platform=on,disable-legacy=on";
 
+pub(crate) const SCRIPT_PORT: &str = "virtserialport,nr=1,chardev=scripts";
+
 /// The default of the setting `admin.listen`.
 const DAEMON_PORT: u16 = 4242;
 
@@ -55,6 +57,10 @@ pub fn load_linux(qemu: &mut Command, kernel: &Path, initramfs: &Path, arguments
 }
 
 pub(crate) fn command(machine: &Machine, files: &Path, interactive: bool) -> Result<Command> {
+    let model = machine.board.model();
+    if let Some(soc) = model.soc() {
+        return soc.command(machine, files, interactive);
+    }
     let kernel = machine.kernel.fetch()?;
     let mut qemu = bare();
     add_board(&mut qemu, machine);
@@ -70,30 +76,20 @@ pub(crate) fn command(machine: &Machine, files: &Path, interactive: bool) -> Res
         add_log_disk(&mut qemu, machine)?;
     }
 
-    let root = quote(&contents::root_disk(&kernel, &machine.packages)?);
-    let payload = files.join("payload.cpio");
-    fs::write(&payload, contents::payload(machine, interactive)?)?;
-    let forward = |port| format!(",hostfwd=tcp:127.0.0.1:{port}-:{DAEMON_PORT}");
-    let forward = machine.admin_port.map(forward).unwrap_or_default();
-    let model = machine.board.model();
-    let virtio = |options, device| format!("{options},{},{BEHIND_SMMU}", model.socket(device));
-    for (option, value) in [
-        ("-drive", format!("if=none,id=root,format=raw,snapshot=on,file={root}")),
-        ("-device", virtio("virtio-blk-pci,drive=root", Device::RootDisk)),
-        ("-drive", format!("if=none,id=payload,format=raw,readonly=on,file={}", quote(&payload))),
-        ("-device", virtio("virtio-blk-pci,drive=payload", Device::PayloadDisk)),
-        ("-netdev", format!("user,id=net,restrict=on,ipv6=off{forward}")),
-        ("-device", virtio("virtio-net-pci,netdev=net,romfile=", Device::Network)),
-        ("-device", virtio("virtio-serial-pci,max_ports=2", Device::ScriptPort)),
+    add_backends(&mut qemu, machine, &kernel, files, interactive)?;
+    for (options, device) in [
+        ("virtio-blk-pci,drive=root", Device::RootDisk),
+        ("virtio-blk-pci,drive=payload", Device::PayloadDisk),
+        ("virtio-net-pci,netdev=net,romfile=", Device::Network),
+        ("virtio-serial-pci,max_ports=2", Device::ScriptPort),
     ] {
-        qemu.args([option, &value]);
+        qemu.arg("-device").arg(format!("{options},{},{BEHIND_SMMU}", model.socket(device)));
     }
     if interactive {
         qemu.args(["-serial", "mon:stdio"]);
     } else {
         capture_console(&mut qemu);
-        qemu.args(["-chardev", "stdio,id=scripts,signal=off"]);
-        qemu.args(["-device", "virtserialport,nr=1,chardev=scripts"]);
+        qemu.args(["-device", SCRIPT_PORT]);
     }
     qemu.args(&machine.qemu_arguments);
     let edits = [model.tree_edits(machine), machine.tree_edits.clone()].concat();
@@ -101,13 +97,37 @@ pub(crate) fn command(machine: &Machine, files: &Path, interactive: bool) -> Res
     Ok(qemu)
 }
 
-fn add_board(qemu: &mut Command, machine: &Machine) {
-    machine.board.model().assemble(qemu, machine);
+/// The build machine's ends of the guest's disks, of its network and of its port for scripts.
+pub(crate) fn add_backends(
+    qemu: &mut Command,
+    machine: &Machine,
+    kernel: &Kernel,
+    files: &Path,
+    interactive: bool,
+) -> Result<()> {
+    let root = quote(&contents::root_disk(kernel, &machine.packages)?);
+    let payload = files.join("payload.cpio");
+    fs::write(&payload, contents::payload(machine, interactive)?)?;
+    let forward = |port| format!(",hostfwd=tcp:127.0.0.1:{port}-:{DAEMON_PORT}");
+    let forward = machine.admin_port.map(forward).unwrap_or_default();
+    qemu.arg("-drive").arg(format!("if=none,id=root,format=raw,snapshot=on,file={root}"));
+    qemu.arg("-drive");
+    qemu.arg(format!("if=none,id=payload,format=raw,readonly=on,file={}", quote(&payload)));
+    qemu.arg("-netdev").arg(format!("user,id=net,restrict=on,ipv6=off{forward}"));
+    if !interactive {
+        qemu.args(["-chardev", "stdio,id=scripts,signal=off"]);
+    }
+    Ok(())
+}
+
+pub(crate) fn add_board(qemu: &mut Command, machine: &Machine) {
     if machine.icount {
         qemu.args(["-smp", "1", "-icount", "shift=0,sleep=off"]);
     } else {
         qemu.args(["-smp", &machine.cpus.to_string()]);
     }
+    // This comes later, because a board with its own number of CPUs has the last word.
+    machine.board.model().assemble(qemu, machine);
     if !machine.restarts {
         qemu.arg("-no-reboot");
     }
@@ -173,9 +193,11 @@ fn add_boot_command(qemu: &mut Command, files: &Path, booti: &str) -> Result<()>
     Ok(())
 }
 
-fn add_log_disk(qemu: &mut Command, machine: &Machine) -> Result<()> {
-    let Some(device) = machine.log_device else { return Ok(()) };
+/// The options of the log's `-drive`, but for its interface.
+pub(crate) fn log_drive(machine: &Machine, is_card: bool) -> Result<String> {
     machine.provision()?;
+    let is_card_sized = machine.log().metadata()?.len().is_power_of_two();
+    ensure!(is_card_sized || !is_card, "the size of QEMU's SD card must be a power of two");
     let log = quote(&machine.log());
     let file = match &machine.log_faults {
         None => format!("file.driver=file,file.filename={log}"),
@@ -183,17 +205,19 @@ fn add_log_disk(qemu: &mut Command, machine: &Machine) -> Result<()> {
             format!("file.driver=blkdebug,file.config={},file.image.filename={log}", quote(faults))
         }
     };
-    let mut drive = vec!["if=none,id=log,format=raw,werror=report,rerror=report".into(), file];
+    let mut drive = vec!["id=log,format=raw".into(), file];
     drive.extend(machine.log_options.iter().cloned());
-    qemu.args(["-drive", &drive.join(",")]);
+    Ok(drive.join(","))
+}
+
+fn add_log_disk(qemu: &mut Command, machine: &Machine) -> Result<()> {
+    let Some(device) = machine.log_device else { return Ok(()) };
+    let drive = log_drive(machine, device == LogDevice::Sdhci)?;
+    qemu.args(["-drive", &format!("if=none,werror=report,rerror=report,{drive}")]);
     let (controller, disk) = match device {
         LogDevice::Nvme => ("nvme,serial=log,drive=log", None),
         LogDevice::Ahci => ("ich9-ahci,id=ahci", Some("ide-hd,bus=ahci.0,drive=log")),
-        LogDevice::Sdhci => {
-            let is_card_sized = machine.log().metadata()?.len().is_power_of_two();
-            ensure!(is_card_sized, "the size of QEMU's SD card must be a power of two");
-            ("sdhci-pci", Some("sd-card,drive=log"))
-        }
+        LogDevice::Sdhci => ("sdhci-pci", Some("sd-card,drive=log")),
     };
     let socket = machine.board.model().socket(Device::LogController);
     qemu.args(["-device", &format!("{controller},{socket}")]);

@@ -1,15 +1,14 @@
 //! The one monitor binary, on other firmware and other boards.
 
 use std::fs;
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 
 use anyhow::Result;
 use hk_abi::daemon::weakness::NO_SMMU;
 use hk_system_tests::machine::command::{Run, tool};
-use hk_system_tests::machine::debian::{Apt, Kernel};
-use hk_system_tests::machine::{Guest, cache, contents, files, qemu, tools};
-use hk_system_tests::u_boot::device_tree;
-use hk_system_tests::{Host, Live, Loader, must};
+use hk_system_tests::machine::debian::Apt;
+use hk_system_tests::machine::{Board, cache, files, tools};
+use hk_system_tests::{Host, Loader, must};
 
 use crate::{MARK, has, recorded_boot};
 
@@ -78,57 +77,39 @@ fn without_an_smmu_only_if_the_settings_accept_that() {
     assert!(has(&recorded_boot(&host), NO_SMMU));
 }
 
+/// One boot that records, takes a CPU down and up, and powers off. Returns the console and what
+/// `script` printed.
+#[track_caller]
+fn records_on(name: &str, board: Board, script: &str) -> (String, String) {
+    let mut host = Host::new(name).cpus(2).settings("boot.image_version = 7");
+    (host.board, host.loader, host.log_size) = (board, Loader::UBoot, "64M".into());
+    host.copies = vec![host.write("copied", "")];
+    let live = host.boot();
+    let output = live.sh(&format!("test -e /opt/in/copied\n{HOTPLUG}\n{script}"));
+    live.power_off();
+    let boot = recorded_boot(&host);
+    assert!(has(&boot, NO_SMMU) && boot["image_version"] == 7, "{boot:?}");
+    assert_eq!(host.count(&["--event", "power_off"]), 1);
+    assert_eq!(host.count(&["--kind", "violation"]), 0);
+    assert_eq!(host.hkctl(&["verify"]).run().status, 0);
+    (live.console(), output)
+}
+
 #[test]
-#[ignore = "slow"]
-fn on_versal_with_an_sd_card() {
-    let host = Host::new("versal").settings(
-        "[disk]\ndriver = \"sdhci\"\ncontroller = \"0xf1040000\"\n[boot]\n\
-         allow_no_smmu = true\nallow_no_entropy = true",
-    );
-    Live::new(must(start_versal(&host))).wait_until_stopped();
-    assert_eq!(recorded_boot(&host)["cpus"], 2);
+fn on_a_raspberry_pi_4_from_its_u_boot() {
+    let (console, cpus) = records_on("raspi4b", Board::Raspi4b, "nproc");
+    assert!(console.contains("U-Boot") && cpus.trim() == "4", "{cpus} CPUs\n{console}");
 }
 
-/// The board has no PCI, so the guest is just an initramfs.
-fn start_versal(host: &Host) -> Result<Guest> {
-    const BOARD: &str = "xlnx-versal-virt";
-    let files = tempfile::tempdir_in(&host.state)?;
-    let [image, initramfs, tree] =
-        ["image", "initramfs", "tree"].map(|name| files.path().join(name));
-    host.provision()?;
-    host.write_image(&image)?;
-
-    let kernel = Kernel::fetch()?;
-    let mut archive = contents::bare_initramfs(&kernel, &[])?;
-    contents::add_recorder(&mut archive)?;
-    let init = format!(
-        "#!/bin/sh -e\n/bin/busybox mount -t proc proc /proc\nmount -t sysfs sysfs /sys\n\
-         mount -t devtmpfs devtmpfs /dev\ninsmod /hitchhiker.ko\n/usr/sbin/hk-agent start\n\
-         {MARK}\npoweroff -f\n"
-    );
-    archive.file("init", init.as_bytes(), 0o755)?;
-    fs::write(&initramfs, archive.finish()?)?;
-
-    let mut qemu = qemu::bare();
-    qemu.args(["-machine", BOARD, "-m", "1024", "-no-reboot", "-kernel"]).arg(image);
-    qemu.args(["-append", qemu::KERNEL_ARGUMENTS, "-dtb"]).arg(&tree);
-    qemu.arg("-drive").arg(format!("if=sd,index=0,format=raw,file={}", qemu::quote(&host.log())));
-    qemu::capture_console(&mut qemu);
-    device_tree(BOARD, &["-m", "1024"], &tree)?;
-    for (kind, file, address) in
-        [("kernel", &kernel.image(), 0x1000_0000), ("ramdisk", &initramfs, 0x1400_0000)]
-    {
-        qemu::load(&mut qemu, file, address);
-        describe(&tree, kind, file, address)?;
-    }
-    Guest::start(host, qemu, files)
+#[test]
+fn on_an_imx8mp_with_root_behind_its_designware_host() {
+    let (console, disk) = records_on("imx8mp", Board::Imx8mp, "readlink /sys/block/vda");
+    assert!(disk.contains("33800000.pcie"), "{disk}");
+    assert!(console.contains("hitchhiker: monitor"), "{console}");
 }
 
-/// What QEMU's `guest-loader` does on `virt`.
-fn describe(tree: &Path, kind: &str, file: &Path, address: u64) -> Result<()> {
-    let node = format!("/chosen/module@{address:x}");
-    let put = |words: &[&str]| tool("fdtput").arg("-p").arg(tree).args(words).run();
-    let extent = [address, file.metadata()?.len()].map(|number| format!("{number:x}"));
-    put(&["-ts", &node, "compatible", &format!("multiboot,{kind}"), "multiboot,module"])?;
-    put(&["-tx", &node, "reg", "0", &extent[0], "0", &extent[1]])
+#[test]
+fn on_versal() {
+    let (_, hosts) = records_on("versal", Board::Versal, "ls /sys/bus/platform/devices");
+    assert!(hosts.contains("f1050000.") && !hosts.contains("f1040000."), "{hosts}");
 }

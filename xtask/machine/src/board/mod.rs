@@ -2,6 +2,7 @@
 //! [`crate::qemu`] adds the software and the disks, which are the same on all of them.
 
 mod pcie;
+mod soc;
 pub mod tree;
 mod uefi;
 mod virt;
@@ -11,6 +12,7 @@ use std::process::Command;
 use anyhow::Result;
 
 pub use self::pcie::LogPlace;
+use self::soc::Soc;
 use self::tree::DeviceTree;
 use crate::Machine;
 
@@ -22,11 +24,15 @@ pub enum Board {
     VirtPcie(LogPlace),
     /// `virt` under edk2, with ACPI and Secure Boot. Every [`crate::Loader`] is that firmware.
     VirtUefi,
+    /// QEMU's models of real boards, which have their own CPUs and keep the log on an SD card.
+    Raspi4b,
+    Imx8mp,
+    Versal,
 }
 
 impl Board {
     pub(crate) fn is_uefi(self) -> bool {
-        self.model().server_settings().is_some()
+        self == Self::VirtUefi
     }
 
     pub(crate) fn model(&self) -> &dyn Model {
@@ -34,6 +40,9 @@ impl Board {
             Self::Virt => &virt::Virt,
             Self::VirtPcie(place) => place,
             Self::VirtUefi => &uefi::VirtUefi,
+            Self::Raspi4b => &soc::RASPI4B,
+            Self::Imx8mp => &soc::IMX8MP,
+            Self::Versal => &soc::VERSAL,
         }
     }
 }
@@ -60,8 +69,13 @@ pub(crate) trait Model {
         None
     }
 
-    /// If the machine starts by UEFI, the settings that its signed image cannot do without.
-    fn server_settings(&self) -> Option<&'static str> {
+    /// The settings without which the monitor would not start on it.
+    fn settings(&self) -> Option<&'static str> {
+        None
+    }
+
+    /// Itself, if it is the model of a real board.
+    fn soc(&self) -> Option<&Soc> {
         None
     }
 

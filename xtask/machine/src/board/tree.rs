@@ -6,7 +6,6 @@ use std::path::Path;
 use std::process::Command;
 
 use anyhow::{Context, Result};
-use dtoolkit::fdt::Fdt;
 pub use dtoolkit::memreserve::MemoryReservation;
 use dtoolkit::model::DeviceTreeProperty;
 pub use dtoolkit::model::{DeviceTree, DeviceTreeNode};
@@ -23,13 +22,23 @@ pub(crate) fn edit(qemu: &mut Command, edits: &[TreeEdit], file: &Path) -> Resul
     if edits.is_empty() {
         return Ok(());
     }
-    let mut dump = tool(&qemu.get_program().to_string_lossy());
-    dump.args(qemu.get_args()).args(["-machine", &format!("dumpdtb={}", quote(file))]).read()?;
-    let mut tree = DeviceTree::from_fdt(&Fdt::new(&files::read(file)?)?);
+    let mut tree = dump(qemu, file)?;
     edits.iter().try_for_each(|edit| edit(&mut tree))?;
     fs::write(file, tree.to_dtb())?;
     qemu.arg("-dtb").arg(file);
     Ok(())
+}
+
+/// The tree that QEMU makes for this command line. It is left in `file` too.
+pub(super) fn dump(qemu: &Command, file: &Path) -> Result<DeviceTree> {
+    let mut dump = tool(&qemu.get_program().to_string_lossy());
+    dump.args(qemu.get_args()).args(["-machine", &format!("dumpdtb={}", quote(file))]).read()?;
+    read(file)
+}
+
+pub(super) fn read(file: &Path) -> Result<DeviceTree> {
+    hk_board::tree::parse(&files::read(file)?)
+        .with_context(|| format!("{file:?} is not a device tree"))
 }
 
 /// Adds a property, or replaces it.

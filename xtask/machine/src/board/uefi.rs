@@ -48,7 +48,7 @@ impl Model for VirtUefi {
         Some("00:04.0/00.0")
     }
 
-    fn server_settings(&self) -> Option<&'static str> {
+    fn settings(&self) -> Option<&'static str> {
         Some(SETTINGS)
     }
 
