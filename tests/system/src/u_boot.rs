@@ -4,10 +4,13 @@ use std::path::{Path, PathBuf};
 
 use anyhow::Result;
 use hk_machine::command::{Run, tool};
-use hk_machine::debian::Apt;
+use hk_machine::debian::{Apt, Suite};
 use hk_machine::{Machine, cache, files, qemu, root};
 
 use crate::Host;
+
+/// U-Boot without its control device tree.
+pub const PROGRAM: &str = "u-boot-nodtb.bin";
 
 /// One of the files that the `hkctl` package has for building a loader.
 pub fn kit(name: &str) -> PathBuf {
@@ -43,19 +46,34 @@ pub fn locked(host: &Host, key: &Path, fit: &Path) -> Result<PathBuf> {
     Ok(host.write("u-boot.bin", [files::read(&program()?)?, files::read(&tree)?].concat()))
 }
 
-/// U-Boot without its control device tree, built from Debian's source and kept in the cache.
+/// Debian 13's source, which has the fixes that `build.sh` asks for.
+pub fn source() -> Result<PathBuf> {
+    let unpack =
+        |folder: &Path| Apt::of(Suite::Trixie)?.unpack_source("u-boot", &folder.join("source"));
+    Ok(cache::entry("u-boot-source", unpack)?.join("source"))
+}
+
+/// Runs `build.sh` for one of the kit's boards, up to this target of `make`.
+pub fn build(
+    source: &Path,
+    defconfig: &str,
+    board: &str,
+    output: &Path,
+    target: &str,
+) -> Result<()> {
+    let mut build = tool("sh");
+    build.arg(kit("build.sh")).arg(source).arg(defconfig).arg(kit(&format!("{board}.env")));
+    build.arg(output).arg(target).read().map(drop)
+}
+
+/// U-Boot without its control device tree, kept in the cache.
 fn program() -> Result<PathBuf> {
-    const PROGRAM: &str = "u-boot-nodtb.bin";
     let inputs = ["build.sh", "locked.config", "locked.env", "qemu.env"];
     let inputs = inputs.map(|name| files::read(&kit(name)).ok());
     let built = cache::entry(&cache::name("u-boot", inputs), |folder| {
-        let work = tempfile::tempdir_in(folder)?;
-        let (source, output) = (work.path().join("source"), work.path().join("output"));
-        Apt::open()?.unpack_source("u-boot", &source)?;
-        let mut build = tool("sh");
-        build.arg(kit("build.sh")).arg(source).arg("qemu_arm64_defconfig");
-        build.arg(kit("qemu.env")).arg(&output).arg(PROGRAM).read()?;
-        files::copy(&output.join(PROGRAM), &folder.join(PROGRAM))
+        let output = tempfile::tempdir_in(folder)?;
+        build(&source()?, "qemu_arm64_defconfig", "qemu", output.path(), PROGRAM)?;
+        files::copy(&output.path().join(PROGRAM), &folder.join(PROGRAM))
     })?;
     Ok(built.join(PROGRAM))
 }

@@ -142,7 +142,11 @@ fn a_stock_loader_works_too_and_status_says_what_is_lost() {
     let image = host.state.join("image");
     must(host.write_image(&image));
     chain.copy(&image, "hitchhiker.img");
-    chain.copy(&mkimage(&host, &["-T", "script"], &kit("unlocked.cmd")), SCRIPT);
+    // As on a board whose firmware brings no device tree.
+    let script = must(std::fs::read_to_string(kit("unlocked.cmd")));
+    let script =
+        host.write("script", format!("setenv fdt_addr\nsetenv fdt_addr_r 0x42000000\n{script}"));
+    chain.copy(&mkimage(&host, &["-T", "script"], &script), SCRIPT);
 
     let live = host.boot();
     live.sh(MARK);

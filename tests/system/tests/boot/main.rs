@@ -2,6 +2,7 @@
 
 mod boards;
 mod install;
+mod kit;
 mod locked;
 mod release;
 mod unrecorded;
