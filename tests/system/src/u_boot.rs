@@ -4,7 +4,7 @@ use std::path::{Path, PathBuf};
 
 use anyhow::Result;
 use hk_machine::command::{Run, tool};
-use hk_machine::debian::{Apt, Suite};
+pub use hk_machine::u_boot::source;
 use hk_machine::{Machine, cache, files, qemu, root};
 
 use crate::Host;
@@ -44,13 +44,6 @@ pub fn locked(host: &Host, key: &Path, fit: &Path) -> Result<PathBuf> {
     device_tree(board, &["-cpu", &host.cpu_model, "-m", &memory], &tree)?;
     tool("sh").arg(kit("lock.sh")).args([key, fit, &tree]).read()?;
     Ok(host.write("u-boot.bin", [files::read(&program()?)?, files::read(&tree)?].concat()))
-}
-
-/// Debian 13's source, which has the fixes that `build.sh` asks for.
-pub fn source() -> Result<PathBuf> {
-    let unpack =
-        |folder: &Path| Apt::of(Suite::Trixie)?.unpack_source("u-boot", &folder.join("source"));
-    Ok(cache::entry("u-boot-source", unpack)?.join("source"))
 }
 
 /// Runs `build.sh` for one of the kit's boards, up to this target of `make`.

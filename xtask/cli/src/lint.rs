@@ -56,7 +56,7 @@ pub fn run(names: &[String]) -> Result<()> {
     let known = Vec::from_iter(lints.iter().map(|lint| lint.name.clone()));
     ensure!(names.iter().all(|name| known.contains(name)), "the lints are {}", known.join(", "));
     lints.retain(|lint| names.is_empty() || names.contains(&lint.name));
-    tools::install(&[tools::TO_BOOT, tools::TO_TEST].concat())?;
+    tools::install(&[tools::TO_BOOT, tools::TO_BUILD_U_BOOT, tools::TO_TEST].concat())?;
     let failed = failures(&lints);
     ensure!(failed.is_empty(), "these lints failed: {}", failed.join(", "));
     Ok(())

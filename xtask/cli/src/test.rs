@@ -46,7 +46,7 @@ struct Tally {
 }
 
 pub fn run(args: Args) -> Result<ExitCode> {
-    tools::install(&[tools::TO_BOOT, tools::TO_TEST].concat())?;
+    tools::install(&[tools::TO_BOOT, tools::TO_BUILD_U_BOOT, tools::TO_TEST].concat())?;
     let only = args.only.as_deref().map(|only| only.split_once('/').unwrap_or((only, "")));
     let mut programs = build_programs()?;
     let mut tally = Tally::default();

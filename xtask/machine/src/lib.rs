@@ -16,6 +16,7 @@ mod guest;
 mod machine;
 pub mod qemu;
 pub mod tools;
+pub mod u_boot;
 pub mod uefi;
 
 use std::path::{Path, PathBuf};

@@ -28,25 +28,28 @@ pub const TO_BOOT: &[Package] = &[
     ("xz-utils", "xz"),
 ];
 
-/// What the lints, the tests and the benchmark need besides.
-pub const TO_TEST: &[Package] = &[
+pub const TO_BUILD_U_BOOT: &[Package] = &[
     ("bc", "bc"),
     ("bison", "bison"),
+    ("dpkg-dev", "dpkg-source"),
+    ("flex", "flex"),
+    ("libssl-dev", "/usr/include/openssl/evp.h"),
+    ("xxd", "xxd"),
+];
+
+/// What the lints, the tests and the benchmark need besides.
+pub const TO_TEST: &[Package] = &[
     ("chromium", "chromium"),
     ("device-tree-compiler", "dtc"),
-    ("dpkg-dev", "dpkg-source"),
     ("efitools", "sign-efi-sig-list"),
-    ("flex", "flex"),
     ("graphviz", "dot"),
     ("groff-base", "groff"),
     ("jq", "jq"),
-    ("libssl-dev", "/usr/include/openssl/evp.h"),
     ("openssl", "openssl"),
     ("python3-pip", "pip3"),
     ("sbsigntool", "sbverify"),
     ("shellcheck", "shellcheck"),
     ("time", "/usr/bin/time"),
-    ("xxd", "xxd"),
 ];
 
 pub const QEMU: &str = "qemu-system-aarch64";

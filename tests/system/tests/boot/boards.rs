@@ -109,7 +109,8 @@ fn on_an_imx8mp_with_root_behind_its_designware_host() {
 }
 
 #[test]
-fn on_versal() {
-    let (_, hosts) = records_on("versal", Board::Versal, "ls /sys/bus/platform/devices");
+fn on_versal_from_its_u_boot() {
+    let (console, hosts) = records_on("versal", Board::Versal, "ls /sys/bus/platform/devices");
+    assert!(console.contains("U-Boot"), "{console}");
     assert!(hosts.contains("f1050000.") && !hosts.contains("f1040000."), "{hosts}");
 }

@@ -98,7 +98,7 @@ impl Report {
 }
 
 pub fn run(args: Args) -> Result<()> {
-    tools::install(&[tools::TO_BOOT, tools::TO_TEST].concat())?;
+    tools::install(&[tools::TO_BOOT, tools::TO_BUILD_U_BOOT, tools::TO_TEST].concat())?;
     let mut all = Map::new();
     let mut report = Report {
         quick: args.quick,

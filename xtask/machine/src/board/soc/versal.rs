@@ -1,9 +1,14 @@
 //! AMD's Versal, as QEMU's `xlnx-versal-virt`. It has no PCI, so Linux's devices are `virtio-mmio`.
 
+use std::path::PathBuf;
+use std::process::Command;
+
 use anyhow::Result;
 
 use super::{DeviceTree, Soc, node, tree};
+use crate::command::{Run, progress, tool};
 use crate::qemu::SCRIPT_PORT;
+use crate::{cache, files, u_boot};
 
 pub const VERSAL: Soc = Soc {
     machine: "xlnx-versal-virt",
@@ -13,7 +18,7 @@ pub const VERSAL: Soc = Soc {
     memory_mib: None,
     tree: None,
     tree_edits: &[start_cpus_by_psci],
-    u_boot: None,
+    u_boot: Some(build_u_boot),
     settings: "disk = { driver = 'sdhci', controller = '0xf1040000' }
                boot = { allow_no_smmu = true, allow_no_entropy = true }",
     card_slot: "if=sd,index=0",
@@ -33,4 +38,29 @@ pub const VERSAL: Soc = Soc {
 fn start_cpus_by_psci(tree: &mut DeviceTree) -> Result<()> {
     node(tree, "/cpus")?.children_mut().for_each(|cpu| tree::set(cpu, "enable-method", "psci"));
     Ok(())
+}
+
+/// The board's own configuration, told where QEMU puts the tree, and without what is slow to build.
+fn build_u_boot() -> Result<PathBuf> {
+    const PROGRAM: &str = "u-boot.bin";
+    const CHANGES: &str = "--set-val XILINX_OF_BOARD_DTB_ADDR 0x8000000 -e NO_NET -d NET \
+        -d EFI_LOADER -d USB -d USB_GADGET -d CMD_UBI -d TPM -d CMD_DFU -d VIRTIO_NET \
+        -d ENV_IS_IN_FAT -d ENV_IS_IN_SPI_FLASH -d TOOLS_LIBCRYPTO -d TOOLS_MKEFICAPSULE \
+        -d TOOLS_KWBIMAGE";
+    let built = cache::entry(&cache::name("u-boot-versal", CHANGES), |folder| {
+        progress("Building Versal's U-Boot, once");
+        let (source, output) = (u_boot::source()?, tempfile::tempdir_in(folder)?);
+        let make = |target: &str| {
+            let mut make = tool("make");
+            make.arg("-C").arg(&source).arg(format!("O={}", output.path().display()));
+            make.arg(format!("-j{}", std::thread::available_parallelism()?));
+            make.args(["-s", "CROSS_COMPILE=aarch64-linux-gnu-", target]).read().map(drop)
+        };
+        make("xilinx_versal_virt_defconfig")?;
+        let mut edit = Command::new(source.join("scripts/config"));
+        edit.current_dir(&output).args(CHANGES.split_whitespace()).run()?;
+        ["olddefconfig", PROGRAM].into_iter().try_for_each(make)?;
+        files::copy(&output.path().join(PROGRAM), &folder.join(PROGRAM))
+    })?;
+    Ok(built.join(PROGRAM))
 }
