@@ -90,10 +90,10 @@ fn unsigned_images_of_each_kind_are_refused() {
         assert!(console.contains(cause), "{console}");
     };
     is_refused(&wrap_linux(&host, &["-f", "auto"]), "Failed to verify required signature");
-    is_refused(&wrap_linux(&host, &[]), "Wrong Image Format");
+    is_refused(&wrap_linux(&host, &[]), "Wrong Image Type");
     let plain = host.state.join("plain");
     must(host.write_image(&plain));
-    is_refused(&plain, "Wrong Image Format");
+    is_refused(&plain, "Wrong Image Type");
 }
 
 #[test]
