@@ -79,6 +79,25 @@ fn rock_5b() {
 }
 
 #[test]
+fn rock_5b_with_its_smmu() {
+    let report = newest("rockchip/rk3588-rock-5b.dtb");
+    assert_eq!(report.verdict, Verdict::Suitable);
+    assert!(withholds(&report, "usb@fc800000") && !withholds(&report, "pcie@fe150000"));
+    assert!(["scmi", "log_can_be_stopped"].iter().all(|name| limits(&report).contains(name)));
+    let settings = report.suggestion().unwrap();
+    assert_eq!(
+        Vec::from_iter(settings.lines().filter(|line| !line.is_empty() && !line.starts_with('#'))),
+        [
+            "[disk]",
+            r#"driver = "sdhci""#,
+            r#"controller = "0xfe2e0000""#,
+            "[boot]",
+            r#"vendor_calls = ["0x82000010"]"#
+        ]
+    );
+}
+
+#[test]
 fn honeycomb_lx2160a() {
     let report = board("freescale/fsl-lx2160a-honeycomb.dtb");
     assert_eq!(

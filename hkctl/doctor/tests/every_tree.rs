@@ -32,8 +32,10 @@ fn linux_6_12() {
 #[test]
 fn the_newest_linux() {
     let suitable = check_all(Flavour::Backports);
-    assert!(suitable.len() >= 25, "only {suitable:?}");
-    assert!(suitable.iter().any(|name| name == "fsl-lx2160a-honeycomb.dtb"));
+    assert!(suitable.len() >= 50, "only {suitable:?}");
+    for board in ["rk3588-rock-5b.dtb", "fsl-lx2160a-honeycomb.dtb"] {
+        assert!(suitable.iter().any(|name| name == board), "{board}");
+    }
 }
 
 /// Returns the names of the suitable trees.
@@ -59,6 +61,8 @@ fn check_all(flavour: Flavour) -> Vec<String> {
         }
         if report.verdict == Verdict::Suitable {
             count(format!("Suitable: {}", files::name(file.parent().unwrap())));
+            let flaws = ["log_pins", "no_root_disk"];
+            assert!(report.limits.iter().all(|limit| !flaws.contains(&limit.name)), "{name}");
             suitable.push(name);
         }
     }

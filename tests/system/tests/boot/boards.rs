@@ -103,8 +103,13 @@ fn on_a_raspberry_pi_4_from_its_u_boot() {
 
 #[test]
 fn on_an_imx8mp_with_root_behind_its_designware_host() {
-    let (console, disk) = records_on("imx8mp", Board::Imx8mp, "readlink /sys/block/vda");
-    assert!(disk.contains("33800000.pcie"), "{disk}");
+    let script = "readlink /sys/block/vda
+        mountpoint -q /sys/kernel/debug || mount -t debugfs none /sys/kernel/debug
+        cat /sys/kernel/debug/clk/usdhc[13]_root_clk/clk_enable_count";
+    let (console, output) = records_on("imx8mp", Board::Imx8mp, script);
+    assert!(output.contains("33800000.pcie"), "{output}");
+    // Linux has a driver for neither controller, and holds the clock of the one with the log.
+    assert_eq!(Vec::from_iter(output.lines().skip(1)), ["0", "1"]);
     assert!(console.contains("hitchhiker: monitor"), "{console}");
 }
 
