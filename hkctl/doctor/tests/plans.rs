@@ -93,6 +93,21 @@ fn a_disabled_dma_engine_is_out_of_reach_in_a_kept_devices_page() {
 }
 
 #[test]
+fn a_shared_page_opens_no_way_round_a_pci_hosts_filter() {
+    let passes_beside_a_watchdog = |page: u64| {
+        let mut tree = newest(ROCK_5B);
+        let reg = [page + 0x800, 0x10].map(u64::to_be_bytes).concat();
+        set(&mut tree, "/watchdog@feaf0000", "reg", &reg);
+        held(&plan(&tree, EMMC, 0), page).is_some()
+    };
+    let [vendors_own, dbi, configuration] = [0xfe15_0000, 0xa_4000_0000, 0xf000_0000];
+    assert_eq!(
+        [vendors_own, dbi, configuration].map(passes_beside_a_watchdog),
+        [true, false, false]
+    );
+}
+
+#[test]
 fn linux_cannot_reset_the_rock_5bs_smmu_or_take_its_log_disks_pins() {
     let [smmu_resets, smmu_power, data_pins] = [0xfd7c_0a88, 0xfd8d_8150, 0xfd5f_8058];
     let tree = newest(ROCK_5B);

@@ -163,8 +163,12 @@ impl Plan {
         let not_devices =
             [board.memory.as_slice(), &set_aside, &[Span { start: reach.end(), end: u64::MAX }]];
         let not_devices = Vec::from_iter(not_devices.concat().into_iter().map(Span::pages));
-        let (linux_devices, guards) =
+        let (linux_devices, mut guards) =
             registers::divide(&sharing.kept, &sharing.lost, &sharing.held, &not_devices);
+        // A guard would pass accesses that a PCI host's own filter has to see.
+        for span in board.designware.iter().flat_map(|host| [host.dbi, host.configuration]) {
+            guards.retain(|guard| !guard.span.overlaps(span));
+        }
         let gic = board
             .gic_v3()
             .into_iter()
