@@ -1,15 +1,12 @@
-//! What a running host knows beyond its device tree.
+//! What a running host knows beyond its firmware's description.
 
 use std::fs;
 use std::path::{Path, PathBuf};
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Context, Result};
 use hk_abi::controller::{Controller, PciPath};
 
-use crate::tree::Tree;
-
 pub struct Host {
-    pub tree: Tree,
     /// Of the first CPU, as `/proc/cpuinfo` names them.
     features: Vec<String>,
     pub pci: Vec<PciFunction>,
@@ -17,6 +14,8 @@ pub struct Host {
     pub has_kvm: bool,
     /// The folders in `/sys/devices` of the disks that Linux is using.
     busy: Vec<PathBuf>,
+    /// Those of all disks and partitions.
+    disks: Vec<PathBuf>,
 }
 
 pub struct PciFunction {
@@ -31,12 +30,6 @@ pub struct PciFunction {
 
 impl Host {
     pub fn read(root: &Path) -> Result<Self> {
-        let fdt = root.join("sys/firmware/fdt");
-        ensure!(
-            fdt.exists(),
-            "this machine did not boot with a device tree, which the monitor needs; \
-             to examine another board, name its tree with --device-tree"
-        );
         let cpuinfo = root.join("proc/cpuinfo");
         let cpus = fs::read_to_string(&cpuinfo);
         let cpus = cpus.with_context(|| format!("cannot read {}", cpuinfo.display()))?;
@@ -48,17 +41,34 @@ impl Host {
         let mut folders: Vec<_> = functions.map(|entry| entry.path()).collect();
         folders.sort();
         Ok(Self {
-            tree: Tree::read(&fdt)?,
             features: features.split_whitespace().map(String::from).collect(),
             pci: folders.iter().filter_map(|folder| pci_function(folder)).collect(),
             has_kvm: root.join("sys/class/misc/kvm").exists(),
             busy: busy_disks(root),
+            disks: entries(&root.join("sys/class/block")).collect(),
         })
     }
 
     /// Whether Linux is using a disk on this controller.
     pub fn uses(&self, controller: Controller) -> bool {
-        self.busy.iter().any(|disk| match controller {
+        self.busy.iter().any(|disk| self.is_on(disk, controller))
+    }
+
+    /// Whether it is using one below this folder of `/sys/devices`.
+    pub fn uses_a_disk_in(&self, folder: &Path) -> bool {
+        self.busy.iter().any(|disk| disk.starts_with(folder))
+    }
+
+    /// In bytes.
+    pub fn largest_disk(&self, controller: Controller) -> Option<u64> {
+        let bytes = |disk: &PathBuf| {
+            fs::read_to_string(disk.join("size")).ok()?.trim().parse::<u64>().ok()?.checked_mul(512)
+        };
+        self.disks.iter().filter(|disk| self.is_on(disk, controller)).filter_map(bytes).max()
+    }
+
+    fn is_on(&self, disk: &Path, controller: Controller) -> bool {
+        match controller {
             Controller::Pci(path) => self
                 .pci
                 .iter()
@@ -67,7 +77,7 @@ impl Host {
             Controller::Platform(address) => {
                 disk.to_string_lossy().contains(&format!("/{address:x}."))
             }
-        })
+        }
     }
 
     pub fn has(&self, feature: &str) -> bool {
@@ -76,7 +86,7 @@ impl Host {
 }
 
 /// The real paths of a folder's entries.
-fn entries(folder: &Path) -> impl Iterator<Item = PathBuf> + use<> {
+pub fn entries(folder: &Path) -> impl Iterator<Item = PathBuf> + use<> {
     fs::read_dir(folder)
         .into_iter()
         .flatten()

@@ -8,6 +8,7 @@ mod choice;
 mod disks;
 mod host;
 mod limits;
+mod server;
 mod suggest;
 mod text;
 mod tree;
@@ -17,12 +18,16 @@ use std::path::Path;
 use anyhow::{Result, ensure};
 use hk_abi::controller::Controller;
 use hk_abi::locked::Locked;
-use hk_board::{Gic, IommuKind, Plan, Promise, Role, Supply};
+use hk_board::{Board, Gic, IommuKind, Plan, Promise, Role, Supply};
 use hk_platform::setup::UartKind;
 use serde::{Serialize, Serializer};
 
 use crate::host::Host;
+pub use crate::server::{SecureBoot, Server, examine_server, is_server};
 use crate::tree::Tree;
+
+const UNDER_THE_MONITOR: &str =
+    "this host runs under the monitor, which hides part of the board: ask `hkctl status`";
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
 #[serde(rename_all = "snake_case")]
@@ -65,6 +70,8 @@ pub struct Report {
     pub vendor_calls: Vec<String>,
     pub withheld: Vec<Withheld>,
     pub limits: Vec<Limit>,
+    /// `None` for a board with a device tree.
+    pub server: Option<Server>,
 }
 
 /// A controller of a class that has a driver.
@@ -78,13 +85,22 @@ pub struct LogController {
     pub model: String,
     /// Whether the running host has a disk of its own on it.
     pub in_use: bool,
+    /// The size of the largest disk that the running host finds on it.
+    pub disk_bytes: Option<u64>,
     #[serde(skip)]
     pub place: Controller,
 }
 
 impl LogController {
     fn new(driver: &'static str, place: Controller, model: String) -> Self {
-        Self { driver, controller: place.to_string(), model, in_use: false, place }
+        Self {
+            driver,
+            controller: place.to_string(),
+            model,
+            in_use: false,
+            disk_bytes: None,
+            place,
+        }
     }
 }
 
@@ -118,21 +134,30 @@ fn by_name<S: Serializer>(promises: &[(&str, Promise)], out: S) -> Result<S::Ok,
 
 /// Examines a flattened device tree: for these settings, or else for any that would work.
 pub fn examine_tree(file: &Path, settings: Option<&Locked>) -> Result<Report> {
-    Ok(examine(&Tree::read(file)?, None, settings))
+    let tree = Tree::read(file)?;
+    Ok(examine(hk_board::tree::read(&tree.0), &tree, None, settings))
 }
 
 /// Examines the host whose `/sys` and `/proc` are under `root`.
 pub fn examine_host(root: &Path, settings: Option<&Locked>) -> Result<Report> {
-    let host = Host::read(root)?;
+    let fdt = root.join("sys/firmware/fdt");
     ensure!(
-        !host.tree.has_monitor(),
-        "this host runs under the monitor, which hides part of the board: ask `hkctl status`"
+        fdt.exists(),
+        "this is no Arm machine with a device tree or ACPI; \
+         to examine another board, name its tree with --device-tree"
     );
-    Ok(examine(&host.tree, Some(&host), settings))
+    let (tree, host) = (Tree::read(&fdt)?, Host::read(root)?);
+    ensure!(!tree.has_monitor(), UNDER_THE_MONITOR);
+    Ok(examine(hk_board::tree::read(&tree.0), &tree, Some(&host), settings))
 }
 
-fn examine(tree: &Tree, host: Option<&Host>, settings: Option<&Locked>) -> Report {
-    let mut board = hk_board::tree::read(&tree.0);
+/// A server's `tree` is empty.
+fn examine(
+    mut board: Board,
+    tree: &Tree,
+    host: Option<&Host>,
+    settings: Option<&Locked>,
+) -> Report {
     // Linux wipes the seed that it was given, but leaves the property.
     let has_seed = tree.property("/chosen", "rng-seed").is_some();
     board.probed.entropy = (has_seed || host.is_some_and(|host| host.has("rng"))).then_some(true);
@@ -140,6 +165,7 @@ fn examine(tree: &Tree, host: Option<&Host>, settings: Option<&Locked>) -> Repor
     let mut log_controllers = disks::candidates(tree, board, host);
     for found in &mut log_controllers {
         found.in_use = host.is_some_and(|host| host.uses(found.place));
+        found.disk_bytes = host.and_then(|host| host.largest_disk(found.place));
     }
     let (plan, place) = &match settings {
         Some(settings) => (Plan::new(board, settings), Some(settings.controller())),
@@ -218,6 +244,7 @@ fn examine(tree: &Tree, host: Option<&Host>, settings: Option<&Locked>) -> Repor
         vendor_calls: tree.scmi_calls().iter().map(|id| format!("{id:#x}")).collect(),
         withheld: withheld.collect(),
         limits: limits::of(tree, board, plan, host, settings),
+        server: None,
     }
 }
 

@@ -47,6 +47,16 @@ impl Report {
             line("# Linux asks the firmware for clocks and power through SCMI.");
             line(&format!("vendor_calls = {:?}", self.vendor_calls));
         }
+        if let Some(server) = &self.server {
+            line("\n# Make these anew when the server's hardware or firmware changes.\n[server]");
+            for (key, list) in
+                [("pci_windows", &server.pci_windows), ("registers", &server.registers)]
+            {
+                line(&format!("{key} = ["));
+                list.iter().for_each(|range| line(&format!("    {range:?},")));
+                line("]");
+            }
+        }
         Some(text)
     }
 }

@@ -8,6 +8,8 @@ use hk_board::Promise;
 use crate::{Report, Verdict, Withheld};
 
 const WIDTH: usize = 96;
+/// A day of 1,000 events a second. The benchmark's servers store about ten bytes for each.
+const DAY_BYTES: u64 = 86_400 * 1000 * 10;
 
 impl Display for Report {
     fn fmt(&self, f: &mut Formatter<'_>) -> fmt::Result {
@@ -52,7 +54,9 @@ impl Report {
         ] {
             writeln!(f, "{name:<12}{value}")?;
         }
-        Ok(())
+        let Some(server) = &self.server else { return Ok(()) };
+        writeln!(f, "Secure Boot {}", server.secure_boot.text())?;
+        server.other_keys.iter().try_for_each(|key| item(f, &key.escape_debug().to_string()))
     }
 
     fn log_disk(&self, f: &mut Formatter<'_>) -> fmt::Result {
@@ -65,6 +69,25 @@ impl Report {
             let warning = if found.in_use { " (Linux is using a disk on it)" } else { "" };
             item(f, &format!("{}: {settings}{mark}{warning}", found.model.escape_debug()))?;
         }
+        let assumed = self
+            .log_controllers
+            .iter()
+            .find(|found| self.log_controller.as_ref() == Some(&found.controller));
+        let lasts = assumed.and_then(|found| found.disk_bytes).map(|bytes| {
+            format!(
+                " The assumed disk has {} GB: about {} days at that rate.",
+                bytes / 1_000_000_000,
+                bytes / DAY_BYTES
+            )
+        });
+        let month = (30 * DAY_BYTES).div_ceil(1_000_000_000);
+        let lasts = lasts.unwrap_or_default();
+        item(
+            f,
+            &format!(
+                "Allow {month} GB a month for every 1,000 events a second, and more for applications' logs.{lasts}"
+            ),
+        )?;
         for supplier in &self.log_suppliers {
             let (supply, path) = (supplier.supply, supplier.path.escape_debug());
             item(f, &format!("Linux controls its {supply}, at {path}."))?;
@@ -84,17 +107,25 @@ impl Report {
     /// For each reason, the devices by their names without addresses, and how many have each name.
     fn withheld(&self, f: &mut Formatter<'_>) -> fmt::Result {
         let mut reasons = BTreeMap::<_, BTreeMap<_, Vec<_>>>::new();
-        for Withheld { path, reason, role, .. } in &self.withheld {
+        for Withheld { path, compatible, reason, role } in &self.withheld {
             let name = path.rsplit('/').next().unwrap_or(path);
-            let kind = (role.is_none(), name.split('@').next().unwrap_or(name));
+            // A path in ACPI's namespace does not say what kind of device it names.
+            let kind = if self.server.is_some() { compatible } else { name };
+            let kind = (role.is_none(), kind.split('@').next().unwrap_or(kind));
             reasons.entry(reason).or_default().entry(kind).or_default().push(name);
         }
         writeln!(f, "\nWithheld from Linux")?;
-        if reasons.is_empty() {
+        let features = self.server.as_ref().map_or(&[][..], |server| &server.lost_features);
+        if !features.is_empty() {
+            item(f, &format!("The ACPI tables for {}.", features.join("; ")))?;
+        } else if reasons.is_empty() {
             item(f, "Nothing else.")?;
         }
         reasons.into_iter().try_for_each(|(reason, kinds)| {
             let names = kinds.into_iter().map(|((_, kind), names)| match names[..] {
+                [name] if self.server.is_some() => {
+                    format!("{} at {}", kind.escape_debug(), name.escape_debug())
+                }
                 [name] => name.escape_debug().to_string(),
                 _ => format!("{} ({})", kind.escape_debug(), names.len()),
             });

@@ -15,7 +15,7 @@ mod variable;
 pub use self::authenticode::{digest, sign};
 pub use self::drivers::driver_digests;
 pub use self::folder::{create_keys, revoke, trust};
-pub use self::signer::Signer;
+pub use self::signer::{OWNER_NAME, Signer};
 pub use self::variable::Variable;
 
 /// The SHA-256 by which firmware knows an EFI program.

@@ -35,6 +35,8 @@ use zeroize::Zeroizing;
 
 use crate::Variable;
 
+/// How the subject of each certificate starts.
+pub const OWNER_NAME: &str = "CN=Hitchhiker owner ";
 /// The one size that UEFI obliges firmware to take.
 const KEY_BITS: usize = 2048;
 
@@ -77,7 +79,7 @@ impl Signer {
         let random = &mut UnwrapErr(SysRng);
         let key = SigningKey::new(PrivateKey::new(random, KEY_BITS)?);
         let builder = CertificateBuilder::new(
-            SelfSigned(format!("CN=Hitchhiker owner {}", variable.name()).parse()?),
+            SelfSigned(format!("{OWNER_NAME}{}", variable.name()).parse()?),
             SerialNumber::generate(random),
             Validity::new(Time::now()?, Time::INFINITY),
             SubjectPublicKeyInfo::from_key(&key.verifying_key())?,

@@ -12,8 +12,8 @@ use crate::Signer;
 use crate::authenticode::REVISION;
 use crate::list::{Guid, guid};
 
-const GLOBAL_VARIABLE: Guid = guid(0x8be4df61_93ca_11d2_aa0d_00e098032b8c);
-const IMAGE_SECURITY_DATABASE: Guid = guid(0xd719b2cb_3d3a_4596_a3bc_dad00e67656f);
+const GLOBAL_VARIABLE: &str = "8be4df61-93ca-11d2-aa0d-00e098032b8c";
+const IMAGE_SECURITY_DATABASE: &str = "d719b2cb-3d3a-4596-a3bc-dad00e67656f";
 const CERT_TYPE_PKCS7: Guid = guid(0x4aafd29d_68df_49ee_8aa9_347d375665a7);
 const WIN_CERT_TYPE_EFI_GUID: u16 = 0xef1;
 /// Non-volatile, readable during the boot and after it, and written only with a signed time.
@@ -34,6 +34,14 @@ impl Variable {
             Self::Kek => "KEK",
             Self::Db => "db",
             Self::Dbx => "dbx",
+        }
+    }
+
+    /// The GUID that goes with its name.
+    pub fn vendor(self) -> &'static str {
+        match self {
+            Self::Pk | Self::Kek => GLOBAL_VARIABLE,
+            Self::Db | Self::Dbx => IMAGE_SECURITY_DATABASE,
         }
     }
 
@@ -62,10 +70,7 @@ impl Variable {
         let clock = [time.month(), time.day(), time.hour(), time.minutes(), time.seconds()];
         let time = [&time.year().to_le_bytes()[..], &clock, &[0; 9]].concat();
         let name = Vec::from_iter(self.name().encode_utf16().flat_map(u16::to_le_bytes));
-        let vendor = match self {
-            Self::Pk | Self::Kek => GLOBAL_VARIABLE,
-            Self::Db | Self::Dbx => IMAGE_SECURITY_DATABASE,
-        };
+        let vendor = guid(u128::from_str_radix(&self.vendor().replace('-', ""), 16)?);
         let message = [&name, &vendor[..], &ATTRIBUTES.to_le_bytes(), &time, list].concat();
         let detached = EncapsulatedContentInfo { econtent_type: ID_DATA, econtent: None };
         let signature = signer.signed_data(detached, None, &message)?.to_der()?;

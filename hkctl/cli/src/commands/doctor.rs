@@ -43,10 +43,13 @@ pub struct Args {
 
 pub fn run(args: Args) -> Result<Outcome> {
     let settings = args.config.as_deref().map(Settings::load).transpose()?;
-    let settings = settings.as_ref().map(Settings::locked);
+    let locked = settings.as_ref().map(Settings::locked);
     let report = match &args.device_tree {
-        Some(file) => hk_doctor::examine_tree(file, settings.as_ref())?,
-        None => hk_doctor::examine_host(&args.root, settings.as_ref())?,
+        Some(file) => hk_doctor::examine_tree(file, locked.as_ref())?,
+        None if hk_doctor::is_server(&args.root) => {
+            hk_doctor::examine_server(&args.root, settings.as_ref())?
+        }
+        None => hk_doctor::examine_host(&args.root, locked.as_ref())?,
     };
     exit::print(match args.format {
         _ if args.suggest => report.suggestion().unwrap_or_else(|| {
