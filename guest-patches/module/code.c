@@ -1,61 +1,87 @@
 // SPDX-License-Identifier: GPL-2.0 OR MIT
-/* Code that is about to run: programs with their arguments, libraries and kernel modules. */
-#include "lane.h"
+/* Hashes of code, an exec's new stack, and the uprobes of a trace. */
+#include "hitchhiker.h"
 
+#include <crypto/hash.h>
 #include <linux/binfmts.h>
 #include <linux/file.h>
 #include <linux/highmem.h>
-#include <linux/kernel_read_file.h>
-#include <linux/mman.h>
-#include <linux/module.h>
-#include <linux/security.h>
+#include <linux/sched/mm.h>
+#include <linux/uprobes.h>
 
-static struct hk_lane *open_code(u32 size, const struct hk_hash *hash)
+#define READ_BYTES SZ_32K
+
+struct probe {
+	struct uprobe_consumer consumer;
+	struct uprobe *uprobe;
+	struct hk_probes *set;
+	struct hk_site site;
+};
+
+struct hk_probes {
+	u32 trace, count;
+	struct mm_struct *mm;
+	struct file *program;
+	/* On an overlay, this is the inode below. */
+	struct inode *inode;
+	struct probe all[];
+};
+
+static struct crypto_shash *hasher;
+
+bool hk_start_hashing(void)
 {
-	/* A new hash is evidence in itself, even if the call is not recorded. */
-	if (hash->fresh)
-		return hk_open(HK_AS(SYSCALL) | HK_AS(ATTEST), size);
-	return hk_open_subject(size);
+	hasher = crypto_alloc_shash("sha256", 0, 0);
+	if (IS_ERR(hasher))
+		pr_err("the kernel has no SHA-256, so code is recorded without its hash\n");
+	return !IS_ERR(hasher);
 }
 
-static void close_code(struct hk_lane *lane, const struct hk_hash *hash)
+bool hk_can_hash(const struct file *file)
 {
-	if (!hash->fresh || hk_handoff->locked.policy == HK_POLICY_DEADLINE)
-		return hk_close_subject(lane);
-	hk_close(lane);
-	hk_seal_everything();
+	return file->f_mode & FMODE_READ && file->f_op->read_iter && !file->f_op->read;
 }
 
-/* Returns the file's slot. */
-static int put_code(struct hk_lane *lane, u8 role, struct file *file, const struct hk_hash *hash)
+/* The version starts with the size. Returns whether any change from now on is sure to show. */
+bool hk_file_version(struct inode *inode, u64 *version)
 {
-	int slot = file ? hk_slot_of_file(lane, file) : HK_NO_FILE;
-	u8 *at = hk_begin(lane);
+	struct timespec64 changed = inode_get_ctime(inode), now = current_time(inode);
+	u64 words[HK_VERSION_WORDS] = { i_size_read(inode), changed.tv_sec, changed.tv_nsec, inode->i_generation };
 
-	at = hk_put_byte(at, role);
-	at = hk_put_file(at, slot);
-	at = hk_put_byte(at, hash->fresh);
-	at = hk_put_bytes(at, hash->digest, hash->known ? HK_DIGEST_BYTES : 0);
-	hk_commit(lane, HK_RECORD_CODE | hk_file_tag(slot), at);
-	return slot;
+	memcpy(version, words, sizeof(words));
+	return inode->i_nlink && !inode_is_open_for_write(inode) && !timespec64_equal(&changed, &now);
 }
 
-static void record_code(u8 role, struct file *file, const struct hk_hash hash)
+/* Returns zero, -EIO if a read is refused or fails, or another error. */
+int hk_hash_file(struct file *file, loff_t size, u8 *digest)
 {
-	struct hk_lane *lane = open_code(0, &hash);
+	u8 *buffer __free(kvfree) = kvmalloc(READ_BYTES, GFP_KERNEL);
+	SHASH_DESC_ON_STACK(state, hasher);
+	loff_t position = 0;
 
-	if (!lane)
-		return;
-	put_code(lane, role, file, &hash);
-	close_code(lane, &hash);
+	state->tfm = hasher;
+	if (!buffer || crypto_shash_init(state))
+		return -ENOMEM;
+	while (position < size) {
+		ssize_t len = kernel_read(file, buffer, READ_BYTES, &position);
+
+		if (!hk_yield() || !len)
+			return -EINTR;
+		if (len < 0 || crypto_shash_update(state, buffer, len))
+			return -EIO;
+	}
+	return crypto_shash_final(state, digest);
 }
 
-/* Appends the part of a page of the new stack that is arguments, and counts them off `left`. */
-static bool copy_arguments(struct linux_binprm *exec, struct kvec *argv, size_t size, int *left)
+bool hk_hash_bytes(const void *bytes, size_t len, u8 *digest)
 {
-	unsigned long address = exec->p + argv->iov_len;
-	size_t most = min(PAGE_SIZE - offset_in_page(address), size - argv->iov_len), len = 0;
-	const char *from;
+	return !crypto_shash_tfm_digest(hasher, bytes, len, digest);
+}
+
+/* Copies up to the end of the address's page, and returns how much. */
+size_t hk_copy_new_stack(struct linux_binprm *exec, u64 address, void *to, size_t most)
+{
+	size_t len = min_t(size_t, most, PAGE_SIZE - offset_in_page(address));
 	struct page *page;
 	long pages;
 
@@ -63,155 +89,85 @@ static bool copy_arguments(struct linux_binprm *exec, struct kvec *argv, size_t 
 	pages = get_user_pages_remote(exec->mm, address, 1, FOLL_FORCE, &page, NULL);
 	mmap_read_unlock(exec->mm);
 	if (pages != 1)
-		return false;
-	from = kmap_local_page(page) + offset_in_page(address);
-	while (*left && len < most) {
-		len += strnlen(from + len, most - len);
-		if (len < most) {
-			len++;
-			--*left;
-		}
-	}
-	memcpy(argv->iov_base + argv->iov_len, from, len);
-	argv->iov_len += len;
-	kunmap_local(from);
+		return 0;
+	memcpy_from_page(to, page, offset_in_page(address), len);
 	put_page(page);
-	return true;
+	return len;
 }
 
-/* Reads the kernel's copy of the arguments, and stops before the environment. Returns flags. */
-static u8 read_argv(struct linux_binprm *exec, struct kvec *argv)
+static bool is_wanted(struct uprobe_consumer *consumer, struct mm_struct *mm)
 {
-	size_t size = min_t(size_t, exec->exec - exec->p, HK_MAX_ARGV_BYTES);
-	int left = exec->argc;
+	const struct hk_probes *set = container_of(consumer, struct probe, consumer)->set;
 
-	argv->iov_base = kvmalloc(size, GFP_KERNEL);
-	while (argv->iov_base && left && argv->iov_len < size)
-		if (!copy_arguments(exec, argv, size, &left))
-			break;
-	return left ? HK_TEXT_TRUNCATED : 0;
+	return mm == set->mm && hk_trace_has_room(set->trace);
 }
 
-static void record_program(struct linux_binprm *exec, const struct hk_hash hash)
+#if SINCE(6, 13)
+static int on_uprobe(struct uprobe_consumer *consumer, struct pt_regs *regs, u64 *cookie)
+#else
+static int on_uprobe(struct uprobe_consumer *consumer, struct pt_regs *regs)
+#endif
 {
-	struct kvec argv = {};
-	u8 flags = read_argv(exec, &argv);
-	struct hk_lane *lane;
-	struct iov_iter text;
+	const struct probe *probe = container_of(consumer, struct probe, consumer);
+	const struct hk_probes *set = probe->set;
 
-	hk_wait_for_room();
-	lane = open_code(argv.iov_len, &hash);
-	if (lane) {
-		int slot = put_code(lane, HK_CODE_PROGRAM, exec->file, &hash);
+	/* A child inherits the breakpoints, but not the trace. */
+	if (current->mm == set->mm && hk_on_site(set->trace, &probe->site, set->inode, regs))
+		return 0;
+	return UPROBE_HANDLER_REMOVE;
+}
 
-		if (hk_slot_rules(lane, slot) & HK_RULE_OMIT_ARGV)
-			flags |= HK_TEXT_OMITTED;
-		iov_iter_kvec(&text, ITER_SOURCE, &argv, 1, argv.iov_len);
-		if (!(hk_recipes[false][__NR_execve].flags & HK_RECIPE_EXCLUDED))
-			hk_commit(lane, HK_RECORD_ARGV,
-				  hk_put_text(lane, hk_begin_long(lane), &text, flags));
-		close_code(lane, &hash);
+/* Gives the count of those that the kernel took, and returns null if it took none. */
+struct hk_probes *hk_set_probes(u32 trace, struct task_struct *task, struct file *program,
+				const struct hk_site *sites, u32 *count)
+{
+	struct hk_probes *set = kvzalloc(struct_size(set, all, *count), GFP_KERNEL);
+	struct mm_struct *mm = set ? get_task_mm(task) : NULL;
+
+	if (!mm) {
+		kvfree(set);
+		return NULL;
 	}
-	kvfree(argv.iov_base);
-}
+	mmgrab(mm);
+	mmput(mm);
+	*set = (struct hk_probes){ trace, 0, mm, get_file(program), d_real_inode(file_dentry(program)) };
+	for (const struct hk_site *site = sites; site < sites + *count && hk_yield(); site++) {
+		struct probe *probe = &set->all[set->count];
 
-/* Comes once for the program, and once more for each interpreter. It may sleep. */
-HK_PROBE(1, void, bprm_check_security, struct linux_binprm *, exec)
-{
-	struct hk_hash hash;
-
-	if (!READ_ONCE(hk_recording))
-		return;
-	hk_users_settle();
-	hash = hk_hash_file(exec->file);
-	hk_watch_program(exec->file, &hash);
-	if (exec->interp == exec->filename)
-		record_program(exec, hash);
-	else
-		record_code(HK_CODE_INTERPRETER, exec->file, hash);
-}
-
-static bool is_hashed(const struct file *file)
-{
-	return READ_ONCE(hk_recording) && hk_setup.hashes && file &&
-	       S_ISREG(file_inode(file)->i_mode);
-}
-
-/* Of a mapping that can be executed. It may sleep. */
-HK_PROBE(1, void, mmap_file, struct file *, file)
-{
-	/* An exec maps the program, which is on record already. */
-	if (is_hashed(file) &&
-	    !(current->in_execve && file == rcu_access_pointer(current->mm->exe_file)))
-		record_code(HK_CODE_LIBRARY, file, hk_hash_file(file));
-}
-
-struct late_library {
-	struct callback_head head;
-	struct file *file;
-};
-
-static void record_late_library(struct callback_head *head)
-{
-	struct late_library *late = container_of(head, struct late_library, head);
-	struct hk_hash hash = hk_hash_file(late->file);
-	struct hk_lane *lane;
-
-	/* The call has ended, so the record has to stand by itself. */
-	hash.fresh = true;
-	lane = open_code(0, &hash);
-	if (lane) {
-		put_code(lane, HK_CODE_LIBRARY, late->file, &hash);
-		close_code(lane, &hash);
+		*probe = (struct probe){ { .handler = on_uprobe, .filter = is_wanted }, NULL, set, *site };
+		probe->uprobe = uprobe_register(set->inode, site->offset, 0, &probe->consumer);
+		set->count += !IS_ERR(probe->uprobe);
 	}
-	fput(late->file);
-	kfree(late);
+	*count = set->count;
+	if (!*count)
+		hk_remove_probes(set);
+	return *count ? set : NULL;
 }
 
-/* Of a mapping that is to be executed. The file cannot be read under the caller's mmap lock. */
-HK_PROBE(1, void, file_mprotect, struct vm_area_struct *, area)
+void hk_remove_probes(struct hk_probes *set)
 {
-	struct late_library *late;
-
-	if (area->vm_flags & VM_EXEC || !is_hashed(area->vm_file))
-		return;
-	late = hk_defer(sizeof(*late), record_late_library);
-	if (late)
-		late->file = get_file(area->vm_file);
-}
-
-/* It may sleep. */
-HK_PROBE(2, void, kernel_read_file, struct file *, file, enum kernel_read_file_id, purpose)
-{
-	if (purpose == READING_MODULE && is_hashed(file))
-		record_code(HK_CODE_MODULE, file, hk_hash_file(file));
-}
-
-HK_PROBE(3, void, kernel_post_load_data, const char *, bytes, loff_t, len,
-	 enum kernel_load_data_id, purpose)
-{
-	if (purpose == LOADING_MODULE && READ_ONCE(hk_recording) && hk_setup.hashes)
-		record_code(HK_CODE_MODULE, NULL, hk_hash_bytes(bytes, len));
-}
-
-/* A module is coming before any of its code has run. */
-static int on_module(struct notifier_block *block, unsigned long state, void *data)
-{
-	const struct module *module = data;
-	struct hk_lane *lane = state == MODULE_STATE_LIVE ? NULL : hk_open_subject(0);
-
-	if (lane) {
-		hk_commit(lane, HK_RECORD_MODULE,
-			  hk_put_bytes(hk_begin(lane), module->name, strlen(module->name)));
-		hk_close_subject(lane);
+	for (struct probe *probe = set->all; probe < set->all + set->count; probe++) {
+		uprobe_unregister_nosync(probe->uprobe, &probe->consumer);
+		cond_resched();
 	}
-	return NOTIFY_DONE;
+	uprobe_unregister_sync();
+	mmdrop(set->mm);
+	fput(set->program);
+	kvfree(set);
 }
 
-void hk_code_start(void)
+/* Turns an address into an offset in the vDSO, or in a file of which it gives a reference. */
+bool hk_locate(u64 *address, struct file **file)
 {
-	static struct notifier_block modules = { .notifier_call = on_module };
+	const struct vm_area_struct *area;
+	bool found;
 
-	hk_hashes_start();
-	register_module_notifier(&modules);
+	mmap_read_lock(current->mm);
+	area = vma_lookup(current->mm, *address);
+	found = area && (area->vm_file || area->vm_start == (u64)current->mm->context.vdso);
+	if (found)
+		*address += (area->vm_pgoff << PAGE_SHIFT) - area->vm_start;
+	*file = found && area->vm_file ? get_file(area->vm_file) : NULL;
+	mmap_read_unlock(current->mm);
+	return found;
 }

@@ -1,233 +1,111 @@
 // SPDX-License-Identifier: GPL-2.0 OR MIT
-/* Describes each file and socket to a lane's reader on first use, and again when it changes. */
-#include "lane.h"
+/* What of files and sockets takes more than reading a member. */
+#include "hitchhiker.h"
 
-#include <linux/fdtable.h>
 #include <linux/file.h>
-#include <linux/hash.h>
-#include <linux/unaligned.h>
+#include <linux/fs_struct.h>
+#include <linux/io_uring_types.h>
+#include <linux/namei.h>
+#include <linux/nospec.h>
 #include <net/af_unix.h>
-#include <net/inet_sock.h>
-#include <net/ipv6.h>
 
-static __always_inline bool has_key(const struct hk_file *file, const struct hk_file_key key)
+/* The low bits of a registered file's address are flags. */
+#define FIXED_FILE_FLAGS 3UL
+
+/* Where this macro exists, the kernel's threads no longer share the root of PID 1. */
+#ifndef scoped_with_init_fs
+#define scoped_with_init_fs()
+#define userspace_init_fs init_task.fs
+#endif
+
+void hk_get_file(struct file *file)
 {
-	u64 difference = 0;
-
-#pragma GCC unroll 8
-	for (int word = 0; word < ARRAY_SIZE(key.words); word++)
-		difference |= file->key.words[word] ^ key.words[word];
-	return !difference;
+	get_file(file);
 }
 
-static __always_inline bool is_described(struct hk_lane *lane, int slot,
-					 const struct hk_file_key key)
+/* PID 1 shares these, so they follow the switch from the initramfs. */
+struct fs_struct *hk_host_folders(void)
 {
-	return likely(lane->files[slot].generation == lane->generation &&
-		      has_key(&lane->files[slot], key));
+	return userspace_init_fs;
 }
 
-/* Memory is soon reused for another file, so the addresses alone prove nothing. */
-static __always_inline struct hk_file_key key_of(const struct path *path, const struct inode *inode)
+/* Null for a file that is in a folder, and empty if the name does not fit in PATH_MAX bytes. */
+const char *hk_own_name(const struct path *path, char *buffer)
 {
-	return (struct hk_file_key){ {
-		(unsigned long)path->dentry | d_unhashed(path->dentry),
-		(unsigned long)path->mnt,
-		path->dentry->d_name.hash_len,
-		inode->i_ino,
-		hk_pair(__kgid_val(inode->i_gid), __kuid_val(inode->i_uid)),
-		hk_pair(inode->i_generation, inode->i_mode),
-		hk_pair(raw_read_seqcount(&rename_lock.seqcount), atomic_read(&hk_mount_changes)),
-	} };
+	struct dentry *dentry = path->dentry;
+	const char *name;
+
+	if (!dentry->d_op || !dentry->d_op->d_dname || (IS_ROOT(dentry) && dentry == path->mnt->mnt_root))
+		return NULL;
+	name = dentry->d_op->d_dname(dentry, buffer, PATH_MAX);
+	return IS_ERR(name) ? "" : name;
 }
 
-/* Gives the slot to the file, as yet undescribed, and returns its path. */
-static struct hk_path take_slot(struct hk_lane *lane, int slot, const struct path *where,
-				const struct inode *inode)
+/* Copies a struct sockaddr_un, and returns its length. */
+size_t hk_unix_name(struct sock *sk, bool of_peer, void *name)
 {
-	struct hk_file *file = &lane->files[slot];
-	struct hk_path path;
+	/* The peer of any other kind of socket stays until the socket is closed. */
+	bool locks = of_peer && sk->sk_type == SOCK_DGRAM;
+	const struct unix_address *address;
+	const struct sock *owner;
+	size_t len;
 
-	/* The key comes first, so that a rename during the walk makes it stale. */
-	*file = (struct hk_file){ .key = key_of(where, inode) };
-	path = hk_host_path(lane, where);
-	file->rules = hk_rules_for(path.text, path.len);
-	return path;
+	if (locks && hk_may_lock())
+		spin_lock(&unix_sk(sk)->lock);
+	else if (locks && !spin_trylock(&unix_sk(sk)->lock))
+		return 0;
+	owner = of_peer ? READ_ONCE(unix_sk(sk)->peer) : sk;
+	address = owner ? smp_load_acquire(&unix_sk(owner)->addr) : NULL;
+	len = address ? min_t(size_t, address->len, sizeof(struct sockaddr_un)) : 0;
+	if (len)
+		memcpy(name, address->name, len);
+	if (locks)
+		spin_unlock(&unix_sk(sk)->lock);
+	return len;
 }
 
-static noinline void describe_file(struct hk_lane *lane, int slot, const struct path *where,
-				   const struct inode *inode)
+/* Newer kernels keep the file in a private structure, at `node_offset`. */
+struct file *hk_registered_file(const struct io_kiocb *request, u32 index, u32 node_offset)
 {
-	struct hk_path path = take_slot(lane, slot, where, inode);
-	u8 *at = hk_begin(lane);
+#if SINCE(6, 13)
+	const struct io_rsrc_data *table = &request->ctx->file_table.data;
+	const void *node = index < table->nr ? table->nodes[array_index_nospec(index, table->nr)] : NULL;
+	unsigned long file = node && node_offset != U32_MAX ? *(unsigned long *)(node + node_offset) : 0;
+#else
+	const struct io_fixed_file *table = request->ctx->file_table.files;
+	u32 count = request->ctx->nr_user_files;
+	unsigned long file = index < count ? table[array_index_nospec(index, count)].file_ptr : 0;
+#endif
 
-	lane->files[slot].generation = lane->generation;
-	at = hk_put_byte(at, slot);
-	at = hk_put_byte(at, path.flags);
-	at = hk_put_number(at, inode->i_mode);
-	at = hk_put_number(at, __kuid_val(inode->i_uid));
-	at = hk_put_number(at, __kgid_val(inode->i_gid));
-	at = hk_put_number(at, inode->i_sb->s_dev);
-	at = hk_put_number(at, inode->i_ino);
-	at = hk_put_bytes(at, path.text, path.len);
-	hk_commit(lane, HK_RECORD_FILE, at);
+	return (struct file *)(file & ~FIXED_FILE_FLAGS);
 }
 
-static __always_inline int slot_of_path(struct hk_lane *lane, const struct path *path)
+struct task_struct *hk_submitter(const struct io_kiocb *request)
 {
-	const struct inode *inode = READ_ONCE(path->dentry->d_inode);
-	int slot = hash_ptr(path->dentry, HK_FILE_SLOT_BITS);
-
-	if (unlikely(!inode))
-		return HK_NO_FILE;
-	if (!is_described(lane, slot, key_of(path, inode)))
-		describe_file(lane, slot, path, inode);
-	return slot;
+#if SINCE(6, 13)
+	return request->tctx ? request->tctx->task : NULL;
+#else
+	return request->task;
+#endif
 }
 
-/* The caller holds the path, or is in RCU. */
-int hk_slot_of_path(struct hk_lane *lane, const struct path *path)
+/* Opens the host's /etc/passwd and gives its version, unless that is the version given. */
+struct file *hk_open_passwd(u64 *version)
 {
-	return slot_of_path(lane, path);
-}
+	struct file *file = NULL;
+	struct kstat stat;
+	struct path path;
 
-/* Of an open file. It writes no record, so the lane need only be locked. */
-u16 hk_rules_of_path(struct hk_lane *lane, const struct path *path)
-{
-	const struct inode *inode = d_inode(path->dentry);
-	int slot = hash_ptr(path->dentry, HK_FILE_SLOT_BITS);
+	scoped_with_init_fs()
+		if (kern_path("/etc/passwd", LOOKUP_FOLLOW, &path))
+			return NULL;
+	if (!vfs_getattr(&path, &stat, STATX_BASIC_STATS, AT_STATX_SYNC_AS_STAT) && S_ISREG(stat.mode)) {
+		u64 now[HK_VERSION_WORDS] = { stat.dev, stat.ino, stat.size, stat.ctime.tv_sec, stat.ctime.tv_nsec };
 
-	if (!has_key(&lane->files[slot], key_of(path, inode)))
-		take_slot(lane, slot, path, inode);
-	return lane->files[slot].rules;
-}
-
-/* Leaves out the padding and the scope of an internet address. */
-u8 *hk_put_address(u8 *at, const void *address, int len)
-{
-	const struct sockaddr_un *named = address;
-	int path_len = len - (int)offsetof(struct sockaddr_un, sun_path);
-
-	if (!address || path_len < 0)
-		return hk_put_byte(at, 0);
-	if (named->sun_family == AF_INET)
-		len = min_t(int, len, offsetofend(struct sockaddr_in, sin_addr));
-	else if (named->sun_family == AF_INET6)
-		len = min_t(int, len, offsetofend(struct sockaddr_in6, sin6_addr));
-	else if (named->sun_family == AF_UNIX && path_len && named->sun_path[0])
-		len -= path_len - strnlen(named->sun_path, path_len);
-	return hk_put_bytes(at, address, min_t(int, len, sizeof(struct sockaddr_storage)));
-}
-
-static u8 *put_inet_address(u8 *at, const struct sock *sk, __be16 port, __be32 v4,
-			    const struct in6_addr *v6)
-{
-	struct sockaddr_in in = { AF_INET, port, { v4 } };
-	struct sockaddr_in6 in6 = { .sin6_family = AF_INET6, .sin6_port = port };
-
-	if (!port)
-		return hk_put_address(at, NULL, 0);
-	if (sk->sk_family == AF_INET || ipv6_addr_v4mapped(v6))
-		return hk_put_address(at, &in, sizeof(in));
-	in6.sin6_addr = *v6;
-	return hk_put_address(at, &in6, sizeof(in6));
-}
-
-static u8 *put_unix_address(u8 *at, struct sock *sk)
-{
-	const struct unix_address *address = sk ? smp_load_acquire(&unix_sk(sk)->addr) : NULL;
-
-	return address ? hk_put_address(at, address->name, address->len) :
-			 hk_put_address(at, NULL, 0);
-}
-
-static __always_inline struct hk_file_key key_of_socket(struct socket *socket)
-{
-	struct sock *sk = socket->sk;
-	bool inet = sk_is_inet(sk), local = sk->sk_family == AF_UNIX;
-
-	return (struct hk_file_key){ {
-		(unsigned long)socket,
-		SOCK_INODE(socket)->i_ino,
-		inet ? hk_pair(inet_sk(sk)->inet_sport, sk->sk_dport) : 0,
-		inet ? sk->sk_addrpair : local ? (unsigned long)READ_ONCE(unix_sk(sk)->addr) : 0,
-		local ? (unsigned long)READ_ONCE(unix_peer(sk)) : 0,
-		get_unaligned((u64 *)&sk->sk_v6_daddr),
-		get_unaligned((u64 *)&sk->sk_v6_daddr + 1),
-	} };
-}
-
-static noinline void describe_socket(struct hk_lane *lane, int slot, struct socket *socket)
-{
-	struct sock *sk = socket->sk;
-	u8 *at = hk_begin(lane);
-
-	lane->files[slot] = (struct hk_file){ key_of_socket(socket), lane->generation };
-	at = hk_put_byte(at, slot);
-	at = hk_put_number(at, SOCK_INODE(socket)->i_ino);
-	at = hk_put_number(at, sk->sk_family);
-	at = hk_put_number(at, sk->sk_type);
-	at = hk_put_number(at, sk->sk_protocol);
-	if (sk_is_inet(sk)) {
-		at = put_inet_address(at, sk, inet_sk(sk)->inet_sport, sk->sk_rcv_saddr,
-				      &sk->sk_v6_rcv_saddr);
-		at = put_inet_address(at, sk, sk->sk_dport, sk->sk_daddr, &sk->sk_v6_daddr);
-	} else if (sk->sk_family == AF_UNIX) {
-		at = put_unix_address(at, sk);
-		unix_state_lock(sk);
-		at = put_unix_address(at, unix_peer(sk));
-		unix_state_unlock(sk);
-	} else {
-		at = hk_put_address(hk_put_address(at, NULL, 0), NULL, 0);
+		if (memcmp(version, now, sizeof(now)))
+			file = dentry_open(&path, O_RDONLY | O_NOATIME, current_cred());
+		memcpy(version, now, sizeof(now));
 	}
-	hk_commit(lane, HK_RECORD_SOCKET, at);
-}
-
-static __always_inline int slot_of_socket(struct hk_lane *lane, struct socket *socket)
-{
-	/* Sockets are numbered in turn, so those of a busy server seldom share a slot. */
-	int slot = SOCK_INODE(socket)->i_ino % ARRAY_SIZE(lane->files);
-
-	if (unlikely(!socket->sk))
-		return HK_NO_FILE;
-	if (!is_described(lane, slot, key_of_socket(socket)))
-		describe_socket(lane, slot, socket);
-	return slot;
-}
-
-int hk_slot_of_socket(struct hk_lane *lane, struct socket *socket)
-{
-	return slot_of_socket(lane, socket);
-}
-
-static __always_inline int slot_of_file(struct hk_lane *lane, struct file *file)
-{
-	struct inode *inode = file_inode(file);
-
-	/* By its mode alone, a socket's name in a folder would pass for one. */
-	if (S_ISSOCK(inode->i_mode) && file->private_data == SOCKET_I(inode))
-		return slot_of_socket(lane, file->private_data);
-	return slot_of_path(lane, &file->f_path);
-}
-
-int hk_slot_of_file(struct hk_lane *lane, struct file *file)
-{
-	return slot_of_file(lane, file);
-}
-
-int hk_slot_of_fd(struct hk_lane *lane, unsigned int fd)
-{
-	struct files_struct *files = current->files;
-	/* If no other thread can close it, the reference can be spared, as fdget() does. */
-	bool shared = atomic_read_acquire(&files->count) != 1;
-	/* The lane is held with interrupts off, which holds RCU. */
-	struct file *file = shared ? lookup_fdget_rcu(fd) : files_lookup_fd_raw(files, fd);
-	int slot;
-
-	if (unlikely(!file))
-		return HK_NO_FILE;
-	slot = slot_of_file(lane, file);
-	if (shared)
-		fput(file);
-	return slot;
+	path_put(&path);
+	return IS_ERR(file) ? NULL : file;
 }

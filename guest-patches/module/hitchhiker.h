@@ -1,221 +1,158 @@
 /* SPDX-License-Identifier: GPL-2.0 OR MIT */
-/* What the module's files offer one another, apart from the writer in lane.h. */
+/*
+ * What the module's two halves offer each other. The C half has only what needs the kernel's
+ * headers. The Rust half, ebpf-collector/module, declares the same functions in linux/sys.rs.
+ */
 #ifndef HK_HITCHHIKER_H
 #define HK_HITCHHIKER_H
 
 #undef pr_fmt
 #define pr_fmt(format) "hitchhiker.ko: " format
 
-#include <linux/btf.h>
-#include <linux/syscalls.h>
-#include <linux/task_work.h>
+#include <linux/fs.h>
+#include <linux/sched.h>
 #include <linux/uio.h>
+#include <linux/version.h>
 
-#include <asm/arch_timer.h>
+#define SINCE(major, minor) (LINUX_VERSION_CODE >= KERNEL_VERSION(major, minor, 0))
+#if !SINCE(6, 12) || !defined(CONFIG_BPF_LSM) || !defined(CONFIG_FTRACE_SYSCALLS)
+#error "Hitchhiker needs Linux 6.12 or later, with CONFIG_BPF_LSM and CONFIG_FTRACE_SYSCALLS"
+#endif
 
-#include "formats.h"
+/* On a real-time kernel, spin locks and the allocator sleep. */
+#define hk_may_lock() (!IS_ENABLED(CONFIG_PREEMPT_RT) || preemptible())
 
-struct fs_struct;
-struct hk_lane;
-struct hk_thread;
-struct socket;
+#define HK_QUEUES 3
+#define HK_JOBS 6
+#define HK_VERSION_WORDS 5
 
-/*
- * Defines the kfunc that the probe of the same name calls, in the manner of SYSCALL_DEFINE. The
- * suffix tells the verifier to pass each argument as it is. That is safe because main.c offers the
- * kfuncs to no program once recording has begun.
- */
-#define HK_PROBE(count, type, name, ...)                                                  \
-	static __always_inline type on_##name(__MAP(count, __SC_DECL, __VA_ARGS__));      \
-	type hk_on_##name(__MAP(count, HK_UNCHECKED_DECL, __VA_ARGS__));                  \
-	__bpf_kfunc type hk_on_##name(__MAP(count, HK_UNCHECKED_DECL, __VA_ARGS__))       \
-	{                                                                                 \
-		return on_##name(__MAP(count, HK_UNCHECKED_ARG, __VA_ARGS__));            \
-	}                                                                                 \
-	static __always_inline type on_##name(__MAP(count, __SC_DECL, __VA_ARGS__))
-#define HK_UNCHECKED_DECL(type, name) type name##__ign
-#define HK_UNCHECKED_ARG(type, name) name##__ign
+struct bpf_prog;
+struct hk_probes;
+struct io_kiocb;
+struct linux_binprm;
+struct sock;
 
-/* device.c: what the agent said. None of it changes once recording has begun. */
-extern struct hk_setup hk_setup;
-extern struct hk_recipe hk_recipes[2][HK_CALLS];
-extern struct hk_rule *hk_rules;
-/* The flags that any rule has. */
-extern u16 hk_rules_in_use;
-/* While this is false, nothing touches the pool or calls the monitor unasked. */
-extern bool hk_recording;
-int hk_device_init(void);
-bool hk_started(void);
-void hk_consumer_has_run(void);
-
-/* A member of a structure that the kernel's headers keep private. */
-#define hk_member(type, object, field) ((type *)((void *)(object) + hk_setup.offsets[field]))
-
-/* monitor.c */
-extern const struct hk_handoff *hk_handoff;
-extern struct hk_clock hk_clock;
-/* There is no monitor: the pool is ordinary memory, and a seal discards. */
-extern bool hk_unprotected;
-extern u8 *hk_pool;
-int hk_monitor_init(void);
-void hk_monitor_exit(void);
-int hk_monitor_lane(u64 *position);
-int hk_monitor_seal(struct hk_lane *lane, u64 flags, u64 *next);
-bool hk_monitor_generation(void);
-bool hk_monitor_heartbeat(void);
-void hk_monitor_drain(void);
-u64 hk_run_daemon(u64 context, u64 flags, u64 *idle_nanos);
-u64 hk_space(void);
-
-/* Ticks since the monitor started. */
-static __always_inline u64 hk_ticks(void)
-{
-	return __arch_counter_get_cntvct_stable() - hk_clock.origin;
-}
-
-/* seal.c */
-void hk_seal_everything(void);
-void hk_advance_generation(void);
-
-/* worker.c */
-int hk_worker_init(void);
-void hk_worker_exit(void);
-void hk_worker_wake(bool urgent);
-void hk_worker_mute(void);
-void hk_worker_prioritize(void);
-bool hk_worker_has_run(void);
-bool hk_is_worker(const struct task_struct *task);
-
-/* watchdog.c */
-void hk_watchdog_start(void);
-
-/* hold.c */
-void hk_hold(struct hk_lane *lane, const struct hk_thread *thread);
-void hk_wait_for_room(void);
-void hk_release_held(void);
-bool hk_run_for_room(u64 *since);
-void *hk_defer(size_t size, task_work_func_t work);
-
-/* reach.c */
-void hk_watch_addresses(void);
-bool hk_is_never_held(const struct task_struct *task, const struct hk_thread *thread);
-
-/* paths.c */
-extern atomic_t hk_mount_changes;
-struct hk_path {
-	const char *text;
-	u32 len;
-	u8 flags;
+/* As in formats/module/src/parsing.rs. */
+struct hk_site {
+	u32 offset, jump, operand;
 };
-struct hk_path hk_host_path(struct hk_lane *lane, const struct path *path);
-u16 hk_rules_for(const char *path, u32 len);
-struct path hk_folder(struct fs_struct *fs, bool root);
-struct path hk_host_root(void);
-void hk_mounts_changed(void);
-u32 hk_mount_namespace(struct task_struct *task);
+
+/* The Rust half. */
+int hk_attach_monitor(bool may_be_absent);
+void hk_detach_monitor(void);
+int hk_claim_lane(u32 cpu, bool counter_has_erratum);
+const void *hk_settings(size_t *len);
+u64 hk_relay(size_t *len);
+long hk_control(u32 command, u64 argument);
+bool hk_has_started(void);
+bool hk_consumer_has_run(void);
+int hk_work(void *unused);
+void hk_run_job(u32 job);
+void hk_run_deferred(struct callback_head *head);
+u64 hk_on_watchdog(void);
+u64 hk_on_deadline(u32 cpu);
+void hk_seal_own_lane(void *unused);
+void hk_on_entry(void *unused, struct pt_regs *regs, long number);
+void hk_on_exit(void *unused, struct pt_regs *regs, long result);
+long hk_on_report(const void *report);
+void hk_on_module(const char *name);
+void hk_on_host_address(void);
+void hk_on_shutdown(const char *how);
+void hk_on_panic(const char *message);
+void hk_drain(void);
+void hk_record_message(struct file *file, const struct iov_iter *text, size_t len);
+bool hk_trace_has_room(u32 trace);
+bool hk_on_site(u32 trace, const struct hk_site *site, struct inode *program, struct pt_regs *regs);
+
+/* main.c */
+void hk_log(const char *message);
+int hk_find_monitor(u64 *handoff);
+void *hk_claim_pool(u64 start, size_t len);
+void hk_release_pool(void *pool, u64 start, size_t len);
+u32 hk_cpu_count(void);
+
+/* hooks.c */
+int hk_register_kfuncs(void);
+int hk_attach_calls(void);
+void hk_attach_notifiers(void);
+const char *hk_kernel_release(void);
+
+/* device.c */
+int hk_register_device(void);
+void hk_lock_control(void);
+void hk_unlock_control(void);
+int hk_copy_from_user(void *to, const void __user *from, size_t len);
+int hk_copy_to_user(void __user *to, const void *from, size_t len);
+int hk_install_file(struct file *file);
 
 /* threads.c */
-extern atomic_t hk_identity_changes;
+extern struct task_struct *hk_worker;
+extern struct wait_queue_head hk_queues[HK_QUEUES];
+int hk_threads_init(void);
+u64 hk_stable_counter(void);
+s64 hk_wall_clock(u64 *counter);
+void hk_arm_timer(u64 nanos);
+void hk_seal_on(u32 cpu);
+void hk_start_watchdog(u64 nanos);
+void hk_wake_worker(void);
+void hk_sleep_worker(const u32 *word, u32 seen, u64 until);
+bool hk_is_worker(const struct task_struct *task);
+bool hk_yield(void);
+bool hk_wait(u32 queue, u32 state, u32 millis, bool (*is_over)(void *), void *argument);
+void hk_wake(u32 queue);
+void hk_schedule_job(u32 job, u32 millis);
+void hk_finish_job(u32 job);
+int hk_add_task_work(struct callback_head *head);
 
-/* users.c */
-void hk_users_touched(void);
-void hk_users_refresh(void);
-void hk_users_settle(void);
-u8 *hk_put_user_name(u8 *at, u32 uid);
+/* tasks.c */
+void *hk_allocate(size_t len, bool may_sleep);
+struct task_struct *hk_next_process(u32 *pid);
+void hk_put_task(struct task_struct *task);
+void hk_with_task_locked(struct task_struct *task, void (*act)(struct task_struct *));
+struct file *hk_program_of(struct task_struct *task, bool locks);
+u32 hk_pid_namespace(struct task_struct *task);
+bool hk_is_execing(void);
+bool hk_may_audit(void);
+long hk_copy_string(char *to, const char __user *from, size_t most);
+size_t hk_copy_text(const struct iov_iter *text, void *to, size_t len);
+size_t hk_text_len(const struct iov_iter *text);
+bool hk_touch_text(const struct iov_iter *text, size_t len, bool may_sleep);
+bool hk_keep_text(struct iov_iter *copy, struct iov_iter *text, const void **segments);
+void hk_text_of_buffer(struct iov_iter *text, void __user *buffer, size_t len);
+bool hk_record_vector(struct file *file, const struct iovec __user *vector, size_t count, size_t len);
 
-/* calls.c */
-int hk_calls_attach(void);
-const struct hk_recipe *hk_current_recipe(void);
-u64 hk_argument(const struct pt_regs *regs, unsigned int index);
-void hk_record_denied(const struct pt_regs *regs, u32 number, u8 by, bool answered);
+/* files.c */
+void hk_get_file(struct file *file);
+struct fs_struct *hk_host_folders(void);
+const char *hk_own_name(const struct path *path, char *buffer);
+size_t hk_unix_name(struct sock *sk, bool of_peer, void *name);
+struct file *hk_registered_file(const struct io_kiocb *request, u32 index, u32 node_offset);
+struct task_struct *hk_submitter(const struct io_kiocb *request);
+struct file *hk_open_passwd(u64 *version);
 
-/* How far a thread's call has got. A thread that the module has not seen yet has the first. */
-enum { HK_STAGE_IN_CALL, HK_STAGE_RETURNED, HK_STAGE_SKIPPED };
+/* code.c */
+bool hk_start_hashing(void);
+bool hk_can_hash(const struct file *file);
+bool hk_file_version(struct inode *inode, u64 *version);
+int hk_hash_file(struct file *file, loff_t len, u8 *digest);
+bool hk_hash_bytes(const void *bytes, size_t len, u8 *digest);
+size_t hk_copy_new_stack(struct linux_binprm *exec, u64 address, void *to, size_t most);
+struct hk_probes *hk_set_probes(u32 trace, struct task_struct *task, struct file *program,
+				const struct hk_site *sites, u32 *count);
+void hk_remove_probes(struct hk_probes *probes);
+bool hk_locate(u64 *address, struct file **file);
 
-/* The kernel uses this word only in the frame of an SDEI event, and never in a thread's own. */
-static __always_inline u64 *hk_stage(struct pt_regs *regs)
-{
-	return &regs->sdei_ttbr1;
-}
-
-/* denied.c */
-bool hk_is_skipped_by_tracer(const struct pt_regs *regs);
-void hk_call_denied(const struct pt_regs *regs, u64 stage);
-void hk_check_killed_in_call(void);
-
-/* subjects.c */
-struct hk_lane *hk_open_subject(u32 size);
-void hk_close_subject(struct hk_lane *lane);
-int hk_name_base(struct hk_lane *lane, int folder, const char *name, bool in_root);
-void hk_record_address(const void *address, int len);
-void hk_record_target(struct task_struct *task);
-void hk_record_strings(const struct hk_recipe *recipe, const struct pt_regs *regs, long ret);
-void hk_record_groups(void);
-void hk_record_excluded(struct hk_lane *lane);
-
-/* code.c, hashes.c */
-#define HK_DIGEST_BYTES 32
-struct hk_hash {
-	bool known, fresh;
-	u8 digest[HK_DIGEST_BYTES];
-};
-void hk_code_start(void);
-void hk_hashes_start(void);
-struct hk_hash hk_hash_file(struct file *file);
-struct hk_hash hk_hash_quietly(struct file *file);
-struct hk_hash hk_hash_bytes(const void *bytes, size_t len);
-void hk_hash_forget(const struct inode *inode);
-
-/* messages.c */
-void hk_record_message(struct file *file, const struct iov_iter *text);
-void hk_record_message_soon(struct file *file, const struct iov_iter *text);
-void hk_record_write(const struct pt_regs *regs, bool vector, size_t written);
-bool hk_is_log_file(struct file *file);
-bool hk_is_log_socket(struct socket *socket, const struct msghdr *message);
-
-/* system.c */
-extern s64 hk_wall_offset;
-void hk_system_start(void);
-void hk_record_system(u8 event, s64 value, const char *text, u32 how);
-void hk_check_clock(bool by_current);
-void hk_count_lost(u8 cause, u64 count);
-void hk_record_gaps(bool now);
-
-/* watch.c, trace.c */
-DECLARE_STATIC_KEY_FALSE(hk_watching);
-int hk_direct(const struct hk_directive __user *from);
-void hk_watch_program(const struct file *file, const struct hk_hash *hash);
-void hk_watch_call(const struct pt_regs *regs);
-void hk_trace(struct task_struct *task, u8 cause, u32 seconds, u32 edges);
-void hk_record_trace(u8 turn, u32 pid, u64 count);
-bool hk_was_traced(const struct task_struct *task);
-struct file *hk_exe_of(struct task_struct *task);
-
-/* protect.c */
-int hk_protect_start(const struct hk_start *start);
-bool hk_is_agent(const struct task_struct *task);
-void hk_record_tamper(const char *what);
-void hk_record_finding(const char *what);
-void hk_count_skipped_probes(void);
-void hk_check_agent_frozen(void);
-void hk_check_agent_killed(void);
-
-/* switches.c */
+/* guards.c */
+void hk_pin_module(void);
 int hk_pin_ftrace(void);
-void hk_switches_start(u32 found);
-
-/* selftest.c */
-extern bool hk_fired[HK_HOOK_LSM + 1];
-void hk_selftest_prepare(void);
-int hk_selftest(void);
-void hk_selftest_start(void);
-void hk_selftest_this_call(void);
-
-/* One probe of each kind calls this. It reads first, so that CPUs can share the cache line. */
-static inline void hk_note_fired(u8 hook)
-{
-	if (!READ_ONCE(hk_fired[hook]))
-		WRITE_ONCE(hk_fired[hook], true);
-}
+struct pid *hk_hold_current_process(void);
+int hk_process_state(struct pid *pid);
+bool hk_names_worker(pid_t tid);
+struct bpf_prog *hk_link_program(const struct file *file);
+u64 hk_program_misses(const struct bpf_prog *program);
+bool hk_provoke_tracepoint(void);
+bool hk_provoke_fentry(void);
+bool hk_provoke_fexit(void);
+bool hk_provoke_lsm(void);
 
 #endif

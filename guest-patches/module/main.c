@@ -1,90 +1,109 @@
 // SPDX-License-Identifier: GPL-2.0 OR MIT
-/*
- * Linux's part of Hitchhiker. The hooks on system calls, and the probes through the kfuncs below,
- * write records into the pool; a timer has the monitor seal them; and a worker lends the daemon the
- * time to store them.
- */
-#include "lane.h"
+/* Loads the module: finds the monitor, maps the pool, and gives each CPU its lane. */
+#include "hitchhiker.h"
 
-#include <linux/btf_ids.h>
+#include <linux/acpi.h>
+#include <linux/cpuhotplug.h>
+#include <linux/io.h>
+#include <linux/kthread.h>
 #include <linux/module.h>
+#include <linux/of_address.h>
 
-BTF_KFUNCS_START(kfunc_ids)
-BTF_ID_FLAGS(func, hk_on_sched_process_fork)
-BTF_ID_FLAGS(func, hk_on_sched_process_exec)
-BTF_ID_FLAGS(func, hk_on_sched_process_exit)
-BTF_ID_FLAGS(func, hk_on_path_init)
-BTF_ID_FLAGS(func, hk_on_do_symlinkat)
-BTF_ID_FLAGS(func, hk_on_sb_mount)
-BTF_ID_FLAGS(func, hk_on_bprm_check_security, KF_SLEEPABLE)
-BTF_ID_FLAGS(func, hk_on_mmap_file, KF_SLEEPABLE)
-BTF_ID_FLAGS(func, hk_on_file_mprotect)
-BTF_ID_FLAGS(func, hk_on_kernel_read_file, KF_SLEEPABLE)
-BTF_ID_FLAGS(func, hk_on_kernel_post_load_data)
-BTF_ID_FLAGS(func, hk_on_netlink_send)
-BTF_ID_FLAGS(func, hk_on_socket_bind)
-BTF_ID_FLAGS(func, hk_on_socket_connect)
-BTF_ID_FLAGS(func, hk_on_inet_bind)
-BTF_ID_FLAGS(func, hk_on_inet6_bind)
-BTF_ID_FLAGS(func, hk_on_inet_stream_connect)
-BTF_ID_FLAGS(func, hk_on_inet_dgram_connect)
-BTF_ID_FLAGS(func, hk_on_inet_listen)
-BTF_ID_FLAGS(func, hk_on_inet_accept)
-BTF_ID_FLAGS(func, hk_on_inet_release)
-BTF_ID_FLAGS(func, hk_on_skb_recv_udp)
-BTF_ID_FLAGS(func, hk_on_socket_sendmsg, KF_SLEEPABLE)
-BTF_ID_FLAGS(func, hk_on_io_uring_submit_req)
-BTF_ID_FLAGS(func, hk_on_io_uring_complete)
-BTF_ID_FLAGS(func, hk_on_io_write)
-BTF_ID_FLAGS(func, hk_on_task_kill)
-BTF_ID_FLAGS(func, hk_on_ptrace_access_check)
-BTF_ID_FLAGS(func, hk_on_bpf)
-BTF_ID_FLAGS(func, hk_on_bpf_prog)
-BTF_ID_FLAGS(func, hk_on_proc_sys_write)
-BTF_ID_FLAGS(func, hk_on_task_setscheduler)
-BTF_ID_FLAGS(func, hk_on_sched_setaffinity)
-BTF_ID_FLAGS(func, hk_on_cgroup_procs_write_start)
-BTF_KFUNCS_END(kfunc_ids)
+#include <asm/arch_timer.h>
 
-/* A later program could forge records with them, or pass them any address. */
-static int refuse_once_started(const struct bpf_prog *program, u32 kfunc)
+/* As in formats/abi/src/linux.rs. */
+#define COMPATIBLE "hitchhiker,monitor-v1"
+#define ACPI_SIGNATURE "HIKE"
+
+struct monitor_table {
+	struct acpi_table_header header;
+	u32 reserved;
+	u64 handoff;
+};
+
+static bool unprotected;
+module_param(unprotected, bool, 0444);
+MODULE_PARM_DESC(unprotected, "Without a monitor, capture and discard, to measure the cost");
+
+void hk_log(const char *message)
 {
-	return hk_started() ? -EACCES : 0;
+	pr_err("%s\n", message);
 }
 
-static const struct btf_kfunc_id_set kfuncs = {
-	.owner = THIS_MODULE,
-	.set = &kfunc_ids,
-	.filter = refuse_once_started,
-};
+/* Gives the physical address of the hand-off. */
+int hk_find_monitor(u64 *handoff)
+{
+	struct device_node *node __free(device_node) = of_find_compatible_node(NULL, NULL, COMPATIBLE);
+	struct acpi_table_header *table;
+
+	if (node)
+		return of_property_read_reg(node, 0, handoff, NULL);
+	if (acpi_disabled || ACPI_FAILURE(acpi_get_table(ACPI_SIGNATURE, 0, &table)))
+		return -ENODEV;
+	*handoff = container_of(table, struct monitor_table, header)->handoff;
+	acpi_put_table(table);
+	return 0;
+}
+
+void *hk_claim_pool(u64 start, size_t len)
+{
+	void *pool;
+
+	if (!request_mem_region(start, len, "hitchhiker pool"))
+		return NULL;
+	pool = memremap(start, len, MEMREMAP_WB);
+	if (!pool)
+		release_mem_region(start, len);
+	return pool;
+}
+
+void hk_release_pool(void *pool, u64 start, size_t len)
+{
+	memunmap(pool);
+	release_mem_region(start, len);
+}
+
+u32 hk_cpu_count(void)
+{
+	return nr_cpu_ids;
+}
+
+static int claim_lane(unsigned int cpu)
+{
+	return hk_claim_lane(cpu, has_erratum_handler(read_cntvct_el0));
+}
 
 /* There is no exit: the module stays until the machine stops. */
 static int __init hk_init(void)
 {
-	int error = hk_monitor_init();
+	int error, hotplug;
 
+	/* The Rust half masks interrupts in PSTATE, which such a kernel would not notice. */
+	if (system_uses_irq_prio_masking()) {
+		pr_err("remove irqchip.gicv3_pseudo_nmi from the kernel's command line\n");
+		return -EINVAL;
+	}
+	error = hk_threads_init() ?: hk_attach_monitor(unprotected);
 	if (error)
 		return error;
-	error = hk_lanes_init();
-	if (error)
-		goto leave_monitor;
-	error = hk_worker_init();
-	if (error)
-		goto free_lanes;
-	/* A raw tracepoint can call only the kfuncs that are for programs of every type. */
-	error = register_btf_kfunc_id_set(BPF_PROG_TYPE_UNSPEC, &kfuncs) ?: hk_device_init();
-	if (!error)
+	hotplug = cpuhp_setup_state(CPUHP_AP_ONLINE_DYN, "hitchhiker", claim_lane, NULL);
+	hk_worker = hotplug < 0 ? ERR_PTR(hotplug) : kthread_create(hk_work, NULL, "hitchhiker");
+	error = PTR_ERR_OR_ZERO(hk_worker) ?: hk_register_kfuncs() ?: hk_register_device();
+	if (!error) {
+		/* The kernel then lets nobody change this thread's CPUs or its cgroup. */
+		hk_worker->flags |= PF_NO_SETAFFINITY;
+		wake_up_process(hk_worker);
 		return 0;
-
-	hk_worker_exit();
-free_lanes:
-	hk_lanes_exit();
-leave_monitor:
-	hk_monitor_exit();
+	}
+	if (!IS_ERR(hk_worker))
+		kthread_stop(hk_worker);
+	if (hotplug >= 0)
+		cpuhp_remove_state(hotplug);
+	hk_detach_monitor();
 	return error;
 }
 module_init(hk_init);
 
-MODULE_DESCRIPTION("Hitchhiker's flight recorder: the pool, its timer and the probes' kfuncs");
+MODULE_DESCRIPTION("Hitchhiker's flight recorder");
 MODULE_LICENSE("Dual MIT/GPL");
 MODULE_SOFTDEP("pre: sha2-ce");

@@ -1,217 +1,174 @@
 // SPDX-License-Identifier: GPL-2.0 OR MIT
-/*
- * Describes each thread to a lane's reader on first use, and again when it changes. Every call
- * compares the thread with its description, so no way of changing it can be overlooked.
- */
-#include "lane.h"
+/* Clocks, timers, the worker, and the ways to wait and to put work off. */
+#include "hitchhiker.h"
 
-#include <linux/cgroup.h>
-#include <linux/file.h>
-#include <linux/fs_struct.h>
-#include <linux/pid_namespace.h>
-#include <linux/tty.h>
-#include <linux/unaligned.h>
+#include <linux/hrtimer.h>
+#include <linux/kprobes.h>
+#include <linux/task_work.h>
+#include <linux/workqueue.h>
 
-#define MAX_CGROUP_BYTES 1024
+#include <asm/arch_timer.h>
 
-/* Grows when any description may be stale: the names of users, or the mounts, have changed. */
-atomic_t hk_identity_changes;
+#if !SINCE(6, 13)
+#define hrtimer_setup(timer, act, clock, mode) (hrtimer_init(timer, clock, mode), (timer)->function = act)
+#endif
+#if !SINCE(6, 17)
+#define system_dfl_wq system_unbound_wq
+#endif
 
-/* Changes with the executable, and when that is unlinked. */
-static __always_inline u64 exe_word(const struct mm_struct *mm)
+struct deadline {
+	struct hrtimer timer;
+	/* The timer moves when this CPU goes off line. */
+	u32 cpu;
+};
+
+struct task_struct *hk_worker;
+struct wait_queue_head hk_queues[HK_QUEUES];
+static DEFINE_PER_CPU(struct deadline, deadlines);
+static struct hrtimer watchdog;
+static struct delayed_work jobs[HK_JOBS];
+static typeof(task_work_add) *add_task_work __ro_after_init;
+
+u64 hk_stable_counter(void)
 {
-	const struct file *exe = mm ? rcu_dereference_raw(mm->exe_file) : NULL;
-	/* A file that is replaced meanwhile stays a file, but may be blank. */
-	const struct dentry *dentry = exe ? READ_ONCE(exe->f_path.dentry) : NULL;
-
-	return dentry ? (unsigned long)dentry | d_unhashed(dentry) : 0;
+	guard(preempt)();
+	return __arch_counter_get_cntvct_stable();
 }
 
-/* The caller has interrupts off, which holds RCU, and keeps the task from exiting further. */
-static __always_inline struct hk_identity identity_of(const struct task_struct *task)
+/* One reading gives both clocks, so a stall cannot look like a step. */
+s64 hk_wall_clock(u64 *counter)
 {
-	const struct cred *cred = rcu_dereference_raw(task->real_cred);
-	const struct fs_struct *fs = task->fs;
+	struct system_time_snapshot now;
+#if SINCE(7, 2)
+	s64 real = (ktime_get_snapshot_id(CLOCK_REALTIME, &now), now.systime);
+#else
+	s64 real = (ktime_get_snapshot(&now), now.real);
+#endif
 
-	return (struct hk_identity){ {
-		[HK_TID] = task->pid,
-		[HK_STARTED] = task->start_time,
-		hk_pair(rcu_dereference_raw(task->real_parent)->tgid,
-			atomic_read(&hk_identity_changes)),
-		hk_pair(__kgid_val(cred->gid), __kuid_val(cred->uid)),
-		hk_pair(__kgid_val(cred->sgid), __kuid_val(cred->suid)),
-		hk_pair(__kgid_val(cred->egid), __kuid_val(cred->euid)),
-		hk_pair(__kgid_val(cred->fsgid), __kuid_val(cred->fsuid)),
-		cred->cap_effective.val,
-		hk_pair(task->sessionid, __kuid_val(task->loginuid)),
-		get_unaligned((const u64 *)task->comm),
-		get_unaligned((const u64 *)task->comm + 1),
-		task->self_exec_id,
-		exe_word(task->mm),
-		fs ? (unsigned long)fs->pwd.dentry : 0,
-		(unsigned long)task->signal->tty,
-		(unsigned long)rcu_access_pointer(task->cgroups),
-		(unsigned long)task->nsproxy,
-	} };
+	*counter = now.cs_id == CSID_ARM_ARCH_COUNTER ? now.cycles : hk_stable_counter();
+	return real;
 }
 
-static __always_inline bool is_same(const struct hk_thread *thread, const struct task_struct *task)
+static enum hrtimer_restart on_timer(struct hrtimer *timer)
 {
-	const struct hk_identity identity = identity_of(task);
-	u64 difference = 0;
+	u64 nanos = timer == &watchdog ? hk_on_watchdog() :
+					 hk_on_deadline(container_of(timer, struct deadline, timer)->cpu);
 
-#pragma GCC unroll 32
-	for (int word = 0; word < ARRAY_SIZE(identity.words); word++)
-		difference |= thread->identity.words[word] ^ identity.words[word];
-	return !difference;
+	if (!nanos)
+		return HRTIMER_NORESTART;
+	hrtimer_forward_now(timer, nanos);
+	return HRTIMER_RESTART;
 }
 
-/* Of the current thread. */
-bool hk_is_unchanged(const struct hk_thread *thread)
+void hk_arm_timer(u64 nanos)
 {
-	return is_same(thread, current);
+	hrtimer_start(&this_cpu_ptr(&deadlines)->timer, nanos, HRTIMER_MODE_REL_PINNED_HARD);
 }
 
-static struct hk_path exe_path(struct hk_lane *lane, struct task_struct *task)
+void hk_seal_on(u32 cpu)
 {
-	struct hk_path path = { "" };
-	struct file *exe;
+	smp_call_function_single(cpu, hk_seal_own_lane, NULL, true);
+}
 
-	guard(rcu)();
-	exe = task->mm ? get_file_rcu(&task->mm->exe_file) : NULL;
-	if (exe) {
-		path = hk_host_path(lane, &exe->f_path);
-		fput(exe);
+/* Also puts the worker ahead of every ordinary producer, or a busy machine would miss the lag. */
+void hk_start_watchdog(u64 nanos)
+{
+	sched_set_fifo_low(hk_worker);
+	hrtimer_start(&watchdog, nanos, HRTIMER_MODE_REL_PINNED_HARD);
+}
+
+void hk_wake_worker(void)
+{
+	wake_up_process(hk_worker);
+}
+
+void hk_sleep_worker(const u32 *word, u32 seen, u64 until)
+{
+	ktime_t wake = until;
+
+	set_current_state(TASK_IDLE);
+	if (READ_ONCE(*word) == seen)
+		schedule_hrtimeout(&wake, HRTIMER_MODE_ABS);
+	__set_current_state(TASK_RUNNING);
+}
+
+bool hk_is_worker(const struct task_struct *task)
+{
+	return task == hk_worker;
+}
+
+/* Returns false if the thread has been killed. */
+bool hk_yield(void)
+{
+	cond_resched();
+	return !fatal_signal_pending(current);
+}
+
+/* Zero milliseconds are for ever. Returns whether the wait is over, and was not cut short. */
+bool hk_wait(u32 queue, u32 state, u32 millis, bool (*is_over)(void *), void *argument)
+{
+	long left = millis ? msecs_to_jiffies(millis) : MAX_SCHEDULE_TIMEOUT;
+	DEFINE_WAIT(entry);
+	bool over;
+
+	for (;;) {
+		prepare_to_wait(&hk_queues[queue], &entry, state);
+		over = is_over(argument);
+		if (over || !left || signal_pending_state(state, current))
+			break;
+		left = schedule_timeout(left);
 	}
-	return path;
+	finish_wait(&hk_queues[queue], &entry);
+	return over;
 }
 
-static bool is_excluded_user(kuid_t uid)
+/* A real-time kernel's watchdog cannot do this, but there the worker follows soon. */
+void hk_wake(u32 queue)
 {
-	for (u32 index = 0; index < hk_setup.excluded_user_count; index++)
-		if (hk_setup.excluded_users[index] == __kuid_val(uid))
-			return true;
-	return false;
+	if (wq_has_sleeper(&hk_queues[queue]) && hk_may_lock())
+		wake_up_all(&hk_queues[queue]);
 }
 
-static u16 rules_for_thread(struct hk_lane *lane, struct task_struct *task)
+static void run_job(struct work_struct *work)
 {
-	const struct cred *cred = rcu_dereference_raw(task->real_cred);
-	struct hk_path exe = exe_path(lane, task);
-	u16 rules = exe.len ? hk_rules_for(exe.text, exe.len) : 0;
-
-	/* Both, so that a set-user-id program is no way to hide. */
-	if (is_excluded_user(cred->uid) && is_excluded_user(cred->euid))
-		rules |= HK_RULE_EXCLUDE_PROGRAM;
-	if (hk_is_agent(task) || task->flags & PF_KTHREAD)
-		rules |= HK_RULE_EXCLUDE_PROGRAM | HK_RULE_NEVER_HOLD;
-	if (is_global_init(task))
-		rules |= HK_RULE_NEVER_HOLD;
-	return rules;
+	hk_run_job(to_delayed_work(work) - jobs);
 }
 
-/* Finds the task's slot, and makes it current. It writes no record. */
-struct hk_thread *hk_identify(struct hk_lane *lane, struct task_struct *task)
+void hk_schedule_job(u32 job, u32 millis)
 {
-	struct hk_thread *thread = &lane->threads[(u32)task->pid % HK_THREAD_SLOTS];
-	const u64 *words = thread->identity.words;
-	bool known = words[HK_TID] == task->pid && words[HK_STARTED] == task->start_time;
-
-	/* An exiting thread has lost its executable, so what was said of it is better. */
-	if (known && (!task->mm || is_same(thread, task)))
-		return thread;
-	thread->identity = identity_of(task);
-	thread->rules = rules_for_thread(lane, task);
-	thread->generation = 0;
-	if (lane->speaker == thread)
-		lane->speaker = NULL;
-	return thread;
+	mod_delayed_work(system_dfl_wq, &jobs[job], msecs_to_jiffies(millis));
 }
 
-static u8 *put_ids(u8 *at, struct task_struct *task, u32 auid)
+void hk_finish_job(u32 job)
 {
-	const struct cred *cred = rcu_dereference(task->real_cred);
-	struct pid_namespace *pids = task_active_pid_ns(task);
-	const u64 ids[] = {
-		task->pid,
-		task->tgid,
-		rcu_dereference(task->real_parent)->tgid,
-		task->group_leader->start_time,
-		__kuid_val(cred->uid), __kgid_val(cred->gid),
-		__kuid_val(cred->suid), __kgid_val(cred->sgid),
-		__kuid_val(cred->euid), __kgid_val(cred->egid),
-		__kuid_val(cred->fsuid), __kgid_val(cred->fsgid),
-		auid,
-		task->sessionid,
-		cred->cap_effective.val,
-		pids && pids != &init_pid_ns ? pids->ns.inum : 0,
-		hk_mount_namespace(task),
-	};
-
-	for (int index = 0; index < ARRAY_SIZE(ids); index++)
-		at = hk_put_number(at, ids[index]);
-	return at;
+	flush_delayed_work(&jobs[job]);
 }
 
-static u8 *put_tty(u8 *at, struct task_struct *task)
+int hk_add_task_work(struct callback_head *head)
 {
-	const char *name;
-
-	if (!task->mm || !READ_ONCE(task->signal->tty))
-		return hk_put_bytes(at, "", 0);
-	guard(spinlock)(&task->sighand->siglock);
-	name = task->signal->tty ? task->signal->tty->name : "";
-	return hk_put_bytes(at, name, strlen(name));
+	init_task_work(head, hk_run_deferred);
+	return add_task_work(current, head, TWA_RESUME);
 }
 
-static u8 *put_cgroup(struct hk_lane *lane, u8 *at, struct task_struct *task)
+int hk_threads_init(void)
 {
-	int len = cgroup_path(task_dfl_cgroup(task), lane->path, MAX_CGROUP_BYTES);
+	/* Only patched kernels export this function. A kprobe that is never armed finds it in all. */
+	struct kprobe finder = { .symbol_name = "task_work_add", .flags = KPROBE_FLAG_DISABLED };
+	int cpu, error = register_kprobe(&finder);
 
-	return hk_put_bytes(at, lane->path, len > 0 ? strnlen(lane->path, MAX_CGROUP_BYTES) : 0);
-}
-
-static u8 *put_folder(struct hk_lane *lane, u8 *at, struct fs_struct *fs, bool root)
-{
-	struct hk_path path = { "" };
-
-	if (fs) {
-		struct path folder = hk_folder(fs, root);
-
-		path = hk_host_path(lane, &folder);
+	if (error)
+		return error;
+	add_task_work = (void *)finder.addr;
+	unregister_kprobe(&finder);
+	for_each_possible_cpu(cpu) {
+		per_cpu(deadlines, cpu).cpu = cpu;
+		hrtimer_setup(&per_cpu(deadlines, cpu).timer, on_timer, CLOCK_MONOTONIC,
+			      HRTIMER_MODE_REL_PINNED_HARD);
 	}
-	return hk_put_bytes(at, path.text, path.len);
-}
-
-static void describe(struct hk_lane *lane, struct task_struct *task)
-{
-	u32 auid = __kuid_val(READ_ONCE(task->loginuid));
-	u8 *at = hk_begin(lane);
-	struct hk_path exe;
-
-	guard(rcu)();
-	at = put_ids(at, task, auid);
-	at = put_tty(at, task);
-	at = hk_put_user_name(at, __kuid_val(__task_cred(task)->uid));
-	at = put_cgroup(lane, at, task);
-	at = put_folder(lane, at, task->fs, true);
-	at = put_folder(lane, at, task->fs, false);
-	exe = exe_path(lane, task);
-	at = hk_put_bytes(at, exe.text, exe.len);
-	at = hk_put_byte(at, exe.flags);
-	at = hk_put_bytes(at, task->comm, strnlen(task->comm, TASK_COMM_LEN));
-	if (auid != HK_UNSET)
-		at = hk_put_user_name(at, auid);
-	hk_commit(lane, HK_RECORD_THREAD, at);
-}
-
-/* Makes the thread the lane's speaker. */
-void hk_introduce(struct hk_lane *lane, struct hk_thread *thread, struct task_struct *task)
-{
-	lane->speaker = thread;
-	lane->pids |= hk_pid_bit(task);
-	if (thread->generation == lane->generation)
-		return hk_commit(lane, HK_RECORD_SWITCH, hk_put_number(hk_begin(lane), task->pid));
-	thread->generation = lane->generation;
-	describe(lane, task);
+	hrtimer_setup(&watchdog, on_timer, CLOCK_MONOTONIC, HRTIMER_MODE_REL_PINNED_HARD);
+	for (int queue = 0; queue < HK_QUEUES; queue++)
+		init_waitqueue_head(&hk_queues[queue]);
+	for (int job = 0; job < HK_JOBS; job++)
+		INIT_DELAYED_WORK(&jobs[job], run_job);
+	return 0;
 }

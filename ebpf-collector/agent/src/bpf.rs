@@ -1,4 +1,5 @@
-//! The few `bpf` system calls that the agent makes. aya's loader cannot name a module's kfuncs.
+//! The few `bpf` system calls that the agent makes. `aya-obj` parses the probes, but aya's own
+//! loader cannot name a module's kfuncs, which every probe calls.
 
 use std::ffi::CStr;
 use std::io;
@@ -36,7 +37,12 @@ pub fn attach(program: &Program<'_>, module_btf: BorrowedFd<'_>) -> Result<Owned
         let mut log = vec![0; LOG_BYTES];
         load(program, module_btf, &mut log).map_err(|error| {
             let log = CStr::from_bytes_until_nul(&log).unwrap_or_default().to_string_lossy();
-            anyhow!("the kernel refused it: {error}\n{}", log.trim_end())
+            // The reason is in the last lines, after a listing of the whole program.
+            let lines = Vec::from_iter(log.lines());
+            anyhow!(
+                "the kernel refused it: {error}\n{}",
+                lines[lines.len().saturating_sub(8)..].join("\n")
+            )
         })
     })?;
     let name = [program.name.as_bytes(), &[0]].concat();

@@ -4,17 +4,23 @@
 
 use std::collections::HashMap;
 use std::fs;
+use std::path::Path;
 
 use anyhow::{Context, Result, ensure};
+use hk_module::setup::ABSENT;
+use object::read::elf::ElfFile64;
+use object::{LittleEndian, Object, ObjectSection};
 
 const FOLDER: &str = "/sys/kernel/btf";
 const MAGIC_AND_VERSION: u32 = 0x01_eb9f;
 const TYPE_BYTES: usize = 12;
 const MEMBER_BYTES: usize = 12;
 const STRUCT: u32 = 4;
+const UNION: u32 = 5;
 const FUNCTION: u32 = 12;
 
 /// The types of the kernel, and of the module, which number theirs on from the kernel's.
+#[derive(Default)]
 pub struct Types {
     /// The kernel's, then the module's.
     types: Vec<u8>,
@@ -25,7 +31,7 @@ pub struct Types {
 
 impl Types {
     pub fn of_running_kernel() -> Result<Self> {
-        let mut types = Self { types: Vec::new(), strings: Vec::new(), starts: Vec::new() };
+        let mut types = Self::default();
         for name in ["vmlinux", hk_module::NAME] {
             let path = format!("{FOLDER}/{name}");
             let bytes =
@@ -34,6 +40,14 @@ impl Types {
                 .append(&bytes)
                 .with_context(|| format!("{path} is not BTF that is known here"))?;
         }
+        Ok(types)
+    }
+
+    /// Of a kernel's ELF file.
+    pub fn of_image(path: &Path) -> Result<Self> {
+        let (bytes, mut types) = (fs::read(path)?, Self::default());
+        let image = ElfFile64::<LittleEndian>::parse(&*bytes)?;
+        types.append(image.section_by_name(".BTF").context("it has no BTF")?.data()?)?;
         Ok(types)
     }
 
@@ -58,25 +72,40 @@ impl Types {
         self.find(FUNCTION, names).map(|(name, index)| (name, index as u32 + 1)).collect()
     }
 
-    /// The offset in bytes of each `structure.member`.
+    /// The offset in bytes of each `structure.member`. One that ends in `?` may be [`ABSENT`].
     pub fn offsets(&self, members: &[&str]) -> Result<Vec<u32>> {
         let pairs: Vec<_> = members.iter().filter_map(|path| path.split_once('.')).collect();
-        let names: Vec<_> = pairs.iter().map(|&(structure, _)| structure).collect();
+        let mut names: Vec<_> = pairs.iter().map(|&(structure, _)| structure).collect();
+        names.dedup();
         let structures: HashMap<_, _> = self.find(STRUCT, &names).collect();
         let offset = |&(structure, member): &(&str, &str)| {
-            let offset = structures.get(structure).and_then(|&index| self.member(index, member));
+            let name = member.trim_end_matches('?');
+            let offset = structures.get(structure).and_then(|&index| self.member(index, name));
+            let offset = offset.or((name != member).then_some(ABSENT));
             offset.with_context(|| format!("this kernel has no {structure}.{member}"))
         };
         pairs.iter().map(offset).collect()
     }
 
+    /// It looks inside members that have no name, too.
     fn member(&self, index: usize, name: &str) -> Option<u32> {
-        let start = self.starts[index];
-        let count = word(&self.types, start + 4).ok()? as u16;
-        let mut members = (0..count.into()).map(|n: usize| start + TYPE_BYTES + n * MEMBER_BYTES);
-        let member = members.find(|&at| self.text_at(at).is_some_and(|text| is(text, name)))?;
-        // The top byte may hold the width of a bit field.
-        Some((word(&self.types, member + 8).ok()? & 0xff_ffff) / u8::BITS)
+        let start = *self.starts.get(index)?;
+        let info = word(&self.types, start + 4)
+            .ok()
+            .filter(|&info| matches!(kind_of(info), STRUCT | UNION))?;
+        (0..usize::from(info as u16)).map(|n| start + TYPE_BYTES + n * MEMBER_BYTES).find_map(
+            |at| {
+                // The top byte may hold the width of a bit field.
+                let offset = (word(&self.types, at + 8).ok()? & 0xff_ffff) / u8::BITS;
+                match self.text_at(at)? {
+                    [0, ..] => {
+                        let inner = (word(&self.types, at + 4).ok()? as usize).checked_sub(1)?;
+                        Some(offset + self.member(inner, name)?)
+                    }
+                    text => is(text, name).then_some(offset),
+                }
+            },
+        )
     }
 
     fn find<'a>(&self, kind: u32, names: &[&'a str]) -> impl Iterator<Item = (&'a str, usize)> {
@@ -154,13 +183,9 @@ mod tests {
         file(&[&structure[..], &function].concat(), "\0mount\0mnt_parent\0mnt\0path_init\0")
     }
 
-    fn empty() -> Types {
-        Types { types: Vec::new(), strings: Vec::new(), starts: Vec::new() }
-    }
-
     #[test]
     fn a_module_numbers_its_types_and_strings_on_from_the_kernel() {
-        let mut types = empty();
+        let mut types = Types::default();
         types.append(&kernel()).unwrap();
         types.append(&file(&[32, FUNCTION << 24, 0], "hk_on_path_init\0")).unwrap();
         let found = types.functions(&["path_init", "hk_on_path_init", "path", "mount"]);
@@ -169,16 +194,29 @@ mod tests {
 
     #[test]
     fn members_are_found_by_their_whole_name() {
-        let mut types = empty();
+        let mut types = Types::default();
         types.append(&kernel()).unwrap();
         assert_eq!(types.offsets(&["mount.mnt", "mount.mnt_parent"]).unwrap(), [8, 0]);
+        assert_eq!(
+            types.offsets(&["mount.mnt?", "mount.next?", "other.next?"]).unwrap(),
+            [8, ABSENT, ABSENT]
+        );
         let error = types.offsets(&["mount.mnt_ns"]).unwrap_err();
         assert_eq!(error.to_string(), "this kernel has no mount.mnt_ns");
     }
 
     #[test]
+    fn a_member_of_a_nameless_union_is_its_owners() {
+        let (union, owner) =
+            ([0, UNION << 24 | 1, 4, 6, 0, 16], [1, STRUCT << 24 | 1, 16, 0, 1, 64]);
+        let mut types = Types::default();
+        types.append(&file(&[union, owner].concat(), "\0sock\0port\0")).unwrap();
+        assert_eq!(types.offsets(&["sock.port"]).unwrap(), [10]);
+    }
+
+    #[test]
     fn a_file_that_is_cut_short_is_refused() {
         let whole = kernel();
-        assert!((0..whole.len()).all(|len| empty().append(&whole[..len]).is_err()));
+        assert!((0..whole.len()).all(|len| Types::default().append(&whole[..len]).is_err()));
     }
 }

@@ -1,7 +1,8 @@
-//! Loads the probes, starts the recording, and relays the daemon's network bytes.
+//! Loads the probes, starts the recording, parses files for the module, and relays the daemon's network bytes.
 
 mod bpf;
 mod btf;
+mod parsing;
 mod probes;
 mod relay;
 mod setup;
@@ -10,18 +11,25 @@ mod start;
 use std::fs::{self, File};
 use std::io::{self, PipeWriter, Read, Write};
 use std::os::fd::AsRawFd;
+use std::path::Path;
 use std::process::ExitCode;
+use std::thread;
 
 use anyhow::{Context, Result, bail};
+use hk_module::setup::Field;
 use hk_module::{DEVICE, IS_STARTED};
 use hk_settings::Settings;
 
 const USAGE: &str = "\
 Usage: hk-agent start
+       hk-agent check VMLINUX
 
-Starts recording, and returns once it has begun. The agent stays in the background, where it
+`start` starts recording, and returns once it has begun. The agent stays in the background, where it
 relays the administrator's connections. If recording has begun already, it only relays. If it
-cannot begin, the exit status is 2 and the agent still relays, so that `hkctl status` can say so.";
+cannot begin, the exit status is 2 and the agent still relays, so that `hkctl status` can say so.
+
+`check` says whether the kernel in an ELF file with BTF has every hook and member that recording
+needs. If not, it names what is missing, and the exit status is 1.";
 
 const PROBES: &str = "/usr/lib/hitchhiker/probes.o";
 /// Read only where there is no monitor to give the locked settings.
@@ -31,6 +39,7 @@ fn main() -> ExitCode {
     let arguments: Vec<_> = std::env::args_os().skip(1).collect();
     let outcome = match arguments.as_slice() {
         [command] if command == "start" => start(),
+        [command, kernel] if command == "check" => check(kernel.as_ref()),
         [flag] if flag == "--help" || flag == "-h" => {
             writeln!(io::stdout(), "{USAGE}").map(|()| ExitCode::SUCCESS).map_err(Into::into)
         }
@@ -45,6 +54,18 @@ fn main() -> ExitCode {
 /// The console may be gone by now, and that is no reason to panic.
 fn complain(error: &anyhow::Error) {
     let _ = writeln!(io::stderr(), "hk-agent: {error:#}");
+}
+
+fn check(kernel: &Path) -> Result<ExitCode> {
+    let object = fs::read(PROBES).with_context(|| format!("cannot read {PROBES}"))?;
+    let types = btf::Types::of_image(kernel)
+        .with_context(|| format!("cannot read {}", kernel.display()))?;
+    let checked = offsets(&types).and_then(|_| probes::check(&object, &types));
+    Ok(checked.inspect_err(complain).map_or(ExitCode::FAILURE, |()| ExitCode::SUCCESS))
+}
+
+fn offsets(types: &btf::Types) -> Result<Vec<u32>> {
+    types.offsets(&Vec::from_iter(Field::ALL.iter().map(|field| field.name())))
 }
 
 /// The module exempts the process that starts it, so the child does all the work.
@@ -74,15 +95,21 @@ fn run(mut tell: PipeWriter) -> Result<()> {
     let text = if protected { locked } else { unprotected_settings()? };
     let settings = Settings::parse(&text).context("the settings are not valid")?;
 
-    let has_begun =
-        is_started(&device)? || record(&device, &settings).inspect_err(complain).is_ok();
+    let had_begun = is_started(&device)?;
+    let is_parsing = !had_begun && record(&device, &settings).inspect_err(complain).is_ok();
     detach();
-    if has_begun {
+    if had_begun || is_parsing {
         tell.write_all(&[1])?;
     }
     drop(tell);
     if protected {
-        relay::serve(&device, settings.admin.listen)?;
+        relay::serve(&device, settings.admin.listen).inspect_err(complain).ok();
+    }
+    // The module still has files to be parsed.
+    if is_parsing {
+        loop {
+            thread::park();
+        }
     }
     Ok(())
 }
@@ -91,8 +118,14 @@ fn record(device: &File, settings: &Settings) -> Result<()> {
     let object = fs::read(PROBES).with_context(|| format!("cannot read {PROBES}"))?;
     let types = btf::Types::of_running_kernel()?;
     let found = start::check_switches()?;
-    let links = probes::attach(&object, &types)?;
-    setup::prepare(device, settings, &types)?;
+    let offsets = offsets(&types)?;
+    setup::prepare(device, settings, &offsets)?;
+    let questions = device.try_clone()?;
+    let parse = move || {
+        parsing::serve(&questions).context("cannot parse for the module").inspect_err(complain)
+    };
+    thread::Builder::new().spawn(parse)?;
+    let links = probes::attach(&object, &types, &offsets)?;
     start::start(device, &links, found)
 }
 

@@ -7,28 +7,22 @@ use std::os::fd::AsRawFd;
 use anyhow::{Context, Result, ensure};
 use hk_abi::locked::Policy;
 use hk_module::setup::{
-    CALLS, Field, MAX_RULE_PATH_BYTES, NO_ARG, Recipe, Rule, Setup, Special, call_flags, rule_flags,
+    CALLS, MAX_RULE_PATH_BYTES, NO_ARG, Recipe, Rule, Setup, Special, call_flags, rule_flags,
 };
 use hk_settings::Settings;
 use hk_syscalls::{Abi, Arg, Effect, Returns, Syscall};
 use zerocopy::FromZeros;
 
-use crate::btf::Types;
-
-pub fn prepare(device: &File, settings: &Settings, types: &Types) -> Result<()> {
-    let (recipes, rules) = (recipes(settings), rules(settings)?);
-    let mut setup = Setup {
-        recipes: recipes.as_ptr() as u64,
-        rules: rules.as_ptr() as u64,
-        rule_count: rules.len() as u32,
-        hashes: settings.capture.hashes.into(),
-        ..Setup::new_zeroed()
-    };
+pub fn prepare(device: &File, settings: &Settings, offsets: &[u32]) -> Result<()> {
+    let mut setup = Setup::new_zeroed();
+    fill(setup.recipes.as_flattened_mut(), &recipes(settings))?;
+    fill(&mut setup.offsets, offsets)?;
+    setup.hashes = settings.capture.hashes.into();
     setup.excluded_user_count = fill(&mut setup.excluded_users, &settings.capture.exclude_users)?;
-    let fields: Vec<_> = Field::ALL.iter().map(|field| field.name()).collect();
-    fill(&mut setup.offsets, &types.offsets(&fields)?)?;
+    setup.rule_count = fill(&mut setup.rules, &rules(settings)?)?;
+    setup.rules_in_use = setup.rules().iter().fold(0, |all, rule| all | u32::from(rule.flags));
 
-    // SAFETY: the request reads a `Setup` and the two tables that it names, which outlive the call.
+    // SAFETY: the request reads a `Setup`, which outlives the call.
     if unsafe { libc::ioctl(device.as_raw_fd(), hk_module::PREPARE as _, &raw const setup) } < 0 {
         return Err(io::Error::last_os_error()).context("the module refused the settings");
     }
@@ -63,21 +57,23 @@ fn recipe(call: &Syscall, settings: &Settings) -> Recipe {
     let protection = &settings.protection;
     let critical = protection.policy == Policy::Critical
         && protection.critical_calls.iter().any(|name| name == call.name);
+    // Probes show the kernel's own copies of these calls' strings.
+    let hooked = matches!(call.name, "symlink" | "symlinkat" | "mount");
+    let (special, texts) = (special(call.name), if hooked { 0 } else { bits(Arg::Text) });
     let flags = [
+        (call_flags::HAS_EXTRAS, special != Special::None || texts != 0),
         (call_flags::QUERY, call.effect == Effect::Query && !critical),
         (call_flags::CRITICAL, critical),
         (call_flags::EXCLUDED, !settings.capture.records_call(call.name)),
         (call_flags::RETURNS_FD, call.returns == Returns::Fd),
         (call_flags::NEVER_RETURNS, call.returns == Returns::Never),
     ];
-    // Probes show the kernel's own copies of these calls' strings.
-    let hooked = matches!(call.name, "symlink" | "symlinkat" | "mount");
     Recipe {
         flags: flags.iter().filter(|(_, set)| *set).map(|(flag, _)| flag).sum(),
-        special: special(call.name) as u8,
+        special: special as u8,
         arg_count: call.args.len() as u8,
         paths: bits(Arg::Path),
-        texts: if hooked { 0 } else { bits(Arg::Text) },
+        texts,
         fds: [(); 2].map(|()| fds.next().map_or(NO_ARG, |(index, _)| index)),
         folders: bits(Arg::DirFd),
     }
@@ -90,7 +86,8 @@ fn special(call: &str) -> Special {
         "settimeofday" | "clock_settime" | "clock_settime64" | "adjtimex" | "clock_adjtime"
         | "clock_adjtime64" => Special::SetClock,
         "setgroups" | "setgroups32" => Special::SetGroups,
-        "mount" | "umount2" | "move_mount" | "pivot_root" | "chroot" => Special::Mount,
+        "mount" | "umount2" | "pivot_root" | "chroot" => Special::Mount,
+        "move_mount" => Special::MoveMount,
         "ptrace" | "process_vm_readv" | "process_vm_writev" | "pidfd_getfd" => Special::Trace,
         "delete_module" => Special::DeleteModule,
         "execve" | "execveat" => Special::Exec,

@@ -1,18 +1,18 @@
 //! What the kernel module agrees with the probes and the agent.
 //!
-//! The module's C header is generated from this crate, `hk-abi` and `hk-record`, by
-//! `tests/header.rs`. The agent and the module are installed together, so these layouts may change
-//! with any release.
+//! They are installed together, so these layouts may change with any release.
 
 #![no_std]
 #![forbid(unsafe_code)]
 
 pub mod directive;
+pub mod parsing;
+pub mod report;
 pub mod setup;
 
 use zerocopy::{FromBytes, Immutable, IntoBytes, KnownLayout};
 
-use crate::setup::{Setup, Start};
+use crate::setup::Start;
 
 /// The module's name, and its device's.
 pub const NAME: &str = "hitchhiker";
@@ -26,8 +26,9 @@ pub const NAME: &str = "hitchhiker";
 /// Without a monitor, `mmap` and [`RUN_MANAGER`] fail with `ENODEV`.
 pub const DEVICE: &str = "/dev/hitchhiker";
 
-/// An ioctl that takes a [`Setup`] and hooks the system calls. Only a boot's first setup counts.
-pub const PREPARE: u32 = ioctl::<Setup>(WRITE, 5);
+/// An ioctl that takes a [`setup::Setup`], hooks the system calls, and makes its caller the agent.
+/// Only a boot's first setup counts. Its size does not fit in the number.
+pub const PREPARE: u32 = ioctl::<()>(WRITE, 5);
 
 /// An ioctl that follows [`PREPARE`], takes a [`Start`], and starts recording, once a boot. The
 /// module keeps the probes attached from then on, and the calling process is neither recorded nor
@@ -43,6 +44,12 @@ pub const IS_STARTED: u32 = ioctl::<()>(0, 3);
 
 /// An ioctl of the agent's that takes a [`directive::Directive`] and the programs behind it.
 pub const DIRECT: u32 = ioctl::<directive::Directive>(WRITE, 4);
+
+/// An ioctl of the agent's that waits until the module has a file for it to parse.
+pub const NEXT_QUESTION: u32 = ioctl::<parsing::Question>(READ, 6);
+
+/// An ioctl of the agent's that gives the module what was parsed.
+pub const ANSWER: u32 = ioctl::<parsing::Answer>(WRITE, 7);
 
 #[derive(Clone, Copy, Debug, Default, FromBytes, IntoBytes, Immutable, KnownLayout)]
 #[repr(C)]

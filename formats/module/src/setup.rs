@@ -3,11 +3,7 @@
 use hk_abi::coded;
 use zerocopy::{FromBytes, Immutable, IntoBytes, KnownLayout};
 
-/// A probe named `x` calls this helper, and the agent turns that into the kfunc `hk_on_x`.
-pub const PLACEHOLDER_HELPER: i32 = 0x4b48;
-pub const KFUNC_PREFIX: &str = "hk_on_";
-
-pub const MAX_PROBES: usize = 40;
+pub const MAX_PROBES: usize = 64;
 pub const MAX_RULES: usize = 256;
 pub const MAX_RULE_PATH_BYTES: usize = 256;
 pub const MAX_EXCLUDED_USERS: usize = 32;
@@ -19,17 +15,27 @@ pub const NO_ARG: u8 = 0xff;
 #[derive(Clone, Copy, Debug, FromBytes, IntoBytes, Immutable, KnownLayout)]
 #[repr(C)]
 pub struct Setup {
-    /// The address of [`CALLS`] [`Recipe`]s for arm64, and as many for 32-bit Arm.
-    pub recipes: u64,
-    /// The address of `rule_count` [`Rule`]s.
-    pub rules: u64,
-    pub rule_count: u32,
+    /// For arm64, and for 32-bit Arm.
+    pub recipes: [[Recipe; CALLS]; 2],
     pub hashes: u32,
+    /// The [`rule_flags`] that any rule has.
+    pub rules_in_use: u32,
+    pub rule_count: u32,
     pub excluded_user_count: u32,
-    pub reserved: u32,
     pub excluded_users: [u32; MAX_EXCLUDED_USERS],
-    /// Each [`Field`]'s offset in bytes.
-    pub offsets: [u32; Field::ALL.len().next_multiple_of(2)],
+    /// Each [`Field`]'s offset in bytes, or [`ABSENT`].
+    pub offsets: [u32; Field::ALL.len()],
+    pub rules: [Rule; MAX_RULES],
+}
+
+impl Setup {
+    pub fn rules(&self) -> &[Rule] {
+        self.rules.get(..self.rule_count as usize).unwrap_or_default()
+    }
+
+    pub fn excluded_users(&self) -> &[u32] {
+        self.excluded_users.get(..self.excluded_user_count as usize).unwrap_or_default()
+    }
 }
 
 #[derive(Clone, Copy, Debug, FromBytes, IntoBytes, Immutable, KnownLayout)]
@@ -68,6 +74,18 @@ pub struct Recipe {
     pub folders: u8,
 }
 
+impl Recipe {
+    #[inline(always)]
+    pub fn has(&self, flags: u8) -> bool {
+        self.flags & flags != 0
+    }
+
+    #[inline(always)]
+    pub fn is(&self, special: Special) -> bool {
+        self.special == special as u8
+    }
+}
+
 pub mod call_flags {
     /// Recorded at its exit alone.
     pub const QUERY: u8 = 1;
@@ -75,6 +93,8 @@ pub mod call_flags {
     pub const EXCLUDED: u8 = 4;
     pub const RETURNS_FD: u8 = 8;
     pub const NEVER_RETURNS: u8 = 16;
+    /// It has strings or a [`super::Special`], so its exit has more to do than to record a result.
+    pub const HAS_EXTRAS: u8 = 32;
 }
 
 coded! {
@@ -95,6 +115,8 @@ coded! {
         Exec = 8 => "exec",
         /// May open a file for writing.
         Open = 9 => "open",
+        /// Like `Mount`, but some kernels look up its second path first.
+        MoveMount = 10 => "move_mount",
     }
 }
 
@@ -108,6 +130,12 @@ pub struct Rule {
     pub path: [u8; MAX_RULE_PATH_BYTES],
 }
 
+impl Rule {
+    pub fn path(&self) -> &[u8] {
+        self.path.get(..self.len.into()).unwrap_or(&self.path)
+    }
+}
+
 pub mod rule_flags {
     pub const APP_LOG: u16 = 1;
     pub const NOT_APP_LOG: u16 = 2;
@@ -118,35 +146,75 @@ pub mod rule_flags {
     pub const NEVER_HOLD: u16 = 64;
 }
 
+/// The offset of an optional [`Field`] that this kernel does not have.
+pub const ABSENT: u32 = u32::MAX;
+
 coded! {
-    /// The members that the module reads of structures that the kernel's headers keep private.
+    /// The members that the probes read, and those that the module reads of structures that the
+    /// kernel's headers keep private. Only some kernels have one whose name ends in `?`.
     pub enum Field: u8 {
         MountParent = 0 => "mount.mnt_parent",
         MountPoint = 1 => "mount.mnt_mountpoint",
         MountPublic = 2 => "mount.mnt",
-        MountInstance = 3 => "mount.mnt_instance",
-        MountNamespace = 4 => "mount.mnt_ns",
-        NamespaceCommon = 5 => "mnt_namespace.ns",
-        LookupName = 6 => "nameidata.name",
-        LookupFolder = 7 => "nameidata.dfd",
-        OpenName = 8 => "io_open.filename",
-        OpenFolder = 9 => "io_open.dfd",
-        StatxName = 10 => "io_statx.filename",
-        StatxFolder = 11 => "io_statx.dfd",
-        UnlinkName = 12 => "io_unlink.filename",
-        UnlinkFolder = 13 => "io_unlink.dfd",
-        MkdirName = 14 => "io_mkdir.filename",
-        MkdirFolder = 15 => "io_mkdir.dfd",
-        XattrName = 16 => "io_xattr.filename",
-        RenameOld = 17 => "io_rename.oldpath",
-        RenameOldFolder = 18 => "io_rename.old_dfd",
-        RenameNew = 19 => "io_rename.newpath",
-        RenameNewFolder = 20 => "io_rename.new_dfd",
-        LinkOld = 21 => "io_link.oldpath",
-        LinkOldFolder = 22 => "io_link.old_dfd",
-        LinkNew = 23 => "io_link.newpath",
-        LinkNewFolder = 24 => "io_link.new_dfd",
-        CloseFile = 25 => "io_close.fd",
-        WriteData = 26 => "io_async_rw.iter",
+        MountNamespace = 3 => "mount.mnt_ns",
+        MountInstance = 4 => "mount.mnt_instance?",
+        MountOlder = 5 => "mount.mnt_next_for_sb?",
+        NamespaceCommon = 6 => "mnt_namespace.ns",
+        RegisteredFile = 7 => "io_rsrc_node.file_ptr?",
+        FilenameText = 8 => "filename.name",
+        OpenLookupFlags = 9 => "open_flags.lookup_flags",
+        AreaFlags = 10 => "vm_area_struct.vm_flags",
+        AreaFile = 11 => "vm_area_struct.vm_file",
+        WriteFile = 12 => "kiocb.ki_filp",
+        SocketSock = 13 => "socket.sk",
+        SockFamily = 14 => "sock_common.skc_family",
+        SockState = 15 => "sock_common.skc_state",
+        SockFlags = 16 => "sock_common.skc_flags",
+        SockPeerPort = 17 => "sock_common.skc_dport",
+        SockType = 18 => "sock.sk_type",
+        SockProtocol = 19 => "sock.sk_protocol",
+        SockSocket = 20 => "sock.sk_socket",
+        TcpSent = 21 => "tcp_sock.bytes_sent",
+        TcpResent = 22 => "tcp_sock.bytes_retrans",
+        TcpReceived = 23 => "tcp_sock.bytes_received",
+        TcpQueuedEnd = 24 => "tcp_sock.write_seq",
+        TcpSentEnd = 25 => "tcp_sock.snd_nxt",
+        MessageName = 26 => "msghdr.msg_name",
+        MessageNameLen = 27 => "msghdr.msg_namelen",
+        MessageData = 28 => "msghdr.msg_iter",
+        PacketLen = 29 => "sk_buff.len",
+        PacketPagedLen = 30 => "sk_buff.data_len",
+        PacketProtocol = 31 => "sk_buff.protocol",
+        PacketHead = 32 => "sk_buff.head",
+        PacketData = 33 => "sk_buff.data",
+        PacketNetwork = 34 => "sk_buff.network_header",
+        PacketTransport = 35 => "sk_buff.transport_header",
+        RequestOpcode = 36 => "io_kiocb.opcode",
+        RequestFlags = 37 => "io_kiocb.flags",
+        RequestFile = 38 => "io_kiocb.file",
+        RequestCompletion = 39 => "io_kiocb.cqe",
+        RequestState = 40 => "io_kiocb.async_data",
+        CompletionResult = 41 => "io_cqe.res",
+        CompletionFlags = 42 => "io_cqe.flags",
+        CompletionDescriptor = 43 => "io_cqe.fd",
+        OpenName = 44 => "io_open.filename",
+        OpenFolder = 45 => "io_open.dfd",
+        StatxName = 46 => "io_statx.filename",
+        StatxFolder = 47 => "io_statx.dfd",
+        UnlinkName = 48 => "io_unlink.filename",
+        UnlinkFolder = 49 => "io_unlink.dfd",
+        MkdirName = 50 => "io_mkdir.filename",
+        MkdirFolder = 51 => "io_mkdir.dfd",
+        XattrName = 52 => "io_xattr.filename",
+        RenameOld = 53 => "io_rename.oldpath",
+        RenameOldFolder = 54 => "io_rename.old_dfd",
+        RenameNew = 55 => "io_rename.newpath",
+        RenameNewFolder = 56 => "io_rename.new_dfd",
+        LinkOld = 57 => "io_link.oldpath",
+        LinkOldFolder = 58 => "io_link.old_dfd",
+        LinkNew = 59 => "io_link.newpath",
+        LinkNewFolder = 60 => "io_link.new_dfd",
+        CloseFile = 61 => "io_close.fd",
+        WriteData = 62 => "io_async_rw.iter",
     }
 }

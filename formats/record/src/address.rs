@@ -1,6 +1,5 @@
 //! Socket addresses, which records hold as the start of a `struct sockaddr`.
 
-use alloc::vec::Vec;
 use core::net::SocketAddr;
 
 const AF_UNIX: u16 = 1;
@@ -21,7 +20,8 @@ pub enum Address<'a> {
 }
 
 impl<'a> Address<'a> {
-    pub(crate) fn parse(sockaddr: &'a [u8]) -> Self {
+    /// Leaves out the padding, and the flow and the scope of an internet address.
+    pub fn parse(sockaddr: &'a [u8]) -> Self {
         let Some((&family, bytes)) = sockaddr.split_first_chunk() else { return Self::None };
         let family = u16::from_le_bytes(family);
         let known = match family {
@@ -34,20 +34,23 @@ impl<'a> Address<'a> {
         known.unwrap_or(Self::Other { family, bytes })
     }
 
-    pub(crate) fn to_sockaddr(self) -> Vec<u8> {
-        let join = |family: u16, parts: &[&[u8]]| {
-            [&family.to_le_bytes(), parts.concat().as_slice()].concat()
-        };
+    /// Gives `out` the family and the rest of the `struct sockaddr`, if there is one.
+    #[inline(always)]
+    pub(crate) fn with_sockaddr(self, mut out: impl FnMut(u16, &[u8])) {
         match self {
-            Self::None => Vec::new(),
+            Self::None => {}
             Self::Inet(SocketAddr::V4(v4)) => {
-                join(AF_INET, &[&v4.port().to_be_bytes(), &v4.ip().octets()])
+                let ([high, low], [a, b, c, d]) = (v4.port().to_be_bytes(), v4.ip().octets());
+                out(AF_INET, &[high, low, a, b, c, d]);
             }
             Self::Inet(SocketAddr::V6(v6)) => {
-                join(AF_INET6, &[&v6.port().to_be_bytes(), &[0; 4], &v6.ip().octets()])
+                let mut rest = [0; 22];
+                rest[..2].copy_from_slice(&v6.port().to_be_bytes());
+                rest[6..].copy_from_slice(&v6.ip().octets());
+                out(AF_INET6, &rest);
             }
-            Self::Unix(name) => join(AF_UNIX, &[name]),
-            Self::Other { family, bytes } => join(family, &[bytes]),
+            Self::Unix(name) => out(AF_UNIX, name),
+            Self::Other { family, bytes } => out(family, bytes),
         }
     }
 }

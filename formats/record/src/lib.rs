@@ -9,29 +9,37 @@
 #![no_std]
 #![forbid(unsafe_code)]
 
+#[cfg(feature = "encoder")]
 extern crate alloc;
 
 mod address;
+#[cfg(feature = "encoder")]
 mod encode;
 mod history;
+mod layout;
 mod parse;
 mod records;
+mod write;
 
 pub use address::Address;
+#[cfg(feature = "encoder")]
 pub use encode::Encoder;
 pub use parse::{Error, Parser};
 pub use records::*;
+pub use write::{Sink, Writer};
 
 /// The first field of every [`Body::Start`]. Each version so far only adds to the one before.
 pub const VERSION: u8 = 2;
 
-/// The bits of a tag byte that hold a [`Tag`].
+/// The bits of a tag byte that hold the record's type.
 pub const TAG_MASK: u8 = 0x3f;
 /// In a tag byte: the record's optional [`Slot`] is there.
 pub const TAG_FILE: u8 = 0x40;
 /// In a tag byte: the call is 32-bit Arm's.
 pub const TAG_ARM32: u8 = 0x80;
 
+/// The most arguments that a call has.
+pub const MAX_ARGS: usize = 6;
 /// How many calls' last arguments a lane remembers.
 pub const HISTORY_SLOTS: usize = 128;
 
@@ -43,6 +51,8 @@ pub const MAX_ARGV_BYTES: usize = 160 * 1024;
 pub const MAX_MESSAGE_BYTES: usize = 128 * 1024;
 /// A path past this loses its start.
 pub const MAX_PATH_BYTES: usize = 4096;
+/// So much of what is sent to a DNS server is kept: a length, a header, a name and a type.
+pub const MAX_DNS_BYTES: usize = 2 + 12 + 255 + 2;
 /// Supplementary groups past this are left out.
 pub const MAX_GROUPS: usize = 256;
 

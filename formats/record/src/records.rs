@@ -128,7 +128,15 @@ pub enum Body<'a> {
         text: Text<'a>,
     },
     Net(Net<'a>),
-    /// A DNS question, with its name in dotted form.
+    /// The start of what was sent to a DNS server's port, whatever it is.
+    Dns {
+        socket: Slot,
+        server: Address<'a>,
+        /// On a stream, a length comes before each message.
+        is_stream: bool,
+        bytes: &'a [u8],
+    },
+    /// What version 1 has in place of `Dns`: a question, with its name in dotted form.
     Question {
         socket: Slot,
         server: Address<'a>,
@@ -158,42 +166,6 @@ pub enum Body<'a> {
         cause: GapCause,
         lost: u64,
     },
-}
-
-coded! {
-    pub enum Tag: u8 {
-        Start = 1 => "start",
-        Thread = 2 => "thread",
-        Switch = 3 => "switch",
-        File = 4 => "file",
-        Socket = 5 => "socket",
-        Enter = 6 => "enter",
-        Exit = 7 => "exit",
-        Query = 8 => "query",
-        Name = 9 => "name",
-        Descriptor = 10 => "descriptor",
-        Address = 11 => "address",
-        Target = 12 => "target",
-        Module = 13 => "module",
-        Groups = 14 => "groups",
-        Argv = 15 => "argv",
-        Code = 16 => "code",
-        Excluded = 17 => "excluded",
-        Renumbered = 18 => "renumbered",
-        Ended = 19 => "ended",
-        Submit = 20 => "submit",
-        SubmitName = 21 => "submit_name",
-        Complete = 22 => "complete",
-        Message = 23 => "message",
-        Net = 24 => "net",
-        Question = 25 => "question",
-        Auth = 26 => "auth",
-        System = 27 => "system",
-        Gap = 28 => "gap",
-        Edge = 29 => "edge",
-        Trace = 30 => "trace",
-        Denied = 31 => "denied",
-    }
 }
 
 coded! {
@@ -442,5 +414,7 @@ coded! {
         Busy = 5 => "busy",
         /// The program is too large, not arm64's, or has no section headers.
         Unsuitable = 6 => "unsuitable",
+        /// The agent, which finds the calls and returns, is gone or did not answer.
+        NoAgent = 7 => "no_agent",
     }
 }

@@ -87,6 +87,7 @@ fn samples() -> Vec<Body<'static>> {
             received: 2,
         }),
         Body::Question { socket: 0, server: v4, record_type: 28, name: b"example.org" },
+        Body::Dns { socket: 0, server: v6, is_stream: true, bytes: &[0; MAX_DNS_BYTES] },
         Body::Auth { message_type: 1112, text: b"op=login" },
         Body::System { event: SystemEvent::ClockStep, value: -5, text: b"" },
         Body::Gap { cause: GapCause::DiskFull, lost: 3 },

@@ -72,6 +72,7 @@ impl Descriptions {
             Body::Complete { request, result, more } => Part::Complete { request, result, more },
             Body::Message { .. }
             | Body::Net(_)
+            | Body::Dns { .. }
             | Body::Question { .. }
             | Body::Auth { .. }
             | Body::System { .. }

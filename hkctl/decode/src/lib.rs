@@ -10,6 +10,7 @@
 mod call;
 mod decoder;
 mod describe;
+mod dns;
 mod doubt;
 mod fragment;
 mod join;

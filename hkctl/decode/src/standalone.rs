@@ -5,11 +5,11 @@ use std::sync::Arc;
 
 use hk_abi::note::{self, Note};
 use hk_event::{Event, Host, Kind, Origin, Socket, Value, json, names};
-use hk_record::{Body, Hook, Net, NetEvent, Slot, SystemEvent, TraceTurn, text_flags};
+use hk_record::{Address, Body, Hook, Net, NetEvent, Slot, SystemEvent, TraceTurn, text_flags};
 
 use crate::describe::{Descriptions, inet, joined};
 use crate::fragment::{Object, Stamp};
-use crate::login;
+use crate::{dns, login};
 
 pub(crate) fn event(
     body: Body<'_>,
@@ -34,11 +34,11 @@ pub(crate) fn event(
         }
         Body::Net(net) => network(&mut event, &net, socket(net.socket)),
         Body::Question { socket: slot, server, record_type, name } => {
-            let socket = socket(slot);
-            (event.kind, event.name) = (Kind::Net, "dns".into());
-            event.socket = Some(Socket { remote: inet(server).or(socket.remote), ..socket }.into());
-            event.push("question", Value::text(name));
-            event.push("question_type", Value::Number(record_type.into()));
+            question(&mut event, socket(slot), server, name, record_type);
+        }
+        Body::Dns { socket: slot, server, is_stream, bytes } => {
+            let (name, record_type) = dns::question(bytes.get(if is_stream { 2 } else { 0 }..)?)?;
+            question(&mut event, socket(slot), server, &name, record_type);
         }
         Body::Auth { message_type, text } => login::fill(&mut event, message_type, text),
         Body::System { event: name, value, text } => {
@@ -90,6 +90,13 @@ pub(crate) fn event(
         _ => return None,
     }
     Some(event)
+}
+
+fn question(event: &mut Event, socket: Socket, server: Address<'_>, name: &[u8], record_type: u16) {
+    (event.kind, event.name) = (Kind::Net, "dns".into());
+    event.socket = Some(Socket { remote: inet(server).or(socket.remote), ..socket }.into());
+    event.push("question", Value::text(name));
+    event.push("question_type", Value::Number(record_type.into()));
 }
 
 fn network(event: &mut Event, net: &Net<'_>, mut socket: Socket) {

@@ -16,6 +16,7 @@ const PARTS: &[Part] = &[
     Part::Monitor,
     Part::RecordingMonitor,
     Part::Daemon,
+    Part::Recorder,
     Part::Probes,
     Part::Agent,
     Part::Module,

@@ -17,6 +17,8 @@ use crate::artifacts;
 const BUDGETS: [(&str, usize, usize); 2] =
     [("monitor", 8000, 192 * 1024), ("loader", 8000, 384 * 1024)];
 
+const MODULE_C_LINES: usize = 1200;
+
 #[derive(Default)]
 struct Size {
     /// Of every workspace crate that is linked in, less blanks, comments and tests.
@@ -33,7 +35,9 @@ pub fn run(as_json: bool) -> Result<()> {
         ("monitor", measure("monitor")?),
         ("loader", measure("loader")?),
         ("daemon", measure("daemon")?),
+        ("module", measure("recorder")?),
     ];
+    let c_lines = module_c_lines()?;
     if as_json {
         let object =
             |(name, Size { own_lines, dependency_lines, unsafe_blocks, code_bytes }): (&str, _)| {
@@ -45,7 +49,9 @@ pub fn run(as_json: bool) -> Result<()> {
                 });
                 (name.to_owned(), fields)
             };
-        println!("{:#}", Value::Object(sizes.into_iter().map(object).collect()));
+        let mut all = Value::Object(sizes.into_iter().map(object).collect());
+        all["module"]["c_lines"] = c_lines.into();
+        println!("{all:#}");
         return Ok(());
     }
     println!("         own lines  dependency lines  unsafe blocks  code bytes");
@@ -57,6 +63,9 @@ pub fn run(as_json: bool) -> Result<()> {
     for (name, lines, bytes) in BUDGETS {
         println!("The {name}'s budget is {lines} own lines and {bytes} bytes.");
     }
+    println!(
+        "The module also has {c_lines} lines of C, and a budget of {MODULE_C_LINES} for them."
+    );
     Ok(())
 }
 
@@ -66,7 +75,20 @@ pub fn check_budgets() -> Result<()> {
         ensure!(own_lines <= lines, "the {name} has {own_lines} lines, over {lines}");
         ensure!(code_bytes <= bytes, "the {name} has {code_bytes} bytes of code, over {bytes}");
     }
+    let c_lines = module_c_lines()?;
+    ensure!(
+        c_lines <= MODULE_C_LINES,
+        "the module has {c_lines} lines of C, over {MODULE_C_LINES}"
+    );
     Ok(())
+}
+
+/// Its sources and its header, less blanks and comments.
+fn module_c_lines() -> Result<usize> {
+    let sources = files::list(&root().join("guest-patches/module"))?;
+    let sources =
+        sources.iter().filter(|file| file.extension().is_some_and(|end| end == "c" || end == "h"));
+    sources.map(|file| Ok(code_lines(&fs::read_to_string(file)?).len())).sum()
 }
 
 fn measure(name: &str) -> Result<Size> {
@@ -101,7 +123,7 @@ fn measure(name: &str) -> Result<Size> {
             }
         }
     }
-    size.code_bytes = code_bytes(&elf)?;
+    size.code_bytes = code_bytes(&if name == "recorder" { Part::Recorder.get()? } else { elf })?;
     Ok(size)
 }
 

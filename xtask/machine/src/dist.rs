@@ -43,7 +43,8 @@ pub fn host_package(out: &Path) -> Result<PathBuf> {
     let package = Package::new("hitchhiker", "arm64", "guest-patches/package")?;
     package.add("usr/sbin/hk-agent", &Part::Agent.get()?)?;
     package.add("usr/lib/hitchhiker/probes.o", &Part::Probes.get()?)?;
-    for source in files::list(&root().join("guest-patches/module"))? {
+    let sources = files::list(&root().join("guest-patches/module"))?;
+    for source in sources.into_iter().chain([Part::Recorder.get()?]) {
         package.add(&format!("usr/src/hitchhiker-{VERSION}/{}", files::name(&source)), &source)?;
     }
     package.finish(out)

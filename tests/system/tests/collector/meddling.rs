@@ -41,6 +41,7 @@ static BOOT: LazyLock<Boot> = LazyLock::new(|| {
     sh("administer");
     let listed = sh("load-bpf list");
     let guarded = sh("touch /tmp/meddling; meddle $worker; /usr/bin/true meddled");
+    sh("echo code >/tmp/unread; load-bpf deny-reads /tmp/unread");
 
     sh("use_old_freezer FROZEN");
     let frozen = await_alarm("agent_frozen");
@@ -60,9 +61,9 @@ static BOOT: LazyLock<Boot> = LazyLock::new(|| {
     await_alarm("agent_killed");
 
     sh("touch /tmp/deafening; insmod /opt/hitchhiker/hostile.ko");
-    sh("deafen hk_on_inet_release hk_on_inet_dgram_connect hk_on_task_kill on_exit");
+    sh("deafen hk_on_release hk_on_connect hk_on_signal hk_on_exit");
     await_silence(&host, &live, &["fentry", "fexit", "lsm", "sys_exit"]);
-    sh("deafen hk_on_sched_process_fork");
+    sh("deafen hk_on_fork");
     await_silence(&host, &live, &["raw_tracepoint"]);
 
     live.spawn("echo b >/proc/sysrq-trigger");
@@ -101,8 +102,8 @@ fn witnesses() -> Vec<&'static str> {
 
 #[test]
 fn each_switch_is_refused_and_is_an_alarm() {
-    assert_eq!(BOOT.unguarded, "worked\n".repeat(6));
-    assert_eq!(BOOT.guarded, "refused\n".repeat(6));
+    assert_eq!(BOOT.unguarded, "worked\n".repeat(7));
+    assert_eq!(BOOT.guarded, "refused\n".repeat(7));
     let alarms = alarms(&BOOT.records[position_of("/tmp/meddling")..]);
     let blamed = alarms.iter().map(|alarm| (alarm.text("action"), alarm.text("comm")));
     let mut blamed = Vec::from_iter(blamed.filter(|(_, comm)| !comm.is_empty()));
@@ -115,6 +116,8 @@ fn each_switch_is_refused_and_is_an_alarm() {
         ("confine_worker", "bash"),
         ("signal_worker", "bash"),
         ("override_guard", "load-bpf"),
+        ("write_user_memory", "load-bpf"),
+        ("hash_failed", "load-bpf"),
     ];
     assert_eq!(blamed, expected);
     assert!(witnesses().contains(&"meddled"));
@@ -164,7 +167,7 @@ fn what_the_command_line_switches_off_is_an_alarm() {
     host.kernel_arguments.push("audit=0 highres=off sysctl.kernel.ftrace_enabled=0".into());
     let live = host.boot();
     live.sh("/usr/bin/true recorded; repeat-call getpid 10; insmod /opt/hitchhiker/hostile.ko");
-    live.sh(&script("deafen on_entry"));
+    live.sh(&script("deafen hk_on_entry"));
     await_silence(&host, &live, &["sys_enter"]);
     live.power_off();
     let records = host.records(&[]);

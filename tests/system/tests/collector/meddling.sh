@@ -19,6 +19,7 @@ meddle() {
 	try "echo $1 >$groups/cage/cgroup.procs"
 	try "kill -STOP $1"
 	try 'load-bpf override security_bpf'
+	try 'load-bpf write-user'
 }
 
 before_recording() {
@@ -44,15 +45,15 @@ administer() {
 		sysctl --system
 		sysctl kernel.ftrace_enabled=1 kernel.sched_rt_runtime_us=100000 kernel.bpf_stats_enabled=1
 		sysctl kernel.sched_rt_runtime_us=950000 kernel.timer_migration=0
-		echo 'path_init bpf_lsm_*' >$tracing/set_ftrace_filter; echo function >$tracing/current_tracer
+		echo 'filename_lookup bpf_lsm_*' >$tracing/set_ftrace_filter; echo function >$tracing/current_tracer
 		echo 1 >$tracing/set_ftrace_pid; echo 0 >$tracing/tracing_on
 		echo nop >$tracing/current_tracer; echo 'bpf_lsm_*' >$tracing/set_ftrace_notrace
 		echo 1 >$tracing/events/raw_syscalls/enable; echo 0 >$tracing/events/enable
-		echo 'p:look path_init' >$tracing/kprobe_events; echo 1 >$tracing/events/kprobes/enable
+		echo 'p:look filename_lookup' >$tracing/kprobe_events; echo 1 >$tracing/events/kprobes/enable
 		echo 0 >/sys/kernel/debug/kprobes/enabled
 		echo 0 >$tracing/events/kprobes/enable; echo 1 >/sys/kernel/debug/kprobes/enabled
 		load-bpf override security_file_open; load-bpf list
-		load-bpf fill path_init 'touch /tmp/crowded'
+		load-bpf fill filename_lookup 'touch /tmp/crowded'
 		chrt --pid $worker; taskset --pid $worker; chrt --fifo 50 taskset 1 true
 		echo n >/proc/sysrq-trigger; echo 1000 >/proc/$worker/oom_score_adj
 		echo 0 >/sys/devices/system/cpu/cpu1/online

@@ -12,7 +12,6 @@ use crate::command::{Run, tool};
 use crate::debian::Flavour;
 use crate::{Part, cache, files, root, target, tools};
 
-/// Its headers are used by the test module too.
 const PRODUCT: &str = "guest-patches/module";
 
 impl Part {
@@ -48,10 +47,13 @@ fn build_for(kernel: Flavour, source: &str, out: &Path) -> Result<()> {
     let name = cache::name("kbuild", (root(), source, &kernel.release));
     let _lock = cache::lock(&name)?;
     let copy = cache::folder()?.join(name);
-    for folder in [PRODUCT, source] {
-        files::mirror(&root().join(folder), &copy.join(folder))?;
-    }
+    files::mirror(&root().join(source), &copy.join(source))?;
     let folder = copy.join(source);
+    if source == PRODUCT {
+        Part::Recorder.build()?;
+        let object = Part::Recorder.path();
+        files::copy(&object, &folder.join(files::name(&object)))?;
+    }
     let mut make = kernel.make()?;
     make.args(["--silent", "--jobs", &available_parallelism()?.to_string()]);
     make.arg(format!("M={}", folder.display()));

@@ -25,6 +25,8 @@ pub enum Part {
     Daemon,
     /// The daemon for CPUs without the AES and SHA-2 instructions.
     PortableDaemon,
+    /// The Rust half of the module, as one object that serves every kernel.
+    Recorder,
     Module,
     Probes,
     Agent,
@@ -43,6 +45,7 @@ const PARTS: &[(Part, &str, &str)] = &[
     (Part::RecordingMonitor, "recording-monitor", "recording-monitor.bin"),
     (Part::Daemon, "daemon", "daemon.bin"),
     (Part::PortableDaemon, "portable-daemon", "portable-daemon.bin"),
+    (Part::Recorder, "recorder", "recorder.o_shipped"),
     (Part::Module, "module", "hitchhiker.ko"),
     (Part::Probes, "probes", "probes.o"),
     (Part::Agent, "agent", "hk-agent"),

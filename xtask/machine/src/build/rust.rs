@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 use std::process::Command;
 use std::{env, fs};
 
-use anyhow::Result;
+use anyhow::{Context, Result, ensure};
 
 use super::Part;
 use crate::command::{Run, cargo, tool};
@@ -49,6 +49,25 @@ const DAEMON: Cross = Cross {
 const PORTABLE_DAEMON: Cross =
     Cross { folder: "portable-daemon", flags: &["-Ctarget-feature=-strict-align"], ..DAEMON };
 
+/// The flags are the kernel's own conventions. Without overflow checks, as in C, no sum can panic.
+const RECORDER: Cross = Cross {
+    package: "hk-recorder",
+    folder: "recorder",
+    library: "core",
+    flags: &[
+        "-Zfixed-x18",
+        "-Zbranch-protection=bti,pac-ret",
+        "-Zfunction-sections=no",
+        "-Zunstable-options",
+        "-Cforce-frame-pointers=non-leaf",
+        "-Crelocation-model=static",
+        "-Ctarget-feature=-strict-align",
+        "-Coverflow-checks=off",
+    ],
+    flat: false,
+    ..MONITOR
+};
+
 const PROBES: Cross = Cross {
     package: "hk-probes",
     triple: "bpfel-unknown-none",
@@ -71,7 +90,8 @@ const AGENT: Cross = Cross {
 
 impl Cross {
     /// The packages that do not build for the build machine.
-    pub const BARE_PACKAGES: [&str; 3] = [MONITOR.package, DAEMON.package, PROBES.package];
+    pub const BARE_PACKAGES: [&str; 4] =
+        [MONITOR.package, DAEMON.package, RECORDER.package, PROBES.package];
 
     pub fn of(part: Part) -> Option<Self> {
         Some(match part {
@@ -79,6 +99,7 @@ impl Cross {
             Part::RecordingMonitor => Self { features: "record", ..MONITOR },
             Part::Daemon => DAEMON,
             Part::PortableDaemon => PORTABLE_DAEMON,
+            Part::Recorder => RECORDER,
             Part::Probes => PROBES,
             Part::Agent => AGENT,
             _ => return None,
@@ -100,9 +121,10 @@ impl Cross {
         if self.package == AGENT.package { "release" } else { "firmware" }
     }
 
-    /// The ELF file of the last build.
+    /// The ELF file of the last build, or its archive.
     pub fn elf(&self) -> PathBuf {
-        self.target_folder().join(self.triple).join(self.profile()).join(self.package)
+        let name = if self.package == RECORDER.package { "libhk_recorder.a" } else { self.package };
+        self.target_folder().join(self.triple).join(self.profile()).join(name)
     }
 
     /// `cargo build` or `cargo clippy`, for this part's target.
@@ -134,6 +156,10 @@ impl Cross {
     pub(super) fn build(&self, out: &Path) -> Result<()> {
         // Two builds of the monitor with different features write the same ELF file.
         let _lock = crate::cache::lock(&crate::cache::name("build", self.elf()))?;
+        if self.package == RECORDER.package {
+            self.cargo("build")?.run()?;
+            return files::copy(&extract_recorder(&self.elf())?, out);
+        }
         if !self.flat {
             self.cargo("build")?.run()?;
             return files::copy(&self.elf(), out);
@@ -149,4 +175,23 @@ impl Cross {
         fs::write(&image, whole)?;
         files::copy(&image, out)
     }
+}
+
+/// Takes the crate's one object from its archive. The rest is Rust's `memcpy` and its kin, for
+/// which the kernel has faster ones.
+fn extract_recorder(archive: &Path) -> Result<PathBuf> {
+    let ar = || tool("aarch64-linux-gnu-ar");
+    let members = ar().arg("t").arg(archive).read()?;
+    let member = members.lines().find(|name| name.starts_with("hk_recorder-"));
+    let member = member.context("the archive lacks the recorder's object")?;
+    let folder = archive.parent().context("the archive is in no folder")?;
+    ar().current_dir(folder).arg("x").arg(archive).arg(member).run()?;
+    let object = folder.join("recorder.o");
+    // The kernel unwinds by frame pointers, and older linkers do not know the attributes.
+    let mut copy = tool("aarch64-linux-gnu-objcopy");
+    copy.args(["--remove-section=.eh_frame", "--remove-section=.ARM.attributes"]);
+    copy.arg(folder.join(member)).arg(&object).run()?;
+    let needed = tool("aarch64-linux-gnu-nm").arg("--undefined-only").arg(&object).read()?;
+    ensure!(!needed.contains("a_path_can_panic"), "a path in {} can panic", object.display());
+    Ok(object)
 }

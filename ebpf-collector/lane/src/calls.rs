@@ -1,0 +1,158 @@
+//! The hot path: the records of a system call's entry and exit.
+
+use hk_abi::seal::Kind;
+use hk_module::setup::{NO_ARG, Recipe, call_flags, rule_flags};
+use hk_record::{Body, Call, Denier, MAX_ARGS, Slot};
+
+use crate::{Kernel, Pen, Request};
+
+const SYSCALL: Request = Request::new(Kind::Syscall);
+
+/// Where a call's arguments are.
+pub trait Arguments: Copy {
+    /// `index` is below [`MAX_ARGS`].
+    fn get(self, index: usize) -> u64;
+}
+
+/// A call of the current thread.
+#[derive(Clone, Copy)]
+pub struct SystemCall<A> {
+    pub call: Call,
+    pub recipe: &'static Recipe,
+    pub arguments: A,
+}
+
+impl<A: Arguments> SystemCall<A> {
+    #[inline(always)]
+    pub fn argument(self, index: u8) -> u64 {
+        let index = usize::from(index);
+        let value = if index < MAX_ARGS { self.arguments.get(index) } else { 0 };
+        if self.call.arm32 { u64::from(value as u32) } else { value }
+    }
+
+    /// All six registers. The writer ignores those past the recipe's count.
+    #[inline(always)]
+    fn registers(self) -> [u64; MAX_ARGS] {
+        let at = |index| self.argument(index);
+        [at(0), at(1), at(2), at(3), at(4), at(5)]
+    }
+
+    #[inline(always)]
+    fn slot_of_argument<K: Kernel>(self, pen: &mut Pen<K>, index: u8) -> Option<Slot> {
+        if index == NO_ARG { None } else { slot_of(pen, self.argument(index) as i32) }
+    }
+
+    #[inline(always)]
+    fn write_second_file<K: Kernel>(self, pen: &mut Pen<K>) {
+        let arg = self.recipe.fds[1];
+        if arg != NO_ARG {
+            core::hint::cold_path();
+            if let Some(file) = self.slot_of_argument(pen, arg) {
+                pen.write(&Body::Descriptor { arg, file });
+            }
+        }
+    }
+
+    /// A call is left out by its file only if it has no other subject, and is not critical.
+    #[inline(always)]
+    fn is_excluded_by<K: Kernel>(self, pen: &mut Pen<K>, file: Option<Slot>) -> bool {
+        if pen.slot_rules(file) & rule_flags::EXCLUDE_PATH == 0 {
+            return false;
+        }
+        core::hint::cold_path();
+        let paths = self.recipe.paths;
+        // `futimens` is `utimensat` with a null path.
+        let is_null = paths.is_power_of_two() && self.argument(paths.trailing_zeros() as u8) == 0;
+        (paths == 0 || is_null)
+            && self.recipe.fds[1] == NO_ARG
+            && !self.recipe.has(call_flags::CRITICAL)
+    }
+
+    /// Records the entry of a call that can change something.
+    #[inline(always)]
+    pub fn record_entry<K: Kernel>(self) {
+        let ends_here = self.recipe.has(call_flags::NEVER_RETURNS);
+        let request = if ends_here { SYSCALL.counted() } else { SYSCALL };
+        let Some(mut pen) = Pen::<K>::open(request) else { return };
+        let file = self.slot_of_argument(&mut pen, self.recipe.fds[0]);
+        self.write(
+            &mut pen,
+            #[inline(always)]
+            move || Body::Enter { call: self.call, args: self.registers(), file },
+        );
+        // The second file may take the first one's slot.
+        let is_excluded = self.is_excluded_by(&mut pen, file);
+        self.write_second_file(&mut pen);
+        if is_excluded {
+            pen.write(&Body::Excluded);
+        }
+        pen.close();
+    }
+
+    /// Records the whole of a call that changes nothing, at its exit.
+    #[inline(always)]
+    pub fn record_query<K: Kernel>(self, ret: i64) {
+        let Some(mut pen) = Pen::<K>::open(SYSCALL.counted()) else { return };
+        self.write_second_file(&mut pen);
+        let file = self.slot_of_argument(&mut pen, self.recipe.fds[0]);
+        if !self.is_excluded_by(&mut pen, file) {
+            self.write(
+                &mut pen,
+                #[inline(always)]
+                move || Body::Query { call: self.call, args: self.registers(), file, ret },
+            );
+        }
+        pen.hold_if_crowded();
+        pen.close();
+    }
+
+    /// Records a call that the kernel never ran.
+    pub fn record_denied<K: Kernel>(self, by: Denier, answer: Option<i64>) {
+        let Some(mut pen) = Pen::<K>::open(SYSCALL.counted()) else { return };
+        self.write_second_file(&mut pen);
+        let file = self.slot_of_argument(&mut pen, self.recipe.fds[0]);
+        if self.is_excluded_by(&mut pen, file) {
+            pen.write(&Body::Excluded);
+        }
+        let mut args = self.registers();
+        args.iter_mut().skip(self.recipe.arg_count.into()).for_each(|unused| *unused = 0);
+        pen.write(&Body::Denied { call: self.call, args, file, by, answer });
+        pen.hold_if_crowded();
+        pen.close();
+    }
+
+    #[inline(always)]
+    fn write<'a, K: Kernel>(self, pen: &mut Pen<K>, body: impl Fn() -> Body<'a>) {
+        pen.write_call(self.recipe.arg_count.into(), body);
+    }
+}
+
+/// Records the result of a call that had an entry.
+#[inline(always)]
+pub fn record_exit<K: Kernel>(call: Call, ret: i64, returns_descriptor: bool) {
+    write_exit::<K>(SYSCALL, call, ret, returns_descriptor);
+}
+
+/// The same for an exec. Its entry was the old program's, so the result is due even if the new
+/// program is excluded.
+pub fn record_exit_of_exec<K: Kernel>(call: Call, ret: i64) {
+    write_exit::<K>(SYSCALL.unfiltered(), call, ret, false);
+}
+
+#[inline(always)]
+fn write_exit<K: Kernel>(request: Request, call: Call, ret: i64, returns_descriptor: bool) {
+    let Some(mut pen) = Pen::<K>::open(request.fragment().counted()) else { return };
+    let file = if returns_descriptor { slot_of(&mut pen, ret as i32) } else { None };
+    pen.write_call(
+        0,
+        #[inline(always)]
+        move || Body::Exit { call, ret, file },
+    );
+    pen.hold_if_crowded();
+    pen.close();
+}
+
+#[inline(always)]
+fn slot_of<K: Kernel>(pen: &mut Pen<K>, descriptor: i32) -> Option<Slot> {
+    K::slot_of_descriptor(pen, u32::try_from(descriptor).ok()?)
+}

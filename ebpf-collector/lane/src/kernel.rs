@@ -1,0 +1,144 @@
+//! All that the lanes need of Linux and of the monitor.
+
+use core::sync::atomic::AtomicU32;
+
+use hk_abi::Status;
+use hk_abi::clock::Clock;
+use hk_abi::linux::{Outcome, Space};
+use hk_abi::locked::Locked;
+use hk_module::setup::Setup;
+use hk_record::{MAX_PATH_BYTES, Slot, Thread};
+
+use crate::pressure::Hold;
+use crate::{Pen, Recorder};
+
+/// Room for one path.
+pub type Buffer = [u8; MAX_PATH_BYTES];
+
+/// Unless a function says that it sleeps, it can be called with interrupts masked.
+pub trait Kernel: Sized {
+    type Task: Task;
+
+    fn recorder() -> &'static Recorder;
+    fn setup() -> &'static Setup;
+    fn locked() -> &'static Locked;
+    fn clock() -> Clock;
+    /// While this is false, nothing is written or sealed.
+    fn is_recording() -> bool;
+
+    /// Keeps interrupts, and so other threads, off this CPU. Returns the state to restore.
+    fn mask_interrupts() -> u64;
+    fn restore_interrupts(state: u64);
+    fn cpu() -> usize;
+    fn current() -> Self::Task;
+    /// The counter that [`Kernel::clock`] reads. One with an erratum is read the slow way.
+    fn counter(has_erratum: bool) -> u64;
+    /// Nanoseconds since Linux started.
+    fn uptime() -> u64;
+    /// The counter and Unix time in nanoseconds, from one reading.
+    fn wall_clock() -> (u64, i64);
+    /// Describes what is behind a descriptor of the current thread, with [`Pen::slot_of`].
+    fn slot_of_descriptor(pen: &mut Pen<Self>, descriptor: u32) -> Option<Slot>;
+
+    /// Has [`crate::seal::on_deadline`] called for this CPU's lane after so long.
+    fn arm_timer(nanos: u64);
+    /// Calls [`crate::seal::seal_lane`] on that CPU, and waits. Interrupts must be on.
+    fn seal_on(cpu: usize);
+    fn wake_worker();
+    /// Sleeps until that uptime, or until a wake-up. It does not sleep unless `word` is `seen`.
+    fn sleep_worker(word: &AtomicU32, seen: u32, until: u64);
+    /// Has the current thread call [`crate::pressure::wait`] on its way back to user space.
+    fn hold(hold: Hold);
+    /// Sleeps until [`Hold::is_over`], or until the thread is killed.
+    fn sleep_held(hold: Hold);
+    fn wake_held();
+
+    /// The position at which the monitor ends this lane's room.
+    fn limit(lane: u32) -> u64;
+    fn space() -> Space;
+    /// Seals up to `position`, and returns the position at which to go on.
+    fn seal(lane: u32, position: u64, flags: u64, summary: Summary) -> Result<u64, Status>;
+    /// Returns whether the monitor started one.
+    fn start_generation() -> bool;
+    /// Returns the outcome, and the nanoseconds after which an idle consumer is due again.
+    fn run_consumer(flags: u64) -> (Outcome, u64);
+    /// Returns whether the consumer has work.
+    fn heartbeat() -> bool;
+}
+
+/// What a seal's header says of its records.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Summary {
+    pub kinds: u16,
+    pub pids: u64,
+    pub wall_offset: i64,
+}
+
+/// A thread that cannot go away while it is used. Interrupts are masked for these calls.
+pub trait Task: Copy + PartialEq {
+    fn tid(self) -> u32;
+    fn pid(self) -> u32;
+    fn identity(self) -> Identity;
+    /// Whether it has let go of its memory, and with that of its executable.
+    fn is_exiting(self) -> bool;
+    fn role(self) -> Role;
+    /// The real and the effective user.
+    fn users(self) -> [u32; 2];
+    /// The path of its executable, or nothing.
+    fn program(self, buffer: &mut Buffer) -> &[u8];
+    fn describe(self, buffers: &mut [Buffer; 4]) -> Thread<'_>;
+    /// Whether it belongs to a service that the host needs before it can be reached.
+    fn is_bringing_up_network(self) -> bool;
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Role {
+    Ordinary,
+    Init,
+    /// The agent or a kernel thread, whose work is not recorded.
+    Unrecorded,
+}
+
+/// All that a thread's description depends on, in whole words so that it compares quickly. It
+/// starts with the thread's id and its start time, which name one thread for the whole boot.
+pub type Identity = [u64; 17];
+
+/// Compares words in memory with words in registers. Every call does this, and the compiler would
+/// spend a load, a comparison and a branch on each word.
+#[inline(always)]
+pub(crate) fn same<const N: usize>(known: &[u64; N], now: &[u64; N]) -> bool {
+    let ((known_groups, known_rest), (groups, rest)) =
+        (known.as_chunks::<4>(), now.as_chunks::<4>());
+    let mut differences = 0;
+    for (known, &now) in known_groups.iter().zip(groups) {
+        differences = count_if_different(differences, *known, now);
+    }
+    known_rest.iter().zip(rest).fold(differences, |all, (known, now)| all | (known ^ now)) == 0
+}
+
+#[cfg(target_arch = "aarch64")]
+#[inline(always)]
+fn count_if_different(mut count: u64, known: [u64; 4], now: [u64; 4]) -> u64 {
+    // SAFETY: it only compares registers.
+    unsafe {
+        core::arch::asm!(
+            "cmp {}, {}",
+            "ccmp {}, {}, #0, eq",
+            "ccmp {}, {}, #0, eq",
+            "ccmp {}, {}, #0, eq",
+            "cinc {count}, {count}, ne",
+            in(reg) known[0], in(reg) now[0],
+            in(reg) known[1], in(reg) now[1],
+            in(reg) known[2], in(reg) now[2],
+            in(reg) known[3], in(reg) now[3],
+            count = inout(reg) count,
+            options(pure, nomem, nostack),
+        );
+    }
+    count
+}
+
+#[cfg(not(target_arch = "aarch64"))]
+fn count_if_different(count: u64, known: [u64; 4], now: [u64; 4]) -> u64 {
+    count + u64::from(known != now)
+}

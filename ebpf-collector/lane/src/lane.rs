@@ -1,0 +1,184 @@
+//! One CPU's lane: its place in the pool, and what its reader has been told.
+
+use core::cell::UnsafeCell;
+use core::marker::PhantomData;
+use core::sync::atomic::AtomicU64;
+use core::sync::atomic::Ordering::Relaxed;
+
+use hk_record::{Body, MAX_MESSAGE_BYTES, Writer};
+
+use crate::files::Files;
+use crate::ring::Ring;
+use crate::sync::RawLock;
+use crate::threads::Threads;
+use crate::{Buffer, Kernel};
+
+/// Where a CPU writes, as the monitor told it.
+#[derive(Clone, Copy)]
+pub struct Placement {
+    pub cpu: usize,
+    /// The monitor's number for the lane.
+    pub number: u32,
+    pub ring: *mut u8,
+    /// A power of two.
+    pub ring_bytes: u64,
+    pub position: u64,
+    pub counter_has_erratum: bool,
+}
+
+/// It is too large for a kernel stack, so [`Lane::init`] makes one in place.
+#[repr(C, align(64))]
+pub struct Lane {
+    /// Other CPUs take it only for critical calls and generations, so its cache line stays here.
+    lock: RawLock,
+    pub(crate) counter_has_erratum: bool,
+    pub(crate) number: u32,
+    cpu: usize,
+    pub(crate) ring: Ring,
+    pub(crate) position: Position,
+    pub(crate) sealed: Position,
+    pub(crate) generation_start: Position,
+    state: UnsafeCell<State>,
+}
+
+// SAFETY: the state and the ring are reached only through `Held`, which has the lock.
+unsafe impl Sync for Lane {}
+
+/// A count of the lane's bytes. Only the lock's holder changes it, but anyone may look.
+pub(crate) struct Position(AtomicU64);
+
+impl Position {
+    #[inline(always)]
+    pub fn get(&self) -> u64 {
+        self.0.load(Relaxed)
+    }
+
+    #[inline(always)]
+    pub fn set(&self, position: u64) {
+        self.0.store(position, Relaxed);
+    }
+}
+
+/// Every field is valid when it is all zeros.
+#[repr(C)]
+pub(crate) struct State {
+    /// Below this position a record needs no check of room, start or timer. A seal clears it.
+    pub unchecked_end: u64,
+    /// The counter at the last opening, and the ticks that the next record has yet to tell.
+    pub counter: u64,
+    pub elapsed: u64,
+    /// The summary of what is unsealed.
+    pub pids: u64,
+    pub kinds: u16,
+    /// The lane is half full, or the disk is full, so producers are held.
+    pub is_crowded: bool,
+    pub timer_is_armed: bool,
+    /// Running the daemon made no room, so nobody waits for it again until there is some.
+    pub gave_up_waiting: bool,
+    /// It counts from 1, so that an unused slot is never current.
+    pub generation: u32,
+    /// The bytes that were sealed since this lane last hurried the worker.
+    pub unconsumed: u64,
+    pub threads: Threads,
+    pub writer: Writer,
+    pub files: Files,
+    pub paths: [Buffer; 4],
+    pub text: [u8; MAX_MESSAGE_BYTES],
+}
+
+impl Lane {
+    /// # Safety
+    /// `memory` is zeroed, aligned and never used otherwise. So is the placement's ring.
+    pub unsafe fn init(memory: *mut Self, placement: Placement) -> &'static Self {
+        // SAFETY: zeros are a valid lane, and the caller gives it up.
+        let lane = unsafe { &mut *memory };
+        lane.counter_has_erratum = placement.counter_has_erratum;
+        (lane.number, lane.cpu) = (placement.number, placement.cpu);
+        lane.ring = Ring { start: placement.ring, mask: placement.ring_bytes.wrapping_sub(1) };
+        for position in [&lane.position, &lane.sealed, &lane.generation_start] {
+            position.set(placement.position);
+        }
+        lane.state.get_mut().generation = 1;
+        lane
+    }
+
+    pub fn cpu(&self) -> usize {
+        self.cpu
+    }
+
+    pub(crate) fn is_locked(&self) -> bool {
+        self.lock.is_locked()
+    }
+
+    pub(crate) fn unsealed(&self) -> u64 {
+        self.position.get().wrapping_sub(self.sealed.get())
+    }
+
+    /// The bytes that the monitor lets this lane write.
+    pub(crate) fn room<K: Kernel>(&self) -> u64 {
+        K::limit(self.number).saturating_sub(self.position.get())
+    }
+
+    pub(crate) fn is_half_full<K: Kernel>(&self) -> bool {
+        self.room::<K>() < self.ring.mask / 2
+    }
+
+    /// Interrupts must be masked until the result is dropped.
+    #[inline(always)]
+    pub(crate) fn lock<K>(&'static self) -> Held<K> {
+        self.lock.lock();
+        Held { lane: self, kernel: PhantomData }
+    }
+
+    pub(crate) fn try_lock<K>(&'static self) -> Option<Held<K>> {
+        self.lock.try_lock().then(|| Held { lane: self, kernel: PhantomData })
+    }
+
+    /// # Safety
+    /// The caller locked the lane, and then forgot its [`Held`].
+    pub(crate) unsafe fn still_held<K>(&'static self) -> Held<K> {
+        Held { lane: self, kernel: PhantomData }
+    }
+}
+
+/// A lane whose lock is held.
+pub(crate) struct Held<K> {
+    pub lane: &'static Lane,
+    kernel: PhantomData<*const K>,
+}
+
+impl<K> Held<K> {
+    #[inline(always)]
+    pub fn state(&mut self) -> &mut State {
+        // SAFETY: there is one `Held` for each holder of the lock, and it is borrowed exclusively.
+        unsafe { &mut *self.lane.state.get() }
+    }
+}
+
+impl<K> Drop for Held<K> {
+    #[inline(always)]
+    fn drop(&mut self) {
+        // SAFETY: a `Held` exists only while it has the lock.
+        unsafe { self.lane.lock.unlock() };
+    }
+}
+
+/// Appends any record. The caller has made room for it.
+#[inline(always)]
+pub(crate) fn append(lane: &Lane, writer: &mut Writer, elapsed: &mut u64, body: &Body<'_>) {
+    append_call(lane, writer, elapsed, body, hk_record::MAX_ARGS);
+}
+
+#[inline(never)]
+pub(crate) fn append_call(
+    lane: &Lane,
+    writer: &mut Writer,
+    elapsed: &mut u64,
+    body: &Body<'_>,
+    arg_count: usize,
+) {
+    let start = lane.position.get();
+    let mut sink = lane.ring.wrapping(start);
+    let tag = writer.write(&mut sink, body, arg_count, core::mem::take(elapsed));
+    lane.position.set(sink.commit(start, tag));
+}

@@ -1,0 +1,298 @@
+//! Opens this CPU's lane for a thread's records: makes room, and tells the reader whose they are.
+
+use core::sync::atomic::Ordering::Relaxed;
+
+use hk_abi::linux::{Space, seal_flags};
+use hk_abi::seal::{self, Kind, pid_bit};
+use hk_module::setup::rule_flags;
+use hk_record::{Body, GapCause, MAX_MESSAGE_BYTES};
+
+use crate::lane::{Held, append, append_call};
+use crate::pressure::{Hold, run_for_room};
+use crate::sync::Masked;
+use crate::{Kernel, Task, gaps, space, worker};
+
+/// What one opening may write beyond its own size: a thread, three files and two names.
+const OPEN_BYTES: u64 = 48 * 1024;
+/// This much is sealed without waiting for the timer.
+const BATCH_BYTES: u64 = 64 * 1024;
+
+/// What a lane is opened for. It fits one register.
+#[derive(Clone, Copy)]
+pub struct Request(u64);
+
+impl Request {
+    const COUNTED: u64 = 1 << 16;
+    const UNFILTERED: u64 = 1 << 17;
+    const VITAL: u64 = 1 << 18;
+    const ANONYMOUS: u64 = 1 << 19;
+    const FRAGMENT: u64 = 1 << 20;
+
+    pub const fn new(kind: Kind) -> Self {
+        Self(kind.bit() as u64)
+    }
+
+    pub const fn and(self, kind: Kind) -> Self {
+        Self(self.0 | kind.bit() as u64)
+    }
+
+    /// The records complete a call or an event, so their loss counts in a gap.
+    pub const fn counted(self) -> Self {
+        Self(self.0 | Self::COUNTED)
+    }
+
+    /// They are written even for a thread that the settings exclude.
+    pub const fn unfiltered(self) -> Self {
+        Self(self.0 | Self::UNFILTERED)
+    }
+
+    /// They are written even when the disk is full.
+    pub const fn vital(self) -> Self {
+        Self(self.0 | Self::VITAL)
+    }
+
+    /// They belong to no thread.
+    pub const fn anonymous(self) -> Self {
+        Self(self.0 | Self::ANONYMOUS)
+    }
+
+    /// They are part of a call whose entry or query has the thread's description, so only the
+    /// thread's id has to be right.
+    pub const fn fragment(self) -> Self {
+        Self(self.0 | Self::FRAGMENT)
+    }
+
+    /// They hold a text of this length.
+    pub const fn with_text(self, bytes: usize) -> Self {
+        Self(self.0 | (bytes as u64) << 32)
+    }
+
+    const fn has(self, flag: u64) -> bool {
+        self.0 & flag != 0
+    }
+
+    const fn text_bytes(self) -> u64 {
+        self.0 >> 32
+    }
+}
+
+/// The right to write records into this CPU's lane. Interrupts are masked while it lives, so
+/// nothing nests, and its holder must not sleep.
+pub struct Pen<K: Kernel> {
+    pub(crate) held: Held<K>,
+    /// It is dropped after the lock.
+    _masked: Masked<K>,
+}
+
+impl<K: Kernel> Pen<K> {
+    /// Opens the lane for the current thread. `None` means that nothing is to be written.
+    #[inline(always)]
+    pub fn open(request: Request) -> Option<Self> {
+        if !request.has(Request::ANONYMOUS) {
+            let mut pen = Self::lock()?;
+            let end = pen.held.lane.position.get().wrapping_add(request.text_bytes());
+            let state = pen.held.state();
+            if end < state.unchecked_end
+                && K::is_recording()
+                && state.threads.is_current(K::current(), request.has(Request::FRAGMENT))
+            {
+                pen.begin(request);
+                return Some(pen);
+            }
+            return pen.prepare(Some(K::current()), request);
+        }
+        Self::lock()?.prepare(None, request)
+    }
+
+    /// Like [`Pen::open`], for another thread.
+    pub fn open_for(task: K::Task, request: Request) -> Option<Self> {
+        Self::lock()?.prepare(Some(task), request)
+    }
+
+    #[inline(always)]
+    pub(crate) fn lock() -> Option<Self> {
+        let masked = Masked::begin();
+        Some(Self { held: K::recorder().lane(K::cpu())?.lock(), _masked: masked })
+    }
+
+    #[inline(always)]
+    fn begin(&mut self, request: Request) {
+        let now = K::counter(self.held.lane.counter_has_erratum);
+        let state = self.held.state();
+        state.kinds |= request.0 as u16;
+        // An earlier opening may have written nothing, and then its time is still untold.
+        state.elapsed = state.elapsed.wrapping_add(now.wrapping_sub(state.counter));
+        state.counter = now;
+    }
+
+    /// Does all that is seldom needed.
+    #[inline(never)]
+    fn prepare(mut self, task: Option<K::Task>, request: Request) -> Option<Self> {
+        let (mut waiting_since, mut has_waited) = (None, false);
+        let space = loop {
+            if !K::is_recording() {
+                return None;
+            }
+            let rules = task.map_or(0, |task| self.held.identify(task));
+            if rules & rule_flags::EXCLUDE_PROGRAM != 0 && !request.has(Request::UNFILTERED) {
+                return None;
+            }
+            let space = space::<K>();
+            let is_full = space >= Space::Block;
+            // A thread that is about to be held adds one call, for which the store keeps room.
+            let is_held = space == Space::Block && task.is_some_and(|task| may_hold(task, rules));
+            if !is_full || is_held || request.has(Request::VITAL) {
+                if self.make_room(request.text_bytes()) {
+                    break space;
+                }
+                self.held.state().gave_up_waiting |= has_waited;
+            }
+            if is_full || self.held.state().gave_up_waiting {
+                if request.has(Request::COUNTED) {
+                    let cause = if is_full { GapCause::DiskFull } else { GapCause::PoolFull };
+                    gaps::count::<K>(cause, 1);
+                    // Without a hold the thread would lose all its later calls too.
+                    if task == Some(K::current()) && (is_held || !is_full) {
+                        self.hold_with(rules);
+                    }
+                }
+                return None;
+            }
+            drop(self);
+            worker::wake::<K>(true);
+            has_waited = !run_for_room::<K>(&mut waiting_since);
+            self = Self::lock()?;
+        };
+
+        let lane = self.held.lane;
+        self.begin(request);
+        if lane.unsealed() == 0 {
+            self.start_seal();
+        }
+        if let Some(task) = task {
+            self.introduce(task);
+        }
+        let state = self.held.state();
+        state.gave_up_waiting = false;
+        state.is_crowded = space == Space::Block || lane.is_half_full::<K>();
+        // In these cases each record comes this way, and so is weighed by itself.
+        let is_weighed = space >= Space::Block
+            || state.is_crowded
+            || state.threads.current_rules() & rule_flags::EXCLUDE_PROGRAM != 0;
+        state.unchecked_end =
+            if is_weighed { 0 } else { lane.sealed.get().wrapping_add(BATCH_BYTES) };
+        Some(self)
+    }
+
+    fn make_room(&mut self, text_bytes: u64) -> bool {
+        // Each piece of a text has a length of two bytes.
+        let needed = OPEN_BYTES + text_bytes + text_bytes / 512;
+        let lane = self.held.lane;
+        if lane.unsealed().saturating_add(text_bytes) >= BATCH_BYTES {
+            // A seal that fails shows as a lack of room.
+            _ = self.held.seal(0);
+        }
+        lane.room::<K>() >= needed + hk_abi::PAGE_BYTES as u64
+            && lane.unsealed().saturating_add(needed) <= seal::MAX_BYTES as u64
+    }
+
+    fn start_seal(&mut self) {
+        let (lane, state) = (self.held.lane, self.held.state());
+        let (clock, start) = (K::clock(), lane.position.get());
+        let mut sink = lane.ring.wrapping(start);
+        let ticks = state.counter.wrapping_sub(clock.origin);
+        let tag = state.writer.start(&mut sink, clock.scale, ticks);
+        lane.position.set(sink.commit(start, tag));
+        state.elapsed = 0;
+        self.held.arm_timer();
+    }
+
+    #[inline(always)]
+    pub fn write(&mut self, body: &Body<'_>) {
+        let (lane, state) = (self.held.lane, self.held.state());
+        append(lane, &mut state.writer, &mut state.elapsed, body);
+    }
+
+    /// Like [`Pen::write`] but inlined, for a call's record. Only the first `arg_count` arguments
+    /// can be other than zero.
+    #[inline(always)]
+    pub(crate) fn write_call<'a>(&mut self, arg_count: usize, body: impl Fn() -> Body<'a>) {
+        let (lane, state) = (self.held.lane, self.held.state());
+        let (start, record) = (lane.position.get(), body());
+        let is_short =
+            matches!(record, Body::Enter { .. } | Body::Exit { .. } | Body::Query { .. });
+        // SAFETY: these records have at most eight numbers and four bytes.
+        match is_short.then(|| unsafe { lane.ring.straight(start) }).flatten() {
+            Some(mut sink) => {
+                let elapsed = core::mem::take(&mut state.elapsed);
+                let tag = state.writer.write(&mut sink, &record, arg_count, elapsed);
+                lane.position.set(start.wrapping_add(sink.commit(tag)));
+            }
+            None => {
+                core::hint::cold_path();
+                // A second copy, so that the first never has to be in memory.
+                append_call(lane, &mut state.writer, &mut state.elapsed, &body(), arg_count);
+            }
+        }
+    }
+
+    /// Writes a record whose text is first copied into the lane's buffer.
+    pub fn write_from_buffer(
+        &mut self,
+        fill: impl FnOnce(&mut [u8; MAX_MESSAGE_BYTES]) -> Body<'_>,
+    ) {
+        let (lane, state) = (self.held.lane, self.held.state());
+        append(lane, &mut state.writer, &mut state.elapsed, &fill(&mut state.text));
+    }
+
+    /// Makes the reader take the records that follow as nobody's.
+    pub fn disown(&mut self) {
+        self.held.state().threads.forget_current();
+        self.write(&Body::Switch { tid: 0 });
+    }
+
+    /// Names a process in the seal's summary, for a record that belongs to no thread.
+    pub fn mention(&mut self, pid: u32) {
+        self.held.state().pids |= pid_bit(pid);
+    }
+
+    /// The [`rule_flags`] of the thread that the lane was opened for.
+    pub fn thread_rules(&mut self) -> u16 {
+        self.held.state().threads.current_rules()
+    }
+
+    /// Holds the current thread on its way back to user space, if room is short.
+    #[inline(always)]
+    pub fn hold_if_crowded(&mut self) {
+        if self.held.state().is_crowded {
+            core::hint::cold_path();
+            let rules = self.thread_rules();
+            self.hold_with(rules);
+        }
+    }
+
+    #[inline(always)]
+    fn hold_with(&mut self, rules: u16) {
+        hold::<K>(self.held.lane.cpu(), rules);
+    }
+
+    /// Ends the writing, with a seal if each record is to have one.
+    #[inline(always)]
+    pub fn close(mut self) {
+        if K::recorder().seals_each_record.load(Relaxed) {
+            core::hint::cold_path();
+            // If it fails, the timer tries again.
+            _ = self.held.seal(seal_flags::COPY);
+        }
+    }
+}
+
+#[inline(never)]
+fn hold<K: Kernel>(cpu: usize, rules: u16) {
+    K::hold(Hold { cpu, for_disk: may_hold(K::current(), rules) });
+}
+
+/// Whether a full disk may hold the thread. If not, its records are counted as lost.
+fn may_hold(task: impl Task, rules: u16) -> bool {
+    rules & rule_flags::NEVER_HOLD == 0 && !task.is_bringing_up_network()
+}

@@ -1,0 +1,61 @@
+//! Work that is submitted through io_uring, and so makes no system call of its own.
+
+use hk_abi::seal::Kind;
+use hk_lane::Kernel;
+use hk_module::report::{self, Target};
+use hk_module::setup::Field;
+use hk_record::Body;
+
+use super::subjects::Name;
+use crate::Pen;
+use crate::device::offset;
+use crate::linux::layout::{Request, Task, constant};
+use crate::linux::{Linux, files, sys};
+
+const SYSCALL: hk_lane::Request = hk_lane::Request::new(Kind::Syscall);
+
+/// Requests lie at least a cache line apart.
+fn id_of(request: Request) -> u32 {
+    (request.address() / 64) as u32 & 0x0fff_ffff
+}
+
+/// The kernel has copied the request, and has yet to act on it.
+pub fn on_submit(
+    request: Request,
+    opcode: u8,
+    target: Target,
+    names: [Option<(report::Name, &[u8])>; 2],
+) {
+    let Some(mut pen) = Pen::open(SYSCALL.counted()) else { return };
+    let file = match target {
+        Target::None => None,
+        Target::Descriptor(descriptor) => Linux::slot_of_descriptor(&mut pen, descriptor),
+        // The submitter holds the ring's lock, and so its registered files.
+        Target::Registered(index) => {
+            sys::hk_registered_file(request, index, offset(Field::RegisteredFile))
+                .and_then(|file| files::slot_of(&mut pen, file))
+        }
+    };
+    let request = id_of(request);
+    pen.write(&Body::Submit { request, opcode, file });
+    for (index, name) in [0, 1].into_iter().zip(names) {
+        let Some((report::Name { folder, is_path, .. }, text)) = name else { continue };
+        let base =
+            is_path.then(|| Name { text, folder, is_confined: false }.base(&mut pen)).flatten();
+        pen.write(&Body::SubmitName { request, index, base, name: text });
+    }
+    // A thread that polls the ring makes no call at whose exit it could be held.
+    if Task::current().flags() & constant!(PF_IO_WORKER) != 0 {
+        pen.hold_if_crowded();
+    }
+    pen.close();
+}
+
+pub fn on_complete(request: Request, result: i32, more: bool) {
+    let Some(mut pen) = Pen::open(SYSCALL.anonymous()) else { return };
+    if let Some(submitter) = sys::hk_submitter(request) {
+        pen.mention(submitter.group_id());
+    }
+    pen.write(&Body::Complete { request: id_of(request), result, more });
+    pen.close();
+}

@@ -1,0 +1,136 @@
+//! The module's own thread, timers and jobs, and the ways to wait.
+
+use core::ffi::c_void;
+
+use hk_abi::linux::Outcome;
+use hk_lane::worker::{Watchdog, Worker};
+use hk_lane::{Kernel, seal};
+
+use crate::attest::trace;
+use crate::guard::{self, selftest};
+use crate::hooks::system;
+use crate::linux::cell::Shared;
+use crate::linux::layout::constant;
+use crate::linux::{Linux, sys};
+use crate::{device, users};
+
+/// What a thread can wait for. `hitchhiker.h` has room for these.
+#[derive(Clone, Copy)]
+pub enum Queue {
+    /// The device's pollers wait here, for a run of the consumer.
+    Consumer = 0,
+    Room,
+    Questions,
+}
+
+#[derive(Clone, Copy)]
+pub enum Sleep {
+    Killable,
+    Interruptible,
+}
+
+/// Sleeps until the condition holds, a signal comes or the time is up. Returns whether it holds.
+pub fn wait<F: FnMut() -> bool>(
+    queue: Queue,
+    sleep: Sleep,
+    millis: Option<u32>,
+    mut is_over: F,
+) -> bool {
+    unsafe extern "C" fn call<F: FnMut() -> bool>(condition: *mut c_void) -> bool {
+        // SAFETY: this is the closure below, which outlives the wait.
+        unsafe { (*condition.cast::<F>())() }
+    }
+    let state = constant!(TASK_FREEZABLE)
+        | match sleep {
+            Sleep::Killable => constant!(TASK_KILLABLE),
+            Sleep::Interruptible => constant!(TASK_INTERRUPTIBLE),
+        };
+    // SAFETY: the queue exists, and the function takes this argument.
+    unsafe {
+        sys::hk_wait(queue as u32, state, millis.unwrap_or(0), call::<F>, (&raw mut is_over).cast())
+    }
+}
+
+pub fn wake(queue: Queue) {
+    // SAFETY: the queue exists.
+    unsafe { sys::hk_wake(queue as u32) };
+}
+
+/// Work for one of the kernel's own threads, which have the host's root and nobody's confinement.
+#[derive(Clone, Copy)]
+pub enum Job {
+    ReloadUsers,
+    Selftest,
+    EndTrace(u32),
+}
+
+impl Job {
+    /// `hitchhiker.h` has room for these.
+    fn number(self) -> u32 {
+        match self {
+            Self::ReloadUsers => 0,
+            Self::Selftest => 1,
+            Self::EndTrace(trace) => 2 + trace % trace::MAX_TRACES,
+        }
+    }
+
+    /// Runs it after so long, in place of any time that was set before.
+    pub fn schedule(self, millis: u32) {
+        // SAFETY: the job exists.
+        unsafe { sys::hk_schedule_job(self.number(), millis) };
+    }
+
+    /// Waits until it has run, if it is scheduled.
+    pub fn finish(self) {
+        // SAFETY: the job exists.
+        unsafe { sys::hk_finish_job(self.number()) };
+    }
+}
+
+#[unsafe(no_mangle)]
+extern "C" fn hk_run_job(job: u32) {
+    match job {
+        0 => users::reload(),
+        1 => selftest::repeat(),
+        _ => trace::end(job - 2),
+    }
+}
+
+/// The worker, which never ends.
+#[unsafe(no_mangle)]
+extern "C" fn hk_work() -> ! {
+    let mut worker = Worker::default();
+    loop {
+        let outcome = worker.step::<Linux>(|| {
+            system::check_clock(false);
+            guard::count_skipped_probes();
+            guard::check_agent_frozen();
+            Job::ReloadUsers.schedule(0);
+        });
+        if outcome.is_some_and(|outcome| outcome != Outcome::Interrupted) {
+            device::note_consumer_has_run();
+        }
+        sys::hk_yield();
+    }
+}
+
+/// Returns the nanoseconds after which to call it again.
+#[unsafe(no_mangle)]
+extern "C" fn hk_on_watchdog() -> u64 {
+    static WATCHDOG: Shared<Watchdog> = Shared::new(Watchdog::new());
+    WATCHDOG.with(|watchdog| watchdog.tick::<Linux>(|| guard::record_finding(b"worker_starved")))
+}
+
+/// Returns the nanoseconds after which to call it again, or zero.
+#[unsafe(no_mangle)]
+extern "C" fn hk_on_deadline(cpu: u32) -> u64 {
+    seal::on_deadline::<Linux>(cpu as usize).unwrap_or(0)
+}
+
+#[unsafe(no_mangle)]
+extern "C" fn hk_seal_own_lane(_: *mut c_void) {
+    if let Some(lane) = Linux::recorder().lane(Linux::cpu()) {
+        // A CPU can always flip its own lane.
+        _ = seal::seal_lane::<Linux>(lane);
+    }
+}

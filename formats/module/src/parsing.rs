@@ -1,0 +1,67 @@
+//! The files that the agent parses for the module, so that the kernel never has to.
+
+use hk_abi::coded;
+use zerocopy::{FromBytes, Immutable, IntoBytes, KnownLayout};
+
+pub const MAX_PASSWD_BYTES: u64 = 1 << 20;
+pub const MAX_USER_NAME_BYTES: usize = 32;
+/// The module refuses a longer answer.
+pub const MAX_ANSWER_BYTES: usize = 16 << 20;
+pub const MAX_SITES: usize = 65536;
+
+coded! {
+    pub enum Format: u32 {
+        /// The answer is a list of [`User`]s, by rising id.
+        Passwd = 1 => "passwd",
+        /// The answer is a list of [`Site`]s, or nothing for a program that cannot be traced.
+        Elf = 2 => "elf",
+    }
+}
+
+#[derive(Clone, Copy, Debug, Default, FromBytes, IntoBytes, Immutable, KnownLayout)]
+#[repr(C)]
+pub struct Question {
+    /// The answer repeats it.
+    pub serial: u64,
+    /// A [`Format`].
+    pub format: u32,
+    /// A new descriptor of the file. Others share its position.
+    pub file: i32,
+}
+
+#[derive(Clone, Copy, Debug, Default, FromBytes, IntoBytes, Immutable, KnownLayout)]
+#[repr(C)]
+pub struct Answer {
+    pub serial: u64,
+    /// The address of `len` bytes.
+    pub bytes: u64,
+    pub len: u64,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, FromBytes, IntoBytes, Immutable, KnownLayout)]
+#[repr(C)]
+pub struct User {
+    pub uid: u32,
+    /// It is padded with zeros.
+    pub name: [u8; MAX_USER_NAME_BYTES],
+}
+
+/// An instruction that calls or returns.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, FromBytes, IntoBytes, Immutable, KnownLayout)]
+#[repr(C)]
+pub struct Site {
+    /// In the program's file.
+    pub offset: u32,
+    /// A [`Jump`].
+    pub jump: u32,
+    /// For a direct call, the distance in bytes. Otherwise the register that holds the target.
+    pub operand: i32,
+}
+
+coded! {
+    pub enum Jump: u32 {
+        DirectCall = 0 => "direct_call",
+        IndirectCall = 1 => "indirect_call",
+        Return = 2 => "return",
+    }
+}

@@ -1,0 +1,130 @@
+//! Each record's type and fields, in the order of its bytes. The writer and the parser are both
+//! made from this one table, and each has a method for every encoding that it names.
+
+use crate::history::History;
+use crate::parse::{Error, FieldReader, Result};
+use crate::records::*;
+use crate::write::{FieldWriter, Sink};
+
+/// The type of [`Body::Start`], whose fields set the clock and so are no part of its body.
+pub(crate) const START: u8 = 1;
+
+/// A body, as a pattern or as an expression.
+macro_rules! body {
+    ($variant:ident { $($field:ident)* }) => { Body::$variant { $($field),* } };
+    ($variant:ident(_) { $field:ident }) => { Body::$variant($field) };
+    ($variant:ident($inner:ident) { $($field:ident)* }) => { Body::$variant($inner { $($field),* }) };
+}
+
+macro_rules! read_field {
+    ($from:ident.args, $history:ident) => {
+        $from.args($history)
+    };
+    ($from:ident.$encoding:ident, $history:ident) => {
+        $from.$encoding()
+    };
+}
+
+macro_rules! layouts {
+    ($($tag:literal $variant:ident $(($inner:tt))? { $($field:ident: $encoding:ident),* })+) => {
+        #[inline]
+        pub(crate) fn is_known(tag: u8) -> bool {
+            [$($tag),+].contains(&tag)
+        }
+
+        #[inline]
+        pub(crate) fn read<'a>(tag: u8, from: &mut FieldReader<'a>, history: &History) -> Result<Body<'a>> {
+            match tag {
+                $($tag => {
+                    $(let $field = read_field!(from.$encoding, history)?;)*
+                    Ok(body!($variant $(($inner))? { $($field)* }))
+                })+
+                _ => Err(Error::Malformed),
+            }
+        }
+
+        /// Returns the record's type.
+        #[inline(always)]
+        pub(crate) fn write(body: &Body<'_>, to: &mut FieldWriter<'_, impl Sink>) -> u8 {
+            match *body {
+                $(body!($variant $(($inner))? { $($field)* }) => {
+                    $(to.$encoding($field);)*
+                    $tag
+                })+
+            }
+        }
+    };
+}
+
+layouts! {
+    1 Start {}
+    2 Thread(Thread) {
+        tid: number, pid: number, ppid: number, started: number,
+        uid: number, gid: number, suid: number, sgid: number,
+        euid: number, egid: number, fsuid: number, fsgid: number,
+        auid: auid, session: number, capabilities: number,
+        pid_namespace: number, mount_namespace: number,
+        tty: bytes, user: bytes, cgroup: bytes, root: bytes, cwd: bytes,
+        exe: bytes, exe_flags: byte, comm: bytes, login_user: bytes_if_auid
+    }
+    3 Switch { tid: number }
+    4 File(File) {
+        slot: byte, flags: byte, mode: number, uid: number, gid: number,
+        device: number, inode: number, path: bytes
+    }
+    5 Socket(Socket) {
+        slot: byte, inode: number, family: number, socket_type: number, protocol: number,
+        local: address, remote: address
+    }
+    6 Enter { call: call, file: file, args: args }
+    7 Exit { call: call, file: file, ret: signed }
+    8 Query { call: call, file: file, args: args, ret: signed }
+    9 Name { arg: byte, base: file, name: bytes }
+    10 Descriptor { arg: byte, file: byte }
+    11 Address(_) { address: address }
+    12 Target { pid: number, tid: number }
+    13 Module { name: bytes }
+    14 Groups(_) { groups: pieces }
+    15 Argv(_) { arguments: text }
+    16 Code(Code) { role: coded, file: file, fresh: flag, sha256: digest }
+    17 Excluded {}
+    18 Renumbered { old_tid: number }
+    19 Ended { status: number }
+    20 Submit { request: number, opcode: byte, file: file }
+    21 SubmitName { request: number, index: byte, base: file, name: bytes }
+    22 Complete { request: number, result: signed, more: flag }
+    23 Message { file: byte, text: text }
+    24 Net(Net) {
+        socket: byte, event: coded, address: address, result: signed, sent: number, received: number
+    }
+    25 Question { socket: byte, server: address, record_type: number, name: bytes }
+    26 Auth { message_type: number, text: bytes }
+    27 System { event: coded, value: signed, text: bytes }
+    28 Gap { cause: coded, lost: number }
+    29 Edge(Edge) { is_return: flag, place: coded, file: file, from: number, to: number }
+    30 Trace { turn: coded, pid: number, count: number }
+    31 Denied { call: call, file: file, args: args, by: coded, answer: optional_signed }
+    32 Dns { socket: byte, server: address, is_stream: flag, bytes: bytes }
+}
+
+/// An enum that takes one byte.
+pub(crate) trait Coded: Sized {
+    fn from_byte(byte: u8) -> Option<Self>;
+    fn to_byte(self) -> u8;
+}
+
+macro_rules! coded_fields {
+    ($($name:ident)+) => {$(
+        impl Coded for $name {
+            fn from_byte(byte: u8) -> Option<Self> {
+                Self::from_code(byte)
+            }
+
+            fn to_byte(self) -> u8 {
+                self as u8
+            }
+        }
+    )+};
+}
+
+coded_fields!(CodeRole Denier GapCause NetEvent Place SystemEvent TraceTurn);

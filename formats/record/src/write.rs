@@ -1,0 +1,214 @@
+//! The one writer of records, for the kernel module and for tests. It cannot panic.
+
+use crate::history::History;
+use crate::layout::{self, Coded};
+use crate::{Address, MAX_ARGS, MAX_PIECE_BYTES, TAG_ARM32, TAG_FILE, UNSET, VERSION, records::*};
+
+/// Takes all of a record but its tag, which its caller stores last.
+pub trait Sink {
+    /// Where a byte goes that is known only after those behind it.
+    type Place;
+
+    fn reserve(&mut self) -> Self::Place;
+    fn fill(&mut self, place: Self::Place, byte: u8);
+    fn byte(&mut self, byte: u8);
+    fn bytes(&mut self, bytes: &[u8]);
+}
+
+/// Writes one lane. All zeros are a valid writer.
+#[derive(Clone, Debug, Default)]
+pub struct Writer {
+    history: History,
+}
+
+impl Writer {
+    /// Writes the [`Body::Start`] that opens a seal, and returns its tag. `scale` is the
+    /// nanoseconds of a tick times 2³², and `ticks` counts from the monitor's start.
+    pub fn start(&mut self, sink: &mut impl Sink, scale: u64, ticks: u64) -> u8 {
+        self.history.forget();
+        let mut fields = FieldWriter::new(sink, &mut self.history, 0);
+        fields.byte(VERSION);
+        fields.number(scale);
+        fields.number(ticks);
+        fields.time(0);
+        layout::START
+    }
+
+    /// Writes any other record, `elapsed` ticks after the last, and returns its tag. A call's
+    /// arguments from `arg_count` on are written as zeros; one call always has the same count.
+    #[inline(always)]
+    pub fn write(
+        &mut self,
+        sink: &mut impl Sink,
+        body: &Body<'_>,
+        arg_count: usize,
+        elapsed: u64,
+    ) -> u8 {
+        let mut fields = FieldWriter::new(sink, &mut self.history, arg_count);
+        let tag = layout::write(body, &mut fields);
+        fields.time(elapsed);
+        tag | fields.tag_flags
+    }
+}
+
+/// Has a method for each encoding in [`layout`]. All are inlined, so the sink stays in registers.
+pub(crate) struct FieldWriter<'a, S> {
+    sink: &'a mut S,
+    history: &'a mut History,
+    arg_count: usize,
+    tag_flags: u8,
+    /// Later fields of the same record depend on these two.
+    call: Call,
+    auid: u32,
+}
+
+impl<'a, S: Sink> FieldWriter<'a, S> {
+    #[inline(always)]
+    fn new(sink: &'a mut S, history: &'a mut History, arg_count: usize) -> Self {
+        Self { sink, history, arg_count, tag_flags: 0, call: Call::default(), auid: UNSET }
+    }
+
+    #[inline(always)]
+    fn time(&mut self, elapsed: u64) {
+        self.number(elapsed.wrapping_add(1));
+    }
+
+    #[inline(always)]
+    pub fn call(&mut self, call: Call) {
+        self.call = call;
+        self.tag_flags |= if call.arm32 { TAG_ARM32 } else { 0 };
+        self.number(call.number);
+    }
+
+    #[inline(always)]
+    pub fn file(&mut self, file: Option<Slot>) {
+        if let Some(slot) = file {
+            self.tag_flags |= TAG_FILE;
+            self.byte(slot);
+        }
+    }
+
+    #[inline(always)]
+    pub fn args(&mut self, args: [u64; MAX_ARGS]) {
+        let place = self.sink.reserve();
+        let mut changed = 0;
+        let last = self.history.last_mut(self.call);
+        // The loop is written out, so that the arguments stay in registers.
+        macro_rules! each {
+            ($($index:literal)+) => {'done: {$(
+                if $index >= self.arg_count {
+                    break 'done;
+                }
+                if args[$index] != last[$index] {
+                    put_signed(self.sink, args[$index].wrapping_sub(last[$index]) as i64);
+                    last[$index] = args[$index];
+                    changed |= 1 << $index;
+                }
+            )+}};
+        }
+        each!(0 1 2 3 4 5);
+        self.sink.fill(place, changed);
+    }
+
+    #[inline(always)]
+    pub fn auid(&mut self, auid: u32) {
+        self.auid = auid;
+        self.number(auid);
+    }
+
+    #[inline(always)]
+    pub fn bytes_if_auid(&mut self, bytes: &[u8]) {
+        if self.auid != UNSET {
+            self.bytes(bytes);
+        }
+    }
+
+    #[inline(always)]
+    pub fn flag(&mut self, flag: bool) {
+        self.byte(flag.into());
+    }
+
+    #[inline(always)]
+    pub fn coded(&mut self, value: impl Coded) {
+        self.byte(value.to_byte());
+    }
+
+    #[inline(always)]
+    pub fn optional_signed(&mut self, number: Option<i64>) {
+        self.flag(number.is_some());
+        number.into_iter().for_each(|number| self.signed(number));
+    }
+
+    #[inline(always)]
+    pub fn digest(&mut self, digest: Option<&[u8; 32]>) {
+        self.bytes(digest.map_or(&[], |digest| digest));
+    }
+
+    #[inline(always)]
+    pub fn text(&mut self, text: Text<'_>) {
+        self.pieces(text.pieces);
+        self.byte(text.flags);
+    }
+
+    #[inline(always)]
+    pub fn pieces(&mut self, pieces: Pieces<'_>) {
+        for mut rest in pieces {
+            while !rest.is_empty() {
+                let piece;
+                (piece, rest) = rest.split_at_checked(MAX_PIECE_BYTES).unwrap_or((rest, &[]));
+                self.bytes(piece);
+            }
+        }
+        self.byte(0);
+    }
+
+    #[inline(always)]
+    pub fn address(&mut self, address: Address<'_>) {
+        if matches!(address, Address::None) {
+            self.byte(0);
+        }
+        address.with_sockaddr(
+            #[inline(always)]
+            |family, rest| {
+                self.number(size_of_val(&family) as u64 + rest.len() as u64);
+                self.sink.bytes(&family.to_le_bytes());
+                self.sink.bytes(rest);
+            },
+        );
+    }
+
+    #[inline(always)]
+    pub fn bytes(&mut self, bytes: &[u8]) {
+        self.number(bytes.len() as u64);
+        self.sink.bytes(bytes);
+    }
+
+    #[inline(always)]
+    pub fn signed(&mut self, number: impl Into<i64>) {
+        put_signed(self.sink, number.into());
+    }
+
+    #[inline(always)]
+    pub fn number(&mut self, number: impl Into<u64>) {
+        put_number(self.sink, number.into());
+    }
+
+    #[inline(always)]
+    pub fn byte(&mut self, byte: u8) {
+        self.sink.byte(byte);
+    }
+}
+
+#[inline(always)]
+fn put_signed(sink: &mut impl Sink, number: i64) {
+    put_number(sink, ((number << 1) ^ (number >> 63)) as u64);
+}
+
+#[inline(always)]
+fn put_number(sink: &mut impl Sink, mut number: u64) {
+    while number >= 0x80 {
+        sink.byte(number as u8 | 0x80);
+        number >>= 7;
+    }
+    sink.byte(number as u8);
+}
