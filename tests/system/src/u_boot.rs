@@ -56,7 +56,8 @@ pub fn build(
 ) -> Result<()> {
     let mut build = tool("sh");
     build.arg(kit("build.sh")).arg(source).arg(defconfig).arg(kit(&format!("{board}.env")));
-    build.arg(output).arg(target).read().map(drop)
+    // Python is needed only to pack a flash image.
+    build.arg(output).args(["NO_PYTHON=1", target]).read().map(drop)
 }
 
 /// U-Boot without its control device tree, kept in the cache.
