@@ -11,8 +11,8 @@ use hk_system_tests::{Host, must};
 
 /// What the loader prints once it has taken over from the firmware.
 const LOADER: &str = "hitchhiker: monitor ";
-/// What the firmware prints when no disk has anything that it will start.
-const NO_DISK_BOOTS: &str = "Start PXE";
+/// What the firmware prints when it has found nothing to start on its last disk either.
+const NO_DISK_BOOTS: &str = "UEFI Misc Device 3";
 /// The packages of the host's scripts.
 const PACKAGES: &str = "e2fsprogs efibootmgr efitools sbsigntool";
 const MOUNT: &str =

@@ -18,7 +18,7 @@ fn status(host: &Host) -> String {
     host.wait_until_listening(&live);
     let status = host.hkctl_live(&live, &["status"]).run();
     live.power_off();
-    assert_eq!(status.status, 1, "{}", status.stdout);
+    assert_eq!(status.status, 3, "{}", status.stdout);
     status.stdout
 }
 
