@@ -38,7 +38,6 @@ pub struct Gic {
 #[derive(Default)]
 struct Shadow {
     pendbaser: u64,
-    lpis_enabled: bool,
     is_asleep: bool,
 }
 
@@ -112,9 +111,9 @@ impl Gic {
                 + GICR_TYPER::RVPEID::CLEAR;
             access.showing(0, GICR_TYPER, shown.modify(frames.at(GICR_TYPER).get()))
         } else if access.is_to(GICR_CTLR) {
-            let shown =
-                GICR_CTLR::EnableLPIs.val(shadow.lpis_enabled.into()) + GICR_CTLR::IR::CLEAR;
-            shown.modify(access.pass(frames))
+            // A kernel started by kexec that found LPIs on would take over the last kernel's tables,
+            // though without UEFI nothing has kept their memory free.
+            (GICR_CTLR::EnableLPIs::CLEAR + GICR_CTLR::IR::CLEAR).modify(access.pass(frames))
         } else if access.is_to(GICR_WAKER) && !self.own.is_empty() {
             let asleep = GICR_WAKER::ProcessorSleep::SET + GICR_WAKER::ChildrenAsleep::SET;
             if shadow.is_asleep { asleep.value } else { 0 }
@@ -144,7 +143,6 @@ impl Gic {
             if enables && pending == 0 {
                 return false;
             }
-            shadow.lpis_enabled = enables;
             if enables {
                 self.enable_lpis(frames, pending);
             }

@@ -2,7 +2,9 @@
 
 use anyhow::{Context, Result};
 use hk_system_tests::machine::board::tree::{self, DeviceTree, DeviceTreeNode};
-use hk_system_tests::{Host, Output, Record};
+use hk_system_tests::machine::debian::Kernel;
+use hk_system_tests::machine::{contents, files, qemu};
+use hk_system_tests::{Host, Live, Output, Record, must};
 
 /// Each step ends by using both devices on both CPUs.
 const STEPS: [(&str, &str); 6] = [
@@ -55,7 +57,7 @@ impl Log {
 
 pub struct Life {
     steps: Vec<(&'static str, Output)>,
-    /// Linux's `/proc/iomem`, and its PCI functions.
+    /// The first kernel's `/proc/iomem`, and its PCI functions.
     pub hardware: String,
     pub console: String,
     pub log: Log,
@@ -63,7 +65,10 @@ pub struct Life {
 
 impl Life {
     pub fn run(host: Host) -> Self {
+        let kernel = must(Kernel::fetch());
         let mut host = host.cpus(2);
+        let initramfs = host.write("initramfs", must(contents::initramfs(&host, &kernel)));
+        host.copies.extend([kernel.image(), initramfs]);
         host.tree_edits.push(add_idle_states);
 
         let live = host.boot();
@@ -71,7 +76,9 @@ impl Life {
         let step = |(name, commands)| {
             (name, live.spawn(script(name, &format!("{commands}\nuse_both 0 1"))).finish())
         };
-        let steps = Vec::from(STEPS.map(step));
+        let mut steps = Vec::from(STEPS.map(step));
+        kexec(&live, &kernel);
+        steps.push(step(("kexec", "")));
         live.power_off();
         Self { steps, hardware, console: live.console(), log: Log::read(&host) }
     }
@@ -82,6 +89,21 @@ impl Life {
         assert_eq!(output.status, Some(0), "{name}: {output:?}\n{}", self.console);
         self.log.assert_has(name);
     }
+
+    #[track_caller]
+    pub fn assert_all(&self) {
+        self.steps.iter().for_each(|(name, _)| self.assert_step(name));
+        self.log.assert_no_violation();
+    }
+}
+
+fn kexec(live: &Live, kernel: &Kernel) {
+    let (image, arguments) = (files::name(&kernel.image()), qemu::KERNEL_ARGUMENTS);
+    live.sh(&format!(
+        "kexec -c -l '/opt/in/{image}' --initrd /opt/in/initramfs --append '{arguments}'"
+    ));
+    live.spawn("kexec -e");
+    must(live.wait_for_boots(2));
 }
 
 /// One state that keeps the CPU's registers, and one that loses them.
