@@ -64,19 +64,27 @@ pub struct Life {
 }
 
 impl Life {
-    pub fn run(host: Host) -> Self {
+    pub fn run(mut host: Host) -> Self {
+        host.tree_edits.push(add_idle_states);
+        Self::with_steps(host, &STEPS)
+    }
+
+    pub fn without_idle_states(host: Host) -> Self {
+        Self::with_steps(host, &STEPS[..STEPS.len() - 1])
+    }
+
+    fn with_steps(host: Host, steps: &[(&'static str, &str)]) -> Self {
         let kernel = must(Kernel::fetch());
         let mut host = host.cpus(2);
         let initramfs = host.write("initramfs", must(contents::initramfs(&host, &kernel)));
         host.copies.extend([kernel.image(), initramfs]);
-        host.tree_edits.push(add_idle_states);
 
         let live = host.boot();
         let hardware = live.sh("cat /proc/iomem; ls /sys/bus/pci/devices");
         let step = |(name, commands)| {
             (name, live.spawn(script(name, &format!("{commands}\nuse_both 0 1"))).finish())
         };
-        let mut steps = Vec::from(STEPS.map(step));
+        let mut steps = steps.iter().copied().map(step).collect::<Vec<_>>();
         kexec(&live, &kernel);
         steps.push(step(("kexec", "")));
         live.power_off();

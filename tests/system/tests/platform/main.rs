@@ -81,7 +81,10 @@ fn nothing_honest_is_a_violation() {
 #[ignore = "slow"]
 fn when_the_kernel_owns_the_deadline_with_ahci() {
     let host = server("kernel-deadline", LogPlace::RootPort).settings(&deadline("kernel"));
-    Life::run(host.with(|machine| machine.log_device = Some(LogDevice::Ahci))).assert_all();
+    let host = host.with(|machine| machine.log_device = Some(LogDevice::Ahci));
+    // Before an idle state Linux turns its interrupts off at the GIC, and counts on the firmware to
+    // wake the CPU. QEMU's own PSCI never does.
+    Life::without_idle_states(host).assert_all();
 }
 
 #[test]

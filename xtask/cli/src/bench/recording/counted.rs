@@ -16,7 +16,7 @@ pub struct Run {
     pub samples: Vec<Sample>,
 }
 
-/// Every workload, with the default settings and with the monitor's deadline.
+/// Every workload, with the default settings and with the kernel's deadline.
 pub fn workloads(report: &mut Report) -> Result<()> {
     let workloads: &[_] = if report.quick { &FEW } else { &WORKLOADS };
     let runs = compare(report, &[DEFAULT, KERNEL_DEADLINE], workloads)?;
