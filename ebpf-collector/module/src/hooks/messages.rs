@@ -35,10 +35,10 @@ fn write(file: File, text: &Iterator, whole_len: usize) {
     let is_omitted = (rules | pen.thread_rules()) & OMIT_MESSAGES != 0;
     if let Some(file) = slot.filter(|_| rules & EXCLUDE_PATH == 0) {
         pen.write_from_buffer(|buffer| {
-            // SAFETY: the buffer holds the longest message.
             let copied = if is_omitted {
                 0
             } else {
+                // SAFETY: the buffer holds the longest message.
                 unsafe { sys::hk_copy_text(text, buffer.as_mut_ptr(), len) }
             };
             let cut = if copied < whole_len { text_flags::TRUNCATED } else { 0 };
