@@ -9,6 +9,7 @@ use std::time::Instant;
 use anyhow::{Result, ensure};
 use hk_machine::build::NO_BUILD;
 use hk_machine::command::{cargo, progress};
+use hk_machine::debian::Flavour;
 use hk_machine::{Part, files, root, tools};
 
 use crate::{artifacts, lint};
@@ -21,7 +22,7 @@ pub struct Args {
     /// Runs just this: a suite of tests/system, or `unit`; after a slash, part of a test's name
     #[arg(value_name = "SUITE[/NAME]")]
     only: Option<String>,
-    /// Runs the slow tests too
+    /// Runs the slow tests too, and the capture suite on each of Debian's kernels
     #[arg(long)]
     all: bool,
     /// How many test programs run at once [default: one for each CPU, up to 4]
@@ -30,12 +31,14 @@ pub struct Args {
 }
 
 /// A test program.
+#[derive(Clone)]
 struct Program {
     /// A suite's name, or `unit` for all others.
     suite: String,
     label: String,
     executable: PathBuf,
     package: PathBuf,
+    kernel: Flavour,
 }
 
 #[derive(Default)]
@@ -49,6 +52,9 @@ pub fn run(args: Args) -> Result<ExitCode> {
     tools::install(&[tools::TO_BOOT, tools::TO_BUILD_U_BOOT, tools::TO_TEST].concat())?;
     let only = args.only.as_deref().map(|only| only.split_once('/').unwrap_or((only, "")));
     let mut programs = build_programs()?;
+    if args.all {
+        programs = programs.into_iter().flat_map(on_each_kernel).collect();
+    }
     let mut tally = Tally::default();
     if let Some((suite, _)) = only {
         let mut suites = Vec::from_iter(programs.iter().map(|program| program.suite.clone()));
@@ -104,10 +110,25 @@ fn build_programs() -> Result<Vec<Program>> {
             }
             folder => ("unit".into(), format!("{folder}:{}", artifact.name)),
         };
-        programs.push(Program { suite, label, executable, package: artifact.package });
+        programs.push(Program {
+            suite,
+            label,
+            executable,
+            package: artifact.package,
+            kernel: Flavour::chosen(),
+        });
     }
     programs.sort_by_key(|program| (program.suite == "unit", program.label.clone()));
     Ok(programs)
+}
+
+/// Repeats the capture suite for each kernel, because what the module sees depends on it.
+fn on_each_kernel(program: Program) -> Vec<Program> {
+    if program.suite != "capture" {
+        return vec![program];
+    }
+    let on = |kernel| Program { label: format!("capture on {kernel}"), kernel, ..program.clone() };
+    Flavour::ALL.map(on).into()
 }
 
 fn run_programs(programs: &[Program], arguments: &[&str], jobs: usize, tally: &mut Tally) {
@@ -137,6 +158,7 @@ fn run_program(program: &Program, arguments: &[&str]) -> (bool, String) {
     let mut command = Command::new(&program.executable);
     command.args(arguments).current_dir(&program.package).stdin(Stdio::null());
     command.env("CARGO_MANIFEST_DIR", &program.package);
+    command.env(Flavour::VARIABLE, program.kernel.to_string());
     command.env(NO_BUILD, Vec::from_iter(Part::USUAL.iter().map(Part::to_string)).join(","));
     match command.output() {
         Ok(output) => {

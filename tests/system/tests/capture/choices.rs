@@ -37,7 +37,9 @@ struct Boot {
 static BOOT: LazyLock<Boot> = LazyLock::new(|| {
     let host = Host::new("choices").settings(SETTINGS).with(|machine| {
         machine.mode = Mode::MonitorOnly;
-        machine.copies = [Part::Module, Part::Probes, Part::Agent].map(|p| must(p.get())).into();
+        machine.copies = [Part::Module, Part::Probes, Part::Agent]
+            .map(|p| must(p.get_for(machine.kernel)))
+            .into();
     });
     let live = host.boot();
     live.sh("mkfifo /tmp/fifo /tmp/go");

@@ -11,7 +11,9 @@ const TAMPER: &[&str] = &["--event", "tamper"];
 fn late_host(name: &str) -> Host {
     Host::new(name).with(|machine| {
         machine.mode = Mode::MonitorOnly;
-        machine.copies = [Part::Module, Part::Probes, Part::Agent].map(|p| must(p.get())).into();
+        machine.copies = [Part::Module, Part::Probes, Part::Agent]
+            .map(|p| must(p.get_for(machine.kernel)))
+            .into();
     })
 }
 

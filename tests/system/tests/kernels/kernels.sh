@@ -18,7 +18,7 @@ command_line() {
 # kernel's configuration.
 kernel() {
 	local folder=lib/modules/$1/updates/dkms
-	printf '\0path_init\0' >"/boot/vmlinuz-$1"
+	: >"/boot/vmlinuz-$1"
 	sed "${3-}" /opt/in/config-* >"/boot/config-$1"
 	mkdir -p "/$folder"
 	[ "$2" = none ] || cp "/opt/in/$2" "/$folder/hitchhiker.${2#*.}"

@@ -3,7 +3,7 @@
 mod package;
 
 use hk_system_tests::machine::debian::Flavour;
-use hk_system_tests::{Host, Live, Mode, must};
+use hk_system_tests::{Host, Live, must};
 
 /// A host with two CPUs and this kernel.
 fn host(kernel: Flavour) -> Host {
@@ -22,33 +22,54 @@ fn boot(host: &Host) -> Live {
     live
 }
 
-fn runs_under_the_monitor(kernel: Flavour) {
-    let host = host(kernel).with(|machine| machine.mode = Mode::MonitorOnly);
+fn records(kernel: Flavour) {
+    let host = host(kernel);
     let live = boot(&host);
-    assert_eq!(live.sh("nproc"), "2\n");
+    let hashes = live.sh(include_str!("work.sh"));
+    let (program_hash, module_hash) = hashes.trim().split_once('\n').unwrap();
+    assert_eq!(live.sh("dmesg | grep -E 'BUG:|WARNING:|Call trace' || true"), "");
     live.power_off();
-    assert_eq!(host.count(&["--event", "boot"]), 1);
+
+    let the_one = |flags: &[&str]| {
+        let mut found = host.records(flags);
+        assert_eq!(found.len(), 1, "{flags:?}: {found:#?}");
+        found.remove(0)
+    };
+    let run = the_one(&["--syscall", "execve", "--path", "/tmp/work/program"]);
+    assert_eq!(run.text("sha256"), program_hash);
+    assert_eq!(run["argv"][1], "an argument");
+    assert_eq!(
+        the_one(&["--syscall", "unlinkat", "--path", "/tmp/work/new"])["exe"],
+        "/usr/bin/rm"
+    );
+    let rename = the_one(&["--syscall", "renameat2", "--exe", "/usr/bin/mv"]);
+    assert_eq!([rename.text("path"), rename.text("path2")], ["/tmp/work/old", "/tmp/work/new"]);
+    assert_eq!(the_one(&["--syscall", "symlinkat", "--exe", "/usr/bin/ln"])["target"], "new");
+    assert_eq!(the_one(&["--kind", "net", "--event", "connect"])["remote"], "127.0.0.1:4000");
+    the_one(&["--kind", "app", "--text", "a line for the log"]);
+    assert_eq!(the_one(&["--syscall", "finit_module"]).text("sha256"), module_hash);
+    assert_eq!(host.count(&["--kind", "gap"]), 0);
 }
 
 #[test]
 fn the_newest_kernel() {
-    runs_under_the_monitor(Flavour::Backports);
+    records(Flavour::Backports);
 }
 
 #[test]
 #[ignore = "slow"]
 fn debian_13s_kernel() {
-    runs_under_the_monitor(Flavour::Trixie);
+    records(Flavour::Trixie);
 }
 
 #[test]
 #[ignore = "slow"]
 fn pages_of_16_kib() {
-    runs_under_the_monitor(Flavour::Pages16k);
+    records(Flavour::Pages16k);
 }
 
 #[test]
 #[ignore = "slow"]
 fn the_real_time_kernel() {
-    runs_under_the_monitor(Flavour::RealTime);
+    records(Flavour::RealTime);
 }

@@ -26,7 +26,6 @@ const CASES: &[(&str, &str)] = &[
     ),
     ("no BPF LSM", "kernel 9.10 hitchhiker.ko /CONFIG_BPF_LSM=/d"),
     ("no trampolines", "kernel 9.10 hitchhiker.ko /WITH_DIRECT_CALLS=/d"),
-    ("no hook", "kernel 9.10 hitchhiker.ko; : >/boot/vmlinuz-9.10"),
     ("16k", "kernel 9.10 hitchhiker.ko s/4K_PAGES=y/16K_PAGES=y/"),
     ("rt", "kernel 9.10 hitchhiker.ko '$a CONFIG_PREEMPT_RT=y'"),
     ("bpf not listed", "kernel 9.10 hitchhiker.ko '/^CONFIG_LSM=/c CONFIG_LSM=\"yama,apparmor\"'"),
@@ -135,16 +134,13 @@ fn assert_refused(case: &str, reason: &str) {
 
 #[test]
 fn the_newest_kernel_becomes_the_default_only_if_it_can_record() {
-    assert_chosen("good");
+    ["good", "16k", "rt"].into_iter().for_each(assert_chosen);
     for (case, reason) in [
         ("not built", "the module is not built"),
         ("no BTF", "the module was built without BTF"),
         ("old initramfs", "the module is not in its initramfs"),
         ("no BPF LSM", "it was built without CONFIG_BPF_LSM"),
         ("no trampolines", "it was built without CONFIG_DYNAMIC_FTRACE_WITH_DIRECT_CALLS"),
-        ("no hook", "its BTF lacks path_init()"),
-        ("16k", "the module needs pages of 4 KiB"),
-        ("rt", "the module is not safe under PREEMPT_RT"),
     ] {
         assert_refused(case, reason);
         assert!(output(case).contains("9.1 stays the default"), "{}", output(case));
