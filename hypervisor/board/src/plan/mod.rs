@@ -155,9 +155,8 @@ impl Plan {
         let stream_spaces = streams::spaces(board);
         let reserved = stream_spaces.iter().flat_map(|space| &space.memory).map(|span| span.end);
         let doorbells = board.its().iter().map(|its| its.registers.end);
-        let dma_address_size = AddressSize::covering(
-            doorbells.chain(reserved).chain(top_of_memory).max().unwrap_or(0),
-        );
+        let dma_end = doorbells.chain(reserved).chain(top_of_memory).max().unwrap_or(0);
+        let dma_address_size = dma_address_size(board, dma_end);
 
         let sharing = Sharing::new(board, locked, dma_address_size);
         let not_devices =
@@ -249,4 +248,14 @@ fn own_interrupts(board: &Board, locked: &Locked) -> Option<[u32; 2]> {
     let is_wanted = locked.deadline_owner != DeadlineOwner::Kernel as u8;
     let gic = board.gic_v3().filter(|_| is_wanted && board.probed.gic_registers != Some(false))?;
     Some([gic.timer?, gic.maintenance?])
+}
+
+/// QEMU's SMMU reads only the first of several tables in a row, which covers 512 GiB. Past that the
+/// walk starts a level higher, at a single table, wherever the hardware can.
+fn dma_address_size(board: &Board, end: u64) -> AddressSize {
+    const FROM_LEVEL_0: AddressSize = AddressSize { bits: 44 };
+    let sizes = board.iommus.iter().map(|iommu| iommu.address_size);
+    let mut sizes = sizes.chain([board.probed.address_size]).flatten();
+    let is_deep = end > 512 << 30 && sizes.all(|size| size.bits >= FROM_LEVEL_0.bits);
+    AddressSize::covering(if is_deep { end.max(FROM_LEVEL_0.end()) } else { end })
 }
