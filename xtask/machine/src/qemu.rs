@@ -121,10 +121,12 @@ pub(crate) fn add_backends(
 }
 
 pub(crate) fn add_board(qemu: &mut Command, machine: &Machine) {
-    if machine.icount {
-        qemu.args(["-smp", "1", "-icount", "shift=0,sleep=off"]);
-    } else {
-        qemu.args(["-smp", &machine.cpus.to_string()]);
+    let cpus = if machine.icount { 1 } else { machine.cpus };
+    qemu.args(["-smp", &cpus.to_string()]);
+    // Counted CPUs take turns on one thread. Given a thread each, so many would starve the CPU that
+    // the others spin for, and Linux would see it as locked up.
+    if machine.icount || cpus > 32 {
+        qemu.args(["-icount", "shift=0,sleep=off"]);
     }
     // This comes later, because a board with its own number of CPUs has the last word.
     machine.board.model().assemble(qemu, machine);

@@ -202,8 +202,7 @@ fn with_ram_and_pci_windows_above_512_gib() {
 #[ignore = "slow"]
 fn with_72_cpus() {
     let host = server("72-cpus", LogPlace::RootPort).cpus(72);
-    // With a thread for each, the CPUs that spin would starve the one that they wait for.
-    let host = host.with(|machine| (machine.memory_mib, machine.icount) = (2048, true));
+    let host = host.with(|machine| machine.memory_mib = 2048);
     let on_last = "taskset -c 71 bash -c ': >/dev/shm/done-last'";
     assert_eq!(record(&host, &format!("use_both 0; use_network 71; {on_last}; nproc")), "72\n");
     assert_eq!(
