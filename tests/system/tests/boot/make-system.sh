@@ -26,8 +26,7 @@ done
 mmdebstrap --verbose --variant=apt --architectures=arm64 "$@" \
 	--dpkgopt='path-exclude=/usr/share/doc/*' --dpkgopt='path-exclude=/usr/share/locale/*' \
 	--dpkgopt='path-exclude=/usr/share/man/*' --dpkgopt='path-exclude=/usr/lib/linux-image-*/*' \
-	--include=systemd-sysv,udev,openssh-server,sudo,initramfs-tools,lz4,dkms,pahole \
-	--include=keyutils,openssl,zstd \
+	--include=systemd-sysv,udev,openssh-server,sudo,initramfs-tools,lz4,dkms,pahole,zstd \
 	--include=linux-headers-arm64/bookworm-backports \
 	--essential-hook='mkdir -p "$1/etc/initramfs-tools/conf.d"' \
 	--essential-hook='printf "MODULES=list\nCOMPRESS=lz4\n" >"$1/etc/initramfs-tools/conf.d/small"' \

@@ -4,9 +4,8 @@
 
 # Removes every kernel and every setting.
 start_anew() {
-	rm -rf /boot/*-9.* /boot/hitchhiker /lib/modules/9.* /etc/dkms /var/lib/dkms
-	mkdir -p /boot/hitchhiker /etc/dkms/framework.conf.d /var/lib/dkms
-	cp /opt/in/own.der /var/lib/dkms/mok.pub
+	rm -rf /boot/*-9.* /boot/hitchhiker /lib/modules/9.*
+	mkdir -p /boot/hitchhiker
 	command_line quiet
 }
 
@@ -24,6 +23,13 @@ kernel() {
 	[ "$2" = none ] || cp "/opt/in/$2" "/$folder/hitchhiker.${2#*.}"
 	depmod "$1" 2>/dev/null
 	(cd / && find "$folder" | cpio --quiet -o -H newc) >"/boot/initrd.img-$1"
+}
+
+# Gives these kernels the running kernel's image, and so its keys.
+with_debians_keys() {
+	for name; do
+		ln -sf /opt/in/vmlinuz-* "/boot/vmlinuz-$name"
+	done
 }
 
 # Prints the warnings of a command, and then the default kernel.

@@ -5,10 +5,10 @@ use std::path::{Path, PathBuf};
 use std::process::Command;
 use std::sync::LazyLock;
 
-use anyhow::{Context, Result};
+use anyhow::Result;
 use hk_system_tests::machine::command::{Run, tool};
-use hk_system_tests::machine::debian::{Flavour, Kernel};
-use hk_system_tests::machine::{dist, files};
+use hk_system_tests::machine::debian::Flavour;
+use hk_system_tests::machine::dist;
 use hk_system_tests::{Live, Mode, Part, must};
 
 const INSTALL: &str = "
@@ -41,20 +41,16 @@ const CASES: &[(&str, &str)] = &[
     (
         "trusted key",
         "kernel 9.10 debian.ko.xz; kernel 9.11 own.ko; command_line module.sig_enforce=1
-         echo mok_certificate=/opt/in/debian.der >/etc/dkms/framework.conf.d/key.conf",
+         with_debians_keys 9.10 9.11",
     ),
-    (
-        "confidentiality",
-        "kernel 9.10 debian.ko.xz; command_line lockdown=confidentiality
-         cp /opt/in/debian.der /var/lib/dkms/mok.pub",
-    ),
+    ("confidentiality", "kernel 9.10 debian.ko.xz; command_line lockdown=confidentiality"),
 ];
 
 /// What the guest printed, for each case and for what else is tried there.
 static OUTPUTS: LazyLock<Vec<(&str, String)>> = LazyLock::new(|| {
     let mut host = crate::host(Flavour::default())
         .cpus(1)
-        .packages("cpio dpkg initramfs-tools-core keyutils linux-base openssl zstd");
+        .packages("cpio dpkg initramfs-tools-core linux-base zstd");
     host.mode = Mode::Native;
     host.kernel_arguments.push("module.sig_enforce=1".into());
     host.copies = must(guest_files(&host.state));
@@ -77,43 +73,25 @@ fn after(live: &Live, change: &str, command: &str) -> String {
     live.sh(&format!("{}\n{start}\n{change}\ndefault_after {command}", include_str!("kernels.sh")))
 }
 
-/// The package, the kernel's configuration, and modules and certificates for `kernels.sh`.
+/// The package, the kernel's image and configuration, and modules for `kernels.sh`.
 fn guest_files(folder: &Path) -> Result<Vec<PathBuf>> {
     let (kernel, module) = (Flavour::default().fetch()?, Part::Module.get()?);
-    let made = ["bare.ko", "own.ko", "own.der", "debian.ko.xz", "debian.der"];
+    let made = ["bare.ko", "own.ko", "debian.ko.xz"];
     let made = made.map(|name| folder.join(name));
-    let [bare, own, own_certificate, debian, debian_certificate] = &made;
+    let [bare, own, debian] = &made;
     tool("aarch64-linux-gnu-objcopy").arg("--remove-section=.BTF").args([&module, bare]).run()?;
 
-    let key = folder.join("own.key");
+    let (key, certificate) = (folder.join("own.key"), folder.join("own.der"));
     let mut request = tool("openssl");
     request.args(["req", "-new", "-x509", "-nodes", "-subj", "/CN=DKMS module signing key"]);
-    request
-        .args(["-outform", "DER", "-keyout"])
-        .arg(&key)
-        .arg("-out")
-        .arg(own_certificate)
-        .read()?;
+    request.args(["-outform", "DER", "-keyout"]).arg(&key).arg("-out").arg(&certificate).read()?;
     let mut sign = Command::new(kernel.headers().join("scripts/sign-file"));
-    sign.arg("sha256").args([&key, own_certificate, &module, own]).run()?;
+    sign.arg("sha256").args([&key, &certificate, &module, own]).run()?;
 
     // Only Debian can sign with a key that its kernel trusts, so one of its modules stands in.
     fs::copy(&kernel.load_order(&["dummy"])?[0], debian)?;
-    fs::write(debian_certificate, certificate_of(&kernel, debian)?)?;
-    Ok([made.to_vec(), vec![module, kernel.config(), dist::host_package(folder)?]].concat())
-}
-
-/// Cuts the certificate of a module's signer out of the kernel's image, by its serial number.
-fn certificate_of(kernel: &Kernel, module: &Path) -> Result<Vec<u8>> {
-    /// The headers of two sequences, the version, and the header of the serial number.
-    const BYTES_BEFORE_SERIAL: usize = 4 + 4 + 5 + 2;
-    let serial = tool("modinfo").args(["-F", "sig_key"]).arg(module).read()?;
-    let serial = hex::decode(serial.replace([':', '\n', '\t'], "")).unwrap();
-    let image = files::read(&kernel.image())?;
-    let at = image.windows(serial.len()).position(|bytes| bytes == serial);
-    let certificate = &image[at.context("the kernel lacks the key")? - BYTES_BEFORE_SERIAL..];
-    let len = 4 + usize::from(u16::from_be_bytes([certificate[2], certificate[3]]));
-    Ok(certificate[..len].to_vec())
+    Ok([made.to_vec(), vec![module, kernel.image(), kernel.config(), dist::host_package(folder)?]]
+        .concat())
 }
 
 fn output(case: &str) -> &'static str {
