@@ -32,6 +32,12 @@ with_debians_keys() {
 	done
 }
 
+# headers NAME [SED_SCRIPT]: gives the kernel the BTF that its headers have, changed by the script.
+headers() {
+	mkdir "/lib/modules/$1/build"
+	LC_ALL=C sed "${2-}" /opt/in/vmlinux >"/lib/modules/$1/build/vmlinux"
+}
+
 # Prints the warnings of a command, and then the default kernel.
 default_after() {
 	"$@" 2>&1

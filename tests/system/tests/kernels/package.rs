@@ -26,6 +26,13 @@ const CASES: &[(&str, &str)] = &[
     ),
     ("no BPF LSM", "kernel 9.10 hitchhiker.ko /CONFIG_BPF_LSM=/d"),
     ("no trampolines", "kernel 9.10 hitchhiker.ko /WITH_DIRECT_CALLS=/d"),
+    ("every hook", "kernel 9.10 hitchhiker.ko; headers 9.10"),
+    ("no hook", "kernel 9.10 hitchhiker.ko; headers 9.10 s/filename_lookup/filename_lookuq/"),
+    ("no member", "kernel 9.10 hitchhiker.ko; headers 9.10 s/mnt_mountpoint/mnt_mountpoinu/"),
+    (
+        "pseudo-NMI",
+        "kernel 9.10 hitchhiker.ko '$a CONFIG_ARM64_PSEUDO_NMI=y'; command_line irqchip.gicv3_pseudo_nmi=1",
+    ),
     ("16k", "kernel 9.10 hitchhiker.ko s/4K_PAGES=y/16K_PAGES=y/"),
     ("rt", "kernel 9.10 hitchhiker.ko '$a CONFIG_PREEMPT_RT=y'"),
     ("bpf not listed", "kernel 9.10 hitchhiker.ko '/^CONFIG_LSM=/c CONFIG_LSM=\"yama,apparmor\"'"),
@@ -90,8 +97,8 @@ fn guest_files(folder: &Path) -> Result<Vec<PathBuf>> {
 
     // Only Debian can sign with a key that its kernel trusts, so one of its modules stands in.
     fs::copy(&kernel.load_order(&["dummy"])?[0], debian)?;
-    Ok([made.to_vec(), vec![module, kernel.image(), kernel.config(), dist::host_package(folder)?]]
-        .concat())
+    let of_kernel = [kernel.image(), kernel.config(), kernel.headers().join("vmlinux")];
+    Ok([made.as_slice(), &of_kernel, &[module, dist::host_package(folder)?]].concat())
 }
 
 fn output(case: &str) -> &'static str {
@@ -112,13 +119,15 @@ fn assert_refused(case: &str, reason: &str) {
 
 #[test]
 fn the_newest_kernel_becomes_the_default_only_if_it_can_record() {
-    ["good", "16k", "rt"].into_iter().for_each(assert_chosen);
+    ["good", "every hook", "16k", "rt"].into_iter().for_each(assert_chosen);
     for (case, reason) in [
         ("not built", "the module is not built"),
         ("no BTF", "the module was built without BTF"),
         ("old initramfs", "the module is not in its initramfs"),
         ("no BPF LSM", "it was built without CONFIG_BPF_LSM"),
         ("no trampolines", "it was built without CONFIG_DYNAMIC_FTRACE_WITH_DIRECT_CALLS"),
+        ("no hook", "the kernel has no filename_lookup()"),
+        ("no member", "this kernel has no mount.mnt_mountpoint"),
     ] {
         assert_refused(case, reason);
         assert!(output(case).contains("9.1 stays the default"), "{}", output(case));
@@ -128,6 +137,7 @@ fn the_newest_kernel_becomes_the_default_only_if_it_can_record() {
 #[test]
 fn a_list_of_security_modules_without_bpf_is_answered_with_what_to_add() {
     assert_refused("bpf not listed", "the BPF LSM is off: put lsm=yama,apparmor,bpf on");
+    assert_refused("pseudo-NMI", "the module does not load with irqchip.gicv3_pseudo_nmi");
     assert_chosen("bpf added");
     assert_refused("bpf taken away", "the BPF LSM is off: put lsm=yama,nobpf,bpf on");
     assert!(output("bpf taken away").contains("the next boot will NOT be recorded"));
