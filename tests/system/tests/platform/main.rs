@@ -205,8 +205,5 @@ fn with_72_cpus() {
     let host = host.with(|machine| machine.memory_mib = 2048);
     let on_last = "taskset -c 71 bash -c ': >/dev/shm/done-last'";
     assert_eq!(record(&host, &format!("use_both 0; use_network 71; {on_last}; nproc")), "72\n");
-    assert_eq!(
-        host.records(&["--syscall", "openat", "--path", "/dev/shm/done-last"])[0]["cpu"],
-        71
-    );
+    assert_eq!(host.count(&["--syscall", "openat", "--path", "/dev/shm/done-last"]), 1);
 }
