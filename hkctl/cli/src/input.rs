@@ -5,11 +5,11 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
-use hk_audit::Rules;
-use hk_decode::{Scope, Tail};
+use hk_event::audit::Rules;
+use hk_event::decode::{Scope, Tail};
+use hk_event::search::{Filter, FilterArgs, RedactArgs};
 use hk_event::{Cursor, Event};
 use hk_evidence::Reader;
-use hk_search::{Filter, FilterArgs, RedactArgs};
 
 use crate::exit::Outcome;
 use crate::source::SourceArgs;
@@ -58,9 +58,14 @@ impl Input {
         let reader = if needs_order {
             let mut each =
                 |mut event| if selector.keeps(&mut event) { each(event) } else { Ok(()) };
-            hk_decode::in_time_order(log, &scope, &mut |_| true, &mut each)?
+            hk_event::decode::in_time_order(log, &scope, &mut |_| true, &mut each)?
         } else {
-            hk_decode::in_time_order(log, &scope, &mut |event| selector.keeps(event), &mut each)?
+            hk_event::decode::in_time_order(
+                log,
+                &scope,
+                &mut |event| selector.keeps(event),
+                &mut each,
+            )?
         };
         Ok(conclude(&reader))
     }
@@ -142,7 +147,7 @@ pub fn load_rules(path: &Path) -> Result<Rules> {
         text.lines().map(str::trim).filter(|line| !line.is_empty() && !line.starts_with('#'));
     ensure!(lines.count() <= MAX_RULES, "{} has over {MAX_RULES} rules", path.display());
     let (rules, unused) = Rules::parse(&text);
-    for hk_audit::Unused { line, reason } in unused {
+    for hk_event::audit::Unused { line, reason } in unused {
         eprintln!("hkctl: {}:{line}: not used: {reason}", path.display());
     }
     ensure!(!rules.is_empty(), "{} has no rule that can be used", path.display());

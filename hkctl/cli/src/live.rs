@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use anyhow::Result;
 use hk_evidence::{Admin, Log};
-use hk_remote::{Address, Remote};
+use hk_fleet::remote::{Address, Remote};
 
 use crate::source::AdminArgs;
 

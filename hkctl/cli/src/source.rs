@@ -4,7 +4,7 @@ use std::path::PathBuf;
 
 use anyhow::{Context, Result, bail};
 use hk_evidence::{Admin, Archive, Bundle, Disk, Log, Source, Trust, keyfile};
-use hk_remote::{Address, DEFAULT_TIMEOUT, Remote};
+use hk_fleet::remote::{Address, DEFAULT_TIMEOUT, Remote};
 
 /// For commands that always need a folder.
 #[derive(clap::Args)]

@@ -2,8 +2,8 @@
 
 use std::path::Path;
 
-use hk_detect::{Detector, Rules};
-use hk_samples::{Story, daemon};
+use hk_detect::sigma::{Detector, Rules};
+use hk_event::samples::{Story, daemon};
 
 fn load(logsource: &str, detection: &str) -> Rules {
     let mut rules = Rules::default();

@@ -1,14 +1,21 @@
-//! One thing that happened on a host, and its text and JSON.
+//! One thing that happened on a host.
+//!
+//! [`decode`] makes events out of sealed records, [`search`] selects and redacts them, and [`text`],
+//! [`json`] and [`audit`] print them.
 //!
 //! Whatever a host chose is [`Bytes`]: it may be any bytes, and only the writers here make it safe
 //! to show.
 
 #![forbid(unsafe_code)]
 
+pub mod audit;
 mod cursor;
+pub mod decode;
 mod event;
 pub mod json;
 pub mod names;
+pub mod samples;
+pub mod search;
 pub mod text;
 mod time;
 

@@ -6,8 +6,9 @@
 use std::collections::BTreeMap;
 
 use hk_event::{Event, Kind, Origin, Value};
-use hk_export::Alarm;
 use serde::{Deserialize, Serialize};
+
+use crate::export::Alarm;
 
 const DIGEST_SUFFIX: &str = "_sha256";
 

@@ -12,14 +12,14 @@ use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, ensure};
 use hk_abi::linux::Space;
+use hk_event::search::{Filter, FilterArgs, Redactor};
 use hk_evidence::{Admin, Custody, Cut, Fault, Log, time};
-use hk_remote::{Address, Remote};
-use hk_search::{Filter, FilterArgs, Redactor};
 use hk_store::{Hash, Status};
 
 use crate::health::Health;
 use crate::metrics::Metrics;
 use crate::outlet::{Feed, Outlet};
+use crate::remote::{Address, Remote};
 use crate::show;
 use crate::survey::Survey;
 

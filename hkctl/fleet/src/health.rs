@@ -5,14 +5,14 @@ use std::time::Duration;
 use hk_abi::daemon::weakness;
 use hk_abi::linux::{HEARTBEAT_MILLIS, Space};
 use hk_evidence::{Fault, Log};
-use hk_export::Alarm;
-use hk_remote::Address;
 use hk_store::ledger;
 use hk_wire::Report;
 use serde::Serialize;
 
+use crate::export::Alarm;
 use crate::findings::{Findings, Weaknesses};
 use crate::noise::Program;
+use crate::remote::Address;
 
 /// A host is silent after as many missed heartbeats as make the monitor doubt it.
 const SILENT_AFTER: Duration = Duration::from_millis(10 * HEARTBEAT_MILLIS as u64);
@@ -164,7 +164,7 @@ impl Health {
         let (host, address) = (address.expected.clone(), Some(address.to_string()));
         let mut health = Self { host, address, ..Self::default() };
         let code = if error.is::<Fault>() { Self::UNVERIFIED } else { Self::UNREACHABLE };
-        let hint = match hk_remote::is_outage(error) {
+        let hint = match crate::remote::is_outage(error) {
             true => ". If the host is up, `systemctl status hitchhiker` there may say why",
             false => "",
         };

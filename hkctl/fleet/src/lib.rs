@@ -1,8 +1,11 @@
 //! Watches, archives and forwards the logs of running hosts.
+//!
+//! [`remote`] is the client of one host's daemon, and [`export`] has the places that events go to.
 
 #![forbid(unsafe_code)]
 
 mod bookmark;
+pub mod export;
 mod findings;
 mod forward;
 mod health;
@@ -10,6 +13,7 @@ mod list;
 mod metrics;
 mod noise;
 mod outlet;
+pub mod remote;
 pub mod show;
 mod survey;
 

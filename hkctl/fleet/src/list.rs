@@ -3,7 +3,8 @@
 use std::path::Path;
 
 use anyhow::{Context, Result, ensure};
-use hk_remote::Address;
+
+use crate::remote::Address;
 
 const MAX_HOSTS: usize = 10_000;
 

@@ -6,10 +6,9 @@ use std::net::{TcpListener, TcpStream};
 use std::sync::{Mutex, MutexGuard, PoisonError};
 use std::time::Duration;
 
-use hk_export::Alarm;
-use hk_remote::Address;
-
+use crate::export::Alarm;
 use crate::health::Health;
+use crate::remote::Address;
 
 const MAX_REQUEST_BYTES: u64 = 8 * 1024;
 const CLIENT_TIMEOUT: Duration = Duration::from_secs(10);

@@ -8,10 +8,10 @@ use std::sync::atomic::{AtomicU64, Ordering};
 use anyhow::{Context, Result, ensure};
 use hk_event::Event;
 use hk_evidence::{Admin, Log, Selection, files};
-use hk_export::Alarm;
 use hk_store::segment::Header;
 use serde::{Deserialize, Serialize};
 
+use crate::export::Alarm;
 use crate::findings::{Findings, Weaknesses, is_boot};
 use crate::health::Health;
 use crate::noise::Noise;
@@ -96,7 +96,7 @@ impl Survey {
             header.summary.kinds & Alarm::KINDS != 0
         });
         let selection = Selection { from: held(&log, notebook.resume), wanted, follow: true };
-        let reader = hk_decode::in_store_order(log, selection, |event| {
+        let reader = hk_event::decode::in_store_order(log, selection, |event| {
             notebook.observe(&event, &before);
             Ok(())
         })?;
@@ -164,7 +164,7 @@ pub fn sample_noise(log: Log, health: &mut Health) -> Result<()> {
     let from = held(&log, boundaries.rfind(|&position| position <= start).unwrap_or(0));
     let wanted = Box::new(move |header: &Header| header.end() > start);
     let mut noise = Noise::default();
-    hk_decode::in_store_order(log, Selection { from, wanted, follow: false }, |event| {
+    hk_event::decode::in_store_order(log, Selection { from, wanted, follow: false }, |event| {
         noise.observe(&event);
         Ok(())
     })?;

@@ -2,9 +2,9 @@
 
 use std::sync::LazyLock;
 
-use hk_audit::Rules;
 use hk_event::Event;
-use hk_samples::Story;
+use hk_event::audit::Rules;
+use hk_event::samples::Story;
 
 use crate::Seeds;
 

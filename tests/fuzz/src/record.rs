@@ -1,11 +1,11 @@
 //! A run of seals, from the parser through the decoder to text, JSON, audit lines and HTML.
 
 use hk_abi::seal::{ALIGN, Method, Origin, SealHeader};
-use hk_decode::{Batch, StoreOrder};
+use hk_detect::provenance::report::{Report, Verification};
+use hk_event::decode::{Batch, StoreOrder};
 use hk_event::text::{self, Style};
 use hk_event::{Event, json};
 use hk_evidence::Selection;
-use hk_provenance::report::{Report, Verification};
 use hk_record::{Body, Encoder};
 use zerocopy::IntoBytes;
 
@@ -16,7 +16,7 @@ const MAX_SEED_BYTES: usize = 4096;
 
 pub fn check(bytes: &[u8]) {
     let mut report = Report::default();
-    let mut audit = hk_audit::Writer::default();
+    let mut audit = hk_event::audit::Writer::default();
     let mut each = |event: Event| {
         print(&event, &mut audit);
         report.add(&event)
@@ -44,7 +44,7 @@ fn start() -> Vec<u8> {
     run
 }
 
-fn print(event: &Event, audit: &mut hk_audit::Writer) {
+fn print(event: &Event, audit: &mut hk_event::audit::Writer) {
     let [mut as_text, mut as_json, mut as_audit] = [(); 3].map(|()| Vec::new());
     text::write(event, Style::Plain, &mut as_text);
     json::write(event, &mut as_json);

@@ -3,7 +3,7 @@
 use std::path::PathBuf;
 
 use anyhow::Result;
-use hk_attest::{Policy, Question};
+use hk_detect::attest::{Policy, Question};
 use hk_wire::BadQuote;
 
 use crate::exit::{self, Outcome};

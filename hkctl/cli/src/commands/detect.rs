@@ -3,10 +3,10 @@
 use std::path::PathBuf;
 
 use anyhow::{Context, Result, ensure};
-use hk_detect::{Detector, Rule, Rules};
+use hk_detect::sigma::{Detector, Rule, Rules};
+use hk_event::search::RedactArgs;
 use hk_event::text::{self, Style, escaped};
 use hk_event::{Cursor, Event, Value, json};
-use hk_search::RedactArgs;
 
 use crate::exit::{self, Outcome};
 use crate::input::{Followed, Input};

@@ -3,7 +3,7 @@
 use std::path::PathBuf;
 
 use anyhow::{Result, ensure};
-use hk_search::TimeRange;
+use hk_event::search::TimeRange;
 
 use crate::exit::{self, Outcome};
 use crate::source::SourceArgs;

@@ -4,9 +4,9 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 use anyhow::{Result, ensure};
+use hk_event::search::Period;
 use hk_evidence::{Archive, Custody, time};
 use hk_fleet::show;
-use hk_search::Period;
 
 use crate::exit::Outcome;
 use crate::source::AdminArgs;

@@ -3,8 +3,8 @@
 use std::path::PathBuf;
 
 use anyhow::{Context, Result};
-use hk_export::Table;
-use hk_search::RedactArgs;
+use hk_event::search::RedactArgs;
+use hk_fleet::export::Table;
 
 use crate::exit::Outcome;
 use crate::input::Input;

@@ -4,8 +4,8 @@ use std::path::PathBuf;
 
 use anyhow::Result;
 use hk_evidence::{Custody, Disk, Log, Mending, Source};
+use hk_fleet::remote::{Address, Remote};
 use hk_fleet::show;
-use hk_remote::{Address, Remote};
 use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
 
 use crate::exit::Outcome;

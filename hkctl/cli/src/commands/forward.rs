@@ -6,10 +6,10 @@ use std::sync::Arc;
 use std::thread;
 
 use anyhow::{Context, Result};
-use hk_export::syslog::{DEFAULT_MAX_BYTES, Destination};
+use hk_event::search::{FilterArgs, RedactArgs};
+use hk_fleet::export::syslog::{DEFAULT_MAX_BYTES, Destination};
+use hk_fleet::remote::Address;
 use hk_fleet::{Forwarder, Metrics, Outlet, Tenancy};
-use hk_remote::Address;
-use hk_search::{FilterArgs, RedactArgs};
 
 use crate::exit::{self, Outcome};
 use crate::live::Access;

@@ -3,8 +3,8 @@
 use std::path::PathBuf;
 
 use anyhow::{Context, Result, ensure};
+use hk_event::search::TimeRange;
 use hk_evidence::Custody;
-use hk_search::TimeRange;
 
 use crate::exit::{self, Outcome};
 use crate::source::AdminArgs;

@@ -3,9 +3,9 @@
 use std::io::IsTerminal;
 
 use anyhow::Result;
+use hk_event::search::{RedactArgs, Redactor};
 use hk_event::text::{self, Style};
 use hk_event::{Cursor, Event, json};
-use hk_search::{RedactArgs, Redactor};
 
 use crate::exit::{self, Outcome};
 use crate::input::{Followed, Input};
@@ -61,7 +61,7 @@ pub fn run(args: Args) -> Result<Outcome> {
         format: args.format,
         style: style(args.color),
         redactor: args.redaction.redactor(false)?,
-        audit: hk_audit::Writer::default(),
+        audit: hk_event::audit::Writer::default(),
         buffer: Vec::new(),
     };
     let outcome = match (args.follow, args.after) {
@@ -90,7 +90,7 @@ struct Printer {
     format: Format,
     style: Style,
     redactor: Redactor,
-    audit: hk_audit::Writer,
+    audit: hk_event::audit::Writer,
     buffer: Vec<u8>,
 }
 

@@ -3,7 +3,7 @@
 use std::path::PathBuf;
 
 use anyhow::{Result, ensure};
-use hk_attest::{Learner, Policy, Tracing};
+use hk_detect::attest::{Learner, Policy, Tracing};
 use hk_store::order::Action;
 
 use crate::exit::Outcome;
@@ -85,7 +85,8 @@ pub fn run(args: Args) -> Result<Outcome> {
             eprintln!("The host has the policy, and watches {} programs.", policy.programs.len());
         }
         Command::Trace { pid, seconds, edges, host } => {
-            let order = Action::Direct(hk_attest::trace_order(pid, Tracing { seconds, edges })?);
+            let order =
+                Action::Direct(hk_detect::attest::trace_order(pid, Tracing { seconds, edges })?);
             host.connect()?.log.give(order)?;
             eprintln!("The host has the order. `hkctl log --kind attest` shows what comes of it.");
         }

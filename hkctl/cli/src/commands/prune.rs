@@ -3,9 +3,9 @@
 use std::path::PathBuf;
 
 use anyhow::{Result, ensure};
+use hk_event::search::Period;
 use hk_evidence::{Custody, Cut, Log, time};
 use hk_fleet::{Health, Survey, show};
-use hk_search::Period;
 
 use crate::exit::Outcome;
 use crate::live::{HostArgs, Session};

@@ -7,9 +7,9 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, ensure};
 
-use hk_provenance::Subject;
-use hk_provenance::report::{Report, Verification};
-use hk_search::RedactArgs;
+use hk_detect::provenance::Subject;
+use hk_detect::provenance::report::{Report, Verification};
+use hk_event::search::RedactArgs;
 
 use super::trace::{not_found, subjects};
 use crate::exit::{self, Outcome};

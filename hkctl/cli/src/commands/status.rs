@@ -6,8 +6,8 @@ use std::thread;
 
 use anyhow::Result;
 use hk_evidence::{Admin, Archive, Disk, Log, Source, time};
+use hk_fleet::remote::{Address, Remote};
 use hk_fleet::{Health, Survey, sample_noise, show};
-use hk_remote::{Address, Remote};
 
 use crate::exit::{self, Outcome};
 use crate::live::Access;
@@ -80,7 +80,7 @@ pub fn run(args: Args) -> Result<Outcome> {
     if let Some(address) = host {
         fleet.push(match args.examine_host(address, &admin) {
             // A host that does not answer is an unhealthy one. One that refuses us may be fine.
-            Err(error) if hk_remote::is_outage(&error) => Health::failed(address, &error),
+            Err(error) if hk_fleet::remote::is_outage(&error) => Health::failed(address, &error),
             health => health?,
         });
     }

@@ -2,8 +2,8 @@
 
 use anyhow::{Result, bail};
 use clap::builder::{OsStringValueParser, TypedValueParser};
-use hk_provenance::{Builder, Detail, Subject, Trace, dot, text};
-use hk_search::RedactArgs;
+use hk_detect::provenance::{Builder, Detail, Subject, Trace, dot, text};
+use hk_event::search::RedactArgs;
 
 use crate::exit::{self, Outcome};
 use crate::input::Input;

@@ -1,8 +1,8 @@
 //! `hkctl tree`
 
 use anyhow::Result;
-use hk_provenance::{Builder, tree};
-use hk_search::RedactArgs;
+use hk_detect::provenance::{Builder, tree};
+use hk_event::search::RedactArgs;
 
 use crate::exit::{self, Outcome};
 use crate::input::Input;

@@ -8,7 +8,7 @@ use std::time::{Duration, Instant};
 
 use hk_abi::linux::Space;
 use hk_evidence::Admin;
-use hk_remote::{DEFAULT_TIMEOUT, Remote};
+use hk_fleet::remote::{DEFAULT_TIMEOUT, Remote};
 use hk_system_tests::{Hkctl, Live, Ran, Record, must, scratch};
 
 use crate::simulated::Simulated;

@@ -1,0 +1,212 @@
+//! Replays events against a policy.
+
+use std::collections::{HashMap, HashSet};
+use std::path::PathBuf;
+
+use hk_event::text::{escaped, summary};
+use hk_event::{Event, Kind, Origin};
+use serde::{Deserialize, Serialize};
+
+use crate::attest::calls::{ALWAYS_ALLOWED, Step, Threads};
+use crate::attest::code::{self, Code};
+use crate::attest::finding::{Check, Finding};
+use crate::attest::flow::{Binaries, Stacks};
+use crate::attest::policy::{MEASUREMENTS, Policy};
+
+/// Past this many, findings are only counted: the verdict is clear by then.
+const MAX_FINDINGS: usize = 1000;
+
+/// What one verdict leaves for the next. Findings stay for good, whatever is put right later.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub struct Memory {
+    /// Of the last event judged.
+    pub cursor: Option<String>,
+    pub records: u64,
+    pub edges: u64,
+    pub findings: Vec<Finding>,
+    pub more_findings: u64,
+    boot: u64,
+    recording: bool,
+    threads: Threads,
+    stacks: Stacks,
+}
+
+pub struct Judge<'a> {
+    policy: &'a Policy,
+    allowed: HashSet<&'a str>,
+    /// By hash.
+    watched: HashMap<&'a str, &'a str>,
+    binaries: Binaries,
+    pub memory: Memory,
+    /// Where in the store a first verdict began.
+    pub first_position: Option<u64>,
+}
+
+impl<'a> Judge<'a> {
+    /// `root` holds the known-good programs that traces are checked against.
+    pub fn new(policy: &'a Policy, root: Option<PathBuf>, memory: Memory) -> Self {
+        let hashes = |path: &'a String| {
+            policy.code.get(path).into_iter().flatten().map(|hash| (hash.as_str(), path.as_str()))
+        };
+        Self {
+            policy,
+            allowed: policy.code.values().flatten().map(String::as_str).collect(),
+            watched: policy.programs.keys().flat_map(hashes).collect(),
+            binaries: Binaries::new(root),
+            memory,
+            first_position: None,
+        }
+    }
+
+    pub fn observe(&mut self, event: &Event) {
+        if self.memory.records == 0 {
+            self.first_position = Some(event.cursor.resume);
+        }
+        self.memory.records += 1;
+        self.check_boot(event);
+        self.check_evidence(event);
+        code::of(event).into_iter().for_each(|code| self.check_code(event, code));
+        if let Some(step) =
+            self.memory.threads.step(event, |exe| self.policy.programs.contains_key(exe))
+        {
+            self.check_step(event, step);
+        }
+        if event.kind == Kind::Attest {
+            self.check_flow(event);
+        }
+    }
+
+    /// Whether the collector has started in the newest boot.
+    pub fn is_recording(&self) -> bool {
+        self.memory.recording
+    }
+
+    fn check_boot(&mut self, event: &Event) {
+        let is = |name: &str| event.origin == Origin::Monitor && event.name == name;
+        if event.boot > self.memory.boot {
+            let last = std::mem::replace(&mut self.memory.boot, event.boot);
+            if last != 0 && !std::mem::take(&mut self.memory.recording) {
+                self.add(Finding::new(
+                    Check::Silence,
+                    format!("recording never started in boot {last}"),
+                ));
+            }
+            if !is("boot") {
+                self.find(
+                    event,
+                    Check::Evidence,
+                    format!("the start of boot {} is not in this source", event.boot),
+                );
+            }
+        }
+        self.memory.recording |= event.origin == Origin::Linux;
+        for name in MEASUREMENTS.into_iter().filter(|_| is("boot")) {
+            let digest = code::digest(event, &format!("{name}_sha256")).unwrap_or_default();
+            if !self.policy.allows_boot(name, &digest) {
+                self.find(
+                    event,
+                    Check::Boot,
+                    format!("the {} is not listed: {digest}", name.replace('_', " ")),
+                );
+            }
+        }
+    }
+
+    fn check_evidence(&mut self, event: &Event) {
+        let (check, detail) = match (event.kind, &*event.name) {
+            (Kind::Gap, cause) => (Check::Gap, format!("records were lost: {cause}")),
+            (Kind::Violation, what) => {
+                (Check::Violation, format!("the monitor refused Linux: {what}"))
+            }
+            (Kind::System, "tamper") => {
+                (Check::Violation, format!("the collector was attacked: {}", summary(event)))
+            }
+            (Kind::System, "doubt") => {
+                (Check::Silence, "the collector fell silent or missed its deadlines".into())
+            }
+            (Kind::System, "registered_again") => {
+                (Check::Boot, "a kernel that was not measured took over".into())
+            }
+            _ if event.time_suspect => {
+                (Check::Violation, "a record's time is outside its seal's".into())
+            }
+            _ if !event.verified => (Check::Evidence, "no signature covers a record".into()),
+            _ => return,
+        };
+        self.find(event, check, detail);
+    }
+
+    fn check_code(&mut self, event: &Event, Code { role, name, sha256, in_memory }: Code) {
+        if let Some(program) = sha256.as_deref().and_then(|digest| self.watched.get(digest)) {
+            self.memory.threads.note_copy(&name, program);
+        }
+        match sha256 {
+            _ if in_memory => {
+                self.find(event, Check::CodeInMemory, format!("a {role} ran from memory: {name}"))
+            }
+            None => {
+                self.find(event, Check::UnhashedCode, format!("the {role} {name} ran with no hash"))
+            }
+            Some(digest) if self.allowed.contains(digest.as_str()) => {}
+            Some(digest) => {
+                let how = if self.policy.code.contains_key(&name) {
+                    "has changed"
+                } else {
+                    "is not listed"
+                };
+                self.find(event, Check::UnlistedCode, format!("the {role} {name} {how}: {digest}"));
+            }
+        }
+    }
+
+    fn check_step(&mut self, event: &Event, Step { program, call, after, child }: Step) {
+        let Some(rules) = self.policy.programs.get(&program) else { return };
+        if !rules.calls.contains(&call) && !ALWAYS_ALLOWED.contains(&call.as_str()) {
+            self.find(event, Check::Call, format!("{program} called {call}"));
+        } else if let Some(earlier) = after
+            && !rules.after.get(&earlier).is_some_and(|next| next.contains(&call))
+        {
+            self.find(event, Check::Sequence, format!("{program} called {call} after {earlier}"));
+        }
+        if let Some(child) = child.filter(|child| !rules.children.contains(child)) {
+            self.find(event, Check::Child, format!("{program} started {child}"));
+        }
+    }
+
+    fn check_flow(&mut self, event: &Event) {
+        // A trace has started or ended.
+        if let Some(pid) = event.number("target_pid") {
+            return self.memory.stacks.forget(pid);
+        }
+        let exe = event.process.as_ref().and_then(|process| process.exe_path());
+        let Some(exe) = exe.filter(|_| event.field("place").is_some()).map(escaped) else { return };
+        self.memory.edges += 1;
+        let finding = match self.binaries.get(&exe, |digest| self.allowed.contains(digest)) {
+            Ok(graph) => self
+                .memory
+                .stacks
+                .follow(graph, event)
+                .map(|wrong| (Check::Edge, format!("{exe}: {wrong}"))),
+            Err(cause) => Some((
+                Check::UncheckedEdges,
+                format!("the trace of {exe} cannot be checked: {cause}"),
+            )),
+        };
+        if let Some((check, detail)) = finding {
+            self.find(event, check, detail);
+        }
+    }
+
+    fn find(&mut self, event: &Event, check: Check, detail: String) {
+        self.add(Finding::new(check, detail).at(event));
+    }
+
+    pub fn add(&mut self, finding: Finding) {
+        let Memory { findings, more_findings, .. } = &mut self.memory;
+        match findings.iter().position(|known| known.detail == finding.detail) {
+            Some(index) => findings[index].count += 1,
+            None if findings.len() < MAX_FINDINGS => findings.push(finding),
+            None => *more_findings += 1,
+        }
+    }
+}

@@ -1,0 +1,60 @@
+//! A trace as a Graphviz graph.
+
+use std::fmt::Write;
+
+use crate::provenance::Trace;
+use crate::provenance::graph::Thing;
+use crate::provenance::text::is_implied;
+
+/// Graphviz refuses very long strings, and nobody reads very wide boxes.
+const LINE_CHARS: usize = 60;
+
+pub fn trace(trace: &Trace) -> String {
+    let graph = trace.graph;
+    let mut out = String::from(
+        "digraph trace {\n  node [fontname=monospace, fontsize=10, style=filled];\n  \
+         edge [fontname=monospace, fontsize=9];\n",
+    );
+    for id in trace.nodes() {
+        let node = &graph.nodes[id];
+        let mut lines = vec![format!("{}{}", node.stamp.warning(), graph.full_name(node))];
+        let (shape, colour) = match &node.thing {
+            Thing::Task(task) => {
+                lines.push(format!("{}: {}", task.user(), task.command()));
+                lines.extend(task.login.as_ref().map(|login| format!("login: {login}")));
+                let notes = [trace.notes(id, true), trace.notes(id, false)].concat();
+                let mut notes: Vec<_> = notes.into_iter().filter(|note| !note.is_auth).collect();
+                notes.sort_by_key(|note| note.stamp.moment);
+                notes.dedup_by_key(|note| note.stamp.moment);
+                lines.extend(notes.iter().map(|n| format!("{}{}", n.stamp.warning(), n.text)));
+                ("box", if task.login.is_some() { "#fde9b8" } else { "#e8edf5" })
+            }
+            Thing::File(_) => ("note", "#e3f3e6"),
+            Thing::Connection { .. } => ("hexagon", "#dcebff"),
+            Thing::Kernel => ("octagon", "#f0e2fa"),
+        };
+        let mark =
+            if trace.subjects.contains(&id) { ", color=\"#c62828\", penwidth=2.5" } else { "" };
+        let label = label(&lines);
+        _ = writeln!(out, "  n{id} [shape={shape}, fillcolor=\"{colour}\"{mark}, label={label}];");
+    }
+    for edge in trace.edges().filter(|edge| !is_implied(graph, edge)) {
+        let label = format!("{}{}", edge.stamp.warning(), graph.arrow(edge));
+        let style = if edge.relation.carries_on() { "solid" } else { "dashed" };
+        _ = writeln!(out, "  n{} -> n{} [style={style}, label=\"{label}\"];", edge.from, edge.to);
+    }
+    out + "}\n"
+}
+
+/// Graphviz acts on backslashes and on HTML's entities, even in a plain string.
+fn label(lines: &[String]) -> String {
+    let mut pieces = Vec::new();
+    for line in lines {
+        for piece in line.chars().collect::<Vec<_>>().chunks(LINE_CHARS) {
+            let piece = String::from_iter(piece);
+            let piece = piece.replace('\\', "\\\\").replace('"', "\\\"").replace('&', "&amp;");
+            pieces.push(format!("\"{piece}\\l\""));
+        }
+    }
+    pieces.join(" + ")
+}

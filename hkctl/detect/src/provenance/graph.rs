@@ -1,0 +1,364 @@
+//! Things on a host, and what each did to another.
+
+use std::net::SocketAddr;
+use std::sync::Arc;
+
+use hk_event::text::escaped;
+use hk_event::{Bytes, Event, Process};
+use hk_settings::units::format_size;
+
+pub type NodeId = usize;
+pub type EdgeId = usize;
+
+/// An event's place among those that were read. Unlike the wall clock, it never steps back.
+pub type Moment = u64;
+
+/// When something happened, and how far to believe it.
+#[derive(Clone, Copy, Debug)]
+pub struct Stamp {
+    pub moment: Moment,
+    pub time: i64,
+    pub verified: bool,
+    pub in_doubt: bool,
+}
+
+impl Stamp {
+    pub fn of(event: &Event, moment: Moment) -> Self {
+        Self { moment, time: event.time, verified: event.verified, in_doubt: event.in_doubt }
+    }
+
+    /// What rests on two records is only as good as the worse one.
+    pub fn weaken(&mut self, other: Self) {
+        self.verified &= other.verified;
+        self.in_doubt |= other.in_doubt;
+    }
+
+    /// Goes before anything that the host chose, as in `hkctl log`.
+    pub fn warning(self) -> &'static str {
+        match (self.verified, self.in_doubt) {
+            (false, _) => "UNVERIFIED ",
+            (true, true) => "IN-DOUBT ",
+            (true, false) => "",
+        }
+    }
+}
+
+/// A login's record or an application's line.
+#[derive(Debug)]
+pub struct Note {
+    pub stamp: Stamp,
+    pub is_auth: bool,
+    /// Where a login came from.
+    pub address: Option<SocketAddr>,
+    /// Already harmless.
+    pub text: String,
+}
+
+#[derive(Debug, Default)]
+pub struct Task {
+    pub boot: u64,
+    /// Its newest description.
+    pub process: Arc<Process>,
+    /// Who it was before, and until when.
+    pub former_users: Vec<(Moment, String)>,
+    pub parent: Option<NodeId>,
+    /// The time of its fork, if that is among the records.
+    pub forked: Option<i64>,
+    /// Each program that it ran, already harmless. Empty if it only ever ran its parent's.
+    pub commands: Vec<String>,
+    /// A user logged in through it: who, and from where.
+    pub login: Option<String>,
+    pub notes: Vec<Note>,
+    /// How it ended, such as `exit 1`.
+    pub end: Option<String>,
+}
+
+impl Task {
+    pub fn name(&self) -> String {
+        process_name(&self.process)
+    }
+
+    pub fn is_in_session(&self) -> bool {
+        self.process.auid.is_some()
+    }
+
+    pub fn user(&self) -> String {
+        user_name(&self.process)
+    }
+
+    pub fn user_at(&self, moment: Moment) -> String {
+        let former = self.former_users.iter().find(|&&(until, _)| moment < until);
+        former.map_or_else(|| self.user(), |(_, user)| user.clone())
+    }
+
+    /// The last command, or else the executable.
+    pub fn command(&self) -> String {
+        let exe = || self.process.exe_path().map(word).unwrap_or_default();
+        self.commands.last().cloned().unwrap_or_else(exe)
+    }
+}
+
+/// Such as `alice`, or `alice(euid=0)` in a setuid program.
+pub fn user_name(Process { user, uid, euid, .. }: &Process) -> String {
+    let name = user.as_ref().map_or(uid.to_string(), |user| word(user));
+    if uid == euid { name } else { format!("{name}(euid={euid})") }
+}
+
+/// Such as `cat[412]`.
+pub fn process_name(process: &Process) -> String {
+    let comm = escaped(&process.comm).replace(' ', "\\x20").replace('[', "\\x5b");
+    format!("{comm}[{}]", process.pid)
+}
+
+/// A host's bytes as one harmless word: in quotes if they could pass for several or for none.
+pub fn word(bytes: &[u8]) -> String {
+    let text = escaped(bytes).replace('"', "\\x22");
+    if text.is_empty() || text.contains(char::is_whitespace) { format!("\"{text}\"") } else { text }
+}
+
+#[derive(Debug)]
+pub enum Thing {
+    Task(Box<Task>),
+    File(Bytes),
+    /// Over the loopback both ends are one connection, which is kept as the caller saw it.
+    Connection {
+        local: Option<SocketAddr>,
+        remote: SocketAddr,
+    },
+    Kernel,
+}
+
+#[derive(Debug)]
+pub struct Node {
+    pub thing: Thing,
+    /// Of its first mention, weakened by those that gave it a command.
+    pub stamp: Stamp,
+    pub inputs: Vec<EdgeId>,
+    pub outputs: Vec<EdgeId>,
+}
+
+impl Node {
+    pub fn task(&self) -> Option<&Task> {
+        match &self.thing {
+            Thing::Task(task) => Some(task),
+            _ => None,
+        }
+    }
+
+    pub fn path(&self) -> Option<&[u8]> {
+        match &self.thing {
+            Thing::File(path) => Some(path),
+            _ => None,
+        }
+    }
+
+    pub fn is_pipe(&self) -> bool {
+        self.path().is_some_and(|path| path.starts_with(b"pipe:"))
+    }
+
+    pub fn name(&self) -> String {
+        match &self.thing {
+            Thing::Task(task) => task.name(),
+            Thing::File(path) => word(path),
+            Thing::Connection { remote, .. } => remote.to_string(),
+            Thing::Kernel => "the kernel".into(),
+        }
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum Relation {
+    /// From a parent to its child, whether or not the fork is among the records.
+    Started,
+    Ran,
+    Read,
+    Wrote,
+    OpenedToWrite,
+    Truncated,
+    /// From a file's old name to its new one, by a rename or a link.
+    Became,
+    Named,
+    Changed,
+    Deleted,
+    Accepted,
+    Received,
+    Connected,
+    Sent,
+    Controlled,
+    Signalled,
+    Loaded,
+}
+
+impl Relation {
+    pub fn verb(self) -> &'static str {
+        match self {
+            Self::Started => "started",
+            Self::Ran => "ran",
+            Self::Read => "read",
+            Self::Wrote => "wrote",
+            Self::OpenedToWrite => "opened to write",
+            Self::Truncated => "emptied",
+            Self::Became => "became",
+            Self::Named => "named",
+            Self::Changed => "changed the attributes of",
+            Self::Deleted => "deleted",
+            Self::Accepted => "accepted",
+            Self::Received => "received from",
+            Self::Connected => "connected to",
+            Self::Sent => "sent to",
+            Self::Controlled => "took control of",
+            Self::Signalled => "signalled",
+            Self::Loaded => "loaded code into",
+        }
+    }
+
+    /// The same in a word, read along the edge.
+    pub fn arrow(self) -> &'static str {
+        match self {
+            Self::Ran => "run by",
+            Self::Read => "read by",
+            Self::Accepted => "accepted by",
+            Self::Received => "received by",
+            Self::OpenedToWrite => "opened",
+            Self::Changed => "changed",
+            Self::Loaded => "loaded into",
+            _ => self.verb(),
+        }
+    }
+
+    /// Whether the process takes something in, so that the edge points at it.
+    pub fn is_input(self) -> bool {
+        matches!(self, Self::Ran | Self::Read | Self::Accepted | Self::Received)
+    }
+
+    /// Whether what follows from the edge's source also follows from its target.
+    pub fn carries_on(self) -> bool {
+        !matches!(self, Self::Changed | Self::Deleted | Self::Signalled)
+    }
+}
+
+/// Every event of one relation between two things. It points the way that data or control went.
+#[derive(Debug)]
+pub struct Edge {
+    pub from: NodeId,
+    pub to: NodeId,
+    pub relation: Relation,
+    /// Of the first event, weakened by the others.
+    pub stamp: Stamp,
+    pub last: Moment,
+    pub tally: Tally,
+    /// On a connection, the other end as this process saw it.
+    pub peer: Option<SocketAddr>,
+}
+
+/// An edge's events as they are told. Once data has moved, only the calls that moved some count,
+/// and not the open before them.
+#[derive(Debug, Default)]
+pub struct Tally {
+    pub count: u64,
+    pub bytes: u64,
+    pub first_moment: Moment,
+    pub first_time: i64,
+    pub last_time: i64,
+}
+
+impl Tally {
+    pub fn add(&mut self, stamp: Stamp, bytes: u64) {
+        if self.bytes > 0 && bytes == 0 {
+            return;
+        }
+        if self.count == 0 || (self.bytes == 0 && bytes > 0) {
+            *self = Self { first_moment: stamp.moment, first_time: stamp.time, ..Self::default() };
+        }
+        self.count += 1;
+        self.bytes = self.bytes.saturating_add(bytes);
+        self.last_time = stamp.time;
+    }
+}
+
+impl Edge {
+    /// Who did it, and to what.
+    pub fn roles(&self) -> (NodeId, NodeId) {
+        if self.relation.is_input() { (self.to, self.from) } else { (self.from, self.to) }
+    }
+}
+
+/// A count of bytes, rounded down to the largest unit that leaves two digits.
+pub fn amount(bytes: u64) -> String {
+    let shift = (bytes / 10).checked_ilog2().unwrap_or(0) / 10 * 10;
+    format_size(bytes >> shift << shift)
+}
+
+#[derive(Debug, Default)]
+pub struct Graph {
+    pub(crate) nodes: Vec<Node>,
+    pub(crate) edges: Vec<Edge>,
+    pub(crate) gaps: u64,
+    /// Whether its processes are of more than one boot.
+    pub(crate) spans_boots: bool,
+    /// Lines that were past the limit on memory.
+    pub(crate) dropped_notes: u64,
+}
+
+impl Graph {
+    pub(crate) fn inputs(&self, node: NodeId) -> impl Iterator<Item = (EdgeId, &Edge)> {
+        self.nodes[node].inputs.iter().map(|&id| (id, &self.edges[id]))
+    }
+
+    pub(crate) fn outputs(&self, node: NodeId) -> impl Iterator<Item = (EdgeId, &Edge)> {
+        self.nodes[node].outputs.iter().map(|&id| (id, &self.edges[id]))
+    }
+
+    /// A node's name. Pids start again in each boot, so a process's says which, if there are several.
+    pub(crate) fn full_name(&self, node: &Node) -> String {
+        match node.task().filter(|_| self.spans_boots) {
+            Some(task) => format!("{} of boot {}", task.name(), task.boot),
+            None => node.name(),
+        }
+    }
+
+    /// Whether the edge is known only from a child's `ppid`. Then nothing says when the child was
+    /// forked, nor even by whom, since an orphan gets a new parent.
+    pub(crate) fn is_inferred(&self, edge: &Edge) -> bool {
+        edge.relation == Relation::Started
+            && self.nodes[edge.to].task().is_some_and(|child| child.forked.is_none())
+    }
+
+    /// The word on an edge's arrow.
+    pub(crate) fn arrow(&self, edge: &Edge) -> &'static str {
+        if self.is_inferred(edge) { "parent of" } else { edge.relation.arrow() }
+    }
+
+    /// Reasons why what is drawn from this graph may be incomplete.
+    pub fn caveats(&self) -> Vec<String> {
+        let gaps = format!("the log has {} gaps here, so a link may be missing", self.gaps);
+        let notes = format!("{} log lines were left out to save memory", self.dropped_notes);
+        let caveats = [(self.gaps, gaps), (self.dropped_notes, notes)];
+        caveats.into_iter().filter(|&(count, _)| count > 0).map(|(_, text)| text).collect()
+    }
+}
+
+/// The steps that PAM takes around every login, when they go well.
+pub fn is_routine_auth(event: &Event) -> bool {
+    (event.name.starts_with("credentials") || event.name == "account_check")
+        && hk_event::search::succeeded(event) == Some(true)
+}
+
+/// A login's record in a few words, such as `authenticate alice from 10.0.0.9: failure`.
+pub fn auth_summary(event: &Event) -> String {
+    let mut text = word(event.name.as_bytes());
+    for (before, field) in
+        [(" ", "account"), (" from ", "address"), (" ", "command"), (": ", "result")]
+    {
+        text.extend(event.text(field).map(|value| format!("{before}{}", word(value))));
+    }
+    text
+}
+
+/// At most `limit` characters, the last an ellipsis if any were cut.
+pub fn clipped(text: String, limit: usize) -> String {
+    if text.chars().nth(limit).is_none() {
+        return text;
+    }
+    text.chars().take(limit - 1).chain(['…']).collect()
+}

@@ -1,0 +1,372 @@
+//! Events as the lines of auditd's log.
+
+use std::fmt::Display;
+use std::io::Write;
+use std::net::SocketAddr;
+
+use hk_syscalls::Arg;
+
+use crate::audit::{KEY_SEPARATOR, UNSET, architecture, started_program};
+use crate::{Bytes, Call, Event, File, Kind, Process, Value};
+
+/// The most bytes of one value in a line. auditd's tools cut lines at 8,970 bytes, and hexadecimal
+/// doubles a value.
+const PIECE_BYTES: usize = 3500;
+
+const O_CREAT: u64 = 0x40;
+
+/// The tools take any other type by its number.
+const FIRST_USER_TYPE: usize = 1100;
+#[rustfmt::skip]
+const USER_TYPES: [&str; 24] = [
+    "USER_AUTH", "USER_ACCT", "USER_MGMT", "CRED_ACQ", "CRED_DISP", "USER_START", "USER_END",
+    "USER_AVC", "USER_CHAUTHTOK", "USER_ERR", "CRED_REFR", "USYS_CONFIG", "USER_LOGIN",
+    "USER_LOGOUT", "ADD_USER", "DEL_USER", "ADD_GROUP", "DEL_GROUP", "DAC_CHECK", "CHGRP_ID",
+    "TEST", "TRUSTED_APP", "USER_SELINUX_ERR", "USER_CMD",
+];
+
+/// Numbers events as auditd does: the lines of one event share a time and a serial number.
+#[derive(Default)]
+pub struct Writer {
+    serial: u64,
+}
+
+impl Writer {
+    pub fn write(&mut self, event: &Event, out: &mut Vec<u8>) {
+        self.serial += 1;
+        let mut lines = Lines { event, serial: self.serial, out };
+        match (&event.call, &event.process) {
+            (Some(call), Some(process)) if event.op.is_none() => lines.call(call, process),
+            _ if event.kind == Kind::Auth => lines.login(),
+            _ => lines.other(),
+        }
+        self.serial = lines.serial;
+    }
+}
+
+struct Lines<'a> {
+    event: &'a Event,
+    serial: u64,
+    out: &'a mut Vec<u8>,
+}
+
+impl Lines<'_> {
+    fn call(&mut self, call: &Call, process: &Process) {
+        let event = self.event;
+        let has_path = |file: &&File| file.path.starts_with(b"/");
+        let files = || [&event.file, &event.file2].into_iter().flatten().map(|file| &**file);
+        let started = started_program(event);
+        self.line("SYSCALL", |line| {
+            line.field("arch", format_args!("{:x}", architecture(call.abi)));
+            line.field("syscall", call.number);
+            if let Some(succeeded) = event.call_succeeded() {
+                line.field("success", if succeeded { "yes" } else { "no" });
+            }
+            if let Some(ret) = call.ret {
+                line.field("exit", ret);
+            }
+            for (name, register) in ["a0", "a1", "a2", "a3"].into_iter().zip(call.registers) {
+                line.field(name, format_args!("{register:x}"));
+            }
+            line.field("items", files().filter(has_path).count());
+            line.process(process, started);
+            match event.text("key") {
+                Some(keys) => {
+                    let separated = |&byte| if byte == KEY_SEPARATOR { 1 } else { byte };
+                    line.string("key", &keys.iter().map(separated).collect::<Vec<u8>>());
+                }
+                None => line.field("key", "(null)"),
+            }
+            if let Some(denier) = event.denied_by() {
+                line.word("hk_denied_by", denier);
+            }
+            line.warnings();
+        });
+        if let Some(argv) = &event.argv {
+            self.arguments(argv);
+        }
+        if let Some(address) = socket_address(event, call) {
+            self.line("SOCKADDR", |line| line.hex("saddr", &address));
+        }
+        if let Some(cwd) = process.cwd.as_ref().filter(|_| files().any(|file| has_path(&file))) {
+            self.line("CWD", |line| line.string("cwd", cwd));
+        }
+        for (item, file) in files().filter(has_path).enumerate() {
+            self.line("PATH", |line| line.path(item, file, name_type(call, item)));
+        }
+        // Tells a reader that the event is whole, so that it need not wait for more lines.
+        self.line("EOE", |line| line.put(" "));
+    }
+
+    fn process(&mut self, process: &Process, started: Option<&[u8]>) {
+        for (name, id) in [
+            ("ppid", process.ppid),
+            ("pid", process.pid),
+            ("auid", process.auid.unwrap_or(UNSET)),
+            ("uid", process.uid),
+            ("gid", process.gid),
+            ("euid", process.euid),
+            ("suid", process.suid),
+            ("fsuid", process.fsuid),
+            ("egid", process.egid),
+            ("sgid", process.sgid),
+            ("fsgid", process.fsgid),
+        ] {
+            self.field(name, id);
+        }
+        self.word("tty", process.tty.as_deref().unwrap_or(b"(none)"));
+        self.field("ses", process.session.unwrap_or(UNSET));
+        let name = started.and_then(|path| path.rsplit(|&byte| byte == b'/').next());
+        self.string("comm", name.map_or(&process.comm, |name| &name[..name.len().min(15)]));
+        match started.or(process.exe_path()) {
+            Some(exe) => self.string("exe", exe),
+            None => self.field("exe", "(null)"),
+        }
+    }
+
+    fn path(&mut self, item: usize, file: &File, name_type: &str) {
+        self.field("item", item);
+        self.string("name", &file.path);
+        if file.inode != 0 {
+            self.field("inode", file.inode);
+            let (major, minor) = (file.device >> 20, file.device & 0xf_ffff);
+            self.field("dev", format_args!("{major:02x}:{minor:02x}"));
+            self.field("mode", format_args!("0{:o}", file.mode));
+            self.field("ouid", file.uid);
+            self.field("ogid", file.gid);
+        }
+        self.field("nametype", name_type);
+    }
+
+    fn arguments(&mut self, argv: &[Bytes]) {
+        let mut start = self.out.len();
+        let mut make_room = |lines: &mut Self, bytes: usize| {
+            if lines.out.len() - start + 2 * bytes > 2 * PIECE_BYTES + 500 {
+                lines.put("\n");
+                start = lines.out.len();
+                lines.header("EXECVE");
+            }
+        };
+        self.header("EXECVE");
+        self.field("argc", argv.len());
+        for (index, argument) in argv.iter().enumerate() {
+            if argument.len() <= PIECE_BYTES {
+                make_room(self, argument.len());
+                self.string(format_args!("a{index}"), argument);
+                continue;
+            }
+            for (number, piece) in argument.chunks(PIECE_BYTES).enumerate() {
+                make_room(self, piece.len());
+                if number == 0 {
+                    self.field(format_args!("a{index}_len"), 2 * argument.len());
+                }
+                self.hex(format_args!("a{index}[{number}]"), piece);
+            }
+        }
+        self.put("\n");
+    }
+
+    /// Rebuilt from its fields: the sender's own text could forge any other line.
+    fn login(&mut self) {
+        let event = self.event;
+        let number = event.number("audit_type").unwrap_or_default();
+        let name = USER_TYPES.get((number as usize).wrapping_sub(FIRST_USER_TYPE));
+        let kind = name.map_or(format!("UNKNOWN[{number}]"), |&name| name.into());
+        self.user_message(kind, |line| {
+            line.word("op", event.text("operation").unwrap_or(event.name.as_bytes()));
+            line.string("acct", event.text("account").unwrap_or(b"?"));
+            let exe = event.process.as_ref().and_then(|process| process.exe_path());
+            line.string("exe", exe.unwrap_or(b"?"));
+            if let Some(command) = event.text("command") {
+                line.string("cmd", &command[..command.len().min(PIECE_BYTES)]);
+            }
+            for (name, field) in
+                [("hostname", "address"), ("addr", "address"), ("terminal", "terminal")]
+            {
+                line.word(name, event.text(field).unwrap_or(b"?"));
+            }
+            line.result(event.text("result") == Some(b"success"));
+        });
+    }
+
+    /// What auditd has no type for. A long message takes several events.
+    fn other(&mut self) {
+        let event = self.event;
+        let kind = match (event.kind, &*event.name) {
+            (Kind::System, "boot") => "SYSTEM_BOOT",
+            (Kind::System, "power_off" | "reset") => "SYSTEM_SHUTDOWN",
+            _ => "TRUSTED_APP",
+        };
+        let mut pieces = event.message.as_deref().unwrap_or_default().chunks(PIECE_BYTES / 2);
+        self.user_message(kind, |line| {
+            let name = event.op.map_or(event.name.to_string(), |op| format!("io_uring-{op}"));
+            let name = format!("{}-{name}", event.kind.name());
+            line.word("op", name.trim_end_matches('-').as_bytes());
+            line.subjects();
+            if let Some(piece) = pieces.next() {
+                line.string("data", piece);
+            }
+            line.result(event.call.as_ref().is_none_or(|call| call.errno().is_none()));
+        });
+        for piece in pieces {
+            self.serial += 1;
+            self.user_message(kind, |line| {
+                line.field("op", "continued");
+                line.string("data", piece);
+                line.result(true);
+            });
+        }
+    }
+
+    fn subjects(&mut self) {
+        let event = self.event;
+        let exe = event.process.as_ref().and_then(|process| process.exe_path());
+        for (name, path) in [("exe", exe), ("path", event.path()), ("new", event.path2())] {
+            if let Some(path) = path {
+                self.string(name, path);
+            }
+        }
+        if let Some(socket) = &event.socket {
+            for (host, port, address) in
+                [("laddr", "lport", socket.local), ("addr", "rport", socket.remote)]
+            {
+                if let Some(address) = address {
+                    self.field(host, address.ip());
+                    self.field(port, address.port());
+                }
+            }
+        }
+        for (name, value) in &event.fields {
+            let name = format_args!("hk_{name}");
+            match value {
+                Value::Number(number) => self.field(name, number),
+                Value::Signed(number) => self.field(name, number),
+                Value::Address(address) => self.field(name, format_args!("{address:#x}")),
+                Value::Text(text) => self.string(name, &text[..text.len().min(PIECE_BYTES / 4)]),
+                Value::Binary(bytes) => self.hex(name, bytes),
+                Value::Flag(flag) => self.field(name, if *flag { "yes" } else { "no" }),
+            }
+        }
+    }
+
+    fn user_message(&mut self, kind: impl Display, content: impl FnOnce(&mut Self)) {
+        let process = self.event.process.as_deref();
+        self.line(kind, |line| {
+            line.field("pid", process.map_or(0, |process| process.pid));
+            line.field("uid", process.map_or(UNSET, |process| process.uid));
+            line.field("auid", process.and_then(|process| process.auid).unwrap_or(UNSET));
+            line.field("ses", process.and_then(|process| process.session).unwrap_or(UNSET));
+            line.warnings();
+            line.put(" msg=");
+            let opening = line.out.len();
+            content(line);
+            // The quote takes the place of the first field's space.
+            line.out[opening] = b'\'';
+            line.put("'");
+        });
+    }
+
+    fn result(&mut self, succeeded: bool) {
+        self.field("res", if succeeded { "success" } else { "failed" });
+    }
+
+    fn warnings(&mut self) {
+        let event = self.event;
+        for (set, warning) in [
+            (!event.verified, "hk_unverified"),
+            (event.in_doubt, "hk_in_doubt"),
+            (event.time_suspect, "hk_time_suspect"),
+            (event.truncated, "hk_truncated"),
+        ] {
+            if set {
+                self.field(warning, "yes");
+            }
+        }
+    }
+
+    fn line(&mut self, kind: impl Display, content: impl FnOnce(&mut Self)) {
+        self.header(kind);
+        content(self);
+        self.put("\n");
+    }
+
+    fn header(&mut self, kind: impl Display) {
+        let (millis, serial) = (self.event.time.max(0) / 1_000_000, self.serial);
+        self.put(format_args!(
+            "type={kind} msg=audit({}.{:03}:{serial}):",
+            millis / 1000,
+            millis % 1000
+        ));
+    }
+
+    fn field(&mut self, name: impl Display, value: impl Display) {
+        self.put(format_args!(" {name}={value}"));
+    }
+
+    /// Quoted if that is safe, and otherwise in hexadecimal, which `ausearch -i` decodes.
+    fn string(&mut self, name: impl Display, bytes: &[u8]) {
+        match plain(bytes) {
+            Some(text) => self.field(name, format_args!("\"{text}\"")),
+            None => self.hex(name, bytes),
+        }
+    }
+
+    /// A value that auditd never quotes.
+    fn word(&mut self, name: &str, bytes: &[u8]) {
+        match plain(bytes) {
+            Some(text) => self.field(name, text),
+            None => self.hex(name, bytes),
+        }
+    }
+
+    fn hex(&mut self, name: impl Display, bytes: &[u8]) {
+        self.field(name, "");
+        let digit = |nibble: u8| b"0123456789ABCDEF"[usize::from(nibble)];
+        self.out.extend(bytes.iter().flat_map(|byte| [digit(byte >> 4), digit(byte & 0xf)]));
+    }
+
+    fn put(&mut self, text: impl Display) {
+        // A vector takes every write.
+        _ = write!(self.out, "{text}");
+    }
+}
+
+/// Stricter than the kernel's rule: ausearch finds fields by searching for `name=`, even in quotes.
+fn plain(bytes: &[u8]) -> Option<&str> {
+    let safe = |byte: &u8| byte.is_ascii_graphic() && !b"\"'=".contains(byte);
+    str::from_utf8(bytes).ok().filter(|_| bytes.iter().all(safe))
+}
+
+fn name_type(call: &Call, item: usize) -> &'static str {
+    let Some(syscall) = call.syscall() else { return "NORMAL" };
+    let creates = syscall.positions(Arg::OpenFlags).any(|at| call.registers[at] & O_CREAT != 0);
+    match (syscall.name, item) {
+        _ if call.errno().is_some() => "UNKNOWN",
+        ("unlink" | "unlinkat" | "rmdir", _) | ("rename" | "renameat" | "renameat2", 0) => "DELETE",
+        ("rename" | "renameat" | "renameat2" | "link" | "linkat", 1)
+        | ("symlink" | "symlinkat", 1)
+        | ("creat" | "mkdir" | "mkdirat" | "mknod" | "mknodat", _) => "CREATE",
+        _ if creates => "CREATE",
+        _ => "NORMAL",
+    }
+}
+
+/// The `struct sockaddr` that the call named or got.
+fn socket_address(event: &Event, call: &Call) -> Option<Vec<u8>> {
+    let name = call.syscall()?.name;
+    let names_one = matches!(name, "bind" | "connect");
+    if !names_one && !matches!(name, "accept" | "accept4" | "sendto" | "sendmsg") {
+        return None;
+    }
+    let Some(socket) = &event.socket else {
+        return Some([&[1, 0], event.path().filter(|_| names_one)?, &[0]].concat());
+    };
+    let address = if name == "bind" { socket.local } else { socket.remote }?;
+    let port = &address.port().to_be_bytes()[..];
+    Some(match address {
+        SocketAddr::V4(address) => [&[2, 0], port, &address.ip().octets(), &[0; 8]].concat(),
+        SocketAddr::V6(address) => {
+            [&[10, 0], port, &[0; 4], &address.ip().octets(), &[0; 4]].concat()
+        }
+    })
+}

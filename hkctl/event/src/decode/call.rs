@@ -1,0 +1,83 @@
+//! A call or an io_uring operation, from its first record until it is an event.
+
+use std::sync::Arc;
+
+use crate::decode::fragment::{Object, Request, Stamp, Subject};
+use crate::decode::subjects;
+use crate::{Abi, Call, Event, Host, Kind, Outline};
+
+pub(crate) const IO_URING_ENTER: u32 = 426;
+
+pub(crate) fn operation(opcode: u8) -> &'static str {
+    hk_syscalls::URING_OPERATIONS.get(usize::from(opcode)).copied().unwrap_or("unknown")
+}
+
+#[derive(Clone)]
+pub(crate) struct OpenCall {
+    /// Of its first record.
+    pub stamp: Stamp,
+    pub request: Request,
+    pub op: Option<&'static str>,
+    pub subjects: Vec<Subject>,
+    /// It has been shown as pending.
+    pub announced: bool,
+    /// What it counts towards the joiner's limit.
+    pub weight: usize,
+}
+
+impl OpenCall {
+    #[inline]
+    pub fn new(stamp: Stamp, request: Request) -> Self {
+        Self { stamp, request, op: None, subjects: Vec::new(), announced: false, weight: 0 }
+    }
+
+    pub fn abi(&self) -> Abi {
+        if self.request.call.arm32 { Abi::Arm32 } else { Abi::Arm64 }
+    }
+
+    #[inline]
+    pub fn outline(&self, returns_object: bool) -> Outline<'_> {
+        Outline {
+            abi: self.abi(),
+            number: self.request.call.number,
+            process: self.stamp.process.as_deref(),
+            path: match &self.request.object {
+                Some(Object::File(file)) => Some(&file.path),
+                _ => None,
+            },
+            names_more: returns_object || !self.subjects.is_empty(),
+        }
+    }
+
+    /// `None` if the settings exclude it.
+    #[inline]
+    pub fn event(self, host: &Arc<Host>, ret: Option<i64>, got: Option<Object>) -> Option<Event> {
+        if self.subjects.iter().any(|subject| matches!(subject, Subject::Excluded)) {
+            return None;
+        }
+        let (abi, Request { call, args, object }) = (self.abi(), self.request);
+        let syscall = hk_syscalls::by_number(abi, call.number);
+        let mut event = self.stamp.event(host, Kind::Syscall);
+        event.op = self.op;
+        event.call = Some(Call {
+            abi,
+            number: call.number,
+            registers: args.unwrap_or_default(),
+            arg_count: args.map_or(0, |_| syscall.map_or(6, |syscall| syscall.args.len() as u8)),
+            ret,
+            id: event.mono,
+            pending: false,
+        });
+        if let Some(object) = object {
+            subjects::first(&mut event, object);
+        }
+        if !self.subjects.is_empty() {
+            subjects::apply(&mut event, syscall.filter(|_| self.op.is_none()), &self.subjects);
+        }
+        if let Some(object) = got {
+            subjects::returned(&mut event, object, &self.subjects);
+        }
+        event.truncated |= [&event.file, &event.file2].into_iter().flatten().any(|f| f.truncated);
+        Some(event)
+    }
+}

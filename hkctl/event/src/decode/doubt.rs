@@ -1,0 +1,27 @@
+//! The moments from which the monitor doubts what Linux wrote.
+
+use std::collections::BTreeMap;
+
+use crate::{Event, Origin};
+
+/// For each boot, the earliest such moment. Doubt lasts until the boot ends.
+#[derive(Clone, Default)]
+pub(crate) struct Doubts(BTreeMap<u64, u64>);
+
+impl Doubts {
+    #[inline]
+    pub fn learn(&mut self, event: &Event) {
+        if event.origin == Origin::Monitor && event.name == "doubt" {
+            let since = event.number("since").unwrap_or(event.mono);
+            let earliest = self.0.entry(event.boot).or_insert(since);
+            *earliest = since.min(*earliest);
+        }
+    }
+
+    #[inline]
+    pub fn mark(&self, event: &mut Event) {
+        let is_after = |&since: &u64| event.mono > since;
+        event.in_doubt =
+            event.origin == Origin::Linux && self.0.get(&event.boot).is_some_and(is_after);
+    }
+}

@@ -1,0 +1,165 @@
+//! A record, once its lane's descriptions are resolved and before it is joined with others.
+
+use std::sync::Arc;
+
+use hk_record::{Call, CodeRole, Denier};
+
+use crate::{Bytes, Cursor, Event, File, Host, Kind, Process, Socket};
+
+pub(crate) struct Fragment {
+    pub stamp: Stamp,
+    pub part: Part,
+}
+
+/// When a record was made, by whom, and how far it can be trusted.
+#[derive(Clone, Default)]
+pub(crate) struct Stamp {
+    pub mono: u64,
+    pub wall_offset: i64,
+    pub cursor: Cursor,
+    pub verified: bool,
+    pub time_suspect: bool,
+    pub tid: u32,
+    pub process: Option<Arc<Process>>,
+}
+
+impl Stamp {
+    #[inline]
+    pub fn event(self, host: &Arc<Host>, kind: Kind) -> Event {
+        let mut event = Event::new(host.clone(), kind);
+        event.boot = self.cursor.boot;
+        event.mono = self.mono;
+        event.time = self.wall_offset.saturating_add_unsigned(self.mono);
+        event.cursor = self.cursor;
+        event.verified = self.verified;
+        event.time_suspect = self.time_suspect;
+        event.tid = self.tid;
+        event.process = self.process;
+        event
+    }
+
+    /// An event is no better than the least of its records.
+    #[inline]
+    pub fn weaken(&mut self, other: &Self) {
+        self.verified &= other.verified;
+        self.time_suspect |= other.time_suspect;
+    }
+}
+
+pub(crate) enum Part {
+    Enter(Request),
+    Exit {
+        call: Call,
+        ret: i64,
+        object: Option<Object>,
+    },
+    Query(Request, i64),
+    Denied(Request, Denial),
+    Subject(Subject),
+    Renumbered {
+        old_tid: u32,
+    },
+    Ended {
+        status: u32,
+    },
+    Submit {
+        request: u32,
+        opcode: u8,
+        object: Option<Object>,
+    },
+    SubmitName {
+        request: u32,
+        name: Name,
+    },
+    Complete {
+        request: u32,
+        result: i32,
+        more: bool,
+    },
+    /// An event that needs no other record.
+    Whole(Box<Event>),
+}
+
+#[derive(Clone)]
+pub(crate) struct Request {
+    pub call: Call,
+    /// `None` when the call's entry is missing.
+    pub args: Option<[u64; 6]>,
+    pub object: Option<Object>,
+}
+
+#[derive(Clone, Copy)]
+pub(crate) struct Denial {
+    pub by: Denier,
+    /// What the caller was given as the result.
+    pub answer: Option<i64>,
+}
+
+/// What a descriptor leads to.
+#[derive(Clone)]
+pub(crate) enum Object {
+    File(Arc<File>),
+    Socket(Arc<Socket>),
+}
+
+impl Object {
+    pub fn into_file(self) -> Option<Arc<File>> {
+        match self {
+            Self::File(file) => Some(file),
+            Self::Socket(_) => None,
+        }
+    }
+}
+
+#[derive(Clone)]
+pub(crate) enum Subject {
+    Name(Name),
+    Descriptor(Object),
+    Inet(std::net::SocketAddr),
+    Unix(Bytes),
+    Target {
+        pid: u32,
+        tid: u32,
+    },
+    Module(Bytes),
+    Groups(Bytes),
+    /// `None` where the settings leave the arguments out.
+    Argv {
+        argv: Option<Arc<[Bytes]>>,
+        truncated: bool,
+    },
+    Code(Code),
+    Denied(Denial),
+    Excluded,
+}
+
+#[derive(Clone)]
+pub(crate) struct Name {
+    pub position: u8,
+    pub base: Option<Arc<File>>,
+    pub text: Bytes,
+}
+
+#[derive(Clone)]
+pub(crate) struct Code {
+    pub role: CodeRole,
+    pub file: Option<Arc<File>>,
+    pub fresh: bool,
+    pub sha256: Option<Bytes>,
+}
+
+impl Subject {
+    /// Roughly the memory that it keeps alive.
+    pub fn weight(&self) -> usize {
+        let path = |file: &Option<Arc<File>>| file.as_ref().map_or(0, |file| file.path.len());
+        size_of::<Self>()
+            + match self {
+                Self::Name(name) => name.text.len() + path(&name.base),
+                Self::Descriptor(Object::File(file)) => file.path.len(),
+                Self::Code(code) => path(&code.file),
+                Self::Unix(bytes) | Self::Module(bytes) | Self::Groups(bytes) => bytes.len(),
+                Self::Argv { argv: Some(argv), .. } => crate::decode::weight::of_argv(argv),
+                _ => 0,
+            }
+    }
+}

@@ -1,0 +1,279 @@
+//! Joins the fragments of calls, which it is given in order of time.
+
+use std::collections::VecDeque;
+use std::sync::Arc;
+
+use hk_record::{Call, UNSET};
+use hk_syscalls::Returns;
+use rustc_hash::FxHashMap;
+
+use crate::decode::call::{self, IO_URING_ENTER, OpenCall};
+use crate::decode::fragment::{Code, Fragment, Object, Part, Request, Stamp, Subject};
+use crate::decode::weight;
+use crate::{Cursor, Event, File, Host, Kind, Outline, Value, names};
+
+/// Room for some 80,000 blocked threads. Past it, entries and results are separate events.
+const MAX_HELD_BYTES: usize = 48 << 20;
+
+/// Of one call. A signal to a large group has more targets, of which an event shows only one.
+const MAX_SUBJECTS: usize = 64;
+
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+enum Key {
+    /// The call that this thread is in.
+    Thread(u32),
+    /// The subjects that this thread's query will claim.
+    Early(u32),
+    Operation(u32),
+}
+
+/// Says which calls are worth making an event of. Most of a search's time would go on the others.
+pub type Sieve = Arc<dyn Fn(&Outline<'_>) -> bool + Send + Sync>;
+
+pub(crate) struct Joiner {
+    host: Arc<Host>,
+    open: FxHashMap<Key, OpenCall>,
+    /// The operation that each thread in `io_uring_enter` submitted last.
+    submitting: FxHashMap<u32, u32>,
+    held_bytes: usize,
+    pub sieve: Option<Sieve>,
+    pub ready: VecDeque<Event>,
+}
+
+impl Joiner {
+    pub fn new(host: Arc<Host>) -> Self {
+        let (open, submitting) = Default::default();
+        Self { host, open, submitting, held_bytes: 0, sieve: None, ready: VecDeque::new() }
+    }
+
+    /// A record completes at most two events. It has at least two bytes, so each gets a cursor.
+    #[inline]
+    pub fn take(&mut self, Fragment { stamp, part }: Fragment) {
+        let tid = stamp.tid;
+        match part {
+            Part::Whole(mut event) => {
+                if event.kind == Kind::App {
+                    self.address_line(&mut event);
+                }
+                self.ready.push_back(*event);
+            }
+            Part::Enter(request) => {
+                self.release(Key::Early(tid));
+                let call = OpenCall::new(stamp, request);
+                self.begin(Key::Thread(tid), call);
+            }
+            Part::Exit { call, ret, object } => self.exit(stamp, call, ret, object),
+            Part::Query(request, ret) => {
+                let call = self.claim_subjects(stamp, request);
+                self.emit(call, Some(ret), None);
+            }
+            Part::Denied(request, denial) => {
+                let mut call = self.claim_subjects(stamp, request);
+                call.subjects.push(Subject::Denied(denial));
+                self.emit(call, None, None);
+            }
+            Part::Subject(subject) => self.subject(stamp, subject),
+            Part::Renumbered { old_tid } => {
+                self.abandon(Key::Thread(tid), &stamp);
+                if let Some(call) = self.release(Key::Thread(old_tid)) {
+                    self.hold(Key::Thread(tid), call);
+                }
+            }
+            Part::Ended { status } => self.ended(stamp, status),
+            Part::Submit { request, opcode, object } => {
+                if self.open.contains_key(&Key::Thread(tid)) {
+                    self.submitting.insert(tid, request);
+                }
+                let call = Call { number: IO_URING_ENTER, arm32: false };
+                let mut call = OpenCall::new(stamp, Request { call, args: None, object });
+                call.op = Some(call::operation(opcode));
+                self.begin(Key::Operation(request), call);
+            }
+            Part::SubmitName { request, name } => {
+                self.add(Key::Operation(request), &stamp, Subject::Name(name));
+            }
+            Part::Complete { request, result, more } => {
+                let key = Key::Operation(request);
+                let call = if more { self.open.get(&key).cloned() } else { self.release(key) };
+                if let Some(call) = call {
+                    self.emit(completed(call, &stamp), Some(result.into()), None);
+                }
+            }
+        }
+    }
+
+    /// Gives up on every open call. Their cursors rise from `cursor`, which no record has.
+    pub fn abandon_all(&mut self, mut cursor: Cursor) {
+        let is_call = |(key, _): &(Key, _)| !matches!(key, Key::Early(_));
+        let mut calls: Vec<_> = self.open.drain().filter(is_call).map(|(_, call)| call).collect();
+        calls.sort_unstable_by_key(|call| call.stamp.cursor);
+        for mut call in calls {
+            cursor.offset += 1;
+            call.stamp.cursor = cursor;
+            self.emit(call, None, None);
+        }
+        self.submitting.clear();
+        self.held_bytes = 0;
+    }
+
+    /// The calls that are under way and have not been shown as pending.
+    pub fn unannounced(&mut self) -> impl Iterator<Item = &mut OpenCall> {
+        let calls = self.open.iter_mut().filter(|(key, _)| !matches!(key, Key::Early(_)));
+        calls.map(|(_, call)| call).filter(|call| !call.announced)
+    }
+
+    /// For a call whose only record follows its subjects.
+    #[inline]
+    fn claim_subjects(&mut self, stamp: Stamp, request: Request) -> OpenCall {
+        let tid = stamp.tid;
+        self.abandon(Key::Thread(tid), &stamp);
+        let mut call = OpenCall::new(stamp, request);
+        if let Some(early) = self.release(Key::Early(tid)) {
+            call.stamp.weaken(&early.stamp);
+            call.subjects = early.subjects;
+        }
+        call
+    }
+
+    #[inline]
+    fn begin(&mut self, key: Key, mut call: OpenCall) {
+        self.abandon(key, &call.stamp);
+        let syscall = hk_syscalls::by_number(call.abi(), call.request.call.number);
+        if syscall.is_some_and(|syscall| syscall.returns == Returns::Never)
+            || self.held_bytes > MAX_HELD_BYTES
+        {
+            return self.emit(call, None, None);
+        }
+        call.weight = size_of::<OpenCall>()
+            + call.stamp.process.as_deref().map_or(0, weight::of_process)
+            + match &call.request.object {
+                Some(Object::File(file)) => file.path.len(),
+                _ => 0,
+            };
+        self.hold(key, call);
+    }
+
+    #[inline]
+    fn exit(&mut self, stamp: Stamp, call: Call, ret: i64, object: Option<Object>) {
+        let key = Key::Thread(stamp.tid);
+        match self.release(key) {
+            Some(open) if call.number == UNSET || open.request.call == call => {
+                return self.emit(completed(open, &stamp), Some(ret), object);
+            }
+            Some(other) => self.emit(displaced(other, &stamp), None, None),
+            None => {}
+        }
+        let early = self.release(Key::Early(stamp.tid));
+        if call.number != UNSET {
+            let mut orphan = OpenCall::new(stamp, Request { call, args: None, object: None });
+            orphan.subjects = early.map(|early| early.subjects).unwrap_or_default();
+            self.emit(orphan, Some(ret), object);
+        }
+    }
+
+    fn subject(&mut self, stamp: Stamp, subject: Subject) {
+        if let Subject::Code(code @ Code { fresh: true, sha256: Some(digest), .. }) = &subject {
+            let mut event = stamp.clone().event(&self.host, Kind::Attest);
+            (event.name, event.file) = ("hash".into(), code.file.clone());
+            event.push("role", Value::text(code.role.name()));
+            event.push("sha256", Value::Binary(digest.clone()));
+            self.ready.push_back(event);
+        }
+        let is_address = matches!(subject, Subject::Inet(_) | Subject::Unix(_));
+        let key = match self.submitting.get(&stamp.tid) {
+            Some(&request) if is_address => Key::Operation(request),
+            _ if self.open.contains_key(&Key::Thread(stamp.tid)) => Key::Thread(stamp.tid),
+            // No query runs code or sends a signal: these came outside any recorded call.
+            _ if matches!(subject, Subject::Code(_) | Subject::Target { .. }) => return,
+            _ => Key::Early(stamp.tid),
+        };
+        if matches!(key, Key::Early(_))
+            && !self.open.contains_key(&key)
+            && self.held_bytes <= MAX_HELD_BYTES
+        {
+            let request = Request { call: Call::default(), args: None, object: None };
+            let early = OpenCall::new(Stamp { process: None, ..stamp.clone() }, request);
+            self.hold(key, OpenCall { weight: size_of::<OpenCall>(), ..early });
+        }
+        self.add(key, &stamp, subject);
+    }
+
+    /// A line that is sent on an unconnected socket goes where its call says.
+    fn address_line(&self, line: &mut Event) {
+        let is_nameless = line.path().is_some_and(|path| path.starts_with(b"socket:["));
+        let call = self.open.get(&Key::Thread(line.tid)).filter(|_| is_nameless);
+        if let Some(Subject::Unix(path)) = call.and_then(|call| call.subjects.last()) {
+            line.file = Some(File::named(path));
+        }
+    }
+
+    fn add(&mut self, key: Key, stamp: &Stamp, subject: Subject) {
+        let Some(call) = self.open.get_mut(&key) else { return };
+        if call.subjects.len() < MAX_SUBJECTS && self.held_bytes <= 2 * MAX_HELD_BYTES {
+            let weight = subject.weight();
+            call.stamp.weaken(stamp);
+            call.subjects.push(subject);
+            call.weight += weight;
+            self.held_bytes += weight;
+        }
+    }
+
+    fn ended(&mut self, stamp: Stamp, status: u32) {
+        self.abandon(Key::Thread(stamp.tid), &stamp);
+        self.release(Key::Early(stamp.tid));
+        let signal = status & 0x7f;
+        if signal != 0 && stamp.process.as_ref().is_some_and(|process| process.pid == stamp.tid) {
+            let mut event = stamp.event(&self.host, Kind::System);
+            let name = names::signal(signal.into()).map_or(signal.to_string(), String::from);
+            event.name = "process_killed".into();
+            event.push("signal", Value::text(name));
+            self.ready.push_back(event);
+        }
+    }
+
+    /// A later record shows that this call will never have its result.
+    #[inline]
+    fn abandon(&mut self, key: Key, later: &Stamp) {
+        if let Some(call) = self.release(key) {
+            self.emit(displaced(call, later), None, None);
+        }
+    }
+
+    #[inline]
+    fn hold(&mut self, key: Key, call: OpenCall) {
+        self.held_bytes += call.weight;
+        self.open.insert(key, call);
+    }
+
+    #[inline]
+    fn release(&mut self, key: Key) -> Option<OpenCall> {
+        if let Key::Thread(tid) = key
+            && !self.submitting.is_empty()
+        {
+            self.submitting.remove(&tid);
+        }
+        self.open.remove(&key).inspect(|call| self.held_bytes -= call.weight)
+    }
+
+    #[inline]
+    fn emit(&mut self, call: OpenCall, ret: Option<i64>, object: Option<Object>) {
+        let passes = |sieve: &Sieve| call.op.is_some() || sieve(&call.outline(object.is_some()));
+        if self.sieve.as_ref().is_none_or(passes)
+            && let Some(event) = call.event(&self.host, ret, object)
+        {
+            self.ready.push_back(event);
+        }
+    }
+}
+
+#[inline]
+fn completed(mut call: OpenCall, last: &Stamp) -> OpenCall {
+    call.stamp.weaken(last);
+    call.stamp.cursor = last.cursor;
+    call
+}
+
+fn displaced(mut call: OpenCall, later: &Stamp) -> OpenCall {
+    call.stamp.cursor = Cursor { offset: later.cursor.offset + 1, ..later.cursor };
+    call
+}

@@ -1,0 +1,114 @@
+//! Puts events in the order of their cursors, so that a reader can stop and resume.
+
+use std::sync::Arc;
+
+use crate::decode::decoder::{Batch, Decoder};
+use crate::decode::weight;
+use crate::{Cursor, Event, Host};
+
+/// A call that takes longer than this is blocked. It is also how long a live reader gives the other
+/// CPUs' seals to arrive: several times the longest deadline.
+const PATIENCE_NANOS: u64 = 100_000_000;
+
+/// Events are sorted and released after this many bytes of them.
+const STEP_BYTES: usize = 4 << 20;
+
+/// Past this, a call that might yet return at once is shown as pending.
+const MAX_WAITING_BYTES: usize = 32 << 20;
+
+pub struct StoreOrder {
+    decoder: Decoder,
+    after: Option<Cursor>,
+    announces: bool,
+    waiting: Vec<Event>,
+}
+
+impl StoreOrder {
+    /// Gives what lies behind `after`. With `announces`, a blocked call comes first as pending.
+    pub fn new(host: Arc<Host>, after: Option<Cursor>, announces: bool) -> Self {
+        Self { decoder: Decoder::new(host, false), after, announces, waiting: Vec::new() }
+    }
+
+    pub fn push<E>(
+        &mut self,
+        batch: Batch<'_>,
+        out: &mut impl FnMut(Event) -> Result<(), E>,
+    ) -> Result<(), E> {
+        self.decoder.push(batch);
+        self.run(false, out)
+    }
+
+    /// The store has no more for now. If it is `quiet`, it had none the time before either.
+    pub fn catch_up<E>(
+        &mut self,
+        quiet: bool,
+        out: &mut impl FnMut(Event) -> Result<(), E>,
+    ) -> Result<(), E> {
+        self.decoder.catch_up(if quiet { 0 } else { PATIENCE_NANOS });
+        self.run(quiet, out)
+    }
+
+    /// Also gives the calls that have not returned.
+    pub fn finish<E>(mut self, out: &mut impl FnMut(Event) -> Result<(), E>) -> Result<(), E> {
+        self.decoder.end();
+        self.run(true, out)
+    }
+
+    fn run<E>(&mut self, all: bool, out: &mut impl FnMut(Event) -> Result<(), E>) -> Result<(), E> {
+        let (mut bytes, mut any) = (0, false);
+        while let Some(event) = self.decoder.next() {
+            bytes += weight::of_event(&event);
+            any = true;
+            self.waiting.push(event);
+            if bytes > STEP_BYTES {
+                bytes = 0;
+                self.release(false, out)?;
+            }
+        }
+        if any || all { self.release(all, out) } else { Ok(()) }
+    }
+
+    fn release<E>(
+        &mut self,
+        all: bool,
+        out: &mut impl FnMut(Event) -> Result<(), E>,
+    ) -> Result<(), E> {
+        let mut frontier = self.decoder.frontier();
+        if self.announces {
+            let is_full =
+                self.waiting.iter().map(weight::of_event).sum::<usize>() > MAX_WAITING_BYTES;
+            frontier = self.announce(frontier, !all && !is_full);
+        }
+        self.waiting.sort_by_key(|event| event.cursor);
+        let ready = self.waiting.partition_point(|event| is_before(event.cursor, frontier));
+        let place = |cursor: Cursor| (cursor.boot, cursor.sequence, cursor.offset);
+        let is_new =
+            |event: &Event| self.after.is_none_or(|after| place(event.cursor) > place(after));
+        self.waiting.drain(..ready).filter(is_new).try_for_each(out)
+    }
+
+    /// A pending call has the cursor of its entry, so a `patient` reader stops before a young one.
+    fn announce(&mut self, frontier: Option<Cursor>, patient: bool) -> Option<Cursor> {
+        let (host, doubts) = (self.decoder.host().clone(), self.decoder.doubts.clone());
+        let blocked_before = self.decoder.now.saturating_sub(PATIENCE_NANOS);
+        let young =
+            self.decoder.joiner.unannounced().filter(|call| call.stamp.mono >= blocked_before);
+        let frontier =
+            young.filter(|_| patient).map(|call| call.stamp.cursor).chain(frontier).min();
+        for call in self.decoder.joiner.unannounced() {
+            call.announced = is_before(call.stamp.cursor, frontier);
+            if call.announced
+                && let Some(mut event) = call.clone().event(&host, None, None)
+            {
+                event.call.iter_mut().for_each(|call| call.pending = true);
+                doubts.mark(&mut event);
+                self.waiting.push(event);
+            }
+        }
+        frontier
+    }
+}
+
+fn is_before(cursor: Cursor, frontier: Option<Cursor>) -> bool {
+    frontier.is_none_or(|frontier| cursor < frontier)
+}

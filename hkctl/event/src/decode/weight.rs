@@ -1,0 +1,32 @@
+//! Roughly how much memory things keep alive, so that no log can make a reader hold too much.
+
+use crate::{Bytes, Event, Process, Value};
+
+/// An allocation's header, its reference counts and the pointer to it.
+const OVERHEAD: usize = 48;
+
+pub(crate) fn of_argv(argv: &[Bytes]) -> usize {
+    argv.iter().map(|argument| argument.len() + OVERHEAD).sum()
+}
+
+#[inline]
+pub(crate) fn of_process(process: &Process) -> usize {
+    let len = |bytes: &Option<Bytes>| bytes.as_ref().map_or(0, |bytes| bytes.len());
+    let names = process.comm.len() + len(&process.user) + len(&process.tty);
+    let paths = process.exe_path().map_or(0, <[u8]>::len) + len(&process.cwd) + len(&process.root);
+    size_of::<Process>() + names + paths + len(&process.container)
+}
+
+#[inline]
+pub(crate) fn of_event(event: &Event) -> usize {
+    let texts = [event.path(), event.path2(), event.message.as_deref()];
+    let field = |(_, value): &(_, Value)| match value {
+        Value::Text(bytes) | Value::Binary(bytes) => bytes.len() + 2 * OVERHEAD,
+        _ => OVERHEAD,
+    };
+    size_of::<Event>()
+        + texts.iter().flatten().map(|text| text.len()).sum::<usize>()
+        + event.process.as_deref().map_or(0, of_process)
+        + event.argv.as_deref().map_or(0, of_argv)
+        + event.fields.iter().map(field).sum::<usize>()
+}

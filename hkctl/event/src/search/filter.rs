@@ -1,0 +1,121 @@
+//! Decides which events a search shows.
+
+use std::ops::RangeInclusive;
+
+use crate::search::subtree::Subtree;
+use crate::search::{FilterArgs, PathPattern, login_address, texts};
+use crate::{Event, Kind, Outline, Process};
+
+#[derive(Clone, Debug)]
+pub struct Filter {
+    args: FilterArgs,
+    times: RangeInclusive<i64>,
+    subtree: Subtree,
+    needs_process: bool,
+}
+
+/// A flag that was not given lets everything through.
+#[inline]
+fn allows<T>(values: &[T], matches: impl FnMut(&T) -> bool) -> bool {
+    values.is_empty() || values.iter().any(matches)
+}
+
+impl Default for Filter {
+    fn default() -> Self {
+        Self::new(FilterArgs::default())
+    }
+}
+
+impl Filter {
+    pub fn new(args: FilterArgs) -> Self {
+        let FilterArgs { pid, session, user, login_user, exe, comm, container, .. } = &args;
+        let given = pid.len() + session.len() + user.len() + login_user.len();
+        let needs_process = given + exe.len() + comm.len() + container.len() > 0;
+        Self { times: args.time.nanos(), subtree: Subtree::default(), needs_process, args }
+    }
+
+    /// Must see every event that the hints below leave, in order, to follow a subtree.
+    pub fn matches(&mut self, event: &Event) -> bool {
+        let args = &self.args;
+        (args.subtree.is_empty() || self.subtree.holds(&args.subtree, event))
+            && self.times.contains(&event.time)
+            && allows(&args.boot, |&boot| boot == event.boot)
+            && allows(&args.kind, |&kind| kind == event.kind)
+            && allows(&args.syscall, |call| call.matches(event))
+            && (!self.needs_process || event.process.as_ref().is_some_and(|p| self.is_by(p)))
+            && self.is_about(event)
+    }
+
+    /// False only for a call that need not be shown to [`Self::matches`].
+    pub fn may_match(&self, call: &Outline<'_>) -> bool {
+        let args = &self.args;
+        let is_on = |pattern: &PathPattern| call.path.is_some_and(|path| pattern.matches(path));
+        self.needs_order()
+            || allows(&args.syscall, |pattern| pattern.has(call.abi, call.number))
+                && allows(&args.kind, |&kind| kind == Kind::Syscall)
+                && (call.names_more || allows(&args.path, is_on))
+                && (!self.needs_process || call.process.is_some_and(|process| self.is_by(process)))
+    }
+
+    /// Whether an answer depends on the events that came before.
+    pub fn needs_order(&self) -> bool {
+        !self.args.subtree.is_empty()
+    }
+
+    /// Records of other kinds need not be read. Empty means every kind.
+    pub fn kinds(&self) -> &[Kind] {
+        if self.args.subtree.is_empty() { &self.args.kind } else { &[] }
+    }
+
+    /// Records of other processes need not be read. Empty means every process.
+    pub fn pids(&self) -> &[u32] {
+        if self.args.subtree.is_empty() { &self.args.pid } else { &[] }
+    }
+
+    /// Records of other boots need not be read. Empty means every boot.
+    pub fn boots(&self) -> &[u64] {
+        &self.args.boot
+    }
+
+    /// Records of other times need not be read.
+    pub fn times(&self) -> RangeInclusive<i64> {
+        // A subtree is learnt from the forks that came before the range.
+        let first = if self.args.subtree.is_empty() { *self.times.start() } else { i64::MIN };
+        first..=*self.times.end()
+    }
+
+    fn is_by(&self, process: &Process) -> bool {
+        let args = &self.args;
+        let container = process.container.as_deref();
+        allows(&args.pid, |&pid| pid == process.pid)
+            && allows(&args.session, |&session| Some(session) == process.session)
+            && allows(&args.user, |user| {
+                user.matches(&[process.uid, process.euid], process.user.as_deref())
+            })
+            && allows(&args.login_user, |user| {
+                user.matches(process.auid.as_slice(), process.login_user.as_deref())
+            })
+            && allows(&args.comm, |comm| comm.as_bytes() == &*process.comm)
+            && allows(&args.exe, |exe| process.exe_path().is_some_and(|path| exe.matches(path)))
+            && allows(&args.container, |id| container.is_some_and(|c| c.starts_with(id.as_bytes())))
+    }
+
+    fn is_about(&self, event: &Event) -> bool {
+        let args = &self.args;
+        let addresses = || {
+            let ends = event.socket.iter().flat_map(|socket| [socket.local, socket.remote]);
+            ends.chain([login_address(event)]).flatten()
+        };
+        let keys = || event.text("key").into_iter().flat_map(|keys| keys.split(|&b| b == b','));
+        allows(&args.event, |name| name.eq_ignore_ascii_case(&event.name))
+            && allows(&args.result, |result| result.matches(event))
+            && allows(&args.path, |pattern| {
+                let paths = [event.path(), event.text("resolved"), event.path2()];
+                paths.into_iter().flatten().any(|path| pattern.matches(path))
+            })
+            && allows(&args.address, |pattern| addresses().any(|address| pattern.matches(address)))
+            && allows(&args.key, |wanted| keys().any(|key| key == wanted.as_bytes()))
+            && allows(&args.text, |regex| texts::any(event, |text| regex.is_match(text)))
+            && allows(&args.regex, |regex| texts::any(event, |text| regex.is_match(text)))
+    }
+}

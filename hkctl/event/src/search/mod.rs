@@ -1,0 +1,19 @@
+//! Filters and redaction of events, with the flags that choose them.
+
+mod args;
+mod budget;
+mod facts;
+mod filter;
+mod patterns;
+mod period;
+mod redact;
+mod subtree;
+pub mod texts;
+
+pub use args::{FilterArgs, TimeRange};
+pub use budget::Budget;
+pub use facts::{forked_child, is_exec, login_address, open_flags, succeeded};
+pub use filter::Filter;
+pub use patterns::{AddressPattern, PathPattern};
+pub use period::Period;
+pub use redact::{RedactArgs, RedactError, Redactor};

@@ -1,0 +1,207 @@
+//! What one value of a filter matches.
+
+use std::convert::Infallible;
+use std::net::{IpAddr, SocketAddr};
+use std::str::FromStr;
+
+use hk_settings::text;
+use regex::bytes::Regex;
+
+use crate::search::succeeded;
+use crate::{Abi, Event, names};
+
+/// `*` and `?` as in a shell, except that they match slashes too.
+fn wildcard(pattern: &[u8]) -> String {
+    let piece = |&byte: &u8| match byte {
+        b'*' => ".*".into(),
+        b'?' => ".".into(),
+        _ => format!("\\x{byte:02x}"),
+    };
+    pattern.iter().map(piece).collect()
+}
+
+#[derive(Clone, Debug)]
+pub enum PathPattern {
+    /// A file, or a folder and all below it, with no slash at the end.
+    Below(Vec<u8>),
+    /// The last names of a path.
+    Ending(Vec<u8>),
+    Wildcard(Regex),
+}
+
+impl PathPattern {
+    pub fn new(typed: &[u8]) -> Result<Self, String> {
+        let names = typed.split(|&byte| byte == b'/').filter(|name| !matches!(*name, b"" | b"."));
+        let relative = names.collect::<Vec<_>>().join(&b'/');
+        let is_absolute = typed.starts_with(b"/");
+        if relative.iter().any(|byte| b"*?".contains(byte)) {
+            let start = if is_absolute { "^/" } else { "(?:^|/)" };
+            let regex = Regex::new(&format!("(?s-u){start}{}$", wildcard(&relative)));
+            return regex.map(Self::Wildcard).map_err(|error| error.to_string());
+        }
+        match (is_absolute, relative.is_empty()) {
+            (true, true) => Ok(Self::Below(Vec::new())),
+            (true, false) => Ok(Self::Below([b"/", &relative[..]].concat())),
+            (false, false) => Ok(Self::Ending(relative)),
+            (false, true) => Err("give a path on the host, such as /etc/shadow".into()),
+        }
+    }
+
+    pub fn matches(&self, path: &[u8]) -> bool {
+        match self {
+            Self::Below(top) => matches!(path.strip_prefix(&top[..]), Some([] | [b'/', ..])),
+            Self::Ending(end) => matches!(path.strip_suffix(&end[..]), Some([] | [.., b'/'])),
+            Self::Wildcard(regex) => regex.is_match(path),
+        }
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct AddressPattern {
+    /// An address and how many of its bits count.
+    network: Option<(IpAddr, u32)>,
+    port: Option<u16>,
+}
+
+impl FromStr for AddressPattern {
+    type Err = &'static str;
+
+    fn from_str(typed: &str) -> Result<Self, Self::Err> {
+        let typed = typed.trim();
+        let exactly = |ip: IpAddr| Some((ip.to_canonical(), bits(ip.to_canonical()).1));
+        let network = |(ip, length): (&str, &str)| {
+            let ip = ip.parse().ok()?;
+            Some((ip, length.parse().ok().filter(|&length| length <= bits(ip).1)?))
+        };
+        if let Ok(address) = typed.parse::<SocketAddr>() {
+            Ok(Self { network: exactly(address.ip()), port: Some(address.port()) })
+        } else if let Ok(ip) = typed.trim_matches(['[', ']']).parse() {
+            Ok(Self { network: exactly(ip), port: None })
+        } else if let Ok(port) = typed.trim_start_matches(['*', ':']).parse() {
+            Ok(Self { network: None, port: Some(port) })
+        } else if let Some(network) = typed.split_once('/').and_then(network) {
+            Ok(Self { network: Some(network), port: None })
+        } else {
+            Err("give an address such as 10.0.0.5, 10.0.0.5:443, [::1]:22, :443 or 10.0.0.0/8")
+        }
+    }
+}
+
+/// An address as a number, and its width.
+fn bits(ip: IpAddr) -> (u128, u32) {
+    match ip {
+        IpAddr::V4(ip) => (ip.to_bits().into(), 32),
+        IpAddr::V6(ip) => (ip.to_bits(), 128),
+    }
+}
+
+impl AddressPattern {
+    pub fn matches(&self, address: SocketAddr) -> bool {
+        let in_network = |(network, length)| {
+            let ((ours, width), (theirs, their_width)) =
+                (bits(network), bits(address.ip().to_canonical()));
+            width == their_width && (ours ^ theirs).checked_shr(width - length).unwrap_or(0) == 0
+        };
+        self.port.is_none_or(|port| port == address.port()) && self.network.is_none_or(in_network)
+    }
+}
+
+#[derive(Clone, Debug)]
+pub enum UserPattern {
+    Id(u32),
+    Name(String),
+}
+
+impl FromStr for UserPattern {
+    type Err = Infallible;
+
+    fn from_str(typed: &str) -> Result<Self, Infallible> {
+        Ok(typed.parse().map_or_else(|_| Self::Name(typed.into()), Self::Id))
+    }
+}
+
+impl UserPattern {
+    pub fn matches(&self, ids: &[u32], name: Option<&[u8]>) -> bool {
+        match self {
+            Self::Id(id) => ids.contains(id),
+            Self::Name(ours) => name == Some(ours.as_bytes()) || ours == "root" && ids.contains(&0),
+        }
+    }
+}
+
+#[derive(Clone, Debug)]
+pub struct CallPattern {
+    names: Vec<&'static str>,
+    /// So that a call is matched without a look at its name.
+    numbers: Vec<(Abi, u32)>,
+}
+
+impl FromStr for CallPattern {
+    type Err = String;
+
+    fn from_str(typed: &str) -> Result<Self, String> {
+        let name = text::fold(typed);
+        let abis = [Abi::Arm64, Abi::Arm32];
+        if let Ok(number) = name.parse() {
+            return Ok(Self { names: Vec::new(), numbers: vec![(Abi::Arm64, number)] });
+        }
+        if let Some(Ok(number)) = name.strip_prefix("syscall_").map(str::parse) {
+            return Ok(Self { names: Vec::new(), numbers: abis.map(|abi| (abi, number)).into() });
+        }
+        let known = || hk_syscalls::names().chain(hk_syscalls::URING_OPERATIONS);
+        let regex = Regex::new(&format!("(?-u)^{}$", wildcard(name.as_bytes())));
+        let regex = regex.map_err(|error| error.to_string())?;
+        let names: Vec<_> = known().filter(|name| regex.is_match(name.as_bytes())).collect();
+        if names.is_empty() {
+            return Err(format!("no call has this name{}", text::suggestion(typed, known())));
+        }
+        let numbered = |abi| hk_syscalls::all(abi).map(move |(number, call)| (abi, number, call));
+        let numbers = abis.into_iter().flat_map(numbered);
+        let numbers = numbers.filter(|(.., call)| names.contains(&call.name));
+        Ok(Self { numbers: numbers.map(|(abi, number, _)| (abi, number)).collect(), names })
+    }
+}
+
+impl CallPattern {
+    pub fn matches(&self, event: &Event) -> bool {
+        event.call.as_ref().is_some_and(|call| self.has(call.abi, call.number))
+            || event.op.is_some_and(|op| self.names.contains(&op))
+    }
+
+    pub fn has(&self, abi: Abi, number: u32) -> bool {
+        self.numbers.contains(&(abi, number))
+    }
+}
+
+#[derive(Clone, Copy, Debug)]
+pub enum ResultPattern {
+    Succeeded(bool),
+    Exactly(i64),
+}
+
+impl FromStr for ResultPattern {
+    type Err = String;
+
+    fn from_str(typed: &str) -> Result<Self, String> {
+        let errno = names::errno_number(&typed.trim().trim_start_matches('-').to_uppercase());
+        let number = errno.map(|errno| -i64::from(errno)).or(typed.trim().parse().ok());
+        match text::fold(typed).as_str() {
+            "success" | "succeeded" | "ok" | "yes" => Ok(Self::Succeeded(true)),
+            "failure" | "failed" | "fail" | "error" | "no" => Ok(Self::Succeeded(false)),
+            _ => number.map(Self::Exactly).ok_or_else(|| {
+                let known = (1..1024).filter_map(names::errno).chain(["success", "failure"]);
+                let hint = text::suggestion(typed, known);
+                format!("give success, failure, an error's name or a number{hint}")
+            }),
+        }
+    }
+}
+
+impl ResultPattern {
+    pub fn matches(self, event: &Event) -> bool {
+        match self {
+            Self::Succeeded(wanted) => succeeded(event) == Some(wanted),
+            Self::Exactly(wanted) => event.call.as_ref().is_some_and(|c| c.ret == Some(wanted)),
+        }
+    }
+}
