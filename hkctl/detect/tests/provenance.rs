@@ -3,7 +3,7 @@
 use hk_detect::provenance::report::{Report, Verification};
 use hk_detect::provenance::{Builder, Detail, Graph, Subject, Trace, dot, text, tree};
 use hk_event::samples::{HOSTILE, Story, daemon};
-use hk_event::{Event, Kind};
+use hk_event::{Event, Field, Kind};
 
 fn graph(events: &[Event]) -> Graph {
     let mut builder = Builder::default();
@@ -154,7 +154,7 @@ fn a_call_that_was_denied_did_nothing() {
     story.create(&app, "/file");
     story.touch(&app, "unlinkat", "/file").call.as_mut().unwrap().ret = None;
     assert!(whole_trace(&story.events, "/file").contains("deleted"));
-    story.events.last_mut().unwrap().push("denied_by", hk_event::Value::text("seccomp"));
+    story.events.last_mut().unwrap().push(Field::DeniedBy, hk_event::Value::text("seccomp"));
     assert!(!whole_trace(&story.events, "/file").contains("deleted"));
 }
 
@@ -291,7 +291,7 @@ fn a_report_finds_the_upload_by_itself_and_counts_the_gaps() {
     let mut story = Story::break_in();
     story
         .event(&daemon(1, "/init"), Kind::Gap, "overflow")
-        .push("lost", hk_event::Value::Number(1234));
+        .push(Field::Lost, hk_event::Value::Number(1234));
     story.event(&daemon(1, "/init"), Kind::Violation, "memory_access");
     let page = report(&story.events, &[]);
     for text in [

@@ -3,6 +3,7 @@
 use std::path::Path;
 
 use hk_detect::sigma::{Detector, Rules};
+use hk_event::Field;
 use hk_event::samples::{Story, daemon};
 
 fn load(logsource: &str, detection: &str) -> Rules {
@@ -131,7 +132,7 @@ fn a_call_that_was_denied_did_not_succeed() {
     let mut event = Story::default().call(&daemon(5, "/app"), "setuid", 0).clone();
     assert_eq!(Detector::new(&rules).check(&event).len(), 1);
     event.call.as_mut().unwrap().ret = None;
-    event.push("denied_by", hk_event::Value::text("seccomp"));
+    event.push(Field::DeniedBy, hk_event::Value::text("seccomp"));
     assert!(Detector::new(&rules).check(&event).is_empty());
 }
 

@@ -6,7 +6,7 @@ use std::sync::Arc;
 
 use hk_syscalls::{Abi, Syscall};
 
-use crate::{Cursor, Kind, Origin};
+use crate::{Cursor, Field, Key, Kind, Name, Origin, Value};
 
 /// A string as the host had it: not always UTF-8, and never to be trusted.
 pub type Bytes = Arc<[u8]>;
@@ -43,7 +43,19 @@ pub struct Process {
     /// Absent unless it is changed.
     pub root: Option<Bytes>,
     pub tty: Option<Bytes>,
+    /// The effective ones, a bit each.
+    pub capabilities: u64,
+    /// Absent for the host's own.
+    pub mount_namespace: Option<u32>,
+    pub cgroup: Option<Bytes>,
+    /// The systemd unit.
+    pub unit: Option<Bytes>,
+    /// Its id. The container runtime gives the next four.
     pub container: Option<Bytes>,
+    pub container_name: Option<Bytes>,
+    pub image: Option<Bytes>,
+    pub pod: Option<Bytes>,
+    pub namespace: Option<Bytes>,
     /// The name of `uid` at the time.
     pub user: Option<Bytes>,
     /// The name of `auid` at the time.
@@ -85,8 +97,14 @@ impl File {
 
 hk_abi::coded! {
     pub enum Protocol: u8 {
+        Icmp = 1 => "icmp",
         Tcp = 6 => "tcp",
         Udp = 17 => "udp",
+        Icmpv6 = 58 => "icmpv6",
+        Sctp = 132 => "sctp",
+        Packet = 253 => "packet",
+        Vsock = 254 => "vsock",
+        Raw = 255 => "raw",
     }
 }
 
@@ -112,6 +130,10 @@ pub struct Call {
     pub id: u64,
     /// It has not returned yet, and will come again when it does.
     pub pending: bool,
+    /// Of an open that passed its flags in memory, as `openat2` and io_uring do.
+    pub open_flags: Option<u32>,
+    /// The process as it was when the call returned, if the call changed it.
+    pub after: Option<Arc<Process>>,
 }
 
 impl Call {
@@ -152,25 +174,6 @@ pub struct Outline<'a> {
     pub names_more: bool,
 }
 
-/// The value of one of [`Event::fields`].
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub enum Value {
-    Number(u64),
-    Signed(i64),
-    /// A number that people read in hexadecimal.
-    Address(u64),
-    Text(Bytes),
-    /// Shown in hexadecimal, as digests are.
-    Binary(Bytes),
-    Flag(bool),
-}
-
-impl Value {
-    pub fn text(text: impl AsRef<[u8]>) -> Self {
-        Self::Text(text.as_ref().into())
-    }
-}
-
 /// `docs/records.md` says which fields each kind has.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Event {
@@ -184,8 +187,7 @@ pub struct Event {
     pub verified: bool,
     pub cursor: Cursor,
     pub kind: Kind,
-    /// The `event` field; empty for a call or an application's line.
-    pub name: Cow<'static, str>,
+    pub name: Name,
     pub process: Option<Arc<Process>>,
     /// Zero for an event of no thread.
     pub tid: u32,
@@ -204,8 +206,8 @@ pub struct Event {
     pub time_suspect: bool,
     /// Linux wrote it after the moment from which the monitor doubts the collector.
     pub in_doubt: bool,
-    /// Everything else, such as `lost`, `sha256` and `key`. No name is one of the fields above.
-    pub fields: Vec<(Cow<'static, str>, Value)>,
+    /// Everything else, such as `lost`, `sha256` and `key`.
+    pub fields: Vec<(Key, Value)>,
 }
 
 impl Event {
@@ -220,7 +222,7 @@ impl Event {
             verified: true,
             cursor: Cursor::default(),
             kind,
-            name: Cow::Borrowed(""),
+            name: Name::None,
             process: None,
             tid: 0,
             call: None,
@@ -247,11 +249,41 @@ impl Event {
 
     /// Where `path` led, if a symbolic link made that another place; otherwise `path`.
     pub fn resolved_path(&self) -> Option<&[u8]> {
-        self.text("resolved").or(self.path())
+        self.text(Field::Resolved).or(self.path())
     }
 
     pub fn path2(&self) -> Option<&[u8]> {
         self.file2.as_ref().map(|file| &*file.path)
+    }
+
+    /// Where `path2` led, if a symbolic link made that another place; otherwise `path2`.
+    pub fn resolved_path2(&self) -> Option<&[u8]> {
+        self.text(Field::Resolved2).or(self.path2())
+    }
+
+    /// Both paths, as named and as resolved.
+    pub fn paths(&self) -> impl Iterator<Item = &[u8]> {
+        let resolved = [self.text(Field::Resolved), self.text(Field::Resolved2)];
+        [self.path(), self.path2()].into_iter().chain(resolved).flatten()
+    }
+
+    /// The process as it was when its call returned.
+    pub fn process_after(&self) -> Option<&Arc<Process>> {
+        self.call.as_ref().and_then(|call| call.after.as_ref()).or(self.process.as_ref())
+    }
+
+    /// The flags of an open.
+    #[inline]
+    pub fn open_flags(&self) -> Option<u64> {
+        const WRITE_CREATE_TRUNCATE: u32 = 0o1101;
+        let call = self.call.as_ref()?;
+        let in_registers = || match call.syscall().filter(|_| self.op.is_none())?.name {
+            "creat" => Some(WRITE_CREATE_TRUNCATE),
+            "open" => Some(*call.args().get(1)? as u32),
+            "openat" | "open_by_handle_at" => Some(*call.args().get(2)? as u32),
+            _ => None,
+        };
+        call.open_flags.or_else(in_registers).map(u64::from)
     }
 
     /// The call's name, if this is a known call.
@@ -261,7 +293,7 @@ impl Event {
 
     /// What kept the call from running: `seccomp` or `ptrace`.
     pub fn denied_by(&self) -> Option<&[u8]> {
-        self.text("denied_by")
+        self.text(Field::DeniedBy)
     }
 
     /// Whether the call succeeded, if this is a call and the record says.
@@ -270,25 +302,39 @@ impl Event {
         (call.ret.is_some() || self.denied_by().is_some()).then(|| call.succeeded())
     }
 
-    pub fn field(&self, name: &str) -> Option<&Value> {
-        self.fields.iter().find(|(other, _)| other == name).map(|(_, value)| value)
+    /// One of [`Self::fields`]. [`Self::get`] gives any field.
+    #[inline]
+    pub fn field(&self, field: Field) -> Option<&Value> {
+        self.fields.iter().find(|(key, _)| *key == Key::Listed(field)).map(|(_, value)| value)
     }
 
-    pub fn number(&self, name: &str) -> Option<u64> {
-        match self.field(name)? {
+    pub fn number(&self, field: Field) -> Option<u64> {
+        match self.field(field)? {
             &Value::Number(number) | &Value::Address(number) => Some(number),
             _ => None,
         }
     }
 
-    pub fn text(&self, name: &str) -> Option<&[u8]> {
-        match self.field(name)? {
+    pub fn text(&self, field: Field) -> Option<&[u8]> {
+        match self.field(field)? {
             Value::Text(text) => Some(text),
             _ => None,
         }
     }
 
-    pub fn push(&mut self, name: &'static str, value: Value) {
-        self.fields.push((name.into(), value));
+    /// Adds a field that the event does not have yet.
+    pub fn push(&mut self, field: Field, value: Value) {
+        debug_assert!(field.is_stored());
+        self.fields.push((Key::Listed(field), value));
+    }
+
+    /// Adds a field, or replaces it.
+    pub fn set(&mut self, field: Field, value: Value) {
+        self.remove(field);
+        self.push(field, value);
+    }
+
+    pub fn remove(&mut self, field: Field) {
+        self.fields.retain(|(key, _)| *key != Key::Listed(field));
     }
 }

@@ -8,19 +8,27 @@
 
 #![forbid(unsafe_code)]
 
+mod alarm;
 pub mod audit;
 mod cursor;
 pub mod decode;
 mod event;
+mod field;
 pub mod json;
+mod name;
 pub mod names;
 pub mod samples;
 pub mod search;
 pub mod text;
 mod time;
+mod value;
 
+pub use alarm::Alarm;
 pub use cursor::{BadCursor, Cursor};
-pub use event::{Bytes, Call, Event, File, Host, Outline, Process, Protocol, Socket, Value};
+pub use event::{Bytes, Call, Event, File, Host, Outline, Process, Protocol, Socket};
+pub use field::{Field, Key, Type, Visitor};
 pub use hk_abi::seal::{Kind, Origin};
 pub use hk_syscalls::Abi;
+pub use name::Name;
 pub use time::rfc3339;
+pub use value::{BitNames, Value, ValueRef, split_pair};

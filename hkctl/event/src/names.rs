@@ -83,6 +83,18 @@ const OPEN_MODES: [&str; 3] = ["O_RDONLY", "O_WRONLY", "O_RDWR"];
 const SOCKET_TYPES: [&str; 6] =
     ["", "SOCK_STREAM", "SOCK_DGRAM", "SOCK_RAW", "SOCK_RDM", "SOCK_SEQPACKET"];
 
+#[rustfmt::skip]
+const CAPABILITIES: [&str; 41] = [
+    "CAP_CHOWN", "CAP_DAC_OVERRIDE", "CAP_DAC_READ_SEARCH", "CAP_FOWNER", "CAP_FSETID", "CAP_KILL",
+    "CAP_SETGID", "CAP_SETUID", "CAP_SETPCAP", "CAP_LINUX_IMMUTABLE", "CAP_NET_BIND_SERVICE",
+    "CAP_NET_BROADCAST", "CAP_NET_ADMIN", "CAP_NET_RAW", "CAP_IPC_LOCK", "CAP_IPC_OWNER",
+    "CAP_SYS_MODULE", "CAP_SYS_RAWIO", "CAP_SYS_CHROOT", "CAP_SYS_PTRACE", "CAP_SYS_PACCT",
+    "CAP_SYS_ADMIN", "CAP_SYS_BOOT", "CAP_SYS_NICE", "CAP_SYS_RESOURCE", "CAP_SYS_TIME",
+    "CAP_SYS_TTY_CONFIG", "CAP_MKNOD", "CAP_LEASE", "CAP_AUDIT_WRITE", "CAP_AUDIT_CONTROL",
+    "CAP_SETFCAP", "CAP_MAC_OVERRIDE", "CAP_MAC_ADMIN", "CAP_SYSLOG", "CAP_WAKE_ALARM",
+    "CAP_BLOCK_SUSPEND", "CAP_AUDIT_READ", "CAP_PERFMON", "CAP_BPF", "CAP_CHECKPOINT_RESTORE",
+];
+
 pub const AT_FDCWD: i32 = -100;
 
 fn listed(names: &[&'static str], index: u64) -> Option<&'static str> {
@@ -103,6 +115,19 @@ pub fn errno_number(name: &str) -> Option<u16> {
 
 pub fn signal(number: u64) -> Option<&'static str> {
     listed(&SIGNALS, number)
+}
+
+pub fn capabilities(set: u64, each: &mut dyn FnMut(&str)) {
+    for bit in (0..64).filter(|bit| set >> bit & 1 != 0) {
+        match listed(&CAPABILITIES, bit) {
+            Some(name) => each(name),
+            None => each(&format!("CAP_{bit}")),
+        }
+    }
+}
+
+pub fn open_flags(value: u64, each: &mut dyn FnMut(&str)) {
+    each_flag(value, listed(&OPEN_MODES, value & 3).map(|mode| (3, mode)), OPEN, each);
 }
 
 fn family(number: u64) -> Option<&'static str> {
@@ -146,24 +171,29 @@ pub fn argument(role: Arg, register: u64) -> String {
     }
 }
 
+fn flags(value: u64, low: Option<(u64, &str)>, bits: Bits) -> String {
+    let mut text = String::new();
+    each_flag(value, low, bits, &mut |name| text.extend(["|", name]));
+    text.get(1..).unwrap_or("0").into()
+}
+
 /// `low` is the mask and the name of a number that shares the word with the flags.
-fn flags(mut value: u64, low: Option<(u64, &str)>, bits: Bits) -> String {
-    let mut names = Vec::new();
+fn each_flag(mut value: u64, low: Option<(u64, &str)>, bits: Bits, each: &mut dyn FnMut(&str)) {
     if let Some((mask, name)) = low {
-        names.push(name);
+        each(name);
         value &= !mask;
     }
     for &(mask, name) in bits {
         if value & mask == mask {
-            names.push(name);
+            each(name);
             value &= !mask;
         }
     }
-    let rest = if value < 10 { value.to_string() } else { format!("{value:#x}") };
-    if value != 0 || names.is_empty() {
-        names.push(&rest);
+    match value {
+        0 => {}
+        1..10 => each(&value.to_string()),
+        _ => each(&format!("{value:#x}")),
     }
-    names.join("|")
 }
 
 #[cfg(test)]

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use crate::{Abi, Call, Event, File, Host, Kind, Process, Protocol, Socket, Value};
+use crate::{Abi, Call, Event, Field, File, Host, Kind, Name, Process, Protocol, Socket, Value};
 
 /// A name that tries to be more than a name in a terminal, JSON, syslog, Graphviz and HTML.
 pub const HOSTILE: &[u8] = b"/tmp/a\n<13>1 \"]; x\\N \x1b[31m</script><!--&lt;\xe2\x80\xae\xff\\";
@@ -30,7 +30,7 @@ fn running(process: &Process, exe: &[u8]) -> Actor {
 }
 
 impl Story {
-    pub fn event(&mut self, actor: &Actor, kind: Kind, name: &'static str) -> &mut Event {
+    pub fn event(&mut self, actor: &Actor, kind: Kind, name: impl Into<Name>) -> &mut Event {
         let host = Arc::new(Host { name: "web 1".into(), id: "ab".repeat(32) });
         let second = self.events.len() as u64;
         let mut event = Event::new(host, kind);
@@ -64,7 +64,7 @@ impl Story {
 
     pub fn fork(&mut self, parent: &Actor, pid: u32) -> Actor {
         let event = self.call(parent, "clone", pid.into());
-        event.push("child", Value::Number(pid.into()));
+        event.push(Field::Child, Value::Number(pid.into()));
         Arc::new(Process { pid, ppid: parent.pid, started: event.mono + 1, ..(**parent).clone() })
     }
 
@@ -96,9 +96,9 @@ impl Story {
 
     pub fn auth(&mut self, actor: &Actor, name: &'static str, account: &str, result: &str) {
         let event = self.event(actor, Kind::Auth, name);
-        event.push("account", Value::text(account));
-        event.push("address", Value::text("203.0.113.7"));
-        event.push("result", Value::text(result));
+        event.push(Field::Account, Value::text(account));
+        event.push(Field::Address, Value::text("203.0.113.7"));
+        event.push(Field::Result, Value::text(result));
     }
 
     pub fn line(&mut self, actor: &Actor, path: &str, message: impl AsRef<[u8]>) {
@@ -154,7 +154,7 @@ impl Story {
         let program = story.exec(&child, &[HOSTILE, HOSTILE]);
         story.create(&program, HOSTILE);
         story.line(&program, "/var/log/app", HOSTILE);
-        story.event(&program, Kind::Auth, "login").push("account", Value::text(HOSTILE));
+        story.event(&program, Kind::Auth, "login").push(Field::Account, Value::text(HOSTILE));
         story
     }
 }

@@ -4,7 +4,7 @@ use std::io::Write;
 
 use hk_syscalls::{Arg, Returns};
 
-use crate::{Call, Event, File, Kind, Value, names, time};
+use crate::{Call, Event, File, Kind, Name, ValueRef, names, time};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Style {
@@ -135,8 +135,8 @@ impl Line<'_> {
                 self.result(call);
             }
             (Some(call), None) => self.call(call, &mut files),
-            _ if event.name.is_empty() => self.put("log"),
-            _ => self.painted(BOLD, |line| escape(event.name.as_bytes(), b" ", line.out)),
+            _ if event.name == Name::None => self.put("log"),
+            _ => self.painted(BOLD, |line| escape(event.name.as_str().as_bytes(), b" ", line.out)),
         }
         for (name, file) in files {
             self.label(name);
@@ -154,17 +154,16 @@ impl Line<'_> {
             }
         }
         if let Some(argv) = &event.argv {
-            self.put(" argv=[");
-            self.listed(argv.iter(), |line, arg| line.quoted(arg));
-            self.put("]");
+            self.put(" argv=");
+            self.value(ValueRef::Texts(argv));
         }
         if let Some(message) = &event.message {
             self.put(" ");
             self.quoted(message);
         }
-        for (name, value) in &event.fields {
-            self.label(name);
-            self.value(value);
+        for (key, value) in &event.fields {
+            self.label(key.name());
+            self.value(value.into());
         }
         if event.truncated {
             self.put(" (truncated)");
@@ -215,14 +214,15 @@ impl Line<'_> {
         }
     }
 
-    fn value(&mut self, value: &Value) {
+    fn value(&mut self, value: ValueRef<'_>) {
         match value {
-            Value::Number(number) => self.show(number),
-            Value::Signed(number) => self.show(number),
-            Value::Address(address) => self.show(format_args!("{address:#x}")),
-            Value::Text(text) => self.quoted(text),
-            Value::Binary(bytes) => hex(bytes, self.out),
-            Value::Flag(flag) => self.show(flag),
+            ValueRef::Text(text) => self.quoted(text),
+            ValueRef::Texts(texts) | ValueRef::Pairs(texts) => {
+                self.put("[");
+                self.listed(texts.iter(), |line, text| line.quoted(text));
+                self.put("]");
+            }
+            _ => value.write(self.out),
         }
     }
 

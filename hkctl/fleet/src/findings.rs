@@ -5,10 +5,8 @@
 
 use std::collections::BTreeMap;
 
-use hk_event::{Event, Kind, Origin, Value};
+use hk_event::{Alarm, Event, Field, Kind, Name, Origin, Value};
 use serde::{Deserialize, Serialize};
-
-use crate::export::Alarm;
 
 const DIGEST_SUFFIX: &str = "_sha256";
 
@@ -44,13 +42,13 @@ impl Findings {
             return is_boot(event).then(|| self.observe_boot(event)).is_some();
         };
         // A storm of violations is one record.
-        let count = event.number("count").filter(|_| alarm == Alarm::Violation).unwrap_or(1);
+        let count = event.number(Field::Count).filter(|_| alarm == Alarm::Violation).unwrap_or(1);
         add(self.alarms.entry(alarm.name().into()).or_default(), count);
         if let Some(total) = self.own_total(alarm) {
             add(total, count);
         }
         if alarm == Alarm::Gap {
-            add(&mut self.lost, event.number("lost").unwrap_or(0));
+            add(&mut self.lost, event.number(Field::Lost).unwrap_or(0));
         }
         true
     }
@@ -73,7 +71,7 @@ impl Findings {
     fn observe_boot(&mut self, boot: &Event) {
         let digests = boot.fields.iter().filter_map(|(name, value)| match value {
             Value::Binary(digest) => {
-                Some((name.strip_suffix(DIGEST_SUFFIX)?.to_owned(), hex::encode(digest)))
+                Some((name.name().strip_suffix(DIGEST_SUFFIX)?.to_owned(), hex::encode(digest)))
             }
             _ => None,
         });
@@ -94,8 +92,8 @@ impl Findings {
 
 /// Whether this is the monitor's own word on a boot.
 pub fn is_boot(event: &Event) -> bool {
-    (event.kind, event.origin, &*event.name, event.verified)
-        == (Kind::System, Origin::Monitor, "boot", true)
+    (event.kind, event.origin, &event.name, event.verified)
+        == (Kind::System, Origin::Monitor, &Name::Boot, true)
 }
 
 /// What a board lacks, as bits of [`hk_abi::daemon::weakness`].
@@ -123,9 +121,10 @@ mod tests {
     use super::*;
 
     fn boot(number: u64, origin: Origin, kernel: u8) -> Event {
-        let fields = vec![("kernel_sha256".into(), Value::Binary([kernel].into()))];
+        let fields =
+            vec![(hk_event::Key::of_note("kernel_sha256"), Value::Binary([kernel].into()))];
         let blank = Event::new(Default::default(), Kind::System);
-        Event { boot: number, origin, name: "boot".into(), fields, ..blank }
+        Event { boot: number, origin, name: Name::Boot, fields, ..blank }
     }
 
     #[test]

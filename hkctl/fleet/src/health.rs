@@ -4,12 +4,12 @@ use std::time::Duration;
 
 use hk_abi::daemon::weakness;
 use hk_abi::linux::{HEARTBEAT_MILLIS, Space};
+use hk_event::Alarm;
 use hk_evidence::{Fault, Log};
 use hk_store::ledger;
 use hk_wire::Report;
 use serde::Serialize;
 
-use crate::export::Alarm;
 use crate::findings::{Findings, Weaknesses};
 use crate::noise::Program;
 use crate::remote::Address;
@@ -272,7 +272,7 @@ impl Health {
     }
 
     pub(crate) fn judge_findings(&mut self, findings: Findings, weaknesses: Weaknesses) {
-        for alarm in Alarm::ALL {
+        for &alarm in Alarm::ALL {
             let count = findings.count(alarm);
             let (code, what) = match alarm {
                 _ if count == 0 => continue,
@@ -292,6 +292,10 @@ impl Health {
                 Alarm::UncleanStop => ("unclean_stops", "unclean stops, by a power cut or a hang"),
                 Alarm::DaemonFault => ("daemon_faults", "records of a daemon's death or restart"),
                 Alarm::EraseFailed => ("erase_failed", "failures to erase pruned records"),
+                Alarm::TpmCount => (
+                    "tpm_count",
+                    "times that the log disk did not match the TPM's count of boots, as after a rollback",
+                ),
                 // These are problems while they last, and what they lose is a gap.
                 Alarm::DiskFailed => {
                     self.warning("disk_failures", format!("times that the disk failed: {count}"));

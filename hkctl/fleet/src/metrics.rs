@@ -6,9 +6,9 @@ use std::net::{TcpListener, TcpStream};
 use std::sync::{Mutex, MutexGuard, PoisonError};
 use std::time::Duration;
 
-use crate::export::Alarm;
 use crate::health::Health;
 use crate::remote::Address;
+use hk_event::Alarm;
 
 const MAX_REQUEST_BYTES: u64 = 8 * 1024;
 const CLIENT_TIMEOUT: Duration = Duration::from_secs(10);
@@ -71,7 +71,7 @@ impl Metrics {
             self.sample(&mut text, name, "", read);
         }
         describe(&mut text, "alarms", "The recorder's own alarms that are not accepted yet");
-        for alarm in Alarm::ALL {
+        for &alarm in Alarm::ALL {
             let read = |gauges: &Gauges| Some(gauges.health.findings.as_ref()?.count(alarm) as f64);
             self.sample(&mut text, "alarms", &format!(",alarm=\"{}\"", alarm.name()), read);
         }

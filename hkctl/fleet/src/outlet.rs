@@ -10,12 +10,12 @@ use std::sync::{Mutex, MutexGuard, PoisonError};
 use anyhow::{Context, Result};
 use hk_event::decode::Tail;
 use hk_event::search::{Filter, Redactor};
-use hk_event::{Cursor, Event, json};
+use hk_event::{Alarm, Cursor, Event, json};
 use hk_evidence::{Fault, Log};
 
 use crate::bookmark::Bookmark;
 use crate::export::syslog::Destination;
-use crate::export::{Alarm, JsonLines, Sink, Syslog};
+use crate::export::{JsonLines, Sink, Syslog};
 
 /// How many records are read between two saves of the cursor, and so the most that are sent twice.
 const BATCH: usize = 8192;

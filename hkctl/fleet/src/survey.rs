@@ -6,12 +6,11 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
 
 use anyhow::{Context, Result, ensure};
-use hk_event::Event;
+use hk_event::{Alarm, Event, Field};
 use hk_evidence::{Admin, Log, Selection, files};
 use hk_store::segment::Header;
 use serde::{Deserialize, Serialize};
 
-use crate::export::Alarm;
 use crate::findings::{Findings, Weaknesses, is_boot};
 use crate::health::Health;
 use crate::noise::Noise;
@@ -42,7 +41,7 @@ impl Notebook {
     /// Version 1 counted only the alarms that have a field of their own, so the log is read again.
     fn upgrade(&mut self) {
         self.resume = 0;
-        for alarm in Alarm::ALL {
+        for &alarm in Alarm::ALL {
             let total = self.findings.own_total(alarm).copied().filter(|&total| total > 0);
             self.findings.alarms.extend(total.map(|total| (alarm.name().into(), total)));
         }
@@ -56,7 +55,7 @@ impl Notebook {
             self.counted = self.counted.max(place);
         }
         if is_boot(event) && (place > before.counted || before.version == 1) {
-            self.weaknesses.observe(event.number("weaknesses").unwrap_or(0) as u32);
+            self.weaknesses.observe(event.number(Field::Weaknesses).unwrap_or(0) as u32);
         }
     }
 }

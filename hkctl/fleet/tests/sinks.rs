@@ -157,9 +157,7 @@ fn a_table_has_each_record_once_however_often_it_is_exported() {
     assert_eq!(rows(folder.path(), "day=2026-02-28").len(), 1);
     let today = rows(folder.path(), "day=2026-03-01");
     assert_eq!(today.len(), events.len() - 1);
-    for cell in
-        [r#"argv: ["/bin/cat", "/etc/shadow"]"#, "remote_port: 4444", r#"extra: "{"child":100}""#]
-    {
+    for cell in [r#"argv: ["/bin/cat", "/etc/shadow"]"#, "remote_port: 4444", "child: 100"] {
         assert!(today.iter().any(|row| row.contains(cell)), "{cell} in {today:#?}");
     }
 

@@ -99,9 +99,16 @@ fn alert(rule: &Rule, event: &Event, format: Format) -> Vec<u8> {
         }
         Format::Json => {
             let mut event = event.clone();
-            event.push("rule", Value::text(&rule.title));
-            event.fields.extend(rule.id.as_ref().map(|id| ("rule_id".into(), Value::text(id))));
-            event.push("level", Value::text(&rule.level));
+            let added = [
+                ("rule", Some(&rule.title)),
+                ("rule_id", rule.id.as_ref()),
+                ("level", Some(&rule.level)),
+            ];
+            for (name, text) in added {
+                event
+                    .fields
+                    .extend(text.map(|text| (hk_event::Key::of_note(name), Value::text(text))));
+            }
             json::write(&event, &mut line);
         }
     }

@@ -1,7 +1,7 @@
 //! The code that an event says was about to run.
 
 use hk_event::text::escaped;
-use hk_event::{Event, Kind, Value};
+use hk_event::{Event, Field, Kind, Name, Value};
 
 pub struct Code {
     /// `program`, `interpreter`, `library` or `module`.
@@ -12,7 +12,12 @@ pub struct Code {
     pub in_memory: bool,
 }
 
-pub fn digest(event: &Event, field: &str) -> Option<String> {
+/// The digest of a part of a boot, such as `kernel`.
+pub fn measurement(boot: &Event, part: &str) -> Option<String> {
+    digest(boot, Field::from_name(&format!("{part}_sha256"))?)
+}
+
+fn digest(event: &Event, field: Field) -> Option<String> {
     match event.field(field)? {
         Value::Binary(digest) => Some(hex::encode(digest)),
         _ => None,
@@ -27,10 +32,10 @@ pub fn is_exec(event: &Event) -> bool {
 }
 
 pub fn of(event: &Event) -> Vec<Code> {
-    let sha256 = digest(event, "sha256");
+    let sha256 = digest(event, Field::Sha256);
     let role = match (event.kind, event.syscall()) {
-        (Kind::Attest, _) if event.name == "hash" => {
-            escaped(event.text("role").unwrap_or_default())
+        (Kind::Attest, _) if event.name == Name::Hash => {
+            escaped(event.text(Field::Role).unwrap_or_default())
         }
         // One that has not returned may have yet to find its file.
         _ if is_exec(event)
@@ -42,12 +47,13 @@ pub fn of(event: &Event) -> Vec<Code> {
         (_, Some("mmap" | "mmap2")) if sha256.is_some() => "library".into(),
         _ => return Vec::new(),
     };
-    let name = escaped(event.resolved_path().or(event.text("module")).unwrap_or(b"(from memory)"));
+    let name =
+        escaped(event.resolved_path().or(event.text(Field::Module)).unwrap_or(b"(from memory)"));
     let in_memory = event.file.as_ref().is_some_and(|file| file.in_memory);
-    let interpreter = event.text("interpreter").map(|path| Code {
+    let interpreter = event.text(Field::Interpreter).map(|path| Code {
         role: "interpreter".into(),
         name: escaped(path),
-        sha256: digest(event, "interpreter_sha256"),
+        sha256: digest(event, Field::InterpreterSha256),
         in_memory: false,
     });
     [Code { role, name, sha256, in_memory }].into_iter().chain(interpreter).collect()

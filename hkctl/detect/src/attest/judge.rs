@@ -4,7 +4,7 @@ use std::collections::{HashMap, HashSet};
 use std::path::PathBuf;
 
 use hk_event::text::{escaped, summary};
-use hk_event::{Event, Kind, Origin};
+use hk_event::{Event, Field, Kind, Name, Origin};
 use serde::{Deserialize, Serialize};
 
 use crate::attest::calls::{ALWAYS_ALLOWED, Step, Threads};
@@ -82,7 +82,7 @@ impl<'a> Judge<'a> {
     }
 
     fn check_boot(&mut self, event: &Event) {
-        let is = |name: &str| event.origin == Origin::Monitor && event.name == name;
+        let is = |name: Name| event.origin == Origin::Monitor && event.name == name;
         if event.boot > self.memory.boot {
             let last = std::mem::replace(&mut self.memory.boot, event.boot);
             if last != 0 && !std::mem::take(&mut self.memory.recording) {
@@ -91,7 +91,7 @@ impl<'a> Judge<'a> {
                     format!("recording never started in boot {last}"),
                 ));
             }
-            if !is("boot") {
+            if !is(Name::Boot) {
                 self.find(
                     event,
                     Check::Evidence,
@@ -100,8 +100,8 @@ impl<'a> Judge<'a> {
             }
         }
         self.memory.recording |= event.origin == Origin::Linux;
-        for name in MEASUREMENTS.into_iter().filter(|_| is("boot")) {
-            let digest = code::digest(event, &format!("{name}_sha256")).unwrap_or_default();
+        for name in MEASUREMENTS.into_iter().filter(|_| is(Name::Boot)) {
+            let digest = code::measurement(event, name).unwrap_or_default();
             if !self.policy.allows_boot(name, &digest) {
                 self.find(
                     event,
@@ -113,18 +113,18 @@ impl<'a> Judge<'a> {
     }
 
     fn check_evidence(&mut self, event: &Event) {
-        let (check, detail) = match (event.kind, &*event.name) {
+        let (check, detail) = match (event.kind, &event.name) {
             (Kind::Gap, cause) => (Check::Gap, format!("records were lost: {cause}")),
             (Kind::Violation, what) => {
                 (Check::Violation, format!("the monitor refused Linux: {what}"))
             }
-            (Kind::System, "tamper") => {
+            (Kind::System, Name::Tamper) => {
                 (Check::Violation, format!("the collector was attacked: {}", summary(event)))
             }
-            (Kind::System, "doubt") => {
+            (Kind::System, Name::Doubt) => {
                 (Check::Silence, "the collector fell silent or missed its deadlines".into())
             }
-            (Kind::System, "registered_again") => {
+            (Kind::System, Name::RegisteredAgain) => {
                 (Check::Boot, "a kernel that was not measured took over".into())
             }
             _ if event.time_suspect => {
@@ -175,11 +175,13 @@ impl<'a> Judge<'a> {
 
     fn check_flow(&mut self, event: &Event) {
         // A trace has started or ended.
-        if let Some(pid) = event.number("target_pid") {
+        if let Some(pid) = event.number(Field::TargetPid) {
             return self.memory.stacks.forget(pid);
         }
         let exe = event.process.as_ref().and_then(|process| process.exe_path());
-        let Some(exe) = exe.filter(|_| event.field("place").is_some()).map(escaped) else { return };
+        let Some(exe) = exe.filter(|_| event.field(Field::Place).is_some()).map(escaped) else {
+            return;
+        };
         self.memory.edges += 1;
         let finding = match self.binaries.get(&exe, |digest| self.allowed.contains(digest)) {
             Ok(graph) => self

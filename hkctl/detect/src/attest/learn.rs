@@ -6,7 +6,7 @@ use std::path::Path;
 
 use anyhow::{Context, Result, ensure};
 use hk_event::text::escaped;
-use hk_event::{Event, Origin};
+use hk_event::{Event, Name, Origin};
 use sha2::{Digest, Sha256};
 
 use crate::attest::calls::{ALWAYS_ALLOWED, Threads};
@@ -32,13 +32,9 @@ impl Learner {
 
     pub fn observe(&mut self, event: &Event) {
         let policy = &mut self.policy;
-        if event.origin == Origin::Monitor && event.name == "boot" {
+        if event.origin == Origin::Monitor && event.name == Name::Boot {
             for name in MEASUREMENTS {
-                policy
-                    .boot
-                    .entry(name.into())
-                    .or_default()
-                    .extend(code::digest(event, &format!("{name}_sha256")));
+                policy.boot.entry(name.into()).or_default().extend(code::measurement(event, name));
             }
         }
         for code in code::of(event).into_iter().filter(|code| !code.in_memory) {

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use hk_event::{Abi, Call, Event, File, Kind, Origin, Process, Value};
+use hk_event::{Abi, Call, Event, Field, File, Kind, Origin, Process, Value};
 
 use crate::attest::judge::{Judge, Memory};
 use crate::attest::{Check, Learner, Policy};
@@ -22,9 +22,9 @@ fn boot(kernel: u8) -> Event {
         "command_line_sha256",
         "device_tree_sha256",
     ] {
-        boot.push(name, Value::Binary([0; 32].into()));
+        boot.push(Field::from_name(name).unwrap(), Value::Binary([0; 32].into()));
     }
-    boot.push("kernel_sha256", Value::Binary([kernel; 32].into()));
+    boot.push(Field::KernelSha256, Value::Binary([kernel; 32].into()));
     boot
 }
 
@@ -42,7 +42,7 @@ fn call(exe: &str, name: &str) -> Event {
 
 fn exec(by: &str, program: &str, content: u8) -> Event {
     let mut exec = Event { file: Some(File::named(program.as_bytes())), ..call(by, "execve") };
-    exec.push("sha256", Value::Binary([content; 32].into()));
+    exec.push(Field::Sha256, Value::Binary([content; 32].into()));
     exec
 }
 
@@ -89,7 +89,7 @@ fn a_call_that_was_denied_did_not_run() {
     let after_a_good_run =
         |event: &Event| checks(&[run(SERVER, "read"), vec![event.clone()]].concat());
     assert_eq!(after_a_good_run(&start), [Check::UnlistedCode, Check::Call]);
-    start.push("denied_by", Value::text("seccomp"));
+    start.push(Field::DeniedBy, Value::text("seccomp"));
     assert_eq!(after_a_good_run(&start), []);
 }
 

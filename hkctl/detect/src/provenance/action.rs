@@ -2,7 +2,7 @@
 
 use std::net::SocketAddr;
 
-use hk_event::{Event, File, Kind};
+use hk_event::{Event, Field, File, Kind, Name};
 
 use crate::provenance::graph::Relation;
 
@@ -39,11 +39,11 @@ pub fn actions(event: &Event) -> [Option<Action<'_>>; 2] {
         .and_then(|s| Some(Object::Connection(s.local.map(plain), plain(s.remote?))));
     let on = |relation, object: Option<_>| object.map(|object| (relation, object, 0));
     if event.kind == Kind::Net {
-        let relation = match &*event.name {
-            "accept" => Accepted,
-            "connect" => Connected,
-            "send" => Sent,
-            "receive" => Received,
+        let relation = match event.name {
+            Name::Accept => Accepted,
+            Name::Connect => Connected,
+            Name::Send => Sent,
+            Name::Receive => Received,
             _ => return [None, None],
         };
         return [on(relation, connection), None];
@@ -54,7 +54,7 @@ pub fn actions(event: &Event) -> [Option<Action<'_>>; 2] {
         return [None, None];
     };
     let name = event.op.or(event.syscall()).unwrap_or_default();
-    let first = event.file.as_deref().and_then(|first| file(first, event.text("resolved")));
+    let first = event.file.as_deref().and_then(|first| file(first, event.text(Field::Resolved)));
     let second = event.file2.as_deref().and_then(|second| file(second, None));
     let bytes = call.ret.unwrap_or(0).unsigned_abs();
     // These two return a count of messages.
@@ -64,7 +64,7 @@ pub fn actions(event: &Event) -> [Option<Action<'_>>; 2] {
     };
     let input = || moved(Read, first).or(moved(Received, connection));
     let output = |file| moved(Wrote, file).or(moved(Sent, connection));
-    let target = event.number("target_pid").map(|pid| Object::Pid(pid as u32));
+    let target = event.number(Field::TargetPid).map(|pid| Object::Pid(pid as u32));
     let argument = |index: usize| call.args().get(index).copied().unwrap_or(0);
     match name.trim_end_matches("64") {
         "read" | "readv" | "pread" | "preadv" | "preadv2" | "read_fixed" | "recv" | "recvfrom"
@@ -81,7 +81,7 @@ pub fn actions(event: &Event) -> [Option<Action<'_>>; 2] {
             [on(Read, first), on(Wrote, first.filter(|_| writes))]
         }
         "open" | "openat" | "openat2" | "creat" => {
-            let flags = hk_event::search::open_flags(event).unwrap_or(0);
+            let flags = event.open_flags().unwrap_or(0);
             let is_folder = event.file.as_ref().is_some_and(|file| file.mode & S_IFMT == S_IFDIR);
             let first = first.filter(|_| !is_folder && flags & (O_DIRECTORY | O_PATH) == 0);
             let change = if flags & O_TRUNC != 0 { Truncated } else { OpenedToWrite };

@@ -3,7 +3,7 @@
 use std::net::SocketAddr;
 use std::sync::Arc;
 
-use hk_event::{Bytes, Event, Kind, Process};
+use hk_event::{Bytes, Event, Field, Kind, Name, Process};
 use rustc_hash::FxHashMap;
 
 use crate::provenance::action::{Object, actions};
@@ -173,8 +173,8 @@ impl Builder {
             commands.push(command(event));
         } else if let (Some("exit_group"), Some(call)) = (event.syscall(), &event.call) {
             self.task_mut(node).end = Some(format!("exit {}", call.registers[0] as u8));
-        } else if event.name == "process_killed" {
-            self.task_mut(node).end = event.text("signal").map(word);
+        } else if event.name == Name::ProcessKilled {
+            self.task_mut(node).end = event.text(Field::Signal).map(word);
         } else if matches!(event.kind, Kind::Auth | Kind::App) {
             self.note(node, event, stamp);
         }
@@ -182,12 +182,14 @@ impl Builder {
 
     fn note(&mut self, node: NodeId, event: &Event, stamp: Stamp) {
         let is_auth = event.kind == Kind::Auth;
-        let from = event.text("address").map(|address| format!(" from {}", word(address)));
+        let from = event.text(Field::Address).map(|address| format!(" from {}", word(address)));
         // `su` and `sudo` start sessions too, but from no address.
-        let logs_in = event.name == "login" || (event.name == "session_start" && from.is_some());
+        let logs_in =
+            event.name == Name::Login || (event.name == Name::SessionStart && from.is_some());
         if is_auth && logs_in && hk_event::search::succeeded(event) == Some(true) {
             let process = event.process.as_deref();
-            let account = event.text("account").or(process.and_then(|p| p.login_user.as_deref()));
+            let account =
+                event.text(Field::Account).or(process.and_then(|p| p.login_user.as_deref()));
             let login = account.map_or("a user".into(), word) + &from.unwrap_or_default();
             self.task_mut(node).login.get_or_insert(login);
         }
@@ -228,7 +230,7 @@ impl Builder {
                     continue;
                 }
                 // Nothing says whether the file was there before.
-                Relation::Truncated if is_new && hk_event::search::open_flags(event).is_some() => {
+                Relation::Truncated if is_new && event.open_flags().is_some() => {
                     self.link(task, other, Relation::OpenedToWrite, stamp)
                 }
                 _ if relation.is_input() => {

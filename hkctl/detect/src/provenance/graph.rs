@@ -4,7 +4,7 @@ use std::net::SocketAddr;
 use std::sync::Arc;
 
 use hk_event::text::escaped;
-use hk_event::{Bytes, Event, Process};
+use hk_event::{Bytes, Event, Field, Name, Process};
 use hk_settings::units::format_size;
 
 pub type NodeId = usize;
@@ -340,16 +340,24 @@ impl Graph {
 
 /// The steps that PAM takes around every login, when they go well.
 pub fn is_routine_auth(event: &Event) -> bool {
-    (event.name.starts_with("credentials") || event.name == "account_check")
-        && hk_event::search::succeeded(event) == Some(true)
+    matches!(
+        event.name,
+        Name::CredentialsAcquire
+            | Name::CredentialsRefresh
+            | Name::CredentialsDispose
+            | Name::AccountCheck
+    ) && hk_event::search::succeeded(event) == Some(true)
 }
 
 /// A login's record in a few words, such as `authenticate alice from 10.0.0.9: failure`.
 pub fn auth_summary(event: &Event) -> String {
-    let mut text = word(event.name.as_bytes());
-    for (before, field) in
-        [(" ", "account"), (" from ", "address"), (" ", "command"), (": ", "result")]
-    {
+    let mut text = word(event.name.as_str().as_bytes());
+    for (before, field) in [
+        (" ", Field::Account),
+        (" from ", Field::Address),
+        (" ", Field::Command),
+        (": ", Field::Result),
+    ] {
         text.extend(event.text(field).map(|value| format!("{before}{}", word(value))));
     }
     text

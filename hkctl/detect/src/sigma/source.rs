@@ -3,8 +3,8 @@
 use std::net::SocketAddr;
 
 use hk_event::search::texts::command_line;
-use hk_event::search::{is_exec, open_flags, succeeded};
-use hk_event::{Abi, Event, Kind};
+use hk_event::search::{is_exec, succeeded};
+use hk_event::{Abi, Event, Field, Kind, Name};
 
 use crate::sigma::programs::{Program, Programs};
 
@@ -129,9 +129,9 @@ impl Source {
                 target(event.path2()).bytes("SourceFilename", event.path())
             }
             Self::NetworkConnection if event.kind == Kind::Net => {
-                match (&*event.name, &event.socket) {
-                    (name @ ("connect" | "send" | "accept"), Some(socket)) => {
-                        let initiated = name != "accept";
+                match (&event.name, &event.socket) {
+                    (name @ (Name::Connect | Name::Send | Name::Accept), Some(socket)) => {
+                        let initiated = *name != Name::Accept;
                         let mut ends = [socket.remote, socket.local];
                         ends.rotate_left(initiated.into());
                         by().word("Initiated", &initiated.to_string())
@@ -142,8 +142,8 @@ impl Source {
                     _ => return Vec::new(),
                 }
             }
-            Self::DnsQuery if event.name == "dns" => {
-                by().bytes("QueryName", event.text("question"))
+            Self::DnsQuery if event.name == Name::Dns => {
+                by().bytes("QueryName", event.text(Field::Question))
             }
             Self::Lines(service) if event.kind == Kind::App && is_from(event, service) => {
                 let message = event.message.as_deref();
@@ -157,7 +157,7 @@ impl Source {
 
 fn creates(call: &str, event: &Event) -> bool {
     matches!(call, "mknod" | "mknodat")
-        || open_flags(event).is_some_and(|flags| flags & O_CREAT != 0)
+        || event.open_flags().is_some_and(|flags| flags & O_CREAT != 0)
 }
 
 /// A service is known by its process's name or by its log's.
@@ -183,7 +183,7 @@ fn actor(event: &Event, programs: &Programs) -> Record {
 }
 
 fn hashed(record: Record, event: &Event) -> Record {
-    let Some(hk_event::Value::Binary(digest)) = event.field("sha256") else { return record };
+    let Some(hk_event::Value::Binary(digest)) = event.field(Field::Sha256) else { return record };
     let digest: String = digest.iter().map(|byte| format!("{byte:02x}")).collect();
     record.word("Hashes", &format!("SHA256={digest}")).word("sha256", &digest)
 }
@@ -214,7 +214,7 @@ fn auditd(event: &Event, programs: &Programs) -> Vec<Record> {
         .bytes("tty", process.tty.as_deref())
         .bytes("comm", comm)
         .bytes("exe", image)
-        .bytes("key", event.text("key"));
+        .bytes("key", event.text(Field::Key));
     let ids = [process.pid, process.ppid, process.uid, process.euid, process.gid, process.egid];
     for (name, id) in ["pid", "ppid", "uid", "euid", "gid", "egid"].into_iter().zip(ids) {
         syscall = syscall.number(name, Some(id));

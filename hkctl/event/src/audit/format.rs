@@ -7,7 +7,7 @@ use std::net::SocketAddr;
 use hk_syscalls::Arg;
 
 use crate::audit::{KEY_SEPARATOR, UNSET, architecture, started_program};
-use crate::{Bytes, Call, Event, File, Kind, Process, Value};
+use crate::{Bytes, Call, Event, Field, File, Kind, Name, Process, Value, ValueRef};
 
 /// The most bytes of one value in a line. auditd's tools cut lines at 8,970 bytes, and hexadecimal
 /// doubles a value.
@@ -70,7 +70,7 @@ impl Lines<'_> {
             }
             line.field("items", files().filter(has_path).count());
             line.process(process, started);
-            match event.text("key") {
+            match event.text(Field::Key) {
                 Some(keys) => {
                     let separated = |&byte| if byte == KEY_SEPARATOR { 1 } else { byte };
                     line.string("key", &keys.iter().map(separated).collect::<Vec<u8>>());
@@ -169,32 +169,34 @@ impl Lines<'_> {
     /// Rebuilt from its fields: the sender's own text could forge any other line.
     fn login(&mut self) {
         let event = self.event;
-        let number = event.number("audit_type").unwrap_or_default();
+        let number = event.number(Field::AuditType).unwrap_or_default();
         let name = USER_TYPES.get((number as usize).wrapping_sub(FIRST_USER_TYPE));
         let kind = name.map_or(format!("UNKNOWN[{number}]"), |&name| name.into());
         self.user_message(kind, |line| {
-            line.word("op", event.text("operation").unwrap_or(event.name.as_bytes()));
-            line.string("acct", event.text("account").unwrap_or(b"?"));
+            line.word("op", event.text(Field::Operation).unwrap_or(event.name.as_str().as_bytes()));
+            line.string("acct", event.text(Field::Account).unwrap_or(b"?"));
             let exe = event.process.as_ref().and_then(|process| process.exe_path());
             line.string("exe", exe.unwrap_or(b"?"));
-            if let Some(command) = event.text("command") {
+            if let Some(command) = event.text(Field::Command) {
                 line.string("cmd", &command[..command.len().min(PIECE_BYTES)]);
             }
-            for (name, field) in
-                [("hostname", "address"), ("addr", "address"), ("terminal", "terminal")]
-            {
+            for (name, field) in [
+                ("hostname", Field::Address),
+                ("addr", Field::Address),
+                ("terminal", Field::Terminal),
+            ] {
                 line.word(name, event.text(field).unwrap_or(b"?"));
             }
-            line.result(event.text("result") == Some(b"success"));
+            line.result(event.text(Field::Result) == Some(b"success"));
         });
     }
 
     /// What auditd has no type for. A long message takes several events.
     fn other(&mut self) {
         let event = self.event;
-        let kind = match (event.kind, &*event.name) {
-            (Kind::System, "boot") => "SYSTEM_BOOT",
-            (Kind::System, "power_off" | "reset") => "SYSTEM_SHUTDOWN",
+        let kind = match (event.kind, &event.name) {
+            (Kind::System, Name::Boot) => "SYSTEM_BOOT",
+            (Kind::System, Name::PowerOff | Name::Reset) => "SYSTEM_SHUTDOWN",
             _ => "TRUSTED_APP",
         };
         let mut pieces = event.message.as_deref().unwrap_or_default().chunks(PIECE_BYTES / 2);
@@ -236,13 +238,16 @@ impl Lines<'_> {
                 }
             }
         }
-        for (name, value) in &event.fields {
-            let name = format_args!("hk_{name}");
+        for (key, value) in &event.fields {
+            let name = format_args!("hk_{}", key.name());
             match value {
                 Value::Number(number) => self.field(name, number),
                 Value::Signed(number) => self.field(name, number),
                 Value::Address(address) => self.field(name, format_args!("{address:#x}")),
-                Value::Text(text) => self.string(name, &text[..text.len().min(PIECE_BYTES / 4)]),
+                Value::Text(_) | Value::Texts(_) | Value::Pairs(_) => {
+                    let text = ValueRef::from(value).to_bytes();
+                    self.string(name, &text[..text.len().min(PIECE_BYTES / 4)]);
+                }
                 Value::Binary(bytes) => self.hex(name, bytes),
                 Value::Flag(flag) => self.field(name, if *flag { "yes" } else { "no" }),
             }

@@ -73,7 +73,7 @@ impl Rule {
 
 impl Test {
     fn holds(&self, event: &Event, call: &Call, process: &Process) -> bool {
-        let mut paths = [event.path(), event.resolved_path(), event.path2()].into_iter().flatten();
+        let mut paths = event.paths();
         match self {
             Self::Compare(left, operator, right) => left
                 .value(event, call, process)

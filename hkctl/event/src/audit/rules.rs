@@ -5,7 +5,7 @@ use std::collections::{BTreeSet, VecDeque};
 use crate::audit::KEY_SEPARATOR;
 use crate::audit::parse::{self, Line};
 use crate::audit::rule::Rule;
-use crate::{Abi, Event, Kind, Value};
+use crate::{Abi, Event, Field, Kind, Value};
 
 #[derive(Clone, Debug, Default)]
 pub struct Rules {
@@ -51,7 +51,7 @@ impl Rules {
         let Some(rule) = rule.filter(|rule| !rule.never) else { return false };
         if !rule.keys.is_empty() {
             let keys: Vec<_> = rule.keys.iter().map(String::as_bytes).collect();
-            event.push("key", Value::text(keys.join(&KEY_SEPARATOR)));
+            event.push(Field::Key, Value::text(keys.join(&KEY_SEPARATOR)));
         }
         true
     }
@@ -103,7 +103,7 @@ mod tests {
         let (rules, unused) = Rules::parse(RULES);
         assert_eq!(unused, []);
         let selected = rules.tag(&mut event);
-        selected.then(|| String::from_utf8_lossy(event.text("key").unwrap_or_default()).into())
+        selected.then(|| String::from_utf8_lossy(event.text(Field::Key).unwrap_or_default()).into())
     }
 
     #[test]

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use crate::decode::fragment::{Object, Request, Stamp, Subject};
 use crate::decode::subjects;
-use crate::{Abi, Call, Event, Host, Kind, Outline};
+use crate::{Abi, Call, Event, Host, Kind, Outline, Process};
 
 pub(crate) const IO_URING_ENTER: u32 = 426;
 
@@ -19,6 +19,8 @@ pub(crate) struct OpenCall {
     pub request: Request,
     pub op: Option<&'static str>,
     pub subjects: Vec<Subject>,
+    /// Its process when it returned, if that is described anew.
+    pub after: Option<Arc<Process>>,
     /// It has been shown as pending.
     pub announced: bool,
     /// What it counts towards the joiner's limit.
@@ -28,7 +30,15 @@ pub(crate) struct OpenCall {
 impl OpenCall {
     #[inline]
     pub fn new(stamp: Stamp, request: Request) -> Self {
-        Self { stamp, request, op: None, subjects: Vec::new(), announced: false, weight: 0 }
+        Self {
+            stamp,
+            request,
+            op: None,
+            subjects: Vec::new(),
+            after: None,
+            announced: false,
+            weight: 0,
+        }
     }
 
     pub fn abi(&self) -> Abi {
@@ -67,6 +77,8 @@ impl OpenCall {
             ret,
             id: event.mono,
             pending: false,
+            open_flags: None,
+            after: self.after,
         });
         if let Some(object) = object {
             subjects::first(&mut event, object);

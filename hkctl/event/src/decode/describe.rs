@@ -200,6 +200,7 @@ fn process(thread: &record::Thread<'_>) -> Process {
         container: container(thread.cgroup, thread.pid_namespace),
         user: name(thread.user),
         login_user: name(thread.login_user),
+        ..Process::default()
     }
 }
 

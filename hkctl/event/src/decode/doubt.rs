@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use crate::{Event, Origin};
+use crate::{Event, Field, Name, Origin};
 
 /// For each boot, the earliest such moment. Doubt lasts until the boot ends.
 #[derive(Clone, Default)]
@@ -11,8 +11,8 @@ pub(crate) struct Doubts(BTreeMap<u64, u64>);
 impl Doubts {
     #[inline]
     pub fn learn(&mut self, event: &Event) {
-        if event.origin == Origin::Monitor && event.name == "doubt" {
-            let since = event.number("since").unwrap_or(event.mono);
+        if event.origin == Origin::Monitor && event.name == Name::Doubt {
+            let since = event.number(Field::Since).unwrap_or(event.mono);
             let earliest = self.0.entry(event.boot).or_insert(since);
             *earliest = since.min(*earliest);
         }

@@ -10,7 +10,7 @@ use rustc_hash::FxHashMap;
 use crate::decode::call::{self, IO_URING_ENTER, OpenCall};
 use crate::decode::fragment::{Code, Fragment, Object, Part, Request, Stamp, Subject};
 use crate::decode::weight;
-use crate::{Cursor, Event, File, Host, Kind, Outline, Value, names};
+use crate::{Cursor, Event, Field, File, Host, Kind, Name, Outline, Value, names};
 
 /// Room for some 80,000 blocked threads. Past it, entries and results are separate events.
 const MAX_HELD_BYTES: usize = 48 << 20;
@@ -157,7 +157,11 @@ impl Joiner {
     fn exit(&mut self, stamp: Stamp, call: Call, ret: i64, object: Option<Object>) {
         let key = Key::Thread(stamp.tid);
         match self.release(key) {
-            Some(open) if call.number == UNSET || open.request.call == call => {
+            Some(mut open) if call.number == UNSET || open.request.call == call => {
+                if let (Some(before), Some(after)) = (&open.stamp.process, &stamp.process) {
+                    open.after =
+                        (!Arc::ptr_eq(before, after) && before != after).then(|| after.clone());
+                }
                 return self.emit(completed(open, &stamp), Some(ret), object);
             }
             Some(other) => self.emit(displaced(other, &stamp), None, None),
@@ -174,9 +178,9 @@ impl Joiner {
     fn subject(&mut self, stamp: Stamp, subject: Subject) {
         if let Subject::Code(code @ Code { fresh: true, sha256: Some(digest), .. }) = &subject {
             let mut event = stamp.clone().event(&self.host, Kind::Attest);
-            (event.name, event.file) = ("hash".into(), code.file.clone());
-            event.push("role", Value::text(code.role.name()));
-            event.push("sha256", Value::Binary(digest.clone()));
+            (event.name, event.file) = (Name::Hash, code.file.clone());
+            event.push(Field::Role, Value::text(code.role.name()));
+            event.push(Field::Sha256, Value::Binary(digest.clone()));
             self.ready.push_back(event);
         }
         let is_address = matches!(subject, Subject::Inet(_) | Subject::Unix(_));
@@ -225,8 +229,8 @@ impl Joiner {
         if signal != 0 && stamp.process.as_ref().is_some_and(|process| process.pid == stamp.tid) {
             let mut event = stamp.event(&self.host, Kind::System);
             let name = names::signal(signal.into()).map_or(signal.to_string(), String::from);
-            event.name = "process_killed".into();
-            event.push("signal", Value::text(name));
+            event.name = Name::ProcessKilled;
+            event.push(Field::Signal, Value::text(name));
             self.ready.push_back(event);
         }
     }

@@ -1,45 +1,47 @@
 //! The audit messages of PAM, sshd, sudo and the account tools.
 
-use crate::{Event, Kind, Value};
+use crate::{Event, Field, Kind, Name, Value};
 
 /// The kernel's numbers, from `AUDIT_USER_AUTH`.
 const FIRST_TYPE: u16 = 1100;
 #[rustfmt::skip]
-const NAMES: [&str; 39] = [
-    "authenticate", "account_check", "account_change", "credentials_acquire",
-    "credentials_dispose", "session_start", "session_end", "access_denied", "password_change",
-    "account_error", "credentials_refresh", "system_config", "login", "logout", "user_add",
-    "user_delete", "group_add", "group_delete", "access_check", "group_change", "test",
-    "application", "selinux_error", "command", "tty_input", "user_change", "group_authenticate",
-    "system_boot", "system_shutdown", "runlevel", "service_start", "service_stop", "group_manage",
-    "group_password_change", "policy_change", "account_lock", "account_unlock", "device",
-    "software_update",
-];
+static NAMES: [Name; 39] = {
+    use crate::Name::*;
+    [
+        Authenticate, AccountCheck, AccountChange, CredentialsAcquire, CredentialsDispose,
+        SessionStart, SessionEnd, AccessDenied, PasswordChange, AccountError, CredentialsRefresh,
+        SystemConfig, Login, Logout, UserAdd, UserDelete, GroupAdd, GroupDelete, AccessCheck,
+        GroupChange, Test, Application, SelinuxError, Command, TtyInput, UserChange,
+        GroupAuthenticate, SystemBoot, SystemShutdown, Runlevel, ServiceStart, ServiceStop,
+        GroupManage, GroupPasswordChange, PolicyChange, AccountLock, AccountUnlock, Device,
+        SoftwareUpdate,
+    ]
+};
 
 pub(crate) fn fill(event: &mut Event, message_type: u16, text: &[u8]) {
     let name = NAMES.get(usize::from(message_type.wrapping_sub(FIRST_TYPE)));
-    (event.kind, event.name) = (Kind::Auth, name.copied().unwrap_or("other").into());
+    (event.kind, event.name) = (Kind::Auth, name.cloned().unwrap_or(Name::Other));
     event.message = Some(text.into());
-    event.push("audit_type", Value::Number(message_type.into()));
+    event.push(Field::AuditType, Value::Number(message_type.into()));
 
     let word = |name| value(text, name).map(|word| unquoted(word).unwrap_or(word).to_vec());
     let string = |name| value(text, name).map(decoded);
     let account_id = word("id").and_then(|id| str::from_utf8(&id).ok()?.parse().ok());
     let succeeded = word("res").map(|result| matches!(&result[..], b"success" | b"1"));
     for (name, value) in [
-        ("operation", word("op")),
-        ("account", string("acct")),
-        ("address", word("addr").or_else(|| word("hostname"))),
-        ("terminal", word("terminal")),
-        ("command", string("cmd")),
-        ("result", succeeded.map(|ok| if ok { "success" } else { "failure" }.into())),
+        (Field::Operation, word("op")),
+        (Field::Account, string("acct")),
+        (Field::Address, word("addr").or_else(|| word("hostname"))),
+        (Field::Terminal, word("terminal")),
+        (Field::Command, string("cmd")),
+        (Field::Result, succeeded.map(|ok| if ok { "success" } else { "failure" }.into())),
     ] {
         if let Some(value) = value {
             event.push(name, Value::text(value));
         }
     }
     if let Some(id) = account_id {
-        event.push("account_id", Value::Number(id));
+        event.push(Field::AccountId, Value::Number(id));
     }
 }
 
@@ -79,17 +81,18 @@ mod tests {
         let text = "op=PAM:authentication grantors=? acct=\"eve\" exe=\"/usr/sbin/sshd\" \
                     hostname=gate addr=192.0.2.7 terminal=ssh res=failed\0";
         let event = parsed(1100, text);
-        assert_eq!(event.name, "authenticate");
-        let fields = ["account", "address", "result"].map(|name| event.text(name).unwrap());
+        assert_eq!(event.name, Name::Authenticate);
+        let fields =
+            [Field::Account, Field::Address, Field::Result].map(|name| event.text(name).unwrap());
         assert_eq!(fields, ["eve", "192.0.2.7", "failure"].map(str::as_bytes));
     }
 
     #[test]
     fn an_account_name_cannot_pose_as_the_result() {
         let event = parsed(1112, "op=login acct=78207265733D31 hostname=? addr=? res=failed");
-        assert_eq!(event.name, "login");
-        assert_eq!(event.text("account"), Some(&b"x res=1"[..]));
-        assert_eq!(event.text("result"), Some(&b"failure"[..]));
-        assert_eq!(event.text("address"), None);
+        assert_eq!(event.name, Name::Login);
+        assert_eq!(event.text(Field::Account), Some(&b"x res=1"[..]));
+        assert_eq!(event.text(Field::Result), Some(&b"failure"[..]));
+        assert_eq!(event.text(Field::Address), None);
     }
 }

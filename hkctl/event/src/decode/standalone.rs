@@ -9,7 +9,7 @@ use hk_record::{Address, Body, Hook, Net, NetEvent, Slot, SystemEvent, TraceTurn
 use crate::decode::describe::{Descriptions, inet, joined};
 use crate::decode::fragment::{Object, Stamp};
 use crate::decode::{dns, login};
-use crate::{Event, Host, Kind, Origin, Socket, Value, json, names};
+use crate::{Event, Field, Host, Key, Kind, Name, Origin, Socket, Value, names};
 
 pub(crate) fn event(
     body: Body<'_>,
@@ -29,7 +29,7 @@ pub(crate) fn event(
             event.truncated = text.flags & text_flags::TRUNCATED != 0;
             match text.flags & text_flags::OMITTED {
                 0 => event.message = Some(joined(text.pieces).into()),
-                _ => event.push("omitted", Value::Flag(true)),
+                _ => event.push(Field::Omitted, Value::Flag(true)),
             }
         }
         Body::Net(net) => network(&mut event, &net, socket(net.socket)),
@@ -44,48 +44,50 @@ pub(crate) fn event(
         Body::System { event: name, value, text } => {
             event.name = name.name().into();
             match name {
-                SystemEvent::CollectorStarted => event.push("kernel", Value::text(text)),
+                SystemEvent::CollectorStarted => event.push(Field::Kernel, Value::text(text)),
                 SystemEvent::ProcessFound => {}
-                SystemEvent::ClockStep => event.push("step", Value::Signed(value)),
-                SystemEvent::Shutdown => event.push("action", Value::text(text)),
+                SystemEvent::ClockStep => event.push(Field::Step, Value::Signed(value)),
+                SystemEvent::Shutdown => event.push(Field::Action, Value::text(text)),
                 SystemEvent::Tamper => {
-                    event.push("action", Value::text(text));
+                    event.push(Field::Action, Value::text(text));
                     let code = u8::try_from(value.wrapping_sub(1)).ok();
                     if let Some(hook) = code.and_then(Hook::from_code) {
-                        event.push("hook", Value::text(hook.name()));
+                        event.push(Field::Hook, Value::text(hook.name()));
                     }
                 }
                 SystemEvent::PolicyInstalled => {
-                    event.push("policy_sha256", Value::text(text));
-                    event.push("programs", Value::Number(value.unsigned_abs()));
+                    event.push(Field::PolicySha256, Value::text(text));
+                    event.push(Field::Programs, Value::Number(value.unsigned_abs()));
                 }
                 SystemEvent::Panic => event.message = Some(text.into()),
             }
         }
         Body::Edge(edge) => {
-            let name = if edge.is_return { "return" } else { "call" };
-            (event.kind, event.name) = (Kind::Attest, name.into());
+            let name = if edge.is_return { Name::Return } else { Name::Call };
+            (event.kind, event.name) = (Kind::Attest, name);
             event.file = descriptions.get(edge.file).and_then(Object::into_file);
-            event.push("from", Value::Number(edge.from));
-            event.push("to", Value::Number(edge.to));
-            event.push("place", Value::text(edge.place.name()));
+            event.push(Field::From, Value::Number(edge.from));
+            event.push(Field::To, Value::Number(edge.to));
+            event.push(Field::Place, Value::text(edge.place.name()));
         }
         Body::Trace { turn, pid, count } => {
             let (name, counted) = match turn {
-                TraceTurn::ByPolicy | TraceTurn::ByOrder => ("trace_started", Some("probes")),
-                TraceTurn::Time | TraceTurn::Volume => ("trace_ended", Some("edges")),
-                _ => ("trace_refused", None),
+                TraceTurn::ByPolicy | TraceTurn::ByOrder => {
+                    (Name::TraceStarted, Some(Field::Probes))
+                }
+                TraceTurn::Time | TraceTurn::Volume => (Name::TraceEnded, Some(Field::Edges)),
+                _ => (Name::TraceRefused, None),
             };
-            (event.kind, event.name) = (Kind::Attest, name.into());
+            (event.kind, event.name) = (Kind::Attest, name);
             (event.process, event.tid) = (None, 0);
-            event.push("target_pid", Value::Number(pid.into()));
-            event.push("cause", Value::text(turn.name()));
-            counted.inspect(|name| event.push(name, Value::Number(count)));
+            event.push(Field::TargetPid, Value::Number(pid.into()));
+            event.push(Field::Cause, Value::text(turn.name()));
+            counted.inspect(|&field| event.push(field, Value::Number(count)));
         }
         Body::Gap { cause, lost } => {
             (event.kind, event.name) = (Kind::Gap, cause.name().into());
             (event.process, event.tid) = (None, 0);
-            event.push("lost", Value::Number(lost));
+            event.push(Field::Lost, Value::Number(lost));
         }
         _ => return None,
     }
@@ -93,10 +95,10 @@ pub(crate) fn event(
 }
 
 fn question(event: &mut Event, socket: Socket, server: Address<'_>, name: &[u8], record_type: u16) {
-    (event.kind, event.name) = (Kind::Net, "dns".into());
+    (event.kind, event.name) = (Kind::Net, Name::Dns);
     event.socket = Some(Socket { remote: inet(server).or(socket.remote), ..socket }.into());
-    event.push("question", Value::text(name));
-    event.push("question_type", Value::Number(record_type.into()));
+    event.push(Field::Question, Value::text(name));
+    event.push(Field::QuestionType, Value::Number(record_type.into()));
 }
 
 fn network(event: &mut Event, net: &Net<'_>, mut socket: Socket) {
@@ -105,21 +107,21 @@ fn network(event: &mut Event, net: &Net<'_>, mut socket: Socket) {
     (event.kind, event.name) = (Kind::Net, net.event.name().into());
     event.socket = Some(socket.into());
     if matches!(net.event, NetEvent::Close | NetEvent::Send) {
-        event.push("sent", Value::Number(net.sent));
+        event.push(Field::Sent, Value::Number(net.sent));
     }
     if matches!(net.event, NetEvent::Close | NetEvent::Receive) {
-        event.push("received", Value::Number(net.received));
+        event.push(Field::Received, Value::Number(net.received));
     }
     if net.result < 0 {
         let name = u16::try_from(net.result.unsigned_abs()).ok().and_then(names::errno);
-        event.push("error", Value::text(name.map_or(net.result.to_string(), String::from)));
+        event.push(Field::Error, Value::text(name.map_or(net.result.to_string(), String::from)));
     }
 }
 
 /// What the monitor or the daemon said.
 pub(crate) fn note(note: Note<'_>, origin: Origin, stamp: Stamp, host: &Arc<Host>) -> Event {
     let mut event = stamp.event(host, note.kind);
-    (event.origin, event.name) = (origin, note.event.to_owned().into());
+    (event.origin, event.name) = (origin, note.event.into());
     for (name, value) in note {
         if let ("remote", note::Value::Text(text)) = (name, value)
             && let Ok(address) = text.parse::<SocketAddr>()
@@ -127,17 +129,13 @@ pub(crate) fn note(note: Note<'_>, origin: Origin, stamp: Stamp, host: &Arc<Host
             event.socket = Some(Socket { remote: Some(address), ..Socket::default() }.into());
             continue;
         }
-        let name = match json::is_free_name(name) {
-            true => name.to_owned(),
-            false => format!("note_{}", name.replace(|c: char| !c.is_ascii_alphanumeric(), "_")),
-        };
         let value = match value {
             note::Value::Number(number) => Value::Number(number),
             note::Value::Address(address) => Value::Address(address),
             note::Value::Text(text) => Value::text(text),
             note::Value::Bytes(bytes) => Value::Binary(bytes.into()),
         };
-        event.fields.push((name.into(), value));
+        event.fields.push((Key::of_note(name), value));
     }
     event
 }
@@ -145,8 +143,8 @@ pub(crate) fn note(note: Note<'_>, origin: Origin, stamp: Stamp, host: &Arc<Host
 /// Sealed bytes that are no records: they were wiped or forged before their seal.
 pub(crate) fn unreadable(bytes: usize, cause: &str, stamp: Stamp, host: &Arc<Host>) -> Event {
     let mut event = stamp.event(host, Kind::Gap);
-    event.name = "unreadable".into();
-    event.push("bytes", Value::Number(bytes as u64));
-    event.push("cause", Value::text(cause));
+    event.name = Name::Unreadable;
+    event.push(Field::Bytes, Value::Number(bytes as u64));
+    event.push(Field::Cause, Value::text(cause));
     event
 }

@@ -7,7 +7,7 @@ use hk_syscalls::{Arg, Returns, Syscall};
 
 use crate::decode::fragment::{Code, Denial, Name, Object, Subject};
 use crate::decode::paths;
-use crate::{Event, File, Socket, Value};
+use crate::{Event, Field, File, Socket, Value};
 
 /// What is behind the call's first descriptor.
 #[inline]
@@ -55,21 +55,24 @@ pub(crate) fn apply(event: &mut Event, syscall: Option<&Syscall>, subjects: &[Su
             Subject::Unix(path) if path.starts_with(b"@") => event.file = Some(File::named(&path)),
             Subject::Unix(path) => event.file = Some(File::named(&absolute(event, None, &path))),
             Subject::Target { pid, tid } if syscall.is_some_and(|s| s.returns == Returns::Pid) => {
-                set(event, if pid == tid { "child" } else { "thread" }, Value::Number(tid.into()));
+                event.set(
+                    if pid == tid { Field::Child } else { Field::Thread },
+                    Value::Number(tid.into()),
+                );
             }
             Subject::Target { pid, tid } => {
-                set(event, "target_pid", Value::Number(pid.into()));
-                set(event, "target_tid", Value::Number(tid.into()));
+                event.set(Field::TargetPid, Value::Number(pid.into()));
+                event.set(Field::TargetTid, Value::Number(tid.into()));
             }
-            Subject::Module(module) => set(event, "module", Value::Text(module)),
+            Subject::Module(module) => event.set(Field::Module, Value::Text(module)),
             Subject::Groups(groups) => {
                 let asked = event.call.as_ref().and_then(|call| call.args().first());
                 event.truncated |= asked.is_some_and(|&count| count as u32 as usize > MAX_GROUPS);
-                set(event, "groups", Value::Text(groups));
+                event.set(Field::Groups, Value::Text(groups));
             }
             Subject::Argv { argv, truncated } => {
                 if argv.is_none() {
-                    set(event, "omitted", Value::Flag(true));
+                    event.set(Field::Omitted, Value::Flag(true));
                 }
                 event.argv = argv;
                 event.truncated |= truncated;
@@ -86,13 +89,13 @@ pub(crate) fn apply(event: &mut Event, syscall: Option<&Syscall>, subjects: &[Su
 
 /// Only an error becomes `ret`, so that no reader can take the call for a success.
 fn denied(event: &mut Event, Denial { by, answer }: Denial) {
-    set(event, "denied_by", Value::text(by.name()));
+    event.set(Field::DeniedBy, Value::text(by.name()));
     let Some(call) = &mut event.call else { return };
     call.ret = answer;
     if call.succeeded()
         && let Some(faked) = call.ret.take()
     {
-        set(event, "fake_ret", Value::Signed(faked));
+        event.set(Field::FakeRet, Value::Signed(faked));
     }
 }
 
@@ -105,11 +108,11 @@ fn named(event: &mut Event, syscall: Option<&Syscall>, name: &Name) {
     let Some(rank) = rank else {
         let field = match (syscall.map(|syscall| syscall.name), position) {
             (Some("symlink" | "symlinkat"), _) => return,
-            (Some("mount"), 0) => "source",
-            (Some("mount"), _) => "filesystem",
-            _ => "name",
+            (Some("mount"), 0) => Field::Source,
+            (Some("mount"), _) => Field::Filesystem,
+            _ => Field::Name,
         };
-        return set(event, field, Value::Text(name.text.clone()));
+        return event.set(field, Value::Text(name.text.clone()));
     };
     let file = match &name.base {
         Some(base) if name.text.is_empty() => base.clone(),
@@ -122,8 +125,8 @@ fn named(event: &mut Event, syscall: Option<&Syscall>, name: &Name) {
             File { path: path.into(), truncated, ..File::default() }.into()
         }
     };
-    let as_given = ["as_given", "as_given2"][rank.min(1)];
-    event.fields.retain(|(other, _)| other != as_given);
+    let as_given = [Field::AsGiven, Field::AsGiven2][rank.min(1)];
+    event.remove(as_given);
     if paths::backtracks(&name.text) {
         event.push(as_given, Value::Text(name.text.clone()));
     }
@@ -149,22 +152,22 @@ fn symbolic_link(event: &mut Event, subjects: &[Subject]) {
     let folder = (!content.starts_with(b"/")).then(|| paths::parent(&link.path));
     event.file = Some(File::named(&absolute(event, folder, content)));
     event.file2 = Some(link);
-    set(event, "target", Value::Text(content.clone()));
+    event.set(Field::Target, Value::Text(content.clone()));
 }
 
 fn ran(event: &mut Event, code: Code) {
     let hash = match (code.role, code.file) {
         (CodeRole::Interpreter, file) => {
             if let Some(file) = file {
-                set(event, "interpreter", Value::Text(file.path.clone()));
+                event.set(Field::Interpreter, Value::Text(file.path.clone()));
             }
-            "interpreter_sha256"
+            Field::InterpreterSha256
         }
         (CodeRole::Program, file) => {
             if let Some(file) = file {
                 resolve(event, file);
             }
-            "sha256"
+            Field::Sha256
         }
         // The kernel maps the program and its loader during an exec.
         (CodeRole::Library, _) if event.syscall().is_some_and(|call| call.starts_with("exec")) => {
@@ -172,28 +175,22 @@ fn ran(event: &mut Event, code: Code) {
         }
         (CodeRole::Library | CodeRole::Module, file) => {
             event.file = event.file.take().or(file);
-            "sha256"
+            Field::Sha256
         }
     };
     if let Some(digest) = code.sha256 {
-        set(event, hash, Value::Binary(digest));
+        event.set(hash, Value::Binary(digest));
     }
 }
 
 /// Keeps the path that the caller named, with all else from the file that the kernel found.
 fn resolve(event: &mut Event, found: Arc<File>) {
     let named = event.file.take().filter(|named| named.path != found.path);
-    event.file = Some(match named.filter(|_| event.field("as_given").is_none()) {
+    event.file = Some(match named.filter(|_| event.field(Field::AsGiven).is_none()) {
         Some(named) => {
-            set(event, "resolved", Value::Text(found.path.clone()));
+            event.set(Field::Resolved, Value::Text(found.path.clone()));
             File { path: named.path.clone(), ..File::clone(&found) }.into()
         }
         None => found,
     });
-}
-
-/// A subject may come twice, and a field may not.
-fn set(event: &mut Event, name: &'static str, value: Value) {
-    event.fields.retain(|(other, _)| other != name);
-    event.push(name, value);
 }

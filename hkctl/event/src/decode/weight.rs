@@ -11,10 +11,8 @@ pub(crate) fn of_argv(argv: &[Bytes]) -> usize {
 
 #[inline]
 pub(crate) fn of_process(process: &Process) -> usize {
-    let len = |bytes: &Option<Bytes>| bytes.as_ref().map_or(0, |bytes| bytes.len());
-    let names = process.comm.len() + len(&process.user) + len(&process.tty);
-    let paths = process.exe_path().map_or(0, <[u8]>::len) + len(&process.cwd) + len(&process.root);
-    size_of::<Process>() + names + paths + len(&process.container)
+    let names = process.names().map(|name| name.len()).sum::<usize>();
+    size_of::<Process>() + names + process.comm.len() + process.exe_path().map_or(0, <[u8]>::len)
 }
 
 #[inline]
@@ -22,11 +20,13 @@ pub(crate) fn of_event(event: &Event) -> usize {
     let texts = [event.path(), event.path2(), event.message.as_deref()];
     let field = |(_, value): &(_, Value)| match value {
         Value::Text(bytes) | Value::Binary(bytes) => bytes.len() + 2 * OVERHEAD,
+        Value::Texts(texts) | Value::Pairs(texts) => of_argv(texts),
         _ => OVERHEAD,
     };
     size_of::<Event>()
         + texts.iter().flatten().map(|text| text.len()).sum::<usize>()
         + event.process.as_deref().map_or(0, of_process)
+        + event.call.as_ref().and_then(|call| call.after.as_deref()).map_or(0, of_process)
         + event.argv.as_deref().map_or(0, of_argv)
         + event.fields.iter().map(field).sum::<usize>()
 }

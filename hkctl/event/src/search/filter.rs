@@ -4,7 +4,7 @@ use std::ops::RangeInclusive;
 
 use crate::search::subtree::Subtree;
 use crate::search::{FilterArgs, PathPattern, login_address, texts};
-use crate::{Event, Kind, Outline, Process};
+use crate::{Event, Field, Kind, Outline, Process};
 
 #[derive(Clone, Debug)]
 pub struct Filter {
@@ -106,13 +106,11 @@ impl Filter {
             let ends = event.socket.iter().flat_map(|socket| [socket.local, socket.remote]);
             ends.chain([login_address(event)]).flatten()
         };
-        let keys = || event.text("key").into_iter().flat_map(|keys| keys.split(|&b| b == b','));
-        allows(&args.event, |name| name.eq_ignore_ascii_case(&event.name))
+        let keys =
+            || event.text(Field::Key).into_iter().flat_map(|keys| keys.split(|&b| b == b','));
+        allows(&args.event, |name| name.eq_ignore_ascii_case(event.name.as_str()))
             && allows(&args.result, |result| result.matches(event))
-            && allows(&args.path, |pattern| {
-                let paths = [event.path(), event.text("resolved"), event.path2()];
-                paths.into_iter().flatten().any(|path| pattern.matches(path))
-            })
+            && allows(&args.path, |pattern| event.paths().any(|path| pattern.matches(path)))
             && allows(&args.address, |pattern| addresses().any(|address| pattern.matches(address)))
             && allows(&args.key, |wanted| keys().any(|key| key == wanted.as_bytes()))
             && allows(&args.text, |regex| texts::any(event, |text| regex.is_match(text)))

@@ -12,7 +12,7 @@ pub mod texts;
 
 pub use args::{FilterArgs, TimeRange};
 pub use budget::Budget;
-pub use facts::{forked_child, is_exec, login_address, open_flags, succeeded};
+pub use facts::{forked_child, is_exec, login_address, succeeded};
 pub use filter::Filter;
 pub use patterns::{AddressPattern, PathPattern};
 pub use period::Period;

@@ -2,7 +2,7 @@ use std::sync::Arc;
 
 use hk_event::samples::{Story, daemon};
 use hk_event::search::{Filter, PathPattern};
-use hk_event::{Abi, Process, Value};
+use hk_event::{Abi, Field, Process, Value};
 
 use crate::flags;
 
@@ -52,7 +52,7 @@ fn containers_keys_and_other_kinds_of_call_are_found() {
     let mut story = Story::default();
     let container = Some(b"4f2a9c"[..].into());
     story.call(&Arc::new(Process { pid: 1, container, ..Process::default() }), "getpid", 1);
-    story.call(&daemon(2, "/a"), "getpid", 1).push("key", Value::text("one,two"));
+    story.call(&daemon(2, "/a"), "getpid", 1).push(Field::Key, Value::text("one,two"));
     story.call(&daemon(3, "/a"), "io_uring_enter", 1).op = Some("openat");
     // Number 20 is epoll_create1 on arm64.
     story.call(&daemon(4, "/a"), "epoll_create1", 1).call.as_mut().unwrap().abi = Abi::Arm32;

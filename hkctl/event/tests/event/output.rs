@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use hk_event::text::{self, Style};
-use hk_event::{Call, Event, File, Host, Kind, Process, Socket, Value, json};
+use hk_event::{Call, Event, Field, File, Host, Kind, Process, Socket, Value, json};
 use proptest::prelude::*;
 use proptest::test_runner::RngSeed;
 
@@ -24,7 +24,7 @@ fn everywhere(name: &[u8]) -> Event {
     let mut event = open(name);
     event.argv = Some([b"sh"[..].into(), name.into()].into());
     event.message = Some(name.into());
-    event.push("account", Value::text(name));
+    event.push(Field::Account, Value::text(name));
     event
 }
 
@@ -117,6 +117,32 @@ fn text_names_flags_and_errors_and_colours_only_on_request() {
          openat(AT_FDCWD, \"/etc/shadow\", O_RDONLY|O_CLOEXEC, 0000) = -EACCES\n"
     );
     assert!(written(|out| text::write(&event, Style::Coloured, out)).contains("\x1b[31m-EACCES"));
+}
+
+#[test]
+fn lists_and_objects_have_their_json_types() {
+    let mut event = open(b"/x");
+    Arc::make_mut(event.process.as_mut().unwrap()).capabilities = 1 << 21 | 1 << 50;
+    event.push(Field::Answers, Value::Texts([b"192.0.2.1"[..].into()].into()));
+    event.push(Field::Env, Value::Pairs([b"LD_PRELOAD=/a=\xff"[..].into()].into()));
+    let object = parsed(&event);
+    assert_eq!(object["flags"], serde_json::json!(["O_RDONLY", "O_CLOEXEC"]));
+    assert_eq!(object["capabilities"], serde_json::json!(["CAP_SYS_ADMIN", "CAP_50"]));
+    assert_eq!(object["answers"], serde_json::json!(["192.0.2.1"]));
+    assert_eq!(object["env"], serde_json::json!({"LD_PRELOAD": "/a=\u{fffd}"}));
+    assert_eq!(from_hex(object["env_hex"][0].as_str().unwrap()), b"LD_PRELOAD=/a=\xff");
+}
+
+#[test]
+fn a_name_means_one_field() {
+    for &field in Field::ALL {
+        assert_eq!(Field::from_name(field.name()), Some(field));
+    }
+    let key = |name| hk_event::Key::of_note(name).name().to_owned();
+    assert_eq!(
+        ["boot", "a\"b", "cause", "new"].map(key),
+        ["note_boot", "note_a_b", "cause", "new"]
+    );
 }
 
 #[test]

@@ -1,5 +1,5 @@
 use hk_event::samples::{Story, daemon};
-use hk_event::{Event, Kind, Value, json};
+use hk_event::{Event, Field, Kind, Value, json};
 
 use crate::flags;
 
@@ -15,7 +15,7 @@ fn command(typed: &[&str], by_default: bool, argv: &str) -> String {
     story.exec(&daemon(1, "/bin/sh"), &argv.split('|').collect::<Vec<_>>());
     let event = redacted(typed, by_default, story.events).remove(0);
     let result = String::from_utf8(event.argv.as_ref().unwrap().join(&b'|')).unwrap();
-    assert_eq!(event.field("redacted").is_some(), result != argv, "{argv}");
+    assert_eq!(event.field(Field::Redacted).is_some(), result != argv, "{argv}");
     result.replace("[redacted]", "#")
 }
 
@@ -126,13 +126,16 @@ fn a_secret_is_in_no_field_however_its_command_is_logged() {
         let audit = story.event(&sudo, Kind::Auth, "command");
         audit.message =
             Some(format!("cmd={} res=success", hex::encode_upper(script)).as_bytes().into());
-        audit.push("command", Value::text(script));
+        audit.push(Field::Command, Value::text(script));
         let masked = redacted(&[], true, story.events.clone());
         for (original, masked) in story.events.iter().zip(&masked) {
             let [mut before, mut after] = [Vec::new(), Vec::new()];
             json::write(original, &mut before);
             json::write(masked, &mut after);
-            assert!(leaks(&before) && masked.field("redacted").is_some(), "{script}: {masked:?}");
+            assert!(
+                leaks(&before) && masked.field(Field::Redacted).is_some(),
+                "{script}: {masked:?}"
+            );
             assert!(!leaks(&after), "{script}: {}", String::from_utf8_lossy(&after));
         }
     }
@@ -172,9 +175,9 @@ fn audits_command_has_no_quotes_so_a_secret_runs_to_the_next_option() {
     let (mut story, command) = (Story::default(), "app --password=Xyzzy Plugh -v");
     let audit = story.event(&daemon(1, "/usr/bin/sudo"), Kind::Auth, "command");
     audit.message = Some(format!("cmd={}", hex::encode_upper(command)).as_bytes().into());
-    audit.push("command", Value::text(command));
+    audit.push(Field::Command, Value::text(command));
     let event = redacted(&[], true, story.events).remove(0);
-    assert_eq!(event.text("command"), Some(&b"app --password=[redacted] -v"[..]));
+    assert_eq!(event.text(Field::Command), Some(&b"app --password=[redacted] -v"[..]));
     assert!(!leaks(&event.message.unwrap()));
 }
 
@@ -203,7 +206,7 @@ proptest::proptest! {
         story.exec(&daemon(1, "/app"), &text.split('\0').collect::<Vec<_>>());
         for (masked, original) in redacted(&[], true, story.events.clone()).iter().zip(&story.events) {
             let is_same = (&masked.message, &masked.argv, &masked.file) == (&original.message, &original.argv, &original.file);
-            assert_eq!(masked.field("redacted").is_none(), is_same);
+            assert_eq!(masked.field(Field::Redacted).is_none(), is_same);
         }
     }
 }
@@ -235,7 +238,7 @@ fn a_masked_name_is_in_no_field_of_any_record() {
     let mut text = Vec::new();
     for (event, original) in events.iter().zip(&original) {
         json::write(event, &mut text);
-        assert_eq!(event.field("redacted") == Some(&Value::Flag(true)), event != original);
+        assert_eq!(event.field(Field::Redacted) == Some(&Value::Flag(true)), event != original);
     }
     let text = String::from_utf8(text).unwrap();
     assert!(["mallory", "shadow", "203.0"].iter().all(|secret| !text.contains(secret)), "{text}");
@@ -261,4 +264,34 @@ fn a_file_of_patterns_names_its_faulty_line() {
     assert!(error.contains("line 2"), "{error}");
     std::fs::write(&file, "# none\n").unwrap();
     assert!(flags(&typed).unwrap().redact.redactor(false).is_err());
+}
+
+#[test]
+fn every_field_that_a_host_chooses_is_masked() {
+    use hk_event::{Bytes, File, Process, Type};
+    let (secret, some) = (Bytes::from(&b"hunter2"[..]), || Some(Bytes::from(&b"hunter2"[..])));
+    #[rustfmt::skip]
+    let process = Process {
+        comm: secret.clone(), exe: Some(File::named(&secret)), cwd: some(), root: some(),
+        tty: some(), user: some(), login_user: some(), unit: some(), cgroup: some(),
+        container: some(), container_name: some(), image: some(), pod: some(), namespace: some(),
+        ..Process::default()
+    };
+    let mut story = Story::default();
+    let event = story.touch(&process.into(), "renameat", &secret);
+    (event.file2, event.message) = (event.file.clone(), some());
+    event.argv = Some([secret.clone()].into());
+    event.call.as_mut().unwrap().after = event.process.clone();
+    for &field in Field::ALL {
+        match (field.of_type(), field.is_stored()) {
+            (Type::Text | Type::Name, true) => event.push(field, Value::Text(secret.clone())),
+            (Type::Texts, true) => event.push(field, Value::Texts([secret.clone()].into())),
+            (Type::Object, true) => event.push(field, Value::Pairs([secret.clone()].into())),
+            (Type::Text | Type::Name | Type::Texts, _) => assert!(event.get(field).is_some()),
+            _ => {}
+        }
+    }
+    flags(&["--redact", "hunter2"]).unwrap().redact.redactor(false).unwrap().apply(event);
+    let bytes = format!("{:?}", &*secret);
+    assert!(!format!("{event:?}").contains(bytes.trim_matches(['[', ']'])), "{event:?}");
 }

@@ -1,6 +1,5 @@
 //! Events as Parquet, syslog and JSON Lines files.
 
-mod alarm;
 mod json_lines;
 pub mod syslog;
 mod table;
@@ -9,7 +8,6 @@ use std::io;
 
 use hk_event::Event;
 
-pub use alarm::Alarm;
 pub use json_lines::JsonLines;
 pub use syslog::Syslog;
 pub use table::{Table, TableError};

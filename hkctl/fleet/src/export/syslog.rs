@@ -8,9 +8,9 @@ use std::str::FromStr;
 use std::time::Duration;
 
 use hk_event::search::texts;
-use hk_event::{Bytes, Event, Kind, json, rfc3339};
+use hk_event::{Alarm, Bytes, Event, Kind, json, rfc3339};
 
-use crate::export::{Alarm, Sink};
+use crate::export::Sink;
 
 /// Below rsyslog's default limit. Past that it splits a message, and reads the rest, which a host
 /// chose, as a message of its own.

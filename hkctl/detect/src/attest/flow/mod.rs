@@ -7,8 +7,8 @@ use std::fs;
 use std::path::PathBuf;
 
 use anyhow::{Context, Result, ensure};
-use hk_event::Event;
 use hk_event::text::escaped;
+use hk_event::{Event, Field};
 use serde::{Deserialize, Serialize};
 use sha2::{Digest, Sha256};
 
@@ -92,8 +92,8 @@ impl Stacks {
     /// Describes the edge if it is the first of its trace that the program does not allow.
     pub fn follow(&mut self, graph: &Graph, event: &Event) -> Option<String> {
         let trace = self.0.entry(event.pid()?).or_default();
-        let (from, to) = (event.number("from")?, event.number("to")?);
-        let target = match event.text("place")? {
+        let (from, to) = (event.number(Field::From)?, event.number(Field::To)?);
+        let target = match event.text(Field::Place)? {
             b"program" => graph.address(to).map_or(Target::Elsewhere(to), Target::Program),
             b"library" => Target::Library(escaped(event.path().unwrap_or(b"the vDSO"))),
             _ => Target::Elsewhere(to),

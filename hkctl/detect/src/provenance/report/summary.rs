@@ -5,7 +5,7 @@ use std::net::{IpAddr, SocketAddr};
 use std::sync::Arc;
 
 use hk_event::text::summary;
-use hk_event::{Event, Host, Kind};
+use hk_event::{Event, Field, Host, Kind, Name};
 
 use super::html::Row;
 use crate::provenance::action::actions;
@@ -134,15 +134,15 @@ impl Summary {
         self.activity.add(event);
         let failed = hk_event::search::succeeded(event) == Some(false);
         let is_alarm = matches!(event.kind, Kind::Gap | Kind::Violation)
-            || (event.kind == Kind::System && matches!(&*event.name, "doubt" | "tamper"));
+            || (event.kind == Kind::System && matches!(event.name, Name::Doubt | Name::Tamper));
         if is_alarm {
-            self.lost = self.lost.saturating_add(event.number("lost").unwrap_or(0));
+            self.lost = self.lost.saturating_add(event.number(Field::Lost).unwrap_or(0));
             self.violations += u64::from(event.kind == Kind::Violation);
             self.alarms.push(event, "bad", format!("{}: {}", event.kind.name(), summary(event)));
         }
         match event.kind {
             Kind::Auth => {
-                self.failed_logins += u64::from(failed && event.name == "authenticate");
+                self.failed_logins += u64::from(failed && event.name == Name::Authenticate);
                 let class = if failed { "warn" } else { "auth" };
                 if !is_routine_auth(event) {
                     self.logins.push(event, class, auth_summary(event));
@@ -179,7 +179,7 @@ impl Summary {
             event.socket.as_ref().and_then(|socket| socket.proto).map_or("", |proto| proto.name());
         let (outgoing, incoming) =
             ((proto, ip, remote.port(), true), (proto, ip, local.map_or(0, |l| l.port()), false));
-        let key = match &*event.name {
+        let key = match event.name.as_str() {
             "connect" => outgoing,
             "accept" => incoming,
             _ if self.peers.contains_key(&incoming) => incoming,
@@ -192,9 +192,9 @@ impl Summary {
         }
         let peer =
             self.peers.entry(key).or_insert_with(|| Peer { first: event.time, ..Peer::default() });
-        peer.connections += u64::from(matches!(&*event.name, "connect" | "accept"));
-        peer.sent = peer.sent.saturating_add(event.number("sent").unwrap_or(0));
-        peer.received = peer.received.saturating_add(event.number("received").unwrap_or(0));
+        peer.connections += u64::from(matches!(event.name, Name::Connect | Name::Accept));
+        peer.sent = peer.sent.saturating_add(event.number(Field::Sent).unwrap_or(0));
+        peer.received = peer.received.saturating_add(event.number(Field::Received).unwrap_or(0));
         peer.warning = peer.warning.max(Stamp::of(event, 0).warning());
         if peer.programs.len() < 8 {
             peer.programs.extend(event.process.as_ref().map(|process| word(&process.comm)));

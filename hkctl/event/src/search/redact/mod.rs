@@ -18,7 +18,7 @@ use regex::bytes::Regex;
 
 use crate::search::Budget;
 use crate::search::texts::{self, Role};
-use crate::{Bytes, Event, Value};
+use crate::{Bytes, Event, Field, Value};
 use words::Line;
 
 const MASK: &[u8] = b"[redacted]";
@@ -104,7 +104,7 @@ impl Redactor {
         if (self.masks_secrets || !self.patterns.is_empty())
             && self.mask_texts(event) | self.drop_addresses(event)
         {
-            event.push("redacted", Value::Flag(true));
+            event.push(Field::Redacted, Value::Flag(true));
         }
     }
 

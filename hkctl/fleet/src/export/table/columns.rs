@@ -1,65 +1,55 @@
-//! The table's columns. They are filled from the JSON record, so the two never disagree.
+//! The table's columns, which come from the table of fields.
 
 use std::io::Write;
 use std::sync::Arc;
 
-use hk_event::{Event, json};
+use hk_event::{Event, Field, Type, ValueRef, Visitor, json};
 use parquet::data_type::{BoolType, ByteArray, ByteArrayType, Int64Type};
 use parquet::errors::{ParquetError, Result};
 use parquet::file::writer::SerializedFileWriter;
-use parquet::schema::types::Type;
-use serde_json::{Map, Value};
+use parquet::schema::types::Type as Schema;
 
-#[derive(Clone, Copy, PartialEq, Eq)]
-enum Form {
-    Time,
-    Text,
-    Number,
-    Flag,
-    Texts,
-    Numbers,
+/// These follow the fields' own columns. `extra` is a JSON object of the fields that have none.
+const ADDED: [(&str, Type); 3] =
+    [("remote_ip", Type::Word), ("remote_port", Type::Number), ("extra", Type::Text)];
+
+/// What a value takes in memory, besides its text.
+const VALUE_BYTES: usize = 16;
+
+/// The host is in a folder's name.
+fn has_column(field: Field) -> bool {
+    field != Field::Host && !field.is_rare()
 }
 
-/// `host` and `day` are in the folders' names. `extra` is a JSON object of all other fields.
-const COLUMNS: &[(Form, &str)] = &[
-    (Form::Time, "time"),
-    (Form::Text, "host_id origin cursor kind event"),
-    (Form::Number, "boot mono pid tid ppid uid euid gid egid auid session"),
-    (Form::Text, "user login_user comm exe cwd tty container syscall call_id errno denied_by op"),
-    (Form::Numbers, "args"),
-    (Form::Number, "ret inode lost"),
-    (Form::Texts, "argv"),
-    (Form::Text, "path path2 message proto local remote remote_ip"),
-    (Form::Number, "remote_port"),
-    (Form::Text, "account address result key sha256"),
-    (Form::Flag, "verified truncated redacted in_doubt time_suspect"),
-    (Form::Text, "extra"),
-];
-
-fn columns() -> impl Iterator<Item = (Form, &'static str)> {
-    COLUMNS.iter().flat_map(|&(form, names)| names.split(' ').map(move |name| (form, name)))
+fn columns() -> impl Iterator<Item = (&'static str, Type)> {
+    let fields = Field::ALL.iter().filter(|&&field| has_column(field));
+    fields.map(|field| (field.name(), field.of_type())).chain(ADDED)
 }
 
-pub fn schema() -> Result<Arc<Type>> {
+pub fn schema() -> Result<Arc<Schema>> {
     let list = |name, element| {
         format!("optional group {name} (LIST) {{ repeated group list {{ required {element}; }} }}")
     };
-    let declare = |(form, name)| match form {
+    let declare = |(name, of_type)| match of_type {
         // Spark cannot read nanoseconds. `mono` has them.
-        Form::Time => format!("optional int64 {name} (TIMESTAMP(MICROS,true));"),
-        Form::Text => format!("optional binary {name} (STRING);"),
-        Form::Number => format!("optional int64 {name};"),
-        Form::Flag => format!("optional boolean {name};"),
-        Form::Texts => list(name, "binary element (STRING)"),
-        Form::Numbers => list(name, "int64 element"),
+        Type::Time => format!("optional int64 {name} (TIMESTAMP(MICROS,true));"),
+        Type::Word | Type::Name | Type::Text | Type::Object => {
+            format!("optional binary {name} (STRING);")
+        }
+        Type::Number => format!("optional int64 {name};"),
+        Type::Flag => format!("optional boolean {name};"),
+        Type::Words | Type::Texts => list(name, "binary element (STRING)"),
+        Type::Numbers => list(name, "int64 element"),
     };
     let text = format!("message record {{ {} }}", columns().map(declare).collect::<String>());
     parquet::schema::parser::parse_message_type(&text).map(Arc::new)
 }
 
 struct Column {
-    form: Form,
     name: &'static str,
+    of_type: Type,
+    /// How many rows it has. Those with no value are added only when a later one has a value.
+    rows: usize,
     /// Parquet's levels: how much of each value is present, and whether it continues a list.
     definitions: Vec<i16>,
     repetitions: Vec<i16>,
@@ -69,99 +59,162 @@ struct Column {
 }
 
 impl Column {
-    fn new((form, name): (Form, &'static str)) -> Self {
+    fn new((name, of_type): (&'static str, Type)) -> Self {
         let (definitions, repetitions, texts, numbers, flags) = Default::default();
-        Self { form, name, definitions, repetitions, texts, numbers, flags }
+        Self { name, of_type, rows: 0, definitions, repetitions, texts, numbers, flags }
     }
 
-    /// Takes this column's member out of the record, unless it has another type.
-    fn take(&mut self, record: &mut Map<String, Value>) {
-        let fits = record.get(self.name).is_some_and(|value| match self.form {
-            Form::Text => value.is_string(),
-            Form::Time | Form::Number => value.is_number(),
-            Form::Flag => value.is_boolean(),
-            Form::Texts | Form::Numbers => value.is_array(),
-        });
-        match fits.then(|| record.remove(self.name)).flatten() {
-            None if self.form == Form::Flag => self.push(1, 0, false.into()),
-            None => self.push(0, 0, Value::Null),
-            Some(Value::Array(items)) if items.is_empty() => self.push(1, 0, Value::Null),
-            Some(Value::Array(items)) => {
-                for (index, item) in items.into_iter().enumerate() {
-                    self.push(2, (index > 0).into(), item);
-                }
-            }
-            Some(value) => self.push(1, 0, value),
-        }
+    fn is_list(&self) -> bool {
+        matches!(self.of_type, Type::Numbers | Type::Words | Type::Texts)
     }
 
-    fn push(&mut self, definition: i16, repetition: i16, value: Value) {
-        self.definitions.push(definition);
-        self.repetitions.push(repetition);
+    /// A field of the monitor's or the daemon's may have a name that is taken, with another type.
+    fn fits(&self, value: ValueRef<'_>) -> bool {
         match value {
-            Value::String(text) => self.texts.push(text.into_bytes().into()),
-            // A register keeps its bits, so that -1 reads as -1.
-            Value::Number(n) => {
-                self.numbers.extend(n.as_u64().map(u64::cast_signed).or(n.as_i64()))
+            ValueRef::Number(_) | ValueRef::Signed(_) => self.of_type == Type::Number,
+            ValueRef::Flag(_) => self.of_type == Type::Flag,
+            ValueRef::Text(_) | ValueRef::Address(_) | ValueRef::Binary(_) => {
+                matches!(self.of_type, Type::Word | Type::Name | Type::Text)
             }
-            Value::Bool(flag) => self.flags.push(flag),
-            _ => {}
+            _ => true,
         }
+    }
+
+    /// A flag that is absent is false, and anything else is null.
+    fn fill_to(&mut self, row: usize) {
+        let len = self.definitions.len() + (row - self.rows);
+        self.definitions.resize(len, (self.of_type == Type::Flag).into());
+        if self.of_type == Type::Flag {
+            self.flags.resize(len, false);
+        } else if self.is_list() {
+            self.repetitions.resize(len, 0);
+        }
+        self.rows = row;
+    }
+
+    /// Returns how much memory the value takes.
+    fn put(&mut self, row: usize, value: ValueRef<'_>) -> usize {
+        self.fill_to(row);
+        self.rows += 1;
+        if !self.is_list() {
+            self.definitions.push(1);
+            return self.put_item(value);
+        }
+        let (start, mut bytes) = (self.definitions.len(), 0);
+        value.for_each_item(|item| {
+            self.repetitions.push((self.definitions.len() > start).into());
+            self.definitions.push(2);
+            bytes += self.put_item(item);
+        });
+        if self.definitions.len() == start {
+            self.repetitions.push(0);
+            self.definitions.push(1);
+        }
+        bytes
+    }
+
+    fn put_item(&mut self, item: ValueRef<'_>) -> usize {
+        let mut text = Vec::new();
+        match item {
+            // A register keeps its bits, so that -1 reads as -1.
+            ValueRef::Number(number) => self.numbers.push(number.cast_signed()),
+            ValueRef::Signed(number) => self.numbers.push(number),
+            ValueRef::Time(nanos) => self.numbers.push(nanos.div_euclid(1000)),
+            ValueRef::Flag(flag) => self.flags.push(flag),
+            _ => {
+                match item {
+                    ValueRef::Text(bytes) => text.extend(String::from_utf8_lossy(bytes).as_bytes()),
+                    ValueRef::Pairs(_) => json::value(item, &mut text),
+                    _ => item.write(&mut text),
+                }
+                let bytes = text.len() + size_of::<ByteArray>() + VALUE_BYTES;
+                self.texts.push(text.into());
+                return bytes;
+            }
+        }
+        VALUE_BYTES
     }
 }
 
 /// Rows that wait to be written.
 pub struct RowGroup {
     columns: Vec<Column>,
-    /// Of their JSON, as a measure of the memory that they take.
+    /// Each field's place among the columns.
+    places: Vec<Option<usize>>,
+    rows: usize,
+    /// Roughly, the memory that they take.
     pub bytes: usize,
 }
 
 impl RowGroup {
     pub fn new() -> Self {
-        Self { columns: columns().map(Column::new).collect(), bytes: 0 }
+        let place = |field: &Field| columns().position(|(name, _)| name == field.name());
+        let places = Field::ALL.iter().map(place).collect();
+        Self { columns: columns().map(Column::new).collect(), places, rows: 0, bytes: 0 }
     }
 
-    pub fn push(&mut self, event: &Event) -> serde_json::Result<()> {
-        let mut line = Vec::with_capacity(1024);
-        json::write(event, &mut line);
-        self.bytes += line.len();
-        let mut record: Map<String, Value> = serde_json::from_slice(&line)?;
-        record.remove("host");
-        record.insert("time".into(), event.time.div_euclid(1000).into());
+    pub fn push(&mut self, event: &Event) {
+        let mut extra = Vec::new();
+        let mut row = Row { group: self, extra: json::Object::new(&mut extra) };
+        event.visit(&mut row);
+        if !row.extra.is_empty() {
+            row.extra.finish();
+        }
+        let [.., remote_ip, remote_port, extras] = &mut self.columns[..] else { return };
         if let Some(remote) = event.socket.as_ref().and_then(|socket| socket.remote) {
-            record.insert("remote_ip".into(), remote.ip().to_canonical().to_string().into());
-            record.insert("remote_port".into(), remote.port().into());
+            let ip = remote.ip().to_canonical().to_string();
+            self.bytes += remote_ip.put(self.rows, ValueRef::Text(ip.as_bytes()));
+            self.bytes += remote_port.put(self.rows, ValueRef::Number(remote.port().into()));
         }
-        for column in &mut self.columns {
-            if column.name == "extra" && !record.is_empty() {
-                record.insert("extra".into(), serde_json::to_string(&record)?.into());
-            }
-            column.take(&mut record);
+        if !extra.is_empty() {
+            self.bytes += extras.put(self.rows, ValueRef::Text(&extra));
         }
-        Ok(())
+        self.rows += 1;
     }
 
     pub fn write(self, file: &mut SerializedFileWriter<impl Write + Send>) -> Result<()> {
         let mut group = file.next_row_group()?;
-        for column in self.columns {
+        for mut column in self.columns {
+            column.fill_to(self.rows);
             let missing = || ParquetError::General(format!("the schema lacks {}", column.name));
             let mut writer = group.next_column()?.ok_or_else(missing)?;
-            let (defined, repeated) =
-                (Some(&column.definitions[..]), Some(&column.repetitions[..]));
-            match column.form {
-                Form::Text | Form::Texts => {
-                    writer.typed::<ByteArrayType>().write_batch(&column.texts, defined, repeated)
-                }
-                Form::Time | Form::Number | Form::Numbers => {
+            let defined = Some(&column.definitions[..]);
+            let repeated = column.is_list().then_some(&column.repetitions[..]);
+            match column.of_type {
+                Type::Time | Type::Number | Type::Numbers => {
                     writer.typed::<Int64Type>().write_batch(&column.numbers, defined, repeated)
                 }
-                Form::Flag => {
+                Type::Flag => {
                     writer.typed::<BoolType>().write_batch(&column.flags, defined, repeated)
                 }
+                _ => writer.typed::<ByteArrayType>().write_batch(&column.texts, defined, repeated),
             }?;
             writer.close()?;
         }
         group.close().map(drop)
+    }
+}
+
+/// The row that is being added.
+struct Row<'a> {
+    group: &'a mut RowGroup,
+    extra: json::Object<'a>,
+}
+
+impl<'e> Visitor<'e> for Row<'_> {
+    fn field(&mut self, field: Field, value: ValueRef<'e>) {
+        let RowGroup { columns, places, rows, bytes } = &mut *self.group;
+        match places[field as usize].map(|place| &mut columns[place]) {
+            Some(column) if column.rows <= *rows && column.fits(value) => {
+                *bytes += column.put(*rows, value);
+                self.extra.exact_bytes(field.name(), value);
+            }
+            _ if field == Field::Host => {}
+            _ => self.extra.member(field.name(), value),
+        }
+    }
+
+    fn unlisted(&mut self, name: &'e str, value: ValueRef<'e>) {
+        self.extra.member(name, value);
     }
 }

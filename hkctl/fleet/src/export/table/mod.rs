@@ -35,8 +35,6 @@ pub enum TableError {
     Io(#[from] io::Error),
     #[error(transparent)]
     Parquet(#[from] ParquetError),
-    #[error(transparent)]
-    Json(#[from] serde_json::Error),
 }
 
 /// One host's day. Two hosts of one name share a folder, so the files' names start with its id.
@@ -91,7 +89,8 @@ impl Table {
             std::mem::replace(&mut open.group, RowGroup::new()).write(&mut open.writer)?;
         }
         open.rows += 1;
-        Ok(open.group.push(event)?)
+        open.group.push(event);
+        Ok(())
     }
 
     /// Returns how many records and days it wrote. Only `force` lets a day lose records.

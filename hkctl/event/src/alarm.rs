@@ -1,0 +1,51 @@
+//! The records that say the recorder was attacked, failed, or has lost something.
+//!
+//! No filter of the forwarder drops them, syslog has them at a high severity, and `status` and the
+//! metrics count them. This is the one place that says which they are.
+
+use crate::{Event, Kind, Name, Origin};
+
+hk_abi::coded! {
+    /// The names are stable, for scripts and metrics.
+    pub enum Alarm: u8 {
+        Gap = 0 => "gap",
+        Violation = 1 => "violation",
+        Tamper = 2 => "tamper",
+        Doubt = 3 => "doubt",
+        UnrecordedBoot = 4 => "unrecorded_boot",
+        RegisteredAgain = 5 => "registered_again",
+        UncleanStop = 6 => "unclean_stop",
+        DaemonFault = 7 => "daemon_fault",
+        DiskFailed = 8 => "disk_failed",
+        DiskFull = 9 => "disk_full",
+        EraseFailed = 10 => "erase_failed",
+        TpmCount = 11 => "tpm_count",
+    }
+}
+
+impl Alarm {
+    /// The kinds of record that can be alarms, as bits.
+    pub const KINDS: u16 = Kind::Gap.bit() | Kind::Violation.bit() | Kind::System.bit();
+
+    pub fn of(event: &Event) -> Option<Self> {
+        Some(match (event.kind, event.origin, &event.name) {
+            (Kind::Gap, ..) => Self::Gap,
+            (Kind::Violation, ..) => Self::Violation,
+            (Kind::System, _, Name::Tamper) => Self::Tamper,
+            // The rest are the monitor's and the daemon's to say.
+            (_, Origin::Linux, _) => return None,
+            (Kind::System, _, Name::Doubt) => Self::Doubt,
+            (Kind::System, _, Name::RecordingNeverStarted) => Self::UnrecordedBoot,
+            (Kind::System, _, Name::RegisteredAgain) => Self::RegisteredAgain,
+            (Kind::System, _, Name::UncleanStop) => Self::UncleanStop,
+            (Kind::System, _, Name::DaemonDied | Name::DaemonRestarted | Name::DumpRecovered) => {
+                Self::DaemonFault
+            }
+            (Kind::System, _, Name::DiskFailed) => Self::DiskFailed,
+            (Kind::System, _, Name::SpaceFull) => Self::DiskFull,
+            (Kind::System, _, Name::EraseFailed) => Self::EraseFailed,
+            (Kind::System, _, Name::KeysBoundAgain | Name::TpmCountDiffers) => Self::TpmCount,
+            _ => return None,
+        })
+    }
+}

@@ -1,0 +1,369 @@
+//! The one table of an event's fields.
+//!
+//! JSON, Parquet, `--where`, Sigma and redaction all read an event through it, so a new row is all
+//! that a new field needs, besides its line in `docs/records.md`.
+
+use std::sync::Arc;
+
+use hk_syscalls::Abi;
+
+use crate::{Bytes, Event, File, Process, ValueRef, names};
+
+/// What a field holds, as a table's column would declare it.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Type {
+    Time,
+    Number,
+    /// Absent unless it is true, except for `verified`.
+    Flag,
+    /// Text that Hitchhiker made, such as a kind or a digest. It is never redacted.
+    Word,
+    /// A path, or the name of a process, a user or the like, as the host chose it.
+    Name,
+    /// Any other text that the host chose.
+    Text,
+    Numbers,
+    Words,
+    Texts,
+    /// Names with a text each.
+    Object,
+}
+
+macro_rules! fields {
+    (
+        computed |$event:ident| { $($computed:ident $c_name:literal $c_type:ident = $get:expr;)+ }
+        process { $($process:ident $p_name:literal = $member:ident;)+ }
+        stored { $($stored:ident $s_name:literal $s_type:ident;)+ }
+        rare { $($rare:ident $r_name:literal $r_type:ident;)+ }
+    ) => {
+        #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+        pub enum Field {
+            $($computed,)+ $($process,)+ $($stored,)+ $($rare,)+
+        }
+
+        impl Field {
+            /// A field's place here is its value as a number.
+            pub const ALL: &[Self] =
+                &[$(Self::$computed,)+ $(Self::$process,)+ $(Self::$stored,)+ $(Self::$rare,)+];
+
+            #[inline]
+            pub const fn name(self) -> &'static str {
+                match self {
+                    $(Self::$computed => $c_name,)+ $(Self::$process => $p_name,)+
+                    $(Self::$stored => $s_name,)+ $(Self::$rare => $r_name,)+
+                }
+            }
+
+            #[inline]
+            pub const fn of_type(self) -> Type {
+                match self {
+                    $(Self::$computed => Type::$c_type,)+ $(Self::$process => Type::Name,)+
+                    $(Self::$stored => Type::$s_type,)+ $(Self::$rare => Type::$r_type,)+
+                }
+            }
+
+            /// Whether it lies in [`Event::fields`].
+            pub const fn is_stored(self) -> bool {
+                matches!(self, $(Self::$stored)|+ | $(Self::$rare)|+)
+            }
+
+            /// Whether so few records have it that a table needs no column for it.
+            pub const fn is_rare(self) -> bool {
+                matches!(self, $(Self::$rare)|+)
+            }
+        }
+
+        impl Event {
+            #[inline]
+            pub fn get(&self, field: Field) -> Option<ValueRef<'_>> {
+                let $event = self;
+                match field {
+                    $(Field::$computed => $get,)+
+                    $(Field::$process => bytes(&self.process.as_ref()?.$member),)+
+                    _ => self.field(field).map(Into::into),
+                }
+            }
+
+            /// Shows `visitor` each field that the event has.
+            #[inline]
+            pub fn visit<'e>(&'e self, visitor: &mut impl Visitor<'e>) {
+                let $event = self;
+                $(if let Some(value) = $get {
+                    visitor.field(Field::$computed, value);
+                })+
+                if let Some(process) = &self.process {
+                    $(if let Some(value) = bytes(&process.$member) {
+                        visitor.field(Field::$process, value);
+                    })+
+                }
+                for (key, value) in &self.fields {
+                    match key {
+                        &Key::Listed(field) => visitor.field(field, value.into()),
+                        Key::Unlisted(name) => visitor.unlisted(name, value.into()),
+                    }
+                }
+            }
+        }
+
+        impl Process {
+            /// Its names and paths, other than `comm` and `exe`.
+            pub(crate) fn names(&self) -> impl Iterator<Item = &Bytes> {
+                [$(&self.$member,)+].into_iter().flatten()
+            }
+
+            pub(crate) fn names_mut(&mut self) -> impl Iterator<Item = &mut Bytes> {
+                [$(&mut self.$member,)+].into_iter().flatten()
+            }
+        }
+    };
+}
+
+fields! {
+    computed |e| {
+        Time "time" Time = Some(ValueRef::Time(e.time));
+        Host "host" Word = word(&e.host.name);
+        HostId "host_id" Word = word(&e.host.id);
+        Boot "boot" Number = number(e.boot);
+        Mono "mono" Number = number(e.mono);
+        Origin "origin" Word = word(e.origin.name());
+        Verified "verified" Flag = Some(ValueRef::Flag(e.verified));
+        Cursor "cursor" Word = Some(ValueRef::Cursor(&e.cursor));
+        Kind "kind" Word = word(e.kind.name());
+        Event "event" Word = Some(e.name.as_str()).filter(|name| !name.is_empty()).and_then(word);
+        Syscall "syscall" Word = e.call.as_ref().map(|call| match call.syscall() {
+            Some(syscall) => ValueRef::Text(syscall.name.as_bytes()),
+            None => ValueRef::UnknownCall(call.number),
+        });
+        Arch "arch" Word = e.call.as_ref().filter(|call| call.abi == Abi::Arm32).and(word("arm"));
+        Args "args" Numbers = e.call.as_ref().map(|call| ValueRef::Numbers(call.args()));
+        Flags "flags" Words = e.open_flags().map(|flags| ValueRef::Bits(flags, names::open_flags));
+        Ret "ret" Number = e.call.as_ref().and_then(|call| call.ret).map(ValueRef::Signed);
+        Errno "errno" Word = e.call.as_ref().and_then(|call| word(names::errno(call.errno()?)?));
+        CallId "call_id" Word = e.call.as_ref().map(|c| ValueRef::CallId(e.boot, e.tid, c.id));
+        Pending "pending" Flag = mark(e.call.as_ref().is_some_and(|call| call.pending));
+        Op "op" Word = e.op.and_then(word);
+        Path "path" Name = e.path().map(ValueRef::Text);
+        Inode "inode" Number = e.file.as_ref().filter(|f| f.inode != 0).and_then(|f| number(f.inode));
+        Deleted "deleted" Flag = mark(e.file.as_ref().is_some_and(|file| file.deleted));
+        InMemory "in_memory" Flag = mark(e.file.as_ref().is_some_and(|file| file.in_memory));
+        Path2 "path2" Name = e.path2().map(ValueRef::Text);
+        Proto "proto" Word = e.socket.as_ref().and_then(|socket| word(socket.proto?.name()));
+        Local "local" Word = e.socket.as_ref().and_then(|s| s.local.as_ref()).map(ValueRef::Endpoint);
+        Remote "remote" Word = e.socket.as_ref().and_then(|s| s.remote.as_ref()).map(ValueRef::Endpoint);
+        Argv "argv" Texts = e.argv.as_deref().map(ValueRef::Texts);
+        Message "message" Text = bytes(&e.message);
+        Truncated "truncated" Flag = mark(e.truncated);
+        TimeSuspect "time_suspect" Flag = mark(e.time_suspect);
+        InDoubt "in_doubt" Flag = mark(e.in_doubt);
+        Pid "pid" Number = id(e, |process| Some(process.pid));
+        Tid "tid" Number = number(e.tid).filter(|_| e.tid != 0);
+        Ppid "ppid" Number = id(e, |process| Some(process.ppid));
+        Uid "uid" Number = id(e, |process| Some(process.uid));
+        Euid "euid" Number = id(e, |process| Some(process.euid));
+        Gid "gid" Number = id(e, |process| Some(process.gid));
+        Egid "egid" Number = id(e, |process| Some(process.egid));
+        Auid "auid" Number = id(e, |process| process.auid);
+        Session "session" Number = id(e, |process| process.session);
+        MountNamespace "mount_namespace" Number = id(e, |process| process.mount_namespace);
+        Capabilities "capabilities" Words = e.process.as_ref().filter(|p| p.capabilities != 0)
+            .map(|process| ValueRef::Bits(process.capabilities, names::capabilities));
+        Comm "comm" Name = e.process.as_ref().map(|process| ValueRef::Text(&process.comm));
+        Exe "exe" Name = exe(e).map(|exe| ValueRef::Text(&exe.path));
+        ExeDeleted "exe_deleted" Flag = mark(exe(e).is_some_and(|exe| exe.deleted));
+        ExeInMemory "exe_in_memory" Flag = mark(exe(e).is_some_and(|exe| exe.in_memory));
+    }
+    process {
+        Cwd "cwd" = cwd;
+        Root "root" = root;
+        Tty "tty" = tty;
+        User "user" = user;
+        LoginUser "login_user" = login_user;
+        Unit "unit" = unit;
+        Cgroup "cgroup" = cgroup;
+        Container "container" = container;
+        ContainerName "container_name" = container_name;
+        Image "image" = image;
+        Pod "pod" = pod;
+        Namespace "namespace" = namespace;
+    }
+    stored {
+        // Of calls.
+        Resolved "resolved" Text;
+        Resolved2 "resolved2" Text;
+        Created "created" Flag;
+        DeniedBy "denied_by" Word;
+        Sha256 "sha256" Word;
+        Interpreter "interpreter" Text;
+        InterpreterSha256 "interpreter_sha256" Word;
+        Env "env" Object;
+        Child "child" Number;
+        TargetPid "target_pid" Number;
+        Key "key" Text;
+        // Of the network.
+        Sent "sent" Number;
+        Received "received" Number;
+        Error "error" Word;
+        Question "question" Text;
+        QuestionType "question_type" Number;
+        Answers "answers" Texts;
+        RemoteName "remote_name" Text;
+        // Of logins.
+        Operation "operation" Text;
+        Account "account" Text;
+        AccountId "account_id" Number;
+        Address "address" Text;
+        Terminal "terminal" Text;
+        Command "command" Text;
+        Result "result" Word;
+        // Of any record.
+        Lost "lost" Number;
+        Redacted "redacted" Flag;
+    }
+    rare {
+        // Of calls.
+        AsGiven "as_given" Text;
+        AsGiven2 "as_given2" Text;
+        FakeRet "fake_ret" Number;
+        Omitted "omitted" Flag;
+        Thread "thread" Number;
+        TargetTid "target_tid" Number;
+        Target "target" Text;
+        Source "source" Text;
+        Filesystem "filesystem" Text;
+        Module "module" Text;
+        Groups "groups" Text;
+        Name "name" Text;
+        // Of logins.
+        AuditType "audit_type" Number;
+        Service "service" Text;
+        // Of the collector.
+        Kernel "kernel" Text;
+        Signal "signal" Word;
+        Step "step" Number;
+        Action "action" Text;
+        Hook "hook" Word;
+        PolicySha256 "policy_sha256" Text;
+        Programs "programs" Number;
+        Role "role" Word;
+        From "from" Number;
+        To "to" Number;
+        Place "place" Word;
+        Probes "probes" Number;
+        Edges "edges" Number;
+        Cause "cause" Text;
+        Bytes "bytes" Number;
+        // Of the monitor.
+        DaemonSha256 "daemon_sha256" Word;
+        SettingsSha256 "settings_sha256" Word;
+        KernelSha256 "kernel_sha256" Word;
+        InitramfsSha256 "initramfs_sha256" Word;
+        CommandLineSha256 "command_line_sha256" Word;
+        DeviceTreeSha256 "device_tree_sha256" Word;
+        ModuleKeySha256 "module_key_sha256" Word;
+        TpmCount "tpm_count" Number;
+        CommandLine "command_line" Text;
+        Settings "settings" Text;
+        Cpus "cpus" Number;
+        Weaknesses "weaknesses" Number;
+        ImageVersion "image_version" Number;
+        Since "since" Number;
+        Restarts "restarts" Number;
+        Access "access" Word;
+        Pc "pc" Word;
+        Cpu "cpu" Number;
+        Device "device" Word;
+        Segment "segment" Number;
+        Offset "offset" Word;
+        Function "function" Word;
+        Status "status" Word;
+        Syndrome "syndrome" Word;
+        Count "count" Number;
+        // Of the daemon.
+        Peer "peer" Text;
+        Fingerprint "fingerprint" Word;
+        Until "until" Number;
+        Archived "archived" Number;
+        AgeSeconds "age_seconds" Number;
+        Reason "reason" Text;
+        Epochs "epochs" Number;
+        StoppedBoot "stopped_boot" Number;
+        DumpedBoot "dumped_boot" Number;
+        BytesLost "bytes_lost" Number;
+        StoreFull "store_full" Number;
+        Used "used" Number;
+        Capacity "capacity" Number;
+        LedgerRoom "ledger_room" Number;
+        DiskCount "disk_count" Number;
+        WhenFull "when_full" Word;
+    }
+}
+
+impl Field {
+    pub fn from_name(name: &str) -> Option<Self> {
+        Self::ALL.iter().copied().find(|field| field.name() == name)
+    }
+}
+
+/// The name of one of [`Event::fields`].
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Key {
+    Listed(Field),
+    /// The monitor and the daemon spell their names out, so a newer one can bring its own.
+    Unlisted(Arc<str>),
+}
+
+impl Key {
+    /// For a name from a note. One that is taken, or would need an escape, starts with `note_`.
+    pub fn of_note(name: &str) -> Self {
+        let is_plain = |character: char| character.is_ascii_alphanumeric() || character == '_';
+        match Field::from_name(name) {
+            Some(field) if field.is_stored() => Self::Listed(field),
+            None if name.chars().all(is_plain) => Self::Unlisted(name.into()),
+            _ => Self::Unlisted(format!("note_{}", name.replace(|c| !is_plain(c), "_")).into()),
+        }
+    }
+
+    pub fn name(&self) -> &str {
+        match self {
+            Self::Listed(field) => field.name(),
+            Self::Unlisted(name) => name,
+        }
+    }
+}
+
+/// What [`Event::visit`] shows an event to.
+pub trait Visitor<'e> {
+    fn field(&mut self, field: Field, value: ValueRef<'e>);
+
+    fn unlisted(&mut self, name: &'e str, value: ValueRef<'e>);
+}
+
+#[inline]
+fn word(word: &str) -> Option<ValueRef<'_>> {
+    Some(ValueRef::Text(word.as_bytes()))
+}
+
+#[inline]
+fn bytes(bytes: &Option<Bytes>) -> Option<ValueRef<'_>> {
+    bytes.as_deref().map(ValueRef::Text)
+}
+
+#[inline]
+fn number(number: impl Into<u64>) -> Option<ValueRef<'static>> {
+    Some(ValueRef::Number(number.into()))
+}
+
+#[inline]
+fn mark(set: bool) -> Option<ValueRef<'static>> {
+    set.then_some(ValueRef::Flag(true))
+}
+
+#[inline]
+fn id(event: &Event, member: impl Fn(&Process) -> Option<u32>) -> Option<ValueRef<'static>> {
+    number(member(event.process.as_ref()?)?)
+}
+
+#[inline]
+fn exe(event: &Event) -> Option<&File> {
+    event.process.as_ref()?.exe.as_deref()
+}
