@@ -102,7 +102,7 @@ bool hk_wait(u32 queue, u32 state, u32 millis, bool (*is_over)(void *), void *ar
 void hk_wake(u32 queue);
 void hk_schedule_job(u32 job, u32 millis);
 void hk_finish_job(u32 job);
-int hk_add_task_work(struct callback_head *head);
+int hk_add_task_work(struct task_struct *task, struct callback_head *head);
 
 /* tasks.c */
 void *hk_allocate(size_t len, bool may_sleep);
@@ -111,6 +111,7 @@ void hk_put_task(struct task_struct *task);
 void hk_with_task_locked(struct task_struct *task, void (*act)(struct task_struct *));
 struct file *hk_program_of(struct task_struct *task, bool locks);
 u32 hk_pid_namespace(struct task_struct *task);
+u32 hk_account(struct task_struct *task, u64 *container);
 bool hk_is_execing(void);
 bool hk_may_audit(void);
 long hk_copy_string(char *to, const char __user *from, size_t most);

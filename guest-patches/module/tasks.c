@@ -6,6 +6,7 @@
 #include <linux/pid_namespace.h>
 #include <linux/slab.h>
 #include <linux/uaccess.h>
+#include <linux/user_namespace.h>
 
 /* The memory is zeroed, and kvfree() frees it. */
 void *hk_allocate(size_t len, bool may_sleep)
@@ -61,6 +62,29 @@ u32 hk_pid_namespace(struct task_struct *task)
 	const struct pid_namespace *pids = task_active_pid_ns(task);
 
 	return pids && pids != &init_pid_ns ? pids->ns.inum : 0;
+}
+
+/*
+ * Returns the user who pays for a task's records, or else gives the start time of its container.
+ * A user pays for all the namespaces that they make, so making more gains them nothing.
+ */
+u32 hk_account(struct task_struct *task, u64 *container)
+{
+	const struct user_namespace *users;
+	const struct pid *pid;
+	kuid_t payer;
+
+	guard(rcu)();
+	payer = task_uid(task);
+	for (users = task_cred_xxx(task, user_ns); users->parent; users = users->parent)
+		payer = users->owner;
+	if (!uid_eq(payer, GLOBAL_ROOT_UID) &&
+	    (task_cred_xxx(task, user_ns)->parent || uid_eq(payer, task->loginuid)))
+		return __kuid_val(payer);
+	pid = task_pid(task);
+	if (pid && pid->level && pid->numbers[1].ns->child_reaper)
+		*container = pid->numbers[1].ns->child_reaper->start_time;
+	return __kuid_val(task_uid(task));
 }
 
 bool hk_is_execing(void)

@@ -144,10 +144,10 @@ void hk_finish_job(u32 job)
 	flush_delayed_work(&jobs[job]);
 }
 
-int hk_add_task_work(struct callback_head *head)
+int hk_add_task_work(struct task_struct *task, struct callback_head *head)
 {
 	init_task_work(head, hk_run_deferred);
-	return add_task_work(current, head, TWA_RESUME);
+	return add_task_work(task, head, TWA_RESUME);
 }
 
 int hk_threads_init(void)

@@ -102,6 +102,12 @@ struct hk_locked {
 };
 static_assert(sizeof(struct hk_locked) == 136);
 
+struct hk_room {
+	u64 left;
+	u64 capacity;
+};
+static_assert(sizeof(struct hk_room) == 16);
+
 struct hk_handoff {
 	u32 version;
 	u32 lanes;
@@ -112,8 +118,9 @@ struct hk_handoff {
 	struct hk_clock clock;
 	struct hk_locked locked;
 	u64 space;
+	struct hk_room room;
 	u64 limits[512];
 };
-static_assert(sizeof(struct hk_handoff) == 4296);
+static_assert(sizeof(struct hk_handoff) == 4312);
 
 #endif

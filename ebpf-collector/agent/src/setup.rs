@@ -66,7 +66,6 @@ fn recipe(call: &Syscall, settings: &Settings) -> Recipe {
         (call_flags::CRITICAL, critical),
         (call_flags::EXCLUDED, !settings.capture.records_call(call.name)),
         (call_flags::RETURNS_FD, call.returns == Returns::Fd),
-        (call_flags::NEVER_RETURNS, call.returns == Returns::Never),
     ];
     Recipe {
         flags: flags.iter().filter(|(_, set)| *set).map(|(flag, _)| flag).sum(),

@@ -4,6 +4,7 @@ use hk_abi::seal::Kind;
 use hk_module::setup::{NO_ARG, Recipe, call_flags, rule_flags};
 use hk_record::{Body, Call, Denier, MAX_ARGS, Slot};
 
+use crate::seal::{seal_everything, seal_own};
 use crate::{Kernel, Pen, Request};
 
 const SYSCALL: Request = Request::new(Kind::Syscall);
@@ -71,9 +72,7 @@ impl<A: Arguments> SystemCall<A> {
     /// Records the entry of a call that can change something.
     #[inline(always)]
     pub fn record_entry<K: Kernel>(self) {
-        let ends_here = self.recipe.has(call_flags::NEVER_RETURNS);
-        let request = if ends_here { SYSCALL.counted() } else { SYSCALL };
-        let Some(mut pen) = Pen::<K>::open(request) else { return };
+        let Some(mut pen) = Pen::<K>::open(SYSCALL) else { return };
         let file = self.slot_of_argument(&mut pen, self.recipe.fds[0]);
         self.write(
             &mut pen,
@@ -92,7 +91,7 @@ impl<A: Arguments> SystemCall<A> {
     /// Records the whole of a call that changes nothing, at its exit.
     #[inline(always)]
     pub fn record_query<K: Kernel>(self, ret: i64) {
-        let Some(mut pen) = Pen::<K>::open(SYSCALL.counted()) else { return };
+        let Some(mut pen) = Pen::<K>::open(SYSCALL) else { return };
         self.write_second_file(&mut pen);
         let file = self.slot_of_argument(&mut pen, self.recipe.fds[0]);
         if !self.is_excluded_by(&mut pen, file) {
@@ -104,6 +103,16 @@ impl<A: Arguments> SystemCall<A> {
         }
         pen.hold_if_crowded();
         pen.close();
+    }
+
+    /// Seals what must be out of reach before this critical call takes effect.
+    #[inline(always)]
+    pub fn seal_before_effect<K: Kernel>(self) {
+        if changes_kernel(self.call, self.argument(0)) {
+            seal_everything::<K>()
+        } else {
+            seal_own::<K>()
+        }
     }
 
     /// Records a call that the kernel never ran.
@@ -127,6 +136,20 @@ impl<A: Arguments> SystemCall<A> {
     }
 }
 
+/// Whether a call puts code into the kernel, takes code out, or ends the kernel.
+fn changes_kernel(Call { number, arm32 }: Call, first_argument: u64) -> bool {
+    const BPF_PROG_LOAD: u32 = 5;
+    // The calls are `init_module`, `finit_module`, `delete_module`, `kexec_load`,
+    // `kexec_file_load`, `reboot` and `bpf`.
+    match (arm32, number) {
+        (false, 105 | 273 | 106 | 104 | 294 | 142) | (true, 128 | 379 | 129 | 347 | 401 | 88) => {
+            true
+        }
+        (false, 280) | (true, 386) => first_argument as u32 == BPF_PROG_LOAD,
+        _ => false,
+    }
+}
+
 /// Records the result of a call that had an entry.
 #[inline(always)]
 pub fn record_exit<K: Kernel>(call: Call, ret: i64, returns_descriptor: bool) {
@@ -141,7 +164,7 @@ pub fn record_exit_of_exec<K: Kernel>(call: Call, ret: i64) {
 
 #[inline(always)]
 fn write_exit<K: Kernel>(request: Request, call: Call, ret: i64, returns_descriptor: bool) {
-    let Some(mut pen) = Pen::<K>::open(request.fragment().counted()) else { return };
+    let Some(mut pen) = Pen::<K>::open(request.fragment()) else { return };
     let file = if returns_descriptor { slot_of(&mut pen, ret as i32) } else { None };
     pen.write_call(
         0,

@@ -4,13 +4,13 @@ use core::sync::atomic::AtomicU32;
 
 use hk_abi::Status;
 use hk_abi::clock::Clock;
-use hk_abi::linux::{Outcome, Space};
+use hk_abi::linux::{Outcome, Room, Space};
 use hk_abi::locked::Locked;
 use hk_module::setup::Setup;
 use hk_record::{MAX_PATH_BYTES, Slot, Thread};
 
 use crate::pressure::Hold;
-use crate::{Pen, Recorder};
+use crate::{Account, Pen, Recorder};
 
 /// Room for one path.
 pub type Buffer = [u8; MAX_PATH_BYTES];
@@ -56,6 +56,7 @@ pub trait Kernel: Sized {
     /// The position at which the monitor ends this lane's room.
     fn limit(lane: u32) -> u64;
     fn space() -> Space;
+    fn room() -> Room;
     /// Seals up to `position`, and returns the position at which to go on.
     fn seal(lane: u32, position: u64, flags: u64, summary: Summary) -> Result<u64, Status>;
     /// Returns whether the monitor started one.
@@ -82,6 +83,9 @@ pub trait Task: Copy + PartialEq {
     /// Whether it has let go of its memory, and with that of its executable.
     fn is_exiting(self) -> bool;
     fn role(self) -> Role;
+    fn account(self) -> Account;
+    /// Notes that a part of its present call is lost. Returns whether that is the first.
+    fn note_loss(self) -> bool;
     /// The real and the effective user.
     fn users(self) -> [u32; 2];
     /// The path of its executable, or nothing.

@@ -9,9 +9,10 @@ use hk_record::{Body, MAX_MESSAGE_BYTES, Writer};
 
 use crate::files::Files;
 use crate::ring::Ring;
+use crate::shares::Tabs;
 use crate::sync::RawLock;
 use crate::threads::Threads;
-use crate::{Buffer, Kernel};
+use crate::{Account, Buffer, Kernel};
 
 /// Where a CPU writes, as the monitor told it.
 #[derive(Clone, Copy)]
@@ -70,7 +71,7 @@ pub(crate) struct State {
     /// The summary of what is unsealed.
     pub pids: u64,
     pub kinds: u16,
-    /// The lane is half full, or the disk is full, so producers are held.
+    /// Room is short for the thread that recorded last, so it is held.
     pub is_crowded: bool,
     pub timer_is_armed: bool,
     /// Running the daemon made no room, so nobody waits for it again until there is some.
@@ -79,11 +80,19 @@ pub(crate) struct State {
     pub generation: u32,
     /// The bytes that were sealed since this lane last hurried the worker.
     pub unconsumed: u64,
+    pub tabs: Tabs,
     pub threads: Threads,
     pub writer: Writer,
     pub files: Files,
     pub paths: [Buffer; 4],
     pub text: [u8; MAX_MESSAGE_BYTES],
+}
+
+impl State {
+    /// Makes the next records need none that came before. Nothing may be unsealed.
+    pub fn forget_descriptions(&mut self) {
+        self.generation = self.generation.wrapping_add(1).max(1);
+    }
 }
 
 impl Lane {
@@ -98,7 +107,8 @@ impl Lane {
         for position in [&lane.position, &lane.sealed, &lane.generation_start] {
             position.set(placement.position);
         }
-        lane.state.get_mut().generation = 1;
+        let state = lane.state.get_mut();
+        (state.generation, state.tabs.charged) = (1, placement.position);
         lane
     }
 
@@ -129,16 +139,6 @@ impl Lane {
         self.lock.lock();
         Held { lane: self, kernel: PhantomData }
     }
-
-    pub(crate) fn try_lock<K>(&'static self) -> Option<Held<K>> {
-        self.lock.try_lock().then(|| Held { lane: self, kernel: PhantomData })
-    }
-
-    /// # Safety
-    /// The caller locked the lane, and then forgot its [`Held`].
-    pub(crate) unsafe fn still_held<K>(&'static self) -> Held<K> {
-        Held { lane: self, kernel: PhantomData }
-    }
 }
 
 /// A lane whose lock is held.
@@ -152,6 +152,14 @@ impl<K> Held<K> {
     pub fn state(&mut self) -> &mut State {
         // SAFETY: there is one `Held` for each holder of the lock, and it is borrowed exclusively.
         unsafe { &mut *self.lane.state.get() }
+    }
+}
+
+impl<K: Kernel> Held<K> {
+    /// From half full, the lane holds those who filled it. The last quarter holds everyone.
+    pub fn is_crowded_for(&mut self, account: Account) -> bool {
+        let (room, size) = (self.lane.room::<K>(), self.lane.ring.mask);
+        room < size / 2 && (room < size / 4 || self.state().tabs.is_heavy(account, size))
     }
 }
 

@@ -13,14 +13,17 @@ pub mod calls;
 pub mod clock;
 mod files;
 pub mod gaps;
+pub mod generations;
 mod kernel;
 mod lane;
 mod pen;
 pub mod pressure;
 mod ring;
 pub mod seal;
+mod shares;
 pub mod sync;
 mod threads;
+mod whereabouts;
 pub mod worker;
 
 use core::ptr::null_mut;
@@ -35,6 +38,7 @@ use hk_record::GapCause;
 pub use kernel::{Buffer, Identity, Kernel, Role, Summary, Task};
 pub use lane::{Lane, Placement};
 pub use pen::{Pen, Request};
+pub use shares::Account;
 
 /// What all lanes share. An ordinary call writes none of it.
 pub struct Recorder {
@@ -42,13 +46,15 @@ pub struct Recorder {
     lanes: [AtomicPtr<Lane>; MAX_CPUS],
     /// One more than the highest CPU that has a lane.
     cpus: AtomicU32,
-    seals_each_record: AtomicBool,
+    urgency: seal::Urgency,
     daemon_is_dead: AtomicBool,
     /// Unix time less the monitor's, in nanoseconds.
     wall_offset: AtomicI64,
     lost: [AtomicU64; GapCause::ALL.len()],
     gaps: gaps::Pacing,
     news: worker::News,
+    shares: shares::Shares,
+    whereabouts: whereabouts::Whereabouts,
 }
 
 impl Recorder {
@@ -56,12 +62,14 @@ impl Recorder {
         Self {
             lanes: [const { AtomicPtr::new(null_mut()) }; MAX_CPUS],
             cpus: AtomicU32::new(0),
-            seals_each_record: AtomicBool::new(false),
+            urgency: seal::Urgency::new(),
             daemon_is_dead: AtomicBool::new(false),
             wall_offset: AtomicI64::new(0),
             lost: [const { AtomicU64::new(0) }; GapCause::ALL.len()],
             gaps: gaps::Pacing::new(),
             news: worker::News::new(),
+            shares: shares::Shares::new(),
+            whereabouts: whereabouts::Whereabouts::new(),
         }
     }
 
@@ -85,7 +93,7 @@ impl Recorder {
 
     /// From now on each record is sealed as soon as it is written.
     pub fn seal_each_record(&self) {
-        self.seals_each_record.store(true, Relaxed);
+        self.urgency.set(seal::Urgency::POLICY);
     }
 
     pub fn note_dead_daemon(&self) {

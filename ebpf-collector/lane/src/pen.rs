@@ -1,16 +1,15 @@
 //! Opens this CPU's lane for a thread's records: makes room, and tells the reader whose they are.
 
-use core::sync::atomic::Ordering::Relaxed;
-
 use hk_abi::linux::{Space, seal_flags};
 use hk_abi::seal::{self, Kind, pid_bit};
 use hk_module::setup::rule_flags;
-use hk_record::{Body, GapCause, MAX_MESSAGE_BYTES};
+use hk_record::{Body, GapCause, MAX_MESSAGE_BYTES, SystemEvent};
 
-use crate::lane::{Held, append, append_call};
+use crate::lane::{Held, State, append, append_call};
 use crate::pressure::{Hold, run_for_room};
+use crate::shares::Verdict;
 use crate::sync::Masked;
-use crate::{Kernel, Task, gaps, space, worker};
+use crate::{Account, Kernel, Lane, Task, gaps, space, worker};
 
 /// What one opening may write beyond its own size: a thread, three files and two names.
 const OPEN_BYTES: u64 = 48 * 1024;
@@ -27,6 +26,7 @@ impl Request {
     const VITAL: u64 = 1 << 18;
     const ANONYMOUS: u64 = 1 << 19;
     const FRAGMENT: u64 = 1 << 20;
+    const GAP: u64 = Kind::Gap.bit() as u64;
 
     pub const fn new(kind: Kind) -> Self {
         Self(kind.bit() as u64)
@@ -36,7 +36,8 @@ impl Request {
         Self(self.0 | kind.bit() as u64)
     }
 
-    /// The records complete a call or an event, so their loss counts in a gap.
+    /// The records are an event by themselves, so their loss always counts in a gap. Any others are
+    /// parts of a call, which counts once however many of its parts are lost.
     pub const fn counted(self) -> Self {
         Self(self.0 | Self::COUNTED)
     }
@@ -148,12 +149,13 @@ impl<K: Kernel> Pen<K> {
                 self.held.state().gave_up_waiting |= has_waited;
             }
             if is_full || self.held.state().gave_up_waiting {
-                if request.has(Request::COUNTED) {
+                let is_part = task.filter(|_| !request.has(Request::COUNTED));
+                if !request.has(Request::GAP) && is_part.is_none_or(Task::note_loss) {
                     let cause = if is_full { GapCause::DiskFull } else { GapCause::PoolFull };
                     gaps::count::<K>(cause, 1);
                     // Without a hold the thread would lose all its later calls too.
                     if task == Some(K::current()) && (is_held || !is_full) {
-                        self.hold_with(rules);
+                        hold::<K>(self.held.lane, self.held.state(), rules);
                     }
                 }
                 return None;
@@ -166,22 +168,43 @@ impl<K: Kernel> Pen<K> {
 
         let lane = self.held.lane;
         self.begin(request);
+        self.held.state().tabs.charge(lane.position.get());
         if lane.unsealed() == 0 {
             self.start_seal();
         }
+        let is_half_full = lane.is_half_full::<K>();
         if let Some(task) = task {
             self.introduce(task);
+            let account = self.held.state().threads.account_of(task.tid());
+            self.held.state().is_crowded = self.is_slowed(account)
+                || space == Space::Block
+                || (is_half_full && self.held.is_crowded_for(account));
         }
         let state = self.held.state();
         state.gave_up_waiting = false;
-        state.is_crowded = space == Space::Block || lane.is_half_full::<K>();
         // In these cases each record comes this way, and so is weighed by itself.
         let is_weighed = space >= Space::Block
+            || is_half_full
             || state.is_crowded
             || state.threads.current_rules() & rule_flags::EXCLUDE_PROGRAM != 0;
         state.unchecked_end =
             if is_weighed { 0 } else { lane.sealed.get().wrapping_add(BATCH_BYTES) };
         Some(self)
+    }
+
+    /// Makes the account pay for what follows, and says so in the log if it is slowed.
+    #[inline(always)]
+    fn is_slowed(&mut self, account: Account) -> bool {
+        let verdict = self.held.state().tabs.turn_to::<K>(account);
+        if verdict == Verdict::SlowedAndUnreported {
+            self.held.state().kinds |= Kind::System.bit();
+            self.write(&Body::System {
+                event: SystemEvent::Slowed,
+                value: account.uid(),
+                text: b"",
+            });
+        }
+        verdict != Verdict::Free
     }
 
     fn make_room(&mut self, text_bytes: u64) -> bool {
@@ -267,19 +290,14 @@ impl<K: Kernel> Pen<K> {
         if self.held.state().is_crowded {
             core::hint::cold_path();
             let rules = self.thread_rules();
-            self.hold_with(rules);
+            hold::<K>(self.held.lane, self.held.state(), rules);
         }
-    }
-
-    #[inline(always)]
-    fn hold_with(&mut self, rules: u16) {
-        hold::<K>(self.held.lane.cpu(), rules);
     }
 
     /// Ends the writing, with a seal if each record is to have one.
     #[inline(always)]
     pub fn close(mut self) {
-        if K::recorder().seals_each_record.load(Relaxed) {
+        if K::recorder().urgency.reasons() != 0 {
             core::hint::cold_path();
             // If it fails, the timer tries again.
             _ = self.held.seal(seal_flags::COPY);
@@ -288,8 +306,12 @@ impl<K: Kernel> Pen<K> {
 }
 
 #[inline(never)]
-fn hold<K: Kernel>(cpu: usize, rules: u16) {
-    K::hold(Hold { cpu, for_disk: may_hold(K::current(), rules) });
+fn hold<K: Kernel>(lane: &Lane, state: &mut State, rules: u16) {
+    let account = state.threads.account_of(K::current().tid());
+    // A slowed account waits for all that it has written, this last record included.
+    state.tabs.charge(lane.position.get());
+    state.tabs.settle::<K>();
+    K::hold(Hold { cpu: lane.cpu(), account, for_disk: may_hold(K::current(), rules) });
 }
 
 /// Whether a full disk may hold the thread. If not, its records are counted as lost.

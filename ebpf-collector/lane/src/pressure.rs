@@ -2,15 +2,18 @@
 
 use hk_abi::linux::{Outcome, Space, run_flags};
 
-use crate::{Kernel, Lane, space, worker};
+use crate::sync::Masked;
+use crate::{Account, Kernel, Pen, Task, shares, space, worker};
 
 /// This is long enough for a slow disk, and short enough not to look like a lockup.
 const RUN_FOR_ROOM_NANOS: u64 = 2_000_000_000;
 
-/// What a held thread waits for: room in a CPU's lane, and on the disk unless it is exempt.
+/// What a held thread waits for: room in a CPU's lane, its account's turn, and room on the disk
+/// unless it is exempt.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Hold {
     pub cpu: usize,
+    pub account: Account,
     pub for_disk: bool,
 }
 
@@ -20,22 +23,39 @@ impl Hold {
             || match space::<K>() {
                 Space::DropNew => true,
                 Space::Block => !self.for_disk,
-                _ => !K::recorder().lane(self.cpu).is_some_and(Lane::is_half_full::<K>),
+                _ => !self.is_crowded_out::<K>() && !shares::must_wait::<K>(self.account),
             }
+    }
+
+    fn is_crowded_out<K: Kernel>(self) -> bool {
+        K::recorder().lane(self.cpu).is_some_and(|lane| {
+            let _masked = Masked::<K>::begin();
+            lane.is_half_full::<K>() && lane.lock::<K>().is_crowded_for(self.account)
+        })
     }
 }
 
 /// Sleeps until the hold is over.
 pub fn wait<K: Kernel>(hold: Hold) {
     if !hold.is_over::<K>() {
-        worker::wake::<K>(true);
+        // Running the daemon early for a slowed account would only cost more of the disk.
+        if hold.is_crowded_out::<K>() {
+            worker::wake::<K>(true);
+        }
         K::sleep_held(hold);
     }
 }
 
-/// Whether one who has a long record to write had better wait for room first.
-pub fn is_short_of_room<K: Kernel>() -> bool {
-    K::recorder().lane(K::cpu()).is_some_and(Lane::is_half_full::<K>)
+/// What the current thread had better wait for before it writes a long record, or starts another
+/// thread.
+pub fn hold_due<K: Kernel>() -> Option<Hold> {
+    let mut pen = Pen::<K>::lock()?;
+    if !pen.held.state().is_crowded && !pen.held.lane.is_half_full::<K>() {
+        return None;
+    }
+    let (cpu, account) = (pen.held.lane.cpu(), K::current().account());
+    let is_due = pen.held.is_crowded_for(account) || pen.held.state().tabs.is_slowed(account);
+    is_due.then_some(Hold { cpu, account, for_disk: false })
 }
 
 /// Runs one step of the consumer, as the last resort of one who cannot sleep and finds no room.

@@ -1,15 +1,15 @@
-//! When records leave Linux's reach: by the timer, for a critical call, and between generations.
+//! When records leave Linux's reach: by the timer, and for a critical call.
 
-use core::hint::spin_loop;
-use core::sync::atomic::Ordering::Relaxed;
+use core::sync::atomic::AtomicU8;
+use core::sync::atomic::Ordering::{Acquire, Relaxed, SeqCst};
 
+use hk_abi::Status;
 use hk_abi::linux::seal_flags::COPY;
 use hk_abi::locked::DeadlineOwner;
-use hk_abi::{MAX_CPUS, Status};
 
 use crate::lane::Held;
 use crate::sync::Masked;
-use crate::{Kernel, Lane, Summary, worker};
+use crate::{Kernel, Lane, Summary, Task, worker};
 
 /// Below this a copy is cheaper than a flip, and leaves the rest of its page in use.
 const SMALL_BYTES: u64 = 16 * 1024;
@@ -17,9 +17,30 @@ const SMALL_BYTES: u64 = 16 * 1024;
 const TINY_BYTES: u64 = 1024;
 const RETRY_NANOS: u64 = 20_000;
 
-const GENERATION_BYTES: i64 = 2 << 20;
-const GENERATION_NANOS: u64 = 60_000_000_000;
-const LOCK_TRIES: u32 = 2000;
+/// The reasons, if any, for which each record is sealed as soon as it is written.
+pub(crate) struct Urgency(AtomicU8);
+
+impl Urgency {
+    pub const POLICY: u8 = 1;
+    pub const NEW_GENERATION: u8 = 2;
+
+    pub const fn new() -> Self {
+        Self(AtomicU8::new(0))
+    }
+
+    #[inline(always)]
+    pub fn reasons(&self) -> u8 {
+        self.0.load(Acquire)
+    }
+
+    pub fn set(&self, reason: u8) {
+        self.0.fetch_or(reason, SeqCst);
+    }
+
+    pub fn clear(&self, reason: u8) {
+        self.0.fetch_and(!reason, SeqCst);
+    }
+}
 
 impl<K: Kernel> Held<K> {
     #[inline(always)]
@@ -29,7 +50,7 @@ impl<K: Kernel> Held<K> {
     }
 
     /// Only the lane's own CPU can flip it.
-    fn seal_from_here(&mut self) -> Result<(), Status> {
+    pub fn seal_from_here(&mut self) -> Result<(), Status> {
         let flips = self.lane.cpu() == K::cpu() && self.lane.unsealed() >= SMALL_BYTES;
         self.seal(if flips { 0 } else { COPY })
     }
@@ -61,6 +82,8 @@ fn seal_now<K: Kernel>(
     }
     let wall_offset = K::recorder().wall_offset.load(Relaxed);
     let summary = Summary { kinds: state.kinds, pids: state.pids, wall_offset };
+    // This is read first: if no change is under way now, none can end before the seal is stamped.
+    let may_end_generation = K::recorder().urgency.reasons() & Urgency::NEW_GENERATION != 0;
     let next = K::seal(lane.number, position, flags, summary)?;
 
     // The rest of a flipped page is no part of the generation's size.
@@ -70,6 +93,10 @@ fn seal_now<K: Kernel>(
     lane.sealed.set(next);
     (state.unchecked_end, state.kinds, state.pids) = (0, 0, 0);
     state.threads.forget_current();
+    state.tabs.charge_seal(position, next, lane.ring.mask);
+    if may_end_generation {
+        state.forget_descriptions();
+    }
 
     // A copy fills the staging ring and not the lane, so both are watched.
     let quarter = lane.ring.mask / 4;
@@ -97,6 +124,27 @@ pub fn seal_lane<K: Kernel>(lane: &'static Lane) -> Result<(), Status> {
     lane.lock::<K>().seal_from_here()
 }
 
+/// Seals the current thread's records, on whichever CPUs they lie. The caller holds no lane, and
+/// has interrupts on.
+#[inline(never)]
+pub fn seal_own<K: Kernel>() {
+    let (recorder, tid) = (K::recorder(), K::current().tid());
+    recorder.whereabouts.for_each(tid, |cpu| {
+        let Some(lane) = recorder.lane(cpu) else { return };
+        let masked = Masked::<K>::begin();
+        let mut held = lane.lock::<K>();
+        let has_records = held.state().threads.has_recorded_since(tid, lane.sealed.get());
+        let outcome = if has_records { held.seal_from_here() } else { Ok(()) };
+        if outcome.is_ok() && cpu != K::cpu() {
+            recorder.whereabouts.clear(tid, cpu);
+        }
+        drop((held, masked));
+        if outcome == Err(Status::Busy) {
+            K::seal_on(cpu);
+        }
+    });
+}
+
 /// Seals what is pending on every CPU. The caller holds no lane, and has interrupts on.
 #[inline(never)]
 pub fn seal_everything<K: Kernel>() {
@@ -118,79 +166,4 @@ pub fn prepare_for_panic<K: Kernel>() -> bool {
     lane.lock::<K>().state().timer_is_armed = true;
     K::recorder().news.mute();
     true
-}
-
-/// Decides when a generation starts. It starts in all lanes at once.
-#[derive(Default)]
-pub struct Generations {
-    /// The uptime at which this one started.
-    began: u64,
-}
-
-impl Generations {
-    /// Starts one if it is due and no lane is in the way. The worker asks again soon.
-    pub fn advance<K: Kernel>(&mut self) {
-        let size = |lane: &Lane| lane.position.get().wrapping_sub(lane.generation_start.get());
-        let bytes = K::recorder().lanes().map(size).fold(0, u64::wrapping_add) as i64;
-        let is_old = K::uptime().wrapping_sub(self.began) > GENERATION_NANOS;
-        if !(bytes >= GENERATION_BYTES || (bytes > 0 && is_old)) {
-            return;
-        }
-        let _masked = Masked::<K>::begin();
-        let mut all = AllLanes::<K>::new();
-        let mut is_ready = K::recorder().lanes().all(|lane| all.take(lane));
-        all.for_each(|held| is_ready = is_ready && held.seal_from_here().is_ok());
-        // A CPU may have come on line meanwhile.
-        if is_ready && K::recorder().lanes().all(|lane| all.has(lane)) && K::start_generation() {
-            all.for_each(|held| {
-                held.state().generation = held.state().generation.wrapping_add(1).max(1);
-                held.lane.generation_start.set(held.lane.position.get());
-            });
-            self.began = K::uptime();
-        }
-    }
-}
-
-/// The locks of many lanes, as a bit for each CPU.
-struct AllLanes<K: Kernel>([u64; MAX_CPUS.div_ceil(64)], core::marker::PhantomData<K>);
-
-impl<K: Kernel> AllLanes<K> {
-    fn new() -> Self {
-        Self([0; MAX_CPUS.div_ceil(64)], core::marker::PhantomData)
-    }
-
-    fn has(&self, lane: &Lane) -> bool {
-        self.0.get(lane.cpu() / 64).is_some_and(|word| word >> (lane.cpu() % 64) & 1 != 0)
-    }
-
-    /// One who holds a lane must not wait long for another: that lane's holder may be waiting for
-    /// a lock whose owner the first lane's timer has interrupted.
-    fn take(&mut self, lane: &'static Lane) -> bool {
-        let Some(word) = self.0.get_mut(lane.cpu() / 64) else { return false };
-        for _ in 0..LOCK_TRIES {
-            if let Some(held) = lane.try_lock::<K>() {
-                core::mem::forget(held);
-                *word |= 1 << (lane.cpu() % 64);
-                return true;
-            }
-            spin_loop();
-        }
-        false
-    }
-
-    fn for_each(&mut self, mut act: impl FnMut(&mut Held<K>)) {
-        for lane in K::recorder().lanes().filter(|lane| self.has(lane)) {
-            // SAFETY: `take` locked it, and the lock is kept.
-            act(&mut core::mem::ManuallyDrop::new(unsafe { lane.still_held() }));
-        }
-    }
-}
-
-impl<K: Kernel> Drop for AllLanes<K> {
-    fn drop(&mut self) {
-        for lane in K::recorder().lanes().filter(|lane| self.has(lane)) {
-            // SAFETY: `take` locked it.
-            drop(unsafe { lane.still_held::<K>() });
-        }
-    }
 }

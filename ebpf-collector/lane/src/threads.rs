@@ -8,9 +8,11 @@ use hk_record::Body;
 
 use crate::kernel::same;
 use crate::lane::{Held, append};
-use crate::{Buffer, Identity, Kernel, Pen, Role, Task, rules_for};
+use crate::{Account, Buffer, Identity, Kernel, Pen, Role, Task, rules_for, whereabouts};
 
 const SLOTS: usize = 256;
+// Threads that share a row of the whereabouts must share a slot too.
+const _: () = assert!(whereabouts::ROWS.is_multiple_of(SLOTS));
 
 #[repr(C)]
 pub(crate) struct Threads {
@@ -24,6 +26,9 @@ struct Known {
     /// The generation in which it was last described.
     generation: u32,
     rules: u16,
+    account: Account,
+    /// The lane's position when the records of this slot's threads last began.
+    introduced: u64,
 }
 
 impl Threads {
@@ -37,6 +42,17 @@ impl Threads {
     pub fn is_current(&mut self, task: impl Task, id_suffices: bool) -> bool {
         let tid = task.tid();
         self.current_tid == tid && (id_suffices || same(&self.slot(tid).identity, &task.identity()))
+    }
+
+    /// Whether the thread may have records past this position.
+    pub fn has_recorded_since(&mut self, tid: u32, position: u64) -> bool {
+        self.slot(tid).introduced > position
+    }
+
+    /// The account of a thread that has been identified.
+    #[inline(always)]
+    pub fn account_of(&mut self, tid: u32) -> Account {
+        self.slot(tid).account
     }
 
     pub fn forget_current(&mut self) {
@@ -61,7 +77,7 @@ impl<K: Kernel> Held<K> {
             return known.rules;
         }
         let rules = rules_of::<K>(task, &mut state.paths[0]);
-        *known = Known { identity, generation: 0, rules };
+        *known = Known { identity, generation: 0, rules, account: task.account(), ..*known };
         if u64::from(state.threads.current_tid) == old {
             state.threads.forget_current();
         }
@@ -90,7 +106,10 @@ impl<K: Kernel> Pen<K> {
             return;
         }
         state.pids |= pid_bit(task.pid());
-        let described = &mut state.threads.slot(tid).generation;
+        K::recorder().whereabouts.note(tid, lane.cpu());
+        let known = state.threads.slot(tid);
+        known.introduced = lane.position.get();
+        let described = &mut known.generation;
         let body = match core::mem::replace(described, state.generation) == state.generation {
             true => Body::Switch { tid },
             false => Body::Thread(task.describe(&mut state.paths)),

@@ -5,7 +5,7 @@ use core::sync::atomic::{AtomicBool, AtomicU32};
 
 use hk_abi::linux::{HEARTBEAT_MILLIS, Outcome, run_flags};
 
-use crate::seal::Generations;
+use crate::generations::Generations;
 use crate::{Kernel, gaps};
 
 pub const HEARTBEAT_NANOS: u64 = HEARTBEAT_MILLIS as u64 * 1_000_000;

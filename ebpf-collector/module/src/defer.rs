@@ -53,6 +53,18 @@ fn take_spare() -> Option<&'static Spare> {
 
 /// Gives the work back if there is no memory, or the thread has left for the last time.
 pub fn defer(work: Work) -> Result<(), Work> {
+    defer_for(Task::current(), work)
+}
+
+/// Holds a new thread before its first instruction if its parent is due a hold. Otherwise each in
+/// a chain of children could make the one call that starts the next.
+pub fn hold_child(child: Task) {
+    if let Some(hold) = pressure::hold_due::<Linux>() {
+        _ = defer_for(child, Work::Hold(hold));
+    }
+}
+
+fn defer_for(task: Task, work: Work) -> Result<(), Work> {
     let (mut place, mut spare) =
         (sys::hk_allocate(size_of::<Deferred>(), false).cast::<Deferred>(), None);
     if place.is_null() {
@@ -62,7 +74,7 @@ pub fn defer(work: Work) -> Result<(), Work> {
     // SAFETY: the memory is this function's, until the kernel takes it.
     unsafe {
         place.write(Deferred { head: [0; 2], work, spare });
-        if sys::hk_add_task_work(place.cast()) == 0 { Ok(()) } else { Err(take(place)) }
+        if sys::hk_add_task_work(task, place.cast()) == 0 { Ok(()) } else { Err(take(place)) }
     }
 }
 
@@ -94,8 +106,9 @@ unsafe extern "C" fn hk_run_deferred(place: *mut Deferred) {
 
 /// For one who may sleep and has a long record to write.
 pub fn wait_for_room() {
-    let task = Task::current();
-    if !crate::agent::is_agent(task) {
-        pressure::wait::<Linux>(Hold { cpu: task.cpu() as usize, for_disk: false });
+    if let Some(hold) = pressure::hold_due::<Linux>()
+        && !crate::agent::is_agent(Task::current())
+    {
+        pressure::wait::<Linux>(hold);
     }
 }

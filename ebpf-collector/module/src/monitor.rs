@@ -7,7 +7,9 @@ use core::sync::atomic::{AtomicPtr, AtomicU64};
 
 use hk_abi::clock::Clock;
 use hk_abi::daemon::Context;
-use hk_abi::linux::{Call, HANDOFF_BYTES, Handoff, Outcome, RELAY_BYTES, SETTINGS_OFFSET, Space};
+use hk_abi::linux::{
+    Call, HANDOFF_BYTES, Handoff, Outcome, RELAY_BYTES, Room, SETTINGS_OFFSET, Space,
+};
 use hk_abi::locked::{Locked, Policy};
 use hk_abi::{MAX_CPUS, Status};
 use hk_lane::pressure::run_for_room;
@@ -62,6 +64,11 @@ pub fn space() -> Space {
     // SAFETY: the word is mapped for good.
     let code = unsafe { (&raw const (*HANDOFF.load(Relaxed)).space).read_volatile() };
     Space::from_code(code).unwrap_or(Space::Block)
+}
+
+pub fn room() -> Room {
+    // SAFETY: the words are mapped for good.
+    unsafe { (&raw const (*HANDOFF.load(Relaxed)).room).read_volatile() }
 }
 
 fn hypercall<const N: usize>(

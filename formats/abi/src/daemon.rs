@@ -113,7 +113,8 @@ coded! {
         Refuse = 0xC600_4887 => "refuse",
         /// Prints the `x2` bytes at `x1` on the console, and crashes.
         Panic = 0xC600_4888 => "panic",
-        /// Publishes [`crate::linux::Space`] `x1` to Linux.
+        /// Publishes [`crate::linux::Space`] `x1`, and the [`crate::linux::Room`] in `x2` and
+        /// `x3`, to Linux.
         Space = 0xC600_4889 => "space",
         /// Returns 32 bytes, never the same twice in a boot, from what entropy the board has.
         Entropy = 0xC600_488A => "entropy",

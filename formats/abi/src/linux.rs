@@ -48,9 +48,22 @@ pub struct Handoff {
     pub locked: Locked,
     /// Live: the daemon's [`Space`].
     pub space: u64,
+    /// Live: what the daemon last published with it.
+    pub room: Room,
     /// Live: the position at which each lane's room ends. It grows during [`Call::Run`], and
     /// during a seal by copy.
     pub limits: [u64; MAX_CPUS],
+}
+
+/// The log disk's room, in bytes. With no capacity it is unknown.
+#[derive(
+    Clone, Copy, Debug, Default, PartialEq, Eq, FromBytes, IntoBytes, Immutable, KnownLayout,
+)]
+#[repr(C)]
+pub struct Room {
+    /// What fits before `when_full` applies, once all that the daemon has seen is stored.
+    pub left: u64,
+    pub capacity: u64,
 }
 
 coded! {

@@ -92,7 +92,6 @@ pub mod call_flags {
     pub const CRITICAL: u8 = 2;
     pub const EXCLUDED: u8 = 4;
     pub const RETURNS_FD: u8 = 8;
-    pub const NEVER_RETURNS: u8 = 16;
     /// It has strings or a [`super::Special`], so its exit has more to do than to record a result.
     pub const HAS_EXTRAS: u8 = 32;
 }

@@ -6,7 +6,7 @@ use std::mem::offset_of;
 use std::{env, fs};
 
 use hk_abi::clock::Clock;
-use hk_abi::linux::{self, Handoff, run_flags, seal_flags};
+use hk_abi::linux::{self, Handoff, Room, run_flags, seal_flags};
 use hk_abi::locked::{self, Locked};
 use hk_abi::{daemon, seal};
 
@@ -38,7 +38,7 @@ macro_rules! c_types {
 }
 
 c_types!(u8 => "u8", u16 => "u16", u32 => "u32", u64 => "u64");
-c_types!(Clock => "struct hk_clock", Locked => "struct hk_locked");
+c_types!(Clock => "struct hk_clock", Locked => "struct hk_locked", Room => "struct hk_room");
 
 impl<T: CType, const N: usize> CType for [T; N] {
     fn declare(name: &str) -> String {
@@ -112,7 +112,8 @@ fn generate() -> String {
     layout!(Locked: policy seal deadline_owner when_full bus hop_count flags deadline_nanos
         lane_bytes durability_nanos controller hops epoch_seconds epoch_bytes minimum_age_seconds
         image_version host_id vendor_calls);
-    layout!(Handoff: version lanes pool lane_bytes relay settings_len clock locked space limits);
+    layout!(Room: left capacity);
+    layout!(Handoff: version lanes pool lane_bytes relay settings_len clock locked space room limits);
 
     out + "\n#endif\n"
 }

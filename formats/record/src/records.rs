@@ -359,6 +359,9 @@ coded! {
         Tamper = 5 => "tamper",
         /// Of no thread. The text is the policy's SHA-256, and the value how many programs it has.
         PolicyInstalled = 6 => "policy_installed",
+        /// The thread's account is over its share of the disk. The value is the user's id, or -1
+        /// for a container.
+        Slowed = 20 => "slowed",
     }
 }
 

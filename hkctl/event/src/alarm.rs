@@ -11,6 +11,7 @@ hk_abi::coded! {
         Gap = 0 => "gap",
         Violation = 1 => "violation",
         Tamper = 2 => "tamper",
+        Slowed = 20 => "slowed",
         Doubt = 3 => "doubt",
         UnrecordedBoot = 4 => "unrecorded_boot",
         RegisteredAgain = 5 => "registered_again",
@@ -32,6 +33,7 @@ impl Alarm {
             (Kind::Gap, ..) => Self::Gap,
             (Kind::Violation, ..) => Self::Violation,
             (Kind::System, _, Name::Tamper) => Self::Tamper,
+            (Kind::System, _, Name::Slowed) => Self::Slowed,
             // The rest are the monitor's and the daemon's to say.
             (_, Origin::Linux, _) => return None,
             (Kind::System, _, Name::Doubt) => Self::Doubt,

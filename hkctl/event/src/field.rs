@@ -240,6 +240,7 @@ fields! {
         Kernel "kernel" Text;
         Signal "signal" Word;
         Step "step" Number;
+        SlowedUid "slowed_uid" Number;
         Action "action" Text;
         Hook "hook" Word;
         PolicySha256 "policy_sha256" Text;

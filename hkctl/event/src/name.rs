@@ -104,6 +104,7 @@ names! {
         ProcessKilled "process_killed"
         ClockStep "clock_step"
         Tamper "tamper"
+        Slowed "slowed"
         Shutdown "shutdown"
         Panic "panic"
         PolicyInstalled "policy_installed"

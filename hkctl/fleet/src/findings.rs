@@ -3,12 +3,13 @@
 //! This is kept in the administrator's folder and comes from verified records, so that a reboot
 //! clears nothing.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
-use hk_event::{Alarm, Event, Field, Kind, Name, Origin, Value};
+use hk_event::{Alarm, Event, Field, Kind, Name, Origin, Value, text};
 use serde::{Deserialize, Serialize};
 
 const DIGEST_SUFFIX: &str = "_sha256";
+const MAX_SLOWED_NAMES: usize = 16;
 
 /// By the name of what was measured, such as `kernel`.
 type Digests = BTreeMap<String, String>;
@@ -26,6 +27,9 @@ pub struct Findings {
     /// How many of each [`Alarm`] there were, by its name.
     #[serde(default)]
     pub alarms: BTreeMap<String, u64>,
+    /// The users and containers that were slowed, each with a program of theirs. Safe to print.
+    #[serde(default)]
+    pub slowed: BTreeSet<String>,
     /// What was measured and found other than accepted, and the first boot in which it was.
     pub changed: BTreeMap<String, u64>,
     /// Of the latest boot.
@@ -49,6 +53,9 @@ impl Findings {
         }
         if alarm == Alarm::Gap {
             add(&mut self.lost, event.number(Field::Lost).unwrap_or(0));
+        }
+        if alarm == Alarm::Slowed && self.slowed.len() < MAX_SLOWED_NAMES {
+            self.slowed.insert(name_slowed(event));
         }
         true
     }
@@ -88,6 +95,21 @@ impl Findings {
         let measurements = std::mem::take(&mut self.measurements);
         *self = Self { accepted: measurements.clone(), measurements, ..Self::default() };
     }
+}
+
+/// Such as `user alice (1000) running /usr/bin/dd`.
+fn name_slowed(event: &Event) -> String {
+    let (process, uid) = (event.process.as_deref(), event.number(Field::SlowedUid));
+    let own = process.filter(|process| Some(process.uid.into()) == uid);
+    let user = uid.map(|uid| match own.and_then(|process| process.user.as_ref()) {
+        Some(name) => format!("user {} ({uid})", text::escaped(name)),
+        None => format!("user {uid}"),
+    });
+    let container = process.and_then(|process| process.container.as_ref());
+    let container = container.map(|id| format!("container {}", text::escaped(id)));
+    let account = Vec::from_iter(user.into_iter().chain(container)).join(" in ");
+    let program = process.and_then(|process| process.exe_path()).unwrap_or(b"a program");
+    format!("{account} running {}", text::escaped(program))
 }
 
 /// Whether this is the monitor's own word on a boot.

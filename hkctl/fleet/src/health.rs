@@ -281,6 +281,11 @@ impl Health {
                     self.problem("gaps", format!("new gaps: {count}, of {lost} records in all"));
                     continue;
                 }
+                Alarm::Slowed => {
+                    let who = Vec::from_iter(findings.slowed.iter().cloned()).join(", ");
+                    self.problem("slowed", format!("slowed for filling the log disk: {who}"));
+                    continue;
+                }
                 Alarm::Violation => ("violations", "new violations"),
                 Alarm::Tamper => ("tamper", "attempts to tamper with the collector"),
                 Alarm::Doubt => ("doubt", "times that the monitor has doubted the collector"),

@@ -8,7 +8,7 @@ use core::slice;
 use core::sync::atomic::AtomicU64;
 
 use hk_abi::daemon::{self, Brief, Call, Operation, Vitals};
-use hk_abi::linux::{self, Handoff, Outcome, Space};
+use hk_abi::linux::{self, Handoff, Outcome, Room, Space};
 use hk_abi::{Status, dump};
 use hk_engine::mailbox::{Mailbox, Request};
 use hk_engine::{Monitor, Ring};
@@ -132,8 +132,8 @@ impl Monitor for ConsumerCalls {
         call_with(Call::DumpKey, key.as_bytes());
     }
 
-    fn publish(&mut self, space: Space) {
-        call(Call::Space, [space as u64, 0, 0]);
+    fn publish(&mut self, space: Space, room: Room) {
+        call(Call::Space, [space as u64, room.left, room.capacity]);
     }
 
     fn entropy(&mut self) -> [u8; 32] {

@@ -1,7 +1,7 @@
 //! Decides when to store, sign and change keys, and tells Linux how much room is left.
 
 use hk_abi::daemon::{Brief, STAGING_BYTES};
-use hk_abi::linux::{Outcome, Space};
+use hk_abi::linux::{Outcome, Room, Space};
 use hk_abi::locked::{Locked, WhenFull};
 use hk_abi::note::Value::{Number, Text};
 use hk_abi::seal::Seals;
@@ -71,8 +71,6 @@ impl<M: Monitor> Consumer<M> {
         let bytes = sealer.store.layout.entries.bytes();
         let capacity = bytes - (STAGING_BYTES as u64 + pool + SPARE_BYTES).min(bytes / 2);
         let ring = monitor.ring();
-        // A crashed daemon's last word may still stand.
-        monitor.publish(Space::Enough);
         let mut consumer = Self {
             monitor,
             locked: brief.locked,
@@ -294,9 +292,9 @@ impl<M: Monitor> Consumer<M> {
             (Fill::Full, WhenFull::Block) => Space::Block,
             (Fill::Full, WhenFull::DropNew) => Space::DropNew,
         };
-        if core::mem::replace(&mut self.space, space) != space {
-            self.monitor.publish(space);
-        }
+        self.space = space;
+        let left = self.capacity.saturating_sub(used + (ring.staged - self.packed));
+        self.monitor.publish(space, Room { left, capacity: self.capacity });
     }
 
     pub(crate) fn status(&mut self) -> Status {

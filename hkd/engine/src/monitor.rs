@@ -3,7 +3,7 @@
 use core::ops::Range;
 
 use hk_abi::daemon::Operation;
-use hk_abi::linux::{Outcome, Space};
+use hk_abi::linux::{Outcome, Room, Space};
 use hk_abi::{Status, dump};
 use hk_store::layout::Region;
 
@@ -45,7 +45,7 @@ pub trait Monitor {
 
     fn set_dump_key(&mut self, key: &dump::Key);
 
-    fn publish(&mut self, space: Space);
+    fn publish(&mut self, space: Space, room: Room);
 
     fn entropy(&mut self) -> [u8; 32];
 }

@@ -102,6 +102,7 @@ pub fn write_shared_pages(bus: &dyn Bus, layout: &Layout, brief: &Brief, setting
         clock: brief.clock,
         locked: brief.locked,
         space: 0,
+        room: Default::default(),
         limits: [0; hk_abi::MAX_CPUS],
     };
     bus.write(layout.brief.start, brief.as_bytes());

@@ -6,7 +6,6 @@ use core::sync::atomic::Ordering::Relaxed;
 use hk_abi::seal::Kind;
 use hk_lane::Request;
 use hk_lane::calls::{self, Arguments};
-use hk_lane::seal::seal_everything;
 use hk_module::setup::call_flags::{CRITICAL, EXCLUDED, HAS_EXTRAS, QUERY, RETURNS_FD};
 use hk_module::setup::{CALLS, NO_ARG, Recipe, Special};
 use hk_record::{Body, Call, Denier, Hook, UNSET};
@@ -38,8 +37,12 @@ pub enum Stage {
     Skipped,
 }
 
+/// A part of the call is lost, and has been counted.
+const HAS_LOSS: u64 = 1 << 15;
+
 /// The kernel uses the word at `stage` only in the frame of an SDEI event, and never in a thread's
 /// own. Its first byte is a [`Stage`], and its second has a bit for each path that was looked up.
+/// [`HAS_LOSS`] is the top bit of that.
 impl Registers {
     #[inline(always)]
     fn progress(self) -> u64 {
@@ -63,6 +66,13 @@ impl Registers {
 
     pub fn note_looked_up(self, index: u8) {
         self.set_progress(self.progress() | 0x100 << (index % 8));
+    }
+
+    /// Returns whether this is the call's first loss.
+    pub fn note_loss(self) -> bool {
+        let progress = self.progress();
+        self.set_progress(progress | HAS_LOSS);
+        progress & HAS_LOSS == 0
     }
 
     /// `x0` to `x30`, or zero for the zero register.
@@ -133,7 +143,7 @@ fn enter(call: SystemCall) {
     call.record_entry::<Linux>();
     // An exec can do nothing before its arguments are copied, and is sealed with them.
     if call.recipe.has(CRITICAL) && !call.recipe.is(Special::Exec) {
-        seal_everything::<Linux>();
+        call.seal_before_effect::<Linux>();
     }
 }
 
@@ -159,7 +169,7 @@ fn enter_unusual(registers: Registers) {
 #[unsafe(no_mangle)]
 extern "C" fn hk_on_exit(_: usize, registers: Registers, ret: i64) {
     let (progress, number) = (registers.progress(), registers.number() as u32);
-    registers.set_progress(Stage::Returned as u64);
+    registers.set_progress(progress & HAS_LOSS | Stage::Returned as u64);
     if progress as u8 != Stage::InCall as u8
         || number as usize >= CALLS
         || registers.is_arm32()
@@ -302,6 +312,7 @@ pub extern "C" fn hk_on_fork(child: Task) {
         // The child starts in user space without passing the exit's tracepoint.
         child.registers().set_progress(Stage::Returned as u64);
         subjects::record_target(child);
+        crate::defer::hold_child(child);
         selftest::test_this_call();
     }
 }

@@ -2,7 +2,7 @@
 
 use hk_abi::locked::Policy;
 use hk_abi::seal::Kind;
-use hk_lane::seal::seal_everything;
+use hk_lane::seal::seal_own;
 use hk_lane::{Request, gaps};
 use hk_module::setup::{call_flags, rule_flags};
 use hk_record::{Body, Code, CodeRole, GapCause, MAX_ARGV_BYTES, Slot, Text, text_flags};
@@ -32,7 +32,7 @@ fn close(pen: Pen, hash: &Hash) {
         return subjects::close(pen);
     }
     pen.close();
-    seal_everything::<Linux>();
+    seal_own::<Linux>();
 }
 
 /// Returns the file's slot.

@@ -4,7 +4,7 @@ use core::ffi::c_void;
 use core::ptr::null;
 
 use hk_abi::seal::Kind;
-use hk_lane::pressure::is_short_of_room;
+use hk_lane::pressure::hold_due;
 use hk_lane::{Request, gaps};
 use hk_module::setup::Special;
 use hk_module::setup::rule_flags::{APP_LOG, EXCLUDE_PATH, OMIT_MESSAGES};
@@ -65,7 +65,7 @@ pub extern "C" fn record(file: File, text: &Iterator, len: usize) {
 
 /// For one who may not sleep.
 fn record_soon(file: File, text: &Iterator, len: usize) {
-    if touch(text, len, false) && !is_short_of_room::<Linux>() {
+    if touch(text, len, false) && hold_due::<Linux>().is_none() {
         return write(file, text, len);
     }
     let (mut copy, mut segments) = (Iterator::default(), null());

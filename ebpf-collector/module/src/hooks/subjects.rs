@@ -3,7 +3,6 @@
 use core::mem::MaybeUninit;
 
 use hk_abi::seal::Kind;
-use hk_lane::seal::seal_everything;
 use hk_lane::{Kernel, Request};
 use hk_module::setup::Special;
 use hk_module::setup::call_flags::CRITICAL;
@@ -33,8 +32,8 @@ fn open_in_call(text_bytes: usize) -> Option<Pen> {
 /// Closes the lane at a point that a critical call has yet to pass to take effect.
 pub fn close(pen: Pen) {
     pen.close();
-    if calls::current().is_some_and(|call| call.recipe.has(CRITICAL)) {
-        seal_everything::<Linux>();
+    if let Some(call) = calls::current().filter(|call| call.recipe.has(CRITICAL)) {
+        call.seal_before_effect::<Linux>();
     }
 }
 
@@ -138,7 +137,7 @@ pub fn on_lookup<'a>(text: impl FnOnce() -> &'a [u8], folder: i32, flags: u32) {
     pen.close();
     // An exec is sealed later, with its arguments.
     if call.recipe.has(CRITICAL) && !call.recipe.is(Special::Exec) {
-        seal_everything::<Linux>();
+        call.seal_before_effect::<Linux>();
     }
 }
 

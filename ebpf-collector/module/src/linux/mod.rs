@@ -15,7 +15,7 @@ use core::sync::atomic::{AtomicBool, AtomicU32};
 use hk_abi::Status;
 use hk_abi::clock::Clock;
 use hk_abi::daemon::Context;
-use hk_abi::linux::{Outcome, Space};
+use hk_abi::linux::{Outcome, Room, Space};
 use hk_abi::locked::Locked;
 use hk_lane::pressure::Hold;
 use hk_lane::{Kernel, Recorder, Summary};
@@ -178,6 +178,10 @@ impl Kernel for Linux {
 
     fn space() -> Space {
         monitor::space()
+    }
+
+    fn room() -> Room {
+        monitor::room()
     }
 
     fn seal(

@@ -65,7 +65,7 @@ unsafe extern "C" {
     pub fn hk_wake(queue: u32);
     pub fn hk_schedule_job(job: u32, millis: u32);
     pub fn hk_finish_job(job: u32);
-    pub fn hk_add_task_work(head: *mut c_void) -> i32;
+    pub fn hk_add_task_work(task: Task, head: *mut c_void) -> i32;
 
     // tasks.c
     pub safe fn hk_allocate(len: usize, may_sleep: bool) -> *mut c_void;
@@ -74,6 +74,7 @@ unsafe extern "C" {
     pub safe fn hk_with_task_locked(task: Task, act: extern "C" fn(Task));
     pub safe fn hk_program_of(task: Task, locks: bool) -> Option<File>;
     pub safe fn hk_pid_namespace(task: Task) -> u32;
+    pub safe fn hk_account(task: Task, container: &mut u64) -> u32;
     pub safe fn hk_is_execing() -> bool;
     pub safe fn hk_may_audit() -> bool;
     pub fn hk_copy_string(to: *mut u8, from: u64, most: usize) -> isize;

@@ -5,7 +5,7 @@ use core::ops::Deref;
 use core::sync::atomic::Ordering::{Acquire, Relaxed};
 use core::sync::atomic::{AtomicU32, AtomicU64, fence};
 
-use hk_lane::{Buffer, Identity, Role};
+use hk_lane::{Account, Buffer, Identity, Role};
 use hk_record::{Thread, UNSET};
 
 use super::files::{OwnedFile, pair};
@@ -169,6 +169,16 @@ impl hk_lane::Task for Task {
             () if self.is_init() => Role::Init,
             () => Role::Ordinary,
         }
+    }
+
+    fn account(self) -> Account {
+        let mut container = 0;
+        let uid = sys::hk_account(self, &mut container);
+        if container == 0 { Account::user(uid) } else { Account::container(container) }
+    }
+
+    fn note_loss(self) -> bool {
+        self.registers().note_loss()
     }
 
     fn users(self) -> [u32; 2] {

@@ -16,8 +16,9 @@ use crate::decode::join::Joiner;
 use crate::decode::lane::{Lane, Seal};
 use crate::{Cursor, Event, Host, Origin};
 
-/// Several honest generations.
+/// More than an honest generation, whose size grows with the number of lanes.
 const MAX_WAITING_BYTES: usize = 16 << 20;
+const MAX_WAITING_BYTES_A_LANE: usize = 1 << 20;
 
 /// The seals of one segment.
 #[derive(Clone, Copy)]
@@ -157,7 +158,8 @@ impl Decoder {
             self.context.wall_offset = header.wall_offset;
         }
         let continues = same_generation && follows;
-        if (!continues || self.waiting_bytes > MAX_WAITING_BYTES) && self.drain() {
+        let most = MAX_WAITING_BYTES + self.lanes.len() * MAX_WAITING_BYTES_A_LANE;
+        if (!continues || self.waiting_bytes > most) && self.drain() {
             return true;
         }
         if !continues {

@@ -57,6 +57,8 @@ pub(crate) struct Lane {
     descriptions: Descriptions,
     /// An unverified seal may have made the descriptions that later ones use.
     tainted: bool,
+    /// The next seal is read from its start for its descriptions, even if a snapshot has shown that.
+    has_forgotten: bool,
     /// The next fragment.
     pub head: Option<Fragment>,
 }
@@ -70,6 +72,7 @@ impl Lane {
 
     pub fn forget_descriptions(&mut self) {
         (self.descriptions, self.tainted) = (Descriptions::default(), false);
+        self.has_forgotten = true;
     }
 
     /// Where reading goes on, behind the head.
@@ -97,10 +100,9 @@ impl Lane {
             return false;
         }
         let start = seal.header.position;
-        let mut offset = self.offset.unwrap_or_else(|| match self.position.checked_sub(start) {
-            Some(seen) => seen.min(seal.bytes.len() as u64) as usize,
-            None => 0,
-        });
+        let seen = self.position.saturating_sub(start).min(seal.bytes.len() as u64) as usize;
+        let first = if std::mem::take(&mut self.has_forgotten) { 0 } else { seen };
+        let mut offset = self.offset.unwrap_or(first);
         let error = loop {
             let mut rest = &seal.bytes[offset..];
             let record = match self.parser.parse(&mut rest) {
@@ -115,7 +117,9 @@ impl Lane {
                 process: descriptions.current.clone(),
                 ..stamp
             };
-            if let Some((stamp, part)) = self.descriptions.resolve(record.body, context, stamp) {
+            if let Some((stamp, part)) = self.descriptions.resolve(record.body, context, stamp)
+                && offset > seen
+            {
                 (self.head, self.offset) = (Some(Fragment { stamp, part }), Some(offset));
                 return true;
             }

@@ -59,6 +59,10 @@ pub(crate) fn event(
                     event.push(Field::PolicySha256, Value::text(text));
                     event.push(Field::Programs, Value::Number(value.unsigned_abs()));
                 }
+                SystemEvent::Slowed => {
+                    let user = u64::try_from(value).into_iter();
+                    user.for_each(|uid| event.push(Field::SlowedUid, Value::Number(uid)));
+                }
                 SystemEvent::Panic => event.message = Some(text.into()),
             }
         }

@@ -110,6 +110,7 @@ impl Daemon {
             }
             Call::Space => {
                 self.publish_space(hw, Space::from_code(first).ok_or(Status::BadArgument)?);
+                self.publish_room(hw, second, third);
                 Ok([0; 7])
             }
             _ => Err(Status::Unknown),

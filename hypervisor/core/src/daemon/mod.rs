@@ -249,6 +249,11 @@ impl Daemon {
         self.with_disk(|disk| Ok(disk.dump_area.is_some())) == Ok(true)
     }
 
+    fn publish_room(&self, hw: &impl Hardware, left: u64, capacity: u64) {
+        hw.store(self.handoff + offset_of!(Handoff, room.left) as u64, 8, left);
+        hw.store(self.handoff + offset_of!(Handoff, room.capacity) as u64, 8, capacity);
+    }
+
     fn publish_space(&self, hw: &impl Hardware, space: Space) {
         hw.store(self.handoff + offset_of!(Handoff, space) as u64, 8, space as u64);
     }

@@ -3,6 +3,7 @@
 mod audit_tools;
 mod choices;
 mod day;
+mod fairness;
 mod pressure;
 mod reading;
 mod scenarios;

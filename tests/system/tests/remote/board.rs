@@ -6,7 +6,7 @@ use std::os::unix::fs::FileExt;
 use std::path::Path;
 
 use hk_abi::daemon::{Operation, TRANSFER_BYTES};
-use hk_abi::linux::{Outcome, Space};
+use hk_abi::linux::{Outcome, Room, Space};
 use hk_abi::note::Note;
 use hk_abi::seal::{ALIGN, Kind, Method, Origin, SealHeader};
 use hk_abi::{BLOCK_BYTES, Status};
@@ -122,7 +122,7 @@ impl Monitor for Board {
 
     fn set_dump_key(&mut self, _: &hk_abi::dump::Key) {}
 
-    fn publish(&mut self, space: Space) {
+    fn publish(&mut self, space: Space, _: Room) {
         self.space = space;
     }
 

@@ -6,7 +6,7 @@ use std::ops::Range;
 use std::sync::Arc;
 
 use hk_abi::daemon::{Operation, TRANSFER_BYTES};
-use hk_abi::linux::{Outcome, Space};
+use hk_abi::linux::{Outcome, Room, Space};
 use hk_abi::seal::{ALIGN, Kind, Method, Origin, SealHeader};
 use hk_abi::{BLOCK_BYTES, Status, dump};
 use hk_engine::{Monitor, Ring};
@@ -216,7 +216,7 @@ impl Monitor for Board {
         self.dump_key = Some(key.clone());
     }
 
-    fn publish(&mut self, space: Space) {
+    fn publish(&mut self, space: Space, _: Room) {
         self.space = Some(space);
     }
 

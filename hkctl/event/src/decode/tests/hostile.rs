@@ -24,6 +24,16 @@ fn each_record_comes_once_wherever_snapshots_end() {
 }
 
 #[test]
+fn a_seal_keeps_its_descriptions_when_a_snapshot_took_them_in_the_generation_before() {
+    let records = [(1, thread(7, "/a")), (2, getpid(1)), (3, getpid(2))];
+    let mut log = Log::default();
+    log.raw(0, &encode(&records[..2]), snapshot).generation += 1;
+    log.raw(0, &encode(&records), |_| {});
+    assert_eq!(log.summaries(), ["getpid() = 1", "getpid() = 2"]);
+    assert!(log.in_time_order().iter().all(|event| event.process.is_some()));
+}
+
+#[test]
 fn a_wipe_after_a_snapshot_changes_nothing_and_is_reported() {
     let bytes = encode(&[(1, thread(7, "/a")), (2, getpid(1))]);
     let mut log = Log::default();

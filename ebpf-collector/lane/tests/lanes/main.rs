@@ -1,18 +1,20 @@
 //! The lanes against a fake kernel. What they write is read back by the real parser.
 
 mod fake;
+mod many_cpus;
+mod sharing;
 
 use std::collections::HashMap;
 
-use fake::{Fake, File, LANE_BYTES, Process, boot, world};
+use fake::{Fake, File, LANE_BYTES, Process, Seal, boot, world};
 use hk_abi::linux::Space;
 use hk_abi::locked::{DeadlineOwner, WhenFull};
 use hk_abi::seal::{Kind, pid_bit};
 use hk_lane::calls::{Arguments, SystemCall, record_exit};
 use hk_lane::pressure::{self, Hold};
-use hk_lane::seal::{Generations, on_deadline, seal_everything};
+use hk_lane::seal::{on_deadline, seal_everything};
 use hk_lane::worker::{HEARTBEAT_NANOS, Watchdog, Worker};
-use hk_lane::{Kernel, Pen, Request, clock, gaps, rules_for};
+use hk_lane::{Account, Kernel, Pen, Request, clock, gaps, rules_for};
 use hk_module::setup::rule_flags::{APP_LOG, EXCLUDE_PATH, EXCLUDE_PROGRAM, NOT_APP_LOG};
 use hk_module::setup::{NO_ARG, Recipe};
 use hk_record::{Body, Call, GapCause, MAX_MESSAGE_BYTES, Record, Text};
@@ -32,7 +34,9 @@ impl Arguments for Registers {
     }
 }
 
+/// Begins a call of the current thread.
 fn call(recipe: &'static Recipe, number: u32, args: [u64; 6]) -> SystemCall<Registers> {
+    world(|world| world.losers.remove(&world.tid));
     SystemCall { call: Call { number, arm32: false }, recipe, arguments: Registers(args) }
 }
 
@@ -63,20 +67,32 @@ fn simple() {
 }
 
 /// Seals all, and returns what `pick` takes from the records.
-fn logged<T>(mut pick: impl FnMut(&Record<'_>) -> Option<T>) -> Vec<T> {
+fn logged<T>(pick: impl FnMut(&Record<'_>) -> Option<T>) -> Vec<T> {
+    logged_in(|_| true, pick)
+}
+
+fn logged_in<T>(
+    is_read: impl Fn(&Seal) -> bool,
+    mut pick: impl FnMut(&Record<'_>) -> Option<T>,
+) -> Vec<T> {
     seal_everything::<Fake>();
     world(|world| {
         world
             .seals
             .iter()
+            .filter(|seal| is_read(seal))
             .flat_map(|seal| seal.records())
             .filter_map(|record| pick(&record))
             .collect()
     })
 }
 
-/// A word for each record.
 fn story() -> String {
+    story_of(|_| true)
+}
+
+/// A word for each record.
+fn story_of(is_read: impl Fn(&Seal) -> bool) -> String {
     let word = |record: &Record<'_>| {
         Some(match record.body {
             Body::Start => "|".into(),
@@ -90,7 +106,7 @@ fn story() -> String {
             _ => "other".into(),
         })
     };
-    logged(word).join(" ")
+    logged_in(is_read, word).join(" ")
 }
 
 #[test]
@@ -99,7 +115,7 @@ fn a_thread_is_described_once_and_again_when_it_changes() {
     for (tid, euid) in [(7, 5), (7, 5), (8, 5), (7, 5), (7, 0)] {
         world(|world| {
             world.tid = tid;
-            world.processes.insert(tid, Process { users: [5, euid], program: "" });
+            world.processes.insert(tid, Process { users: [5, euid], ..Process::default() });
         });
         query(0);
     }
@@ -149,7 +165,7 @@ fn settings_exclude_a_program_a_path_and_a_user_who_is_not_set_user_id() {
     {
         world(|world| {
             world.tid = tid;
-            world.processes.insert(tid, Process { users, program });
+            world.processes.insert(tid, Process { users, program, account: None });
         });
         query(0);
     }
@@ -220,27 +236,6 @@ fn a_critical_call_seals_other_cpus_even_when_no_copy_fits() {
 }
 
 #[test]
-fn a_generation_starts_in_all_lanes_and_describes_everything_again() {
-    boot(&[0, 300], &[], |_, _| {});
-    world(|world| world.files.insert(4, File { inode: 1, path: "/a" }));
-    let mut generations = Generations::default();
-    for now in [1000, 2000, 61_000_000_000] {
-        world(|world| world.now = now);
-        generations.advance::<Fake>();
-        for cpu in [0, 300] {
-            world(|world| world.cpu = cpu);
-            query_file(4);
-        }
-    }
-    let (first, second) = ("| thread7:0 /a query query", "| thread7:0 /a query");
-    assert_eq!(story(), format!("{first} {first} {second} {second}"));
-    assert_eq!(
-        world(|world| Vec::from_iter(world.seals.iter().map(|seal| seal.generation))),
-        [0, 0, 1, 1]
-    );
-}
-
-#[test]
 fn a_half_full_lane_holds_its_producer_until_the_consumer_has_run() {
     simple();
     let mut written = 0;
@@ -280,7 +275,39 @@ fn a_full_disk_holds_all_but_init_whose_records_are_a_gap() {
     (0..3).for_each(query);
     gaps::record::<Fake>();
     assert_eq!(story(), "| thread7:0 query disk_full:3");
-    assert_eq!(world(|world| world.holds.clone()), [Hold { cpu: 0, for_disk: true }]);
+    assert_eq!(
+        world(|world| world.holds.clone()),
+        [Hold { cpu: 0, account: Account::ROOT, for_disk: true }]
+    );
+}
+
+#[test]
+fn a_call_that_loses_any_of_its_parts_counts_once() {
+    // Each bit says whether the entry, one of two paths, or the exit finds the disk full.
+    for losses in 0..16 {
+        simple();
+        let fill = |part: u32| {
+            let is_full = losses >> part & 1 != 0;
+            world(|world| world.space = if is_full { Space::DropNew } else { Space::Enough });
+            // The module learns of a full disk at its next seal.
+            on_deadline::<Fake>(0);
+        };
+        for _ in 0..3 {
+            let made = call(&PLAIN, 38, [0; 6]);
+            fill(0);
+            made.record_entry::<Fake>();
+            for arg in [1, 2] {
+                fill(arg.into());
+                if let Some(mut pen) = Pen::<Fake>::open(Request::new(Kind::Syscall).fragment()) {
+                    pen.write(&Body::Name { arg, base: None, name: b"/a" });
+                }
+            }
+            fill(3);
+            record_exit::<Fake>(made.call, 0, false);
+        }
+        gaps::record::<Fake>();
+        assert_eq!(story().ends_with("disk_full:3"), losses != 0, "{losses:04b}: {}", story());
+    }
 }
 
 #[test]

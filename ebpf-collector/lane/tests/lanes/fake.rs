@@ -2,17 +2,18 @@
 
 use std::alloc::{Layout, alloc_zeroed};
 use std::cell::RefCell;
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 use std::sync::atomic::AtomicU32;
 use std::sync::atomic::Ordering::Relaxed;
 
 use hk_abi::clock::Clock;
-use hk_abi::linux::{Outcome, Space, seal_flags};
-use hk_abi::locked::Locked;
+use hk_abi::linux::{Outcome, Room, Space, seal_flags};
+use hk_abi::locked::{Locked, WhenFull};
 use hk_abi::{PAGE_BYTES, Status, seal};
 use hk_lane::pressure::Hold;
 use hk_lane::{
-    Buffer, FileKey, Identity, Kernel, Lane, Object, Pen, Placement, Recorder, Role, Summary, Task,
+    Account, Buffer, FileKey, Identity, Kernel, Lane, Object, Pen, Placement, Recorder, Role,
+    Summary, Task,
 };
 use hk_module::setup::{Rule, Setup};
 use hk_record::{Body, Parser, Record, Slot, Thread, UNSET};
@@ -47,6 +48,15 @@ struct Pages {
 pub struct Process {
     pub users: [u32; 2],
     pub program: &'static str,
+    /// The host's root, if there is none.
+    pub account: Option<Account>,
+}
+
+/// Nothing compresses on it.
+#[derive(Clone, Copy)]
+pub struct Disk {
+    pub capacity: u64,
+    pub used: u64,
 }
 
 pub struct World {
@@ -65,6 +75,13 @@ pub struct World {
     pub now: u64,
     pub unix_offset: i64,
     pub space: Space,
+    pub room: Room,
+    /// If there is one, each run of the consumer sets `space` and `room` by it.
+    pub disk: Option<Disk>,
+    /// The threads whose present call has lost a part.
+    pub losers: HashSet<u32>,
+    /// What other CPUs do just before the monitor starts a generation, and again just after.
+    pub around_generation: fn(),
     /// Whether the staging ring takes copies, and whether the consumer gives pages back.
     pub takes_copies: bool,
     pub consumer_works: bool,
@@ -122,6 +139,10 @@ pub fn boot(cpus: &[usize], rules: &[(u16, &str)], change: impl FnOnce(&mut Setu
         now: 1000,
         unix_offset: 0,
         space: Space::Enough,
+        room: Room::default(),
+        disk: None,
+        losers: HashSet::new(),
+        around_generation: || {},
         takes_copies: true,
         consumer_works: true,
         generation: 0,
@@ -152,7 +173,7 @@ impl Task for Tid {
     }
 
     fn identity(self) -> Identity {
-        let (Process { users, program }, mut words) = (self.process(), [0; _]);
+        let (Process { users, program, .. }, mut words) = (self.process(), [0; _]);
         words[..5].copy_from_slice(&[
             self.0.into(),
             1,
@@ -171,6 +192,14 @@ impl Task for Tid {
         if self.0 == 1 { Role::Init } else { Role::Ordinary }
     }
 
+    fn account(self) -> Account {
+        self.process().account.unwrap_or(Account::ROOT)
+    }
+
+    fn note_loss(self) -> bool {
+        world(|world| world.losers.insert(self.0))
+    }
+
     fn users(self) -> [u32; 2] {
         self.process().users
     }
@@ -180,7 +209,7 @@ impl Task for Tid {
     }
 
     fn describe(self, _: &mut [Buffer; 4]) -> Thread<'_> {
-        let Process { users: [uid, euid], program } = self.process();
+        let Process { users: [uid, euid], program, .. } = self.process();
         Thread {
             tid: self.0,
             pid: self.0,
@@ -309,6 +338,10 @@ impl Kernel for Fake {
         world(|world| world.space)
     }
 
+    fn room() -> Room {
+        world(|world| world.room)
+    }
+
     fn seal(lane: u32, position: u64, flags: u64, summary: Summary) -> Result<u64, Status> {
         world(|world| {
             let (is_own, pages) = (lane as usize == world.cpu, world.lanes.get_mut(&lane).unwrap());
@@ -321,6 +354,9 @@ impl Kernel for Fake {
             // SAFETY: the offset is inside the ring, and no pen is writing.
             let take = |at| unsafe { pages.ring.add((at % LANE_BYTES) as usize).replace(0) };
             let bytes = (pages.sealed..position).map(take).collect();
+            if let Some(disk) = &mut world.disk {
+                disk.used += seal::stored_bytes((position - pages.sealed) as usize) as u64;
+            }
             world.seals.push(Seal { lane, generation: world.generation, is_copy, summary, bytes });
             pages.sealed =
                 if is_copy { position } else { position.next_multiple_of(PAGE_BYTES as u64) };
@@ -329,7 +365,10 @@ impl Kernel for Fake {
     }
 
     fn start_generation() -> bool {
+        let others = world(|world| world.around_generation);
+        others();
         world(|world| world.generation += 1);
+        others();
         true
     }
 
@@ -340,6 +379,14 @@ impl Kernel for Fake {
                 world.lanes.values_mut().for_each(|pages| pages.limit = pages.sealed + LANE_BYTES);
             } else {
                 world.now += 100_000_000;
+            }
+            if let Some(Disk { capacity, used }) = world.disk {
+                world.room = Room { left: capacity.saturating_sub(used), capacity };
+                world.space = match world.locked.when_full == WhenFull::Block as u8 {
+                    _ if used < capacity => Space::Enough,
+                    true => Space::Block,
+                    false => Space::DropNew,
+                };
             }
             (Outcome::Idle, 0)
         })

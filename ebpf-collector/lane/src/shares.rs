@@ -1,0 +1,279 @@
+//! Shares the pool and the log disk fairly, so that one who floods them is slowed alone.
+//!
+//! Every byte is charged to an [`Account`]. Each lane keeps a [`Tab`] for each account, and settles
+//! it with the shared table only every few pages, so an ordinary call writes nothing shared.
+
+use core::cell::UnsafeCell;
+
+use hk_abi::linux::Room;
+
+use crate::Kernel;
+use crate::sync::{Masked, RawLock};
+
+/// Who is charged for a thread's records: a user, a container, or the host's root.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[repr(transparent)]
+pub struct Account(u64);
+
+impl Account {
+    /// The disk never slows the host's root.
+    pub const ROOT: Self = Self(0);
+
+    pub const fn user(uid: u32) -> Self {
+        Self(uid as u64)
+    }
+
+    /// `started` is when its first process started.
+    pub const fn container(started: u64) -> Self {
+        Self(1 << 63 | started)
+    }
+
+    /// The user's id, or -1 for a container.
+    pub(crate) fn uid(self) -> i64 {
+        u32::try_from(self.0).map_or(-1, i64::from)
+    }
+}
+
+/// A lane settles a tab once it owes this much.
+const SETTLE_BYTES: u32 = 8 * 1024;
+const TAB_BITS: u32 = 6;
+
+/// What an account has written in one lane.
+#[derive(Clone, Copy)]
+struct Tab {
+    account: Account,
+    /// The bytes that the shared table has yet to learn of.
+    owed: u32,
+    /// The bytes that it wrote lately.
+    recent: u32,
+    is_slowed: bool,
+}
+
+/// One lane's tabs. All zeros are valid, and charge the host's root.
+pub(crate) struct Tabs {
+    /// The index of the tab that is charged now.
+    payer: u8,
+    /// The lane's position up to which bytes are charged.
+    pub charged: u64,
+    /// The position at which every tab's recent bytes are next halved.
+    halving: u64,
+    tabs: [Tab; 1 << TAB_BITS],
+}
+
+/// The host's root has the first tab to itself.
+#[inline(always)]
+fn index_of(account: Account) -> u8 {
+    let hash = (account.0.wrapping_mul(0x9e37_79b9_7f4a_7c15) >> (u64::BITS - TAB_BITS)) as u8;
+    hash.max((account != Account::ROOT).into())
+}
+
+impl Tabs {
+    #[inline(always)]
+    fn payer(&mut self) -> &mut Tab {
+        &mut self.tabs[usize::from(self.payer) % (1 << TAB_BITS)]
+    }
+
+    /// Charges what was written since the last call.
+    #[inline(always)]
+    pub fn charge(&mut self, position: u64) {
+        let bytes = position.wrapping_sub(core::mem::replace(&mut self.charged, position)) as u32;
+        let tab = self.payer();
+        (tab.owed, tab.recent) = (tab.owed.wrapping_add(bytes), tab.recent.wrapping_add(bytes));
+    }
+
+    /// Charges a seal's bytes and its header. The lane goes on at `next`, with nobody's records.
+    pub fn charge_seal(&mut self, position: u64, next: u64, ring_bytes: u64) {
+        self.charge(position.wrapping_add(hk_abi::seal::HEADER_BYTES as u64));
+        (self.charged, self.payer) = (next, index_of(Account::ROOT));
+        if next >= self.halving {
+            self.halving = next.wrapping_add(ring_bytes / 2);
+            self.tabs.iter_mut().for_each(|tab| tab.recent /= 2);
+        }
+    }
+
+    /// Makes the account pay for what follows.
+    #[inline(always)]
+    pub fn turn_to<K: Kernel>(&mut self, account: Account) -> Verdict {
+        self.payer = index_of(account);
+        let tab = self.payer();
+        if tab.account == account && tab.owed < SETTLE_BYTES && !tab.is_slowed {
+            return Verdict::Free;
+        }
+        tab.settle_for::<K>(account)
+    }
+
+    /// Tells the shared table what the payer owes.
+    pub fn settle<K: Kernel>(&mut self) {
+        let tab = self.payer();
+        charge::<K>(tab.account, core::mem::take(&mut tab.owed), false);
+    }
+
+    fn tab_of(&self, account: Account) -> Option<&Tab> {
+        self.tabs.get(usize::from(index_of(account))).filter(|tab| tab.account == account)
+    }
+
+    /// Whether the account has written a good part of the last ringful.
+    pub fn is_heavy(&self, account: Account, ring_bytes: u64) -> bool {
+        self.tab_of(account).is_some_and(|tab| u64::from(tab.recent) >= ring_bytes / 16)
+    }
+
+    /// Whether the account was slowed when this lane last asked.
+    pub fn is_slowed(&self, account: Account) -> bool {
+        self.tab_of(account).is_some_and(|tab| tab.is_slowed)
+    }
+}
+
+impl Tab {
+    #[inline(never)]
+    fn settle_for<K: Kernel>(&mut self, account: Account) -> Verdict {
+        if self.account != account {
+            // The account that loses the tab is asked again when it gets one back.
+            charge::<K>(self.account, self.owed, false);
+            *self = Self { account, owed: 0, recent: 0, is_slowed: false };
+        }
+        let verdict = charge::<K>(account, core::mem::take(&mut self.owed), true);
+        self.is_slowed = verdict != Verdict::Free;
+        verdict
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Verdict {
+    Free,
+    Slowed,
+    /// It is slowed, and the log is due to say so.
+    SlowedAndUnreported,
+}
+
+const MAX_ACCOUNTS: usize = 256;
+/// What an account has written is forgotten at the rate that would fill the rest of the disk in
+/// this time. So one who writes more slowly than that is never slowed.
+const FORGET_SECONDS: u64 = 24 * 3600;
+/// A slowed account may write at the rate that would reach the reserve in this time.
+const TRICKLE_SECONDS: u64 = 3600;
+const REPORT_SECONDS: u64 = 60;
+
+/// What an account has written in all lanes. Times are seconds of uptime.
+#[derive(Clone, Copy)]
+struct Share {
+    account: Account,
+    /// The bytes that are not forgotten yet.
+    written: u64,
+    /// The bytes that it may still write while it is slowed. It waits while this is negative.
+    credit: i64,
+    updated: u64,
+    report_due: u64,
+}
+
+impl Share {
+    const UNUSED: Self =
+        Self { account: Account::ROOT, written: 0, credit: 0, updated: 0, report_due: 0 };
+
+    /// Room is short in the disk's last fifth, and then nobody may have written more than is left.
+    fn is_over(&self, Room { left, capacity }: Room) -> bool {
+        left < capacity / 5 && self.written > left.max(capacity / 32)
+    }
+
+    /// Returns whether the account is over its share.
+    fn update(&mut self, bytes: u32, room: Room, now: u64) -> bool {
+        let seconds = now.saturating_sub(core::mem::replace(&mut self.updated, now));
+        if self.is_over(room) {
+            // The disk's last tenth is kept for the others.
+            let rate = room.left.saturating_sub(room.capacity / 10) / TRICKLE_SECONDS;
+            let credit = self.credit.saturating_add_unsigned(rate.saturating_mul(seconds));
+            self.credit = credit.min(rate as i64).saturating_sub(bytes.into());
+        } else {
+            let forgotten = (room.left / FORGET_SECONDS).saturating_mul(seconds);
+            (self.written, self.credit) = (self.written.saturating_sub(forgotten), 0);
+        }
+        self.written = self.written.saturating_add(bytes.into()).min(room.capacity);
+        self.is_over(room)
+    }
+}
+
+struct Table {
+    /// The room that the daemon last published, and what accounts have written since.
+    published: u64,
+    unpublished: u64,
+    shares: [Share; MAX_ACCOUNTS],
+}
+
+impl Table {
+    /// A flood can outrun the daemon by several MiB, which is all of a small disk's reserve.
+    fn room(&mut self, mut room: Room, bytes: u32) -> Room {
+        if core::mem::replace(&mut self.published, room.left) != room.left {
+            self.unpublished = 0;
+        }
+        self.unpublished = self.unpublished.wrapping_add(bytes.into());
+        room.left = room.left.saturating_sub(self.unpublished);
+        room
+    }
+
+    /// An account that has no share yet takes the place of the lightest.
+    fn share_of(&mut self, account: Account) -> &mut Share {
+        let shares = || self.shares.iter().enumerate();
+        let found = shares().find(|(_, share)| share.account == account);
+        let place = found.or_else(|| shares().min_by_key(|(_, share)| share.written));
+        let index = place.map_or(0, |(index, _)| index);
+        let share = &mut self.shares[index % MAX_ACCOUNTS];
+        if share.account != account {
+            *share = Share { account, ..Share::UNUSED };
+        }
+        share
+    }
+}
+
+/// It has cache lines to itself.
+#[repr(align(64))]
+pub(crate) struct Shares {
+    lock: RawLock,
+    table: UnsafeCell<Table>,
+}
+
+// SAFETY: the table is reached only with the lock held.
+unsafe impl Sync for Shares {}
+
+impl Shares {
+    pub const fn new() -> Self {
+        let table = Table { published: 0, unpublished: 0, shares: [Share::UNUSED; MAX_ACCOUNTS] };
+        Self { lock: RawLock::new(), table: UnsafeCell::new(table) }
+    }
+}
+
+/// Charges the account. If it is then over its share, `act` gets the share and the time.
+fn if_over<K: Kernel, R>(
+    account: Account,
+    bytes: u32,
+    act: impl FnOnce(&mut Share, u64) -> R,
+) -> Option<R> {
+    if account == Account::ROOT {
+        return None;
+    }
+    let (shares, now) = (&K::recorder().shares, K::uptime() / 1_000_000_000);
+    let _masked = Masked::<K>::begin();
+    shares.lock.lock();
+    // SAFETY: the lock is held.
+    let table = unsafe { &mut *shares.table.get() };
+    let room = table.room(K::room(), bytes);
+    let share = table.share_of(account);
+    let result = share.update(bytes, room, now).then(|| act(share, now));
+    // SAFETY: it was locked above.
+    unsafe { shares.lock.unlock() };
+    result
+}
+
+fn charge<K: Kernel>(account: Account, bytes: u32, can_report: bool) -> Verdict {
+    let verdict = if_over::<K, _>(account, bytes, |share, now| {
+        if !can_report || now < share.report_due {
+            return Verdict::Slowed;
+        }
+        share.report_due = now.saturating_add(REPORT_SECONDS);
+        Verdict::SlowedAndUnreported
+    });
+    verdict.unwrap_or(Verdict::Free)
+}
+
+/// Whether the account is slowed, and has used up what it may write for now.
+pub(crate) fn must_wait<K: Kernel>(account: Account) -> bool {
+    if_over::<K, _>(account, 0, |share, _| share.credit < 0) == Some(true)
+}
