@@ -6,7 +6,9 @@ use std::sync::Arc;
 
 use hk_syscalls::{Abi, Syscall};
 
-use crate::{Cursor, Field, Key, Kind, Name, Origin, Value};
+use crate::{Cursor, Field, Key, Kind, Name, Origin, Side, Value};
+
+const S_IFMT: u32 = 0o17_0000;
 
 /// A string as the host had it: not always UTF-8, and never to be trusted.
 pub type Bytes = Arc<[u8]>;
@@ -58,6 +60,8 @@ pub struct Process {
     pub namespace: Option<Bytes>,
     /// The name of `uid` at the time.
     pub user: Option<Bytes>,
+    /// In a container, the host's name for `uid`, if that is another.
+    pub host_user: Option<Bytes>,
     /// The name of `auid` at the time.
     pub login_user: Option<Bytes>,
 }
@@ -92,6 +96,19 @@ pub struct File {
 impl File {
     pub fn named(path: &[u8]) -> Arc<Self> {
         Arc::new(Self { path: path.into(), ..Self::default() })
+    }
+
+    /// These are all false where only the name is known.
+    pub fn is_regular(&self) -> bool {
+        self.mode & S_IFMT == 0o10_0000
+    }
+
+    pub fn is_folder(&self) -> bool {
+        self.mode & S_IFMT == 0o4_0000
+    }
+
+    pub fn is_socket(&self) -> bool {
+        self.mode & S_IFMT == 0o14_0000
     }
 }
 
@@ -261,10 +278,9 @@ impl Event {
         self.text(Field::Resolved2).or(self.path2())
     }
 
-    /// Both paths, as named and as resolved.
+    /// Each name that either of its files goes by.
     pub fn paths(&self) -> impl Iterator<Item = &[u8]> {
-        let resolved = [self.text(Field::Resolved), self.text(Field::Resolved2)];
-        [self.path(), self.path2()].into_iter().chain(resolved).flatten()
+        Side::First.paths(self).chain(Side::Second.paths(self))
     }
 
     /// The process as it was when its call returned.

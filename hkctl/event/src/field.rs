@@ -143,7 +143,10 @@ fields! {
         Pending "pending" Flag = mark(e.call.as_ref().is_some_and(|call| call.pending));
         Op "op" Word = e.op.and_then(word);
         Path "path" Name = e.path().map(ValueRef::Text);
-        Inode "inode" Number = e.file.as_ref().filter(|f| f.inode != 0).and_then(|f| number(f.inode));
+        Inode "inode" Number = found(e).and_then(|file| number(file.inode));
+        Mode "mode" Word = found(e).map(|file| ValueRef::Octal(file.mode));
+        OwnerUid "owner_uid" Number = found(e).and_then(|file| number(file.uid));
+        OwnerGid "owner_gid" Number = found(e).and_then(|file| number(file.gid));
         Deleted "deleted" Flag = mark(e.file.as_ref().is_some_and(|file| file.deleted));
         InMemory "in_memory" Flag = mark(e.file.as_ref().is_some_and(|file| file.in_memory));
         Path2 "path2" Name = e.path2().map(ValueRef::Text);
@@ -177,6 +180,7 @@ fields! {
         Root "root" = root;
         Tty "tty" = tty;
         User "user" = user;
+        HostUser "host_user" = host_user;
         LoginUser "login_user" = login_user;
         Unit "unit" = unit;
         Cgroup "cgroup" = cgroup;
@@ -190,6 +194,8 @@ fields! {
         // Of calls.
         Resolved "resolved" Text;
         Resolved2 "resolved2" Text;
+        Mounted "mounted" Text;
+        Mounted2 "mounted2" Text;
         Created "created" Flag;
         DeniedBy "denied_by" Word;
         Sha256 "sha256" Word;
@@ -207,6 +213,10 @@ fields! {
         QuestionType "question_type" Number;
         Answers "answers" Texts;
         RemoteName "remote_name" Text;
+        Rcode "rcode" Word;
+        Unanswered "unanswered" Flag;
+        // Of an application's lines.
+        Line "line" Text;
         // Of logins.
         Operation "operation" Text;
         Account "account" Text;
@@ -233,11 +243,45 @@ fields! {
         Module "module" Text;
         Groups "groups" Text;
         Name "name" Text;
+        Resolve "resolve" Words;
+        NewMode "new_mode" Word;
+        Atime "atime" Word;
+        Mtime "mtime" Word;
+        NewTime "new_time" Word;
+        Options "options" Text;
+        Value "value" Text;
+        Set "set" Words;
+        Clear "clear" Words;
+        BpfType "bpf_type" Word;
+        BpfName "bpf_name" Text;
+        Effective "effective" Words;
+        Permitted "permitted" Words;
+        Inheritable "inheritable" Words;
+        Resource "resource" Word;
+        Soft "soft" Word;
+        Hard "hard" Word;
+        // Of the network.
+        Interface "interface" Number;
+        // Of alerts, with `level` and `command_line`.
+        Rule "rule" Word;
+        RuleId "rule_id" Word;
+        RuleName "rule_name" Word;
+        Tags "tags" Words;
+        Parents "parents" Texts;
+        LoginAddress "login_address" Text;
+        Correlated "correlated" Number;
+        Repeats "repeats" Number;
+        LastTime "last_time" Word;
+        Others "others" Flag;
+        Level "level" Word;
         // Of logins.
         AuditType "audit_type" Number;
         Service "service" Text;
         // Of the collector.
         Kernel "kernel" Text;
+        Severity "severity" Word;
+        Facility "facility" Number;
+        Length "length" Number;
         Signal "signal" Word;
         Step "step" Number;
         SlowedUid "slowed_uid" Number;
@@ -362,6 +406,12 @@ fn mark(set: bool) -> Option<ValueRef<'static>> {
 #[inline]
 fn id(event: &Event, member: impl Fn(&Process) -> Option<u32>) -> Option<ValueRef<'static>> {
     number(member(event.process.as_ref()?)?)
+}
+
+/// The file, if the call found one and not just its name is known.
+#[inline]
+fn found(event: &Event) -> Option<&File> {
+    event.file.as_deref().filter(|file| file.inode != 0)
 }
 
 #[inline]

@@ -10,6 +10,7 @@
 
 mod alarm;
 pub mod audit;
+mod change;
 mod cursor;
 pub mod decode;
 mod event;
@@ -24,6 +25,7 @@ mod time;
 mod value;
 
 pub use alarm::Alarm;
+pub use change::{Change, Operation, Side};
 pub use cursor::{BadCursor, Cursor};
 pub use event::{Bytes, Call, Event, File, Host, Outline, Process, Protocol, Socket};
 pub use field::{Field, Key, Type, Visitor};

@@ -57,8 +57,9 @@ impl Story {
 
     pub fn create(&mut self, actor: &Actor, path: impl AsRef<[u8]>) {
         const WRITE_CREATE_TRUNCATE: u64 = 0o1101;
-        let call = self.touch(actor, "openat", &path).call.as_mut().expect("a call");
-        call.registers[2] = WRITE_CREATE_TRUNCATE;
+        let open = self.touch(actor, "openat", &path);
+        open.call.as_mut().expect("a call").registers[2] = WRITE_CREATE_TRUNCATE;
+        open.push(Field::Created, Value::Flag(true));
         self.touch(actor, "write", path);
     }
 
@@ -72,7 +73,9 @@ impl Story {
         let event = self.call(actor, "execve", 0);
         event.file = Some(File::named(argv[0].as_ref()));
         event.argv = Some(argv.iter().map(|arg| arg.as_ref().into()).collect());
-        running(actor, argv[0].as_ref())
+        let after = running(actor, argv[0].as_ref());
+        event.call.as_mut().expect("a call").after = Some(after.clone());
+        after
     }
 
     /// Forks, and runs a command whose arguments hold no spaces.

@@ -41,6 +41,8 @@ pub enum ValueRef<'e> {
     Flag(bool),
     Text(&'e [u8]),
     Address(u64),
+    /// A file's type and permissions.
+    Octal(u32),
     Binary(&'e [u8]),
     /// In Unix nanoseconds.
     Time(i64),
@@ -82,6 +84,9 @@ impl<'e> ValueRef<'e> {
             Self::Flag(flag) => out.extend_from_slice(if flag { b"true" } else { b"false" }),
             Self::Text(text) => out.extend_from_slice(text),
             Self::Address(address) => _ = write!(out, "{address:#x}"),
+            Self::Octal(mode) => {
+                out.extend((0..7).rev().map(|digit| b'0' + (mode >> (3 * digit) & 7) as u8));
+            }
             Self::Binary(bytes) => hex(bytes, out),
             Self::Time(nanos) => out.extend_from_slice(&time::stamp(nanos)),
             Self::Cursor(cursor) => cursor.write(out),

@@ -56,8 +56,11 @@ fn print(event: &Event, audit: &mut hk_event::audit::Writer) {
     }
     serde_json::from_slice::<serde_json::Value>(&as_json).unwrap();
     let mut audit_lines = as_audit.split_inclusive(|&byte| byte == b'\n');
-    let is_ours = audit_lines.all(|line| line.starts_with(b"type="));
-    assert!(is_ours && is_harmless(&as_audit), "{}", as_audit.escape_ascii());
+    // One separator leads to the names of the enriched format.
+    let is_ours = audit_lines.all(|line| {
+        line.starts_with(b"type=") && line.splitn(2, |&byte| byte == 0x1d).all(is_harmless)
+    });
+    assert!(is_ours, "{}", as_audit.escape_ascii());
 }
 
 pub fn seeds() -> Seeds {

@@ -16,6 +16,7 @@ Examples:
 #[derive(clap::Args)]
 #[command(after_help = EXAMPLES)]
 pub struct Args {
+    /// An audit.rules file, or a folder such as rules.d
     file: PathBuf,
 
     /// Print settings under which a host records only the calls that the rules could select

@@ -6,10 +6,10 @@ use anyhow::{Context, Result, ensure};
 use hk_detect::sigma::{Detector, Rule, Rules};
 use hk_event::search::RedactArgs;
 use hk_event::text::{self, Style, escaped};
-use hk_event::{Cursor, Event, Value, json};
+use hk_event::{Event, Value, json};
 
 use crate::exit::{self, Outcome};
-use crate::input::{Followed, Input};
+use crate::input::{Input, Item, Position};
 
 const EXAMPLES: &str = "\
 Examples:
@@ -27,13 +27,8 @@ pub struct Args {
     #[arg(long, value_enum, default_value_t = Format::Text)]
     format: Format,
 
-    /// Go on with records as the host stores them
-    #[arg(long, short)]
-    follow: bool,
-
-    /// Start behind the record with this `cursor`
-    #[arg(long, value_name = "CURSOR")]
-    after: Option<Cursor>,
+    #[command(flatten)]
+    position: Position,
 
     #[command(flatten)]
     input: Input,
@@ -55,23 +50,21 @@ pub fn run(args: Args) -> Result<Outcome> {
     let redactor = args.redaction.redactor(false)?;
     let mut detector = Detector::new(&rules);
     let mut matches = 0;
-    let mut check = |event: &mut Event| {
+    let mut check = |event: &mut Event, is_selected: bool| {
         // The rules see what the host recorded, and the reader what is left of it.
-        let matched = detector.check(event);
+        let mut matched = detector.check(event);
+        matched.retain(|_| is_selected);
         if !matched.is_empty() {
             redactor.apply(event);
         }
         matches += matched.len();
         matched.iter().try_for_each(|rule| exit::print(alert(rule, event, args.format)))
     };
-    let outcome = match (args.follow, args.after) {
-        (true, after) => args.input.follow(after, |followed| match followed {
-            Followed::Event(event) => check(event),
-            Followed::CaughtUp => Ok(()),
-        }),
-        (false, Some(after)) => args.input.for_each_after(after, |mut event| check(&mut event)),
-        (false, None) => args.input.for_each(|mut event| check(&mut event)),
-    }?;
+    let outcome = args.input.read(&args.position, None, |item| match item {
+        Item::Selected(mut event) => check(&mut event, true),
+        Item::Background(mut event) => check(&mut event, false),
+        Item::CaughtUp => Ok(()),
+    })?;
     let (run, skipped) = (rules.runnable().len(), rules.skipped.len());
     eprintln!("hkctl: rules run: {run}, not run: {skipped}, matches: {matches}");
     Ok(outcome)

@@ -3,50 +3,76 @@
 use std::fmt::Display;
 use std::io::Write;
 use std::net::SocketAddr;
+use std::sync::Arc;
 
-use hk_syscalls::Arg;
+use rustc_hash::FxHashMap;
 
-use crate::audit::{KEY_SEPARATOR, UNSET, architecture, started_program};
-use crate::{Bytes, Call, Event, Field, File, Kind, Name, Process, Value, ValueRef};
+use crate::audit::{KEY_SEPARATOR, UNSET, architecture};
+use crate::search::succeeded;
+use crate::{
+    Abi, Bytes, Call, Change, Event, Field, File, Host, Kind, Name, Process, Side, Value, ValueRef,
+};
 
 /// The most bytes of one value in a line. auditd's tools cut lines at 8,970 bytes, and hexadecimal
 /// doubles a value.
 const PIECE_BYTES: usize = 3500;
 
-const O_CREAT: u64 = 0x40;
+/// In auditd's enriched format, names follow this byte at a line's end.
+const ENRICHED: &str = "\x1d";
+const MAX_USERS: usize = 65_536;
 
 /// The tools take any other type by its number.
 const FIRST_USER_TYPE: usize = 1100;
 #[rustfmt::skip]
-const USER_TYPES: [&str; 24] = [
+const USER_TYPES: [&str; 39] = [
     "USER_AUTH", "USER_ACCT", "USER_MGMT", "CRED_ACQ", "CRED_DISP", "USER_START", "USER_END",
     "USER_AVC", "USER_CHAUTHTOK", "USER_ERR", "CRED_REFR", "USYS_CONFIG", "USER_LOGIN",
     "USER_LOGOUT", "ADD_USER", "DEL_USER", "ADD_GROUP", "DEL_GROUP", "DAC_CHECK", "CHGRP_ID",
-    "TEST", "TRUSTED_APP", "USER_SELINUX_ERR", "USER_CMD",
+    "TEST", "TRUSTED_APP", "USER_SELINUX_ERR", "USER_CMD", "USER_TTY", "CHUSER_ID", "GRP_AUTH",
+    "SYSTEM_BOOT", "SYSTEM_SHUTDOWN", "SYSTEM_RUNLEVEL", "SERVICE_START", "SERVICE_STOP",
+    "GRP_MGMT", "GRP_CHAUTHTOK", "MAC_CHECK", "ACCT_LOCK", "ACCT_UNLOCK", "USER_DEVICE",
+    "SOFTWARE_UPDATE",
 ];
 
 /// Numbers events as auditd does: the lines of one event share a time and a serial number.
 #[derive(Default)]
 pub struct Writer {
     serial: u64,
+    /// The host's names, as its records have shown them.
+    users: FxHashMap<u32, Bytes>,
+    host: Arc<Host>,
 }
 
 impl Writer {
     pub fn write(&mut self, event: &Event, out: &mut Vec<u8>) {
         self.serial += 1;
-        let mut lines = Lines { event, serial: self.serial, out };
-        match (&event.call, &event.process) {
+        self.learn_users(event);
+        let mut lines = Lines { event, serial: self.serial, users: &self.users, out };
+        // auditd sees a call at its exit, when an exec has changed the program and perhaps the ids.
+        match (&event.call, event.process_after()) {
             (Some(call), Some(process)) if event.op.is_none() => lines.call(call, process),
             _ if event.kind == Kind::Auth => lines.login(),
             _ => lines.other(),
         }
         self.serial = lines.serial;
     }
+
+    fn learn_users(&mut self, event: &Event) {
+        if self.host != event.host || self.users.len() > MAX_USERS {
+            (self.host, self.users) = (event.host.clone(), FxHashMap::default());
+        }
+        let Some(process) = event.process_after() else { return };
+        let user = process.host_user.as_ref().or(process.user.as_ref());
+        for (id, name) in [(Some(process.uid), user), (process.auid, process.login_user.as_ref())] {
+            self.users.extend(id.zip(name.cloned()));
+        }
+    }
 }
 
 struct Lines<'a> {
     event: &'a Event,
     serial: u64,
+    users: &'a FxHashMap<u32, Bytes>,
     out: &'a mut Vec<u8>,
 }
 
@@ -55,7 +81,6 @@ impl Lines<'_> {
         let event = self.event;
         let has_path = |file: &&File| file.path.starts_with(b"/");
         let files = || [&event.file, &event.file2].into_iter().flatten().map(|file| &**file);
-        let started = started_program(event);
         self.line("SYSCALL", |line| {
             line.field("arch", format_args!("{:x}", architecture(call.abi)));
             line.field("syscall", call.number);
@@ -69,7 +94,7 @@ impl Lines<'_> {
                 line.field(name, format_args!("{register:x}"));
             }
             line.field("items", files().filter(has_path).count());
-            line.process(process, started);
+            line.process(process);
             match event.text(Field::Key) {
                 Some(keys) => {
                     let separated = |&byte| if byte == KEY_SEPARATOR { 1 } else { byte };
@@ -81,6 +106,18 @@ impl Lines<'_> {
                 line.word("hk_denied_by", denier);
             }
             line.warnings();
+            let arch = if call.abi == Abi::Arm64 { "aarch64" } else { "arm" };
+            line.put(format_args!("{ENRICHED}ARCH={arch} SYSCALL={}", call.name()));
+            let Process { auid, uid, gid, euid, suid, fsuid, egid, sgid, fsgid, .. } = *process;
+            line.user("AUID", auid.unwrap_or(UNSET));
+            line.user("UID", uid);
+            line.group("GID", gid);
+            for (name, id) in [("EUID", euid), ("SUID", suid), ("FSUID", fsuid)] {
+                line.user(name, id);
+            }
+            for (name, id) in [("EGID", egid), ("SGID", sgid), ("FSGID", fsgid)] {
+                line.group(name, id);
+            }
         });
         if let Some(argv) = &event.argv {
             self.arguments(argv);
@@ -91,14 +128,17 @@ impl Lines<'_> {
         if let Some(cwd) = process.cwd.as_ref().filter(|_| files().any(|file| has_path(&file))) {
             self.line("CWD", |line| line.string("cwd", cwd));
         }
-        for (item, file) in files().filter(has_path).enumerate() {
-            self.line("PATH", |line| line.path(item, file, name_type(call, item)));
+        let sides = [(Side::First, &event.file), (Side::Second, &event.file2)].into_iter();
+        let sides =
+            sides.filter_map(|(side, file)| Some((side, file.as_deref().filter(has_path)?)));
+        for (item, (side, file)) in sides.enumerate() {
+            self.line("PATH", |line| line.path(item, file, name_type(event, side)));
         }
         // Tells a reader that the event is whole, so that it need not wait for more lines.
         self.line("EOE", |line| line.put(" "));
     }
 
-    fn process(&mut self, process: &Process, started: Option<&[u8]>) {
+    fn process(&mut self, process: &Process) {
         for (name, id) in [
             ("ppid", process.ppid),
             ("pid", process.pid),
@@ -116,9 +156,8 @@ impl Lines<'_> {
         }
         self.word("tty", process.tty.as_deref().unwrap_or(b"(none)"));
         self.field("ses", process.session.unwrap_or(UNSET));
-        let name = started.and_then(|path| path.rsplit(|&byte| byte == b'/').next());
-        self.string("comm", name.map_or(&process.comm, |name| &name[..name.len().min(15)]));
-        match started.or(process.exe_path()) {
+        self.string("comm", &process.comm);
+        match process.exe_path() {
             Some(exe) => self.string("exe", exe),
             None => self.field("exe", "(null)"),
         }
@@ -136,6 +175,36 @@ impl Lines<'_> {
             self.field("ogid", file.gid);
         }
         self.field("nametype", name_type);
+        if file.inode != 0 {
+            self.enriched(|line| {
+                line.user("OUID", file.uid);
+                line.group("OGID", file.gid);
+            });
+        }
+    }
+
+    fn enriched(&mut self, names: impl FnOnce(&mut Self)) {
+        let start = self.out.len();
+        names(self);
+        // The mark takes the place of the first field's space.
+        self.out[start] = ENRICHED.as_bytes()[0];
+    }
+
+    /// With no name here, auditd's tools would look the id up on the machine that reads.
+    fn user(&mut self, field: &str, id: u32) {
+        match self.users.get(&id).and_then(|name| plain(name)) {
+            Some(name) => self.field(field, format_args!("\"{name}\"")),
+            None => self.group(field, id),
+        }
+    }
+
+    /// The log has no names of groups.
+    fn group(&mut self, field: &str, id: u32) {
+        match id {
+            0 => self.field(field, "\"root\""),
+            UNSET => self.field(field, "\"unset\""),
+            _ => self.field(field, format_args!("\"unknown({id})\"")),
+        }
     }
 
     fn arguments(&mut self, argv: &[Bytes]) {
@@ -170,11 +239,16 @@ impl Lines<'_> {
     fn login(&mut self) {
         let event = self.event;
         let number = event.number(Field::AuditType).unwrap_or_default();
-        let name = USER_TYPES.get((number as usize).wrapping_sub(FIRST_USER_TYPE));
-        let kind = name.map_or(format!("UNKNOWN[{number}]"), |&name| name.into());
+        let kind = user_type(event).map_or(format!("UNKNOWN[{number}]"), String::from);
         self.user_message(kind, |line| {
             line.word("op", event.text(Field::Operation).unwrap_or(event.name.as_str().as_bytes()));
             line.string("acct", event.text(Field::Account).unwrap_or(b"?"));
+            if let Some(id) = event.number(Field::AccountId) {
+                line.field("id", id);
+            }
+            if let Some(unit) = event.text(Field::Service) {
+                line.word("unit", unit);
+            }
             let exe = event.process.as_ref().and_then(|process| process.exe_path());
             line.string("exe", exe.unwrap_or(b"?"));
             if let Some(command) = event.text(Field::Command) {
@@ -208,7 +282,7 @@ impl Lines<'_> {
             if let Some(piece) = pieces.next() {
                 line.string("data", piece);
             }
-            line.result(event.call.as_ref().is_none_or(|call| call.errno().is_none()));
+            line.result(succeeded(event) != Some(false));
         });
         for piece in pieces {
             self.serial += 1;
@@ -268,6 +342,13 @@ impl Lines<'_> {
             // The quote takes the place of the first field's space.
             line.out[opening] = b'\'';
             line.put("'");
+            line.enriched(|line| {
+                line.user("UID", process.map_or(UNSET, |process| process.uid));
+                line.user("AUID", process.and_then(|process| process.auid).unwrap_or(UNSET));
+                if let Some(id) = line.event.number(Field::AccountId) {
+                    line.user("ID", id as u32);
+                }
+            });
         });
     }
 
@@ -342,16 +423,18 @@ fn plain(bytes: &[u8]) -> Option<&str> {
     str::from_utf8(bytes).ok().filter(|_| bytes.iter().all(safe))
 }
 
-fn name_type(call: &Call, item: usize) -> &'static str {
-    let Some(syscall) = call.syscall() else { return "NORMAL" };
-    let creates = syscall.positions(Arg::OpenFlags).any(|at| call.registers[at] & O_CREAT != 0);
-    match (syscall.name, item) {
-        _ if call.errno().is_some() => "UNKNOWN",
-        ("unlink" | "unlinkat" | "rmdir", _) | ("rename" | "renameat" | "renameat2", 0) => "DELETE",
-        ("rename" | "renameat" | "renameat2" | "link" | "linkat", 1)
-        | ("symlink" | "symlinkat", 1)
-        | ("creat" | "mkdir" | "mkdirat" | "mknod" | "mknodat", _) => "CREATE",
-        _ if creates => "CREATE",
+/// The `type` of an `auth` record, such as `USER_LOGIN`.
+pub fn user_type(event: &Event) -> Option<&'static str> {
+    let number = usize::try_from(event.number(Field::AuditType)?).ok()?;
+    USER_TYPES.get(number.checked_sub(FIRST_USER_TYPE)?).copied()
+}
+
+/// The `nametype` of a `PATH` line.
+pub fn name_type(event: &Event, side: Side) -> &'static str {
+    match event.changes().find(|&(changed, _)| changed == side).map(|(_, change)| change) {
+        _ if !event.may_have_worked() => "UNKNOWN",
+        Some(Change::Made | Change::Linked | Change::MovedIn) => "CREATE",
+        Some(Change::Deleted | Change::MovedAway) => "DELETE",
         _ => "NORMAL",
     }
 }

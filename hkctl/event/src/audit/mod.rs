@@ -5,8 +5,8 @@ mod parse;
 mod rule;
 mod rules;
 
-use crate::{Abi, Event};
-pub use format::Writer;
+use crate::Abi;
+pub use format::{Writer, name_type, user_type};
 pub use rules::{Rules, Unused};
 
 /// Between the keys in an event's `key` field.
@@ -14,12 +14,6 @@ const KEY_SEPARATOR: u8 = b',';
 
 /// A login id or a session that was never set.
 const UNSET: u32 = u32::MAX;
-
-/// auditd sees a call at its exit, when an exec has changed the process's program to this.
-fn started_program(event: &Event) -> Option<&[u8]> {
-    let is_exec = matches!(event.syscall()?, "execve" | "execveat");
-    event.resolved_path().filter(|_| is_exec && event.call.as_ref().is_some_and(|c| c.succeeded()))
-}
 
 /// The kernel's `AUDIT_ARCH_AARCH64` and `AUDIT_ARCH_ARM`.
 fn architecture(abi: Abi) -> u32 {

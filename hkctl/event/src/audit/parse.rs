@@ -36,8 +36,8 @@ const OPERATORS: [(&str, Operator); 8] = [
     ("&", Operator::AnyBit),
 ];
 
-/// The error says why the line cannot be used.
-pub(crate) fn line(text: &str) -> Result<Line, String> {
+/// The error says why the line cannot be used. `left_out` gets the same for parts of a good line.
+pub(crate) fn line(text: &str, left_out: &mut Vec<String>) -> Result<Line, String> {
     let words: Vec<_> = text.split_whitespace().take_while(|word| !word.starts_with('#')).collect();
     match words[..] {
         [] => return Ok(Line::Nothing),
@@ -58,7 +58,7 @@ pub(crate) fn line(text: &str) -> Result<Line, String> {
             _ => return Err(format!("`{word}` is not an option")),
         }
     }
-    draft.finish()
+    draft.finish(left_out)
 }
 
 #[derive(Default)]
@@ -92,7 +92,7 @@ impl<'a> Draft<'a> {
             "-F" => self.field(value)?,
             "-C" => {
                 let (left, operator, right) = comparison(value)?;
-                let field = |name| Operand::of_process(name).ok_or_else(|| not_recorded(name));
+                let field = |name| Operand::of_id(name).ok_or_else(|| not_recorded(name));
                 self.rule.tests.push(Test::Compare(field(left)?, operator, field(right)?));
             }
             _ => return Err(format!("the option `{option}` is not supported")),
@@ -127,7 +127,7 @@ impl<'a> Draft<'a> {
             }
             "exit" => compare(Operand::Exit)?,
             "success" => compare(Operand::Success)?,
-            _ => compare(Operand::of_process(name).ok_or_else(|| not_recorded(name))?)?,
+            _ => compare(Operand::of_id(name).ok_or_else(|| not_recorded(name))?)?,
         };
         self.rule.tests.push(test);
         Ok(())
@@ -149,7 +149,7 @@ impl<'a> Draft<'a> {
         Ok(())
     }
 
-    fn finish(mut self) -> Result<Line, String> {
+    fn finish(mut self, left_out: &mut Vec<String>) -> Result<Line, String> {
         if !self.listed {
             return Err("it has none of `-a`, `-A` and `-w`".into());
         }
@@ -158,7 +158,14 @@ impl<'a> Draft<'a> {
         }
         if !self.calls.is_empty() && !self.calls.contains(&"all") {
             let calls = self.calls.iter().map(|name| call(name, self.abi));
-            self.rule.calls = Some(calls.collect::<Result<_, _>>()?);
+            let (known, unknown): (Vec<_>, Vec<_>) = calls.partition(Result::is_ok);
+            let unknown = unknown.into_iter().filter_map(Result::err);
+            if known.is_empty() {
+                return Err(unknown.collect::<Vec<_>>().join("; "));
+            }
+            left_out
+                .extend(unknown.map(|cause| format!("{cause}; the line's other calls are used")));
+            self.rule.calls = Some(known.into_iter().flatten().collect());
         }
         Ok(if self.prepend { Line::Prepend(self.rule) } else { Line::Append(self.rule) })
     }

@@ -2,8 +2,8 @@
 
 use hk_syscalls::{Arg, Syscall};
 
-use crate::audit::{UNSET, architecture, started_program};
-use crate::{Abi, Call, Event, Process};
+use crate::audit::{UNSET, architecture};
+use crate::{Abi, Call, Event, File, Process};
 
 #[derive(Clone, Debug, Default)]
 pub(crate) struct Rule {
@@ -33,6 +33,8 @@ pub(crate) enum Operand {
     Constant(u32),
     Process(fn(&Process) -> u32),
     Argument(usize),
+    /// Of the file that the call found.
+    File(fn(&File) -> u32),
     Architecture,
     Exit,
     Success,
@@ -51,8 +53,11 @@ pub(crate) enum Operator {
 }
 
 impl Rule {
+    /// As in the kernel, it sees the process as it is at the call's exit.
     pub fn matches(&self, event: &Event) -> bool {
-        let (Some(call), Some(process)) = (&event.call, &event.process) else { return false };
+        let (Some(call), Some(process)) = (&event.call, event.process_after()) else {
+            return false;
+        };
         let named = |calls: &Vec<&str>| event.syscall().is_some_and(|name| calls.contains(&name));
         self.calls.as_ref().is_none_or(named)
             && self.tests.iter().all(|test| test.holds(event, call, process))
@@ -79,9 +84,7 @@ impl Test {
                 .value(event, call, process)
                 .zip(right.value(event, call, process))
                 .is_some_and(|(left, right)| operator.holds(left, right)),
-            Self::Exe { equal, path } => {
-                (started_program(event).or(process.exe_path()) == Some(path)) == *equal
-            }
+            Self::Exe { equal, path } => (process.exe_path() == Some(path)) == *equal,
             Self::Path(wanted) => paths.any(|path| path == wanted),
             Self::Below(folder) => paths
                 .filter_map(|path| path.strip_prefix(&folder[..]))
@@ -94,8 +97,10 @@ impl Test {
 }
 
 impl Operand {
-    pub fn of_process(name: &str) -> Option<Self> {
+    pub fn of_id(name: &str) -> Option<Self> {
         Some(Self::Process(match name {
+            "obj_uid" => return Some(Self::File(|file| file.uid)),
+            "obj_gid" => return Some(Self::File(|file| file.gid)),
             "pid" => |process| process.pid,
             "ppid" => |process| process.ppid,
             "uid" => |process| process.uid,
@@ -121,6 +126,7 @@ impl Operand {
         match self {
             Self::Constant(value) => Some(value),
             Self::Process(field) => Some(field(process)),
+            Self::File(field) => event.file.as_deref().filter(|file| file.inode != 0).map(field),
             Self::Argument(index) => call.args().get(index).map(|&value| value as u32),
             Self::Architecture => Some(architecture(call.abi)),
             Self::Exit => call.ret.map(|ret| ret as u32),

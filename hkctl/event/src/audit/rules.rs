@@ -12,7 +12,7 @@ pub struct Rules {
     rules: VecDeque<Rule>,
 }
 
-/// A line that has no effect, and why.
+/// A line or a part of one that has no effect, and why.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Unused {
     /// From 1.
@@ -22,17 +22,26 @@ pub struct Unused {
 
 impl Rules {
     pub fn parse(text: &str) -> (Self, Vec<Unused>) {
-        let (mut rules, mut unused) = (VecDeque::new(), Vec::new());
+        let mut rules = Self::default();
+        let unused = rules.add(text);
+        (rules, unused)
+    }
+
+    /// Adds a further file's rules.
+    pub fn add(&mut self, text: &str) -> Vec<Unused> {
+        let (rules, mut unused) = (&mut self.rules, Vec::new());
         for (index, line) in text.lines().enumerate() {
-            match parse::line(line) {
+            let mut reasons = Vec::new();
+            match parse::line(line, &mut reasons) {
                 Ok(Line::Nothing) => {}
                 Ok(Line::DeleteAll) => rules.clear(),
                 Ok(Line::Append(rule)) => rules.push_back(rule),
                 Ok(Line::Prepend(rule)) => rules.push_front(rule),
-                Err(reason) => unused.push(Unused { line: index + 1, reason }),
+                Err(reason) => reasons.push(reason),
             }
+            unused.extend(reasons.into_iter().map(|reason| Unused { line: index + 1, reason }));
         }
-        (Self { rules }, unused)
+        unused
     }
 
     pub fn is_empty(&self) -> bool {
@@ -134,6 +143,27 @@ mod tests {
         let exec =
             |uid| keys(call("execve", [0; 3], 0, "/x", Process { uid, ..Process::default() }));
         assert_eq!((exec(1000).as_deref(), exec(0)), (Some("setuid"), None));
+    }
+
+    #[test]
+    fn a_rule_sees_the_ids_at_a_calls_exit() {
+        let user = Process { uid: 1000, euid: 1000, ..Process::default() };
+        let mut exec = call("execve", [0; 3], 0, "/usr/bin/su", user.clone());
+        assert_eq!(keys(exec.clone()), None);
+        exec.call.as_mut().unwrap().after = Some(Process { euid: 0, ..user }.into());
+        assert_eq!(keys(exec).as_deref(), Some("setuid"));
+    }
+
+    #[test]
+    fn a_line_keeps_its_known_calls_and_can_test_a_files_owner() {
+        let (rules, unused) = Rules::parse("-a always,exit -S iopl,openat -C uid!=obj_uid");
+        assert!(matches!(&unused[..], [Unused { reason, .. }] if reason.contains("`iopl`")));
+        let selects = |uid| {
+            let mut open = call("openat", [0; 3], 3, "", Process::default());
+            open.file = Some(File { inode: 5, uid, ..File::default() }.into());
+            rules.tag(&mut open)
+        };
+        assert_eq!([0, 1000].map(selects), [false, true]);
     }
 
     #[test]

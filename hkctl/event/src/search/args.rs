@@ -5,11 +5,11 @@ use std::ops::RangeInclusive;
 use clap::builder::{OsStringValueParser, PossibleValuesParser, TypedValueParser};
 use regex::bytes::Regex;
 
-use crate::Kind;
-use crate::search::Period;
 use crate::search::patterns::{
-    AddressPattern, CallPattern, PathPattern, ResultPattern, UserPattern,
+    AddressPattern, CallPattern, DigestPattern, PathPattern, ResultPattern, UserPattern, event_name,
 };
+use crate::search::{Condition, Period};
+use crate::{Kind, Name};
 
 #[derive(Clone, Debug, Default, clap::Args)]
 #[command(about = None, long_about = None)]
@@ -49,8 +49,8 @@ pub struct FilterArgs {
     pub kind: Vec<Kind>,
 
     /// With this event name, such as connect or boot
-    #[arg(long, value_name = "NAME", value_delimiter = ',')]
-    pub event: Vec<String>,
+    #[arg(long, value_name = "NAME", value_delimiter = ',', value_parser = event_name)]
+    pub event: Vec<Name>,
 
     /// Of this process
     #[arg(long, value_delimiter = ',')]
@@ -96,7 +96,11 @@ pub struct FilterArgs {
     #[arg(long, value_delimiter = ',')]
     pub address: Vec<AddressPattern>,
 
-    /// In a container whose id starts so
+    /// With this SHA-256, or one that starts so: of a program, a library, a module or a boot's part
+    #[arg(long, alias = "hash", value_name = "HASH", value_delimiter = ',')]
+    pub sha256: Vec<DigestPattern>,
+
+    /// In a container that has this name, or whose id starts so
     #[arg(long, value_name = "ID", value_delimiter = ',')]
     pub container: Vec<String>,
 
@@ -104,13 +108,17 @@ pub struct FilterArgs {
     #[arg(long, short = 'k', value_delimiter = ',')]
     pub key: Vec<String>,
 
-    /// With this text in a path, a command line, a message or a name, in either case
+    /// With this text in a path, a command line, a message, a name or a hash, in either case
     #[arg(long, alias = "grep", allow_hyphen_values = true, value_parser = literal)]
     pub text: Vec<Regex>,
 
     /// The same, with a regular expression
     #[arg(long, value_name = "PATTERN", allow_hyphen_values = true)]
     pub regex: Vec<Regex>,
+
+    /// For which this holds, such as "syscall = execve and (uid = 0 or not exe = '/usr/*')"
+    #[arg(long = "where", value_name = "EXPRESSION")]
+    pub conditions: Vec<Condition>,
 }
 
 fn kinds() -> impl TypedValueParser<Value = Kind> {

@@ -2,20 +2,24 @@
 
 use std::net::SocketAddr;
 
-use crate::{Event, Field};
+use crate::{Event, Field, Name};
 
 /// Whether a call, a connection or a login succeeded, if the record says.
 pub fn succeeded(event: &Event) -> Option<bool> {
     match &event.call {
         Some(_) => event.call_succeeded(),
-        None if event.socket.is_some() => Some(event.field(Field::Error).is_none()),
+        None if event.field(Field::Unanswered).is_some() => None,
+        None if event.socket.is_some() || event.name == Name::KernelExec => {
+            Some(event.field(Field::Error).is_none())
+        }
         None => event.text(Field::Result).map(|result| result == b"success"),
     }
 }
 
 /// Whether a new program started.
 pub fn is_exec(event: &Event) -> bool {
-    matches!(event.syscall(), Some("execve" | "execveat")) && succeeded(event) == Some(true)
+    (event.name == Name::KernelExec || matches!(event.syscall(), Some("execve" | "execveat")))
+        && succeeded(event) == Some(true)
 }
 
 /// The host's id of the process that a fork made.

@@ -2,9 +2,10 @@
 
 use std::ops::RangeInclusive;
 
+use crate::search::patterns::{COMM_BYTES, UserPattern};
 use crate::search::subtree::Subtree;
-use crate::search::{FilterArgs, PathPattern, login_address, texts};
-use crate::{Event, Field, Kind, Outline, Process};
+use crate::search::{FilterArgs, PathPattern, is_exec, login_address, texts};
+use crate::{Event, Field, Kind, Operation, Outline, Process};
 
 #[derive(Clone, Debug)]
 pub struct Filter {
@@ -42,7 +43,7 @@ impl Filter {
             && allows(&args.boot, |&boot| boot == event.boot)
             && allows(&args.kind, |&kind| kind == event.kind)
             && allows(&args.syscall, |call| call.matches(event))
-            && (!self.needs_process || event.process.as_ref().is_some_and(|p| self.is_by(p)))
+            && (!self.needs_process || self.is_by_either(event))
             && self.is_about(event)
     }
 
@@ -50,11 +51,15 @@ impl Filter {
     pub fn may_match(&self, call: &Outline<'_>) -> bool {
         let args = &self.args;
         let is_on = |pattern: &PathPattern| call.path.is_some_and(|path| pattern.matches(path));
+        let starts_program = || call.operation() == Some(Operation::Exec);
         self.needs_order()
             || allows(&args.syscall, |pattern| pattern.has(call.abi, call.number))
                 && allows(&args.kind, |&kind| kind == Kind::Syscall)
                 && (call.names_more || allows(&args.path, is_on))
-                && (!self.needs_process || call.process.is_some_and(|process| self.is_by(process)))
+                && (call.names_more || args.sha256.is_empty())
+                && (!self.needs_process
+                    || call.process.is_some_and(|process| self.is_by(process))
+                    || starts_program())
     }
 
     /// Whether an answer depends on the events that came before.
@@ -84,20 +89,39 @@ impl Filter {
         first..=*self.times.end()
     }
 
+    /// The names of users that were asked for.
+    pub fn user_names(&self) -> impl Iterator<Item = &str> {
+        self.args.user.iter().chain(&self.args.login_user).filter_map(|user| match user {
+            UserPattern::Name(name) if name != "root" => Some(name.as_str()),
+            _ => None,
+        })
+    }
+
+    /// An exec belongs to the program that it starts too.
+    fn is_by_either(&self, event: &Event) -> bool {
+        event.process.as_ref().is_some_and(|process| self.is_by(process))
+            || is_exec(event) && event.process_after().is_some_and(|process| self.is_by(process))
+    }
+
     fn is_by(&self, process: &Process) -> bool {
         let args = &self.args;
         let container = process.container.as_deref();
         allows(&args.pid, |&pid| pid == process.pid)
             && allows(&args.session, |&session| Some(session) == process.session)
             && allows(&args.user, |user| {
-                user.matches(&[process.uid, process.euid], process.user.as_deref())
+                user.matches(&[process.uid, process.euid], &[&process.user, &process.host_user])
             })
             && allows(&args.login_user, |user| {
-                user.matches(process.auid.as_slice(), process.login_user.as_deref())
+                user.matches(process.auid.as_slice(), &[&process.login_user])
             })
-            && allows(&args.comm, |comm| comm.as_bytes() == &*process.comm)
-            && allows(&args.exe, |exe| process.exe_path().is_some_and(|path| exe.matches(path)))
-            && allows(&args.container, |id| container.is_some_and(|c| c.starts_with(id.as_bytes())))
+            && allows(&args.comm, |comm| {
+                comm.as_bytes()[..comm.len().min(COMM_BYTES)] == *process.comm
+            })
+            && allows(&args.exe, |exe| exe.matches_program(process))
+            && allows(&args.container, |id| {
+                container.is_some_and(|c| c.starts_with(id.as_bytes()))
+                    || process.container_name.as_deref() == Some(id.as_bytes())
+            })
     }
 
     fn is_about(&self, event: &Event) -> bool {
@@ -108,7 +132,9 @@ impl Filter {
         };
         let keys =
             || event.text(Field::Key).into_iter().flat_map(|keys| keys.split(|&b| b == b','));
-        allows(&args.event, |name| name.eq_ignore_ascii_case(event.name.as_str()))
+        allows(&args.event, |name| *name == event.name)
+            && allows(&args.sha256, |digest| digest.matches(event))
+            && allows(&args.conditions, |condition| condition.matches(event))
             && allows(&args.result, |result| result.matches(event))
             && allows(&args.path, |pattern| event.paths().any(|path| pattern.matches(path)))
             && allows(&args.address, |pattern| addresses().any(|address| pattern.matches(address)))

@@ -8,10 +8,44 @@ use hk_settings::text;
 use regex::bytes::Regex;
 
 use crate::search::succeeded;
-use crate::{Abi, Event, names};
+use crate::{Abi, Bytes, Event, Name, Process, Value, names};
+
+/// The kernel cuts a process's name to this length.
+pub(crate) const COMM_BYTES: usize = 15;
+
+/// Calls that arm64 lacks, and those that its C library makes in their place.
+const REPLACED_CALLS: [(&str, &[&str]); 27] = [
+    ("open", &["openat", "openat2"]),
+    ("creat", &["openat", "openat2"]),
+    ("unlink", &["unlinkat"]),
+    ("rmdir", &["unlinkat"]),
+    ("rename", &["renameat", "renameat2"]),
+    ("link", &["linkat"]),
+    ("symlink", &["symlinkat"]),
+    ("readlink", &["readlinkat"]),
+    ("mkdir", &["mkdirat"]),
+    ("mknod", &["mknodat"]),
+    ("chmod", &["fchmodat", "fchmodat2", "fchmod"]),
+    ("chown", &["fchownat", "fchown"]),
+    ("lchown", &["fchownat"]),
+    ("stat", &["newfstatat", "statx"]),
+    ("lstat", &["newfstatat", "statx"]),
+    ("access", &["faccessat", "faccessat2"]),
+    ("utimes", &["utimensat"]),
+    ("getdents", &["getdents64"]),
+    ("fork", &["clone", "clone3"]),
+    ("vfork", &["clone", "clone3"]),
+    ("dup2", &["dup3"]),
+    ("pipe", &["pipe2"]),
+    ("poll", &["ppoll"]),
+    ("epoll_wait", &["epoll_pwait", "epoll_pwait2"]),
+    ("epoll_create", &["epoll_create1"]),
+    ("send", &["sendto"]),
+    ("recv", &["recvfrom"]),
+];
 
 /// `*` and `?` as in a shell, except that they match slashes too.
-fn wildcard(pattern: &[u8]) -> String {
+pub(crate) fn wildcard(pattern: &[u8]) -> String {
     let piece = |&byte: &u8| match byte {
         b'*' => ".*".into(),
         b'?' => ".".into(),
@@ -47,12 +81,78 @@ impl PathPattern {
         }
     }
 
+    /// Whether the process runs such a program. Its `exe` is where links led, so the name that it
+    /// was started by counts too: `nc` and `/usr/bin/nc` find `/usr/bin/nc.openbsd`.
+    pub fn matches_program(&self, process: &Process) -> bool {
+        let Some(exe) = process.exe_path() else { return false };
+        let is_called = |name: &[u8]| name[..name.len().min(COMM_BYTES)] == *process.comm;
+        self.matches(exe)
+            || match self {
+                Self::Ending(name) => is_called(name),
+                Self::Below(path) => {
+                    let at = path.iter().rposition(|&byte| byte == b'/').map_or(0, |at| at + 1);
+                    let (folder, name) = path.split_at(at);
+                    let beside = without_usr(exe).strip_prefix(without_usr(folder));
+                    is_called(name) && beside.is_some_and(|name| !name.contains(&b'/'))
+                }
+                Self::Wildcard(_) => false,
+            }
+    }
+
     pub fn matches(&self, path: &[u8]) -> bool {
         match self {
             Self::Below(top) => matches!(path.strip_prefix(&top[..]), Some([] | [b'/', ..])),
             Self::Ending(end) => matches!(path.strip_suffix(&end[..]), Some([] | [.., b'/'])),
             Self::Wildcard(regex) => regex.is_match(path),
         }
+    }
+}
+
+/// Debian's `/bin`, `/sbin` and `/lib` are links into `/usr`.
+fn without_usr(path: &[u8]) -> &[u8] {
+    path.strip_prefix(b"/usr").unwrap_or(path)
+}
+
+pub(crate) fn event_name(typed: &str) -> Result<Name, String> {
+    let is_meant = |name: &&Name| text::fold(name.as_str()) == text::fold(typed);
+    let known = || Name::ALL.iter().map(|(_, name)| name);
+    known().find(is_meant).cloned().ok_or_else(|| {
+        let hint = match hk_syscalls::names().any(|call| call == typed) {
+            true => "; it is a system call, for --syscall".into(),
+            false => text::suggestion(typed, known().map(Name::as_str)),
+        };
+        format!("no event has the name {typed:?}{hint}")
+    })
+}
+
+/// A SHA-256 in lower-case hexadecimal, or its start.
+#[derive(Clone, Debug)]
+pub struct DigestPattern(pub String);
+
+impl FromStr for DigestPattern {
+    type Err = &'static str;
+
+    fn from_str(typed: &str) -> Result<Self, Self::Err> {
+        // A line of `sha256sum` has the file's name behind the digest.
+        let word = typed.split_whitespace().next().unwrap_or_default().to_lowercase();
+        let digits =
+            word.strip_prefix("sha256").map_or(&*word, |rest| rest.trim_matches([':', '=']));
+        match digits.len() {
+            _ if !digits.bytes().all(|byte| byte.is_ascii_hexdigit()) => {
+                Err("give hexadecimal digits")
+            }
+            32 | 40 => Err("this is as long as an MD5 or a SHA-1, and the log has only SHA-256"),
+            8..=64 => Ok(Self(digits.into())),
+            _ => Err("give a SHA-256, or at least its first 8 digits"),
+        }
+    }
+}
+
+impl DigestPattern {
+    pub fn matches(&self, event: &Event) -> bool {
+        event.fields.iter().any(|(key, value)| {
+            matches!(value, Value::Binary(digest) if key.name().ends_with("sha256") && hex::encode(digest).starts_with(&self.0))
+        })
     }
 }
 
@@ -121,10 +221,13 @@ impl FromStr for UserPattern {
 }
 
 impl UserPattern {
-    pub fn matches(&self, ids: &[u32], name: Option<&[u8]>) -> bool {
+    pub fn matches(&self, ids: &[u32], names: &[&Option<Bytes>]) -> bool {
         match self {
             Self::Id(id) => ids.contains(id),
-            Self::Name(ours) => name == Some(ours.as_bytes()) || ours == "root" && ids.contains(&0),
+            Self::Name(ours) => {
+                names.iter().any(|name| name.as_deref() == Some(ours.as_bytes()))
+                    || ours == "root" && ids.contains(&0)
+            }
         }
     }
 }
@@ -151,7 +254,10 @@ impl FromStr for CallPattern {
         let known = || hk_syscalls::names().chain(hk_syscalls::URING_OPERATIONS);
         let regex = Regex::new(&format!("(?-u)^{}$", wildcard(name.as_bytes())));
         let regex = regex.map_err(|error| error.to_string())?;
-        let names: Vec<_> = known().filter(|name| regex.is_match(name.as_bytes())).collect();
+        let mut names: Vec<_> = known().filter(|name| regex.is_match(name.as_bytes())).collect();
+        names.extend(
+            REPLACED_CALLS.iter().filter(|(old, _)| *old == name).flat_map(|(_, new)| *new),
+        );
         if names.is_empty() {
             return Err(format!("no call has this name{}", text::suggestion(typed, known())));
         }

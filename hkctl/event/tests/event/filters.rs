@@ -24,6 +24,9 @@ fn each_flag_selects_its_records() {
         ("--login-user mallory --user root --syscall read", &[104, 105, 107]),
         ("--session 3 --kind auth", &[100]),
         ("--exe nc --syscall exit*", &[107]),
+        ("--comm gzip --syscall execve", &[105]),
+        ("--syscall rename", &[106]),
+        ("--syscall open --path /etc/shadow", &[101, 104]),
         ("--comm cron --syscall write", &[50]),
         ("--result eacces", &[101]),
         ("--result -13", &[101]),
@@ -64,6 +67,49 @@ fn containers_keys_and_other_kinds_of_call_are_found() {
 }
 
 #[test]
+fn an_expression_joins_tests_of_any_field() {
+    let mut story = Story::break_in();
+    let exec = story.touch(&daemon(7, "/a"), "execve", "/link");
+    exec.push(Field::Resolved, Value::text("/real"));
+    exec.push(Field::Env, Value::Pairs([b"LD_PRELOAD=/x.so"[..].into()].into()));
+    for (expression, expected) in [
+        ("event = connect or kind == AUTH and result != success", &[100, 107][..]),
+        ("(event = connect or kind = auth) and not result", &[107]),
+        ("syscall in (rename, exit_group) && pid >= 107", &[107]),
+        ("kind = net and pid not in (10, 11)", &[107]),
+        ("argv contains 'MV /tmp' || argv = 4444", &[106, 107]),
+        ("path = /run/* and flags = O_CREAT and created = true", &[50]),
+        (r"path2 ~ '/\.\w+$'", &[106]),
+        ("remote = 198.51.0.0/16 or local = :22", &[10, 107]),
+        ("ret < 0 and errno = eacces and verified", &[101]),
+        ("time <= 2026-03-01T12:00:01Z", &[10, 10]),
+        ("path = /real and .path = /link and env.LD_PRELOAD endswith .so", &[7]),
+    ] {
+        let mut filter = Filter::new(flags(&["--where", expression]).unwrap().filter);
+        let found = story.events.iter().filter(|event| filter.matches(event));
+        assert_eq!(found.filter_map(|e| e.pid()).collect::<Vec<_>>(), expected, "{expression}");
+    }
+}
+
+#[test]
+fn a_program_is_found_by_its_link_and_by_its_hash() {
+    let mut story = Story::default();
+    let nc = Process { comm: b"nc"[..].into(), ..(*daemon(1, "/usr/bin/nc.openbsd")).clone() };
+    story.call(&nc.into(), "getpid", 1);
+    story
+        .call(&daemon(2, "/tmp/nc"), "mmap", 0)
+        .push(Field::Sha256, Value::Binary([0xab; 32].into()));
+    assert_eq!(pids(&story, "--exe nc"), [1, 2]);
+    for typed in ["--exe /usr/bin/nc", "--exe /bin/nc", "--exe nc.openbsd"] {
+        assert_eq!(pids(&story, typed), [1], "{typed}");
+    }
+    for typed in ["--exe /tmp/nc", "--sha256 SHA256:ABABABABA", "--text abababab"] {
+        assert_eq!(pids(&story, typed), [2], "{typed}");
+    }
+    assert!(pids(&story, "--sha256 abababac").is_empty());
+}
+
+#[test]
 fn a_subtree_keeps_its_orphans_and_drops_a_reused_pid() {
     let mut story = Story::default();
     let child = story.fork(&daemon(10, "/bin/sh"), 11);
@@ -87,6 +133,19 @@ fn a_slip_is_refused_instead_of_finding_nothing() {
         (["--result", "EACCESS"], "did you mean \"EACCES\"?"),
         (["--kind", "nett"], "net"),
         (["--address", "10.0.0.0/33"], "give an address"),
+        (["--event", "logon"], "did you mean \"login\"?"),
+        (["--event", "execve"], "for --syscall"),
+        (["--sha256", "d41d8cd98f00b204e9800998ecf8427e"], "MD5"),
+        (["--where", "exee = x"], "did you mean \"exe\"?"),
+        (["--where", "event = logon"], "did you mean"),
+        (["--where", "kind = nett"], "did you mean"),
+        (["--where", "uid = root"], "not a number"),
+        (["--where", "uid = 0 pid = 1"], "`and` or `or` is missing"),
+        (["--where", "(uid = 0"], "parentheses"),
+        (["--where", "uid ="], "a value is missing"),
+        (["--where", "exe > a"], "needs a number"),
+        (["--where", "exe = “a”"], "typographic"),
+        (["--where", &"(".repeat(60_000)], "limit"),
         (["--boot", "0"], "0 is not in"),
     ] {
         let error = flags(&typed).err().unwrap();

@@ -133,6 +133,44 @@ fn lists_and_objects_have_their_json_types() {
     assert_eq!(from_hex(object["env_hex"][0].as_str().unwrap()), b"LD_PRELOAD=/a=\xff");
 }
 
+fn audit(event: &Event) -> String {
+    written(|out| hk_event::audit::Writer::default().write(event, out))
+}
+
+#[test]
+fn audits_format_has_the_hosts_names_and_the_process_at_its_exit() {
+    let mut exec = open(b"/x");
+    let exe = Some(File::named(b"/usr/bin/dash"));
+    let (comm, user) = (b"sh"[..].into(), Some(b"web"[..].into()));
+    let after = Process { uid: 33, gid: 33, comm, exe, user, ..Process::default() };
+    exec.call.as_mut().unwrap().after = Some(after.into());
+    let lines = audit(&exec);
+    assert!(lines.contains(r#" comm="sh" exe="/usr/bin/dash" "#), "{lines}");
+    let names =
+        r#"ARCH=aarch64 SYSCALL=openat AUID="unset" UID="web" GID="unknown(33)" EUID="root""#;
+    assert!(lines.contains(&format!("\x1d{names}")), "{lines}");
+}
+
+#[test]
+fn audits_format_claims_no_creation_and_no_connection_that_was_none() {
+    let mut event = open(b"/x");
+    let call = event.call.as_mut().unwrap();
+    (call.ret, call.registers[2]) = (Some(3), 0o101);
+    assert!(audit(&event).contains("nametype=NORMAL"));
+    event.push(Field::Created, Value::Flag(true));
+    assert!(audit(&event).contains("nametype=CREATE"));
+
+    (event.kind, event.call, event.socket) = (Kind::Net, None, Some(Default::default()));
+    assert!(audit(&event).contains("res=success"));
+    event.push(Field::Error, Value::text("ECONNREFUSED"));
+    assert!(audit(&event).contains("res=failed"));
+
+    event.kind = Kind::Auth;
+    event.push(Field::AccountId, Value::Number(1001));
+    event.push(Field::Service, Value::text("auditd"));
+    assert!(audit(&event).contains(" id=1001 unit=auditd "));
+}
+
 #[test]
 fn a_name_means_one_field() {
     for &field in Field::ALL {

@@ -274,7 +274,8 @@ fn every_field_that_a_host_chooses_is_masked() {
     let process = Process {
         comm: secret.clone(), exe: Some(File::named(&secret)), cwd: some(), root: some(),
         tty: some(), user: some(), login_user: some(), unit: some(), cgroup: some(),
-        container: some(), container_name: some(), image: some(), pod: some(), namespace: some(),
+        container: some(), container_name: some(), image: some(), pod: some(),
+        host_user: some(), namespace: some(),
         ..Process::default()
     };
     let mut story = Story::default();
