@@ -52,6 +52,24 @@ pub struct Brief {
     pub clock: Clock,
     pub locked: Locked,
     pub measured: Measurements,
+    pub tpm: Tpm,
+}
+
+/// What the loader took from the TPM. Whatever it did not get is zeros.
+#[derive(Clone, Copy, Debug, Default, FromBytes, IntoBytes, Immutable, KnownLayout)]
+#[repr(C)]
+pub struct Tpm {
+    /// The same in each boot of this TPM under the same Secure Boot keys.
+    pub key: [u8; 32],
+    /// The TPM's count of boots before this one, and with it. A new counter may start anywhere.
+    pub previous: u64,
+    pub count: u64,
+}
+
+impl Tpm {
+    pub fn has_key(&self) -> bool {
+        self.key != [0; 32]
+    }
 }
 
 /// SHA-256 digests, taken before Linux starts.
@@ -81,6 +99,8 @@ pub mod weakness {
     /// Why a boot by UEFI has an [`UNLOCKED_LOADER`].
     pub const SECURE_BOOT_OFF: u32 = 32;
     pub const OTHER_BOOT_KEYS: u32 = 64;
+    /// A locked server has a TPM, which does not guard the disk's secrets or does not count boots.
+    pub const TPM_UNUSED: u32 = 1 << 12;
 }
 
 coded! {

@@ -15,6 +15,7 @@ pub mod linux;
 pub mod locked;
 pub mod note;
 pub mod seal;
+pub mod signature_list;
 
 /// The version of the calls and shared pages. It changes only when an old caller would break.
 pub const VERSION: u32 = 1;

@@ -50,12 +50,14 @@ coded! {
 }
 
 pub mod flags {
-    /// Boot on a board without an SMMUv3 that has stage 2, where DMA reaches everything.
+    /// Boot on a board without an SMMU that has stage 2, where DMA reaches everything.
     pub const ALLOW_NO_SMMU: u16 = 1;
     /// Do not start Linux when the log disk is missing or foreign, or the daemon is refused.
     pub const REQUIRE_LOG: u16 = 2;
     /// Boot on a board with no source of randomness, where a copy of the disk gives later keys.
     pub const ALLOW_NO_ENTROPY: u16 = 4;
+    /// Bind the log disk's secrets to the TPM, on a locked server that has one.
+    pub const BIND_KEYS: u16 = 8;
 }
 
 pub const MIN_DEADLINE_NANOS: u32 = 100_000;
@@ -110,7 +112,7 @@ impl Locked {
         when_full: WhenFull::Block as u8,
         bus: Bus::Pci as u8,
         hop_count: 0,
-        flags: flags::REQUIRE_LOG,
+        flags: flags::REQUIRE_LOG | flags::BIND_KEYS,
         deadline_nanos: 1_000_000,
         lane_bytes: 1024 * 1024,
         durability_nanos: 100_000_000,

@@ -89,6 +89,7 @@ pub const KEYS: &[Key] = &[
     key!(boot.require_log: Switch),
     key!(boot.allow_no_smmu: Switch),
     key!(boot.allow_no_entropy: Switch),
+    key!(boot.bind_keys: Switch),
     key!(boot.image_version: Version),
     key!(boot.host_id: HostId),
     key!(boot.vendor_calls: [VendorCall; locked::MAX_VENDOR_CALLS]),

@@ -104,6 +104,7 @@ pub struct Boot {
     pub require_log: bool,
     pub allow_no_smmu: bool,
     pub allow_no_entropy: bool,
+    pub bind_keys: bool,
     pub image_version: u64,
     /// The host whose log disk this image writes to; `None` for any.
     pub host_id: Option<[u8; 32]>,
@@ -169,6 +170,7 @@ impl Default for Settings {
                 require_log: locked.has(flags::REQUIRE_LOG),
                 allow_no_smmu: locked.has(flags::ALLOW_NO_SMMU),
                 allow_no_entropy: locked.has(flags::ALLOW_NO_ENTROPY),
+                bind_keys: locked.has(flags::BIND_KEYS),
                 image_version: locked.image_version,
                 host_id: None,
                 vendor_calls: Vec::new(),
@@ -195,7 +197,8 @@ impl Settings {
             when_full: self.when_full() as u8,
             flags: flag(boot.require_log, flags::REQUIRE_LOG)
                 | flag(boot.allow_no_smmu, flags::ALLOW_NO_SMMU)
-                | flag(boot.allow_no_entropy, flags::ALLOW_NO_ENTROPY),
+                | flag(boot.allow_no_entropy, flags::ALLOW_NO_ENTROPY)
+                | flag(boot.bind_keys, flags::BIND_KEYS),
             deadline_nanos: protection.deadline.as_nanos() as u32,
             lane_bytes: protection.pool_per_cpu as u32,
             durability_nanos: store.durability.as_nanos() as u64,

@@ -9,12 +9,13 @@ use core::ops::Deref;
 use hk_abi::BLOCK_BYTES;
 use hk_abi::locked::WhenFull;
 
+use crate::binding::{Binding, Bound};
 use crate::codec::{put_bytes, take_bytes};
 use crate::keys::Secret;
 use crate::layout::{BLOCK, SLOT_BLOCKS, Superblock, frame, unframe};
 use crate::roster::Roster;
 use crate::tree::{Anchor, MAX_COUNT};
-use crate::{Codec, Error, Hash, Stream, structure};
+use crate::{Codec, Error, Hash, Stream, sha256, structure};
 
 /// A commit of format 1 has no [`Erasure`], and lies in one of the two slots after the superblock.
 const FORMAT_1_TAG: [u8; 8] = *b"HKSTATE\x01";
@@ -86,14 +87,32 @@ impl State {
         }
     }
 
+    /// Provisioning writes only the start of a disk, so the far slot may hold a commit of an earlier
+    /// log. The TLS key, which is new at each provisioning, tells the two apart.
+    pub(crate) fn lineage(&self) -> Hash {
+        sha256(&[b"hitchhiker lineage", self.tls_key.expose()])
+    }
+
     /// The blocks of a slot. `tails` are in the order of [`Stream::ALL`]. Without `erasure`, the
     /// commit is of format 1.
     pub fn to_slot(&self, tails: [&[u8]; 2], erasure: Option<Erasure>) -> SlotBytes {
+        self.to_bound_slot(tails, erasure, None)
+    }
+
+    /// The same, with the secrets encrypted if there is a binding and the commit is of format 2.
+    pub fn to_bound_slot(
+        &self,
+        tails: [&[u8]; 2],
+        erasure: Option<Erasure>,
+        binding: Option<&Binding>,
+    ) -> SlotBytes {
         // Sized at once: growing would leave copies of the secrets in freed memory.
         let [mut content, mut slot] = [(); 2].map(|()| SlotBytes(Vec::with_capacity(SLOT_BYTES)));
         self.put(&mut content.0);
+        let bound = erasure.and(binding).map(|binding| binding.encrypt(self, &mut content.0));
         tails.iter().for_each(|tail| put_bytes(tail, &mut content.0));
         erasure.inspect(|erasure| erasure.put(&mut content.0));
+        bound.inspect(|bound| bound.put(&mut content.0));
         frame(if erasure.is_some() { TAG } else { FORMAT_1_TAG }, &content, &mut slot.0);
         slot
     }
@@ -131,6 +150,8 @@ pub struct Commit {
     pub tails: [Vec<u8>; 2],
     /// `None` in format 1.
     pub erasure: Option<Erasure>,
+    /// With this, the state's secrets are encrypted.
+    pub bound: Option<Bound>,
 }
 
 impl Commit {
@@ -140,6 +161,7 @@ impl Commit {
         let state = State::take(&mut content)?;
         let tails = [take_bytes(&mut content)?.to_vec(), take_bytes(&mut content)?.to_vec()];
         let erasure = (tag == TAG).then(|| Erasure::take(&mut content)).transpose()?;
+        let bound = (!content.is_empty()).then(|| Bound::take(&mut content)).transpose()?;
         let fits = |(&stream, tail): (&Stream, &Vec<u8>)| {
             let held = state.held(stream);
             held.start <= held.end
@@ -153,7 +175,7 @@ impl Commit {
             && erasure.is_none_or(|erasure| erasure.erased <= state.start)
             && state.wipe_blocks <= layout.dump.blocks;
         if sound {
-            Ok(Self { state, tails, erasure })
+            Ok(Self { state, tails, erasure, bound })
         } else {
             Err(Error::Malformed("a commit's bounds"))
         }
@@ -176,9 +198,11 @@ impl Commit {
         newest
     }
 
-    /// Provisioning writes only the start of a disk, so the far slot may hold a commit of an earlier
-    /// log. The TLS key, which is new at each provisioning, tells the two apart.
     fn follows(&self, earlier: &Self) -> bool {
-        self.state.tls_key == earlier.state.tls_key && self.state.count > earlier.state.count
+        self.lineage() == earlier.lineage() && self.state.count > earlier.state.count
+    }
+
+    fn lineage(&self) -> Hash {
+        self.bound.as_ref().map_or_else(|| self.state.lineage(), |bound| bound.lineage)
     }
 }

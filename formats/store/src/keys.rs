@@ -37,7 +37,7 @@ impl Secret {
     }
 
     /// HKDF-SHA-256, with this as the input key.
-    fn derive(&self, salt: &[u8], label: &str) -> Self {
+    pub(crate) fn derive(&self, salt: &[u8], label: &str) -> Self {
         let mut derived = Self::new([0; 32]);
         Hkdf::<Sha256>::new(Some(salt), self.expose())
             .expand(label.as_bytes(), &mut *derived.0)
@@ -50,8 +50,8 @@ impl Secret {
         dump::Key { epoch, secret: *self.derive(&[], "hitchhiker dump key").expose() }
     }
 
-    fn first_half(&self) -> [u8; 16] {
-        core::array::from_fn(|index| self.0[index])
+    pub(crate) fn data_key(&self) -> DataKey {
+        DataKey(Zeroizing::new(core::array::from_fn(|index| self.0[index])))
     }
 }
 
@@ -195,7 +195,7 @@ impl Envelope {
 
     fn key(&self, epoch: u64) -> DataKey {
         let salt = [&self.member[..], &epoch.to_le_bytes()].concat();
-        DataKey(Zeroizing::new(self.shared.derive(&salt, "hitchhiker wrap").first_half()))
+        self.shared.derive(&salt, "hitchhiker wrap").data_key()
     }
 }
 
@@ -208,9 +208,9 @@ impl Ratchet {
     }
 
     pub fn next_key(&mut self) -> DataKey {
-        let key = self.0.derive(&[], "hitchhiker segment key").first_half();
+        let key = self.0.derive(&[], "hitchhiker segment key").data_key();
         self.skip();
-        DataKey(Zeroizing::new(key))
+        key
     }
 
     pub fn skip(&mut self) {

@@ -195,21 +195,26 @@ impl Admin {
             .context("a root key with no passphrase is encrypted to the recovery key")
     }
 
-    /// Reads a host's root key. If it is encrypted to the recovery key, that is the key which was
-    /// given in place of the identity, or else the folder's.
+    /// Reads a host's root key. It may be encrypted to the recovery key.
     pub(crate) fn root_key(&self, id: &Hash) -> Result<SecretKey> {
         let path = self.root_key_path(id);
         let Some(wrapped) = WrappedKey::read(&path)? else { return keyfile::read_secret(&path) };
-        let is_given = self.key_path != self.path.join(IDENTITY).with_extension("key");
-        let holder = if is_given { self.key_path.clone() } else { self.recovery_key_path() };
         let needed = format!(
             "{} is encrypted to the recovery key whose fingerprint starts with {}",
             path.display(),
             hex::encode(wrapped.wrap.member)
         );
-        ensure!(is_given || holder.exists(), "{needed}: give that key with --identity FILE");
+        let holder = self.recovery_holder(&needed)?;
         let opened = wrapped.open(&keyfile::read_secret(&holder)?).ok();
         opened.with_context(|| format!("{needed}, and {} does not open it", holder.display()))
+    }
+
+    /// The file of the key that was given in place of the identity, or else of the recovery key.
+    pub(crate) fn recovery_holder(&self, needed: &str) -> Result<PathBuf> {
+        let is_given = self.key_path != self.path.join(IDENTITY).with_extension("key");
+        let holder = if is_given { self.key_path.clone() } else { self.recovery_key_path() };
+        ensure!(is_given || holder.exists(), "{needed}: give that key with --identity FILE");
+        Ok(holder)
     }
 
     /// Puts the folder's secret keys under the passphrase that `new` gives, or under none, and

@@ -1,17 +1,19 @@
-//! A log disk or its image, read without the daemon, and never written.
+//! A log disk or its image, read without the daemon. Only [`Disk::unbind`] writes to it.
 
-use std::fs::File;
+use std::fs::{File, OpenOptions};
 use std::io::{self, ErrorKind};
 use std::os::unix::fs::FileExt;
 use std::path::Path;
 
-use anyhow::{Context, Result, anyhow, ensure};
+use anyhow::{Context, Result, anyhow, bail, ensure};
 use hk_abi::BLOCK_BYTES;
 use hk_store::commit::{Commit, SLOT_BYTES};
-use hk_store::layout::{BLOCK, Superblock};
+use hk_store::layout::{BLOCK, SLOTS, Superblock};
 use hk_store::{Error, Hash, Stream};
 
+use crate::admin::Admin;
 use crate::fault::{Flaw, unreadable};
+use crate::keyfile;
 use crate::source::{Contents, Medium, Source};
 
 /// Bytes that can be read at any offset.
@@ -37,6 +39,29 @@ impl Disk<File> {
         let file = File::open(path).with_context(|| format!("cannot open {name}"))?;
         Self::new(file).with_context(|| format!("cannot read {name}"))
     }
+
+    /// Puts secrets that are bound to a TPM back in clear, and returns whether they were bound.
+    pub fn unbind(path: &Path, admin: &Admin) -> Result<bool> {
+        let Self { image, layout, .. } = Self::open(path)?;
+        let (Commit { state, tails, erasure, bound }, slot) = read_commit(&image, &layout)?;
+        let Some(bound) = bound else { return Ok(false) };
+        let holder = admin.recovery_holder("the disk's keys open only with the recovery key")?;
+        let mut state = match bound.open_by_recovery(&state, &keyfile::read_secret(&holder)?) {
+            Err(Error::WrongKey) => bail!("{} is not this host's recovery key", holder.display()),
+            opened => opened.map_err(|error| unreadable("the commit slot", error))?,
+        };
+        // It goes to the other slot, so an interrupted write leaves the disk as it was.
+        state.count += 1;
+        let mut bytes = state.to_slot([&tails[0], &tails[1]], erasure);
+        bytes.pad();
+        let block = if slot == 0 { layout.far_slot() } else { SLOTS[0] };
+        let file = OpenOptions::new().write(true).open(path);
+        file.and_then(|file| {
+            file.write_all_at(&bytes, block * BLOCK).and_then(|()| file.sync_all())
+        })
+        .with_context(|| format!("cannot write {}", path.display()))?;
+        Ok(true)
+    }
 }
 
 impl<I: Image> Disk<I> {
@@ -53,12 +78,13 @@ impl<I: Image> Disk<I> {
         };
         let read_block = |block| read(&image, block * BLOCK, BLOCK_BYTES).ok();
         let layout = first.or_else(|error| Superblock::find_copy(read_block).ok_or(error))?;
-        let commit = read_commit(&image, &layout)?;
+        let (commit, _) = read_commit(&image, &layout)?;
         Ok(Self { image, layout, commit })
     }
 }
 
-fn read_commit(image: &impl Image, layout: &Superblock) -> Result<Commit> {
+/// The commit in force, and the index of its slot.
+fn read_commit(image: &impl Image, layout: &Superblock) -> Result<(Commit, usize)> {
     const TRIES: usize = 16;
     // A running daemon may write the slots meanwhile. Two reads that agree saw one moment.
     let mut slots = [const { Vec::new() }; 3];
@@ -71,7 +97,7 @@ fn read_commit(image: &impl Image, layout: &Superblock) -> Result<Commit> {
         }
     }
     let newest = Commit::newest(slots.each_ref().map(Vec::as_slice), layout);
-    newest.map(|(commit, _)| commit).map_err(|error| unreadable("both commit slots", error))
+    newest.map_err(|error| unreadable("both commit slots", error))
 }
 
 fn read(image: &impl Image, offset: u64, len: usize) -> Result<Vec<u8>> {
@@ -93,7 +119,7 @@ impl<I: Image> Source for Disk<I> {
     }
 
     fn contents(&mut self) -> Result<Contents> {
-        self.commit = read_commit(&self.image, &self.layout)?;
+        self.commit = read_commit(&self.image, &self.layout)?.0;
         let state = &self.commit.state;
         let medium = Medium::Disk { stopped: state.stopped };
         Ok(Contents::contiguous(medium, state.ledger_len, state.held(Stream::Entries)))

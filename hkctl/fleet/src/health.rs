@@ -21,9 +21,10 @@ const TOLERATED_DRIFT_SECONDS: f64 = 60.0;
 const SECONDS_A_DAY: f64 = 86_400.0;
 
 /// With these root can get round the recorder, so each is a problem until it is accepted.
-const GRAVE: u32 = weakness::NO_SMMU | weakness::NO_ENTROPY | weakness::UNLOCKED_LOADER;
+const GRAVE: u32 =
+    weakness::NO_SMMU | weakness::NO_ENTROPY | weakness::UNLOCKED_LOADER | weakness::TPM_UNUSED;
 
-const WEAKNESSES: [(u32, &str, &str); 7] = [
+const WEAKNESSES: [(u32, &str, &str); 8] = [
     (weakness::NO_SMMU, "no_smmu", "there is no SMMU: a device's DMA can reach sealed records"),
     (weakness::NO_ENTROPY, "no_entropy", "the board gives no entropy: never clone its log disk"),
     (
@@ -36,6 +37,11 @@ const WEAKNESSES: [(u32, &str, &str); 7] = [
         weakness::OTHER_BOOT_KEYS,
         "other_boot_keys",
         "Secure Boot trusts a key or a program that the boot image does not name as the owner's",
+    ),
+    (
+        weakness::TPM_UNUSED,
+        "tpm_unused",
+        "the TPM does not guard the log disk: a copy of it may pose as the host, or be rolled back",
     ),
     (
         weakness::NO_CRYPTO_INSTRUCTIONS,

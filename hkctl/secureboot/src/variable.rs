@@ -5,12 +5,12 @@ use std::time::SystemTime;
 
 use anyhow::Result;
 use cms::signed_data::EncapsulatedContentInfo;
+use hk_abi::signature_list::{Guid, guid};
 use x509_cert::der::oid::db::rfc5911::ID_DATA;
 use x509_cert::der::{DateTime, Encode};
 
 use crate::Signer;
 use crate::authenticode::REVISION;
-use crate::list::{Guid, guid};
 
 const GLOBAL_VARIABLE: &str = "8be4df61-93ca-11d2-aa0d-00e098032b8c";
 const IMAGE_SECURITY_DATABASE: &str = "d719b2cb-3d3a-4596-a3bc-dad00e67656f";

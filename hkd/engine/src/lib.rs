@@ -20,6 +20,7 @@ mod requests;
 mod sealer;
 mod store;
 mod superblock;
+mod tpm;
 mod upkeep;
 
 pub use consumer::{Consumer, Rest};

@@ -6,11 +6,11 @@ use hk_store::Error;
 use hk_store::keys::{Random, SecretKey};
 use hk_store::ledger::Cause;
 
-use crate::Monitor;
 use crate::disk::DiskFailed;
 use crate::notes::Notes;
 use crate::sealer::Sealer;
 use crate::store::Store;
+use crate::{Monitor, tpm};
 
 /// Why the daemon will not run in this boot. It has written nothing to a disk that is not its own.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
@@ -25,6 +25,11 @@ pub enum Refusal {
     State(Error),
     #[error("the log disk is foreign: it holds the log of another host than this image's")]
     OtherHost,
+    #[error(
+        "the log disk's keys are bound to another TPM or to other Secure Boot settings: put those \
+         back, or run `hkctl unbind` on the disk"
+    )]
+    OtherTpm,
     #[error("the log disk is smaller than when it was formatted")]
     Shrunk,
     #[error("this boot image is version {running}, and version {confirmed} is confirmed")]
@@ -47,7 +52,7 @@ pub(crate) fn open(
     if brief.disk_blocks == 0 {
         return Err(Refusal::NoDisk);
     }
-    let mut store = Store::load(monitor, &brief.locked.host_id)?;
+    let (mut store, tpm_count) = Store::load(monitor, brief)?;
     check(&store, brief)?;
     let key = SecretKey::from_secret(&store.state.epoch_key).map_err(Refusal::State)?;
 
@@ -56,6 +61,8 @@ pub(crate) fn open(
     let mut random = Random::new(&store.state.seed, &monitor.entropy());
     store.state.seed = random.secret();
     store.touch();
+    store.tpm = tpm::decide(brief, tpm_count, notes);
+    store.bind(&mut random);
     store.commit(monitor)?;
 
     let state = &mut store.state;

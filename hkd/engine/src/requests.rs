@@ -100,6 +100,7 @@ impl<M: Monitor> Consumer<M> {
             Action::ConfirmImage(version) => state.confirmed_image = *version,
             Action::AddKey(_) | Action::RevokeKey(_) => {
                 state.roster = roster;
+                self.sealer.store.bind(&mut self.sealer.random);
                 self.sealer.begin_epoch(Cause::Keys, self.monitor.now())?;
             }
             Action::Grant(_) | Action::Direct(_) | Action::Expire(_) => {}

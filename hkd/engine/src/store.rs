@@ -4,9 +4,12 @@ use alloc::vec::Vec;
 use core::ops::Range;
 
 use hk_abi::BLOCK_BYTES;
+use hk_abi::daemon::{Brief, Tpm};
+use hk_store::binding::Binding;
 use hk_store::commit::{Commit, Erasure, State};
+use hk_store::keys::Secret;
 use hk_store::layout::{BLOCK, Region, SLOT_BLOCKS, SLOTS, Superblock};
-use hk_store::{Denied, Hash, Stream};
+use hk_store::{Denied, Error, Stream};
 use zeroize::Zeroizing;
 
 use crate::disk::{self, DiskFailed};
@@ -44,6 +47,9 @@ pub(crate) struct Store {
     pub durable: Durable,
     /// `None` while the disk is of format 1.
     pub erasure: Option<Erasure>,
+    /// What the secrets are bound to in this boot, if to anything.
+    pub tpm: Option<Tpm>,
+    pub binding: Option<Binding>,
     /// Each stream's bytes from its durable base on. They stay until a commit succeeds, so after
     /// a failure the same bytes are written again.
     buffers: [Vec<u8>; 2],
@@ -57,9 +63,10 @@ pub(crate) struct Store {
 }
 
 impl Store {
-    /// Reads the same few blocks, however long the log is. `named` is the boot image's host.
-    pub fn load(monitor: &mut impl Monitor, named: &Hash) -> Result<Self, Refusal> {
-        let layout = superblock::find(monitor, named)?;
+    /// Reads the same few blocks, however long the log is. Also returns the TPM's count in the last
+    /// boot, if that bound the secrets.
+    pub fn load(monitor: &mut impl Monitor, brief: &Brief) -> Result<(Self, Option<u64>), Refusal> {
+        let layout = superblock::find(monitor, &brief.locked.host_id)?;
         // A crashed daemon's last slot may be only in the disk's cache, and the other slot is
         // about to be overwritten.
         disk::flush_after_reset(monitor)?;
@@ -71,20 +78,28 @@ impl Store {
         if slots.iter().any(|slot| slot.is_empty()) {
             disk::flush_after_reset(monitor)?;
         }
-        let (Commit { state, tails, erasure }, slot) =
+        let (Commit { mut state, tails, erasure, bound }, slot) =
             Commit::newest(slots.each_ref().map(|slot| &slot[..]), &layout)
                 .map_err(Refusal::State)?;
-        Ok(Self {
+        if let Some(bound) = &bound {
+            state = bound.open_by_tpm(&state, &Secret::new(brief.tpm.key)).map_err(|error| {
+                if error == Error::WrongKey { Refusal::OtherTpm } else { Refusal::State(error) }
+            })?;
+        }
+        let store = Self {
             layout,
             durable: Durable::of(&state),
             state,
             erasure,
+            tpm: None,
+            binding: None,
             buffers: tails,
             next_slot: usize::from(slot == 0),
             owed: 0,
             pad_slots: false,
             needs_mending: erasure.is_some(),
-        })
+        };
+        Ok((store, bound.map(|bound| bound.tpm_count)))
     }
 
     /// Takes a disk of format 1 to format 2 with the next commit. The dump's region must be wiped.
@@ -163,7 +178,7 @@ impl Store {
             }
             self.state.count += 1;
             let tails = [0, 1].map(|stream| &self.buffers[stream][whole[stream]..]);
-            let mut slot = self.state.to_slot(tails, self.erasure);
+            let mut slot = self.state.to_bound_slot(tails, self.erasure, self.binding.as_ref());
             if self.pad_slots {
                 slot.pad();
             }

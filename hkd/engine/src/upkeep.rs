@@ -39,7 +39,8 @@ impl<M: Monitor> Consumer<M> {
         let store = &mut self.sealer.store;
         if !is_clear {
             self.monitor.opened(Region { blocks: 0, ..store.dump_area() }, store.state.boot);
-        } else if store.is_new() {
+        } else if store.is_new() || store.binding.is_some() {
+            // No image that knows only format 1 runs on a server, so none needs the disk as it is.
             store.migrate();
         }
         Ok(())

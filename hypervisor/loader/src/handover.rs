@@ -3,19 +3,19 @@
 use alloc::vec::Vec;
 use core::marker::PhantomData;
 
-use hk_abi::daemon::{Brief, Measurements, weakness};
+use hk_abi::daemon::{Brief, Measurements, Tpm, weakness};
 use hk_abi::linux::{Handoff, SETTINGS_OFFSET};
 use hk_abi::note::{self, Value::*};
 use hk_abi::seal::Kind;
-use hk_board::tree::Chosen;
 use hk_board::{Plan, Promise, Promises};
 use hk_platform::setup::{Layout, List, Setup};
 use hk_platform::{Bus, Platform, Span};
+use sha2::{Digest, Sha256};
 use zerocopy::{Immutable, IntoBytes};
 
 use crate::devices::Devices;
 use crate::tables::Arena;
-use crate::{BootError, Processor};
+use crate::{BootError, Firmware, Processor};
 
 /// Writes the lists that a [`Setup`] points at, in the room after it.
 pub struct Handover<'a> {
@@ -67,24 +67,28 @@ pub fn brief(
         clock: setup.clock,
         locked: setup.locked,
         measured,
+        tpm: Tpm::default(),
     }
 }
 
-pub fn boot_note(brief: &Brief, chosen: &Chosen, settings: &[u8]) -> Vec<u8> {
+pub fn boot_note(brief: &Brief, firmware: &Firmware, settings: &[u8]) -> Vec<u8> {
     let measured = &brief.measured;
-    let fields = [
+    let module_key = firmware.uefi().map(|uefi| Sha256::digest(&uefi.module_key));
+    let mut fields = alloc::vec![
         ("daemon_sha256", Bytes(&measured.daemon)),
         ("settings_sha256", Bytes(&measured.settings)),
         ("kernel_sha256", Bytes(&measured.kernel)),
         ("initramfs_sha256", Bytes(&measured.initramfs)),
         ("command_line_sha256", Bytes(&measured.command_line)),
         ("device_tree_sha256", Bytes(&measured.device_tree)),
-        ("command_line", Text(&chosen.command_line)),
+        ("command_line", Text(&firmware.chosen.command_line)),
         ("settings", Text(str::from_utf8(settings).unwrap_or_default())),
         ("cpus", Number(brief.lanes.into())),
         ("weaknesses", Number(brief.weaknesses.into())),
         ("image_version", Number(brief.locked.image_version)),
     ];
+    fields.extend(module_key.as_ref().map(|digest| ("module_key_sha256", Bytes(digest))));
+    fields.extend((brief.tpm.count != 0).then_some(("tpm_count", Number(brief.tpm.count))));
     let mut bytes = Vec::new();
     note::encode(Kind::System, "boot", &fields, |piece| bytes.extend_from_slice(piece));
     bytes

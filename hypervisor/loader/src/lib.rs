@@ -25,6 +25,7 @@ mod record;
 mod seed;
 mod spaces;
 mod tables;
+pub mod tpm;
 pub mod uefi;
 
 use alloc::boxed::Box;
@@ -224,9 +225,11 @@ impl<'a> Loader<'a> {
         );
         let mut brief =
             handover::brief(&setup, plan, &self.processor, self.affinities.len(), measured);
-        brief.weaknesses |= self.firmware.uefi().map_or(0, |uefi| uefi.secure_boot.weakness());
-        setup.boot_note =
-            handover.list(&handover::boot_note(&brief, &self.firmware.chosen, settings))?.0;
+        if let Some(uefi) = self.firmware.uefi() {
+            brief.weaknesses |= uefi.weaknesses(&locked);
+            brief.tpm = uefi.tpm.unwrap_or_default();
+        }
+        setup.boot_note = handover.list(&handover::boot_note(&brief, &self.firmware, settings))?.0;
         handover::write_shared_pages(hw, &layout, &brief, settings);
         linux::write_tree(hw, self.firmware, plan, &devices, &self.processor, &mut self.seed)?;
         hw.write(layout.setup.start, setup.as_bytes());

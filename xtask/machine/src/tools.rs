@@ -49,6 +49,7 @@ pub const TO_TEST: &[Package] = &[
     ("python3-pip", "pip3"),
     ("sbsigntool", "sbverify"),
     ("shellcheck", "shellcheck"),
+    ("swtpm", "swtpm"),
     ("time", "/usr/bin/time"),
 ];
 

@@ -11,7 +11,7 @@ use anyhow::Result;
 use crate::command::{Run, tool};
 use crate::debian::{self, Suite};
 use crate::qemu::{self, quote};
-use crate::{Machine, cache, hkctl, tools};
+use crate::{Machine, cache, hkctl, tools, tpm};
 
 const TOOLS: &[tools::Package] = &[
     ("fdisk", "sfdisk"),
@@ -118,6 +118,7 @@ pub(crate) fn add_firmware(qemu: &mut Command, machine: &Machine) -> Result<()> 
     let variables = quote(&variables(machine)?);
     qemu.args(["-drive", &format!("if=pflash,format=raw,cache=unsafe,file={variables}")]);
     qemu.args(["-boot", "menu=on,splash-time=0"]);
+    tpm::attach(qemu, machine)?;
     if partition(machine).exists() {
         let file = quote(&partition(machine));
         qemu.args(["-drive", &format!("if=none,id=esp,format=raw,cache=unsafe,file={file}")]);

@@ -8,6 +8,7 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context, Result, ensure};
 use hk_abi::controller::Controller;
 use hk_abi::image::MAX_FILE_BYTES;
+use hk_evidence::Admin;
 use hk_image::{Parts, fit};
 use hk_settings::{Driver, Settings};
 
@@ -21,7 +22,10 @@ const NEEDED_TO_SIGN: [(&str, &str); 3] = [
          user blind it",
     ),
     ("disk.controller", "`hkctl doctor` lists the board's controllers"),
-    ("boot.host_id", "`hkctl provision` printed the id of the host's log disk"),
+    (
+        "boot.host_id",
+        "`hkctl provision` printed the id of the host's log disk, and --admin finds it",
+    ),
 ];
 
 /// Makes a host's boot image, with its settings locked in, and signs it.
@@ -30,7 +34,7 @@ const NEEDED_TO_SIGN: [(&str, &str); 3] = [
 #[command(after_help = "\
 Examples:
   hkctl image --config web1.toml --key boot.key --out hitchhiker.fit
-  hkctl image --config web1.toml --secure-boot keys --out hitchhiker.efi
+  hkctl image --config web1.toml --admin admin --secure-boot keys --out hitchhiker.efi
   hkctl image --unsigned --out hitchhiker.img")]
 pub struct Args {
     /// The host's settings, as TOML
@@ -55,6 +59,12 @@ pub struct Args {
     /// Stands for the setting `disk.controller`
     #[arg(long, value_name = "ADDRESS", value_parser = hk_settings::parse_controller)]
     controller: Option<Controller>,
+    /// Takes the setting `boot.host_id` from this folder of `hkctl provision`'s
+    #[arg(long, value_name = "DIR")]
+    admin: Option<PathBuf>,
+    /// With --admin: the host, if the folder knows several
+    #[arg(long, requires = "admin")]
+    name: Option<String>,
     /// A template of your own for the log disk's controller, and not the driver's
     #[arg(long, value_name = "FILE")]
     template: Option<PathBuf>,
@@ -83,6 +93,10 @@ pub fn run(args: Args) -> Result<Outcome> {
     if let Some(controller) = args.controller {
         settings.disk.controller = controller;
         named.push("disk.controller".into());
+    }
+    if let Some(folder) = &args.admin {
+        settings.boot.host_id = Some(Admin::open(folder)?.find_host(args.name.as_deref())?.id());
+        named.push("boot.host_id".into());
     }
     if !args.unsigned {
         let missing =

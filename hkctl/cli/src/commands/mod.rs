@@ -26,6 +26,7 @@ mod secure_boot;
 mod status;
 mod trace;
 mod tree;
+mod unbind;
 mod verify;
 mod when_full;
 
@@ -62,6 +63,7 @@ pub enum Command {
     Doctor(doctor::Args),
     Image(image::Args),
     SecureBoot(secure_boot::Args),
+    Unbind(unbind::Args),
 }
 
 impl Command {
@@ -95,6 +97,7 @@ impl Command {
             Self::Doctor(args) => doctor::run(args),
             Self::Image(args) => image::run(args),
             Self::SecureBoot(args) => secure_boot::run(args),
+            Self::Unbind(args) => unbind::run(args),
         }
     }
 }

@@ -1,7 +1,7 @@
 //! A boot by UEFI: what the loader keeps of the firmware, and the firmware that Linux sees.
 //!
 //! Linux never calls the real firmware, whose runtime services can write to flash. It gets a system
-//! table of the loader's making, with a clock as its only service.
+//! table of the loader's making, with a clock and one constant variable.
 
 pub mod calendar;
 pub mod memory_map;
@@ -11,9 +11,12 @@ mod system_table;
 use alloc::string::String;
 use alloc::vec::Vec;
 
+use hk_abi::daemon::{Tpm, weakness};
+use hk_abi::locked::{Locked, flags};
 use hk_board::acpi::Acpi;
 use uefi_raw::Guid;
 use uefi_raw::table::boot::MemoryDescriptor;
+use zerocopy::{Immutable, IntoBytes};
 
 pub use self::secure_boot::SecureBoot;
 pub(crate) use self::system_table::install;
@@ -31,16 +34,49 @@ pub struct Uefi {
     /// The configuration tables that Linux gets as they are, and their addresses.
     pub tables: Vec<(Guid, u64)>,
     pub secure_boot: SecureBoot,
+    /// The certificate of the key that signs Linux's own modules, in DER. It may be empty.
+    pub module_key: Vec<u8>,
+    /// `None` if the firmware knows of no TPM.
+    pub tpm: Option<Tpm>,
     pub runtime: Runtime,
+}
+
+impl Uefi {
+    pub(crate) fn weaknesses(&self, locked: &Locked) -> u32 {
+        let is_used = |tpm: Tpm| tpm.has_key() && tpm.count != 0 && locked.has(flags::BIND_KEYS);
+        match self.secure_boot {
+            SecureBoot::Off => weakness::SECURE_BOOT_OFF,
+            SecureBoot::OtherKeys => weakness::OTHER_BOOT_KEYS,
+            SecureBoot::OwnersKeys if self.tpm.is_none_or(is_used) => 0,
+            SecureBoot::OwnersKeys => weakness::TPM_UNUSED,
+        }
+    }
+
+    /// Whether Linux is told of Secure Boot. It then locks down, and without the key of our module
+    /// it could not record.
+    fn shows_secure_boot(&self) -> bool {
+        self.secure_boot != SecureBoot::Off && !self.module_key.is_empty()
+    }
+}
+
+/// What the runtime services find at the start of the [`RUNTIME_PAGE`] after their code.
+#[derive(Immutable, IntoBytes)]
+#[repr(C)]
+pub struct RuntimeData {
+    pub epoch: u64,
+    /// The vendor and the name of the one variable, whose value is 1.
+    pub vendor: [u8; 16],
+    pub name: [u16; 12],
 }
 
 /// The runtime services that Linux gets.
 pub struct Runtime {
-    /// It runs at the start of any [`RUNTIME_PAGE`], and finds `epoch` at the start of the next.
+    /// It runs at the start of any [`RUNTIME_PAGE`], and uses only the [`RuntimeData`].
     pub code: &'static [u8],
     /// Where each function starts in `code`.
     pub get_time: u64,
     pub set_time: u64,
+    pub get_variable: u64,
     pub unsupported: u64,
     /// What to add to the counter for the ticks since 1970, if the firmware knew the time.
     pub epoch: Option<u64>,

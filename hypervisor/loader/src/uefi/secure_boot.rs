@@ -2,7 +2,7 @@
 
 use alloc::vec::Vec;
 
-use hk_abi::daemon::weakness;
+use hk_abi::signature_list::parse;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum SecureBoot {
@@ -16,41 +16,10 @@ impl SecureBoot {
     /// For a firmware that enforces Secure Boot. `enrolled` is what its `PK`, `KEK` and `db` hold,
     /// and `owners` is what the boot image expects there. Both are signature lists in a row.
     pub fn judge(enrolled: &[u8], owners: &[u8]) -> Self {
-        let owners = signatures(owners).unwrap_or_default();
+        let owners: Vec<_> = parse(owners).unwrap_or_default();
         let is_owners = |all: Vec<_>| !all.is_empty() && all.iter().all(|one| owners.contains(one));
-        if signatures(enrolled).is_some_and(is_owners) { Self::OwnersKeys } else { Self::OtherKeys }
+        if parse(enrolled).is_some_and(is_owners) { Self::OwnersKeys } else { Self::OtherKeys }
     }
-
-    pub(crate) fn weakness(self) -> u32 {
-        match self {
-            Self::Off => weakness::SECURE_BOOT_OFF,
-            Self::OtherKeys => weakness::OTHER_BOOT_KEYS,
-            Self::OwnersKeys => 0,
-        }
-    }
-}
-
-/// The type and the data of each entry of each `EFI_SIGNATURE_LIST`; `None` if one is malformed.
-/// The GUID of an entry's owner is left out: it is only a label, which setup menus choose.
-fn signatures(mut lists: &[u8]) -> Option<Vec<(&[u8], &[u8])>> {
-    const GUID_BYTES: usize = 16;
-    const HEADER_BYTES: usize = GUID_BYTES + 12;
-    let mut all = Vec::new();
-    while !lists.is_empty() {
-        let size = |index: usize| {
-            Some(u32::from_le_bytes(*lists.get(GUID_BYTES + 4 * index..)?.first_chunk()?) as usize)
-        };
-        let (list_bytes, header_bytes, entry_bytes) = (size(0)?, size(1)?, size(2)?);
-        let (list, rest) = lists.split_at_checked(list_bytes)?;
-        let entries = list.get(HEADER_BYTES + header_bytes..)?;
-        if entry_bytes <= GUID_BYTES || !entries.len().is_multiple_of(entry_bytes) {
-            return None;
-        }
-        let kind = &list[..GUID_BYTES];
-        all.extend(entries.chunks(entry_bytes).map(|entry| (kind, &entry[GUID_BYTES..])));
-        lists = rest;
-    }
-    Some(all)
 }
 
 #[cfg(test)]

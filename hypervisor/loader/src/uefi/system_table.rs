@@ -3,16 +3,17 @@
 use alloc::vec::Vec;
 use core::mem::offset_of;
 
+use hk_abi::signature_list;
 use hk_board::Plan;
 use hk_platform::{Bus, Span};
 use uefi_raw::table::Revision;
 use uefi_raw::table::boot::{MemoryDescriptor, MemoryType};
-use uefi_raw::table::runtime::RuntimeServices;
+use uefi_raw::table::runtime::{RuntimeServices, VariableVendor};
 use uefi_raw::table::system::SystemTable;
 use uefi_raw::{Guid, guid};
 use zerocopy::IntoBytes;
 
-use super::{RUNTIME_PAGE, Runtime, Uefi, memory_map};
+use super::{RUNTIME_PAGE, RuntimeData, Uefi, memory_map};
 use crate::BootError;
 use crate::tables::Arena;
 
@@ -21,9 +22,12 @@ const ACPI_TABLE: Guid = guid!("8868e871-e4f1-11d3-bc22-0080c73c8881");
 const RT_PROPERTIES_TABLE: Guid = guid!("eb66918a-7eef-402a-842e-931d21c38ae9");
 /// Where Linux lists the memory that must outlast a kexec. Its GIC driver insists on one.
 const LINUX_MEMRESERVE_TABLE: Guid = guid!("888eb0c6-8ede-4ff5-a8f0-9aee5cb977c2");
+/// Where shim would leave the machine owner's keys.
+const LINUX_MOK_VARIABLE_TABLE: Guid = guid!("c451ed2b-9694-45d3-baba-ed9f8988a389");
 
-/// Linux's `efi_secureboot_mode_disabled`. The kernel was measured, and nobody has verified it.
-const KERNEL_NOT_VERIFIED: u64 = 2;
+/// Of Linux's `enum efi_secureboot_mode`.
+const SECURE_BOOT_DISABLED: u64 = 2;
+const SECURE_BOOT_ENABLED: u64 = 3;
 
 /// Writes all of it after the first [`RUNTIME_PAGE`] of the room for Linux's device tree, and
 /// returns the properties of `/chosen` that lead there.
@@ -51,16 +55,27 @@ pub fn install(
     };
 
     bus.write(code.start, uefi.runtime.code);
-    put(&mut data, uefi.runtime.epoch.unwrap_or(0).as_bytes())?;
-    let services = put(&mut data, services(&uefi.runtime, code.start).as_bytes())?;
+    let runtime_data = RuntimeData {
+        epoch: uefi.runtime.epoch.unwrap_or(0),
+        vendor: VariableVendor::GLOBAL_VARIABLE.0.to_bytes(),
+        name: b"SecureBoot\0\0".map(u16::from),
+    };
+    put(&mut data, runtime_data.as_bytes())?;
+    let services = put(&mut data, services(&uefi, code.start).as_bytes())?;
 
     let acpi = uefi.acpi.for_linux(plan, acpi_address)?;
-    let mut configuration = uefi.tables;
+    let mut configuration = uefi.tables.clone();
     configuration.extend([
         (ACPI_TABLE, put(&mut tables, &acpi)?),
-        (RT_PROPERTIES_TABLE, put(&mut tables, properties(&uefi.runtime).as_bytes())?),
+        (RT_PROPERTIES_TABLE, put(&mut tables, properties(&uefi).as_bytes())?),
         (LINUX_MEMRESERVE_TABLE, put(&mut tables, &[0; 16])?),
     ]);
+    let mut secure_boot = SECURE_BOOT_DISABLED;
+    if uefi.shows_secure_boot() {
+        secure_boot = SECURE_BOOT_ENABLED;
+        let keys = put(&mut tables, &owner_keys(&uefi.module_key))?;
+        configuration.push((LINUX_MOK_VARIABLE_TABLE, keys));
+    }
     let entries = configuration
         .iter()
         .flat_map(|(guid, address)| guid.to_bytes().into_iter().chain(address.to_le_bytes()));
@@ -89,7 +104,7 @@ pub fn install(
         ("linux,uefi-mmap-size", map.as_bytes().len() as u64),
         ("linux,uefi-mmap-desc-size", size_of::<MemoryDescriptor>() as u64),
         ("linux,uefi-mmap-desc-ver", MemoryDescriptor::VERSION.into()),
-        ("linux,uefi-secure-boot", KERNEL_NOT_VERIFIED),
+        ("linux,uefi-secure-boot", secure_boot),
     ])
 }
 
@@ -101,17 +116,34 @@ fn table(signature: u64, bytes: usize, filling: u64) -> Vec<u64> {
     words
 }
 
-fn services(runtime: &Runtime, code: u64) -> Vec<u64> {
-    let signature = u64::from_le_bytes(*b"RUNTSERV");
+/// The variables that make Linux trust a certificate for modules. Each is a name of 256 bytes, a
+/// size and a value, and an empty name ends them.
+fn owner_keys(certificate: &[u8]) -> Vec<u8> {
+    let (mut list, mut table) = (Vec::new(), Vec::new());
+    signature_list::encode(signature_list::X509, &[certificate], &mut list);
+    for (name, value) in [("MokListRT", &list[..]), ("MokListTrustedRT", &[1]), ("", &[])] {
+        table.extend(name.bytes().chain([0; 256]).take(256));
+        table.extend((value.len() as u64).to_le_bytes().iter().chain(value));
+    }
+    table
+}
+
+fn services(uefi: &Uefi, code: u64) -> Vec<u64> {
+    let (runtime, signature) = (&uefi.runtime, u64::from_le_bytes(*b"RUNTSERV"));
     let mut services = table(signature, size_of::<RuntimeServices>(), code + runtime.unsupported);
     services[offset_of!(RuntimeServices, get_time) / 8] = code + runtime.get_time;
     services[offset_of!(RuntimeServices, set_time) / 8] = code + runtime.set_time;
+    if uefi.shows_secure_boot() {
+        services[offset_of!(RuntimeServices, get_variable) / 8] = code + runtime.get_variable;
+    }
     services
 }
 
 /// An `EFI_RT_PROPERTIES_TABLE`. Without `ResetSystem`, Linux ends by PSCI, which drains the log.
-fn properties(runtime: &Runtime) -> [u16; 4] {
+fn properties(uefi: &Uefi) -> [u16; 4] {
     const VERSION: u16 = 1;
     const GET_AND_SET_TIME: u16 = 0b11;
-    [VERSION, 8, runtime.epoch.map_or(0, |_| GET_AND_SET_TIME), 0]
+    const GET_VARIABLE: u16 = 0x10;
+    let clock = uefi.runtime.epoch.map_or(0, |_| GET_AND_SET_TIME);
+    [VERSION, 8, clock | if uefi.shows_secure_boot() { GET_VARIABLE } else { 0 }, 0]
 }

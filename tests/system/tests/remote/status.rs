@@ -113,6 +113,7 @@ fn each_alarm_is_a_problem_until_it_is_accepted() {
         ("daemon_restarted", "daemon_faults"),
         ("registered_again", "registered_again"),
         ("erase_failed", "erase_failed"),
+        ("tpm_count_differs", "tpm_count"),
         ("recording_never_started", "unrecorded_boots"),
     ] {
         web.monitor_note(Kind::System, event, &[]);

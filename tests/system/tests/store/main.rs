@@ -1,5 +1,6 @@
 //! The sealed store: the real consumer and verifier on a disk that misbehaves, and then in a guest.
 
+mod binding;
 mod board;
 mod command_line;
 mod damage;

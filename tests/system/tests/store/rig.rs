@@ -161,7 +161,7 @@ pub fn entries(mut bytes: &[u8]) -> Vec<Entry> {
 pub struct Rig {
     pub office: Office,
     pub consumer: Consumer<Board>,
-    locked: Locked,
+    brief: Brief,
     mailbox: Box<Mailbox>,
 }
 
@@ -172,15 +172,18 @@ impl Rig {
     }
 
     pub fn start(office: &Office, board: Board, locked: Locked) -> Result<Self, Refusal> {
-        let brief =
-            Brief { lanes: 1, disk_blocks: DISK_BYTES / BLOCK, locked, ..Brief::new_zeroed() };
+        Self::start_with(office, board, Brief { locked, ..Brief::new_zeroed() })
+    }
+
+    pub fn start_with(office: &Office, board: Board, brief: Brief) -> Result<Self, Refusal> {
+        let brief = Brief { lanes: 1, disk_blocks: DISK_BYTES / BLOCK, ..brief };
         let consumer = Consumer::open(board, &brief)?;
-        Ok(Self { office: office.clone(), consumer, locked, mailbox: Box::default() })
+        Ok(Self { office: office.clone(), consumer, brief, mailbox: Box::default() })
     }
 
     /// Boots the same host on `platter`.
     pub fn boot(&self, platter: &Platter) -> Self {
-        Self::start(&self.office, Board::new(platter.clone()), self.locked).unwrap()
+        Self::start_with(&self.office, Board::new(platter.clone()), self.brief).unwrap()
     }
 
     pub fn board(&mut self) -> &mut Board {
@@ -244,7 +247,7 @@ impl Rig {
 
     /// Starts the daemon again on the same ring.
     pub fn crash(self) -> Self {
-        Self::start(&self.office, self.consumer.monitor, self.locked).unwrap()
+        Self::start_with(&self.office, self.consumer.monitor, self.brief).unwrap()
     }
 
     pub fn reboot(mut self) -> Self {

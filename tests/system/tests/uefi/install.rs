@@ -7,7 +7,9 @@ use hk_system_tests::machine::command::Run;
 use hk_system_tests::machine::{Loader, Mode, contents, qemu, root, uefi};
 use hk_system_tests::{Host, must};
 
-use crate::{LOADER, MOUNT, NO_DISK_BOOTS, PACKAGES, boots, keep_partition, server};
+use crate::{
+    LOADER, MOUNT, NO_DISK_BOOTS, PACKAGES, boots, edit_variables, keep_partition, server,
+};
 
 /// Runs a script in the old system, as the package has left it.
 fn in_old_system(host: &mut Host, script: &str) -> String {
@@ -52,9 +54,7 @@ fn an_image_is_tried_once_then_locked_in_and_then_removed() {
     assert_eq!(boots(&host, "weaknesses"), [(UNLOCKED_LOADER | SECURE_BOOT_OFF).into(), 0]);
 
     // This is what the owner does in the firmware's menu.
-    let mut edit = must(uefi::virt_fw_vars());
-    edit.arg("--inplace").arg(must(uefi::variables(&host)));
-    must(edit.args(["--set-false", "SecureBootEnable"]).read());
+    edit_variables(&host, &["--set-false", "SecureBootEnable"]);
     let left = in_old_system(&mut host, "hitchhiker-uefi remove; efibootmgr; ls /boot/efi/EFI");
     assert!(left.contains("BootOrder") && !left.to_lowercase().contains("hitchhiker"), "{left}");
 }

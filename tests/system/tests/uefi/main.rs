@@ -1,11 +1,13 @@
-//! A server's boot chain, on the board `virt-uefi`: Secure Boot, upgrades and the host's scripts.
+//! A server's boot chain, on the board `virt-uefi`: Secure Boot, the TPM, upgrades and the host's scripts.
 //!
 //! Each test takes several boots. The one that every run makes is among the guards'.
 
 mod install;
 mod secure_boot;
+mod tpm;
 mod upgrades;
 
+use hk_system_tests::machine::command::Run;
 use hk_system_tests::machine::{Board, Loader, demo, uefi};
 use hk_system_tests::{Host, must};
 
@@ -32,6 +34,11 @@ fn put_image(host: &Host, name: &str) {
     let file = host.state.join(name);
     must(host.write_image(&file));
     must(uefi::put(host, &file, name));
+}
+
+fn edit_variables(host: &Host, arguments: &[&str]) {
+    let mut edit = must(uefi::virt_fw_vars());
+    must(edit.arg("--inplace").arg(must(uefi::variables(host))).args(arguments).read());
 }
 
 /// One number out of each boot's record.

@@ -1,16 +1,11 @@
 //! What the firmware starts, and what the boot's record says of that.
 
-use hk_abi::daemon::weakness::{OTHER_BOOT_KEYS, SECURE_BOOT_OFF, UNLOCKED_LOADER};
+use hk_abi::daemon::weakness::{OTHER_BOOT_KEYS, SECURE_BOOT_OFF, TPM_UNUSED, UNLOCKED_LOADER};
 use hk_system_tests::machine::command::Run;
 use hk_system_tests::machine::{files, uefi};
 use hk_system_tests::{Hkctl, Host, must};
 
-use crate::{LOADER, NO_DISK_BOOTS, boots, keep_partition, server};
-
-fn edit_variables(host: &Host, arguments: &[&str]) {
-    let mut edit = must(uefi::virt_fw_vars());
-    must(edit.arg("--inplace").arg(must(uefi::variables(host))).args(arguments).read());
-}
+use crate::{LOADER, NO_DISK_BOOTS, boots, edit_variables, keep_partition, server};
 
 /// Boots, and returns what `hkctl status` says.
 fn status(host: &Host) -> String {
@@ -25,7 +20,8 @@ fn status(host: &Host) -> String {
 #[test]
 #[ignore = "slow"]
 fn only_the_owners_image_starts_and_any_other_trust_is_reported() {
-    let mut host = server("secure-boot").reachable();
+    // Keys that are bound to the TPM would keep the last two boots from recording at all.
+    let mut host = server("secure-boot").reachable().settings("boot.bind_keys = false");
     let strangers = host.state.join("strangers");
     Hkctl::new(&["secure-boot", "keys"]).arg(&strangers).ok();
     let image = |name: &str, signer: &[&str]| {
@@ -63,6 +59,7 @@ fn only_the_owners_image_starts_and_any_other_trust_is_reported() {
     edit_variables(&host, &["--set-false", "SecureBootEnable"]);
     assert!(status(&host).contains("Secure Boot is off"));
 
-    let expected = [0, UNLOCKED_LOADER | OTHER_BOOT_KEYS, UNLOCKED_LOADER | SECURE_BOOT_OFF];
+    let expected =
+        [TPM_UNUSED, UNLOCKED_LOADER | OTHER_BOOT_KEYS, UNLOCKED_LOADER | SECURE_BOOT_OFF];
     assert_eq!(boots(&host, "weaknesses"), expected.map(i64::from));
 }

@@ -6,7 +6,8 @@ use super::virt::Virt;
 use super::{Device, Model, TreeEdit};
 use crate::Machine;
 
-/// The ranges are those in the AML: the PCI host's windows, and the power button's registers.
+/// The ranges are those in the AML: the PCI host's windows, and the registers of the power button
+/// and the TPM.
 const SETTINGS: &str = r#"
 store.when_full = "block"
 boot.host_id = "any"
@@ -17,7 +18,7 @@ pci_windows = [
     "0000:00-ff 0x3eff0000-0x3effffff",
     "0000:00-ff 0x8000000000-0xffffffffff",
 ]
-registers = ["0x9080000-0x9080fff"]
+registers = ["0x9080000-0x9080fff", "0xc000000-0xc004fff"]
 "#;
 
 pub struct VirtUefi;
@@ -29,8 +30,6 @@ impl Model for VirtUefi {
         for device in [
             "pcie-root-port,id=net-port,bus=pcie.0,addr=3,chassis=9,slot=0",
             "pcie-root-port,id=log-port,bus=pcie.0,addr=4,chassis=9,slot=1",
-            // The firmware's source of randomness.
-            "virtio-rng-pci,bus=pcie.0,addr=12,iommu_platform=on,disable-legacy=on",
         ] {
             qemu.args(["-device", device]);
         }

@@ -20,12 +20,14 @@ use super::Error;
 const KERNEL: &CStr16 = cstr16!(r"\EFI\hitchhiker\vmlinuz");
 const INITRAMFS: &CStr16 = cstr16!(r"\EFI\hitchhiker\initrd.img");
 const ARGUMENTS: &CStr16 = cstr16!(r"\EFI\hitchhiker\bootargs.env");
+const MODULE_KEY: &CStr16 = cstr16!(r"\EFI\hitchhiker\mok.der");
 /// A new image, and the empty file which says that it has had its one try.
 const NEXT: &CStr16 = cstr16!(r"\EFI\hitchhiker\next.efi");
 const TRIED: &CStr16 = cstr16!(r"\EFI\hitchhiker\tried");
 
 const MAX_LINUX_BYTES: u64 = 512 << 20;
 const MAX_ARGUMENTS_BYTES: u64 = 2048;
+const MAX_MODULE_KEY_BYTES: u64 = 16 << 10;
 const KERNEL_ALIGNMENT: u64 = 2 << 20;
 
 pub struct Files(Directory);
@@ -50,10 +52,16 @@ impl Files {
     }
 
     pub fn command_line(&mut self) -> Result<String, Error> {
-        let (mut file, len) = self.file(ARGUMENTS, MAX_ARGUMENTS_BYTES)?;
-        let mut text = alloc::vec![0; len as usize];
-        read(&mut file, ARGUMENTS, &mut text)?;
+        let text = self.small_file(ARGUMENTS, MAX_ARGUMENTS_BYTES)?;
         hk_loader::uefi::command_line(&text).ok_or(Error::NoArguments(ARGUMENTS))
+    }
+
+    /// It is empty if there is none.
+    pub fn module_key(&mut self) -> Result<Vec<u8>, Error> {
+        if !self.exists(MODULE_KEY) {
+            return Ok(Vec::new());
+        }
+        self.small_file(MODULE_KEY, MAX_MODULE_KEY_BYTES)
     }
 
     pub fn has_next(&mut self) -> bool {
@@ -89,6 +97,12 @@ impl Files {
         };
         let (file, len) = open().map_err(failed(path))?;
         if len <= limit { Ok((file, len)) } else { Err(Error::Large(path, limit)) }
+    }
+
+    fn small_file(&mut self, path: &'static CStr16, limit: u64) -> Result<Vec<u8>, Error> {
+        let (mut file, len) = self.file(path, limit)?;
+        let mut bytes = alloc::vec![0; len as usize];
+        read(&mut file, path, &mut bytes).map(|()| bytes)
     }
 
     /// Reads a file into new memory of at least `room` bytes.

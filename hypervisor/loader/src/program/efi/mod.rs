@@ -3,6 +3,7 @@
 
 mod files;
 mod runtime;
+mod tpm;
 mod variables;
 
 use alloc::boxed::Box;
@@ -10,6 +11,7 @@ use alloc::vec::Vec;
 use core::fmt::{Display, Write};
 use core::sync::atomic::Ordering::Relaxed;
 
+use hk_abi::locked::flags;
 use hk_board::acpi::Acpi;
 use hk_board::tree::Chosen;
 use hk_loader::uefi::{SecureBoot, Uefi, memory_map};
@@ -43,6 +45,8 @@ enum Error {
     Tried(&'static CStr16),
     #[error("the firmware does not start {0}: {1}")]
     NotStarted(&'static CStr16, Status),
+    #[error(transparent)]
+    Tpm(#[from] hk_loader::tpm::StillOpen),
     #[error(transparent)]
     Boot(#[from] BootError),
 }
@@ -89,7 +93,7 @@ fn take_over(bus: &dyn Bus, image: &Image<'_>) -> Result<Firmware, Error> {
     let mut board = acpi.board(image.inventory()?).map_err(BootError::from)?;
     let owners = image.verified(&table.owner_keys, "owner's keys").unwrap_or_default();
     let secure_boot = variables::secure_boot(owners);
-    let chosen = Chosen {
+    let mut chosen = Chosen {
         command_line: files.command_line()?,
         kernel: Some(files.kernel()?),
         initramfs: Some(files.initramfs()?),
@@ -98,7 +102,11 @@ fn take_over(bus: &dyn Bus, image: &Image<'_>) -> Result<Firmware, Error> {
         on_trial,
         ..Chosen::default()
     };
+    let module_key = files.module_key()?;
     drop(files);
+    // This comes last, so that few boots are counted which never reach the log disk.
+    let tpm = tpm::take(chosen.locked_loader && table.locked.has(flags::BIND_KEYS))?;
+    chosen.rng_seed.extend(tpm.iter().flat_map(|tpm| &tpm.random));
 
     let smbios = [ConfigTableEntry::SMBIOS_GUID, ConfigTableEntry::SMBIOS3_GUID];
     let mut uefi = Box::new(Uefi {
@@ -108,6 +116,8 @@ fn take_over(bus: &dyn Bus, image: &Image<'_>) -> Result<Firmware, Error> {
         revision: system::firmware_revision(),
         tables: smbios.into_iter().filter_map(find_table).collect(),
         secure_boot,
+        module_key,
+        tpm: tpm.map(|tpm| tpm.for_daemon),
         runtime: runtime::prepare(),
     });
     // SAFETY: no protocol is still open, and the heap is the loader's own.
