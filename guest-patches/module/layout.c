@@ -46,6 +46,7 @@ static void __used define_symbols(void)
 {
 	MEMBER(task_cpu, task_struct, thread_info.cpu);
 	MEMBER(task_thread_flags, task_struct, thread_info.flags);
+	MEMBER(task_moves, task_struct, se.nr_migrations);
 	MEMBER(task_flags, task_struct, flags);
 	MEMBER(task_stack, task_struct, stack);
 	MEMBER(task_ptrace, task_struct, ptrace);

@@ -5,6 +5,7 @@ use hk_module::setup::{NO_ARG, Recipe, call_flags, rule_flags};
 use hk_record::{Body, Call, Denier, MAX_ARGS, Slot};
 
 use crate::seal::{seal_everything, seal_own};
+use crate::threads::stay;
 use crate::{Kernel, Pen, Request};
 
 const SYSCALL: Request = Request::new(Kind::Syscall);
@@ -79,6 +80,7 @@ impl<A: Arguments> SystemCall<A> {
             #[inline(always)]
             move || Body::Enter { call: self.call, args: self.registers(), file },
         );
+        pen.held.state().caller = stay(K::current());
         // The second file may take the first one's slot.
         let is_excluded = self.is_excluded_by(&mut pen, file);
         self.write_second_file(&mut pen);
@@ -153,7 +155,12 @@ fn changes_kernel(Call { number, arm32 }: Call, first_argument: u64) -> bool {
 /// Records the result of a call that had an entry.
 #[inline(always)]
 pub fn record_exit<K: Kernel>(call: Call, ret: i64, returns_descriptor: bool) {
-    write_exit::<K>(SYSCALL, call, ret, returns_descriptor);
+    // The usual way calls no function, and so saves no registers.
+    let is_written = !returns_descriptor
+        && Pen::<K>::open_after_entry().is_some_and(|mut pen| pen.write_return(call, ret));
+    if !is_written {
+        write_exit::<K>(SYSCALL, call, ret, returns_descriptor);
+    }
 }
 
 /// The same for an exec. Its entry was the old program's, so the result is due even if the new
@@ -162,9 +169,10 @@ pub fn record_exit_of_exec<K: Kernel>(call: Call, ret: i64) {
     write_exit::<K>(SYSCALL.unfiltered(), call, ret, false);
 }
 
-#[inline(always)]
+#[inline(never)]
 fn write_exit<K: Kernel>(request: Request, call: Call, ret: i64, returns_descriptor: bool) {
-    let Some(mut pen) = Pen::<K>::open(request.fragment()) else { return };
+    let after_entry = if returns_descriptor { Pen::<K>::open_after_entry() } else { None };
+    let Some(mut pen) = after_entry.or_else(|| Pen::open(request.fragment())) else { return };
     let file = if returns_descriptor { slot_of(&mut pen, ret as i32) } else { None };
     pen.write_call(
         0,

@@ -79,6 +79,8 @@ pub struct Summary {
 pub trait Task: Copy + PartialEq {
     fn tid(self) -> u32;
     fn pid(self) -> u32;
+    /// How often it has moved to another CPU.
+    fn migrations(self) -> u64;
     fn identity(self) -> Identity;
     /// Whether it has let go of its memory, and with that of its executable.
     fn is_exiting(self) -> bool;

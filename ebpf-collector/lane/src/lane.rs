@@ -68,11 +68,16 @@ pub(crate) struct State {
     /// The counter at the last opening, and the ticks that the next record has yet to tell.
     pub counter: u64,
     pub elapsed: u64,
+    /// The thread whose entry of a call is the latest, as [`crate::threads::stay`] names it. It is
+    /// zero once the lane is sealed, or has turned to another thread.
+    pub caller: u64,
     /// The summary of what is unsealed.
     pub pids: u64,
     pub kinds: u16,
     /// Room is short for the thread that recorded last, so it is held.
     pub is_crowded: bool,
+    /// What is being written is sealed as soon as that is done.
+    pub is_urgent: bool,
     pub timer_is_armed: bool,
     /// Running the daemon made no room, so nobody waits for it again until there is some.
     pub gave_up_waiting: bool,
@@ -81,8 +86,8 @@ pub(crate) struct State {
     /// The bytes that were sealed since this lane last hurried the worker.
     pub unconsumed: u64,
     pub tabs: Tabs,
-    pub threads: Threads,
     pub writer: Writer,
+    pub threads: Threads,
     pub files: Files,
     pub paths: [Buffer; 4],
     pub text: [u8; MAX_MESSAGE_BYTES],

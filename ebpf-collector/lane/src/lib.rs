@@ -41,6 +41,7 @@ pub use pen::{Pen, Request};
 pub use shares::Account;
 
 /// What all lanes share. An ordinary call writes none of it.
+#[repr(C)]
 pub struct Recorder {
     /// The lanes by CPU. A lane is never freed once recording can begin.
     lanes: [AtomicPtr<Lane>; MAX_CPUS],
@@ -84,7 +85,7 @@ impl Recorder {
     #[inline(always)]
     pub fn lane(&self, cpu: usize) -> Option<&'static Lane> {
         // SAFETY: each pointer is null, or came from a reference that lives for ever.
-        unsafe { self.lanes.get(cpu)?.load(Acquire).as_ref() }
+        unsafe { self.lanes[cpu % MAX_CPUS].load(Acquire).as_ref() }
     }
 
     pub fn lanes(&self) -> impl Iterator<Item = &'static Lane> {

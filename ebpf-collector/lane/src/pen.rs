@@ -3,12 +3,13 @@
 use hk_abi::linux::{Space, seal_flags};
 use hk_abi::seal::{self, Kind, pid_bit};
 use hk_module::setup::rule_flags;
-use hk_record::{Body, GapCause, MAX_MESSAGE_BYTES, SystemEvent};
+use hk_record::{Body, Call, GapCause, MAX_MESSAGE_BYTES, SystemEvent};
 
 use crate::lane::{Held, State, append, append_call};
 use crate::pressure::{Hold, run_for_room};
 use crate::shares::Verdict;
 use crate::sync::Masked;
+use crate::threads::stay;
 use crate::{Account, Kernel, Lane, Task, gaps, space, worker};
 
 /// What one opening may write beyond its own size: a thread, three files and two names.
@@ -105,6 +106,16 @@ impl<K: Kernel> Pen<K> {
         Self::lock()?.prepare(None, request)
     }
 
+    /// Opens the lane for a call's exit, if its entry is still unsealed there and the thread has
+    /// not left the CPU. The exit then needs no time of its own: all of the call's records are in
+    /// this lane, in their order.
+    #[inline(always)]
+    pub(crate) fn open_after_entry() -> Option<Self> {
+        let mut pen = Self::lock()?;
+        let (position, state) = (pen.held.lane.position.get(), pen.held.state());
+        (state.caller == stay(K::current()) && position < state.unchecked_end).then_some(pen)
+    }
+
     /// Like [`Pen::open`], for another thread.
     pub fn open_for(task: K::Task, request: Request) -> Option<Self> {
         Self::lock()?.prepare(Some(task), request)
@@ -182,8 +193,10 @@ impl<K: Kernel> Pen<K> {
         }
         let state = self.held.state();
         state.gave_up_waiting = false;
+        state.is_urgent = K::recorder().urgency.reasons() != 0;
         // In these cases each record comes this way, and so is weighed by itself.
         let is_weighed = space >= Space::Block
+            || state.is_urgent
             || is_half_full
             || state.is_crowded
             || state.threads.current_rules() & rule_flags::EXCLUDE_PROGRAM != 0;
@@ -259,6 +272,18 @@ impl<K: Kernel> Pen<K> {
         }
     }
 
+    /// Writes the shortest form of an exit. Returns false if that will not do.
+    #[inline(always)]
+    pub(crate) fn write_return(&mut self, call: Call, ret: i64) -> bool {
+        let (lane, state) = (self.held.lane, self.held.state());
+        let start = lane.position.get();
+        // SAFETY: the record has one number.
+        let Some(mut sink) = (unsafe { lane.ring.straight(start) }) else { return false };
+        let Some(tag) = state.writer.write_return(&mut sink, call, ret, None) else { return false };
+        lane.position.set(start.wrapping_add(sink.commit(tag)));
+        true
+    }
+
     /// Writes a record whose text is first copied into the lane's buffer.
     pub fn write_from_buffer(
         &mut self,
@@ -271,6 +296,7 @@ impl<K: Kernel> Pen<K> {
     /// Makes the reader take the records that follow as nobody's.
     pub fn disown(&mut self) {
         self.held.state().threads.forget_current();
+        self.held.state().caller = 0;
         self.write(&Body::Switch { tid: 0 });
     }
 
@@ -297,7 +323,7 @@ impl<K: Kernel> Pen<K> {
     /// Ends the writing, with a seal if each record is to have one.
     #[inline(always)]
     pub fn close(mut self) {
-        if K::recorder().urgency.reasons() != 0 {
+        if self.held.state().is_urgent {
             core::hint::cold_path();
             // If it fails, the timer tries again.
             _ = self.held.seal(seal_flags::COPY);

@@ -91,7 +91,7 @@ fn seal_now<K: Kernel>(
     lane.generation_start.set(lane.generation_start.get().wrapping_add(skipped));
     lane.position.set(next);
     lane.sealed.set(next);
-    (state.unchecked_end, state.kinds, state.pids) = (0, 0, 0);
+    (state.unchecked_end, state.caller, state.kinds, state.pids) = (0, 0, 0, 0);
     state.threads.forget_current();
     state.tabs.charge_seal(position, next, lane.ring.mask);
     if may_end_generation {

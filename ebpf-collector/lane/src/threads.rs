@@ -65,6 +65,12 @@ impl Threads {
     }
 }
 
+/// Names a thread for as long as it stays on its CPU. It is never zero.
+#[inline(always)]
+pub(crate) fn stay(task: impl Task) -> u64 {
+    task.migrations() << 32 | u64::from(task.tid())
+}
+
 impl<K: Kernel> Held<K> {
     /// Brings the thread's slot up to date, and returns its rules. It writes no record.
     pub fn identify(&mut self, task: K::Task) -> u16 {
@@ -105,6 +111,7 @@ impl<K: Kernel> Pen<K> {
         if core::mem::replace(&mut state.threads.current_tid, tid) == tid {
             return;
         }
+        state.caller = 0;
         state.pids |= pid_bit(task.pid());
         K::recorder().whereabouts.note(tid, lane.cpu());
         let known = state.threads.slot(tid);

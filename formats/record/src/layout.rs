@@ -8,6 +8,10 @@ use crate::write::{FieldWriter, Sink};
 
 /// The type of [`Body::Start`], whose fields set the clock and so are no part of its body.
 pub(crate) const START: u8 = 1;
+/// The type of a short [`Body::Exit`], which has neither its call nor a time.
+pub(crate) const RETURN: u8 = 63;
+/// In place of a call's number: the number follows.
+pub(crate) const LONG_CALL: u8 = 0xff;
 
 /// A body, as a pattern or as an expression.
 macro_rules! body {
@@ -69,18 +73,18 @@ layouts! {
     }
     3 Switch { tid: number }
     4 File(File) {
-        slot: byte, flags: byte, mode: number, uid: number, gid: number,
+        slot: slot, flags: byte, mode: number, uid: number, gid: number,
         device: number, inode: number, path: bytes
     }
     5 Socket(Socket) {
-        slot: byte, inode: number, family: number, socket_type: number, protocol: number,
+        slot: slot, inode: number, family: number, socket_type: number, protocol: number,
         local: address, remote: address
     }
     6 Enter { call: call, file: file, args: args }
     7 Exit { call: call, file: file, ret: signed }
     8 Query { call: call, file: file, args: args, ret: signed }
     9 Name { arg: byte, base: file, name: bytes }
-    10 Descriptor { arg: byte, file: byte }
+    10 Descriptor { arg: byte, file: slot }
     11 Address(_) { address: address }
     12 Target { pid: number, tid: number }
     13 Module { name: bytes }
@@ -93,18 +97,18 @@ layouts! {
     20 Submit { request: number, opcode: byte, file: file }
     21 SubmitName { request: number, index: byte, base: file, name: bytes }
     22 Complete { request: number, result: signed, more: flag }
-    23 Message { file: byte, text: text }
+    23 Message { file: slot, text: text }
     24 Net(Net) {
-        socket: byte, event: coded, address: address, result: signed, sent: number, received: number
+        socket: slot, event: coded, address: address, result: signed, sent: number, received: number
     }
-    25 Question { socket: byte, server: address, record_type: number, name: bytes }
+    25 Question { socket: slot, server: address, record_type: number, name: bytes }
     26 Auth { message_type: number, text: bytes }
     27 System { event: coded, value: signed, text: bytes }
     28 Gap { cause: coded, lost: number }
     29 Edge(Edge) { is_return: flag, place: coded, file: file, from: number, to: number }
     30 Trace { turn: coded, pid: number, count: number }
     31 Denied { call: call, file: file, args: args, by: coded, answer: optional_signed }
-    32 Dns { socket: byte, server: address, is_stream: flag, bytes: bytes }
+    32 Dns { socket: slot, server: address, is_stream: flag, bytes: bytes }
 }
 
 /// An enum that takes one byte.

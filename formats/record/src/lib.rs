@@ -1,7 +1,7 @@
 //! The records that Linux writes into the pool. `docs/formats/record.md` is the prose.
 //!
 //! A record is a tag byte, its fields, and the time since the record before. The tag is written
-//! last and the time is never zero, so both ends of a whole record are bytes other than zero.
+//! last and the last field is never zero, so both ends of a whole record are bytes other than zero.
 //!
 //! Each lane is a stream of its own, and needs a [`Parser`] of its own. Threads and files are
 //! described in each lane on their first use in a generation.
@@ -28,7 +28,7 @@ pub use parse::{Error, Parser};
 pub use records::*;
 pub use write::{Sink, Writer};
 
-/// The first field of every [`Body::Start`]. Each version so far only adds to the one before.
+/// The first field of every [`Body::Start`].
 pub const VERSION: u8 = 2;
 
 /// The bits of a tag byte that hold the record's type.
@@ -41,7 +41,7 @@ pub const TAG_ARM32: u8 = 0x80;
 /// The most arguments that a call has.
 pub const MAX_ARGS: usize = 6;
 /// How many calls' last arguments a lane remembers.
-pub const HISTORY_SLOTS: usize = 128;
+pub const HISTORY_SLOTS: usize = 256;
 
 /// The longest piece of a [`Pieces`]. It keeps runs of zeros under `hk_abi::linux::END_ZEROS`.
 pub const MAX_PIECE_BYTES: usize = 2000;

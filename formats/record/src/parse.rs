@@ -37,6 +37,7 @@ pub(crate) type Result<T> = core::result::Result<T, Error>;
 #[derive(Clone, Debug, Default)]
 pub struct Parser {
     clock: Option<Clock>,
+    version: u8,
     ticks: u64,
     tid: u32,
     history: History,
@@ -49,27 +50,30 @@ impl Parser {
     pub fn parse<'a>(&mut self, bytes: &mut &'a [u8]) -> Result<Option<Record<'a>>> {
         let Some((&header @ 1.., rest)) = bytes.split_first() else { return Ok(None) };
         let mut fields = FieldReader::new(header, rest);
+        (fields.version, fields.slot) = (self.version, self.history.slot);
         let tag = header & TAG_MASK;
-        if !layout::is_known(tag) {
+        if !layout::is_known(tag) && tag != layout::RETURN {
             return Err(Error::Malformed);
         }
         let (clock, ticks) = match tag {
             layout::START => fields.start()?,
             _ => (self.clock.ok_or(Error::NotStarted)?, self.ticks),
         };
-        let body = layout::read(tag, &mut fields, &self.history)?;
-        let elapsed = fields.number::<u64>()?.checked_sub(1).ok_or(Error::Malformed)?;
+        let (body, elapsed) = match tag {
+            layout::RETURN => (fields.short_exit(&self.history)?, 0),
+            _ => (layout::read(tag, &mut fields, &self.history)?, fields.one_more()?),
+        };
 
-        self.ticks = ticks.wrapping_add(elapsed);
+        (self.ticks, self.history.slot) = (ticks.wrapping_add(elapsed), fields.slot);
         match body {
             Body::Start => {
-                (self.clock, self.tid) = (Some(clock), 0);
+                (self.clock, self.version, self.tid) = (Some(clock), fields.version, 0);
                 self.history.forget();
             }
             Body::Thread(Thread { tid, .. }) | Body::Switch { tid } => self.tid = tid,
             Body::Enter { call, args, .. }
             | Body::Query { call, args, .. }
-            | Body::Denied { call, args, .. } => *self.history.last_mut(call) = args,
+            | Body::Denied { call, args, .. } => *self.history.last_mut(call, self.version) = args,
             _ => {}
         }
         *bytes = fields.rest;
@@ -88,8 +92,16 @@ impl<'a> Iterator for Pieces<'a> {
     }
 }
 
+#[inline]
+fn unzigzag(number: u64) -> i64 {
+    (number >> 1) as i64 ^ -((number & 1) as i64)
+}
+
 /// Has a method for each encoding in [`layout`].
 pub(crate) struct FieldReader<'a> {
+    version: u8,
+    /// The slot that was named last.
+    slot: Slot,
     header: u8,
     rest: &'a [u8],
     /// Later fields of the same record depend on these two.
@@ -100,25 +112,52 @@ pub(crate) struct FieldReader<'a> {
 impl<'a> FieldReader<'a> {
     #[inline]
     fn new(header: u8, rest: &'a [u8]) -> Self {
-        Self { header, rest, call: Call::default(), auid: UNSET }
+        Self { version: VERSION, slot: 0, header, rest, call: Call::default(), auid: UNSET }
     }
 
     fn start(&mut self) -> Result<(Clock, u64)> {
-        match self.byte()? {
+        self.version = self.byte()?;
+        match self.version {
             1..=VERSION => Ok((Clock { origin: 0, scale: self.number()? }, self.number()?)),
             other => Err(Error::UnknownVersion(other)),
         }
     }
 
     #[inline]
+    fn short_exit(&mut self, history: &History) -> Result<Body<'a>> {
+        let call = history.latest().filter(|_| self.version != 1).ok_or(Error::Malformed)?;
+        Ok(Body::Exit { call, file: self.file()?, ret: unzigzag(self.one_more()?) })
+    }
+
+    /// Reads a number that was stored with one added, so that it is never zero.
+    #[inline]
+    fn one_more(&mut self) -> Result<u64> {
+        self.number::<u64>()?.checked_sub(1).ok_or(Error::Malformed)
+    }
+
+    #[inline]
+    pub fn slot(&mut self) -> Result<Slot> {
+        let byte = self.byte()?;
+        self.slot = if self.version == 1 { byte } else { self.slot.wrapping_add(byte) };
+        Ok(self.slot)
+    }
+
+    #[inline]
     pub fn call(&mut self) -> Result<Call> {
-        self.call = Call { number: self.number()?, arm32: self.header & TAG_ARM32 != 0 };
+        let number = match self.version {
+            1 => self.number()?,
+            _ => match self.byte()? {
+                layout::LONG_CALL => self.number()?,
+                short => short.into(),
+            },
+        };
+        self.call = Call { number, arm32: self.header & TAG_ARM32 != 0 };
         Ok(self.call)
     }
 
     #[inline]
     pub fn args(&mut self, history: &History) -> Result<[u64; MAX_ARGS]> {
-        let (mut args, mut changed) = (history.last(self.call), self.byte()?);
+        let (mut args, mut changed) = (history.last(self.call, self.version), self.byte()?);
         while changed != 0 {
             let arg = args.get_mut(changed.trailing_zeros() as usize).ok_or(Error::Malformed)?;
             *arg = arg.wrapping_add_signed(self.signed()?);
@@ -150,7 +189,7 @@ impl<'a> FieldReader<'a> {
 
     #[inline]
     pub fn file(&mut self) -> Result<Option<Slot>> {
-        if self.header & TAG_FILE == 0 { Ok(None) } else { self.byte().map(Some) }
+        if self.header & TAG_FILE == 0 { Ok(None) } else { self.slot().map(Some) }
     }
 
     pub fn text(&mut self) -> Result<Text<'a>> {
@@ -179,8 +218,7 @@ impl<'a> FieldReader<'a> {
 
     #[inline]
     pub fn signed<T: TryFrom<i64>>(&mut self) -> Result<T> {
-        let zigzag: u64 = self.number()?;
-        T::try_from((zigzag >> 1) as i64 ^ -((zigzag & 1) as i64)).map_err(|_| Error::Malformed)
+        T::try_from(unzigzag(self.number()?)).map_err(|_| Error::Malformed)
     }
 
     #[inline]

@@ -44,10 +44,34 @@ impl Writer {
         arg_count: usize,
         elapsed: u64,
     ) -> u8 {
+        if let Body::Exit { call, ret, file } = *body
+            && elapsed == 0
+            && let Some(tag) = self.write_return(sink, call, ret, file)
+        {
+            return tag;
+        }
         let mut fields = FieldWriter::new(sink, &mut self.history, arg_count);
         let tag = layout::write(body, &mut fields);
         fields.time(elapsed);
         tag | fields.tag_flags
+    }
+
+    /// Writes a [`Body::Exit`] at the time of the last record and returns its tag, unless the
+    /// reader could not tell its call. Then it writes nothing.
+    #[inline(always)]
+    pub fn write_return(
+        &mut self,
+        sink: &mut impl Sink,
+        call: Call,
+        ret: i64,
+        file: Option<Slot>,
+    ) -> Option<u8> {
+        // Adding one keeps the record from ending in a zero.
+        let result = zigzag(ret).checked_add(1).filter(|_| self.history.is_latest(call))?;
+        let mut fields = FieldWriter::new(sink, &mut self.history, 0);
+        fields.file(file);
+        fields.number(result);
+        Some(layout::RETURN | fields.tag_flags)
     }
 }
 
@@ -77,14 +101,26 @@ impl<'a, S: Sink> FieldWriter<'a, S> {
     pub fn call(&mut self, call: Call) {
         self.call = call;
         self.tag_flags |= if call.arm32 { TAG_ARM32 } else { 0 };
-        self.number(call.number);
+        self.byte(call.number.min(layout::LONG_CALL.into()) as u8);
+        if call.number >= layout::LONG_CALL.into() {
+            core::hint::cold_path();
+            self.number(call.number);
+        }
+    }
+
+    /// A server goes from one connection to the next in the same steps, so the differences repeat
+    /// where the slots do not, and then compress.
+    #[inline(always)]
+    pub fn slot(&mut self, slot: Slot) {
+        let last = core::mem::replace(&mut self.history.slot, slot);
+        self.byte(slot.wrapping_sub(last));
     }
 
     #[inline(always)]
     pub fn file(&mut self, file: Option<Slot>) {
         if let Some(slot) = file {
             self.tag_flags |= TAG_FILE;
-            self.byte(slot);
+            self.slot(slot);
         }
     }
 
@@ -92,7 +128,7 @@ impl<'a, S: Sink> FieldWriter<'a, S> {
     pub fn args(&mut self, args: [u64; MAX_ARGS]) {
         let place = self.sink.reserve();
         let mut changed = 0;
-        let last = self.history.last_mut(self.call);
+        let last = self.history.last_mut(self.call, VERSION);
         // The loop is written out, so that the arguments stay in registers.
         macro_rules! each {
             ($($index:literal)+) => {'done: {$(
@@ -200,8 +236,13 @@ impl<'a, S: Sink> FieldWriter<'a, S> {
 }
 
 #[inline(always)]
+fn zigzag(number: i64) -> u64 {
+    ((number << 1) ^ (number >> 63)) as u64
+}
+
+#[inline(always)]
 fn put_signed(sink: &mut impl Sink, number: i64) {
-    put_number(sink, ((number << 1) ^ (number >> 63)) as u64);
+    put_number(sink, zigzag(number));
 }
 
 #[inline(always)]

@@ -112,8 +112,41 @@ fn every_record_comes_back_with_its_time_and_thread() {
 #[test]
 fn the_bytes_are_as_documented() {
     let query = Body::Query { call: GETPID, args: [0; 6], file: None, ret: 300 };
+    let call = Call { number: 57, arm32: false };
+    let close = |descriptor, slot| Body::Enter {
+        call,
+        args: [descriptor, 0, 0, 0, 0, 0],
+        file: Some(slot),
+    };
+    let exit = Body::Exit { call, ret: 0, file: None };
+    let written = [
+        (1000, Body::Start),
+        (1001, query),
+        (1002, close(3, 9)),
+        (1002, exit),
+        (1004, close(4, 10)),
+        (1005, exit),
+    ];
+    let mut encoder = Encoder::default();
+    written.iter().for_each(|&(mono, body)| _ = encoder.push(mono, body));
+    let bytes = encoder.take();
     let start = [1, 2, 0x80, 0x80, 0x80, 0x80, 0x10, 0xe8, 0x07, 1];
-    assert_eq!(encode(&[Body::Start, query]), [&start[..], &[8, 0xac, 1, 0, 0xd8, 4, 2]].concat());
+    let calls: [&[u8]; 5] = [
+        &[8, 0xac, 0, 0xd8, 4, 2],
+        &[0x46, 57, 9, 1, 6, 2],
+        &[63, 1],
+        &[0x46, 57, 1, 1, 2, 3],
+        &[7, 57, 0, 2],
+    ];
+    assert_eq!(bytes, [&start[..], &calls.concat()].concat());
+    assert_eq!(Vec::from_iter(parse(&bytes).0.iter().map(|it| (it.mono, it.body))), written);
+}
+
+#[test]
+fn a_short_exit_needs_its_call_in_the_same_seal() {
+    let enter = Body::Enter { call: GETPID, args: [0; 6], file: None };
+    let bytes = [encode(&[Body::Start, enter, Body::Start]), vec![63, 1]].concat();
+    assert_eq!(parse(&bytes).1, Some(Error::Malformed));
 }
 
 #[test]
@@ -155,6 +188,18 @@ fn a_stream_of_version_1_still_reads() {
     let bytes = [1, 1, 0x80, 0x80, 0x80, 0x80, 0x10, 0xe8, 7, 1, 8, 0xac, 1, 0, 0xd8, 4, 2];
     let getpid = Body::Query { call: GETPID, args: [0; 6], file: None, ret: 300 };
     assert_eq!(bodies(&bytes), [Body::Start, getpid]);
+
+    // Its slots are no differences, and calls 1 and 129 forget each other's arguments.
+    let calls = [0x46, 1, 5, 1, 2, 1, 0x46, 0x81, 1, 5, 0, 1, 0x46, 1, 6, 0, 1];
+    let enter = |(number, first, slot)| Body::Enter {
+        call: Call { number, arm32: false },
+        args: [first, 0, 0, 0, 0, 0],
+        file: Some(slot),
+    };
+    assert_eq!(
+        bodies(&[&bytes[..], &calls].concat())[2..],
+        [(1, 1, 5), (129, 0, 5), (1, 0, 6)].map(enter)
+    );
 }
 
 #[test]
@@ -191,6 +236,21 @@ proptest! {
         let written = Vec::from_iter([Body::Start].into_iter().chain(calls.iter().map(enter)));
         let bytes = encode(&written);
         prop_assert_eq!(bodies(&bytes), written);
+    }
+
+    #[test]
+    fn an_exit_comes_back_in_either_form_and_never_ends_in_a_zero(
+        numbers in [prop::sample::select(&[0, 254, 255, 256, UNSET]), prop::sample::select(&[0, 255])],
+        ret in prop_oneof![-1..=1i64, Just(i64::MIN), Just(i64::MAX), any::<i64>()],
+        file: Option<u8>,
+        elapsed in 0..2u64,
+    ) {
+        let [call, returning] = numbers.map(|number| Call { number, arm32: true });
+        let enter = Body::Enter { call, args: [0; 6], file: Some(7) };
+        let exit = Body::Exit { call: returning, ret, file };
+        let bytes = Encoder::default().push(0, Body::Start).push(1, enter).push(1 + elapsed, exit).take();
+        prop_assert_eq!(bodies(&bytes), [Body::Start, enter, exit]);
+        prop_assert_ne!(bytes.last(), Some(&0));
     }
 
     #[test]

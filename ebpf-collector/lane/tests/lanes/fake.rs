@@ -68,6 +68,7 @@ pub struct World {
     pub is_recording: bool,
     pub cpu: usize,
     pub tid: u32,
+    pub migrations: u64,
     pub processes: HashMap<u32, Process>,
     /// By descriptor.
     pub files: HashMap<u32, File>,
@@ -134,6 +135,7 @@ pub fn boot(cpus: &[usize], rules: &[(u16, &str)], change: impl FnOnce(&mut Setu
         is_recording: true,
         cpu: cpus[0],
         tid: 7,
+        migrations: 0,
         processes: HashMap::new(),
         files: HashMap::new(),
         now: 1000,
@@ -170,6 +172,10 @@ impl Task for Tid {
 
     fn pid(self) -> u32 {
         self.0
+    }
+
+    fn migrations(self) -> u64 {
+        world(|world| world.migrations)
     }
 
     fn identity(self) -> Identity {

@@ -156,6 +156,41 @@ fn a_record_keeps_its_time_after_an_opening_that_wrote_nothing() {
 }
 
 #[test]
+fn an_exit_has_a_time_of_its_own_unless_the_whole_call_is_in_one_seal() {
+    let nothing = || {};
+    let seal = || _ = on_deadline::<Fake>(0);
+    let switch = || {
+        world(|world| world.tid = 8);
+        query(0);
+        world(|world| world.tid = 7);
+    };
+    // The thread may have written a path on the other CPU, and that must come before its exit.
+    let leave_and_return = || world(|world| world.migrations += 2);
+    for (meanwhile, time) in
+        [(nothing as fn(), 1000), (seal, 2000), (switch, 2000), (leave_and_return, 2000)]
+    {
+        for returns_descriptor in [false, true] {
+            simple();
+            world(|world| world.files.insert(4, File { inode: 1, path: "/a" }));
+            let made = call(&PLAIN, 56, [0; 6]);
+            made.record_entry::<Fake>();
+            meanwhile();
+            world(|world| world.now = 2000);
+            record_exit::<Fake>(made.call, 4, returns_descriptor);
+            world(|world| world.now = 3000);
+            query(0);
+            let exit =
+                Body::Exit { call: made.call, ret: 4, file: returns_descriptor.then_some(1) };
+            assert_eq!(
+                logged(|record| (record.body == exit).then_some((record.tid, record.mono))),
+                [(7, time)]
+            );
+            assert_eq!(logged(|record| Some(record.mono)).last(), Some(&3000));
+        }
+    }
+}
+
+#[test]
 fn settings_exclude_a_program_a_path_and_a_user_who_is_not_set_user_id() {
     boot(&[0], &[(EXCLUDE_PROGRAM, "/bin/tac"), (EXCLUDE_PATH, "/noise")], |setup, _| {
         (setup.excluded_users[0], setup.excluded_user_count) = (9, 1);

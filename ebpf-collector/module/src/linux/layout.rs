@@ -106,6 +106,7 @@ structures! {
         parent: Task, leader: Task, credentials: Credentials, login_user: u32, session: u32,
         memory: Option<Memory>, folders: Option<Folders>, files: Option<Files>, process: Process,
         cgroups: Cgroups, namespaces: Option<Namespaces>,
+        moves: u64,
         &name: [u64; 2],
     }
     Process = process { terminal: Option<Terminal>, pid_entry: u64, }

@@ -132,6 +132,11 @@ impl hk_lane::Task for Task {
     }
 
     #[inline(always)]
+    fn migrations(self) -> u64 {
+        self.moves()
+    }
+
+    #[inline(always)]
     fn identity(self) -> Identity {
         let program = program_word(self.memory());
         let working = self.folders().map_or(0, |folders| folders.working_entry());
