@@ -179,11 +179,23 @@ impl<K> Drop for Held<K> {
 /// Appends any record. The caller has made room for it.
 #[inline(always)]
 pub(crate) fn append(lane: &Lane, writer: &mut Writer, elapsed: &mut u64, body: &Body<'_>) {
-    append_call(lane, writer, elapsed, body, hk_record::MAX_ARGS);
+    append_inline(lane, writer, elapsed, body, hk_record::MAX_ARGS);
 }
 
+/// The one copy of the code for every type of record, for those that are seldom written.
 #[inline(never)]
 pub(crate) fn append_call(
+    lane: &Lane,
+    writer: &mut Writer,
+    elapsed: &mut u64,
+    body: &Body<'_>,
+    arg_count: usize,
+) {
+    append_inline(lane, writer, elapsed, body, arg_count);
+}
+
+#[inline(always)]
+fn append_inline(
     lane: &Lane,
     writer: &mut Writer,
     elapsed: &mut u64,

@@ -141,7 +141,7 @@ impl<K: Kernel> Pen<K> {
     #[inline(never)]
     fn prepare(mut self, task: Option<K::Task>, request: Request) -> Option<Self> {
         let (mut waiting_since, mut has_waited) = (None, false);
-        let space = loop {
+        let (space, is_half_full) = loop {
             if !K::is_recording() {
                 return None;
             }
@@ -149,13 +149,18 @@ impl<K: Kernel> Pen<K> {
             if rules & rule_flags::EXCLUDE_PROGRAM != 0 && !request.has(Request::UNFILTERED) {
                 return None;
             }
+            // A switch between threads, in the middle of a seal, has room already.
+            let end = self.held.lane.position.get().wrapping_add(request.text_bytes());
+            if end < self.held.state().unchecked_end {
+                break (Space::Enough, false);
+            }
             let space = space::<K>();
             let is_full = space >= Space::Block;
             // A thread that is about to be held adds one call, for which the store keeps room.
             let is_held = space == Space::Block && task.is_some_and(|task| may_hold(task, rules));
             if !is_full || is_held || request.has(Request::VITAL) {
                 if self.make_room(request.text_bytes()) {
-                    break space;
+                    break (space, self.held.lane.is_half_full::<K>());
                 }
                 self.held.state().gave_up_waiting |= has_waited;
             }
@@ -183,7 +188,6 @@ impl<K: Kernel> Pen<K> {
         if lane.unsealed() == 0 {
             self.start_seal();
         }
-        let is_half_full = lane.is_half_full::<K>();
         if let Some(task) = task {
             self.introduce(task);
             let account = self.held.state().threads.account_of(task.tid());
@@ -243,13 +247,14 @@ impl<K: Kernel> Pen<K> {
         self.held.arm_timer();
     }
 
+    /// Inlined, it keeps only the code for its caller's type of record.
     #[inline(always)]
     pub fn write(&mut self, body: &Body<'_>) {
         let (lane, state) = (self.held.lane, self.held.state());
         append(lane, &mut state.writer, &mut state.elapsed, body);
     }
 
-    /// Like [`Pen::write`] but inlined, for a call's record. Only the first `arg_count` arguments
+    /// Like [`Pen::write`] but faster, for a call's record. Only the first `arg_count` arguments
     /// can be other than zero.
     #[inline(always)]
     pub(crate) fn write_call<'a>(&mut self, arg_count: usize, body: impl Fn() -> Body<'a>) {

@@ -7,7 +7,7 @@ use hk_module::setup::rule_flags::{EXCLUDE_PROGRAM, NEVER_HOLD};
 use hk_record::Body;
 
 use crate::kernel::same;
-use crate::lane::{Held, append};
+use crate::lane::{Held, append, append_call};
 use crate::{Account, Buffer, Identity, Kernel, Pen, Role, Task, rules_for, whereabouts};
 
 const SLOTS: usize = 256;
@@ -117,10 +117,11 @@ impl<K: Kernel> Pen<K> {
         let known = state.threads.slot(tid);
         known.introduced = lane.position.get();
         let described = &mut known.generation;
-        let body = match core::mem::replace(described, state.generation) == state.generation {
-            true => Body::Switch { tid },
-            false => Body::Thread(task.describe(&mut state.paths)),
-        };
-        append(lane, &mut state.writer, &mut state.elapsed, &body);
+        if core::mem::replace(described, state.generation) == state.generation {
+            append(lane, &mut state.writer, &mut state.elapsed, &Body::Switch { tid });
+        } else {
+            let body = Body::Thread(task.describe(&mut state.paths));
+            append_call(lane, &mut state.writer, &mut state.elapsed, &body, 0);
+        }
     }
 }
