@@ -12,7 +12,7 @@ use crate::{Kernel, Pen, Request, space};
 const FIRST_PAUSE_NANOS: u64 = 1_000_000_000;
 const LONGEST_PAUSE_NANOS: u64 = 3600 * FIRST_PAUSE_NANOS;
 
-/// While the disk is full each gap takes from its reserve, so gaps come ever more seldom.
+/// While the disk is full or nearly so, each gap takes from its reserve, so gaps come ever more seldom.
 pub(crate) struct Pacing {
     last: AtomicU64,
     pause: AtomicU64,
@@ -28,10 +28,10 @@ pub fn count<K: Kernel>(cause: GapCause, lost: u64) {
     K::recorder().lost[cause as usize].fetch_add(lost, Relaxed);
 }
 
-/// Records the losses so far, unless a full disk calls for a pause.
+/// Records the losses so far, unless a filling disk calls for a pause.
 pub fn record_if_due<K: Kernel>() {
     let Pacing { last, pause } = &K::recorder().gaps;
-    if space::<K>() < Space::Block {
+    if space::<K>() < Space::Block && !K::room().is_short() {
         pause.store(0, Relaxed);
     }
     if K::uptime().saturating_sub(last.load(Relaxed)) >= pause.load(Relaxed) {

@@ -149,6 +149,13 @@ impl<K: Kernel> Pen<K> {
             if rules & rule_flags::EXCLUDE_PROGRAM != 0 && !request.has(Request::UNFILTERED) {
                 return None;
             }
+            if let Some(task) = task.filter(|_| !request.has(Request::VITAL)) {
+                let state = self.held.state();
+                if state.tabs.is_dropped::<K>(state.threads.account_of(task.tid())) {
+                    count_loss::<K>(Some(task), request, GapCause::DiskFull);
+                    return None;
+                }
+            }
             // A switch between threads, in the middle of a seal, has room already.
             let end = self.held.lane.position.get().wrapping_add(request.text_bytes());
             if end < self.held.state().unchecked_end {
@@ -165,14 +172,13 @@ impl<K: Kernel> Pen<K> {
                 self.held.state().gave_up_waiting |= has_waited;
             }
             if is_full || self.held.state().gave_up_waiting {
-                let is_part = task.filter(|_| !request.has(Request::COUNTED));
-                if !request.has(Request::GAP) && is_part.is_none_or(Task::note_loss) {
-                    let cause = if is_full { GapCause::DiskFull } else { GapCause::PoolFull };
-                    gaps::count::<K>(cause, 1);
-                    // Without a hold the thread would lose all its later calls too.
-                    if task == Some(K::current()) && (is_held || !is_full) {
-                        hold::<K>(self.held.lane, self.held.state(), rules);
-                    }
+                let cause = if is_full { GapCause::DiskFull } else { GapCause::PoolFull };
+                // Without a hold the thread would lose all its later calls too.
+                if count_loss::<K>(task, request, cause)
+                    && task == Some(K::current())
+                    && (is_held || !is_full)
+                {
+                    hold::<K>(self.held.lane, self.held.state(), rules);
                 }
                 return None;
             }
@@ -334,6 +340,16 @@ impl<K: Kernel> Pen<K> {
             _ = self.held.seal(seal_flags::COPY);
         }
     }
+}
+
+/// Counts records that cannot be written. Returns false if their call has been counted already.
+fn count_loss<K: Kernel>(task: Option<K::Task>, request: Request, cause: GapCause) -> bool {
+    let caller = task.filter(|_| !request.has(Request::COUNTED));
+    let is_new = !request.has(Request::GAP) && caller.is_none_or(Task::note_loss);
+    if is_new {
+        gaps::count::<K>(cause, 1);
+    }
+    is_new
 }
 
 #[inline(never)]

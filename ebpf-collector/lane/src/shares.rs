@@ -57,6 +57,8 @@ pub(crate) struct Tabs {
     pub charged: u64,
     /// The position at which every tab's recent bytes are next halved.
     halving: u64,
+    /// The account that was last found to be dropped, and the room then.
+    dropped: (Account, Room),
     tabs: [Tab; 1 << TAB_BITS],
 }
 
@@ -117,7 +119,26 @@ impl Tabs {
         self.tab_of(account).is_some_and(|tab| u64::from(tab.recent) >= ring_bytes / 16)
     }
 
+    /// Whether the account's records are to be counted as lost, and not written.
+    #[inline(always)]
+    pub fn is_dropped<K: Kernel>(&mut self, account: Account) -> bool {
+        self.is_slowed(account) && self.is_still_dropped::<K>(account)
+    }
+
+    /// The account runs at full speed, so the shared table is asked only when the room changes.
+    #[inline(never)]
+    fn is_still_dropped<K: Kernel>(&mut self, account: Account) -> bool {
+        let case = (account, K::room());
+        if self.dropped != case
+            && if_over::<K, _>(account, 0, |share, _| share.is_dropped) == Some(true)
+        {
+            self.dropped = case;
+        }
+        self.dropped == case
+    }
+
     /// Whether the account was slowed when this lane last asked.
+    #[inline(always)]
     pub fn is_slowed(&self, account: Account) -> bool {
         self.tab_of(account).is_some_and(|tab| tab.is_slowed)
     }
@@ -152,6 +173,8 @@ const FORGET_SECONDS: u64 = 24 * 3600;
 /// A slowed account may write at the rate that would reach the reserve in this time.
 const TRICKLE_SECONDS: u64 = 3600;
 const REPORT_SECONDS: u64 = 60;
+/// Under `drop-new` nobody waits for ever: after so long, the account loses its records instead.
+const PATIENCE_SECONDS: u64 = 600;
 
 /// What an account has written in all lanes. Times are seconds of uptime.
 #[derive(Clone, Copy)]
@@ -163,21 +186,34 @@ struct Share {
     credit: i64,
     updated: u64,
     report_due: u64,
+    /// When it was last found within its share.
+    last_within: u64,
+    is_slowed: bool,
+    is_dropped: bool,
 }
 
 impl Share {
-    const UNUSED: Self =
-        Self { account: Account::ROOT, written: 0, credit: 0, updated: 0, report_due: 0 };
+    const UNUSED: Self = Self {
+        account: Account::ROOT,
+        written: 0,
+        credit: 0,
+        updated: 0,
+        report_due: 0,
+        last_within: 0,
+        is_slowed: false,
+        is_dropped: false,
+    };
 
-    /// Room is short in the disk's last fifth, and then nobody may have written more than is left.
-    fn is_over(&self, Room { left, capacity }: Room) -> bool {
-        left < capacity / 5 && self.written > left.max(capacity / 32)
+    /// When room is short, nobody may have written more than is left.
+    fn is_over(&self, room: Room) -> bool {
+        room.is_short() && self.written > room.left.max(room.capacity / 32)
     }
 
     /// Returns whether the account is over its share.
     fn update(&mut self, bytes: u32, room: Room, now: u64) -> bool {
         let seconds = now.saturating_sub(core::mem::replace(&mut self.updated, now));
-        if self.is_over(room) {
+        // An account that others' records have put over its share has not waited yet.
+        if self.is_over(room) && self.is_slowed {
             // The disk's last tenth is kept for the others.
             let rate = room.left.saturating_sub(room.capacity / 10) / TRICKLE_SECONDS;
             let credit = self.credit.saturating_add_unsigned(rate.saturating_mul(seconds));
@@ -185,9 +221,13 @@ impl Share {
         } else {
             let forgotten = (room.left / FORGET_SECONDS).saturating_mul(seconds);
             (self.written, self.credit) = (self.written.saturating_sub(forgotten), 0);
+            self.last_within = now;
         }
         self.written = self.written.saturating_add(bytes.into()).min(room.capacity);
-        self.is_over(room)
+        self.is_slowed = self.is_over(room);
+        self.is_dropped =
+            room.drops_when_full() && now.saturating_sub(self.last_within) >= PATIENCE_SECONDS;
+        self.is_slowed
     }
 }
 
@@ -275,5 +315,5 @@ fn charge<K: Kernel>(account: Account, bytes: u32, can_report: bool) -> Verdict 
 
 /// Whether the account is slowed, and has used up what it may write for now.
 pub(crate) fn must_wait<K: Kernel>(account: Account) -> bool {
-    if_over::<K, _>(account, 0, |share, _| share.credit < 0) == Some(true)
+    if_over::<K, _>(account, 0, |share, _| share.credit < 0 && !share.is_dropped) == Some(true)
 }

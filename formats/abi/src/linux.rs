@@ -8,7 +8,7 @@
 use zerocopy::{FromBytes, Immutable, IntoBytes, KnownLayout};
 
 use crate::clock::Clock;
-use crate::locked::Locked;
+use crate::locked::{Locked, WhenFull};
 use crate::{MAX_CPUS, coded};
 
 /// Of the device tree node whose `reg` is the [`Handoff`]. Without the node there is no monitor,
@@ -63,7 +63,23 @@ pub struct Handoff {
 pub struct Room {
     /// What fits before `when_full` applies, once all that the daemon has seen is stored.
     pub left: u64,
+    /// Its lowest bit is the [`WhenFull`] in force, which an administrator's order can change.
     pub capacity: u64,
+}
+
+impl Room {
+    pub fn new(left: u64, capacity: u64, when_full: WhenFull) -> Self {
+        Self { left, capacity: capacity & !1 | when_full as u64 }
+    }
+
+    pub fn drops_when_full(self) -> bool {
+        self.capacity & 1 == WhenFull::DropNew as u64
+    }
+
+    /// Whether less than a fifth is left.
+    pub fn is_short(self) -> bool {
+        self.left < self.capacity / 5
+    }
 }
 
 coded! {

@@ -294,7 +294,7 @@ impl<M: Monitor> Consumer<M> {
         };
         self.space = space;
         let left = self.capacity.saturating_sub(used + (ring.staged - self.packed));
-        self.monitor.publish(space, Room { left, capacity: self.capacity });
+        self.monitor.publish(space, Room::new(left, self.capacity, when_full));
     }
 
     pub(crate) fn status(&mut self) -> Status {

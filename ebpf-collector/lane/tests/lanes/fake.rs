@@ -387,11 +387,12 @@ impl Kernel for Fake {
                 world.now += 100_000_000;
             }
             if let Some(Disk { capacity, used }) = world.disk {
-                world.room = Room { left: capacity.saturating_sub(used), capacity };
-                world.space = match world.locked.when_full == WhenFull::Block as u8 {
+                let when_full = WhenFull::from_code(world.locked.when_full).unwrap();
+                world.room = Room::new(capacity.saturating_sub(used), capacity, when_full);
+                world.space = match when_full {
                     _ if used < capacity => Space::Enough,
-                    true => Space::Block,
-                    false => Space::DropNew,
+                    WhenFull::Block => Space::Block,
+                    WhenFull::DropNew => Space::DropNew,
                 };
             }
             (Outcome::Idle, 0)

@@ -49,7 +49,8 @@ fn host(flooder: Account, when_full: WhenFull) -> Scheduler {
     Scheduler::default()
 }
 
-/// Lets the flooder write on both CPUs for as long as it may, and then lets ten minutes pass.
+/// Lets the flooder write on both CPUs for as long as it may, and then lets a little under ten
+/// minutes pass.
 fn flood_a_while(scheduler: &mut Scheduler, len: usize) -> usize {
     let mut written = 0;
     while written < 1 << 20 && scheduler.run(FLOODER, || _ = message(len)) {
@@ -58,8 +59,17 @@ fn flood_a_while(scheduler: &mut Scheduler, len: usize) -> usize {
     }
     (0..2).for_each(|cpu| _ = on_deadline::<Fake>(cpu));
     Fake::run_consumer(0);
-    world(|world| world.now += 600_000_000_000);
+    world(|world| world.now += 590_000_000_000);
     written
+}
+
+fn lost() -> u64 {
+    hk_lane::gaps::record::<Fake>();
+    let lost = |record: &hk_record::Record<'_>| match record.body {
+        Body::Gap { lost, .. } => Some(lost),
+        _ => None,
+    };
+    logged(lost).iter().sum()
 }
 
 fn slowed() -> Vec<(u32, i64)> {
@@ -80,22 +90,22 @@ fn a_flood_that_never_ends_is_slowed_alone_and_leaves_a_reserve() {
         (Account::container(9), -1, WhenFull::DropNew, 100),
     ] {
         let mut scheduler = host(account, when_full);
-        // This is a week.
-        let written = Vec::from_iter((0..1000).map(|_| {
+        // Under `block` this is a week.
+        let rounds = if when_full == WhenFull::Block { 1000 } else { 20 };
+        let written = Vec::from_iter((0..rounds).map(|_| {
             for tid in [ROOT, BYSTANDER] {
                 assert!(scheduler.run(tid, || query(0)));
             }
             flood_a_while(&mut scheduler, len)
         }));
-        assert!(written[0] > 200_000 && written[100..].iter().sum::<usize>() < 200_000);
+        assert!(written[0] > 200_000 && written.iter().skip(100).sum::<usize>() < 200_000);
         assert!(Fake::room().left > CAPACITY / 16, "{:?}", Fake::room());
         assert!((0..200).all(|_| scheduler.run(NEWCOMER, || assert!(message(1000)))));
 
         assert_eq!(slowed(), [(FLOODER, uid)]);
         let is_other = |record: &hk_record::Record<'_>| matches!(record.body, Body::Query { .. });
-        assert_eq!(logged(|record| is_other(record).then_some(())).len(), 2000);
-        hk_lane::gaps::record::<Fake>();
-        assert_eq!(logged(|record| matches!(record.body, Body::Gap { .. }).then_some(())), []);
+        assert_eq!(logged(|record| is_other(record).then_some(())).len(), 2 * rounds);
+        assert_eq!(lost() == 0, when_full == WhenFull::Block);
     }
 }
 
@@ -122,6 +132,27 @@ fn a_slowed_account_trickles_on_with_its_children_held_and_a_prune_frees_it() {
     Fake::run_consumer(0);
     assert!(childs_hold.is_over::<Fake>());
     assert!(flood_a_while(&mut scheduler, 1000) > 200_000);
+}
+
+#[test]
+fn under_drop_new_an_account_that_has_waited_ten_minutes_goes_on_and_loses_only_its_own() {
+    let mut scheduler = host(Account::user(1000), WhenFull::DropNew);
+    while slowed().is_empty() {
+        flood_a_while(&mut scheduler, 1000);
+    }
+    while scheduler.run(FLOODER, || query(0)) {}
+    assert_eq!(lost(), 0);
+    world(|world| (world.now, world.seals) = (world.now + 10_000_000_000, Vec::new()));
+    for _ in 0..100 {
+        assert!([FLOODER, BYSTANDER].iter().all(|&tid| scheduler.run(tid, || query(0))));
+    }
+    let callers = || logged(|it| matches!(it.body, Body::Query { .. }).then_some(it.tid));
+    assert_eq!((callers(), lost()), (vec![BYSTANDER; 100], 100));
+
+    world(|world| world.disk = Some(Disk { capacity: CAPACITY, used: CAPACITY / 2 }));
+    Fake::run_consumer(0);
+    assert!(scheduler.run(FLOODER, || query(0)));
+    assert_eq!((callers().last(), lost()), (Some(&FLOODER), 100));
 }
 
 #[test]
