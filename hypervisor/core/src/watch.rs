@@ -193,8 +193,9 @@ impl Watch {
     /// Puts the next tick off, for a CPU that is about to idle with its lane sealed. Returns for
     /// how long.
     pub fn slow_down(&self, hw: &impl Hardware) -> u32 {
-        let is_quiet = !self.recorder.has_backlog() && self.consumer_due.load(Relaxed) == NEVER;
-        let longest = if is_quiet { u64::MAX } else { self.durability_nanos / 8 };
+        // The consumer is nearly always due at some time, if only for the epoch's end.
+        let due = if self.recorder.has_backlog() { 0 } else { self.consumer_due.load(Relaxed) };
+        let longest = due.saturating_sub(hw.now()).max(self.durability_nanos / 8);
         let nanos = longest.min(IDLE_TICK_NANOS.into()) as u32;
         if self.owns_deadline() {
             hw.set_alarm(nanos);

@@ -100,6 +100,24 @@ fn a_kernel_that_idles_very_often_is_not_doubted() {
 }
 
 #[test]
+fn an_idle_cpu_sleeps_until_the_consumer_is_due() {
+    for (due, ticks) in [(3_600_000_000_000, 3..=4), (100_000_000, 8..=20)] {
+        let host = watched();
+        host.daemon.borrow_mut().idle_nanos = due;
+        host.record(0, b"sealed").unwrap();
+        tick_for(&host, 100 * DEADLINE);
+        host.waits_for_alarm.set(true);
+        let end = host.now.get() + 1000 * DEADLINE;
+        let idle = |_: &u32| {
+            host.exit(0, trap(WFI), &[]).unwrap();
+            host.now.get() < end
+        };
+        let count = (0..).take_while(idle).count();
+        assert!(ticks.contains(&count), "{count}");
+    }
+}
+
+#[test]
 fn cpus_that_keep_suspending_still_store_and_are_doubted() {
     const CPU_SUSPEND: u64 = 0xc400_0001;
     let host = watched();

@@ -108,6 +108,9 @@ impl Hardware for Cpu<'_> {
 
     fn wait_for_interrupt(&self) {
         self.0.now.update(|now| now.saturating_add_signed(self.0.wait_nanos.get()));
+        if self.0.waits_for_alarm.get() {
+            self.0.now.set(self.0.alarms.borrow()[self.1]);
+        }
     }
 
     fn spin_table_entry(&self) -> u64 {

@@ -22,6 +22,8 @@ pub struct Daemon {
     pub crashes: u32,
     /// How far the counter moves at each of its calls.
     pub nanos_a_call: i64,
+    /// After how long it asks to be run again when it is idle, or zero.
+    pub idle_nanos: u64,
 }
 
 impl Machine {
@@ -34,7 +36,7 @@ impl Machine {
         if registers.pc == IMAGE as u64 {
             registers.x[IS_MANAGER] = first;
         }
-        let idle = (Call::Yield, [Outcome::Idle as u64, 0, 0]);
+        let idle = (Call::Yield, [Outcome::Idle as u64, daemon.idle_nanos, 0]);
         let (call, arguments) = match Call::from_code(registers.pc as u32) {
             _ if registers.x[IS_MANAGER] != 0 => idle,
             None => (Call::Opened, [1, 16, 1]),

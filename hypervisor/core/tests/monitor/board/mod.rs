@@ -91,6 +91,8 @@ pub struct Machine {
     pub alarms: RefCell<Vec<u64>>,
     /// How far the counter moves while a CPU waits for an interrupt.
     pub wait_nanos: Cell<i64>,
+    /// A wait lasts until the alarm instead.
+    pub waits_for_alarm: Cell<bool>,
     pub holds_interrupts: Cell<bool>,
     pub powers_down: Cell<bool>,
     pub firmware_answer: Cell<u64>,
