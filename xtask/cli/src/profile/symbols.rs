@@ -29,7 +29,8 @@ impl Symbols {
                 Some((name, _)) => ("kernel", name),
                 None => ("kernel", name),
             };
-            symbols.insert(address, Function { part, name: name.into() });
+            let name = format!("{:#}", rustc_demangle::demangle(name));
+            symbols.insert(address, Function { part, name });
         }
         Self(symbols)
     }
@@ -73,11 +74,11 @@ mod tests {
     fn an_address_belongs_to_the_function_before_it() {
         let symbols = Symbols::of_linux(
             "ffff800000001000 T read\nffff800000001800 d data\n\
-             ffff800000002000 t hk_seal\t[hitchhiker]\nffff800000002010 t $x\t[hitchhiker]\n",
+             ffff800000002000 t _RNvCs1_7hk_lane4seal\t[hitchhiker]\nffff800000002010 t $x\t[hitchhiker]\n",
         );
         let find = |address| (symbols.find(address).part, symbols.find(address).name.as_str());
         assert_eq!(find(0xffff_8000_0000_1ffc), ("kernel", "read"));
-        assert_eq!(find(0xffff_8000_0000_2020), ("module", "hk_seal"));
+        assert_eq!(find(0xffff_8000_0000_2020), ("module", "hk_lane::seal"));
         assert_eq!(find(0xaaaa_0000_0000).0, "programs");
     }
 }

@@ -9,6 +9,8 @@ use super::stored::Stored;
 use crate::bench::{Report, plot};
 
 const FEW: [Workload; 3] = [GETPID, NGINX, REDIS];
+/// A server and its client take turns differently each time, even with nothing recorded.
+const SERVER_ROUNDS: usize = 5;
 
 #[derive(Clone)]
 pub struct Run {
@@ -28,8 +30,10 @@ pub fn layers(report: &mut Report) -> Result<()> {
     let configurations = [CAPTURE_ONLY, DEFAULT, MONITOR_ONLY, AUDITD];
     let runs = compare(report, &configurations[..if report.quick { 2 } else { 4 }], &FEW)?;
     for (capture, default) in runs[0].samples.iter().zip(&runs[1].samples) {
-        let Sample { workload, instructions, stored: Some(stored), .. } = default else { continue };
-        let added = (instructions - capture.instructions) * workload.units as f64;
+        let Sample { workload, units, instructions, stored: Some(stored), .. } = default else {
+            continue;
+        };
+        let added = (instructions - capture.instructions) * units;
         let name = format!("protection and storage, {}", workload.name);
         report.figure(name, (added / stored.events as f64).round(), "instructions an event");
     }
@@ -77,7 +81,14 @@ pub fn count(
     }
     let machine = Machine { icount: true, ..report.machine(configuration.name)? };
     let host = Host::new(machine, configuration)?;
-    let run = Run { samples: host.measure(workloads)?, host };
+    let repeats = !report.quick && configuration != AUDITD;
+    let rounds = workloads.iter().flat_map(|&workload| {
+        let is_repeated = repeats && workload.class == Class::Server;
+        std::iter::repeat_n(workload, if is_repeated { SERVER_ROUNDS } else { 1 })
+    });
+    let rounds = host.measure(&Vec::from_iter(rounds))?;
+    let samples = rounds.chunk_by(|one, next| one.workload == next.workload).map(Sample::mean);
+    let run = Run { samples: samples.collect(), host };
     report.runs.push(run.clone());
     Ok(run)
 }
@@ -106,21 +117,32 @@ fn percent_more(ratio: f64) -> f64 {
 
 pub fn overheads(report: &mut Report, name: &str, base: &[Sample], samples: &[Sample]) {
     let mut ratios = Vec::new();
-    for (base, Sample { workload, instructions, .. }) in base.iter().zip(samples) {
+    for (base, Sample { workload, instructions, error, .. }) in base.iter().zip(samples) {
         let label = format!("{name}, {}", workload.name);
         let (ratio, added) = (instructions / base.instructions, instructions - base.instructions);
         match workload.class {
             Class::Server | Class::Client => report.figure(label, percent_more(ratio), "% more"),
             Class::Call | Class::Other => report.figure(label, added.round(), "instructions more"),
         }
-        ratios.push((workload.class, ratio));
+        let error = error.hypot(base.error);
+        report_error(report, &format!("{name}, {}", workload.name), ratio * error);
+        ratios.push((workload.class, ratio, error));
     }
     for (class, label) in [(Class::Server, "servers"), (Class::Client, "clients")] {
         let logs: Vec<_> = ratios.iter().filter(|it| it.0 == class).map(|it| it.1.ln()).collect();
         if !logs.is_empty() {
             let mean = (logs.iter().sum::<f64>() / logs.len() as f64).exp();
             report.figure(format!("{name}, {label}, mean"), percent_more(mean), "% more");
+            let errors = ratios.iter().filter(|it| it.0 == class).map(|it| it.2);
+            let error = errors.fold(0.0, f64::hypot) / logs.len() as f64;
+            report_error(report, &format!("{name}, {label}, mean"), mean * error);
         }
+    }
+}
+
+fn report_error(report: &mut Report, label: &str, error: f64) {
+    if error > 0.0 {
+        report.figure(format!("{label}, standard error"), 100.0 * error, "points");
     }
 }
 

@@ -21,7 +21,27 @@ pub struct Sample {
     pub nanos: f64,
     /// For one unit.
     pub instructions: f64,
+    /// The standard error of `instructions`, as a share of them. It is zero for one round.
+    pub error: f64,
     pub stored: Option<Stored>,
+}
+
+impl Sample {
+    /// The mean of several rounds of one workload.
+    pub fn mean(rounds: &[Self]) -> Self {
+        let count = rounds.len() as f64;
+        let sum = |of: &dyn Fn(&Self) -> f64| rounds.iter().map(of).sum::<f64>();
+        let instructions = sum(&|it| it.instructions) / count;
+        let squares = sum(&|it| (it.instructions / instructions - 1.0).powi(2));
+        Self {
+            workload: rounds[0].workload,
+            units: sum(&|it| it.units),
+            nanos: sum(&|it| it.nanos) / count,
+            instructions,
+            error: (squares / (count - 1.0).max(1.0) / count).sqrt(),
+            stored: rounds.iter().filter_map(|it| it.stored.clone()).reduce(Stored::and),
+        }
+    }
 }
 
 /// A machine that is set up for a configuration.
@@ -87,8 +107,36 @@ impl Host {
                 line?.split(' ').skip(2).map(str::parse).collect::<Result<_, _>>()?;
             let [nanos, instructions] = [1, 2].map(|index| numbers[index] / numbers[0]);
             ensure!(instructions > 0.0 || !self.machine.icount, "the CPU counts no instructions");
-            Ok(Sample { workload, units: numbers[0], nanos, instructions, stored: None })
+            Ok(Sample {
+                workload,
+                units: numbers[0],
+                nanos,
+                instructions,
+                error: 0.0,
+                stored: None,
+            })
         };
         workloads.iter().map(sample).collect()
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn rounds_give_a_mean_and_its_standard_error() {
+        let round = |instructions| Sample {
+            workload: GETPID,
+            units: 10.0,
+            nanos: 1.0,
+            instructions,
+            error: 0.0,
+            stored: None,
+        };
+        let mean = Sample::mean(&[98.0, 102.0].map(round));
+        assert_eq!((mean.units, mean.instructions), (20.0, 100.0));
+        assert!((mean.error - 0.02).abs() < 1e-9);
+        assert_eq!(Sample::mean(&[round(5.0)]).error, 0.0);
     }
 }

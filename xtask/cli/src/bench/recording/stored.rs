@@ -82,6 +82,16 @@ impl Scan {
 }
 
 impl Stored {
+    /// What two runs left together.
+    pub fn and(mut self, other: Self) -> Self {
+        self.events += other.events;
+        self.getpids += other.getpids;
+        self.edges += other.edges;
+        self.bytes += other.bytes;
+        self.waits.extend(other.waits);
+        self
+    }
+
     fn count(&mut self, body: Body<'_>) {
         match body {
             Body::Enter { call, .. } | Body::Query { call, .. } => {
