@@ -6,7 +6,7 @@ use hk_abi::note::{Note, Value};
 use hk_board::{Board, Device, Dma, Iommu, IommuKind, Refusal, Role, Span, Streams};
 use hk_loader::BootError;
 
-use crate::board::smmu_v2::{REGISTERS, Smmu};
+use crate::board::smmu_v2::{COMPINDEXENABLE, EXSMRGENABLE, REGISTERS, Smmu};
 use crate::board::*;
 
 const KINDS: [IommuKind; 3] = [IommuKind::SmmuV1, IommuKind::SmmuV2, IommuKind::Mmu500];
@@ -79,6 +79,14 @@ fn each_stream_reaches_only_its_owners_memory() {
         assert!(!host.is_mapped(REGISTERS.start));
         let prefetches = host.memory.borrow().smmu_v2.as_ref().unwrap().prefetches();
         assert_eq!(prefetches, kind != IommuKind::Mmu500);
+    }
+}
+
+#[test]
+fn no_stream_stays_where_the_firmware_put_it_by_an_extension() {
+    for extension in [EXSMRGENABLE, COMPINDEXENABLE] {
+        let smmu = Smmu::new(IommuKind::SmmuV2).with_extension(extension);
+        assert_eq!(reach(&Host::boot_design(platform(smmu, 1), on_sata), 1), [true, false]);
     }
 }
 

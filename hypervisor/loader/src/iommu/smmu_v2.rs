@@ -23,12 +23,15 @@ registers! {
         PTM OFFSET(12) NUMBITS(1) [],
         SMCFCFG OFFSET(21) NUMBITS(1) [],
     ]
+    /// It turns the other ways of matching streams on.
+    SMMU_CR2 @ 0x08, 4 []
     /// As the MMU-500 has it.
     SMMU_ACR @ 0x10, 4 [CACHE_LOCK OFFSET(26) NUMBITS(1) []]
     SMMU_IDR0 @ 0x20, 4 [
         NUMSMRG OFFSET(0) NUMBITS(8) [],
         EXIDS OFFSET(8) NUMBITS(1) [],
         NUMSIDB OFFSET(9) NUMBITS(4) [],
+        EXSMRGS OFFSET(15) NUMBITS(1) [],
         SMS OFFSET(27) NUMBITS(1) [],
         S2TS OFFSET(29) NUMBITS(1) [],
     ]
@@ -41,6 +44,7 @@ registers! {
         IAS OFFSET(0) NUMBITS(4) [],
         OAS OFFSET(4) NUMBITS(4) [],
         PTFSv8_4kB OFFSET(12) NUMBITS(1) [],
+        COMPINDEXS OFFSET(29) NUMBITS(1) [],
     ]
     SMMU_IDR7 @ 0x3c, 4 [MAJOR OFFSET(4) NUMBITS(4) []]
     SMMU_TLBIALLNSNH @ 0x68, 4 []
@@ -74,7 +78,8 @@ registers! {
     /// As the MMU-500 has it.
     SMMU_CB_ACTLR @ 0x04, 4 [CPRE OFFSET(1) NUMBITS(1) []]
     SMMU_CB_TTBR0 @ 0x20, 8 []
-    /// For 40 bits, an SMMUv1 reads the same `T0SZ` as minus eight.
+    /// For 40 bits, an SMMUv1 reads the same `T0SZ` as minus eight. It reserves `PASize`, and the
+    /// AArch64 format reserves `EAE`. Linux writes both to every SMMU, and so do we.
     SMMU_CB_TCR @ 0x30, 4 [
         T0SZ OFFSET(0) NUMBITS(6) [],
         SL0 OFFSET(6) NUMBITS(2) [],
@@ -113,6 +118,12 @@ impl Driver {
         for index in 0..global.at(SMMU_IDR0).read(SMMU_IDR0::NUMSMRG) {
             global.at(SMMU_S2CR.nth(index)).write(SMMU_S2CR::TYPE::Fault);
             global.at(SMMU_SMR.nth(index)).write(SMMU_SMR::VALID::CLEAR);
+        }
+        // The firmware may have left streams in the extended groups, or in the compressed index.
+        if global.at(SMMU_IDR0).is_set(SMMU_IDR0::EXSMRGS)
+            || global.at(SMMU_IDR2).is_set(SMMU_IDR2::COMPINDEXS)
+        {
+            global.at(SMMU_CR2).set(0);
         }
         // It raises no interrupt, and ignores the CPUs' invalidations.
         let aborts = USFCFG::SET + SMCFCFG::SET + GFRE::SET + GCFGFRE::SET;

@@ -1,6 +1,6 @@
 //! A model of an SMMUv1's or v2's registers, which translates by walking the tables that it is given.
 //!
-//! It shares no definition with the driver. Offsets and fields follow Linux's `arm-smmu` driver.
+//! It shares no definition with the driver. It follows Arm's specification, IHI 0062D.c.
 
 use std::collections::BTreeMap;
 
@@ -11,6 +11,7 @@ use super::Machine;
 pub const REGISTERS: Span = Span::new(0x0500_0000, 32 << 16);
 
 const CR0: u64 = 0;
+const CR2: u64 = 8;
 const ACR: u64 = 0x10;
 const SMR: u64 = 0x800;
 const S2CR: u64 = 0xc00;
@@ -27,6 +28,10 @@ const FSR: u64 = 0x58;
 const FAR: u64 = 0x60;
 const FSYNR0: u64 = 0x68;
 
+pub const EXSMRGENABLE: u64 = 1 << 31;
+pub const COMPINDEXENABLE: u64 = 1 << 29;
+/// The bits of the FSR that say which table format is in use, and that are no fault.
+const FORMAT: u64 = 2 << 9;
 const CACHE_LOCK: u64 = 1 << 26;
 const GLOBAL_PAGES: u64 = 16;
 
@@ -38,6 +43,8 @@ pub struct Smmu {
     pub banks: u64,
     /// How many bits of a stream id its match registers have. It claims 15 in any case.
     pub id_bits: u64,
+    /// The bit of `CR2` for the other way of matching streams that it has, if any.
+    extension: u64,
     written: BTreeMap<u64, u64>,
     tlb: Tlb,
 }
@@ -60,12 +67,27 @@ impl Smmu {
     /// As firmware may leave it: off, with a stream that bypasses it, a fault and a prefetcher.
     pub fn new(kind: IommuKind) -> Self {
         let (written, tlb) = (BTreeMap::new(), Tlb::Stale);
-        let mut smmu =
-            Self { kind, has_stage_2: true, groups: 32, banks: 4, id_bits: 15, written, tlb };
+        let mut smmu = Self {
+            kind,
+            has_stage_2: true,
+            groups: 32,
+            banks: 4,
+            id_bits: 15,
+            extension: 0,
+            written,
+            tlb,
+        };
         smmu.written.extend([(CR0, 1), (ACR, CACHE_LOCK)]);
         smmu.written.extend([(SMR + 4 * 31, 1 << 31 | 0x21), (S2CR + 4 * 31, 1 << 16)]);
         smmu.written.extend([(smmu.bank(0) + FSR, 1 << 1), (smmu.bank(0) + ACTLR, 1 << 1)]);
         smmu
+    }
+
+    /// The firmware has turned the extension on, and lets every stream bypass the SMMU through it.
+    pub fn with_extension(mut self, extension: u64) -> Self {
+        self.extension = extension;
+        self.written.insert(CR2, extension);
+        self
     }
 
     fn is_v1(&self) -> bool {
@@ -90,15 +112,21 @@ impl Smmu {
 
     pub fn load(&mut self, offset: u64) -> u64 {
         let is_v2 = u64::from(!self.is_v1());
+        let [extended, compressed] =
+            [EXSMRGENABLE, COMPINDEXENABLE].map(|bit| u64::from(self.extension == bit));
+        let stage_2 = u64::from(self.has_stage_2);
         match offset {
-            0x20 => u64::from(self.has_stage_2) << 29 | 1 << 27 | 15 << 9 | self.groups,
+            0x20 => stage_2 << 29 | 1 << 27 | extended << 15 | 15 << 9 | self.groups,
             0x24 => is_v2 << 31 | 3 << 28 | self.banks,
             // Both claim 48 bits, which a v1 has only with pages of 64 KiB.
-            0x28 => is_v2 << 12 | 5 << 4 | 5,
+            0x28 => compressed << 29 | is_v2 << 12 | 5 << 4 | 5,
             0x3c => 2 << 4,
             0x74 if self.tlb == Tlb::Synchronising => {
                 self.tlb = Tlb::Clean;
                 1
+            }
+            _ if offset >= self.bank(0) && offset % self.page() == FSR => {
+                self.get(offset) | (is_v2 * FORMAT)
             }
             _ => self.get(offset),
         }
@@ -129,7 +157,7 @@ impl Smmu {
     /// The bank that takes a stream: `Err(true)` if it bypasses the SMMU, `Err(false)` if it faults.
     fn context(&self, stream: u64) -> Result<u64, bool> {
         let control = self.get(CR0);
-        if control & 1 != 0 {
+        if control & 1 != 0 || self.get(CR2) != 0 {
             return Err(true);
         }
         let matches = |group: &u64| {
@@ -172,8 +200,8 @@ impl Smmu {
             assert!([32, 36, 40, 42, 44, 48][field(tcr, 16, 3) as usize] >= 64 - field(tcr, 0, 6));
             64 - field(tcr, 0, 6)
         } else {
-            // AArch32's size is signed, and has its sign twice.
-            assert!(field(tcr, 3, 1) == field(tcr, 4, 1) && field(tcr, 6, 2) < 2 && tcr >> 31 == 1);
+            // AArch32's size is four bits with a sign, and its walk cannot start at level 0.
+            assert!(field(tcr, 6, 2) < 2);
             32 + 8 * field(tcr, 3, 1) - field(tcr, 0, 3)
         };
         let (root, shift) = (self.get(self.bank(bank) + TTBR0), 21 + 9 * field(tcr, 6, 2));
