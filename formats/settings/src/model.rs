@@ -84,6 +84,7 @@ coded! {
         Sdhci = 2 => "sdhci",
         SdhciPio = 3 => "sdhci-pio",
         Usdhc = 4 => "usdhc",
+        Rockchip = 5 => "rockchip",
     }
 }
 

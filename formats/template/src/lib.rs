@@ -24,6 +24,9 @@ pub const DATA_OFFSET: usize = 32 * 1024;
 pub const DMA_BYTES: usize = DATA_OFFSET + TRANSFER_BYTES;
 /// How much one step moves through a controller's data port: one sector.
 pub const PORT_BYTES: u32 = 512;
+/// Where the chip's clock controller sets a card's clock, a write to this register goes there: zero
+/// asks for at most 400 kHz, and one for at most 25 MHz.
+pub const CARD_CLOCK: u32 = 0xfffc;
 
 coded! {
     pub enum Program: u8 {

@@ -2,7 +2,7 @@
 
 use hk_abi::controller::{Controller, PciPath};
 use hk_abi::locked::Locked;
-use hk_board::{Board, Plan, Promise, Supply};
+use hk_board::{Board, Device, Plan, Promise, Supply};
 use hk_platform::pci::RID;
 
 use crate::LogController;
@@ -39,4 +39,23 @@ pub fn leaves_a_disk(board: &Board, plan: &Plan) -> bool {
 
 pub fn exposes_pins(plan: &Plan) -> bool {
     plan.log_suppliers.iter().any(|supplier| supplier.supply == Supply::Pins)
+}
+
+/// Whether Linux keeps a device that gives another its clock, reset, power or pins.
+pub fn keeps_system_controllers(board: &Board, plan: &Plan) -> bool {
+    let is_supplied = |device: &Device| {
+        let mut suppliers = device.suppliers.iter().filter_map(|supplier| supplier.device);
+        suppliers.any(|index| plan.devices.contains(&index))
+    };
+    board.devices.iter().any(is_supplied)
+}
+
+/// The promise that Linux can neither reach the log disk nor stop it.
+pub fn log_disk(board: &Board, plan: &Plan) -> Promise {
+    match plan.promises.dma {
+        _ if plan.log_controller.is_none() || !plan.log_suppliers.is_empty() => Promise::Fails,
+        // A tree lists only the supplies that a driver has to switch.
+        Promise::Holds if keeps_system_controllers(board, plan) => Promise::Unknown,
+        dma => dma,
+    }
 }

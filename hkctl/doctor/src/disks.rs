@@ -44,6 +44,12 @@ fn on_platform(tree: &Tree, device: &Device) -> Option<LogController> {
     let is_named =
         |part: &str| names.iter().any(|name| name.contains(part) && !name.contains("phy"));
     let &(_, driver) = DRIVERS.iter().find(|(part, _)| is_named(part))?;
+    let driver = match device.card_clock {
+        Some(_) => "rockchip",
+        // No template can set its card's clock, which is in a register that the loader does not know.
+        None if device.model.starts_with("rockchip,") && is_named("dwcmshc") => return None,
+        None => driver,
+    };
     // What is soldered on is an eMMC if it has eight data lines or says so, and else a radio.
     let has = |name| tree.property(&device.name, name).is_some();
     let is_wide = tree.property(&device.name, "bus-width") == Some(&8u32.to_be_bytes()[..]);

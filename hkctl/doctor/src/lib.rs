@@ -26,6 +26,10 @@ use crate::host::Host;
 pub use crate::server::{SecureBoot, Server, examine_server, is_server};
 use crate::tree::Tree;
 
+/// What an unsuitable machine can do instead.
+pub const EXTERNAL_RECORDER: &str =
+    "An external recorder needs no EL2, SMMU or log disk on this machine: see docs/recorder.md.";
+
 const UNDER_THE_MONITOR: &str =
     "this host runs under the monitor, which hides part of the board: ask `hkctl status`";
 
@@ -45,7 +49,7 @@ pub struct Report {
     /// Why the monitor would not start.
     pub obstacles: Vec<String>,
     #[serde(serialize_with = "by_name")]
-    pub promises: [(&'static str, Promise); 4],
+    pub promises: [(&'static str, Promise); 5],
     pub cpus: usize,
     /// `None` in a tree that firmware has yet to complete.
     pub memory_bytes: Option<u64>,
@@ -221,6 +225,7 @@ fn examine(
             ("loader", promises.loader),
             ("deadline", promises.deadline),
             ("entropy", promises.entropy),
+            ("log_disk", choice::log_disk(board, plan)),
         ],
         cpus: board.cpus.len(),
         memory_bytes: board.memory.iter().map(|bank| bank.len()).reduce(u64::saturating_add),

@@ -32,12 +32,6 @@ pub fn of(
     let has_untranslated_host = board.pci_hosts.iter().any(|host| host.streams.is_none());
     let kept = || plan.devices.iter().map(|&index| &board.devices[index]);
     let is_network = |device: &Device| device.role == Role::Network;
-    let supplies_something = |device: &Device| {
-        device
-            .suppliers
-            .iter()
-            .any(|supplier| supplier.device.is_some_and(|at| plan.devices.contains(&at)))
-    };
     let is_listed = |id: &u32| settings.is_some_and(|settings| settings.vendor_calls.contains(id));
     let limits = [
         (
@@ -76,7 +70,7 @@ pub fn of(
             "The driver for the SMMUv1 and v2 has run only against a model of their registers.",
         ),
         (
-            is_guarded && board.devices.iter().any(supplies_something),
+            is_guarded && choice::keeps_system_controllers(board, plan),
             "system_controllers",
             "Linux keeps the chip's clock, reset and system controllers. The monitor holds the bits that \
              it knows to affect the SMMU. One that it does not know could undo the protection from DMA.",
@@ -84,8 +78,8 @@ pub fn of(
         (
             !plan.log_suppliers.is_empty(),
             "log_can_be_stopped",
-            "A hostile kernel can stop the log disk through its clocks, resets or power. Records that \
-             are sealed but not yet stored are then lost at the next reset.",
+            "A hostile kernel can stop the log disk through its clocks, resets or power, or through what \
+             feeds them. Records that are sealed but not yet stored are then lost at the next reset.",
         ),
         (
             choice::exposes_pins(plan),

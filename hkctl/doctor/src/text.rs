@@ -5,7 +5,7 @@ use std::fmt::{self, Display, Formatter};
 
 use hk_board::Promise;
 
-use crate::{Report, Verdict, Withheld};
+use crate::{EXTERNAL_RECORDER, Report, Verdict, Withheld};
 
 const WIDTH: usize = 96;
 /// A day of 1,000 events a second. The benchmark's servers store about ten bytes for each.
@@ -21,6 +21,9 @@ impl Display for Report {
         };
         writeln!(f, "{} {verdict}.", model.escape_debug())?;
         self.obstacles.iter().try_for_each(|obstacle| item(f, obstacle))?;
+        if self.verdict == Verdict::Unsuitable {
+            writeln!(f, "\n{EXTERNAL_RECORDER}")?;
+        }
         self.facts(f)?;
         self.log_disk(f)?;
         self.withheld(f)?;

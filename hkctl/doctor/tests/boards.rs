@@ -75,7 +75,11 @@ fn rock_5b() {
     assert_eq!(report.vendor_calls, ["0x82000010"]);
     assert_eq!((report.cpus, report.gic_version, report.console), (8, Some(3), Some("16550")));
     assert_eq!((report.memory_bytes, &report.pci_host), (None, &None));
-    assert_eq!(controllers(&report), [("sdhci", "0xfe2e0000")], "its SD slot is of another class");
+    assert_eq!(
+        controllers(&report),
+        [("rockchip", "0xfe2e0000")],
+        "its SD slot is of another class"
+    );
 }
 
 #[test]
@@ -84,12 +88,18 @@ fn rock_5b_with_its_smmu() {
     assert_eq!(report.verdict, Verdict::Suitable);
     assert!(withholds(&report, "usb@fc800000") && !withholds(&report, "pcie@fe150000"));
     assert!(["scmi", "log_can_be_stopped"].iter().all(|name| limits(&report).contains(name)));
+    assert_eq!(
+        report.promises[4],
+        ("log_disk", Promise::Fails),
+        "Linux keeps the PLLs and the PMIC"
+    );
+    assert!(!report.to_string().contains("recorder"));
     let settings = report.suggestion().unwrap();
     assert_eq!(
         Vec::from_iter(settings.lines().filter(|line| !line.is_empty() && !line.starts_with('#'))),
         [
             "[disk]",
-            r#"driver = "sdhci""#,
+            r#"driver = "rockchip""#,
             r#"controller = "0xfe2e0000""#,
             "[boot]",
             r#"vendor_calls = ["0x82000010"]"#
@@ -141,6 +151,8 @@ fn a_board_with_nowhere_for_the_log_is_unsuitable() {
     let report = board("allwinner/sun50i-a64-pine64.dtb");
     assert_eq!((report.verdict, report.suggestion()), (Verdict::Unsuitable, None));
     assert!(report.obstacles[0].contains("no controller"));
+    assert!(report.to_string().contains("docs/recorder.md"));
+    assert_eq!(controllers(&newest("rockchip/rk3528-radxa-e20c.dtb")), [], "its clock is unknown");
 
     let honeycomb = |address| {
         let settings = Locked::DEFAULT.with_controller(Controller::Platform(address));
@@ -197,7 +209,10 @@ fn a_running_host_adds_its_cpu_features_and_pci_devices() {
     assert_eq!((report.verdict, report.memory_bytes), (Verdict::Suitable, Some(1 << 30)));
     assert_eq!(controllers(&report), [("nvme", "00:04.0"), ("ahci", "00:01.0/00.0")]);
     let [unknown, holds] = [Promise::Unknown, Promise::Holds];
-    assert_eq!(report.promises.map(|(_, promise)| promise), [unknown, unknown, holds, holds]);
+    assert_eq!(
+        report.promises.map(|(_, promise)| promise),
+        [unknown, unknown, holds, holds, unknown]
+    );
     let large_pool = Locked { lane_bytes: 16 << 20, ..Locked::DEFAULT };
     let with_large_pool = examine_host(root, Some(&large_pool)).unwrap();
     assert!(with_large_pool.set_aside_bytes - report.set_aside_bytes >= 30 << 20);

@@ -9,6 +9,7 @@ use hk_abi::locked::{Locked, flags};
 use hk_board::tree::{self, Chosen, LinuxTree};
 use hk_board::{Plan, Promise, Reason, Span, Supply};
 use hk_machine::debian::Flavour;
+use hk_platform::setup::CardClock;
 
 const ROCK_5B: &str = "rockchip/rk3588-rock-5b.dtb";
 const EMMC: u64 = 0xfe2e_0000;
@@ -114,7 +115,7 @@ fn linux_cannot_reset_the_rock_5bs_smmu_or_take_its_log_disks_pins() {
     let guarded = plan(&tree, EMMC, 0);
     assert_eq!(held(&guarded, smmu_resets), Some(0x03c0_0000));
     assert_eq!(held(&guarded, smmu_resets - 4), Some(0), "the PCI hosts' own resets");
-    assert_eq!(held(&guarded, smmu_power), Some(0x0020_0000));
+    assert_eq!(held(&guarded, smmu_power), Some(0x0320_0000));
     assert_eq!(held(&guarded, data_pins), Some(0xffff_0000));
     let is_mapped =
         |plan: &Plan, address| plan.linux_devices.iter().any(|span| span.contains(address));
@@ -129,7 +130,45 @@ fn linux_cannot_reset_the_rock_5bs_smmu_or_take_its_log_disks_pins() {
         (unguarded.promises.dma, reason(&unguarded, "usb@fc800000")),
         (Promise::Fails, None)
     );
-    assert!(is_mapped(&unguarded, smmu_resets) && !is_mapped(&unguarded, data_pins));
+    assert!(held(&unguarded, smmu_resets) == Some(0) && !is_mapped(&unguarded, data_pins));
+}
+
+#[test]
+fn the_monitor_alone_sets_a_rockchip_emmcs_clock() {
+    for (name, controller, register, values) in [
+        (ROCK_5B, EMMC, 0xfd7c_0434, [0xff00_bf00, 0xff00_8000]),
+        ("rockchip/rk3576-armsom-sige5.dtb", 0x2a33_0000, 0x2720_0464, [0xff00_bf00, 0xff00_8000]),
+        ("rockchip/rk3568-rock-3a.dtb", 0xfe31_0000, 0xfdd2_0170, [0x7000_5000, 0x7000_0000]),
+    ] {
+        let tree = newest(name);
+        let with_log = plan(&tree, controller, 0);
+        assert_eq!(with_log.card_clock, CardClock { register, values }, "{name}");
+        let mask = values[0] & 0xffff_0000;
+        assert_eq!(held(&with_log, register).map(|held| held & mask), Some(mask), "{name}");
+        assert_eq!(held(&plan(&tree, 0, 0), register).unwrap_or(0), 0, "{name}");
+    }
+    let [gates, resets, power] = [0xfd7c_087c, 0xfd7c_0a7c, 0xfd8d_8150];
+    let plan = plan(&newest(ROCK_5B), EMMC, flags::ALLOW_NO_SMMU);
+    let held = [gates, resets, power].map(|register| held(&plan, register).unwrap() >> 16);
+    assert_eq!(held, [0x1ff, 0x1fc, 0x300]);
+}
+
+#[test]
+fn a_cards_pins_are_held_wherever_the_tree_gives_their_registers() {
+    for (name, controller, data_pin) in [
+        ("freescale/imx8mp-evk.dtb", 0x30b5_0000, 0x3033_00c8),
+        ("freescale/imx93-11x11-evk.dtb", 0x4286_0000, 0x443c_015c),
+        ("ti/k3-am625-sk.dtb", 0xfa0_0000, 0xf_4230),
+    ] {
+        let tree = newest(name);
+        let with_log = plan(&tree, controller, 0);
+        assert_eq!(held(&with_log, data_pin), Some(u32::MAX), "{name}");
+        assert_eq!(held(&with_log, data_pin & !0xfff), Some(0), "{name}");
+        assert!(with_log.log_suppliers.iter().all(|it| it.supply != Supply::Pins), "{name}");
+        assert_eq!(held(&plan(&tree, 0, 0), data_pin), None, "{name}");
+    }
+    let by_firmware = plan(&newest("freescale/imx95-19x19-evk.dtb"), 0x4286_0000, 0);
+    assert!(by_firmware.log_suppliers.iter().any(|supplier| supplier.supply == Supply::Pins));
 }
 
 /// The entries of one property in all the keepers' nodes.

@@ -121,6 +121,7 @@ names! {
         DaemonDied "daemon_died"
         DaemonRestarted "daemon_restarted"
         Doubt "doubt"
+        UnlistedDevice "unlisted_device"
         AdminRead "admin_read"
         AdminReadEnd "admin_read_end"
         AdminRefused "admin_refused"

@@ -4,7 +4,7 @@ use alloc::string::String;
 use alloc::vec::Vec;
 
 use hk_platform::Span;
-use hk_platform::setup::{Console, Guard};
+use hk_platform::setup::{CardClock, Console, Guard};
 use hk_platform::translation::AddressSize;
 
 use crate::StreamMatch;
@@ -190,6 +190,9 @@ pub struct Device {
     pub dma_guards: Vec<Guard>,
     /// The bits of a pin controller that keep its pins its own; empty if they are not known.
     pub pin_guards: Vec<Guard>,
+    /// The bits that switch its own clocks, resets and power, as far as they are known.
+    pub supply_guards: Vec<Guard>,
+    pub card_clock: Option<CardClock>,
 }
 
 /// What Linux uses a device for.
@@ -303,6 +306,13 @@ impl Board {
     pub fn streams(&self) -> impl Iterator<Item = Streams> {
         let of_devices = self.devices.iter().flat_map(Device::streams).copied();
         of_devices.chain(self.pci_hosts.iter().filter_map(|host| host.streams))
+    }
+}
+
+impl GicV3 {
+    /// The distributor's registers and the redistributors'.
+    pub fn frames(&self) -> impl Iterator<Item = Span> {
+        self.redistributors.iter().copied().chain([self.distributor])
     }
 }
 

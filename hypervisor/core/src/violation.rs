@@ -6,15 +6,45 @@ use hk_abi::note::Value::{Address, Number, Text};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Violation {
-    Memory { access: &'static str, address: u64, pc: u64 },
-    Dma { access: &'static str, address: u64, stream: u64 },
-    PciConfig { segment: u64, requester: u64, offset: u64 },
-    Gic { address: u64 },
-    ItsCommand { command: u64 },
-    Register { address: u64 },
-    FirmwareCall { function: u32 },
-    Hypercall { function: u32, status: Status },
-    Trap { syndrome: u64, pc: u64 },
+    Memory {
+        access: &'static str,
+        address: u64,
+        pc: u64,
+    },
+    Dma {
+        access: &'static str,
+        address: u64,
+        stream: u64,
+    },
+    PciConfig {
+        segment: u64,
+        requester: u64,
+        offset: u64,
+    },
+    Gic {
+        address: u64,
+    },
+    ItsCommand {
+        command: u64,
+    },
+    Register {
+        address: u64,
+    },
+    FirmwareCall {
+        function: u32,
+    },
+    Hypercall {
+        function: u32,
+        status: Status,
+    },
+    Trap {
+        syndrome: u64,
+        pc: u64,
+    },
+    /// An honest driver does this too, so it is stored as a `system` record and is not counted.
+    Unlisted {
+        address: u64,
+    },
 }
 
 impl Violation {
@@ -48,6 +78,7 @@ impl Violation {
                     cpu,
                 ],
             ),
+            Self::Unlisted { address } => ("unlisted_device", &[("address", Address(address))]),
             Self::Gic { address } => ("gic", &[("address", Address(address)), cpu]),
             Self::ItsCommand { command } => ("its_command", &[("command", Address(command)), cpu]),
             Self::Register { address } => ("held_register", &[("address", Address(address)), cpu]),

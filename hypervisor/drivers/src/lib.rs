@@ -24,7 +24,7 @@ pub const RECORDED: [(&str, &str); 3] = [
 ];
 
 /// The shipped templates, by the name that the setting `disk.driver` gives.
-pub fn shipped() -> [(&'static str, String); 5] {
+pub fn shipped() -> [(&'static str, String); 6] {
     let [nvme, ahci, _] = RECORDED.map(|(name, text)| (name, text.into()));
     [
         nvme,
@@ -32,6 +32,7 @@ pub fn shipped() -> [(&'static str, String); 5] {
         ("sdhci", mmc::template(Host::Standard)),
         ("sdhci-pio", mmc::template(Host::WithoutDma)),
         ("usdhc", mmc::template(Host::Usdhc)),
+        ("rockchip", mmc::template(Host::Rockchip)),
     ]
 }
 

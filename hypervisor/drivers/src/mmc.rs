@@ -4,7 +4,7 @@
 //! the voltage and the way to move data by the controller's capabilities, and the commands by the
 //! kind of card. They make only 32-bit accesses, which are all that some controllers take.
 
-use hk_template::{DATA_OFFSET, PORT_BYTES};
+use hk_template::{CARD_CLOCK, DATA_OFFSET, PORT_BYTES};
 
 use crate::compile::FIRST_LINE;
 
@@ -16,6 +16,8 @@ pub enum Host {
     WithoutDma,
     /// NXP's uSDHC, which has the same commands but its own clock, control and mode registers.
     Usdhc,
+    /// Rockchip's DesignWare controller: a standard one whose clock is set from outside.
+    Rockchip,
 }
 
 const BLOCK: &str = "reg32 0x4";
@@ -35,6 +37,11 @@ const VERSION: &str = "reg32 0xfc";
 const USDHC_WATERMARK: &str = "reg32 0x44";
 const USDHC_MIXER_CONTROL: &str = "reg32 0x48";
 const USDHC_DLL_CONTROL: &str = "reg32 0x60";
+const ROCKCHIP_HOST_CONTROL_3: &str = "reg32 0x508";
+const ROCKCHIP_EMMC_CONTROL: &str = "reg32 0x52c";
+/// The delay line's control, and its taps for receiving, sending, the strobe and commands.
+const ROCKCHIP_DLL_BYPASS: [(u32, u32); 5] =
+    [(0x800, 0x100_0001), (0x804, 1 << 31), (0x808, 0), (0x80c, 0xc10_0000), (0x810, 0)];
 
 // Bits of the status.
 const COMMAND_COMPLETE: u32 = 1 << 0;
@@ -167,7 +174,7 @@ impl Script {
         step!(self, "set control = 0xcc0 if a[25..26] in 1..=1");
         step!(self, "set control = 0xec0 if a[24..25] in 1..=1");
         step!(self, "set path = {BY_PORT}");
-        if self.host == Host::Standard {
+        if self.host != Host::WithoutDma {
             self.when("a[19..20] in 1..=1", |script| {
                 step!(script, "set path = {BY_DMA}");
                 step!(script, "add control = 0x10");
@@ -208,18 +215,41 @@ impl Script {
             step!(self, "put {CLOCK_CONTROL} = clock");
             return step!(self, "wait {PRESENT_STATE} = 8 mask 0x8 within 1000");
         }
-        // Before version 3 only powers of two will do. The register has half of the divisor.
-        for divisor in (0..=10).rev().map(|shift| 1 << shift) {
-            let (half, most_mhz) = (divisor / 2, limit_khz * divisor / 1000);
-            let field = (half & 0xff) << 8 | half >> 8 << 6;
-            step!(self, "set clock = {:#x} if base in 0..={most_mhz}", 0xe_0001 | field);
-        }
         step!(self, "put {CLOCK_CONTROL} = 0xe0000");
+        if self.host == Host::Rockchip {
+            self.choose_rockchip_clock(limit_khz);
+        } else {
+            self.choose_divider(limit_khz);
+        }
         step!(self, "put {CLOCK_CONTROL} = clock");
         step!(self, "wait {CLOCK_CONTROL} = 2 mask 0x2 within 1000");
         step!(self, "add clock = 4");
         step!(self, "put {CLOCK_CONTROL} = clock");
         step!(self, "pause 2");
+    }
+
+    /// Before version 3 only powers of two will do. The register has half of the divisor.
+    fn choose_divider(&mut self, limit_khz: u32) {
+        for divisor in (0..=10).rev().map(|shift| 1 << shift) {
+            let (half, most_mhz) = (divisor / 2, limit_khz * divisor / 1000);
+            let field = (half & 0xff) << 8 | half >> 8 << 6;
+            step!(self, "set clock = {:#x} if base in 0..={most_mhz}", 0xe_0001 | field);
+        }
+    }
+
+    /// The divider does nothing here. The other values are Linux's and U-Boot's for a slow card.
+    fn choose_rockchip_clock(&mut self, limit_khz: u32) {
+        step!(self, "put reg32 {CARD_CLOCK:#x} = {}", u8::from(limit_khz > IDENTIFICATION_KHZ));
+        step!(self, "set clock = 0xe0001");
+        // No check for conflicts on the command line.
+        step!(self, "get a = {ROCKCHIP_HOST_CONTROL_3} mask 0xfffffffe");
+        step!(self, "put {ROCKCHIP_HOST_CONTROL_3} = a");
+        // The card is an eMMC, without the enhanced strobe that a boot loader may have left on.
+        step!(self, "get a = {ROCKCHIP_EMMC_CONTROL} mask 0xfffffefe");
+        step!(self, "put {ROCKCHIP_EMMC_CONTROL} = 1 + a");
+        for (offset, value) in ROCKCHIP_DLL_BYPASS {
+            step!(self, "put reg32 {offset:#x} = {value:#x}");
+        }
     }
 
     /// Everything of a command but the write that starts it.

@@ -200,6 +200,7 @@ impl<'a> Loader<'a> {
             daemon_image,
             template: handover.list(template)?,
             controller: devices.controller,
+            card_clock: plan.card_clock,
             log_buffers: plan.log_buffers.start,
             boot_note: Span::default(),
             cpus: handover.list(&self.affinities)?,

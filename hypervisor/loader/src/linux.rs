@@ -97,10 +97,10 @@ pub fn write_tree(
     let Firmware { board, description, mut chosen } = firmware;
     let tree = match description {
         Description::Tree(tree) => edit_tree(LinuxTree::new(tree, plan), &board, devices),
-        Description::Uefi(uefi) => {
-            // Linux takes a PCI window from AML, so it is told of the part that it must leave free.
-            // The argument takes 32 bits. Beyond them, the filter alone keeps Linux's BARs off it.
+        Description::Uefi(mut uefi) => {
             let lost = devices.lost_window;
+            uefi.acpi.shorten_window(lost);
+            // This covers a window that the AML computes, but Linux reads only 32 bits of it.
             if !lost.is_empty() && lost.end <= 1 << u32::BITS {
                 let argument = format!("reserve={:#x},{:#x} ", lost.start, lost.len());
                 chosen.command_line.insert_str(0, &argument);

@@ -4,7 +4,7 @@
 use alloc::vec::Vec;
 
 use hk_abi::daemon;
-use hk_board::{Board, Plan};
+use hk_board::{Board, GicV3, Plan};
 use hk_platform::gic::GITS_TRANSLATER;
 use hk_platform::{Bus, PAGE, Span, subtract};
 
@@ -14,16 +14,13 @@ use crate::{BootError, Image};
 
 /// The registers that the loader sets up and the monitor filters.
 fn own_devices(board: &Board, plan: &Plan) -> impl Iterator<Item = Span> {
-    let gic = board
-        .gic_v3()
-        .into_iter()
-        .flat_map(|gic| gic.redistributors.iter().chain([&gic.distributor]));
+    let gic = board.gic_v3().into_iter().flat_map(GicV3::frames);
     let its = board.its().iter().map(|its| its.registers);
     let iommus = plan.iommus.iter().map(|&index| board.iommus[index].registers);
     let pci = board.pci_hosts.iter().map(|host| host.configuration);
     let console = board.console.map(|console| Span::new(console.base, PAGE / 16));
     let watchdog = board.spin_table.as_ref().and_then(|table| table.watchdog);
-    gic.copied().chain(its).chain(iommus).chain(pci).chain(console).chain(watchdog)
+    gic.chain(its).chain(iommus).chain(pci).chain(console).chain(watchdog)
 }
 
 fn in_whole_pages(spans: impl IntoIterator<Item = Span>, holes: &[Span]) -> Vec<Span> {
@@ -56,6 +53,7 @@ pub fn monitor(
 ) -> Result<u64, BootError> {
     let registers = own_devices(board, plan)
         .chain([devices.controller])
+        .chain(Some(Span::new(plan.card_clock.register, 4)).filter(|clock| clock.start != 0))
         .chain(plan.guards.iter().filter(|guard| guard.is_blank == 0).map(|guard| guard.span))
         .chain(devices.designware.iter().flat_map(|one| [one.dbi, one.host.configuration]))
         .chain(devices.taps.iter().map(|tap| tap.span));

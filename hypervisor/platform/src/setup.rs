@@ -66,6 +66,7 @@ plain! {
         pub template: List<u8>,
         /// The log controller's registers; empty if it was not found.
         pub controller: Span,
+        pub card_clock: CardClock,
         /// The address at which it finds [`Layout::dma`].
         pub log_buffers: u64,
         /// The boot's record, as an encoded note.
@@ -214,13 +215,25 @@ plain! {
     }
 
     /// Registers of Linux's in a page that traps. Where guards overlap, all of them apply.
-    #[derive(PartialEq, Eq)]
+    #[derive(Default, PartialEq, Eq)]
     pub struct Guard {
         pub span: Span,
         /// The bits of each word that Linux cannot change.
         pub held: u32,
         /// Not zero if a withheld device has them too. They then read as zero and ignore writes.
-        pub is_blank: u32,
+        pub is_blank: u16,
+        /// Not zero if the upper half of a word says which bits of the lower half a write changes,
+        /// as on Rockchip's chips. It is the upper half that is then held.
+        pub has_write_mask: u16,
+    }
+
+    /// A register outside the log controller that sets its card's clock.
+    #[derive(Default, PartialEq, Eq)]
+    pub struct CardClock {
+        /// Zero if there is none.
+        pub register: u64,
+        /// What to write for at most 400 kHz, and for at most 25 MHz.
+        pub values: [u32; 2],
     }
 
     /// Addresses that the recording build traps, because a controller's registers may lie there.
@@ -260,7 +273,7 @@ impl<T: FromBytes + IntoBytes> List<T> {
 
 impl Guard {
     pub fn read_only(span: Span) -> Self {
-        Self { span, held: u32::MAX, is_blank: 0 }
+        Self { span, held: u32::MAX, ..Self::default() }
     }
 }
 

@@ -12,6 +12,7 @@ fn the_exit_status_gives_the_verdict() {
     assert!(settings.contains("\nallow_no_smmu = true\n"));
     let refusal = doctor("allwinner/sun50i-a64-pine64.dtb").arg("--suggest").exits(3);
     assert!(refusal.stdout.is_empty() && refusal.stderr.contains("no controller"));
+    assert!(refusal.stderr.contains("docs/recorder.md"));
     let ran = doctor("broadcom/bcm2837-rpi-3-b.dtb").args(&["--format", "json"]).exits(3);
     assert_eq!(Record::parse(&ran.stdout)["verdict"], "unsuitable");
     assert!(doctor("none.dtb").exits(2).stderr.contains("none.dtb"));

@@ -54,6 +54,7 @@ pub fn run(args: Args) -> Result<Outcome> {
     exit::print(match args.format {
         _ if args.suggest => report.suggestion().unwrap_or_else(|| {
             eprintln!("hkctl: no settings suit this board: {}", report.obstacles.join("; "));
+            eprintln!("{}", hk_doctor::EXTERNAL_RECORDER);
             String::new()
         }),
         Format::Text => report.to_string(),

@@ -53,7 +53,7 @@ pub struct Args {
     /// Where in the board's RAM U-Boot puts the monitor: 16 MiB at a multiple of 2 MiB
     #[arg(long, value_name = "HEX", default_value = "0x40200000", value_parser = parse_address)]
     load_address: u64,
-    /// Stands for the setting `disk.driver`: nvme, ahci, sdhci, sdhci-pio or usdhc
+    /// Stands for the setting `disk.driver`: nvme, ahci, sdhci, sdhci-pio, usdhc or rockchip
     #[arg(long, value_name = "NAME", value_parser = parse_driver)]
     driver: Option<Driver>,
     /// Stands for the setting `disk.controller`
@@ -175,5 +175,6 @@ fn parse_address(text: &str) -> Result<u64> {
 }
 
 fn parse_driver(name: &str) -> Result<Driver> {
-    Driver::from_name(name).context("the drivers are nvme, ahci, sdhci, sdhci-pio and usdhc")
+    Driver::from_name(name)
+        .context("the drivers are nvme, ahci, sdhci, sdhci-pio, usdhc and rockchip")
 }

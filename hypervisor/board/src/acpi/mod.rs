@@ -10,6 +10,7 @@ mod linux;
 mod madt;
 mod pci;
 mod table;
+mod window;
 
 use alloc::string::{String, ToString};
 use alloc::vec;

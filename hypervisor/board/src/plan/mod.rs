@@ -11,13 +11,13 @@ use alloc::vec::Vec;
 use hk_abi::MAX_CPUS;
 use hk_abi::controller::PciPath;
 use hk_abi::locked::{DeadlineOwner, Locked, flags};
-use hk_platform::setup::{Guard, Layout};
+use hk_platform::setup::{CardClock, Guard, Layout};
 use hk_platform::translation::AddressSize;
 use hk_platform::{Span, subtract};
 
 pub use self::layout::sizes;
 use self::sharing::Sharing;
-use crate::{Board, Reason, StreamMemory, Streams, Supplier};
+use crate::{Board, GicV3, Reason, StreamMemory, Streams, Supplier};
 
 #[derive(Clone, Debug)]
 pub struct Plan {
@@ -39,6 +39,7 @@ pub struct Plan {
     pub log_buffers: Span,
     /// What supplies the log controller and stays under Linux's control.
     pub log_suppliers: Vec<Supplier>,
+    pub card_clock: CardClock,
     /// The withheld devices whose clocks and power an honest Linux is told to leave on.
     pub kept_alive: Vec<String>,
     /// Which of the board's devices and PCI hosts Linux keeps.
@@ -168,12 +169,10 @@ impl Plan {
         for span in board.designware.iter().flat_map(|host| [host.dbi, host.configuration]) {
             guards.retain(|guard| !guard.span.overlaps(span));
         }
-        let gic = board
-            .gic_v3()
-            .into_iter()
-            .flat_map(|gic| gic.redistributors.iter().chain([&gic.distributor]));
-        let configuration = board.pci_hosts.iter().map(|host| &host.configuration);
-        let highest = linux_devices.iter().chain(gic).chain(configuration).map(|span| span.end);
+        let gic = board.gic_v3().into_iter().flat_map(GicV3::frames);
+        let configuration = board.pci_hosts.iter().map(|host| host.configuration);
+        let highest =
+            linux_devices.iter().copied().chain(gic).chain(configuration).map(|span| span.end);
         let highest = highest.chain(guards.iter().map(|guard| guard.span.end));
         let highest = highest.fold(dma_address_size.end(), u64::max);
         let own_interrupts = own_interrupts(board, locked);
@@ -215,6 +214,7 @@ impl Plan {
             },
             log_controller: sharing.log_controller,
             log_suppliers: sharing.log_suppliers,
+            card_clock: sharing.card_clock,
             kept_alive: sharing.kept_alive,
             devices: sharing.devices,
             pci_hosts: sharing.pci_hosts,
@@ -235,9 +235,7 @@ fn unlisted(board: &Board) -> Vec<Span> {
     listed.extend(board.devices.iter().flat_map(|device| &device.registers));
     listed.extend(board.iommus.iter().map(|iommu| iommu.registers));
     listed.extend(board.its().iter().map(|its| its.registers));
-    listed.extend(
-        board.gic_v3().iter().flat_map(|gic| gic.redistributors.iter().chain([&gic.distributor])),
-    );
+    listed.extend(board.gic_v3().into_iter().flat_map(GicV3::frames));
     for host in &board.pci_hosts {
         listed.extend(host.windows.iter().map(|window| window.span).chain([host.configuration]));
     }

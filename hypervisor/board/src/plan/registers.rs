@@ -22,9 +22,10 @@ pub fn divide(
     let shared = subtract(subtract(kept.iter().copied(), not_devices), &mapped);
     let open = subtract(shared.iter().copied(), lost);
     let blank = subtract(shared, &open).into_iter();
-    let mut guards: Vec<Guard> = blank.map(|span| Guard { span, held: 0, is_blank: 1 }).collect();
+    let mut guards: Vec<Guard> =
+        blank.map(|span| Guard { span, is_blank: 1, ..Guard::default() }).collect();
     for &span in &open {
-        guards.push(Guard { span, held: 0, is_blank: 0 });
+        guards.push(Guard { span, ..Guard::default() });
         guards.extend(held.iter().filter(|guard| guard.span.overlaps(span)).map(|&guard| Guard {
             span: Span {
                 start: guard.span.start.max(span.start),

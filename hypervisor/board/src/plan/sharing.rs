@@ -6,7 +6,7 @@ use alloc::vec::Vec;
 use hk_abi::controller::Controller;
 use hk_abi::locked::{Locked, flags};
 use hk_platform::pci::RID;
-use hk_platform::setup::Guard;
+use hk_platform::setup::{CardClock, Guard};
 use hk_platform::translation::AddressSize;
 use hk_platform::{Span, subtract};
 
@@ -22,6 +22,7 @@ pub struct Sharing {
     /// Whether an IOMMU at work translates the log controller's DMA.
     pub translates_log: bool,
     pub log_suppliers: Vec<Supplier>,
+    pub card_clock: CardClock,
     pub kept_alive: Vec<String>,
     pub devices: Vec<usize>,
     pub pci_hosts: Vec<usize>,
@@ -94,6 +95,7 @@ impl Sharing {
             log_controller: log_controller.clone(),
             translates_log: !log_streams.is_empty() && log_streams.iter().all(is_translated),
             log_suppliers: Vec::new(),
+            card_clock: log_device.and_then(|at| board.devices[at].card_clock).unwrap_or_default(),
             kept_alive: Vec::new(),
             devices: Vec::new(),
             pci_hosts: Vec::new(),
@@ -109,9 +111,7 @@ impl Sharing {
             Some(Gic::V2 { distributor, cpu_interface }) => {
                 sharing.kept.extend([distributor, cpu_interface]);
             }
-            Some(Gic::V3(gic)) => {
-                sharing.lost.extend(gic.redistributors.iter().chain([&gic.distributor]));
-            }
+            Some(Gic::V3(gic)) => sharing.lost.extend(gic.frames()),
             None => {}
         }
         // Where one lies on a kept device's own registers, it is that device in another mode.
@@ -144,7 +144,7 @@ impl Sharing {
                 self.kept_alive.push(device.name.clone());
             }
             if fate == Fate::Withheld(Reason::LogController) {
-                self.held.extend(&device.pin_guards);
+                self.held.extend(device.pin_guards.iter().chain(&device.supply_guards));
                 let is_linux = |supplier: &&Supplier| {
                     (supplier.supply != Supply::Pins || device.pin_guards.is_empty())
                         && supplier.device.is_none_or(|index| !fates[index].is_out_of_reach())

@@ -3,7 +3,7 @@
 use alloc::vec::Vec;
 
 use super::node::{self, Node, Phandles};
-use super::{chips, iommu, supplies};
+use super::{chips, iommu, pins, rockchip, supplies};
 use crate::{Device, Dma, Reason, Role, Span, Supplier};
 
 /// The kinds of node that never write to memory by themselves.
@@ -84,6 +84,7 @@ pub fn read<'a>(
         let parent = devices[..index].iter().rposition(|earlier| node.is_under(&earlier.path));
         let role = role(node);
         let is_disk = role == Role::Disk;
+        let emmc = rockchip::emmc(node, nodes, &phandles);
         Device {
             name: node.path.clone(),
             model: node::strings(node.raw, "compatible").next().unwrap_or_default().into(),
@@ -98,11 +99,9 @@ pub fn read<'a>(
             hazard: hazard(node, &power_gpios),
             suppliers: suppliers(node, is_disk, &devices, &phandles),
             dma_guards: chips::dma_guards(node),
-            pin_guards: if is_disk {
-                chips::pin_guards(node, nodes, &phandles)
-            } else {
-                Vec::new()
-            },
+            pin_guards: if is_disk { pins::guards(node, nodes, &phandles) } else { Vec::new() },
+            card_clock: emmc.as_ref().map(|emmc| emmc.card_clock),
+            supply_guards: emmc.map(|emmc| emmc.guards).unwrap_or_default(),
         }
     };
     devices.iter().enumerate().map(describe).collect()

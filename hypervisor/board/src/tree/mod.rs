@@ -13,6 +13,8 @@ mod keepers;
 mod linux;
 mod node;
 mod pci;
+mod pins;
+mod rockchip;
 mod supplies;
 
 use alloc::vec::Vec;

@@ -256,3 +256,27 @@ fn no_changed_byte_makes_the_reader_panic() {
     }
     assert!(refused > 100, "{refused}");
 }
+
+/// A window as a QWord address space descriptor.
+fn descriptor(kind: u8, first: u64, translation: u64, len: u64) -> Vec<u8> {
+    let numbers = [0, first, first + len - 1, translation, len].map(u64::to_le_bytes);
+    [&[0x8a, 43, 0, kind, 0x0c, 1][..], numbers.as_flattened()].concat()
+}
+
+#[test]
+fn linux_finds_a_window_above_4_gib_without_the_log_controllers_part() {
+    let (first, high, len, lost) = (0x4000_0000, 0x3000_0000_0000, 256 << 20, 2 << 20);
+    let aml = |own_len| {
+        // Other hosts have the same bus addresses, and the last descriptor is cut short.
+        let others = [descriptor(0, first, 2 * high, len), descriptor(1, first, high, len)];
+        let cut = &descriptor(0, first, high, len)[..40];
+        table(b"SSDT", 2, &[&descriptor(0, first, high, own_len), &others.concat(), cut].concat())
+    };
+    let mut acpi = Acpi::new([tables(), vec![aml(len)]].concat()).unwrap();
+    let (_, plan) = running(&acpi, &inventory());
+    acpi.shorten_window(Span::default());
+    acpi.shorten_window(Span::new(high + first + len - lost, lost));
+    let for_linux = acpi.for_linux(&plan, LINUX_TABLES).unwrap();
+    let shorter = aml(len - lost);
+    assert!(for_linux.windows(shorter.len()).any(|table| table == shorter));
+}

@@ -9,9 +9,9 @@ use hk_abi::daemon::Operation;
 use hk_abi::seal::{HEADER_BYTES, SealHeader, stored_bytes};
 use hk_abi::{BLOCK_BYTES, Status, dump};
 use hk_platform::Span;
-use hk_platform::setup::Setup;
+use hk_platform::setup::{CardClock, Setup};
 use hk_replay::{Controller, Disk, Error};
-use hk_template::Template;
+use hk_template::{CARD_CLOCK, Template};
 use zerocopy::IntoBytes;
 
 use crate::hardware::Hardware;
@@ -23,6 +23,7 @@ const BLOCK: u64 = BLOCK_BYTES as u64;
 #[derive(Clone, Copy, Debug)]
 pub struct Wiring {
     pub registers: Span,
+    pub card_clock: CardClock,
     pub dma: Span,
 }
 
@@ -58,6 +59,10 @@ impl<H: Hardware> Controller for Port<'_, H> {
     }
 
     fn write(&mut self, offset: u32, width: u8, value: u64) {
+        let CardClock { register, values } = self.1.card_clock;
+        if offset == CARD_CLOCK && register != 0 {
+            return self.0.store(register, 4, values[usize::from(value != 0)].into());
+        }
         self.0.store(self.1.registers.start + u64::from(offset), width, value);
     }
 
@@ -82,7 +87,8 @@ impl<H: Hardware> Controller for Port<'_, H> {
 impl LogDisk {
     /// Says on the console why there is none.
     pub fn open(hw: &impl Hardware, setup: &Setup) -> Option<Self> {
-        let wiring = Wiring { registers: setup.controller, dma: setup.layout.dma };
+        let Setup { controller: registers, card_clock, .. } = *setup;
+        let wiring = Wiring { registers, card_clock, dma: setup.layout.dma };
         // The loader has checked the template, and reported a controller that is missing.
         let template = Template::parse(setup.template.read(hw).leak()).ok();
         let template = template.filter(|_| !wiring.registers.is_empty())?;

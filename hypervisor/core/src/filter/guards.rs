@@ -26,11 +26,14 @@ impl Filter for Guards {
         // The bits are those of a whole word, so a store of any other size changes nothing.
         let is_partial = held != u32::MAX && access.bytes.len() == 4;
         let held = if is_partial { held.into() } else { u64::MAX };
-        let allowed = wanted & !held | Access { value: None, ..access }.pass(memory) & held;
+        let old = Access { value: None, ..access }.pass(memory);
+        let allowed = wanted & !held | old & held;
         if is_partial {
             Access { value: Some(allowed), ..access }.pass(memory);
         }
-        if allowed != wanted {
+        // An honest Linux turns on clocks that are on already, which is no attempt at a change.
+        let is_masked = is_partial && guards().any(|guard| guard.has_write_mask != 0);
+        if (wanted ^ old) & if is_masked { (wanted & held) >> 16 } else { held } != 0 {
             report(Violation::Register { address: access.bytes.start });
         }
         Some(0)

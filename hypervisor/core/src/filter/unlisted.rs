@@ -9,9 +9,10 @@ use hk_platform::{Platform, Span};
 
 use super::{Access, Filter, Report};
 use crate::sync::Lock;
+use crate::violation::Violation;
 
-/// The console names this many devices at most, and takes nearer addresses than this for one.
-const MAX_NAMED: usize = 16;
+/// So many devices are reported in one boot. Addresses nearer than `DEVICE_BYTES` count as one.
+const MAX_NAMED: usize = 256;
 const DEVICE_BYTES: u64 = 64 * 1024;
 
 pub struct Unlisted {
@@ -33,13 +34,14 @@ impl Unlisted {
 }
 
 impl Filter for Unlisted {
-    fn access(&self, hw: &dyn Platform, access: Access, _: Report<'_>) -> Option<u64> {
+    fn access(&self, hw: &dyn Platform, access: Access, report: Report<'_>) -> Option<u64> {
         let address = access.bytes.start;
         self.spans.iter().find(|span| span.contains(address))?;
         if self.is_news(address) {
             hw.print(format_args!(
                 "the settings list no device at {address:#x}, so Linux finds none"
             ));
+            report(Violation::Unlisted { address });
         }
         Some(0)
     }

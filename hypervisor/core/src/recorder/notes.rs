@@ -26,11 +26,17 @@ pub struct Violations {
 
 impl Violations {
     pub fn report(&mut self, hw: &impl Hardware, ring: &mut Ring, violation: Violation) {
+        let mut store = |kind| {
+            violation.describe(hw.cpu(), |event, fields| {
+                ring.note(hw, Claimant::Violation, kind, event, fields)
+            })
+        };
+        if let Violation::Unlisted { .. } = violation {
+            store(Kind::System);
+            return;
+        }
         self.total += 1;
-        let stored = self.spend(hw.now())
-            && violation.describe(hw.cpu(), |event, fields| {
-                ring.note(hw, Claimant::Violation, Kind::Violation, event, fields)
-            });
+        let stored = self.spend(hw.now()) && store(Kind::Violation);
         self.unstored += u64::from(!stored);
     }
 

@@ -2,6 +2,7 @@
 
 use hk_machine::LogDevice::{Ahci, Sdhci};
 use hk_replay::Error;
+use hk_template::CARD_CLOCK;
 
 use crate::replay::so_many_transfers_match_the_image;
 use crate::rig::{Platform, Rig, Setup};
@@ -10,8 +11,18 @@ const MIB: u64 = 1 << 20;
 const GIB: u64 = 1 << 30;
 
 /// The one machine of QEMU 10's that has an eMMC.
-const EMMC: Platform = Platform { machine: "ast2600-evb", slot: "index=2", registers: 0x1e75_0100 };
-const USDHC: Platform = Platform { machine: "imx8mp-evk", slot: "bus=2", registers: 0x30b6_0000 };
+const EMMC: Platform = Platform {
+    machine: "ast2600-evb",
+    slot: "index=2",
+    registers: 0x1e75_0100,
+    register_bytes: 0x100,
+};
+const USDHC: Platform = Platform {
+    machine: "imx8mp-evk",
+    slot: "bus=2",
+    registers: 0x30b6_0000,
+    register_bytes: 0x100,
+};
 
 const AHCI_PI: u32 = 0xc;
 
@@ -26,6 +37,33 @@ fn an_emmc_by_dma_and_through_the_data_port() {
         let setup = Setup { template: Some(&template), ..Setup::new(Sdhci, 64 * GIB) };
         so_many_transfers_match_the_image(rounds, Setup { platform: Some(EMMC), ..setup });
     }
+}
+
+/// QEMU has no Rockchip controller, so this is a standard one that ignores the vendor's registers.
+#[test]
+fn a_rockchip_controller_has_its_clock_set_from_outside() {
+    const SEND_RELATIVE_ADDRESS: u64 = 3;
+    let template = shipped("rockchip");
+    let platform = Some(Platform { register_bytes: 0x1_0000, ..EMMC });
+    let setup = Setup { template: Some(&template), platform, ..Setup::new(Sdhci, 64 * GIB) };
+    so_many_transfers_match_the_image(2, setup);
+
+    let (mut speed, mut is_running, mut is_identified) = (None, false, false);
+    for &(register, _, value) in &Rig::opened(setup).qemu.writes {
+        match register {
+            0x2c => is_running = value & 4 != 0,
+            CARD_CLOCK => {
+                assert!(!is_running, "the clock changes while the card has it");
+                speed = Some(value);
+            }
+            0xc if !is_identified => {
+                assert_eq!(speed, Some(0), "command {}", value >> 24);
+                is_identified = value >> 24 == SEND_RELATIVE_ADDRESS;
+            }
+            _ => {}
+        }
+    }
+    assert!(is_identified && is_running && speed == Some(1));
 }
 
 #[test]

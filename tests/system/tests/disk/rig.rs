@@ -29,6 +29,8 @@ pub struct Platform {
     /// The options of `-drive` that put a card in it.
     pub slot: &'static str,
     pub registers: u64,
+    /// What the driver may reach. QEMU has only the standard registers, and the rest read as zero.
+    pub register_bytes: u32,
 }
 
 /// How a controller is attached.
@@ -81,8 +83,8 @@ impl Rig {
         let mut qemu = Qtest::start(setup, &image);
         // QEMU has opened the image once it answers.
         qemu.get(DMA, 4);
-        let register_bytes =
-            if setup.platform.is_some() { 0x100 } else { qemu.enable(template.bar()) };
+        let register_bytes = setup.platform.map(|platform| platform.register_bytes);
+        let register_bytes = register_bytes.unwrap_or_else(|| qemu.enable(template.bar()));
         let disk = Disk::new(template, register_bytes, DMA).unwrap();
         Self { disk, qemu, image: image.into_file(), template, register_bytes }
     }
@@ -157,6 +159,8 @@ pub struct Qtest {
     /// The offset, width and value of each write to a register.
     pub writes: Vec<(u32, u8, u64)>,
     registers: u64,
+    /// The registers from here on are a vendor's, which QEMU lacks.
+    modelled_bytes: u32,
     _faults: NamedTempFile,
 }
 
@@ -205,6 +209,7 @@ impl Qtest {
             overrides: Vec::new(),
             writes: Vec::new(),
             registers: setup.platform.map_or(REGISTERS, |platform| platform.registers),
+            modelled_bytes: if setup.platform.is_some() { 0x100 } else { u32::MAX },
             _faults: faults,
         }
     }
@@ -248,13 +253,16 @@ impl Controller for Qtest {
     fn read(&mut self, offset: u32, width: u8) -> u64 {
         let overridden =
             self.overrides.iter().find(|(at, _)| *at == offset).map(|(_, value)| *value);
+        let overridden = overridden.or((offset >= self.modelled_bytes).then_some(0));
         overridden.unwrap_or_else(|| self.get(self.registers + u64::from(offset), width))
     }
 
     fn write(&mut self, offset: u32, width: u8, value: u64) {
         if !self.deaf {
             self.writes.push((offset, width, value));
-            self.put(self.registers + u64::from(offset), width, value);
+            if offset < self.modelled_bytes {
+                self.put(self.registers + u64::from(offset), width, value);
+            }
         }
     }
 

@@ -60,7 +60,7 @@ impl Host {
         MonitorHeader { entry: 1, code_bytes: PAGE, file_bytes: PAGE }
             .write_to_prefix(&mut rest)
             .unwrap();
-        rest.extend(parts(locked));
+        rest.extend(parts(locked, machine.design.driver_steps));
         let image = Image { span: IMAGE, code: Span::new(IMAGE.start, PAGE), rest: &rest };
         let processor = Processor {
             address_size: AddressSize::LARGEST,
@@ -99,7 +99,9 @@ impl Machine {
     }
 }
 
-fn parts(locked: Locked) -> Vec<u8> {
+fn parts(locked: Locked, driver_steps: &str) -> Vec<u8> {
+    let template =
+        TEMPLATE.replace("program identify", &std::format!("{driver_steps}\nprogram identify"));
     let mut bytes = vec![0; PAGE as usize];
     let mut add = |part: &[u8]| {
         let offset = bytes.len();
@@ -112,7 +114,7 @@ fn parts(locked: Locked) -> Vec<u8> {
         locked,
         daemon: add(b"daemon"),
         portable_daemon: Part::default(),
-        template: add(&hk_drivers::compile(TEMPLATE).unwrap()),
+        template: add(&hk_drivers::compile(&template).unwrap()),
         settings: add(b"# settings"),
         inventory: Part::default(),
         owner_keys: Part::default(),

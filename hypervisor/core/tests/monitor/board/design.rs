@@ -39,6 +39,8 @@ pub struct Design {
     pub has_rndr: bool,
     pub kaslr_seed: Vec<u8>,
     pub smmu_v2: Option<smmu_v2::Smmu>,
+    /// More steps for the disk driver's `initialise`.
+    pub driver_steps: &'static str,
     /// Changes what the firmware says of the board.
     pub adjust: Box<dyn Fn(&mut Board)>,
 }
@@ -58,6 +60,7 @@ impl Default for Design {
             has_rndr: true,
             kaslr_seed: Vec::new(),
             smmu_v2: None,
+            driver_steps: "",
             adjust: Box::new(|_| {}),
         }
     }
