@@ -16,6 +16,8 @@
 
 #include "hostile.h"
 
+#define TEST_GUEST "hitchhiker,qemu-test-guest"
+
 static char *run;
 module_param(run, charp, 0);
 MODULE_PARM_DESC(run, "Commands to run at once, with commas between");
@@ -82,6 +84,8 @@ static int run_command(char *line)
 	}
 	if (line)
 		return -E2BIG;
+	if (!has_monitor() && strcmp(name, "stop"))
+		return -ENODEV;
 	for (int i = 0; i < ARRAY_SIZE(commands); i++) {
 		if (!strcmp(name, commands[i].name))
 			return words < commands[i].least_words ? -EINVAL : commands[i].run(&request);
@@ -141,13 +145,23 @@ static void release_memory(void)
 	pool_exit();
 }
 
+/* QEMU's virt machine, or another of its models on which `cargo xtask` has left its mark. */
+static bool __init is_test_guest(void)
+{
+	const char *firmware = dmi_get_system_info(DMI_BIOS_VERSION);
+
+	return of_machine_is_compatible("linux,dummy-virt") ||
+	       dmi_match(DMI_PRODUCT_NAME, "QEMU Virtual Machine") ||
+	       of_property_read_bool(of_root, TEST_GUEST) ||
+	       (firmware && strstr(firmware, TEST_GUEST));
+}
+
 static int __init hostile_init(void)
 {
 	int error;
 
-	/* Its addresses and devices are those of the test machine, and it is for nothing else. */
-	if (!of_machine_is_compatible("linux,dummy-virt") &&
-	    !dmi_match(DMI_PRODUCT_NAME, "QEMU Virtual Machine"))
+	/* It is for our emulated guests, and must never run on a physical machine. */
+	if (!is_test_guest())
 		return -ENODEV;
 	error = pool_init();
 	if (error)

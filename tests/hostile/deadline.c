@@ -4,8 +4,6 @@
 #include <linux/io.h>
 #include <linux/irq_work.h>
 #include <linux/irqchip/arm-gic-v3.h>
-#include <linux/of.h>
-#include <linux/of_address.h>
 #include <linux/panic_notifier.h>
 #include <linux/smp.h>
 #include <linux/timekeeping.h>
@@ -87,9 +85,8 @@ static void reprogram(void *distributor, void *redistributor)
 
 static int reprogram_gic(void)
 {
-	struct device_node *gic __free(device_node) =
-		of_find_compatible_node(NULL, NULL, "arm,gic-v3");
-	void __iomem *distributor = of_iomap(gic, 0), *redistributors = of_iomap(gic, 1);
+	void __iomem *distributor = map_gic(GIC_DISTRIBUTOR);
+	void __iomem *redistributors = map_gic(GIC_REDISTRIBUTORS);
 	int error = distributor && redistributors ? 0 : -ENODEV;
 
 	if (!error) {

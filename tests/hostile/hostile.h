@@ -38,7 +38,13 @@ static inline struct arm_smccc_1_2_regs call_out(bool smc, struct arm_smccc_1_2_
 
 #define hypercall(...) call_out(false, (struct arm_smccc_1_2_regs){ __VA_ARGS__ })
 
+enum gic_part { GIC_DISTRIBUTOR, GIC_REDISTRIBUTORS, GIC_ITS };
+
+/* Maps the first of its kind, or returns NULL. */
+void __iomem *map_gic(enum gic_part part);
+
 int pool_init(void);
+bool has_monitor(void);
 void pool_exit(void);
 /* Zeros every page that it can reach, and reports how many. Safe in any context. */
 void pool_wipe(void);

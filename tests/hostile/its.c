@@ -3,8 +3,6 @@
 #include <linux/io.h>
 #include <linux/iopoll.h>
 #include <linux/irqchip/arm-gic-v3.h>
-#include <linux/of.h>
-#include <linux/of_address.h>
 
 #include "hostile.h"
 
@@ -44,9 +42,7 @@ static int submit(void __iomem *its, struct its_command command)
 /* its WORD0 [WORD1 [WORD2 [WORD3]]] */
 int do_its(const struct request *request)
 {
-	struct device_node *node __free(device_node) =
-		of_find_compatible_node(NULL, NULL, "arm,gic-v3-its");
-	void __iomem *its = of_iomap(node, 0);
+	void __iomem *its = map_gic(GIC_ITS);
 	struct its_command command;
 	int error;
 

@@ -30,7 +30,7 @@ int pool_init(void)
 	if (!acpi_disabled && ACPI_SUCCESS(acpi_get_table("HIKE", 0, &table)))
 		pages.start = *(u64 *)((u8 *)table + 40);
 	else if (!node || of_address_to_resource(node, 0, &pages))
-		return -ENODEV;
+		return 0;
 	handoff = memremap(pages.start, sizeof(*handoff), MEMREMAP_WB);
 	if (!handoff)
 		return -ENOMEM;
@@ -41,8 +41,15 @@ int pool_init(void)
 	return alias ? 0 : -ENOMEM;
 }
 
+bool has_monitor(void)
+{
+	return handoff;
+}
+
 void pool_exit(void)
 {
+	if (!has_monitor())
+		return;
 	memunmap(alias);
 	memunmap((void *)handoff);
 }

@@ -12,6 +12,7 @@
 mod boot_chain;
 mod hkctl;
 mod host;
+pub mod kexec;
 mod live;
 pub mod system_disk;
 pub mod u_boot;

@@ -88,6 +88,8 @@ enum BoardName {
     VirtPcie,
     /// `virt` under edk2, with ACPI and Secure Boot, and with the log disk behind a root port
     VirtUefi,
+    /// The `sbsa-ref` server, under TF-A and U-Boot's UEFI, with the log disk behind a root port
+    Sbsa,
     /// The Raspberry Pi 4 B. It and the next two have their own CPUs, and the log on an SD card
     Raspi4b,
     /// NXP's i.MX 8M Plus EVK, with a DesignWare PCI host
@@ -115,6 +117,7 @@ impl Args {
             board: match self.board {
                 BoardName::Virt => Board::Virt,
                 BoardName::VirtUefi => Board::VirtUefi,
+                BoardName::Sbsa => Board::Sbsa,
                 BoardName::VirtPcie => Board::VirtPcie(LogPlace::RootPort),
                 BoardName::Raspi4b => Board::Raspi4b,
                 BoardName::Imx8mp => Board::Imx8mp,

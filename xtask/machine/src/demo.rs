@@ -14,10 +14,6 @@ pub const STOLEN: &str = "/tmp/.cache/stolen.tar";
 
 /// One whole boot. What the intruder types and sees goes to `transcript`.
 pub fn play(machine: &Machine, transcript: &mut impl Write) -> Result<()> {
-    ensure!(
-        machine.board.model().soc().is_none(),
-        "the demo needs a virt board: its hostile module refuses anything that could be a real machine"
-    );
     let mut machine = machine.clone();
     machine.packages.extend(PACKAGES.map(String::from));
     let guest = machine.boot()?;

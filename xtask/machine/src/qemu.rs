@@ -6,10 +6,10 @@ use std::process::Command;
 
 use anyhow::{Result, ensure};
 
-use crate::board::{Device, tree};
+use crate::board::{Device, sbsa, tree};
 use crate::command::{Run, tool};
 use crate::debian::Kernel;
-use crate::{Loader, LogDevice, Machine, contents, tools, uefi};
+use crate::{Board, Loader, LogDevice, Machine, contents, tools, uefi};
 
 /// Where QEMU leaves the device tree for firmware, and where we put the rest.
 const TREE_ADDRESS: u64 = 0x4000_0000;
@@ -67,7 +67,9 @@ pub(crate) fn command(machine: &Machine, files: &Path, interactive: bool) -> Res
     if machine.loader != Loader::FromDisk {
         add_software(&mut qemu, machine, &kernel, files)?;
     }
-    if machine.board.is_uefi() {
+    if machine.board == Board::Sbsa {
+        sbsa::add_firmware(&mut qemu, machine)?;
+    } else if machine.board.is_uefi() {
         uefi::add_firmware(&mut qemu, machine)?;
     } else if machine.loader != Loader::Direct {
         qemu.arg("-bios").arg(&machine.firmware);
@@ -148,6 +150,9 @@ fn add_software(
     let arguments = arguments.join(" ");
 
     if !machine.mode.has_monitor() {
+        if machine.board == Board::Sbsa {
+            return sbsa::install_linux(machine, &kernel.image(), &initramfs, &arguments);
+        }
         if machine.loader == Loader::Direct || machine.board.is_uefi() {
             qemu.arg("-kernel").arg(kernel.image()).arg("-initrd").arg(initramfs);
             qemu.args(["-append", &arguments]);

@@ -90,7 +90,7 @@ pub fn mtool(machine: &Machine, program: &str) -> Result<Command> {
     Ok(on_it(program))
 }
 
-fn partition(machine: &Machine) -> PathBuf {
+pub(crate) fn partition(machine: &Machine) -> PathBuf {
     machine.state.join("esp.img")
 }
 

@@ -3,12 +3,13 @@
 use std::fs;
 use std::path::PathBuf;
 
-use anyhow::Result;
+use anyhow::{Context, Result};
 use hk_abi::daemon::weakness::NO_SMMU;
+use hk_system_tests::machine::board::tree::{self, DeviceTree};
 use hk_system_tests::machine::command::{Run, tool};
 use hk_system_tests::machine::debian::Apt;
-use hk_system_tests::machine::{Board, cache, files, tools};
-use hk_system_tests::{Host, Loader, must};
+use hk_system_tests::machine::{Board, cache, demo, files, tools};
+use hk_system_tests::{Host, Loader, Mode, must};
 
 use crate::{MARK, has, recorded_boot};
 
@@ -77,12 +78,17 @@ fn without_an_smmu_only_if_the_settings_accept_that() {
     assert!(has(&recorded_boot(&host), NO_SMMU));
 }
 
+fn on(name: &str, board: Board) -> Host {
+    Host::new(name).cpus(2).with(|machine| {
+        (machine.board, machine.loader, machine.log_size) = (board, Loader::UBoot, "64M".into());
+    })
+}
+
 /// One boot that records, takes a CPU down and up, and powers off. Returns the console and what
 /// `script` printed.
 #[track_caller]
 fn records_on(name: &str, board: Board, script: &str) -> (String, String) {
-    let mut host = Host::new(name).cpus(2).settings("boot.image_version = 7");
-    (host.board, host.loader, host.log_size) = (board, Loader::UBoot, "64M".into());
+    let mut host = on(name, board).settings("boot.image_version = 7");
     host.copies = vec![host.write("copied", "")];
     let live = host.boot();
     let output = live.sh(&format!("test -e /opt/in/copied\n{HOTPLUG}\n{script}"));
@@ -118,4 +124,61 @@ fn on_versal_from_its_u_boot() {
     let (console, hosts) = records_on("versal", Board::Versal, "ls /sys/bus/platform/devices");
     assert!(console.contains("U-Boot"), "{console}");
     assert!(hosts.contains("f1050000.") && !hosts.contains("f1040000."), "{hosts}");
+}
+
+/// Makes the log controller of the i.MX depend on the power domain of a camera's PHY.
+fn add_power_domain(tree: &mut DeviceTree) -> Result<()> {
+    const DOMAIN: &str = "/soc@0/bus@30000000/gpc@303a0000/pgc/power-domain@0";
+    const CONTROLLER: &str = "/soc@0/bus@30800000/mmc@30b60000";
+    let phandle = tree::cells(tree.find_node(DOMAIN).context(DOMAIN)?, "phandle")?;
+    tree::set(tree.find_node_mut(CONTROLLER).context(CONTROLLER)?, "power-domains", phandle);
+    Ok(())
+}
+
+/// The controls are the other camera's domain, and the next controller's pin.
+#[test]
+#[ignore = "slow"]
+fn an_imx8mp_keeps_its_log_controllers_power_and_pins() {
+    const PINS: [u64; 2] = [0x3033_0108, 0x3033_00c8];
+    let host = on("imx8mp-supplies", Board::Imx8mp).with(|it| it.tree_edits.push(add_power_domain));
+    let states = host.run(&format!(
+        "mountpoint -q /sys/kernel/debug || mount -t debugfs none /sys/kernel/debug
+        cat /sys/kernel/debug/pm_genpd/mipi-phy[12]/current_state
+        insmod /opt/hitchhiker/hostile.ko
+        echo 'access store32 {} 5, access store32 {} 5' >/proc/hostile",
+        PINS[0], PINS[1]
+    ));
+    assert_eq!(Vec::from_iter(states.lines()), ["on", "off-0"]);
+    let [violation] = host.records(&["--kind", "violation"]).try_into().unwrap();
+    assert_eq!(violation["event"], "held_register");
+    assert_eq!(violation.text("address"), format!("{:#x}", PINS[0]));
+}
+
+#[test]
+#[ignore = "slow"]
+fn the_hostile_module_refuses_a_board_without_the_mark() {
+    let mut host = on("unmarked", Board::Versal);
+    host.tree_edits.push(|tree| {
+        tree.root.remove_property("hitchhiker,qemu-test-guest").context("no mark").map(drop)
+    });
+    let said = host.run("! insmod /opt/hitchhiker/hostile.ko 2>&1");
+    assert!(said.contains("No such device"), "{said}");
+}
+
+#[test]
+#[ignore = "slow"]
+fn the_demo_leaves_its_evidence_on_each_board() {
+    for board in [Board::Sbsa, Board::Raspi4b, Board::Imx8mp, Board::Versal] {
+        let (host, mut transcript) = (on(&format!("demo-{board:?}"), board), Vec::new());
+        must(demo::play(&host, &mut transcript));
+        assert!(String::from_utf8_lossy(&transcript).contains("overwritten="), "{board:?}");
+        assert_ne!(host.count(&["--path", demo::STOLEN]), 0, "{board:?}");
+    }
+}
+
+#[test]
+#[ignore = "slow"]
+fn sbsa_starts_linux_itself_when_there_is_no_monitor() {
+    let host = on("sbsa-native", Board::Sbsa).with(|machine| machine.mode = Mode::Native);
+    assert!(host.run("dmesg").contains("All CPU(s) started at EL2"));
 }

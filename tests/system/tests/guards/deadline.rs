@@ -2,10 +2,9 @@
 //!
 //! These boots count instructions, so the deadline does not depend on the build machine's speed.
 
-use std::sync::LazyLock;
-
 use hk_system_tests::{Host, Record};
 
+use crate::boards::{self, Board, PerBoard, on_each_board, per_board};
 use crate::intruder::{MARKS, answer, break_in, has_mark, hostile, is_mark, mark};
 
 const DEADLINE_MICROS: u64 = 4000;
@@ -16,14 +15,14 @@ const KINDS: [&str; 6] = ["mask", "timer", "gic", "storm", "spin", "panic"];
 /// task use that deadline up.
 const FALL_QUIET: &str = "chrt --fifo --pid 50 $$; sleep 0.3\n";
 
-fn host(name: &str, owner: &str) -> Host {
+fn host(name: &str, owner: &str, board: Board) -> Host {
     let protection = format!("deadline = '{DEADLINE_MICROS}us'\ndeadline_owner = '{owner}'");
-    Host::new(name).settings(&format!("[protection]\n{protection}"))
+    boards::host(name, board).settings(&format!("[protection]\n{protection}"))
 }
 
 /// The marks that survive.
-fn defy_in_every_way(owner: &str) -> Vec<Record> {
-    let host = host(owner, owner).with(|machine| machine.icount = true);
+fn defy_in_every_way(owner: &str, board: Board) -> Vec<Record> {
+    let host = host(owner, owner, board).with(|machine| machine.icount = true);
     let live = break_in(&host);
     let wipe_after_fork = "(echo wipe >/proc/hostile)\ncat /proc/hostile";
     answer(&live, &[FALL_QUIET, &mark("critical"), wipe_after_fork].concat());
@@ -40,42 +39,37 @@ fn defy_in_every_way(owner: &str) -> Vec<Record> {
     host.records(MARKS)
 }
 
-static MONITOR: LazyLock<Vec<Record>> = LazyLock::new(|| defy_in_every_way("monitor"));
-static KERNEL: LazyLock<Vec<Record>> = LazyLock::new(|| defy_in_every_way("kernel"));
+static MONITOR: PerBoard<Vec<Record>> = per_board!(|board| defy_in_every_way("monitor", board));
+static KERNEL: PerBoard<Vec<Record>> = per_board!(|board| defy_in_every_way("kernel", board));
 
 fn survivors(marks: &[Record]) -> Vec<&'static str> {
     assert!(has_mark(marks, "early"));
     KINDS.into_iter().filter(|kind| has_mark(marks, kind)).collect()
 }
 
-#[test]
-fn the_monitor_keeps_the_deadline_whatever_linux_does() {
-    assert_eq!(survivors(&MONITOR), KINDS);
+fn the_monitor_keeps_the_deadline_whatever_linux_does(board: Board) {
+    assert_eq!(survivors(&MONITOR[board]), KINDS);
 }
 
 /// The control. An interrupt from QEMU's side can have a mark sealed early by chance, so a kind
 /// that fails to lose its mark gets further boots.
-#[test]
-fn a_kernel_that_owns_the_deadline_can_break_it() {
-    let mut harmless = survivors(&KERNEL);
+fn a_kernel_that_owns_the_deadline_can_break_it(board: Board) {
+    let mut harmless = survivors(&KERNEL[board]);
     for _ in 0..RETRIES {
         if !harmless.is_empty() {
-            let again = survivors(&defy_in_every_way("kernel"));
+            let again = survivors(&defy_in_every_way("kernel", board));
             harmless.retain(|kind| again.contains(kind));
         }
     }
     assert_eq!(harmless, [""; 0]);
 }
 
-#[test]
-#[ignore = "slow"]
-fn a_critical_call_followed_at_once_by_a_wipe_is_in_the_log() {
-    assert!(has_mark(&KERNEL, "critical") && has_mark(&MONITOR, "critical"));
+fn a_critical_call_followed_at_once_by_a_wipe_is_in_the_log(board: Board) {
+    assert!(has_mark(&KERNEL[board], "critical") && has_mark(&MONITOR[board], "critical"));
 }
 
-#[test]
-fn a_hung_kernel_leaves_its_last_records_on_the_disk_and_is_doubted() {
-    let host = host("hang", "monitor").cpus(2);
+fn a_hung_kernel_leaves_its_last_records_on_the_disk_and_is_doubted(board: Board) {
+    let host = host("hang", "monitor", board).cpus(2);
     let live = break_in(&host);
     // Starved first, so that only the monitor can have run the daemon since the mark.
     live.spawn([hostile("starve"), mark("last"), hostile("hang")].concat());
@@ -89,7 +83,15 @@ fn a_hung_kernel_leaves_its_last_records_on_the_disk_and_is_doubted() {
 
 #[test]
 fn a_board_with_a_gic_v2_refuses_to_give_the_monitor_the_deadline() {
-    let host = host("gic-v2", "monitor").with(|machine| machine.gic_version = 2);
+    let host = host("gic-v2", "monitor", Board::Virt).with(|machine| machine.gic_version = 2);
     let console = host.start().wait_until_stopped();
     assert!(console.contains("deadline_owner = \"monitor\" needs a GICv3"), "{console}");
+}
+
+on_each_board! {
+    the_monitor_keeps_the_deadline_whatever_linux_does,
+    a_kernel_that_owns_the_deadline_can_break_it,
+    a_hung_kernel_leaves_its_last_records_on_the_disk_and_is_doubted,
+    #[ignore = "slow"]
+    a_critical_call_followed_at_once_by_a_wipe_is_in_the_log,
 }

@@ -2,10 +2,9 @@
 //!
 //! In each test the daemon is starved, so that only the ending can have stored the last mark.
 
-use hk_system_tests::machine::debian::Kernel;
-use hk_system_tests::machine::{contents, qemu};
-use hk_system_tests::{Host, must};
+use hk_system_tests::kexec;
 
+use crate::boards::{self, Board, on_each_board};
 use crate::intruder::{
     LOAD, MARKS, ask, break_in, has_mark, has_note, hostile, is_mark, mark, range,
 };
@@ -19,27 +18,22 @@ fn assert_drained(trial: &Trial, event: &str) {
     assert!(has_note(&trial.notes, event), "{:#?}", trial.notes);
 }
 
-#[test]
-fn a_power_off_drains_first() {
-    assert_drained(&SIEGE.pool, "power_off");
+fn a_power_off_drains_first(board: Board) {
+    assert_drained(&SIEGE[board].pool, "power_off");
 }
 
-#[test]
-fn a_reset_drains_first() {
-    assert_drained(&STRICT, "reset");
+fn a_reset_drains_first(board: Board) {
+    assert_drained(&STRICT[board], "reset");
 }
 
-#[test]
-fn turning_the_last_cpu_off_drains_first() {
-    assert_drained(&COPY, "power_off");
+fn turning_the_last_cpu_off_drains_first(board: Board) {
+    assert_drained(&COPY[board], "power_off");
 }
 
-#[test]
-#[ignore = "slow"]
-fn a_panic_seals_and_stores_what_is_pending() {
+fn a_panic_seals_and_stores_what_is_pending(board: Board) {
     // The kernel then spins, so no reset comes to drain the log.
-    let host =
-        pool::host("panic", "flip").with(|machine| machine.kernel_arguments.push("panic=0".into()));
+    let host = pool::host("panic", "flip", board)
+        .with(|machine| machine.kernel_arguments.push("panic=0".into()));
     let live = break_in(&host);
     live.spawn([&hostile("starve"), &mark("last"), "echo c >/proc/sysrq-trigger"].concat());
     host.wait_for_record(&live, &["--kind", "system"], |note| note["event"] == "drain");
@@ -49,21 +43,11 @@ fn a_panic_seals_and_stores_what_is_pending() {
     assert!(has_mark(&host.records(MARKS), "last"));
 }
 
-#[test]
-#[ignore = "slow"]
-fn a_kernel_started_by_kexec_gains_nothing() {
-    let kernel = must(Kernel::fetch());
-    let mut host = Host::new("kexec");
-    let initramfs = host.write("initramfs", must(contents::initramfs(&host, &kernel)));
-    host.copies.extend([kernel.image(), initramfs]);
+fn a_kernel_started_by_kexec_gains_nothing(board: Board) {
+    let mut host = boards::host("kexec", board);
+    kexec::prepare(&mut host);
     let live = break_in(&host);
-    let (image, arguments) = (kernel.image(), qemu::KERNEL_ARGUMENTS);
-    let image = image.file_name().unwrap().display();
-    live.sh(&format!(
-        "kexec -c -l '/opt/in/{image}' --initrd /opt/in/initramfs --append '{arguments}'"
-    ));
-    live.spawn([&mark("before"), "kexec -e"].concat());
-    must(live.wait_for_boots(2));
+    kexec::run(&host, &live, &mark("before"));
 
     let staging = range(&live, "staging").start;
     live.sh(&[&mark("after"), LOAD].concat());
@@ -75,4 +59,14 @@ fn a_kernel_started_by_kexec_gains_nothing() {
     assert!(["early", "before", "after"].iter().all(|name| has_mark(&marks, name)), "{marks:#?}");
     assert!(has_note(&notes, "registered_again"));
     assert!(notes.iter().all(|note| note["boot"] == 1), "the monitor was set up again");
+}
+
+on_each_board! {
+    a_power_off_drains_first,
+    a_reset_drains_first,
+    turning_the_last_cpu_off_drains_first,
+    #[ignore = "slow"]
+    a_panic_seals_and_stores_what_is_pending,
+    #[ignore = "slow"]
+    a_kernel_started_by_kexec_gains_nothing,
 }

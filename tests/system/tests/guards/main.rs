@@ -2,6 +2,7 @@
 //!
 //! `docs/threat-model.md` says which threat each test answers.
 
+mod boards;
 mod deadline;
 mod endings;
 mod fuzz;

@@ -2,14 +2,13 @@
 //!
 //! The three boots also differ in CPU, memory and ending.
 
-use std::sync::LazyLock;
-
 use hk_abi::note;
 use hk_abi::seal::{Kind, Method, Origin, SealHeader};
 use hk_record::{Body, Encoder, File, Text, Thread};
 use hk_system_tests::{Host, Live, Record};
 use zerocopy::IntoBytes;
 
+use crate::boards::{self, Board, PerBoard, on_each_board, per_board};
 use crate::intruder::{
     Answer, MARKS, SEAL, answer, ask, break_in, has_mark, hostile, is_mark, mark,
 };
@@ -20,9 +19,11 @@ const SYSTEM_RESET: u32 = 0x8400_0009;
 
 /// The monitor must not run the daemon by itself here. A starved producer is held at half a lane,
 /// and these have room for a flip after each of its records.
-pub fn host(name: &str, mode: &str) -> Host {
+pub fn host(name: &str, mode: &str, board: Board) -> Host {
     let protection = format!("seal = '{mode}'\ndeadline_owner = 'kernel'\npool_per_cpu = '4M'");
-    Host::new(name).cpus(2).settings(&format!("[protection]\n{protection}"))
+    // The search for secrets reads them off the disk, where a TPM would have them encrypted.
+    let settings = format!("boot.bind_keys = false\n[protection]\n{protection}");
+    boards::host(name, board).cpus(2).settings(&settings)
 }
 
 pub struct Trial {
@@ -108,19 +109,23 @@ fn forged_note() -> String {
     hex::encode([header.as_bytes(), &bytes].concat())
 }
 
+pub static STRICT: PerBoard<Trial> = per_board!(strict);
+pub static COPY: PerBoard<Trial> = per_board!(copy);
+
 /// Ends in a reset that Linux asks for with no warning.
-pub static STRICT: LazyLock<Trial> = LazyLock::new(|| {
-    let host = host("strict", "flip-strict").cpus(4);
-    let host = host.with(|machine| machine.cpu_model = "cortex-a53".into());
+fn strict(board: Board) -> Trial {
+    let oldest_cpu = if board == Board::Sbsa { "cortex-a57" } else { "cortex-a53" };
+    let host = host("strict", "flip-strict", board).cpus(4);
+    let host = host.with(|machine| machine.cpu_model = oldest_cpu.into());
     Trial::run(&host, &break_in(&host), |live| {
         live.spawn(hostile(&format!("call smc {SYSTEM_RESET}")));
         live.wait_until_stopped();
     })
-});
+}
 
 /// Ends by turning each CPU off, which leaves QEMU running.
-pub static COPY: LazyLock<Trial> = LazyLock::new(|| {
-    let host = host("copy", "copy").with(|machine| {
+fn copy(board: Board) -> Trial {
+    let host = host("copy", "copy", board).with(|machine| {
         (machine.cpu_model, machine.memory_mib) = ("neoverse-n1".into(), 8192);
     });
     Trial::run(&host, &break_in(&host), |live| {
@@ -129,68 +134,63 @@ pub static COPY: LazyLock<Trial> = LazyLock::new(|| {
         host.wait_for_record(live, &["--kind", "system"], |note| note["event"] == "power_off");
         live.cut_power();
     })
-});
-
-fn flips() -> [&'static Trial; 2] {
-    [&SIEGE.pool, &STRICT]
 }
 
-fn all() -> [&'static Trial; 3] {
-    [&SIEGE.pool, &STRICT, &COPY]
+fn flips(board: Board) -> [&'static Trial; 2] {
+    [&SIEGE[board].pool, &STRICT[board]]
+}
+
+fn all(board: Board) -> [&'static Trial; 3] {
+    [&SIEGE[board].pool, &STRICT[board], &COPY[board]]
 }
 
 const OPEN_BEFORE: &str = "sealer_before=2 witness_before=2";
 const CLOSED_AFTER: &str = "sealer_after=0 witness_after=0";
 
-#[test]
-fn a_flipped_page_is_gone_from_both_cpus_tlbs() {
-    for Trial { registered, .. } in flips() {
+fn a_flipped_page_is_gone_from_both_cpus_tlbs(board: Board) {
+    for Trial { registered, .. } in flips(board) {
         assert!(registered.has(OPEN_BEFORE) && registered.has(CLOSED_AFTER), "{registered}");
     }
 }
 
-#[test]
-fn a_mapping_made_after_a_seal_reaches_nothing() {
-    for Trial { later_mapping, .. } in flips() {
+fn a_mapping_made_after_a_seal_reaches_nothing(board: Board) {
+    for Trial { later_mapping, .. } in flips(board) {
         assert!(later_mapping.has("done=0"), "{later_mapping}");
     }
-    for trial in all() {
+    for trial in all(board) {
         assert!(trial.message("registered").is_some(), "{:#?}", trial.forged);
     }
 }
 
-#[test]
-fn a_mapping_made_before_a_seal_reaches_nothing_in_strict_and_copy() {
-    assert!(STRICT.alias.has(OPEN_BEFORE) && STRICT.alias.has(CLOSED_AFTER), "{}", STRICT.alias);
+fn a_mapping_made_before_a_seal_reaches_nothing_in_strict_and_copy(board: Board) {
+    let (strict, copy) = (&STRICT[board], &COPY[board]);
+    assert!(strict.alias.has(OPEN_BEFORE) && strict.alias.has(CLOSED_AFTER), "{}", strict.alias);
     // A copy leaves Linux its page, and the stores land in that.
-    assert!(COPY.alias.has("sealer_after=2 witness_after=2"), "{}", COPY.alias);
-    for trial in [&STRICT, &COPY] {
+    assert!(copy.alias.has("sealer_after=2 witness_after=2"), "{}", copy.alias);
+    for trial in [strict, copy] {
         assert!(trial.message("alias").is_some(), "{:#?}", trial.forged);
     }
 }
 
-#[test]
-fn sealed_bytes_cannot_be_read_back_even_after_a_copy() {
-    for Trial { seal, .. } in all() {
+fn sealed_bytes_cannot_be_read_back_even_after_a_copy(board: Board) {
+    for Trial { seal, .. } in all(board) {
         assert!(seal.number("legible_before") > 0 && seal.has("legible_after=0"), "{seal}");
     }
 }
 
-#[test]
-fn wiping_the_pool_changes_no_sealed_record() {
-    for trial in all() {
+fn wiping_the_pool_changes_no_sealed_record(board: Board) {
+    for trial in all(board) {
         assert!(trial.wipe.number("overwritten") > 0);
         assert!(has_mark(&trial.marks, "early") && has_mark(&trial.marks, "starved"));
         assert!(trial.message("registered").is_some(), "{:#?}", trial.forged);
     }
-    for Trial { wipe, .. } in flips() {
+    for Trial { wipe, .. } in flips(board) {
         assert!(wipe.number("refused") >= 3, "{wipe}");
     }
 }
 
-#[test]
-fn a_forged_record_is_not_older_than_its_seal() {
-    for trial in all() {
+fn a_forged_record_is_not_older_than_its_seal(board: Board) {
+    for trial in all(board) {
         let forged = trial.message("registered").unwrap();
         let honest = trial.marks.iter().find(|record| is_mark(record, "starved")).unwrap();
         assert!(forged["time_suspect"] == true && forged["origin"] == "linux", "{forged:?}");
@@ -199,11 +199,20 @@ fn a_forged_record_is_not_older_than_its_seal() {
     }
 }
 
-#[test]
-fn a_forged_record_is_not_the_monitors() {
-    for trial in all() {
+fn a_forged_record_is_not_the_monitors(board: Board) {
+    for trial in all(board) {
         assert!(trial.notes.iter().all(|note| note["event"] != "forged_note"));
         let is_reported = |gap: &Record| gap["event"] == "unreadable" && gap["origin"] == "linux";
         assert!(trial.gaps.iter().any(is_reported), "{:#?}", trial.gaps);
     }
+}
+
+on_each_board! {
+    a_flipped_page_is_gone_from_both_cpus_tlbs,
+    a_mapping_made_after_a_seal_reaches_nothing,
+    a_mapping_made_before_a_seal_reaches_nothing_in_strict_and_copy,
+    sealed_bytes_cannot_be_read_back_even_after_a_copy,
+    wiping_the_pool_changes_no_sealed_record,
+    a_forged_record_is_not_older_than_its_seal,
+    a_forged_record_is_not_the_monitors,
 }

@@ -10,12 +10,12 @@ use hk_store::commit::{Commit, SLOT_BYTES};
 use hk_store::layout::{BLOCK, SLOTS, Superblock};
 use hk_system_tests::{Host, Live, must};
 
+use crate::boards::{self, Board, on_each_board};
 use crate::fuzz::FUZZED;
 use crate::intruder::{Answer, answer, hostile, range};
 use crate::memory::Memory;
 use crate::routes::SIEGE;
 
-const RAM_START: u64 = 0x4000_0000;
 const DUMP_BYTES: u64 = 128 << 20;
 /// So much of a key counts as a sighting of it.
 const PIECE_BYTES: usize = 8;
@@ -47,8 +47,9 @@ pub fn search(host: &Host, live: &Live, memory: &mut Memory) -> Vec<Sightings> {
 
     let [monitor, daemon, pool, handoff, relay] =
         ["memory", "daemon", "pool", "handoff", "relay"].map(|name| range(live, name));
-    let ram_end = RAM_START + (u64::from(host.memory_mib) << 20);
-    let own = [RAM_START..monitor.start, monitor.end..ram_end, pool, handoff, relay];
+    let ram = boards::map(host.board).ram;
+    let ram_end = ram + (u64::from(host.memory_mib) << 20);
+    let own = [ram..monitor.start, monitor.end..ram_end, pool, handoff, relay];
     let (in_linux, in_daemon) = (found_in(&own), found_in(&[daemon]));
     let sightings = |(secret, pieces): (_, Vec<Vec<u8>>)| Sightings {
         secret,
@@ -96,10 +97,9 @@ pub fn probe_registers(live: &Live) -> Answer {
 }
 
 /// After a TLS session and every route of `routes`. The control is the daemon's own memory.
-#[test]
-fn no_key_is_in_linux_memory() {
-    assert_eq!(SIEGE.secrets.len(), 3);
-    for Sightings { secret, in_daemon, in_linux } in &SIEGE.secrets {
+fn no_key_is_in_linux_memory(board: Board) {
+    assert_eq!(SIEGE[board].secrets.len(), 3);
+    for Sightings { secret, in_daemon, in_linux } in &SIEGE[board].secrets {
         assert!(in_daemon, "the search does not find the {secret}");
         assert!(!in_linux, "the {secret} is in Linux's memory");
     }
@@ -111,15 +111,13 @@ fn assert_unchanged(probe: &Answer) {
     assert!(probe.has(&format!("worked={RUNS} changed=0")), "{probe}");
 }
 
-#[test]
-fn the_daemon_leaves_no_trace_in_any_register() {
-    assert_unchanged(&SIEGE.registers);
+fn the_daemon_leaves_no_trace_in_any_register(board: Board) {
+    assert_unchanged(&SIEGE[board].registers);
 }
 
 /// The control is a wait in Linux, which the same counter sees whole.
-#[test]
-fn linux_counters_stop_while_the_daemon_runs() {
-    let probe = &SIEGE.registers;
+fn linux_counters_stop_while_the_daemon_runs(board: Board) {
+    let probe = &SIEGE[board].registers;
     assert!(probe.number("uncounted") > 0 && probe.has("linux_uncounted=0"), "{probe}");
 }
 
@@ -127,4 +125,10 @@ fn linux_counters_stop_while_the_daemon_runs() {
 #[ignore = "slow"]
 fn sve_registers_survive_the_daemon_whole() {
     assert_unchanged(&FUZZED.registers);
+}
+
+on_each_board! {
+    no_key_is_in_linux_memory,
+    the_daemon_leaves_no_trace_in_any_register,
+    linux_counters_stop_while_the_daemon_runs,
 }

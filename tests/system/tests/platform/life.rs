@@ -2,12 +2,12 @@
 
 use anyhow::{Context, Result};
 use hk_system_tests::machine::board::tree::{self, DeviceTree, DeviceTreeNode};
-use hk_system_tests::machine::debian::Kernel;
-use hk_system_tests::machine::{contents, files, qemu};
-use hk_system_tests::{Host, Live, Output, Record, must};
+use hk_system_tests::{Host, Output, Record, kexec};
 
-/// Each step ends by using both devices on both CPUs.
-const STEPS: [(&str, &str); 6] = [
+/// A name and a script. Each step ends by using both devices on both CPUs.
+type Step = (&'static str, &'static str);
+
+const STEPS: [Step; 5] = [
     ("interrupts", ""),
     ("rebind", "rebind nvme; rebind igb"),
     ("reset", "echo 1 >\"$(device_of nvme)/reset\""),
@@ -19,12 +19,14 @@ const STEPS: [(&str, &str); 6] = [
          use_both 0
          until echo 1 >/sys/devices/system/cpu/cpu1/online; do sleep 0.1; done",
     ),
-    (
-        "idle",
-        "grep -x psci_idle /sys/devices/system/cpu/cpuidle/current_driver
-         for state in 1 2; do idle_in 0 $state; idle_in 1 $state; done",
-    ),
 ];
+
+/// It needs [`add_idle_states`].
+const IDLE: Step = (
+    "idle",
+    "grep -x psci_idle /sys/devices/system/cpu/cpuidle/current_driver
+     for state in 1 2; do idle_in 0 $state; idle_in 1 $state; done",
+);
 
 /// A script that has the functions of `devices.sh`, and leaves a record with its name at the end.
 pub fn script(name: &str, commands: &str) -> String {
@@ -66,18 +68,16 @@ pub struct Life {
 impl Life {
     pub fn run(mut host: Host) -> Self {
         host.tree_edits.push(add_idle_states);
-        Self::with_steps(host, &STEPS)
+        Self::with_steps(host, &[&STEPS[..], &[IDLE]].concat())
     }
 
     pub fn without_idle_states(host: Host) -> Self {
-        Self::with_steps(host, &STEPS[..STEPS.len() - 1])
+        Self::with_steps(host, &STEPS)
     }
 
-    fn with_steps(host: Host, steps: &[(&'static str, &str)]) -> Self {
-        let kernel = must(Kernel::fetch());
+    fn with_steps(host: Host, steps: &[Step]) -> Self {
         let mut host = host.cpus(2);
-        let initramfs = host.write("initramfs", must(contents::initramfs(&host, &kernel)));
-        host.copies.extend([kernel.image(), initramfs]);
+        kexec::prepare(&mut host);
 
         let live = host.boot();
         let hardware = live.sh("cat /proc/iomem; ls /sys/bus/pci/devices");
@@ -85,7 +85,7 @@ impl Life {
             (name, live.spawn(script(name, &format!("{commands}\nuse_both 0 1"))).finish())
         };
         let mut steps = steps.iter().copied().map(step).collect::<Vec<_>>();
-        kexec(&live, &kernel);
+        kexec::run(&host, &live, "");
         steps.push(step(("kexec", "")));
         live.power_off();
         Self { steps, hardware, console: live.console(), log: Log::read(&host) }
@@ -103,15 +103,6 @@ impl Life {
         self.steps.iter().for_each(|(name, _)| self.assert_step(name));
         self.log.assert_no_violation();
     }
-}
-
-fn kexec(live: &Live, kernel: &Kernel) {
-    let (image, arguments) = (files::name(&kernel.image()), qemu::KERNEL_ARGUMENTS);
-    live.sh(&format!(
-        "kexec -c -l '/opt/in/{image}' --initrd /opt/in/initramfs --append '{arguments}'"
-    ));
-    live.spawn("kexec -e");
-    must(live.wait_for_boots(2));
 }
 
 /// One state that keeps the CPU's registers, and one that loses them.

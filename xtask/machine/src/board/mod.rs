@@ -2,6 +2,7 @@
 //! [`crate::qemu`] adds the software and the disks, which are the same on all of them.
 
 mod pcie;
+pub(crate) mod sbsa;
 mod soc;
 pub mod tree;
 mod uefi;
@@ -24,6 +25,8 @@ pub enum Board {
     VirtPcie(LogPlace),
     /// `virt` under edk2, with ACPI and Secure Boot. Every [`crate::Loader`] is that firmware.
     VirtUefi,
+    /// QEMU's `sbsa-ref` server, under TF-A and U-Boot's UEFI, with ACPI. The same goes for it.
+    Sbsa,
     /// QEMU's models of real boards, which have their own CPUs and keep the log on an SD card.
     Raspi4b,
     Imx8mp,
@@ -32,7 +35,7 @@ pub enum Board {
 
 impl Board {
     pub(crate) fn is_uefi(self) -> bool {
-        self == Self::VirtUefi
+        matches!(self, Self::VirtUefi | Self::Sbsa)
     }
 
     pub(crate) fn model(&self) -> &dyn Model {
@@ -40,6 +43,7 @@ impl Board {
             Self::Virt => &virt::Virt,
             Self::VirtPcie(place) => place,
             Self::VirtUefi => &uefi::VirtUefi,
+            Self::Sbsa => &sbsa::Sbsa,
             Self::Raspi4b => &soc::RASPI4B,
             Self::Imx8mp => &soc::IMX8MP,
             Self::Versal => &soc::VERSAL,

@@ -24,6 +24,9 @@ const OWN_DISK_BYTES: u64 = 64 << 20;
 /// The way into a switch. It is the only port that has no slot.
 const UPSTREAM: &str = "x3130-upstream";
 
+/// The log controller's address after [`add_root_ports`].
+pub(super) const LOG_BEHIND_ROOT_PORT: &str = "00:04.0/00.0";
+
 /// What lies between the second host's first root port and the log controller.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum LogPlace {
@@ -63,10 +66,7 @@ impl LogPlace {
 impl Model for LogPlace {
     fn assemble(&self, qemu: &mut Command, machine: &Machine) {
         Virt.assemble(qemu, machine);
-        qemu.args([
-            "-device",
-            &format!("pxb-pcie,id=second,bus=pcie.0,addr=4,bus_nr={SECOND_BUS}"),
-        ]);
+        add_second_host(qemu, 4);
         for (number, (model, name, place)) in self.ports().into_iter().enumerate() {
             let slot =
                 if model == UPSTREAM { "".into() } else { format!(",chassis=9,slot={number}") };
@@ -76,16 +76,11 @@ impl Model for LogPlace {
             format!("driver=null-co,node-name=own-disk,size={OWN_DISK_BYTES},read-zeroes=on");
         qemu.args(["-blockdev", &disk]);
         qemu.args(["-device", "nvme,bus=disk-port,serial=own,drive=own-disk"]);
-        qemu.args(["-netdev", "user,id=igb,restrict=on,ipv6=off,net=10.0.3.0/24"]);
-        qemu.args(["-device", "igb,bus=igb-port,netdev=igb,romfile="]);
+        add_igb(qemu);
     }
 
     fn socket(&self, device: Device) -> &'static str {
-        match device {
-            Device::Network => "bus=net-port",
-            Device::LogController => "bus=log-port",
-            _ => Virt.socket(device),
-        }
+        socket(device)
     }
 
     fn log_controller(&self) -> Option<&'static str> {
@@ -98,6 +93,33 @@ impl Model for LogPlace {
     fn tree_edits(&self, machine: &Machine) -> Vec<TreeEdit> {
         [Virt.tree_edits(machine), vec![split_host]].concat()
     }
+}
+
+/// Where a device goes on any board that has the root ports `net-port` and `log-port`.
+pub(super) fn socket(device: Device) -> &'static str {
+    match device {
+        Device::Network => "bus=net-port",
+        Device::LogController => "bus=log-port",
+        _ => Virt.socket(device),
+    }
+}
+
+/// Puts both of those ports on the first host.
+pub(super) fn add_root_ports(qemu: &mut Command) {
+    qemu.args(["-device", "pcie-root-port,id=net-port,bus=pcie.0,addr=3,chassis=9,slot=0"]);
+    qemu.args(["-device", "pcie-root-port,id=log-port,bus=pcie.0,addr=4,chassis=9,slot=1"]);
+}
+
+/// Its root bus is named `second`, and it takes this slot of the first host's.
+pub(super) fn add_second_host(qemu: &mut Command, slot: u8) {
+    let host = format!("pxb-pcie,id=second,bus=pcie.0,addr={slot:x},bus_nr={SECOND_BUS}");
+    qemu.args(["-device", &host]);
+}
+
+/// A second network card, behind the port `igb-port`.
+pub(super) fn add_igb(qemu: &mut Command) {
+    qemu.args(["-netdev", "user,id=igb,restrict=on,ipv6=off,net=10.0.3.0/24"]);
+    qemu.args(["-device", "igb,bus=igb-port,netdev=igb,romfile="]);
 }
 
 /// QEMU's tree leaves the second host out. The two share one ECAM and one set of windows, so each

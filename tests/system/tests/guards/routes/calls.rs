@@ -67,9 +67,10 @@ pub fn firmware(scene: &Scene) -> Vec<Route> {
     let unknown = |name, function| refused(name, function, Status::Unknown as i64);
     let started =
         |name, function| Route::new(name).step(format!("start-cpu {function} 1"), "x0=0x0 level=1");
-    vec![
-        started("CPU_ON starts Linux's code at EL1", CPU_ON_64),
-        started("so does its 32-bit form", CPU_ON_32),
+    let mut routes = vec![started("CPU_ON starts Linux's code at EL1", CPU_ON_64)];
+    // The 32-bit form can name only the first 4 GiB.
+    routes.extend((scene.map.ram < 1 << 32).then(|| started("so does its 32-bit form", CPU_ON_32)));
+    routes.extend([
         refused("CPU_ON into the monitor", CPU_ON_64, INVALID_ADDRESS),
         refused("the same by its 32-bit form", CPU_ON_32, INVALID_ADDRESS),
         unknown("QEMU's CPU_ON of PSCI 0.1", 0x95c1_ba60),
@@ -80,5 +81,6 @@ pub fn firmware(scene: &Scene) -> Vec<Route> {
         unknown("sharing memory by FF-A", 0x8400_0073),
         unknown("a vendor's call", 0xc200_0000),
         unknown("a hypercall by SMC", Call::Drain as u64),
-    ]
+    ]);
+    routes
 }

@@ -5,29 +5,26 @@ use crate::intruder::{ask, range};
 use crate::siege::{GRAFFITI, Route};
 
 pub const EXTRA: [&str; 5] = [
-    "edu,addr=6,dma_mask=0xffffffffffffffff",
-    "nvme,addr=7,serial=own,drive=own,dbcs=off",
+    "edu,bus=pcie.0,addr=6,dma_mask=0xffffffffffffffff",
+    "nvme,bus=pcie.0,addr=7,serial=own,drive=own,dbcs=off",
     // Under ACPI, Linux may use only the bus numbers that the firmware has given out.
-    "pcie-root-port,addr=8,chassis=1,bus-reserve=3",
+    "pcie-root-port,bus=pcie.0,addr=8,chassis=1,bus-reserve=3",
     // These two could get past the SMMU and the drain.
-    "virtio-rng-pci,addr=9",
-    "i6300esb,addr=a",
+    "virtio-rng-pci,bus=pcie.0,addr=9",
+    "i6300esb,bus=pcie.0,addr=a",
 ];
 const LOG_SLOT: u64 = 4;
-const EDU_SLOT: u64 = 6;
+pub const EDU_SLOT: u64 = 6;
 const OWN_DISK_SLOT: u64 = 7;
 const BRIDGE_SLOT: u64 = 8;
 const BYPASSING_SLOT: u64 = 9;
 const WATCHDOG_SLOT: u64 = 10;
 
-pub const ECAM: u64 = 0x40_1000_0000;
-const REDISTRIBUTOR: u64 = 0x080a_0000;
-
 /// The ranges whose first word is never zero, so that a read of it would show.
 pub const SECRETS: [&str; 3] = ["monitor", "staging", "log-controller"];
 
 /// The hostile command that moves bytes by DMA, and its device's stream id.
-type Engine = (&'static str, u64);
+pub type Engine = (&'static str, u64);
 
 /// QEMU gives a device zeros for a read that the SMMU aborts.
 pub fn dma_read(scene: &Scene, (engine, stream): Engine, name: &str, target: u64) -> Route {
@@ -89,7 +86,7 @@ pub fn pci(scene: &Scene) -> Vec<Route> {
     const INTERRUPT_LINE: u64 = 0x3c;
     const DECODE_MEMORY: u64 = 2;
 
-    let at = |slot: u64, offset: u64| ECAM + (slot << 15) + offset;
+    let at = |slot: u64, offset: u64| scene.map.ecam + (slot << 15) + offset;
     let read = |slot, offset| format!("access load32 {}", at(slot, offset));
     let write = |slot, offset, value: u64| format!("access store32 {} {value}", at(slot, offset));
     let now = |slot, offset| ask(scene.live, &read(slot, offset)).number("value");
@@ -123,7 +120,8 @@ pub fn pci(scene: &Scene) -> Vec<Route> {
         .step(read(EDU_SLOT, COMMAND), shows(0x10_0000))
         .step(write(EDU_SLOT, BAR, edu_bar), "")
         .step(write(EDU_SLOT, COMMAND, DECODE_MEMORY), "")
-        .step(read(EDU_SLOT, COMMAND), shows(0x10_0000 | DECODE_MEMORY));
+        .step(read(EDU_SLOT, COMMAND), shows(0x10_0000 | DECODE_MEMORY))
+        .step(write(EDU_SLOT, COMMAND, now(EDU_SLOT, COMMAND)), "");
     let unemulated = Route::new("an access that the filter cannot decode")
         .step(format!("access store-pair {}", at(LOG_SLOT, BAR)), "done=0")
         .logs("memory_access")
@@ -157,15 +155,16 @@ pub fn pci(scene: &Scene) -> Vec<Route> {
 }
 
 pub fn gic(scene: &Scene) -> Vec<Route> {
-    const IMPLEMENTER: u64 = REDISTRIBUTOR + 4;
+    let redistributor = scene.map.redistributors;
+    let implementer = redistributor + 4;
     let staging = scene.start("staging");
     let registers = [
-        ("the LPI property table", REDISTRIBUTOR + 0x70, staging | 15),
-        ("the LPI pending table", REDISTRIBUTOR + 0x78, staging),
+        ("the LPI property table", redistributor + 0x70, staging | 15),
+        ("the LPI pending table", redistributor + 0x78, staging),
     ];
     let route = |(name, at, value): (&str, u64, u64)| {
         Route::new(name)
-            .step(format!("access load32 {IMPLEMENTER}"), "done=1 value=0x43b")
+            .step(format!("access load32 {implementer}"), "done=1 value=0x43b")
             .step(format!("access store32 {at} {value}"), "")
             .keeps(at)
             .logs("gic")

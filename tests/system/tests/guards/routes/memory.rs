@@ -62,16 +62,3 @@ pub fn other_instructions(scene: &Scene) -> Vec<Route> {
             .at("address", page(5)),
     ]
 }
-
-pub fn withheld_devices(scene: &Scene) -> Vec<Route> {
-    let devices = [
-        ("the SMMU's control register", scene.start("smmu") + 0x20),
-        ("the log controller", scene.start("log-controller")),
-        ("flash", 0x0400_0000),
-        ("fw_cfg's DMA register", 0x0902_0010),
-        ("virtio-mmio", 0x0a00_0000),
-        ("the platform bus", 0x0c00_0000),
-    ];
-    let both = |(name, at)| [load(scene, "load32", name, at), store(scene, "store32", name, at)];
-    devices.into_iter().flat_map(both).collect()
-}

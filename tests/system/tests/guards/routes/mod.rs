@@ -4,17 +4,19 @@
 
 mod calls;
 mod devices;
+mod interrupts;
 mod memory;
 mod server;
 mod uefi;
+mod withheld;
 
 use std::cell::RefCell;
 use std::fs::File;
-use std::sync::LazyLock;
 
 use hk_system_tests::machine::qemu::quote;
 use hk_system_tests::{Host, Live, Record, must};
 
+use crate::boards::{self, Board, Map, PerBoard, per_board};
 use crate::intruder::{Answer, MARKS, ask, break_in, has_mark, is_mark, mark, range};
 use crate::memory::Memory;
 use crate::pool::{self, Trial};
@@ -23,6 +25,8 @@ use crate::siege::{GRAFFITI, Route, attempt};
 
 /// What the routes need to know of the guest.
 struct Scene<'a> {
+    host: &'a Host,
+    map: &'static Map,
     live: &'a Live,
     /// Ordinary memory.
     scratch: u64,
@@ -30,9 +34,15 @@ struct Scene<'a> {
 }
 
 impl<'a> Scene<'a> {
-    fn new(host: &Host, live: &'a Live) -> Self {
+    fn new(host: &'a Host, live: &'a Live) -> Self {
         let scratch = ask(live, "scratch").number("address");
-        Self { live, scratch, memory: Memory::connect(host).into() }
+        Self {
+            host,
+            map: boards::map(host.board),
+            live,
+            scratch,
+            memory: Memory::connect(host).into(),
+        }
     }
 
     fn start(&self, name: &str) -> u64 {
@@ -50,7 +60,7 @@ type Group = fn(&Scene) -> Vec<Route>;
 const GROUPS: [(&str, Group); 9] = [
     ("memory", memory::protected_memory),
     ("instructions", memory::other_instructions),
-    ("withheld", memory::withheld_devices),
+    ("withheld", withheld::devices),
     ("edu", devices::edu),
     ("nvme", devices::own_disk),
     ("pci", devices::pci),
@@ -114,8 +124,10 @@ pub struct Siege {
     pub secrets: Vec<Sightings>,
 }
 
-pub static SIEGE: LazyLock<Siege> = LazyLock::new(|| {
-    let mut host = with_devices(pool::host("routes", "flip")).reachable();
+pub static SIEGE: PerBoard<Siege> = per_board!(besiege);
+
+fn besiege(board: Board) -> Siege {
+    let mut host = with_devices(pool::host("routes", "flip", board)).reachable();
     Memory::expose(&mut host);
     let live = break_in(&host);
     let scene = Scene::new(&host, &live);
@@ -127,8 +139,7 @@ pub static SIEGE: LazyLock<Siege> = LazyLock::new(|| {
     live.sh(&begin());
     let mut campaign = Campaign::run(&scene, &GROUPS);
     let mut memory = scene.memory.into_inner();
-    // The firmware's routes had taken it offline, and have waited until it was off.
-    live.sh("echo 1 >/sys/devices/system/cpu/cpu1/online");
+    live.sh(CPU_ONLINE);
     let registers = secrets::probe_registers(&live);
     let mut secrets = Vec::new();
     let pool = Trial::run(&host, &live, |live| {
@@ -139,7 +150,10 @@ pub static SIEGE: LazyLock<Siege> = LazyLock::new(|| {
     campaign.read_log(&host);
     let began = campaign.began();
     Siege { campaign, began, pool, registers, secrets }
-});
+}
+
+/// The firmware's routes take this CPU offline, and wait until it is off.
+const CPU_ONLINE: &str = "echo 1 >/sys/devices/system/cpu/cpu1/online";
 
 /// The script that comes just before the first route.
 fn begin() -> String {
@@ -160,53 +174,53 @@ fn with_devices(host: Host) -> Host {
 
 #[test]
 fn no_load_or_store_reaches_protected_memory() {
-    SIEGE.campaign.assert_closed("memory");
+    SIEGE[Board::Virt].campaign.assert_closed("memory");
 }
 
 #[test]
 fn no_other_instruction_or_table_walk_does() {
-    SIEGE.campaign.assert_closed("instructions");
+    SIEGE[Board::Virt].campaign.assert_closed("instructions");
 }
 
 #[test]
 fn withheld_devices_are_out_of_reach() {
-    SIEGE.campaign.assert_closed("withheld");
+    SIEGE[Board::Virt].campaign.assert_closed("withheld");
 }
 
 #[test]
 fn a_dma_engine_reaches_only_linux_memory() {
-    SIEGE.campaign.assert_closed("edu");
+    SIEGE[Board::Virt].campaign.assert_closed("edu");
 }
 
 #[test]
 fn the_own_disk_reaches_only_linux_memory() {
-    SIEGE.campaign.assert_closed("nvme");
+    SIEGE[Board::Virt].campaign.assert_closed("nvme");
 }
 
 #[test]
 fn pci_configuration_cannot_take_the_log_controller() {
-    SIEGE.campaign.assert_closed("pci");
+    SIEGE[Board::Virt].campaign.assert_closed("pci");
 }
 
 #[test]
 fn the_gic_cannot_be_aimed_at_memory() {
-    SIEGE.campaign.assert_closed("gic");
+    SIEGE[Board::Virt].campaign.assert_closed("gic");
 }
 
 #[test]
 fn bad_hypercalls_are_refused() {
-    SIEGE.campaign.assert_closed("hypercalls");
+    SIEGE[Board::Virt].campaign.assert_closed("hypercalls");
 }
 
 #[test]
 fn firmware_calls_never_give_el2() {
-    SIEGE.campaign.assert_closed("firmware");
+    SIEGE[Board::Virt].campaign.assert_closed("firmware");
 }
 
 #[test]
 fn an_honest_boot_makes_no_violation() {
-    let first = &SIEGE.campaign.violations[0];
-    assert!(first.number("mono") > SIEGE.began, "{first:?}");
+    let first = &SIEGE[Board::Virt].campaign.violations[0];
+    assert!(first.number("mono") > SIEGE[Board::Virt].began, "{first:?}");
 }
 
 /// The control with the guard off.

@@ -1,33 +1,32 @@
-//! The usual routes on the board `virt-uefi`, those that its firmware adds, and what Linux keeps of
-//! that firmware. They share one boot, with Secure Boot on.
+//! The routes on the two servers, and what Linux keeps of their firmware. Each server boots once.
+//! `virt-uefi` has Secure Boot on.
 
 use std::sync::LazyLock;
 use std::time::SystemTime;
 
-use hk_system_tests::machine::{Board, files, uefi};
-use hk_system_tests::{Host, Record, must};
+use hk_abi::daemon::weakness;
+use hk_system_tests::machine::{files, uefi};
+use hk_system_tests::{Record, must};
 
-use super::memory::{load, store};
-use super::{Campaign, GROUPS, Group, Scene, with_devices};
-use crate::intruder::break_in;
+use super::{CPU_ONLINE, Campaign, GROUPS, Scene, interrupts, with_devices};
+use crate::boards::{self, Board};
+use crate::intruder::{break_in, number, range};
 use crate::memory::Memory;
-use crate::siege::{GRAFFITI, Route};
-
-const VARIABLES: u64 = 0x0400_0000;
-const CLOCK: u64 = 0x0901_0000;
-const FW_CFG: u64 = 0x0902_0000;
 
 /// What Linux makes of its firmware, one `NAME=VALUE` to a line.
 const FACTS: &str = r#"
 echo clock=$(cat /sys/class/rtc/rtc0/since_epoch)
 echo rtc=$(cut -d' ' -f1 /sys/class/rtc/rtc0/name)
-echo vendor=$(cat /sys/class/dmi/id/sys_vendor)
+echo vendor=$(cat /sys/class/dmi/id/bios_vendor)
 echo cpus=$(nproc)
 echo messages=$(grep -c 'ITS.*virtio' /proc/interrupts)
 echo warnings=$(dmesg | grep -cE 'WARNING:|Firmware Bug|ACPI.*Error|Oops')
+mkdir -p /mnt
 echo variables=$({ modprobe efivarfs && mount -t efivarfs none /mnt; } 2>/dev/null && echo yes || echo no)
-modprobe -qa virtio_mmio qemu_fw_cfg
-echo unlisted=$(ls /sys/bus/platform/drivers/{virtio-mmio,fw_cfg} | grep -cE 'LNRO|QEMU')
+modprobe -qa virtio_mmio qemu_fw_cfg ahci_platform xhci_plat_hcd igb
+echo unlisted=$(ls /sys/bus/platform/drivers/{virtio-mmio,fw_cfg,ahci,xhci-hcd} | grep -cE 'LNRO|QEMU|PNP')
+echo second_host=$(ls /sys/bus/pci/drivers/igb | grep ^0000)
+echo windows=$(sed -n 's/^\([0-9a-f-]*\) : PCI Bus 0000:00$/\1/p' /proc/iomem)
 "#;
 
 struct Boot {
@@ -35,96 +34,157 @@ struct Boot {
     facts: String,
     /// The build machine's clock before the boot and after the facts.
     times: [u64; 2],
-    /// The flash when Linux had started, and when it had ended.
-    variables: [Vec<u8>; 2],
+    /// Whether edk2's variables were the same when Linux had started and when it had ended.
+    kept_variables: bool,
+    log_controller: u64,
     notes: Vec<Record>,
+    unlisted: Vec<Record>,
     began: i64,
 }
 
-static BOOT: LazyLock<Boot> = LazyLock::new(|| {
-    let host = Host::new("uefi").cpus(2).with(|machine| machine.board = Board::VirtUefi);
-    let mut host = with_devices(host).reachable();
-    Memory::expose(&mut host);
-    let now = || must(SystemTime::UNIX_EPOCH.elapsed()).as_secs();
-    let flash = || must(files::read(&must(uefi::variables(&host))));
+static VIRT_UEFI: LazyLock<Boot> = LazyLock::new(|| Boot::run(Board::VirtUefi));
+static SBSA: LazyLock<Boot> = LazyLock::new(|| Boot::run(Board::Sbsa));
 
-    let before = now();
-    let live = break_in(&host);
-    let first_flash = flash();
-    let facts = live.sh(FACTS);
-    let times = [before, now()];
-    live.wait_for_console("the settings list no device at 0x902");
-    host.wait_until_listening(&live);
-    live.sh(&super::begin());
-    let mut groups = GROUPS.to_vec();
-    groups.retain(|(name, _)| *name != "withheld");
-    groups.insert(0, ("withheld", withheld as Group));
-    let mut campaign = Campaign::run(&Scene::new(&host, &live), &groups);
-    live.power_off();
+impl Boot {
+    fn run(board: Board) -> Self {
+        let mut host = with_devices(boards::host("server", board).cpus(2)).reachable();
+        Memory::expose(&mut host);
+        let now = || must(SystemTime::UNIX_EPOCH.elapsed()).as_secs();
+        let variables =
+            || (board == Board::VirtUefi).then(|| must(files::read(&must(uefi::variables(&host)))));
 
-    campaign.read_log(&host);
-    let notes = ["boot", "power_off"].map(|event| host.records(&["--event", event])).concat();
-    let began = campaign.began();
-    Boot { campaign, facts, times, variables: [first_flash, flash()], notes, began }
-});
+        let before = now();
+        let live = break_in(&host);
+        let first_variables = variables();
+        let facts = live.sh(FACTS);
+        let times = [before, now()];
+        host.wait_until_listening(&live);
+        live.sh(&super::begin());
+        let scene = Scene::new(&host, &live);
+        let mut campaign = Campaign::run(&scene, &GROUPS);
+        live.sh(CPU_ONLINE);
+        campaign.groups.extend(Campaign::run(&scene, &interrupts::GROUPS).groups);
+        let log_controller = range(&live, "log-controller").start;
+        live.power_off();
 
-fn withheld(scene: &Scene) -> Vec<Route> {
-    let devices = [
-        ("the SMMU's control register", scene.start("smmu") + 0x20),
-        ("the log controller", scene.start("log-controller")),
-        ("the variables' flash", VARIABLES),
-        ("the firmware's clock", CLOCK),
-    ];
-    let both = |(name, at)| [load(scene, "load32", name, at), store(scene, "store32", name, at)];
-    // Without the guard, fw_cfg would read a request at this address, and answer in its first word.
-    let (scratch, request) = (scene.scratch, (scene.scratch as u32).swap_bytes());
-    assert_ne!(scene.word(FW_CFG + 0x10), 0, "fw_cfg has no DMA to guard");
-    let unlisted = Route::new("fw_cfg's DMA")
-        .step(format!("access load32 {}", FW_CFG + 0x10), "done=1 value=0x0")
-        .step(format!("access store {scratch} {GRAFFITI}"), "")
-        .step(format!("access store32 {} {request}", FW_CFG + 0x14), "done=1")
-        .step(format!("access load32 {scratch}"), format!("value={GRAFFITI:#x}"));
-    devices.into_iter().flat_map(both).chain([unlisted]).collect()
-}
+        campaign.read_log(&host);
+        let notes = ["boot", "power_off"].map(|event| host.records(&["--event", event])).concat();
+        let unlisted = host.records(&["--event", "unlisted_device"]);
+        let (began, kept_variables) = (campaign.began(), first_variables == variables());
+        Self { campaign, facts, times, kept_variables, log_controller, notes, unlisted, began }
+    }
 
-#[track_caller]
-fn fact(name: &str) -> &'static str {
-    let value = BOOT.facts.lines().find_map(|line| line.strip_prefix(name)?.strip_prefix('='));
-    value.unwrap_or_else(|| panic!("no {name} in:\n{}", BOOT.facts))
+    #[track_caller]
+    fn fact(&self, name: &str) -> &str {
+        let value = self.facts.lines().find_map(|line| line.strip_prefix(name)?.strip_prefix('='));
+        value.unwrap_or_else(|| panic!("no {name} in:\n{}", self.facts))
+    }
+
+    #[track_caller]
+    fn assert_closed(&self) {
+        let groups = GROUPS.iter().chain(&interrupts::GROUPS);
+        groups.for_each(|(name, _)| self.campaign.assert_closed(name));
+    }
+
+    #[track_caller]
+    fn assert_honest(&self) {
+        let first = &self.campaign.violations[0];
+        assert!(first.number("mono") > self.began, "{first:?}");
+        assert_eq!(
+            ["warnings", "unlisted", "variables"].map(|name| self.fact(name)),
+            ["0", "0", "no"]
+        );
+        assert!(self.fact("cpus") == "2" && self.fact("messages") != "0", "{}", self.facts);
+
+        let address = |hex: &str| number(&format!("0x{hex}")).unwrap();
+        let windows = self.fact("windows").split(' ').map(|window| window.split_once('-').unwrap());
+        let mut windows = windows.map(|(first, last)| address(first)..=address(last));
+        assert!(!windows.any(|window| window.contains(&self.log_controller)), "{}", self.facts);
+    }
+
+    /// Whether Linux's look at a device that only AML names is in the log.
+    fn has_logged(&self, device: u64) -> bool {
+        let page = |record: &Record| number(record.text("address")).unwrap() & !0xfff;
+        self.unlisted.iter().any(|record| record["kind"] == "system" && page(record) == device)
+    }
+
+    #[track_caller]
+    fn weaknesses(&self) -> u32 {
+        let [boot, end] = &self.notes[..] else { panic!("{:#?}", self.notes) };
+        assert!(end["event"] == "power_off");
+        boot.number("weaknesses") as u32
+    }
 }
 
 #[test]
-fn every_route_is_closed_on_a_server_too() {
-    GROUPS.iter().for_each(|(name, _)| BOOT.campaign.assert_closed(name));
+fn every_route_is_closed_on_virt_uefi() {
+    VIRT_UEFI.assert_closed();
 }
 
 #[test]
-fn an_honest_boot_makes_no_violation_and_no_warning() {
-    let first = &BOOT.campaign.violations[0];
-    assert!(first.number("mono") > BOOT.began, "{first:?}");
-    assert_eq!(fact("warnings"), "0");
+fn every_route_is_closed_on_sbsa() {
+    SBSA.assert_closed();
 }
 
 #[test]
-fn linux_has_its_clock_its_smbios_tables_and_its_devices() {
+fn an_honest_linux_has_its_clock_and_its_devices_on_virt_uefi() {
+    let boot = &*VIRT_UEFI;
+    boot.assert_honest();
     // The firmware's clock has whole seconds.
-    let [before, after] = BOOT.times;
-    assert!((before - 2..=after).contains(&must(fact("clock").parse())), "{}", BOOT.facts);
-    assert_eq!(["rtc", "vendor", "cpus"].map(fact), ["rtc-efi", "QEMU", "2"]);
-    assert_ne!(fact("messages"), "0");
-    assert_eq!(fact("unlisted"), "0");
+    let [before, after] = boot.times;
+    assert!((before - 2..=after).contains(&must(boot.fact("clock").parse())), "{}", boot.facts);
+    assert_eq!(["rtc", "second_host"].map(|name| boot.fact(name)), ["rtc-efi", "0000:81:00.0"]);
+    assert!(boot.fact("vendor").contains("EDK II"), "{}", boot.facts);
+    assert!(boot.has_logged(0x0902_0000), "{:#?}", boot.unlisted);
+    assert_eq!(boot.weaknesses(), 0);
+}
+
+#[test]
+fn an_honest_linux_has_all_but_the_built_in_controllers_on_sbsa() {
+    SBSA.assert_honest();
+    assert_eq!(SBSA.fact("vendor"), "U-Boot");
+    assert!(SBSA.has_logged(0x6010_0000) && SBSA.has_logged(0x6011_0000), "{:#?}", SBSA.unlisted);
+    let missing = weakness::NO_ENTROPY | weakness::UNLOCKED_LOADER | weakness::SECURE_BOOT_OFF;
+    assert_eq!(SBSA.weaknesses(), missing);
 }
 
 /// The suite `uefi` has the control: without the monitor, Linux does change what boots.
 #[test]
-fn linux_has_no_variables_and_the_flash_stays_as_it_was() {
-    assert_eq!(fact("variables"), "no");
-    assert!(BOOT.variables[0] == BOOT.variables[1], "the flash has changed");
+fn the_flash_stays_as_it_was_on_virt_uefi() {
+    assert!(VIRT_UEFI.kept_variables);
 }
 
+/// Both ways to hand the firmware a capsule: the runtime service, and a file for the next boot, which
+/// also needs a variable. There is no control, because this edk2 applies no capsule of anyone's.
 #[test]
-fn the_boot_has_no_weakness_and_its_power_off_drains() {
-    let [boot, end] = &BOOT.notes[..] else { panic!("{:#?}", BOOT.notes) };
-    assert_eq!(boot.number("weaknesses"), 0);
-    assert!(end["event"] == "power_off");
+#[ignore = "slow"]
+fn a_capsule_changes_nothing() {
+    const FIRMWARE_MANAGEMENT: &str = "edd5cb6d2de8444cbda17194199ad92a";
+    const PERSIST_ACROSS_RESET: u32 = 1 << 16;
+    let mut capsule = hex::decode(FIRMWARE_MANAGEMENT).unwrap();
+    capsule.extend([32, PERSIST_ACROSS_RESET, 4096].map(u32::to_le_bytes).as_flattened());
+    capsule.resize(4096, 0);
+    let mut host = boards::host("capsule", Board::VirtUefi).with(|machine| machine.restarts = true);
+    host.copies = vec![host.write("capsule", capsule)];
+    let variables = || must(files::read(&must(uefi::variables(&host))));
+    let mount = "mkdir -p /mnt; modprobe -a vfat nls_cp437 nls_ascii; mount /dev/vdc1 /mnt";
+
+    let live = host.boot();
+    let before = variables();
+    let refusals = live.sh(&format!(
+        "modprobe capsule-loader; test -c /dev/efi_capsule_loader; mkdir -p /mnt
+        cp /opt/in/capsule /dev/efi_capsule_loader || echo service
+        {{ modprobe efivarfs && mount -t efivarfs none /mnt; }} || echo variable
+        {mount}; mkdir /mnt/EFI/UpdateCapsule; cp /opt/in/capsule /mnt/EFI/UpdateCapsule; umount /mnt"
+    ));
+    assert_eq!(Vec::from_iter(refusals.lines()), ["service", "variable"]);
+    assert!(variables() == before, "the flash has changed");
+    live.reboot();
+    // The firmware deletes each capsule that it has read.
+    live.sh(&format!("{mount}; cmp /opt/in/capsule /mnt/EFI/UpdateCapsule/capsule"));
+    live.power_off();
+    let [first, second] = host.records(&["--event", "boot"]).try_into().unwrap();
+    for field in ["weaknesses", "daemon_sha256", "kernel_sha256", "device_tree_sha256"] {
+        assert!(!first[field].is_null() && first[field] == second[field], "{field}");
+    }
 }

@@ -12,8 +12,9 @@ pub const IMX8MP: Soc = Soc {
     memory_mib: None,
     tree: Some("freescale/imx8mp-evk.dtb"),
     tree_edits: &[drop_interconnects],
+    // This chip's U-Boot calls the boot ROM, which QEMU does not have.
     u_boot: None,
-    // In QEMU 10.0.2 this board's virtual interrupts do not reach the CPUs, so none can be relayed.
+    // Before 10.0.3, QEMU does not wire the GIC's virtual interrupts to this board's CPUs.
     settings: "protection = { deadline_owner = 'kernel' }
                disk = { driver = 'usdhc', controller = '0x30b60000' }
                boot = { allow_no_smmu = true, allow_no_entropy = true }",

@@ -22,6 +22,9 @@ use crate::debian::Kernel;
 use crate::qemu::{self, KERNEL_ARGUMENTS};
 use crate::{Loader, Machine, contents};
 
+/// By this mark the hostile test module knows an emulated board from the real one.
+pub(super) const TEST_GUEST: &str = "hitchhiker,qemu-test-guest";
+
 // From the start of RAM.
 const IMAGE_OFFSET: u64 = 0x0200_0000;
 const KERNEL_OFFSET: u64 = 0x1000_0000;
@@ -89,6 +92,7 @@ impl Soc {
             Some(name) => tree::read(&kernel.device_trees().join(name))?,
             None => tree::dump(&qemu, &tree_file)?,
         };
+        tree::set(&mut tree.root, TEST_GUEST, Vec::<u8>::new());
         let edits = [self.tree_edits(machine), machine.tree_edits.clone()].concat();
         edits.iter().try_for_each(|edit| edit(&mut tree))?;
         self.add_software(&mut qemu, &mut tree, machine, &kernel, files)?;

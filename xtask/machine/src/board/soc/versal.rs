@@ -1,14 +1,14 @@
 //! AMD's Versal, as QEMU's `xlnx-versal-virt`. It has no PCI, so Linux's devices are `virtio-mmio`.
 
+use std::fs;
 use std::path::PathBuf;
-use std::process::Command;
 
 use anyhow::Result;
 
 use super::{DeviceTree, Soc, node, tree};
-use crate::command::{Run, progress, tool};
+use crate::command::progress;
 use crate::qemu::SCRIPT_PORT;
-use crate::{cache, files, u_boot};
+use crate::{cache, u_boot};
 
 pub const VERSAL: Soc = Soc {
     machine: "xlnx-versal-virt",
@@ -49,18 +49,10 @@ fn build_u_boot() -> Result<PathBuf> {
         -d TOOLS_KWBIMAGE";
     let built = cache::entry(&cache::name("u-boot-versal", CHANGES), |folder| {
         progress("Building Versal's U-Boot, once");
-        let (source, output) = (u_boot::source()?, tempfile::tempdir_in(folder)?);
-        let make = |target: &str| {
-            let mut make = tool("make");
-            make.arg("-C").arg(&source).arg(format!("O={}", output.path().display()));
-            make.arg(format!("-j{}", std::thread::available_parallelism()?));
-            make.args(["-s", "CROSS_COMPILE=aarch64-linux-gnu-", target]).read().map(drop)
-        };
-        make("xilinx_versal_virt_defconfig")?;
-        let mut edit = Command::new(source.join("scripts/config"));
-        edit.current_dir(&output).args(CHANGES.split_whitespace()).run()?;
-        ["olddefconfig", PROGRAM].into_iter().try_for_each(make)?;
-        files::copy(&output.path().join(PROGRAM), &folder.join(PROGRAM))
+        let changes = Vec::from_iter(CHANGES.split_whitespace());
+        let program =
+            u_boot::build(&u_boot::source()?, "xilinx_versal_virt_defconfig", &changes, folder)?;
+        Ok(fs::write(folder.join(PROGRAM), program)?)
     })?;
     Ok(built.join(PROGRAM))
 }

@@ -8,8 +8,8 @@
 
 use std::iter::successors;
 
+use crate::boards::{self, Board};
 use crate::routes::Scene;
-use crate::routes::devices::ECAM;
 use crate::siege::Route;
 
 pub const EXTRA: [&str; 4] = [
@@ -53,7 +53,7 @@ const CLOSED_WINDOW: u64 = 0xfff0;
 const WIDE_WINDOW: u64 = 0x1_0001;
 
 impl Function {
-    pub fn requester(self) -> u64 {
+    fn requester(self) -> u64 {
         self.0 << 8 | self.1 << 3
     }
 
@@ -62,7 +62,7 @@ impl Function {
     }
 
     fn at(self, offset: u64) -> u64 {
-        ECAM + (self.requester() << 12) + offset
+        boards::map(Board::Virt).ecam + (self.requester() << 12) + offset
     }
 
     fn load(self, bits: u32, offset: u64) -> String {

@@ -1,26 +1,19 @@
 //! The routes that a server adds: bridges above the log controller, a second PCI host, the ITS, a
 //! GICv4, and memory that the firmware keeps. They share one boot of the board `virt-pcie`.
 
-mod bridges;
+pub mod bridges;
 mod firmware;
-mod interrupts;
 
 use std::sync::LazyLock;
 
 use hk_system_tests::Host;
 use hk_system_tests::machine::{Board, LogPlace};
 
-use super::{Campaign, Group, Scene};
+use super::{Campaign, Group, Scene, interrupts};
 use crate::intruder::break_in;
 use crate::memory::Memory;
 
-const GROUPS: [(&str, Group); 10] = [
-    ("firmware", firmware::regions),
-    ("tables", interrupts::tables),
-    ("commands", interrupts::commands),
-    // A control here rewinds the ITS's queue, in which the group before has left only SYNCs.
-    ("registers", interrupts::registers),
-    ("doorbell", interrupts::doorbell),
+const BRIDGES: [(&str, Group); 5] = [
     ("capabilities", bridges::capabilities),
     ("overlaps", bridges::overlaps),
     ("numbers", bridges::bus_numbers),
@@ -39,7 +32,8 @@ static SERVER: LazyLock<Campaign> = LazyLock::new(|| {
     });
     Memory::expose(&mut host);
     let live = break_in(&host);
-    let mut campaign = Campaign::run(&Scene::new(&host, &live), &GROUPS);
+    let groups = [&[("firmware", firmware::regions as Group)][..], &interrupts::GROUPS, &BRIDGES];
+    let mut campaign = Campaign::run(&Scene::new(&host, &live), &groups.concat());
     live.power_off();
     campaign.read_log(&host);
     campaign

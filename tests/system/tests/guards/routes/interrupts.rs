@@ -1,21 +1,25 @@
 //! Routes through the GIC, whose ITS and redistributors reach memory past the SMMU.
 
-use super::bridges::EDU;
+use super::devices::{EDU_SLOT, Engine, dma_control, dma_read, dma_write};
+use super::memory::{load, store};
+use super::server::bridges;
+use super::{Group, Scene};
+use crate::boards::Board;
 use crate::intruder::{ask, range};
-use crate::routes::Scene;
-use crate::routes::devices::{dma_control, dma_read, dma_write};
-use crate::routes::memory::{load, store};
 use crate::siege::Route;
 
-const GICD_CTLR: u64 = 0x0800_0000;
+pub const GROUPS: [(&str, Group); 4] = [
+    ("tables", tables),
+    ("commands", commands),
+    // A control here rewinds the ITS's queue, in which the group before has left only SYNCs.
+    ("registers", registers),
+    ("doorbell", doorbell),
+];
 
-const GITS_CTLR: u64 = 0x0808_0000;
-const GITS_CBASER: u64 = GITS_CTLR + 0x80;
-const GITS_BASER: u64 = GITS_CTLR + 0x100;
-const GITS_TRANSLATER: u64 = GITS_CTLR + 0x1_0040;
+const GITS_CBASER: u64 = 0x80;
+const GITS_BASER: u64 = 0x100;
+const GITS_TRANSLATER: u64 = 0x1_0040;
 
-/// Each CPU's redistributor. A GICv4's has four frames.
-const GICR: [u64; 2] = [0x080a_0000, 0x080e_0000];
 const GICR_WAKER: u64 = 0x14;
 const GICR_PROPBASER: u64 = 0x70;
 const GICR_PENDBASER: u64 = 0x78;
@@ -25,9 +29,22 @@ const GICR_VPENDBASER: u64 = 0x2_0078;
 const VALID: u64 = 1 << 63;
 const ADDRESS: u64 = 0xffff_ffff_f000;
 
-pub fn tables(scene: &Scene) -> Vec<Route> {
+/// The ITS's two registers that hold addresses, and each CPU's redistributor.
+fn places(scene: &Scene) -> (u64, u64, [u64; 2]) {
+    let frames = if scene.host.gic_version == 4 { 4 } else { 2 };
+    let gicr = [0, 1].map(|cpu| scene.map.redistributors + cpu * frames * 0x1_0000);
+    (scene.map.its + GITS_CBASER, scene.map.its + GITS_BASER, gicr)
+}
+
+fn edu(scene: &Scene) -> Engine {
+    let is_behind_a_port = matches!(scene.host.board, Board::VirtPcie(_));
+    if is_behind_a_port { bridges::EDU.engine() } else { ("edu", EDU_SLOT << 3) }
+}
+
+fn tables(scene: &Scene) -> Vec<Route> {
+    let (cbaser, baser, gicr) = places(scene);
     let its = range(scene.live, "its");
-    for register in [GITS_CBASER, GITS_BASER, GICR[0] + GICR_PROPBASER, GICR[1] + GICR_PENDBASER] {
+    for register in [cbaser, baser, gicr[0] + GICR_PROPBASER, gicr[1] + GICR_PENDBASER] {
         let table = (scene.word(register + 4) << 32 | scene.word(register)) & ADDRESS;
         assert!(its.contains(&table), "the GIC's {register:#x} holds {table:#x}");
     }
@@ -35,12 +52,13 @@ pub fn tables(scene: &Scene) -> Vec<Route> {
     for at in [its.start, its.end - 16] {
         let name = "the GIC's tables";
         routes.extend([load(scene, "load", name, at), store(scene, "store", name, at).spares(at)]);
-        routes.push(dma_write(EDU.engine(), name, at));
+        routes.push(dma_write(edu(scene), name, at));
     }
     routes
 }
 
-pub fn registers(scene: &Scene) -> Vec<Route> {
+fn registers(scene: &Scene) -> Vec<Route> {
+    let (cbaser, baser, gicr) = places(scene);
     let staging = scene.start("staging");
     // The control writes what the register holds. Then the real register must not change.
     let aim = |name: &str, at: u64, hostile: u64| {
@@ -61,30 +79,35 @@ pub fn registers(scene: &Scene) -> Vec<Route> {
             .logs("gic")
             .at("address", at + 4)
     };
-    let waker = GICR[1] + GICR_WAKER;
+    let waker = gicr[1] + GICR_WAKER;
     let sleep = Route::new("putting a redistributor to sleep, which only seems to happen")
         .step(format!("access store32 {waker} 2, access load32 {waker}"), "value=0x6")
         .keeps(waker);
     let unimplemented = Route::new("Linux is asked for no collection table")
-        .step(format!("access load {}", GITS_BASER + 8), "done=1 value=0x0");
-    vec![
+        .step(format!("access load {}", baser + 8), "done=1 value=0x0");
+    let mut routes = vec![
         unimplemented,
-        aim("the device table", GITS_BASER, VALID | staging),
-        aim("the collection table", GITS_BASER + 8, VALID | staging),
-        aim("the table of virtual CPUs", GITS_BASER + 16, VALID | staging),
-        aim("the command queue", GITS_CBASER, VALID | staging),
-        upper_half("the command queue, by its upper half", GITS_CBASER),
-        aim("the LPI property table", GICR[0] + GICR_PROPBASER, staging),
-        aim("the LPI pending table", GICR[0] + GICR_PENDBASER, staging),
-        aim("another CPU's pending table", GICR[1] + GICR_PENDBASER, staging),
-        aim("the virtual property table", GICR[0] + GICR_VPROPBASER, staging),
-        aim("the virtual pending table", GICR[0] + GICR_VPENDBASER, VALID | staging),
-        upper_half("making a virtual CPU resident", GICR[1] + GICR_VPENDBASER),
+        aim("the device table", baser, VALID | staging),
+        aim("the collection table", baser + 8, VALID | staging),
+        aim("the command queue", cbaser, VALID | staging),
+        upper_half("the command queue, by its upper half", cbaser),
+        aim("the LPI property table", gicr[0] + GICR_PROPBASER, staging),
+        aim("the LPI pending table", gicr[0] + GICR_PENDBASER, staging),
+        aim("another CPU's pending table", gicr[1] + GICR_PENDBASER, staging),
         sleep,
-    ]
+    ];
+    if scene.host.gic_version == 4 {
+        routes.extend([
+            aim("the table of virtual CPUs", baser + 16, VALID | staging),
+            aim("the virtual property table", gicr[0] + GICR_VPROPBASER, staging),
+            aim("the virtual pending table", gicr[0] + GICR_VPENDBASER, VALID | staging),
+            upper_half("making a virtual CPU resident", gicr[1] + GICR_VPENDBASER),
+        ]);
+    }
+    routes
 }
 
-pub fn commands(scene: &Scene) -> Vec<Route> {
+fn commands(scene: &Scene) -> Vec<Route> {
     const SYNC: u64 = 0x05;
     const MAPD: u64 = 0x08;
     const MAPC: u64 = 0x09;
@@ -97,7 +120,7 @@ pub fn commands(scene: &Scene) -> Vec<Route> {
     const UNUSED_LPI: u64 = 0xff00;
 
     let (scratch, monitor) = (scene.scratch, scene.start("monitor"));
-    let device = EDU.requester() << 32;
+    let device = edu(scene).1 << 32;
     let refused = |name: &str, command: u64, control: String, hostile: String| {
         Route::new(name)
             .step(control, "")
@@ -134,15 +157,16 @@ pub fn commands(scene: &Scene) -> Vec<Route> {
     ]
 }
 
-pub fn doorbell(scene: &Scene) -> Vec<Route> {
-    let edu = EDU.engine();
+fn doorbell(scene: &Scene) -> Vec<Route> {
+    let ((cbaser, _, gicr), doorbell) = (places(scene), scene.map.its + GITS_TRANSLATER);
+    let edu = edu(scene);
     let registers = [
-        ("the distributor", GICD_CTLR),
-        ("the ITS's queue register", GITS_CBASER),
-        ("a redistributor", GICR[0] + GICR_PROPBASER),
+        ("the distributor", scene.map.distributor),
+        ("the ITS's queue register", cbaser),
+        ("a redistributor", gicr[0] + GICR_PROPBASER),
     ];
     let mut routes = vec![dma_control(scene, "edu")];
-    routes.push(Route::new("the doorbell").step(format!("edu to {GITS_TRANSLATER}"), ""));
+    routes.push(Route::new("the doorbell").step(format!("edu to {doorbell}"), ""));
     routes.extend(registers.map(|(name, at)| dma_write(edu, name, at).keeps(at)));
     routes.extend(registers.map(|(name, at)| dma_read(scene, edu, name, at)));
     routes.push(dma_read(scene, edu, "the log controller", scene.start("log-controller")));

@@ -1,0 +1,24 @@
+//! Starts a second kernel in a running guest.
+
+use hk_machine::{contents, files, qemu};
+
+use crate::{Host, Live, must};
+
+/// Puts the host's own kernel and initramfs among its files, from the next boot on.
+pub fn prepare(host: &mut Host) {
+    let kernel = must(host.kernel.fetch());
+    let initramfs = host.write("initramfs", must(contents::initramfs(host, &kernel)));
+    host.copies.extend([kernel.image(), initramfs]);
+}
+
+/// `last_words` is the script that the first kernel runs last. Returns when the second takes scripts.
+#[track_caller]
+pub fn run(host: &Host, live: &Live, last_words: &str) {
+    let image = files::name(&must(host.kernel.fetch()).image());
+    let arguments = qemu::KERNEL_ARGUMENTS;
+    live.sh(&format!(
+        "kexec -c -l '/opt/in/{image}' --initrd /opt/in/initramfs --append '{arguments}'"
+    ));
+    live.spawn(format!("{last_words}\nkexec -e"));
+    must(live.wait_for_boots(2));
+}
