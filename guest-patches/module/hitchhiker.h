@@ -22,7 +22,7 @@
 /* On a real-time kernel, spin locks and the allocator sleep. */
 #define hk_may_lock() (!IS_ENABLED(CONFIG_PREEMPT_RT) || preemptible())
 
-#define HK_QUEUES 3
+#define HK_QUEUES 4
 #define HK_JOBS 6
 #define HK_VERSION_WORDS 5
 
@@ -38,7 +38,7 @@ struct hk_site {
 };
 
 /* The Rust half. */
-int hk_attach_monitor(bool may_be_absent);
+int hk_attach_monitor(bool unprotected, bool recorder);
 void hk_detach_monitor(void);
 int hk_claim_lane(u32 cpu, bool counter_has_erratum);
 const void *hk_settings(size_t *len);

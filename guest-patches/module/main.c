@@ -25,6 +25,10 @@ static bool unprotected;
 module_param(unprotected, bool, 0444);
 MODULE_PARM_DESC(unprotected, "Without a monitor, capture and discard, to measure the cost");
 
+static bool recorder;
+module_param(recorder, bool, 0444);
+MODULE_PARM_DESC(recorder, "Without a monitor, keep records for an external recorder");
+
 void hk_log(const char *message)
 {
 	pr_err("%s\n", message);
@@ -83,7 +87,7 @@ static int __init hk_init(void)
 		pr_err("remove irqchip.gicv3_pseudo_nmi from the kernel's command line\n");
 		return -EINVAL;
 	}
-	error = hk_threads_init() ?: hk_attach_monitor(unprotected);
+	error = hk_threads_init() ?: hk_attach_monitor(unprotected, recorder);
 	if (error)
 		return error;
 	hotplug = cpuhp_setup_state(CPUHP_AP_ONLINE_DYN, "hitchhiker", claim_lane, NULL);

@@ -2,6 +2,7 @@
 
 mod bpf;
 mod btf;
+mod link;
 mod parsing;
 mod probes;
 mod relay;
@@ -19,14 +20,20 @@ use anyhow::{Context, Result, bail};
 use hk_module::setup::Field;
 use hk_module::{DEVICE, IS_STARTED};
 use hk_settings::Settings;
+use hk_uplink::Enrolment;
 
 const USAGE: &str = "\
 Usage: hk-agent start
+       hk-agent enrol RECORDER[:PORT] TOKEN
+       hk-agent leave
        hk-agent check VMLINUX
 
 `start` starts recording, and returns once it has begun. The agent stays in the background, where it
 relays the administrator's connections. If recording has begun already, it only relays. If it
 cannot begin, the exit status is 2 and the agent still relays, so that `hkctl status` can say so.
+
+`enrol` makes a host with no monitor known to an external recorder, to which `start` then sends its
+records. `leave` tells that recorder that the host is shutting down.
 
 `check` says whether the kernel in an ELF file with BTF has every hook and member that recording
 needs. If not, it names what is missing, and the exit status is 1.";
@@ -37,7 +44,12 @@ const UNPROTECTED_SETTINGS: &str = "/etc/hitchhiker/settings.toml";
 
 fn main() -> ExitCode {
     let arguments: Vec<_> = std::env::args_os().skip(1).collect();
+    link::use_built_in_resolver();
     let outcome = match arguments.as_slice() {
+        [command, recorder, token] if command == "enrol" => {
+            enrol(&recorder.to_string_lossy(), &token.to_string_lossy())
+        }
+        [command] if command == "leave" => link::leave().map(|()| ExitCode::SUCCESS),
         [command] if command == "start" => start(),
         [command, kernel] if command == "check" => check(kernel.as_ref()),
         [flag] if flag == "--help" || flag == "-h" => {
@@ -54,6 +66,12 @@ fn main() -> ExitCode {
 /// The console may be gone by now, and that is no reason to panic.
 fn complain(error: &anyhow::Error) {
     let _ = writeln!(io::stderr(), "hk-agent: {error:#}");
+}
+
+fn enrol(recorder: &str, token: &str) -> Result<ExitCode> {
+    let enrolment = hk_uplink::enrol(link::FOLDER.as_ref(), recorder, token)?;
+    writeln!(io::stderr(), "This host is enrolled as {}.", enrolment.terms.name)?;
+    Ok(ExitCode::SUCCESS)
 }
 
 fn check(kernel: &Path) -> Result<ExitCode> {
@@ -92,10 +110,25 @@ fn run(mut tell: PipeWriter) -> Result<()> {
     let mut locked = String::new();
     device.read_to_string(&mut locked).context("cannot read the locked settings")?;
     let protected = !locked.is_empty();
-    let text = if protected { locked } else { unprotected_settings()? };
+    let enrolment = if protected { None } else { Enrolment::load(link::FOLDER.as_ref())? };
+    let text = match &enrolment {
+        Some(enrolment) => enrolment.terms.settings.clone(),
+        None if protected => locked,
+        None => unprotected_settings()?,
+    };
     let settings = Settings::parse(&text).context("the settings are not valid")?;
 
     let had_begun = is_started(&device)?;
+    if let Some(enrolment) = enrolment {
+        let uplink = link::attach(&device, &settings, enrolment)?;
+        if had_begun { parse_for(&device) } else { record(&device, &settings) }?;
+        detach();
+        tell.write_all(&[1])?;
+        drop(tell);
+        // The module may still know this thread as one to record, from before it was the agent's.
+        let sending = thread::Builder::new().spawn(|| link::serve(uplink))?;
+        return sending.join().unwrap_or_else(|_| bail!("the link has failed"));
+    }
     let is_parsing = !had_begun && record(&device, &settings).inspect_err(complain).is_ok();
     detach();
     if had_begun || is_parsing {
@@ -120,13 +153,18 @@ fn record(device: &File, settings: &Settings) -> Result<()> {
     let found = start::check_switches()?;
     let offsets = offsets(&types)?;
     setup::prepare(device, settings, &offsets)?;
+    parse_for(device)?;
+    let links = probes::attach(&object, &types, &offsets)?;
+    start::start(device, &links, found)
+}
+
+fn parse_for(device: &File) -> Result<()> {
     let questions = device.try_clone()?;
     let parse = move || {
         parsing::serve(&questions).context("cannot parse for the module").inspect_err(complain)
     };
     thread::Builder::new().spawn(parse)?;
-    let links = probes::attach(&object, &types, &offsets)?;
-    start::start(device, &links, found)
+    Ok(())
 }
 
 fn unprotected_settings() -> Result<String> {

@@ -56,7 +56,7 @@ fn map(device: &File) -> io::Result<Pages<'static>> {
 }
 
 /// The module logs what it made of the directive. A refusal must not stop the relay.
-fn direct(device: &File, bytes: &[u8]) {
+pub fn direct(device: &File, bytes: &[u8]) {
     if directive::purpose(bytes).is_some() {
         // SAFETY: this request reads a directive and its programs, which are all there.
         unsafe { libc::ioctl(device.as_raw_fd(), DIRECT as _, bytes.as_ptr()) };

@@ -55,8 +55,9 @@ fn recipe(call: &Syscall, settings: &Settings) -> Recipe {
     // Every epoll instance has the same name, so looking that up would cost and tell nothing.
     let mut fds = fds.skip(call.name.starts_with("epoll_").into());
     let protection = &settings.protection;
-    let critical = protection.policy == Policy::Critical
-        && protection.critical_calls.iter().any(|name| name == call.name);
+    let is_listed = protection.critical_calls.iter().any(|name| name == call.name);
+    let is_awaited = is_listed && waits(call.name) && protection.policy != Policy::Deadline;
+    let critical = is_awaited || (is_listed && protection.policy == Policy::Critical);
     // Probes show the kernel's own copies of these calls' strings.
     let hooked = matches!(call.name, "symlink" | "symlinkat" | "mount");
     let (special, texts) = (special(call.name), if hooked { 0 } else { bits(Arg::Text) });
@@ -64,6 +65,7 @@ fn recipe(call: &Syscall, settings: &Settings) -> Recipe {
         (call_flags::HAS_EXTRAS, special != Special::None || texts != 0),
         (call_flags::QUERY, call.effect == Effect::Query && !critical),
         (call_flags::CRITICAL, critical),
+        (call_flags::WAITS, is_awaited),
         (call_flags::EXCLUDED, !settings.capture.records_call(call.name)),
         (call_flags::RETURNS_FD, call.returns == Returns::Fd),
     ];
@@ -76,6 +78,14 @@ fn recipe(call: &Syscall, settings: &Settings) -> Recipe {
         fds: [(); 2].map(|()| fds.next().map_or(NO_ARG, |(index, _)| index)),
         folders: bits(Arg::DirFd),
     }
+}
+
+/// Whether the call changes its caller's privileges, or loads a kernel for later. Modules, BPF
+/// programs and privileged execs wait at hooks of their own.
+fn waits(call: &str) -> bool {
+    let ids = call.trim_end_matches("32").strip_prefix("set");
+    ids.is_some_and(|ids| ids.ends_with("uid") || ids.ends_with("gid") || ids == "groups")
+        || matches!(call, "capset" | "kexec_load" | "kexec_file_load")
 }
 
 fn special(call: &str) -> Special {
@@ -138,7 +148,9 @@ mod tests {
 
     #[test]
     fn only_the_critical_policy_has_critical_calls() {
-        assert_eq!(recipe_of("", Abi::Arm32, "setuid32").flags, call_flags::CRITICAL);
+        let flags = |call| recipe_of("", Abi::Arm32, call).flags;
+        assert_eq!(flags("setuid32"), call_flags::CRITICAL | call_flags::WAITS);
+        assert_eq!(flags("vfork"), call_flags::CRITICAL);
         assert_eq!(recipe_of("protection.policy = 'deadline'", Abi::Arm32, "setuid32").flags, 0);
     }
 

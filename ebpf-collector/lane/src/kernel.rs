@@ -7,7 +7,7 @@ use hk_abi::clock::Clock;
 use hk_abi::linux::{Outcome, Room, Space};
 use hk_abi::locked::Locked;
 use hk_module::setup::Setup;
-use hk_record::{MAX_PATH_BYTES, Slot, Thread};
+use hk_record::{GapCause, MAX_PATH_BYTES, Slot, Thread};
 
 use crate::pressure::Hold;
 use crate::{Account, Pen, Recorder};
@@ -57,6 +57,10 @@ pub trait Kernel: Sized {
     fn limit(lane: u32) -> u64;
     fn space() -> Space;
     fn room() -> Room;
+    /// Why records are lost while there is no space.
+    fn full_cause() -> GapCause {
+        GapCause::DiskFull
+    }
     /// Seals up to `position`, and returns the position at which to go on.
     fn seal(lane: u32, position: u64, flags: u64, summary: Summary) -> Result<u64, Status>;
     /// Returns whether the monitor started one.

@@ -172,7 +172,7 @@ impl<K: Kernel> Pen<K> {
                 self.held.state().gave_up_waiting |= has_waited;
             }
             if is_full || self.held.state().gave_up_waiting {
-                let cause = if is_full { GapCause::DiskFull } else { GapCause::PoolFull };
+                let cause = if is_full { K::full_cause() } else { GapCause::PoolFull };
                 // Without a hold the thread would lose all its later calls too.
                 if count_loss::<K>(task, request, cause)
                     && task == Some(K::current())

@@ -129,11 +129,13 @@ pub fn wait_until_readable(file: &impl AsRawFd, limit: Duration) -> io::Result<(
     poll(&mut [interest(file.as_raw_fd(), libc::POLLIN)], Some(limit))
 }
 
-fn interest(fd: RawFd, events: i16) -> libc::pollfd {
+/// A negative descriptor is passed over.
+pub fn interest(fd: RawFd, events: i16) -> libc::pollfd {
     libc::pollfd { fd, events, revents: 0 }
 }
 
-fn poll(waits: &mut [libc::pollfd], limit: Option<Duration>) -> io::Result<()> {
+/// Waits for any of the events, for a signal, or for `limit`.
+pub fn poll(waits: &mut [libc::pollfd], limit: Option<Duration>) -> io::Result<()> {
     // Rounded up, so that the wait does not end just short of its time and spin.
     let millis = limit.map_or(-1, |limit| (limit.as_millis() + 1).try_into().unwrap_or(i32::MAX));
     // SAFETY: the pointer and the count describe a slice that is ours to write.

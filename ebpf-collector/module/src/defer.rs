@@ -21,6 +21,7 @@ pub enum Work {
     Message(LateMessage),
     Trace(Limits),
     TestExit,
+    Acknowledgement,
 }
 
 #[repr(C)]
@@ -59,7 +60,10 @@ pub fn defer(work: Work) -> Result<(), Work> {
 /// Holds a new thread before its first instruction if its parent is due a hold. Otherwise each in
 /// a chain of children could make the one call that starts the next.
 pub fn hold_child(child: Task) {
-    if let Some(hold) = pressure::hold_due::<Linux>() {
+    // With an external recorder it is the agent's threads that make room.
+    if let Some(hold) =
+        pressure::hold_due::<Linux>().filter(|_| !crate::agent::is_agent(Task::current()))
+    {
         _ = defer_for(child, Work::Hold(hold));
     }
 }
@@ -100,6 +104,7 @@ unsafe extern "C" fn hk_run_deferred(place: *mut Deferred) {
         Work::Library(file) => code::record_late_library(*file),
         Work::Message(message) => message.record(),
         Work::Trace(limits) => trace::start_by_policy(limits),
+        Work::Acknowledgement => crate::link::wait(),
         Work::TestExit => selftest::test_exit(),
     }
 }

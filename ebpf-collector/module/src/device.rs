@@ -7,7 +7,9 @@ use hk_abi::daemon::Context;
 use hk_abi::linux::Outcome;
 use hk_lane::worker::{self, HEARTBEAT_NANOS};
 use hk_module::setup::{Field, Setup, Start};
-use hk_module::{ANSWER, DIRECT, IS_STARTED, NEXT_QUESTION, PREPARE, RUN_MANAGER, Ran, START};
+use hk_module::{
+    ANSWER, ATTACH, DIRECT, EXCHANGE, IS_STARTED, NEXT_QUESTION, PREPARE, RUN_MANAGER, Ran, START,
+};
 
 use crate::guard::{self, selftest};
 use crate::hooks::{hashes, system};
@@ -16,12 +18,12 @@ use crate::linux::heap::{read_from_user, write_to_user};
 use crate::linux::layout::Task;
 use crate::linux::{EALREADY, EINTR, EINVAL, ENODEV, ENOTTY, EPERM, Linux, Result, check, sys};
 use crate::threads::{self, Queue};
-use crate::{agent, attest, monitor, users};
+use crate::{agent, attest, link, monitor, users};
 
 static SETUP: Late<Setup> = Late::zeroed();
 static IS_PREPARED: AtomicBool = AtomicBool::new(false);
 static HAS_STARTED: AtomicBool = AtomicBool::new(false);
-/// It is cleared when the manager begins to run.
+/// It is cleared when the manager begins to run, or the agent to take seals.
 static CONSUMER_HAS_RUN: AtomicBool = AtomicBool::new(false);
 
 /// What the agent said. It does not change once any hook is attached.
@@ -57,11 +59,19 @@ extern "C" fn hk_control(command: u32, argument: u64) -> i64 {
         START => exclusively(|| start(argument)),
         RUN_MANAGER => done(run_manager(argument)),
         IS_STARTED => Ok(hk_has_started().into()),
-        DIRECT | NEXT_QUESTION | ANSWER if !agent::is_agent(Task::current()) => Err(EPERM),
+        ATTACH => done(exclusively(|| link::attach(argument))),
+        DIRECT | NEXT_QUESTION | ANSWER | EXCHANGE if !agent::is_agent(Task::current()) => {
+            Err(EPERM)
+        }
         // The daemon has checked the administrator's signature, and only the agent carries its word.
         DIRECT if hk_has_started() => done(exclusively(|| attest::direct(argument))),
         NEXT_QUESTION => done(agent::next_question(argument)),
         ANSWER => done(agent::answer(argument)),
+        EXCHANGE => {
+            CONSUMER_HAS_RUN.store(false, Relaxed);
+            selftest::test_this_call();
+            done(link::exchange(argument))
+        }
         _ => Err(ENOTTY),
     };
     result.map_or_else(|error| (-error).into(), i64::from)
@@ -78,6 +88,10 @@ fn exclusively<R>(act: impl FnOnce() -> R) -> R {
 fn prepare(from: u64) -> Result<()> {
     if hk_has_started() {
         return Err(EALREADY);
+    }
+    if monitor::awaits_link() {
+        sys::log(c"this host has no monitor and is not enrolled, so nothing is recorded");
+        return Err(ENODEV);
     }
     // The hooks on system calls stay even if the start fails, so their tables must stay too.
     if !IS_PREPARED.load(Relaxed) {

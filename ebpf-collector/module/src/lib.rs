@@ -6,6 +6,7 @@
 //! | [`linux`] | Reads the kernel's structures, and gives `hk-lane` its [`hk_lane::Kernel`] |
 //! | [`hooks`] | Turns system calls and the probes' reports into records |
 //! | [`guard`] | Keeps root from stopping the recording |
+//! | [`link`] | Keeps seals for an external recorder, where there is no monitor |
 //! | [`attest`] | Holds programs to a policy, and traces them |
 //!
 //! The object names no kernel structure, so one build serves every kernel.
@@ -18,6 +19,7 @@ mod defer;
 mod device;
 mod guard;
 mod hooks;
+mod link;
 mod linux;
 mod monitor;
 mod table;

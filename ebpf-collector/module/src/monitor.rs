@@ -2,28 +2,31 @@
 
 use core::arch::asm;
 use core::ptr::null_mut;
-use core::sync::atomic::Ordering::{Acquire, Relaxed};
-use core::sync::atomic::{AtomicPtr, AtomicU64};
+use core::sync::atomic::Ordering::{Acquire, Relaxed, Release};
+use core::sync::atomic::{AtomicBool, AtomicPtr, AtomicU64};
 
 use hk_abi::clock::Clock;
 use hk_abi::daemon::Context;
 use hk_abi::linux::{
-    Call, HANDOFF_BYTES, Handoff, Outcome, RELAY_BYTES, Room, SETTINGS_OFFSET, Space,
+    Call, HANDOFF_BYTES, Handoff, Outcome, RELAY_BYTES, Room, SETTINGS_OFFSET, Space, run_flags,
 };
 use hk_abi::locked::{Locked, Policy};
 use hk_abi::{MAX_CPUS, Status};
 use hk_lane::pressure::run_for_room;
 use hk_lane::{Kernel, Lane, Placement, Summary};
+use hk_module::link::Told;
 
+use crate::link;
 use crate::linux::cell::Late;
 use crate::linux::layout::constant;
 use crate::linux::sys::{self, log};
 use crate::linux::{EBUSY, ENODEV, ENOMEM, EPERM, EPROTO, Linux, Result, check};
 
-/// Without a monitor the pool is ordinary memory, and a seal discards.
+/// Without a monitor the pool is ordinary memory, and a seal goes to the [`link`] or is discarded.
 static STAND_IN: Late<Handoff> = Late::zeroed();
 static HANDOFF: AtomicPtr<Handoff> = AtomicPtr::new(null_mut());
 static POOL: AtomicPtr<u8> = AtomicPtr::new(null_mut());
+static NEEDS_LINK: AtomicBool = AtomicBool::new(false);
 
 /// A member of the hand-off that never changes.
 macro_rules! handoff {
@@ -71,6 +74,43 @@ pub fn room() -> Room {
     unsafe { (&raw const (*HANDOFF.load(Relaxed)).room).read_volatile() }
 }
 
+/// Whether the module was loaded for an external recorder, and the agent has not yet named one.
+pub fn awaits_link() -> bool {
+    NEEDS_LINK.load(Relaxed) && !link::is_attached()
+}
+
+/// Takes the agent's settings in place of the monitor's, before recording begins.
+pub fn adopt(locked: &Locked) {
+    // SAFETY: only the stand-in is written, and nothing depends on these until recording begins.
+    unsafe { (&raw mut (*STAND_IN.as_ptr()).locked).write_volatile(*locked) };
+    if locked.policy == Policy::Sync as u8 {
+        Linux::recorder().seal_each_record();
+    }
+}
+
+/// Takes the agent's word on the store's room, in place of the daemon's.
+pub fn publish(told: &Told) {
+    // SAFETY: only the stand-in is written, and each word is read whole.
+    unsafe {
+        (&raw mut (*STAND_IN.as_ptr()).space).write_volatile(told.space);
+        (&raw mut (*STAND_IN.as_ptr()).room).write_volatile(told.room);
+    }
+}
+
+/// Lets a lane of the stand-in use the room before `position` again.
+pub fn give_back(lane: u32, position: u64) {
+    live_limit(lane).store(position + *handoff!(lane_bytes), Release);
+}
+
+/// Where `len` bytes of a lane's stream lie: up to the ring's end, and then from its start.
+pub fn lane_bytes(lane: u32, position: u64, len: usize) -> [(*const u8, usize); 2] {
+    let ring_bytes = *handoff!(lane_bytes) as usize;
+    let ring = POOL.load(Relaxed).cast_const().wrapping_add(lane as usize * ring_bytes);
+    let offset = position as usize & (ring_bytes - 1);
+    let first = len.min(ring_bytes - offset);
+    [(ring.wrapping_add(offset), first), (ring, (len - first).min(ring_bytes))]
+}
+
 fn hypercall<const N: usize>(
     call: Call,
     arguments: [u64; N],
@@ -103,8 +143,11 @@ pub fn seal(
     flags: u64,
     summary: Summary,
 ) -> core::result::Result<u64, Status> {
+    if link::is_attached() {
+        return link::seal(lane, position, summary);
+    }
     if is_absent() {
-        live_limit(lane).store(position + *handoff!(lane_bytes), Relaxed);
+        give_back(lane, position);
         return Ok(position);
     }
     let Summary { kinds, pids, wall_offset } = summary;
@@ -113,10 +156,16 @@ pub fn seal(
 }
 
 pub fn start_generation() -> bool {
+    if link::is_attached() {
+        link::start_generation();
+    }
     is_absent() || hypercall(Call::Generation, []).is_ok()
 }
 
 pub fn heartbeat() -> bool {
+    if link::is_attached() {
+        link::heartbeat();
+    }
     !is_absent() && hypercall(Call::Heartbeat, []).is_ok_and(|[has_work, _]| has_work != 0)
 }
 
@@ -138,7 +187,9 @@ pub fn run_daemon(context: Context, flags: u64) -> (Outcome, u64) {
 #[unsafe(no_mangle)]
 extern "C" fn hk_run_daemon(context: u64, flags: u64, idle_nanos: &mut u64) -> u64 {
     if is_absent() {
-        return Outcome::Idle as u64;
+        // Only the agent makes room, and one who keeps interrupts out cannot wait for it.
+        let gives_up = link::is_attached() && flags & run_flags::ATOMIC != 0;
+        return if gives_up { Outcome::Dead } else { Outcome::Idle } as u64;
     }
     let outcome;
     [outcome, *idle_nanos] =
@@ -148,11 +199,11 @@ extern "C" fn hk_run_daemon(context: u64, flags: u64, idle_nanos: &mut u64) -> u
 
 /// Finds the monitor and maps the pool. Returns zero or a negative errno.
 #[unsafe(no_mangle)]
-extern "C" fn hk_attach_monitor(may_be_absent: bool) -> i32 {
+extern "C" fn hk_attach_monitor(unprotected: bool, recorder: bool) -> i32 {
     let mut address = 0;
     let attached = match check(sys::hk_find_monitor(&mut address)) {
         // The wish counts only here, or the command line could turn protection off.
-        Err(ENODEV) if may_be_absent => stand_in(),
+        Err(ENODEV) if unprotected || recorder => stand_in(recorder),
         Err(error) => {
             log(c"Linux was not started by the monitor, so nothing is recorded");
             Err(error)
@@ -165,21 +216,26 @@ extern "C" fn hk_attach_monitor(may_be_absent: bool) -> i32 {
     attached.map_or_else(|error| -error, |()| 0)
 }
 
-fn stand_in() -> Result<()> {
+fn stand_in(needs_link: bool) -> Result<()> {
     let hertz: u64;
     // SAFETY: nothing else of the module runs yet, and reading the register has no effect.
     let handoff = unsafe {
         asm!("mrs {}, cntfrq_el0", out(reg) hertz, options(nomem, nostack));
         &mut *STAND_IN.as_ptr()
     };
+    // A virtual machine's counter need not start again at a reboot.
+    let uptime_ticks = Linux::uptime() / 1_000_000 * hertz / 1000;
     handoff.locked = Locked::DEFAULT;
     handoff.lanes = sys::hk_cpu_count().min(MAX_CPUS as u32);
     handoff.lane_bytes = Locked::DEFAULT.lane_bytes.into();
     handoff.limits.fill(handoff.lane_bytes);
-    handoff.clock = Clock::new(0, hertz);
+    handoff.clock = Clock::new(sys::hk_stable_counter().saturating_sub(uptime_ticks), hertz);
     HANDOFF.store(STAND_IN.as_ptr(), Relaxed);
     POOL.store(sys::hk_allocate(pool_bytes(), true).cast(), Relaxed);
-    log(c"there is no monitor: records are captured and discarded");
+    NEEDS_LINK.store(needs_link, Relaxed);
+    if !needs_link {
+        log(c"there is no monitor: records are captured and discarded");
+    }
     if POOL.load(Relaxed).is_null() { Err(ENOMEM) } else { Ok(()) }
 }
 

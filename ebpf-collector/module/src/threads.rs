@@ -21,6 +21,7 @@ pub enum Queue {
     Consumer = 0,
     Room,
     Questions,
+    Acknowledged,
 }
 
 #[derive(Clone, Copy)]

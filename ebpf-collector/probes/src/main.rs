@@ -15,6 +15,7 @@ mod guards;
 mod names;
 mod net;
 mod uring;
+mod waits;
 
 use aya_ebpf::macros::raw_tracepoint;
 use aya_ebpf::programs::RawTracePointContext;

@@ -31,6 +31,10 @@ coded! {
         /// inside one, and later seals of the lane may cover the same positions again: a reader
         /// keeps the first whole copy of each record.
         Snapshot = 4 => "snapshot",
+        /// Sent to an external recorder in time.
+        Sent = 5 => "sent",
+        /// Sent to an external recorder late. Until then root could have changed the bytes.
+        Spooled = 6 => "spooled",
     }
 }
 

@@ -6,6 +6,7 @@
 #![forbid(unsafe_code)]
 
 pub mod directive;
+pub mod link;
 pub mod parsing;
 pub mod report;
 pub mod setup;
@@ -50,6 +51,14 @@ pub const NEXT_QUESTION: u32 = ioctl::<parsing::Question>(READ, 6);
 
 /// An ioctl of the agent's that gives the module what was parsed.
 pub const ANSWER: u32 = ioctl::<parsing::Answer>(WRITE, 7);
+
+/// An ioctl that makes the module keep its seals for an external recorder. It comes before
+/// [`PREPARE`]. Later, it makes its caller the agent if the last one is gone.
+pub const ATTACH: u32 = ioctl::<link::Attach>(WRITE, 16);
+
+/// An ioctl of the agent's that passes on the recorder's progress, and takes the oldest seals.
+/// After it, `poll` finds the device readable when there may be more.
+pub const EXCHANGE: u32 = ioctl::<link::Exchange>(READ | WRITE, 17);
 
 #[derive(Clone, Copy, Debug, Default, FromBytes, IntoBytes, Immutable, KnownLayout)]
 #[repr(C)]

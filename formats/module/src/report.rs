@@ -26,6 +26,10 @@ pub enum Report {
         old_tid: u32,
     },
     Exiting,
+    /// A BPF program is about to be verified. The probe may sleep.
+    LoadingProgram,
+    /// An exec raises its caller's privileges.
+    Privileged,
 
     /// The kernel is about to look up its copy of a name, with these `LOOKUP_` flags.
     Lookup {

@@ -94,6 +94,8 @@ pub mod call_flags {
     pub const RETURNS_FD: u8 = 8;
     /// It has strings or a [`super::Special`], so its exit has more to do than to record a result.
     pub const HAS_EXTRAS: u8 = 32;
+    /// It is critical, and does not return until an external recorder has its record.
+    pub const WAITS: u8 = 128;
 }
 
 coded! {
@@ -215,5 +217,6 @@ coded! {
         LinkNewFolder = 60 => "io_link.new_dfd",
         CloseFile = 61 => "io_close.fd",
         WriteData = 62 => "io_async_rw.iter",
+        ExecClears = 63 => "linux_binprm.per_clear",
     }
 }

@@ -382,6 +382,7 @@ coded! {
         PoolFull = 0 => "pool_full",
         DiskFull = 1 => "disk_full",
         ProbeSkipped = 2 => "probe_skipped",
+        SpoolFull = 3 => "spool_full",
     }
 }
 

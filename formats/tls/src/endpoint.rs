@@ -1,8 +1,9 @@
 //! The two ends, each configured once and used for many sessions.
 
+use alloc::string::String;
 use alloc::sync::Arc;
-use alloc::vec;
 use alloc::vec::Vec;
+use alloc::{format, vec};
 use core::time::Duration;
 
 use p256::ecdsa::{SigningKey, VerifyingKey};
@@ -72,11 +73,36 @@ impl Server {
 
 /// The administrator's end.
 #[derive(Clone)]
-pub struct Client(Arc<ClientConfig>);
+pub struct Client {
+    config: Arc<ClientConfig>,
+    wanted: ServerName<'static>,
+}
+
+const NAME_DIGITS: usize = 32;
+const NAME_SUFFIX: &str = ".hitchhiker.invalid";
+
+/// The name by which a client asks for the holder of this key, where many hosts share an address.
+pub fn server_name(key: &VerifyingKey) -> String {
+    let point = key.to_sec1_point(true);
+    let digits = point.as_bytes()[1..=NAME_DIGITS / 2].iter().map(|byte| format!("{byte:02x}"));
+    digits.chain([NAME_SUFFIX.into()]).collect()
+}
+
+/// The [`server_name`] in a client's first TLS record. It only chooses who answers, and the
+/// handshake then proves that one's key.
+pub fn asked_name(hello: &[u8]) -> Option<&str> {
+    let mut names = hello.windows(NAME_DIGITS + NAME_SUFFIX.len());
+    str::from_utf8(names.find(|name| name.ends_with(NAME_SUFFIX.as_bytes()))?).ok()
+}
 
 impl Client {
     /// Talks only to a server that holds one of `hosts`. `seed` is as for a [`Server`].
     pub fn new(key: &SigningKey, hosts: Vec<VerifyingKey>, seed: &[u8; 32]) -> Self {
+        let wanted = match &hosts[..] {
+            [only] => server_name(only).try_into().expect("it is a valid DNS name"),
+            // An address, unlike a name, is not sent to the server.
+            _ => ServerName::IpAddress(IpAddr::V4([0; 4].into())),
+        };
         let mut config = ClientConfig::builder_with_details(provider(seed), Arc::new(Unused))
             .with_protocol_versions(&[&TLS13])
             .expect("the one suite is for TLS 1.3")
@@ -84,14 +110,12 @@ impl Client {
             .with_custom_certificate_verifier(Arc::new(Pinned(hosts)))
             .with_client_cert_resolver(identity::present(key));
         config.resumption = Resumption::disabled();
-        Self(Arc::new(config))
+        Self { config: Arc::new(config), wanted }
     }
 
     /// Starts a session, and appends its first bytes to `outgoing`.
     pub fn connect(&self, outgoing: &mut Vec<u8>) -> Result<Session, Error> {
-        // An address, unlike a name, is not sent to the server.
-        let name = ServerName::IpAddress(IpAddr::V4([0; 4].into()));
-        let connection = UnbufferedClientConnection::new(self.0.clone(), name)?;
+        let connection = UnbufferedClientConnection::new(self.config.clone(), self.wanted.clone())?;
         let mut session = Session::new(Side::Client(connection));
         session.receive(&[], outgoing)?;
         Ok(session)

@@ -16,6 +16,6 @@ mod identity;
 mod random;
 mod session;
 
-pub use endpoint::{Client, Server};
+pub use endpoint::{Client, Server, asked_name, server_name};
 pub use p256::ecdsa::{SigningKey, VerifyingKey};
 pub use session::{Error, Session};

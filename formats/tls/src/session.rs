@@ -41,12 +41,13 @@ pub(crate) enum Side {
     Server(UnbufferedServerConnection),
 }
 
-/// After an error a session is good only for dropping.
+/// After an error, every further use of a session fails.
 pub struct Session {
     side: Side,
     pending: Vec<u8>,
     peer: Option<VerifyingKey>,
     ended: bool,
+    has_failed: bool,
 }
 
 /// What a turn of the state machine is to send once it can.
@@ -65,7 +66,7 @@ enum Progress {
 
 impl Session {
     pub(crate) fn new(side: Side) -> Self {
-        Self { side, pending: Vec::new(), peer: None, ended: false }
+        Self { side, pending: Vec::new(), peer: None, ended: false, has_failed: false }
     }
 
     /// The key that the peer has proved, once the handshake is over.
@@ -106,6 +107,10 @@ impl Session {
     }
 
     fn drive(&mut self, intent: Intent<'_>, outgoing: &mut Vec<u8>) -> Result<Vec<u8>, Error> {
+        // rustls must not be run again once it has failed.
+        if core::mem::replace(&mut self.has_failed, true) {
+            return Err(Error::NotOpen);
+        }
         let mut plain = Vec::new();
         loop {
             let (used, progress) = match &mut self.side {
@@ -124,7 +129,10 @@ impl Session {
             match progress {
                 Progress::Again => {}
                 Progress::PeerClosed => self.ended = true,
-                Progress::Done => return Ok(plain),
+                Progress::Done => {
+                    self.has_failed = false;
+                    return Ok(plain);
+                }
             }
         }
     }

@@ -23,11 +23,23 @@ pub enum Error {
 }
 
 pub fn encode(code: u8, body: &[u8]) -> Vec<u8> {
-    [&[VERSION, code][..], &(body.len() as u32).to_le_bytes(), body].concat()
+    join(code, &[body])
+}
+
+/// A frame whose body is these pieces.
+pub fn join(code: u8, pieces: &[&[u8]]) -> Vec<u8> {
+    let len = pieces.iter().map(|piece| piece.len() as u32).sum::<u32>().to_le_bytes();
+    [&[&[VERSION, code][..], &len], pieces].concat().concat()
 }
 
 /// The code and the body of the one frame that `bytes` are, or `None` while it is incomplete.
-pub fn decode(bytes: &[u8], limit: usize) -> Result<Option<(u8, &[u8])>, Error> {
+pub fn decode(mut bytes: &[u8], limit: usize) -> Result<Option<(u8, &[u8])>, Error> {
+    let frame = take(&mut bytes, limit)?;
+    if frame.is_some() && !bytes.is_empty() { Err(Error::OutOfTurn) } else { Ok(frame) }
+}
+
+/// The same for the first frame of a stream, which is taken off it.
+pub fn take<'a>(bytes: &mut &'a [u8], limit: usize) -> Result<Option<(u8, &'a [u8])>, Error> {
     if let Some(&version) = bytes.first().filter(|&&version| version != VERSION) {
         return Err(Error::Version(version));
     }
@@ -36,7 +48,9 @@ pub fn decode(bytes: &[u8], limit: usize) -> Result<Option<(u8, &[u8])>, Error> 
     };
     match u32::from_le_bytes(*len) as usize {
         len if len > limit => Err(Error::TooLong { len, limit }),
-        len if len < body.len() => Err(Error::OutOfTurn),
-        len => Ok((len == body.len()).then_some((code, body))),
+        len => Ok(body.split_at_checked(len).map(|(body, rest)| {
+            *bytes = rest;
+            (code, body)
+        })),
     }
 }

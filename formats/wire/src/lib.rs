@@ -9,6 +9,7 @@
 extern crate alloc;
 
 mod frame;
+pub mod link;
 mod message;
 mod quote;
 mod report;

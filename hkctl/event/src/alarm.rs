@@ -21,6 +21,9 @@ hk_abi::coded! {
         DiskFull = 9 => "disk_full",
         EraseFailed = 10 => "erase_failed",
         TpmCount = 11 => "tpm_count",
+        HostSilent = 30 => "host_silent",
+        SequenceBroken = 31 => "sequence_broken",
+        LinkRefused = 32 => "link_refused",
     }
 }
 
@@ -47,6 +50,9 @@ impl Alarm {
             (Kind::System, _, Name::SpaceFull) => Self::DiskFull,
             (Kind::System, _, Name::EraseFailed) => Self::EraseFailed,
             (Kind::System, _, Name::KeysBoundAgain | Name::TpmCountDiffers) => Self::TpmCount,
+            (Kind::System, _, Name::HostSilent) => Self::HostSilent,
+            (Kind::System, _, Name::SequenceBroken) => Self::SequenceBroken,
+            (Kind::System, _, Name::LinkRefused) => Self::LinkRefused,
             _ => return None,
         })
     }

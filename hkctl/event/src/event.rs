@@ -221,6 +221,8 @@ pub struct Event {
     pub truncated: bool,
     /// Linux gave a time outside its seal's window. `mono` is then the nearest moment inside.
     pub time_suspect: bool,
+    /// It reached an external recorder late, and until then root could have changed it.
+    pub spooled: bool,
     /// Linux wrote it after the moment from which the monitor doubts the collector.
     pub in_doubt: bool,
     /// Everything else, such as `lost`, `sha256` and `key`.
@@ -251,6 +253,7 @@ impl Event {
             message: None,
             truncated: false,
             time_suspect: false,
+            spooled: false,
             in_doubt: false,
             fields: Vec::new(),
         }

@@ -157,6 +157,7 @@ fields! {
         Message "message" Text = bytes(&e.message);
         Truncated "truncated" Flag = mark(e.truncated);
         TimeSuspect "time_suspect" Flag = mark(e.time_suspect);
+        Spooled "spooled" Flag = mark(e.spooled);
         InDoubt "in_doubt" Flag = mark(e.in_doubt);
         Pid "pid" Number = id(e, |process| Some(process.pid));
         Tid "tid" Number = number(e.tid).filter(|_| e.tid != 0);
@@ -340,6 +341,15 @@ fields! {
         LedgerRoom "ledger_room" Number;
         DiskCount "disk_count" Number;
         WhenFull "when_full" Word;
+        // Of the external recorder.
+        Version "version" Word;
+        BootId "boot_id" Word;
+        Expected "expected" Number;
+        Found "found" Number;
+        SilentSeconds "silent_seconds" Number;
+        ShutDown "shut_down" Number;
+        Ahead "ahead" Number;
+        Behind "behind" Number;
     }
 }
 

@@ -147,6 +147,17 @@ names! {
         KeysUnbound "keys_unbound"
         KeysBoundAgain "keys_bound_again"
         TpmCountDiffers "tpm_count_differs"
+        RecorderStarted "recorder_started"
+        HostEnrolled "host_enrolled"
+        HostLeaving "host_leaving"
+        HostShutDown "host_shut_down"
+        HostSilent "host_silent"
+        HostHeard "host_heard"
+        HostClockSlipped "host_clock_slipped"
+        LinkUp "link_up"
+        LinkLost "link_lost"
+        LinkRefused "link_refused"
+        SequenceBroken "sequence_broken"
     }
     Violation {
         MemoryAccess "memory_access"
@@ -164,6 +175,7 @@ names! {
         PoolFull "pool_full"
         DiskFull "disk_full"
         ProbeSkipped "probe_skipped"
+        SpoolFull "spool_full"
         Unreadable "unreadable"
     }
     Attest {

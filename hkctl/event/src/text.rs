@@ -92,6 +92,7 @@ pub fn write(event: &Event, style: Style, out: &mut Vec<u8>) {
         (!event.verified, "UNVERIFIED "),
         (event.in_doubt, "IN-DOUBT "),
         (event.time_suspect, "TIME-SUSPECT "),
+        (event.spooled, "SPOOLED "),
     ] {
         if set {
             line.painted(ALARM, |line| line.put(warning));

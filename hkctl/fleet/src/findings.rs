@@ -112,10 +112,10 @@ fn name_slowed(event: &Event) -> String {
     format!("{account} running {}", text::escaped(program))
 }
 
-/// Whether this is the monitor's own word on a boot.
+/// Whether this is the monitor's or the external recorder's own word on a boot.
 pub fn is_boot(event: &Event) -> bool {
-    (event.kind, event.origin, &event.name, event.verified)
-        == (Kind::System, Origin::Monitor, &Name::Boot, true)
+    (event.kind, &event.name, event.verified) == (Kind::System, &Name::Boot, true)
+        && event.origin != Origin::Linux
 }
 
 /// What a board lacks, as bits of [`hk_abi::daemon::weakness`].

@@ -6,7 +6,7 @@ use hk_abi::daemon::weakness;
 use hk_abi::linux::{HEARTBEAT_MILLIS, Space};
 use hk_event::Alarm;
 use hk_evidence::{Fault, Log};
-use hk_store::ledger;
+use hk_store::{ledger, sha256};
 use hk_wire::Report;
 use serde::Serialize;
 
@@ -24,13 +24,18 @@ const SECONDS_A_DAY: f64 = 86_400.0;
 const GRAVE: u32 =
     weakness::NO_SMMU | weakness::NO_ENTROPY | weakness::UNLOCKED_LOADER | weakness::TPM_UNUSED;
 
-const WEAKNESSES: [(u32, &str, &str); 8] = [
+const WEAKNESSES: &[(u32, &str, &str)] = &[
     (weakness::NO_SMMU, "no_smmu", "there is no SMMU: a device's DMA can reach sealed records"),
     (weakness::NO_ENTROPY, "no_entropy", "the board gives no entropy: never clone its log disk"),
     (
         weakness::UNLOCKED_LOADER,
         "unlocked_loader",
         "the boot loader is not locked: root can reboot without the monitor",
+    ),
+    (
+        weakness::EXTERNAL_RECORDER,
+        "external_recorder",
+        "there is no monitor: root can keep records that it has not yet sent from the recorder",
     ),
     (weakness::SECURE_BOOT_OFF, "secure_boot_off", "Secure Boot is off"),
     (
@@ -124,6 +129,11 @@ fn seconds(nanos: u64) -> f64 {
 }
 
 impl Live {
+    /// Whether an external recorder answered, and not a daemon on the host.
+    pub fn is_external(&self) -> bool {
+        self.weaknesses & weakness::EXTERNAL_RECORDER != 0
+    }
+
     /// `clock` is ours when the report was made, in Unix nanoseconds.
     fn new(Report { store, machine, settings, heap_bytes }: &Report, clock: i64) -> Self {
         let since = |moment: u64| Duration::from_nanos(store.now.saturating_sub(moment));
@@ -221,8 +231,21 @@ impl Health {
         self.live = Some(live);
     }
 
-    fn judge_recording(&mut self, Report { machine, .. }: &Report, live: &Live) {
+    fn judge_recording(&mut self, Report { machine, settings, .. }: &Report, live: &Live) {
+        if live.is_external()
+            && live.activity != "not_started"
+            && machine.measured.settings != sha256(&[settings.as_bytes()])
+        {
+            self.warning(
+                "settings_pending",
+                "the host takes the recorder's settings at its next boot",
+            );
+        }
         match live.activity {
+            "not_started" if live.is_external() => self.problem(
+                "not_started",
+                "the host has not yet connected to its recorder: `hitchhiker-enrol` there makes it",
+            ),
             "not_started" => self.problem(
                 "not_started",
                 "recording has not started in this boot: the agent is up but its probes are not \
@@ -302,6 +325,14 @@ impl Health {
                 ),
                 Alarm::UncleanStop => ("unclean_stops", "unclean stops, by a power cut or a hang"),
                 Alarm::DaemonFault => ("daemon_faults", "records of a daemon's death or restart"),
+                Alarm::HostSilent => ("silences", "times that the host fell silent"),
+                Alarm::SequenceBroken => (
+                    "broken_sequences",
+                    "breaks in the host's sequence, where seals are missing or came again",
+                ),
+                Alarm::LinkRefused => {
+                    ("refused_links", "times that the recorder refused a link in this host's name")
+                }
                 Alarm::EraseFailed => ("erase_failed", "failures to erase pruned records"),
                 Alarm::TpmCount => (
                     "tpm_count",
@@ -319,7 +350,7 @@ impl Health {
             };
             self.problem(code, format!("{what}: {count}"));
         }
-        for (bit, code, message) in WEAKNESSES {
+        for &(bit, code, message) in WEAKNESSES {
             let is_current = weaknesses.latest & bit != 0;
             if weaknesses.unaccepted & GRAVE & bit != 0 {
                 let when = if is_current { "" } else { "in an earlier boot, " };

@@ -17,7 +17,12 @@ pub fn read_list(path: &Path) -> Result<Vec<Address>> {
         let entry = line.split_once('#').map_or(line, |(entry, _)| entry).trim();
         if !entry.is_empty() {
             let address: Address = entry.parse().with_context(|| format!("{name}:{number}"))?;
-            let is_new = addresses.iter().all(|known| known.endpoint != address.endpoint);
+            // An external recorder has many hosts at one address, and their names tell them apart.
+            let is_other = |known: &Address| match (&known.expected, &address.expected) {
+                (Some(one), Some(other)) if one != other => true,
+                _ => known.endpoint != address.endpoint,
+            };
+            let is_new = addresses.iter().all(is_other);
             ensure!(is_new, "{name}:{number}: {address} is listed twice");
             ensure!(addresses.len() < MAX_HOSTS, "{name} lists over {MAX_HOSTS} hosts");
             addresses.push(address);

@@ -44,7 +44,7 @@ fn verdict(health: &Health) -> &'static str {
     if health.healthy { "healthy" } else { "UNHEALTHY" }
 }
 
-/// The keys of the settings that most affect what the log promises.
+/// The keys of the settings that most affect what the log promises. The last two are the monitor's.
 const KEY_SETTINGS: [&str; 4] = ["policy", "deadline", "seal", "deadline_owner"];
 
 fn live_rows(health: &Health, live: &Live) -> Vec<(&'static str, String)> {
@@ -52,7 +52,8 @@ fn live_rows(health: &Health, live: &Live) -> Vec<(&'static str, String)> {
         "quiet" => "quiet: the collector is alive, and has had nothing to record",
         activity => activity,
     };
-    let protection = KEY_SETTINGS.iter().filter_map(|key| {
+    let keys = if live.is_external() { &KEY_SETTINGS[..2] } else { &KEY_SETTINGS };
+    let protection = keys.iter().filter_map(|key| {
         Some(format!("{key} = {}", live.settings.get("protection")?.get(key)?.as_str()?))
     });
     let (fill, capacity) = (fill(health).unwrap_or_default(), size(live.capacity_bytes));
@@ -64,7 +65,10 @@ fn live_rows(health: &Health, live: &Live) -> Vec<(&'static str, String)> {
             "Boot",
             format!("{}, up {}, in epoch {}", live.boot, span(live.uptime_seconds), live.epoch),
         ),
-        ("Image", format!("{}, {confirmed}confirmed", live.image_version)),
+        match live.is_external() {
+            true => ("Kept by", "an external recorder".into()),
+            false => ("Image", format!("{}, {confirmed}confirmed", live.image_version)),
+        },
         ("Protection", protection.collect::<Vec<_>>().join(", ")),
         (
             "Lag",

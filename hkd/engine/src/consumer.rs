@@ -19,7 +19,7 @@ use crate::upkeep::Upkeep;
 use crate::{BATCH_BYTES, Monitor, SECOND};
 
 /// With this much in the ring, waiting longer would gain nothing.
-const EAGER_BYTES: u64 = STAGING_BYTES as u64 / 4;
+pub const EAGER_BYTES: u64 = STAGING_BYTES as u64 / 4;
 /// Kept beyond one full drain, for gaps, notes and several boots.
 const SPARE_BYTES: u64 = 1024 * 1024;
 const LOW_PERCENT: u64 = 80;
@@ -138,8 +138,8 @@ impl<M: Monitor> Consumer<M> {
 
     /// Half the lag allowed is left for the disk, and for Linux's delay in running the consumer.
     fn storing_due(&self, ring: Ring) -> Option<u64> {
-        let oldest =
-            Seals::new(self.monitor.staged(self.packed..ring.staged)).next()?.header.sealed;
+        let oldest = Seals::new(self.monitor.staged(self.packed..ring.staged)).next()?;
+        let oldest = self.monitor.staged_at(&oldest.header);
         let eager = ring.staged - self.packed >= EAGER_BYTES;
         Some(if eager { 0 } else { oldest.saturating_add(self.locked.durability_nanos / 2) })
     }
@@ -197,7 +197,7 @@ impl<M: Monitor> Consumer<M> {
     }
 
     /// Stores and signs all that is sealed, as far as the disk allows.
-    pub(crate) fn sync(&mut self) {
+    pub fn sync(&mut self) {
         self.notes.stage(&mut self.monitor);
         let until = self.monitor.ring().staged;
         while !self.disk_failed() {
@@ -319,7 +319,7 @@ impl<M: Monitor> Consumer<M> {
             when_full: self.when_full(),
             disk_failed: self.disk_failed(),
             pending: ring.staged - ring.released,
-            lag: oldest.map_or(0, |seal| now.saturating_sub(seal.header.sealed)),
+            lag: oldest.map_or(0, |seal| now.saturating_sub(self.monitor.staged_at(&seal.header))),
             gaps: self.sealer.gaps.0,
             last_gap: self.sealer.gaps.1,
             image_version: self.locked.image_version,

@@ -23,7 +23,7 @@ mod superblock;
 mod tpm;
 mod upkeep;
 
-pub use consumer::{Consumer, Rest};
+pub use consumer::{Consumer, EAGER_BYTES, Rest};
 pub use monitor::{Monitor, Ring};
 pub use open::Refusal;
 

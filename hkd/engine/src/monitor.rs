@@ -4,7 +4,9 @@ use core::ops::Range;
 
 use hk_abi::daemon::Operation;
 use hk_abi::linux::{Outcome, Room, Space};
+use hk_abi::seal::SealHeader;
 use hk_abi::{Status, dump};
+use hk_store::commit::Progress;
 use hk_store::layout::Region;
 
 #[derive(Clone, Copy, Debug)]
@@ -26,6 +28,11 @@ pub trait Monitor {
     /// The ring's bytes at positions that are staged and not released.
     fn staged(&self, positions: Range<u64>) -> &[u8];
 
+    /// When a seal in the ring left Linux's reach, by [`Monitor::now`].
+    fn staged_at(&self, seal: &SealHeader) -> u64 {
+        seal.sealed
+    }
+
     fn release(&mut self, position: u64);
 
     /// Returns whether there was room for the note.
@@ -37,6 +44,10 @@ pub trait Monitor {
     fn submit(&mut self, operation: Operation, block: u64, blocks: u64) -> Status;
 
     fn poll(&mut self) -> Status;
+
+    /// Says which boot the disk was last opened in, and the last seal that it holds. This comes
+    /// before any use of the ring.
+    fn loaded(&mut self, _boot: u64, _stored: Progress) {}
 
     /// The boot that an earlier life of the daemon named, if the machine has not booted since.
     fn earlier_life(&mut self) -> Option<u64>;

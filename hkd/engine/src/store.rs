@@ -86,6 +86,7 @@ impl Store {
                 if error == Error::WrongKey { Refusal::OtherTpm } else { Refusal::State(error) }
             })?;
         }
+        monitor.loaded(state.boot, state.progress);
         let store = Self {
             layout,
             durable: Durable::of(&state),

@@ -37,7 +37,7 @@ struct Reading {
 }
 
 impl Connection {
-    pub fn new(session: Session, peer: SocketAddr) -> Self {
+    pub(crate) fn new(session: Session, peer: SocketAddr) -> Self {
         Self {
             session,
             peer: peer.to_string(),
@@ -49,7 +49,7 @@ impl Connection {
         }
     }
 
-    pub fn receive(&mut self, incoming: &[u8], office: &mut Office<impl Daemon>) -> Answer {
+    pub(crate) fn receive(&mut self, incoming: &[u8], office: &mut Office<impl Daemon>) -> Answer {
         let mut bytes = Vec::new();
         if let Err(error) = self.converse(incoming, &mut bytes, office) {
             self.refusal = Some(error.to_string());
@@ -190,7 +190,7 @@ impl Connection {
     }
 
     /// Records what the connection came to.
-    pub fn finish(self, office: &mut Office<impl Daemon>) {
+    pub(crate) fn finish(self, office: &mut Office<impl Daemon>) {
         if let (Some(Reading { bytes, span }), Some(name)) = (&self.reading, &self.name) {
             let fields = [
                 ("key", Value::Text(name)),

@@ -3,7 +3,6 @@
 use alloc::vec::Vec;
 
 use hk_module::directive::{self, Purpose};
-use hk_relay::Pages;
 use hk_store::ledger::Body;
 use hk_store::order::Action;
 
@@ -41,9 +40,7 @@ impl Directives {
         });
     }
 
-    pub fn post(&mut self, relay: Pages<'_>) {
-        if let Some(bytes) = self.unposted.take() {
-            relay.post_directive(&bytes);
-        }
+    pub fn take(&mut self) -> Option<Vec<u8>> {
+        self.unposted.take()
     }
 }

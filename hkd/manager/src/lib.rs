@@ -16,15 +16,16 @@ mod members;
 
 use alloc::string::String;
 use alloc::vec::Vec;
+use core::net::SocketAddr;
 
 use hk_engine::mailbox::{self, Identity};
 use hk_relay::{Answer, Event, Pages, Question, SLOTS, State};
-use hk_store::keys::SecretKey;
+use hk_store::keys::{PublicKey, SecretKey};
 use hk_store::{Codec, Denied, Hash};
 use hk_tls::Server;
 use hk_wire::Machine;
 
-use crate::connection::Connection;
+pub use crate::connection::Connection;
 use crate::directives::Directives;
 use crate::journal::Journal;
 use crate::members::Members;
@@ -86,30 +87,59 @@ impl<D: Daemon> Manager<D> {
     /// again even without a question, or zero.
     pub fn serve(&mut self, relay: Pages<'_>) -> u64 {
         relay.serve(|question| question.map_or(Answer::CLOSED, |question| self.answer(question)));
-        self.office.directives.post(relay);
+        self.take_directive().inspect(|bytes| relay.post_directive(bytes));
+        self.settle()
+    }
+
+    /// The key that it shows to clients.
+    pub fn public_key(&self) -> PublicKey {
+        self.office.key.public()
+    }
+
+    /// Starts a connection that the caller keeps, and must hand to [`Manager::finish`].
+    pub fn accept(&self, peer: SocketAddr) -> Option<Connection> {
+        self.server.accept().ok().map(|session| Connection::new(session, peer))
+    }
+
+    pub fn receive(&mut self, connection: &mut Connection, bytes: &[u8]) -> Answer {
+        connection.receive(bytes, &mut self.office)
+    }
+
+    pub fn finish(&mut self, connection: Connection) {
+        connection.finish(&mut self.office);
+    }
+
+    /// Records what is due. Returns the nanoseconds after which to call again, or zero.
+    pub fn settle(&mut self) -> u64 {
         self.office.journal.settle(&mut self.office.daemon)
     }
 
+    /// The newest directive for the collector, once.
+    pub fn take_directive(&mut self) -> Option<Vec<u8>> {
+        self.office.directives.take()
+    }
+
+    /// Has [`Manager::take_directive`] give the policy in force again, for a new boot's collector.
+    pub fn repeat_policy(&mut self) {
+        self.office.directives = Directives::load(&mut self.office.daemon);
+    }
+
     fn answer(&mut self, Question { slot, event }: Question) -> Answer {
-        let (office, slot) = (&mut self.office, &mut self.connections[slot]);
-        let (answer, successor) = match (event, slot.as_mut()) {
+        let (answer, successor) = match (event, self.connections[slot].as_mut()) {
             (Event::Received(bytes), Some(connection)) => {
-                match connection.receive(&bytes, office) {
+                match connection.receive(&bytes, &mut self.office) {
                     answer @ Answer { state: State::Closed, .. } => (answer, None),
                     answer => return answer,
                 }
             }
-            (Event::Opened(peer), _) => match self.server.accept() {
-                Ok(session) => (
-                    Answer { state: State::Stranger, bytes: Vec::new() },
-                    Some(Connection::new(session, peer)),
-                ),
-                Err(_) => (Answer::CLOSED, None),
+            (Event::Opened(peer), _) => match self.accept(peer) {
+                None => (Answer::CLOSED, None),
+                opened => (Answer { state: State::Stranger, bytes: Vec::new() }, opened),
             },
             (Event::Received(_), None) | (Event::Closed, _) => (Answer::CLOSED, None),
         };
-        if let Some(ended) = core::mem::replace(slot, successor) {
-            ended.finish(office);
+        if let Some(ended) = core::mem::replace(&mut self.connections[slot], successor) {
+            self.finish(ended);
         }
         answer
     }

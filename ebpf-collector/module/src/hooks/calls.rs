@@ -6,7 +6,7 @@ use core::sync::atomic::Ordering::Relaxed;
 use hk_abi::seal::Kind;
 use hk_lane::Request;
 use hk_lane::calls::{self, Arguments};
-use hk_module::setup::call_flags::{CRITICAL, EXCLUDED, HAS_EXTRAS, QUERY, RETURNS_FD};
+use hk_module::setup::call_flags::{CRITICAL, EXCLUDED, HAS_EXTRAS, QUERY, RETURNS_FD, WAITS};
 use hk_module::setup::{CALLS, NO_ARG, Recipe, Special};
 use hk_record::{Body, Call, Denier, Hook, UNSET};
 
@@ -144,6 +144,9 @@ fn enter(call: SystemCall) {
     // An exec can do nothing before its arguments are copied, and is sealed with them.
     if call.recipe.has(CRITICAL) && !call.recipe.is(Special::Exec) {
         call.seal_before_effect::<Linux>();
+        if call.recipe.has(WAITS) {
+            crate::link::wait_on_return();
+        }
     }
 }
 

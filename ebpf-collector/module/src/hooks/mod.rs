@@ -79,6 +79,8 @@ unsafe fn dispatch(report: &Report) -> Option<i32> {
                 code::record(CodeRole::Module, None, &hashes::of_bytes(bytes, len as usize));
             }
             Report::KernelLoad { .. } => {}
+            Report::LoadingProgram => crate::link::wait_for_code(),
+            Report::Privileged => crate::link::wait_for_privilege(),
 
             Report::Bound { socket, asked, result } => {
                 let asked = if result == 0 { &[] } else { sockaddr(asked) };

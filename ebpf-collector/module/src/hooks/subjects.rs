@@ -207,4 +207,6 @@ pub fn record_groups() {
 unsafe extern "C" fn hk_on_module(name: *const u8) {
     // SAFETY: it is the module's name.
     record(&Body::Module { name: unsafe { sys::string(name, MAX_PATH_BYTES) } });
+    // This notifier may sleep, and comes before any of the module's code runs.
+    crate::link::wait_for_code();
 }

@@ -83,6 +83,7 @@ unsafe extern "C" fn hk_on_shutdown(how: *const u8) {
         seal_everything::<Linux>();
         // The monitor sees no halt or kexec, nor a power-off or reset that goes through a PMIC.
         monitor::drain();
+        crate::link::finish();
     }
 }
 

@@ -20,7 +20,7 @@ use hk_abi::locked::Locked;
 use hk_lane::pressure::Hold;
 use hk_lane::{Kernel, Recorder, Summary};
 use hk_module::setup::Setup;
-use hk_record::Slot;
+use hk_record::{GapCause, Slot};
 
 use self::files::Descriptor;
 use self::layout::Task;
@@ -199,10 +199,14 @@ impl Kernel for Linux {
 
     fn run_consumer(flags: u64) -> (Outcome, u64) {
         let ran = monitor::run_daemon(Context::Consumer, flags);
-        if ran.0 == Outcome::Dead {
+        if ran.0 == Outcome::Dead && !monitor::is_absent() {
             Self::recorder().note_dead_daemon();
         }
         ran
+    }
+
+    fn full_cause() -> GapCause {
+        crate::link::full_cause()
     }
 
     fn heartbeat() -> bool {

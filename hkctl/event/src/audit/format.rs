@@ -362,6 +362,7 @@ impl Lines<'_> {
             (!event.verified, "hk_unverified"),
             (event.in_doubt, "hk_in_doubt"),
             (event.time_suspect, "hk_time_suspect"),
+            (event.spooled, "hk_spooled"),
             (event.truncated, "hk_truncated"),
         ] {
             if set {

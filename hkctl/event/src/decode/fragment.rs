@@ -19,6 +19,7 @@ pub(crate) struct Stamp {
     pub cursor: Cursor,
     pub verified: bool,
     pub time_suspect: bool,
+    pub spooled: bool,
     pub tid: u32,
     pub process: Option<Arc<Process>>,
 }
@@ -33,6 +34,7 @@ impl Stamp {
         event.cursor = self.cursor;
         event.verified = self.verified;
         event.time_suspect = self.time_suspect;
+        event.spooled = self.spooled;
         event.tid = self.tid;
         event.process = self.process;
         event
@@ -43,6 +45,7 @@ impl Stamp {
     pub fn weaken(&mut self, other: &Self) {
         self.verified &= other.verified;
         self.time_suspect |= other.time_suspect;
+        self.spooled |= other.spooled;
     }
 }
 

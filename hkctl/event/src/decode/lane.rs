@@ -38,6 +38,7 @@ impl Seal {
             cursor: self.cursor(offset),
             verified: self.verified,
             time_suspect: mono != claimed,
+            spooled: self.header.method == Method::Spooled as u8,
             tid: 0,
             process: None,
         }

@@ -1,0 +1,42 @@
+//! The host's end of the link to an external recorder.
+//!
+//! ```text
+//! collector ──→ backlog ──→ connection ──→ recorder
+//!               (memory, then the spool)
+//! ```
+//!
+//! A seal stays in the backlog until the recorder says that it is durable. This crate reaches the
+//! kernel module only through [`Collector`], so its tests run on the build machine.
+
+#![forbid(unsafe_code)]
+
+mod backlog;
+mod connection;
+mod enrolment;
+mod pump;
+mod session;
+
+use std::io::{self, Write};
+use std::os::fd::AsRawFd;
+
+pub use connection::Connection;
+pub use enrolment::{Enrolment, enrol};
+use hk_module::link::{Heard, Told};
+pub use pump::Uplink;
+
+/// Its descriptor is readable when an exchange may have news.
+pub trait Collector: AsRawFd {
+    /// Passes on the recorder's progress, and puts the oldest seals that fit into `buffer`.
+    fn exchange(&mut self, told: Told, buffer: &mut [u8]) -> io::Result<Heard>;
+
+    /// Carries out an administrator's attestation order.
+    fn direct(&mut self, directive: &[u8]);
+
+    /// Returns true once when the host is about to take its network down for a shutdown.
+    fn is_leaving(&mut self) -> bool;
+}
+
+/// The console may be gone, and that is no reason to stop.
+fn say(line: impl std::fmt::Display) {
+    _ = io::stderr().write_all(format!("hk-agent: {line}\n").as_bytes());
+}

@@ -1,0 +1,58 @@
+//! One connection from `hkctl`. The name that it asks for in TLS says which host's manager gets it.
+
+use std::io::{Read, Write};
+use std::net::{SocketAddr, TcpStream};
+use std::sync::Arc;
+use std::time::Duration;
+
+use anyhow::{Context, Result, ensure};
+use hk_manager::Connection;
+use hk_relay::{MAX_INBOUND_BYTES, State};
+
+use crate::host::Host;
+use crate::lobby::Ticket;
+use crate::{Recorder, lock};
+
+/// `hkctl` connects again by itself.
+const IDLE: Duration = Duration::from_secs(600);
+
+pub fn serve(recorder: &Recorder, stream: Arc<TcpStream>, stranger: Ticket) -> Result<()> {
+    stream.set_read_timeout(Some(IDLE))?;
+    stream.set_write_timeout(Some(IDLE))?;
+    // A client's hello is one TLS record: a header that ends in its length, and so many bytes.
+    let mut hello = vec![0; 5];
+    (&*stream).read_exact(&mut hello)?;
+    let len = usize::from(u16::from_be_bytes([hello[3], hello[4]]));
+    ensure!(len < MAX_INBOUND_BYTES - hello.len(), "that is not TLS");
+    (&*stream).take(len as u64).read_to_end(&mut hello)?;
+    let host = recorder.host_by_name(hk_tls::asked_name(&hello)).context("no such host")?;
+    let peer = stream.peer_addr()?;
+    let peer = SocketAddr::new(peer.ip().to_canonical(), peer.port());
+    let mut connection = lock(&host.manager).accept(peer).context("TLS cannot start")?;
+    let ended = converse(&host, &mut connection, &stream, hello, stranger);
+    lock(&host.manager).finish(connection);
+    ended
+}
+
+fn converse(
+    host: &Host,
+    connection: &mut Connection,
+    stream: &Arc<TcpStream>,
+    mut bytes: Vec<u8>,
+    mut _ticket: Ticket,
+) -> Result<()> {
+    let mut state = State::Stranger;
+    while !bytes.is_empty() {
+        let answer = lock(&host.manager).receive(connection, &bytes);
+        (&**stream).write_all(&answer.bytes)?;
+        match (std::mem::replace(&mut state, answer.state), state) {
+            (_, State::Closed) => break,
+            (State::Stranger, State::Admitted) => _ticket = host.administrators.enter(stream),
+            _ => {}
+        }
+        bytes.resize(MAX_INBOUND_BYTES, 0);
+        let len = (&**stream).read(&mut bytes)?;
+        bytes.truncate(len);
+    }
+    Ok(())
+}
