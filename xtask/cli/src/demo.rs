@@ -4,7 +4,7 @@ use std::io;
 
 use anyhow::{Result, ensure};
 use hk_machine::command::progress;
-use hk_machine::{Machine, demo, hkctl};
+use hk_machine::{Board, Machine, demo, hkctl};
 
 /// What an investigator asks first, each with `hkctl`'s words for it.
 const QUESTIONS: &[(&str, &str)] = &[
@@ -16,9 +16,13 @@ const QUESTIONS: &[(&str, &str)] = &[
 ];
 
 pub fn run(machine: &Machine) -> Result<()> {
-    progress("Booting a Debian guest under the monitor");
+    let (how, place) = match machine.board {
+        Board::Vm => ("with no EL2, and an external recorder", "at the recorder"),
+        _ => ("under the monitor", "on its log disk"),
+    };
+    progress(format_args!("Booting a Debian guest {how}"));
     demo::play(machine, &mut io::stdout())?;
-    println!("\n# The guest is off. This is what survived on its log disk.");
+    println!("\n# The guest is off. This is what survived {place}.");
     for (question, words) in QUESTIONS {
         println!("\n# {question}\n$ hkctl {words}");
         let mut command = hkctl()?;

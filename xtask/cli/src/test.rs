@@ -68,7 +68,8 @@ pub fn run(args: Args) -> Result<ExitCode> {
     }
     if only.is_none_or(|(suite, _)| suite != "unit") {
         progress("Building the parts");
-        let mut parts = Part::USUAL.iter().filter(|&&part| part != Part::Hkctl);
+        let mut parts =
+            Part::USUAL.iter().filter(|part| !matches!(part, Part::Hkctl | Part::ExternalRecorder));
         parts.try_for_each(|part| part.get().map(drop))?;
     }
 
@@ -98,8 +99,10 @@ fn build_programs() -> Result<Vec<Program>> {
         let Some(executable) = artifact.executable else { continue };
         if !artifact.is_test {
             // Built by itself it has other features, so most of its crates would compile twice.
-            if artifact.name == Part::Hkctl.to_string() {
-                files::copy(&executable, &Part::Hkctl.path())?;
+            for part in [Part::Hkctl.path(), Part::ExternalRecorder.path()] {
+                if artifact.name == files::name(&part) {
+                    files::copy(&executable, &part)?;
+                }
             }
             continue;
         }

@@ -1,7 +1,7 @@
 #!/bin/sh
 # The initramfs: mounts the root disk, starts recording, and only then starts the system.
 set -eu
-trap 'echo "guest: the boot failed"; poweroff -f' EXIT
+trap 'echo "guest: the boot failed"; /bin/busybox poweroff -f' EXIT
 
 /bin/busybox mount -t proc proc /proc
 mount -t sysfs sysfs /sys
@@ -29,9 +29,21 @@ if [ -e /hitchhiker.ko ]; then
 	insmod /hitchhiker.ko ${parameters:+"$parameters"}
 	/usr/sbin/hk-agent start
 fi
+if [ -e /root/etc/guest-recorder ]; then
+	insmod /root/hitchhiker.ko recorder=1
+	ifconfig eth0 10.0.2.15
+fi
 
 # BusyBox finds its commands through /proc, so that goes last.
 for folder in dev sys proc; do
 	mount -o move /$folder /root/$folder
 done
+# With an external recorder the agent runs on the root disk, where its key and its spool are.
+if [ -e /root/etc/guest-recorder ]; then
+	read -r recorder token </root/etc/guest-recorder
+	if [ ! -e /root/var/lib/hitchhiker-link/enrolment ]; then
+		/bin/busybox chroot /root /usr/sbin/hk-agent enrol "$recorder" "$token"
+	fi
+	/bin/busybox chroot /root /usr/sbin/hk-agent start
+fi
 exec /bin/busybox switch_root /root /usr/local/bin/guest-init

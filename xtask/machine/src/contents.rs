@@ -99,7 +99,7 @@ pub fn initramfs(machine: &Machine, kernel: &Kernel) -> Result<Vec<u8>> {
             let settings = machine.settings.as_deref().map(files::read).transpose()?;
             archive.file("etc/hitchhiker/settings.toml", &settings.unwrap_or_default(), 0o644)?;
         }
-        Mode::MonitorOnly | Mode::Native => {}
+        Mode::External | Mode::MonitorOnly | Mode::Native => {}
     }
     archive.finish()
 }
@@ -111,6 +111,10 @@ pub(crate) fn payload(machine: &Machine, interactive: bool) -> Result<Vec<u8>> {
         archive.copy(&format!("usr/local/bin/{}", files::name(&program)), &program)?;
     }
     archive.copy("opt/hitchhiker/hostile.ko", &Part::Hostile.get_for(machine.kernel)?)?;
+    if let Some(recorder) = machine.recorder.as_ref().filter(|_| machine.mode == Mode::External) {
+        add_recorder_for(&mut archive, machine.kernel)?;
+        archive.file("etc/guest-recorder", recorder.words().as_bytes(), 0o600)?;
+    }
     let mut names = BTreeSet::new();
     for file in &machine.copies {
         let name = files::name(file);

@@ -4,7 +4,7 @@ use std::io::{self, Write};
 
 use anyhow::{Result, ensure};
 
-use crate::Machine;
+use crate::{Board, Machine};
 
 const SCRIPT: &str = include_str!("../guest/demo.sh");
 const PACKAGES: [&str; 2] = ["openssh-client", "openssh-server"];
@@ -17,7 +17,13 @@ pub fn play(machine: &Machine, transcript: &mut impl Write) -> Result<()> {
     let mut machine = machine.clone();
     machine.packages.extend(PACKAGES.map(String::from));
     let guest = machine.boot()?;
-    let status = guest.spawn(SCRIPT).relay(transcript, &mut io::stderr());
+    // With no monitor there is no pool to wipe, and stopping the collector is all that is left.
+    let script = if machine.board == Board::Vm {
+        SCRIPT.replace("run=stop,wipe", "run=stop")
+    } else {
+        SCRIPT.into()
+    };
+    let status = guest.spawn(script).relay(transcript, &mut io::stderr());
     ensure!(status == Some(0), "the break-in failed. The console has:\n{}", guest.console());
     guest.power_off()
 }

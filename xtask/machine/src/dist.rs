@@ -33,6 +33,11 @@ pub fn write(out: &Path) -> Result<()> {
     }
     host_package(out)?;
     hkctl_package(out)?;
+    let architecture = debian::host_architecture()?;
+    recorder_package(out, Part::ReleaseExternalRecorder, &architecture)?;
+    if architecture != "arm64" {
+        recorder_package(out, Part::Arm64ExternalRecorder, "arm64")?;
+    }
     let names = Vec::from_iter(files::list(out)?.iter().map(|file| files::name(file)));
     let sums = tool("sha256sum").current_dir(out).args(names).read()?;
     Ok(fs::write(out.join("SHA256SUMS"), sums)?)
@@ -47,6 +52,13 @@ pub fn host_package(out: &Path) -> Result<PathBuf> {
     for source in sources.into_iter().chain([Part::Recorder.get()?]) {
         package.add(&format!("usr/src/hitchhiker-{VERSION}/{}", files::name(&source)), &source)?;
     }
+    package.finish(out)
+}
+
+/// Writes the external recorder's `.deb` into the folder.
+pub fn recorder_package(out: &Path, program: Part, architecture: &str) -> Result<PathBuf> {
+    let package = Package::new("hitchhiker-recorder", architecture, "hkd/recorder/package")?;
+    package.add("usr/sbin/hitchhiker-recorder", &program.get()?)?;
     package.finish(out)
 }
 

@@ -15,6 +15,7 @@ pub mod files;
 mod guest;
 mod machine;
 pub mod qemu;
+pub mod recorder;
 pub mod tools;
 pub mod tpm;
 pub mod u_boot;

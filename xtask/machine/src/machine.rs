@@ -12,6 +12,7 @@ use anyhow::{Context, Result, ensure};
 use crate::board::TreeEdit;
 use crate::command::{Run, progress};
 use crate::debian::Flavour;
+use crate::recorder::{Invitation, Recorder};
 use crate::{Board, Guest, Part, files, qemu, tools, uefi};
 
 /// The second bank of RAM, on a machine with [`Machine::high_addresses`].
@@ -26,6 +27,8 @@ pub enum Mode {
     MonitorOnly,
     /// The module and the collector with no monitor: records are made and then dropped.
     Unprotected,
+    /// The module and the collector with an external recorder. On [`Board::Vm`], `Protected` is this.
+    External,
     /// None of it.
     Native,
 }
@@ -102,6 +105,8 @@ pub struct Machine {
     pub log_faults: Option<PathBuf>,
     /// A loopback port that leads to the daemon. With 0, the kernel chooses a free one.
     pub admin_port: Option<u16>,
+    /// The external recorder that the guest enrols with. Without one, each power-on starts its own.
+    pub recorder: Option<Invitation>,
     /// Files for `/opt/in/`.
     pub copies: Vec<PathBuf>,
     /// Debian packages beyond the usual ones. They are unpacked; their scripts do not run.
@@ -145,6 +150,7 @@ impl Machine {
             log_options: Vec::new(),
             log_faults: None,
             admin_port: None,
+            recorder: None,
             copies: Vec::new(),
             packages: Vec::new(),
             kernel_arguments: Vec::new(),
@@ -237,8 +243,9 @@ impl Machine {
 
     /// Powers on, and returns at once. [`Guest::wait_until_ready`] waits for Linux.
     pub fn start(&self) -> Result<Guest> {
-        let (qemu, files) = self.prepare(false)?;
-        Guest::start(self, qemu, files)
+        let (machine, recorder) = self.with_recorder()?;
+        let (qemu, files) = machine.prepare(false)?;
+        Ok(Guest::start(self, qemu, files)?.with_recorder(recorder))
     }
 
     /// Powers on, and returns when recording has begun and the guest takes scripts.
@@ -250,11 +257,26 @@ impl Machine {
 
     /// Gives the terminal to a root shell in the guest, until that ends.
     pub fn interact(&self) -> Result<()> {
-        let (mut qemu, _files) = self.prepare(true)?;
+        let (machine, _recorder) = self.with_recorder()?;
+        let (mut qemu, _files) = machine.prepare(true)?;
         progress("Booting. `exit` powers off; Ctrl-A X cuts the power.");
         let status = qemu.status().context("cannot start QEMU")?;
         ensure!(status.success(), "QEMU failed ({status})");
         Ok(())
+    }
+
+    /// The machine as it is to boot, and the recorder that was started for it if it needs one.
+    fn with_recorder(&self) -> Result<(Self, Option<Recorder>)> {
+        let mut machine = self.clone();
+        if self.board == Board::Vm {
+            ensure!(self.mode != Mode::MonitorOnly, "this board has no EL2 for a monitor");
+            machine.mode = if self.mode == Mode::Protected { Mode::External } else { self.mode };
+        }
+        if machine.mode != Mode::External || self.recorder.is_some() {
+            return Ok((machine, None));
+        }
+        let (recorder, invitation) = Recorder::for_machine(self)?;
+        Ok((Self { recorder: Some(invitation), ..machine }, Some(recorder)))
     }
 
     fn prepare(&self, interactive: bool) -> Result<(Command, tempfile::TempDir)> {

@@ -111,7 +111,10 @@ pub(crate) fn add_backends(
     let payload = files.join("payload.cpio");
     fs::write(&payload, contents::payload(machine, interactive)?)?;
     let forward = |port| format!(",hostfwd=tcp:127.0.0.1:{port}-:{DAEMON_PORT}");
-    let forward = machine.admin_port.map(forward).unwrap_or_default();
+    let forward = match &machine.recorder {
+        Some(recorder) => recorder.forwarding()?,
+        None => machine.admin_port.map(forward).unwrap_or_default(),
+    };
     qemu.arg("-drive").arg(format!("if=none,id=root,format=raw,snapshot=on,file={root}"));
     qemu.arg("-drive");
     qemu.arg(format!("if=none,id=payload,format=raw,readonly=on,file={}", quote(&payload)));
@@ -128,7 +131,9 @@ pub(crate) fn add_board(qemu: &mut Command, machine: &Machine) {
     // Counted CPUs take turns on one thread. Given a thread each, so many would starve the CPU that
     // the others spin for, and Linux would see it as locked up.
     if machine.icount || cpus > 32 {
-        qemu.args(["-icount", "shift=0,sleep=off"]);
+        // An idle guest that skipped ahead would time out before a real recorder could answer.
+        let sleep = if machine.recorder.is_some() { "on" } else { "off" };
+        qemu.args(["-icount", &format!("shift=0,sleep={sleep}")]);
     }
     // This comes later, because a board with its own number of CPUs has the last word.
     machine.board.model().assemble(qemu, machine);

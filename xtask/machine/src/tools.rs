@@ -28,6 +28,9 @@ pub const TO_BOOT: &[Package] = &[
     ("xz-utils", "xz"),
 ];
 
+/// It carries a guest's connections to the external recorder.
+pub const TO_LINK: &[Package] = &[("socat", "socat")];
+
 pub const TO_BUILD_U_BOOT: &[Package] = &[
     ("bc", "bc"),
     ("bison", "bison"),

@@ -3,6 +3,7 @@
 mod boot;
 mod disk;
 mod plot;
+mod recorder;
 pub mod recording;
 mod search;
 mod tampering;
@@ -31,6 +32,8 @@ const PARTS: &[(&str, Measure)] = &[
     ("seals", tampering::seal_cost),
     ("tampering", tampering::study),
     ("wall-clock", wall_clock::run),
+    ("external", recorder::overhead),
+    ("recorder", recorder::capacity),
     ("boot", boot::run),
     ("disk", disk::run),
     ("search", search::run),

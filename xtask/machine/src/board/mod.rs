@@ -7,6 +7,7 @@ mod soc;
 pub mod tree;
 mod uefi;
 mod virt;
+mod vm;
 
 use std::process::Command;
 
@@ -27,6 +28,8 @@ pub enum Board {
     VirtUefi,
     /// QEMU's `sbsa-ref` server, under TF-A and U-Boot's UEFI, with ACPI. The same goes for it.
     Sbsa,
+    /// A cloud's virtual machine, with no EL2, SMMU or log disk. An external recorder keeps its log.
+    Vm,
     /// QEMU's models of real boards, which have their own CPUs and keep the log on an SD card.
     Raspi4b,
     Imx8mp,
@@ -44,6 +47,7 @@ impl Board {
             Self::VirtPcie(place) => place,
             Self::VirtUefi => &uefi::VirtUefi,
             Self::Sbsa => &sbsa::Sbsa,
+            Self::Vm => &vm::Vm,
             Self::Raspi4b => &soc::RASPI4B,
             Self::Imx8mp => &soc::IMX8MP,
             Self::Versal => &soc::VERSAL,

@@ -33,6 +33,9 @@ pub enum Part {
     Hkctl,
     /// An optimised `hkctl`, for the benchmark and the release.
     ReleaseHkctl,
+    ExternalRecorder,
+    ReleaseExternalRecorder,
+    Arm64ExternalRecorder,
     /// The test module that attacks the monitor.
     Hostile,
     /// The guest's own programs: its first process, and those of `tests/guest/`.
@@ -51,6 +54,9 @@ const PARTS: &[(Part, &str, &str)] = &[
     (Part::Agent, "agent", "hk-agent"),
     (Part::Hkctl, "hkctl", "hkctl"),
     (Part::ReleaseHkctl, "release-hkctl", "release/hkctl"),
+    (Part::ExternalRecorder, "external-recorder", "hitchhiker-recorder"),
+    (Part::ReleaseExternalRecorder, "release-external-recorder", "release/hitchhiker-recorder"),
+    (Part::Arm64ExternalRecorder, "arm64-external-recorder", "arm64/hitchhiker-recorder"),
     (Part::Hostile, "hostile", "hostile.ko"),
     (Part::Guest, "guest", "guest"),
 ];
@@ -68,6 +74,7 @@ impl Part {
         Self::Probes,
         Self::Agent,
         Self::Hkctl,
+        Self::ExternalRecorder,
         Self::Hostile,
         Self::Guest,
     ];
@@ -102,14 +109,18 @@ impl Part {
             (Self::Module, _) => kbuild::build("guest-patches/module", &self.path()),
             (Self::Hostile, _) => kbuild::build("tests/hostile", &self.path()),
             (Self::Guest, _) => programs::build(&self.path()),
-            (Self::ReleaseHkctl, _) => self.build_hkctl("release", "release"),
-            _ => self.build_hkctl("dev", "debug"),
+            (Self::ReleaseHkctl | Self::ReleaseExternalRecorder, _) => {
+                self.build_program("release", "release")
+            }
+            _ => self.build_program("dev", "debug"),
         }
     }
 
-    fn build_hkctl(self, profile: &str, folder: &str) -> Result<()> {
-        cargo().args(["build", "--package", "hkctl", "--profile", profile]).run()?;
-        files::copy(&target().join(folder).join("hkctl"), &self.path())
+    /// Builds a program for the build machine. Its package has the name of its file.
+    fn build_program(self, profile: &str, folder: &str) -> Result<()> {
+        let name = files::name(&self.path());
+        cargo().args(["build", "--package", &name, "--profile", profile]).run()?;
+        files::copy(&target().join(folder).join(name), &self.path())
     }
 }
 

@@ -102,6 +102,7 @@ impl Cross {
             Part::Recorder => RECORDER,
             Part::Probes => PROBES,
             Part::Agent => AGENT,
+            Part::Arm64ExternalRecorder => Self { package: "hitchhiker-recorder", ..AGENT },
             _ => return None,
         })
     }
@@ -118,7 +119,7 @@ impl Cross {
 
     fn profile(&self) -> &'static str {
         // Link-time optimisation of all of `std` takes long, and the agent is on no hot path.
-        if self.package == AGENT.package { "release" } else { "firmware" }
+        if self.triple == AGENT.triple { "release" } else { "firmware" }
     }
 
     /// The ELF file of the last build, or its archive.

@@ -14,6 +14,7 @@ use tempfile::TempDir;
 pub use self::process::End;
 use self::process::{Options, Process, Script, State};
 use self::protocol::Frame;
+use crate::recorder::Recorder;
 use crate::{Machine, files};
 
 /// How much of the console an error shows.
@@ -24,6 +25,8 @@ pub struct Guest {
     process: Process,
     show_console: bool,
     _files: TempDir,
+    /// The guest's own external recorder, which ends with it.
+    recorder: Option<Recorder>,
 }
 
 /// A script that has been started.
@@ -47,7 +50,12 @@ impl Guest {
         let Machine { show_console, time_limit, .. } = *machine;
         let console_log = File::create(machine.state.join("console.log"))?;
         let process = process::spawn(qemu, Options { console_log, show_console, time_limit })?;
-        Ok(Self { process, show_console, _files: files })
+        Ok(Self { process, show_console, _files: files, recorder: None })
+    }
+
+    pub(crate) fn with_recorder(mut self, recorder: Option<Recorder>) -> Self {
+        self.recorder = recorder;
+        self
     }
 
     fn wait<T>(&self, what: &str, check: impl FnMut(&mut State) -> Option<T>) -> Result<T> {
@@ -77,7 +85,11 @@ impl Guest {
     }
 
     pub fn wait_until_ready(&self) -> Result<()> {
-        self.wait_for_boots(1)
+        self.wait_for_boots(1)?;
+        let Some(recorder) = &self.recorder else { return Ok(()) };
+        recorder
+            .wait_for_line("link_up", 1, || self.has_ended())
+            .map_err(|cause| self.error(&cause.to_string()))
     }
 
     /// Waits until so many kernels have been ready, one after the other.
@@ -115,6 +127,9 @@ impl Guest {
     pub fn admin_port(&self) -> Result<u16> {
         const LISTENING: &str = "0A";
         self.wait_until_ready()?;
+        if let Some(recorder) = &self.recorder {
+            return Ok(recorder.admin.port());
+        }
         let process = std::path::PathBuf::from(format!("/proc/{}", self.process.id));
         let descriptors = files::list(&process.join("fd"))?;
         let open: Vec<_> = descriptors.iter().filter_map(|fd| fs::read_link(fd).ok()).collect();
@@ -153,7 +168,9 @@ impl Guest {
     }
 
     pub fn wait_for_end(&self) -> End {
-        self.process.shared.wait(|state| state.end).unwrap_or_else(|end| end)
+        let end = self.process.shared.wait(|state| state.end).unwrap_or_else(|end| end);
+        self.recorder.iter().for_each(Recorder::stop);
+        end
     }
 
     pub fn has_ended(&self) -> bool {
