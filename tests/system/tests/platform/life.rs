@@ -7,8 +7,10 @@ use hk_system_tests::{Host, Output, Record, kexec};
 /// A name and a script. Each step ends by using both devices on both CPUs.
 type Step = (&'static str, &'static str);
 
-const STEPS: [Step; 5] = [
+const STEPS: [Step; 6] = [
     ("interrupts", ""),
+    // As `lspci -xxxx` does. A virtio device has a window onto its registers there.
+    ("config", "cat /sys/bus/pci/devices/*/config >/dev/null"),
     ("rebind", "rebind nvme; rebind igb"),
     ("reset", "echo 1 >\"$(device_of nvme)/reset\""),
     ("rescan", "remove_root_port nvme; remove_root_port igb; echo 1 >/sys/bus/pci/rescan"),

@@ -47,5 +47,7 @@ fn offers_access_platform(function: Function<'_>) -> Option<bool> {
     };
     aim(DEVICE_FEATURE_SELECT.offset).set(1);
     let is_offered = DEVICE_FEATURE::ACCESS_PLATFORM.is_set(aim(DEVICE_FEATURE.offset).get());
+    // Left open, the window would turn a read of all configuration space into one of a register.
+    function.at(CFG_LENGTH.after(window)).set(0);
     Some(is_offered && function.at(DEVICE_ID).get() >= FIRST_MODERN_DEVICE)
 }
