@@ -23,7 +23,7 @@ use hk_platform::setup::UartKind;
 use serde::{Serialize, Serializer};
 
 use crate::host::Host;
-pub use crate::server::{SecureBoot, Server, examine_server, is_server};
+pub use crate::server::{SecureBoot, Server, Tpm, examine_server, is_server};
 use crate::tree::Tree;
 
 /// What an unsuitable machine can do instead.
@@ -164,7 +164,8 @@ fn examine(
 ) -> Report {
     // Linux wipes the seed that it was given, but leaves the property.
     let has_seed = tree.property("/chosen", "rng-seed").is_some();
-    board.probed.entropy = (has_seed || host.is_some_and(|host| host.has("rng"))).then_some(true);
+    let has_rndr = host.is_some_and(|host| host.has("rng"));
+    board.probed.entropy = board.probed.entropy.or((has_seed || has_rndr).then_some(true));
     let board = &board;
     let mut log_controllers = disks::candidates(tree, board, host);
     for found in &mut log_controllers {

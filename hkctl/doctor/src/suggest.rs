@@ -32,6 +32,11 @@ impl Report {
             line("# driver = \"nvme\"\n# controller = \"00:00.0/00.0\"");
         }
 
+        line(
+            "\n[store]\n# When the log disk is full, programs wait. With \"drop-new\", records are lost.",
+        );
+        line("when_full = \"block\"");
+
         line("\n[boot]");
         if self.verdict == Verdict::WithoutDmaProtection {
             line("# A hostile kernel can reach the log and its keys by DMA on this board.");
@@ -44,7 +49,7 @@ impl Report {
             line("# allow_no_entropy = true");
         }
         if !self.vendor_calls.is_empty() {
-            line("# Linux asks the firmware for clocks and power through SCMI.");
+            line("# Linux asks the firmware for clocks and power through SCMI, or for the TPM.");
             line(&format!("vendor_calls = {:?}", self.vendor_calls));
         }
         if let Some(server) = &self.server {

@@ -37,7 +37,7 @@ impl Report {
         let memory = self.memory_bytes.map(|bytes| format!("{} MiB", bytes >> 20));
         let gic = self.gic_version.map(|version| format!("GICv{version}"));
         let smmu = self.smmu_version.map(|version| format!("SMMUv{version}"));
-        let scmi = format!("boot.vendor_calls = {:?}", self.vendor_calls);
+        let calls = format!("boot.vendor_calls = {:?}", self.vendor_calls);
         let pci =
             self.pci_host.as_ref().map(|_| self.pci_hosts.join(", ").escape_debug().to_string());
         let set_aside = format!("{} MiB", self.set_aside_bytes >> 20);
@@ -52,12 +52,13 @@ impl Report {
             ("Console", self.console.unwrap_or("none that the monitor can use")),
             ("SMMU", smmu.as_deref().unwrap_or("none that the monitor can drive")),
             ("PCI", pci.as_deref().unwrap_or("no enabled host with plain ECAM")),
-            ("SCMI", if self.vendor_calls.is_empty() { "not by SMC" } else { &scmi }),
+            ("SMCs", if self.vendor_calls.is_empty() { "none that Linux needs" } else { &calls }),
             ("Promises", &promises),
         ] {
             writeln!(f, "{name:<12}{value}")?;
         }
         let Some(server) = &self.server else { return Ok(()) };
+        writeln!(f, "TPM         {}", server.tpm.text())?;
         writeln!(f, "Secure Boot {}", server.secure_boot.text())?;
         server.other_keys.iter().try_for_each(|key| item(f, &key.escape_debug().to_string()))
     }

@@ -101,6 +101,8 @@ fn rock_5b_with_its_smmu() {
             "[disk]",
             r#"driver = "rockchip""#,
             r#"controller = "0xfe2e0000""#,
+            "[store]",
+            r#"when_full = "block""#,
             "[boot]",
             r#"vendor_calls = ["0x82000010"]"#
         ]

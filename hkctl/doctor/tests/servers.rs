@@ -210,3 +210,20 @@ fn a_damaged_table_and_a_running_monitor_are_named() {
     machine.write("sys/firmware/acpi/tables/HIKE", table(b"HIKE", 1, &[0; 12]));
     assert!(refusal().contains("hkctl status"));
 }
+
+#[test]
+fn a_tpm_is_reported_with_the_call_that_linux_needs_for_it() {
+    let machine = Machine::new();
+    let has_limit = |report: &Report| report.limits.iter().any(|limit| limit.name == "no_tpm");
+    assert!(has_limit(&examine_server(machine.0.path(), None).unwrap()));
+
+    let mut table = [&b"TPM2"[..], &64u32.to_le_bytes(), &[4], &[0; 55]].concat();
+    table[48] = 11;
+    table[60..].copy_from_slice(&0xc200_0005u32.to_le_bytes());
+    table[9] = table.iter().fold(0u8, |sum, byte| sum.wrapping_sub(*byte));
+    machine.write("sys/firmware/acpi/tables/TPM2", table);
+    let report = examine_server(machine.0.path(), None).unwrap();
+    assert!(!has_limit(&report));
+    let settings = Settings::parse(&report.suggestion().unwrap()).unwrap();
+    assert_eq!(settings.boot.vendor_calls, [0xc200_0005]);
+}

@@ -1,4 +1,4 @@
-//! Linux's own disk, from which U-Boot loads everything.
+//! Linux's own disk, from which the boot loader takes everything.
 
 use std::fs::File;
 use std::os::unix::fs::FileExt;
@@ -28,7 +28,7 @@ pub fn attach(machine: &mut Machine, partition_mib: u32) -> Result<PathBuf> {
         format!("if=none,id=system,format=raw,cache=unsafe,file={}", qemu::quote(&image)),
         "-device".into(),
         // QEMU's shadow doorbells do not work behind its SMMU.
-        "nvme,addr=6,serial=system,drive=system,dbcs=off".into(),
+        "nvme,bus=pcie.0,addr=6,serial=system,drive=system,dbcs=off".into(),
     ]);
     Ok(image)
 }

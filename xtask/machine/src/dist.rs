@@ -32,10 +32,11 @@ pub fn write(out: &Path) -> Result<()> {
         files::copy(&part.get()?, &out.join(files::name(&part.path())))?;
     }
     host_package(out)?;
-    hkctl_package(out)?;
     let architecture = debian::host_architecture()?;
+    hkctl_package(out, &architecture, Part::ReleaseHkctl)?;
     recorder_package(out, Part::ReleaseExternalRecorder, &architecture)?;
     if architecture != "arm64" {
+        hkctl_package(out, "arm64", Part::Arm64Hkctl)?;
         recorder_package(out, Part::Arm64ExternalRecorder, "arm64")?;
     }
     let names = Vec::from_iter(files::list(out)?.iter().map(|file| files::name(file)));
@@ -62,10 +63,10 @@ pub fn recorder_package(out: &Path, program: Part, architecture: &str) -> Result
     package.finish(out)
 }
 
-fn hkctl_package(out: &Path) -> Result<PathBuf> {
-    let package = Package::new("hkctl", &debian::host_architecture()?, "hkctl/cli/package")?;
+fn hkctl_package(out: &Path, architecture: &str, program: Part) -> Result<PathBuf> {
+    let package = Package::new("hkctl", architecture, "hkctl/cli/package")?;
     let hkctl = Part::ReleaseHkctl.get()?;
-    package.add("usr/bin/hkctl", &hkctl)?;
+    package.add("usr/bin/hkctl", &program.get()?)?;
     for part in IMAGE_PARTS {
         let part = part.get()?;
         package.add(&format!("usr/share/hitchhiker/{}", files::name(&part)), &part)?;

@@ -1,6 +1,6 @@
 //! What to know before installing on a server, besides what holds for any board.
 
-use super::Server;
+use super::{Server, Tpm};
 use crate::Limit;
 
 /// Limits whose words are about device trees or U-Boot.
@@ -24,6 +24,12 @@ pub fn of(server: &Server, had: impl Fn(&str) -> bool) -> impl Iterator<Item = L
             "secure_boot",
             "Until Secure Boot is on with only your own keys, root can reboot without the monitor. \
              `hkctl secure-boot keys` makes them.",
+        ),
+        (
+            server.tpm == Tpm::None,
+            "no_tpm",
+            "With no TPM 2.0, a copy of the log disk can pose as the host, and only a checkpoint that \
+             you keep shows a disk that was rolled back.",
         ),
         (
             true,

@@ -4,6 +4,7 @@ mod inventory;
 mod limits;
 mod obstacles;
 mod secure_boot;
+mod tpm;
 
 use std::fs::File;
 use std::io::{self, Read};
@@ -19,6 +20,7 @@ use serde::Serialize;
 
 use self::inventory::Inventory;
 pub use self::secure_boot::SecureBoot;
+pub use self::tpm::Tpm;
 use crate::host::{Host, entries};
 use crate::tree::Tree;
 use crate::{Report, Verdict, Withheld};
@@ -32,6 +34,7 @@ pub struct Server {
     pub secure_boot: SecureBoot,
     /// Whom the certificates in `PK`, `KEK` and `db` name, other than the owner.
     pub other_keys: Vec<String>,
+    pub tpm: Tpm,
     /// For the settings of these names.
     pub pci_windows: Vec<String>,
     pub registers: Vec<String>,
@@ -53,6 +56,8 @@ pub fn examine_server(root: &Path, settings: Option<&Settings>) -> Result<Report
         settings.map_or_else(|| inventory.ranges(), |settings| settings.server.inventory());
     let mut board = acpi.board(&listed)?;
     let (secure_boot, other_keys) = SecureBoot::read(root);
+    let (tpm, tpm_call) = Tpm::read(root);
+    board.probed.entropy = (tpm != Tpm::None).then_some(true);
     board.memory.clone_from(&inventory.memory);
     board.probed.locked_loader = secure_boot.is_open().then_some(false);
 
@@ -73,7 +78,9 @@ pub fn examine_server(root: &Path, settings: Option<&Settings>) -> Result<Report
         "this server has more than the {MAX_RANGES} PCI windows or ranges of registers that the settings can list"
     );
     let lost = WITHHELD_TABLES.iter().filter(|(table, _)| acpi.table(&table.0).is_some());
+    report.vendor_calls.extend(tpm_call.map(|id| format!("{id:#x}")));
     let server = Server {
+        tpm,
         secure_boot,
         other_keys,
         pci_windows: windows.iter().map(ToString::to_string).collect(),

@@ -1,7 +1,7 @@
-//! The boot chain: the locked U-Boot, other firmware and boards, and a whole Debian system.
+//! The boot chain: the locked U-Boot, other firmware and boards, and whole Debian systems.
 
 mod boards;
-mod install;
+mod debian;
 mod kit;
 mod locked;
 mod release;

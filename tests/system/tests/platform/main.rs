@@ -54,7 +54,7 @@ fn nvme_and_igb_take_msi_x_on_the_cpu_that_linux_chooses() {
 
 #[test]
 fn devices_work_after_a_rebind_a_reset_and_a_rescan() {
-    ["rebind", "reset", "rescan"].into_iter().for_each(|name| LIFE.assert_step(name));
+    ["config", "rebind", "reset", "rescan"].into_iter().for_each(|name| LIFE.assert_step(name));
 }
 
 #[test]

@@ -33,6 +33,8 @@ pub enum Part {
     Hkctl,
     /// An optimised `hkctl`, for the benchmark and the release.
     ReleaseHkctl,
+    /// The same for arm64, where `doctor` examines a host.
+    Arm64Hkctl,
     ExternalRecorder,
     ReleaseExternalRecorder,
     Arm64ExternalRecorder,
@@ -54,6 +56,7 @@ const PARTS: &[(Part, &str, &str)] = &[
     (Part::Agent, "agent", "hk-agent"),
     (Part::Hkctl, "hkctl", "hkctl"),
     (Part::ReleaseHkctl, "release-hkctl", "release/hkctl"),
+    (Part::Arm64Hkctl, "arm64-hkctl", "arm64/hkctl"),
     (Part::ExternalRecorder, "external-recorder", "hitchhiker-recorder"),
     (Part::ReleaseExternalRecorder, "release-external-recorder", "release/hitchhiker-recorder"),
     (Part::Arm64ExternalRecorder, "arm64-external-recorder", "arm64/hitchhiker-recorder"),

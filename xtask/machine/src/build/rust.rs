@@ -88,6 +88,14 @@ const AGENT: Cross = Cross {
     ..PROBES
 };
 
+const HKCTL: Cross = Cross {
+    package: "hkctl",
+    folder: "hkctl",
+    library: "std,panic_unwind",
+    flags: &["-Clinker=aarch64-linux-gnu-gcc", "-Cstrip=symbols"],
+    ..AGENT
+};
+
 impl Cross {
     /// The packages that do not build for the build machine.
     pub const BARE_PACKAGES: [&str; 4] =
@@ -102,6 +110,7 @@ impl Cross {
             Part::Recorder => RECORDER,
             Part::Probes => PROBES,
             Part::Agent => AGENT,
+            Part::Arm64Hkctl => HKCTL,
             Part::Arm64ExternalRecorder => Self { package: "hitchhiker-recorder", ..AGENT },
             _ => return None,
         })
@@ -118,7 +127,7 @@ impl Cross {
     }
 
     fn profile(&self) -> &'static str {
-        // Link-time optimisation of all of `std` takes long, and the agent is on no hot path.
+        // Link-time optimisation of all of `std` takes long, and gains these programs little.
         if self.triple == AGENT.triple { "release" } else { "firmware" }
     }
 
@@ -148,7 +157,9 @@ impl Cross {
         command.arg("--target-dir").arg(self.target_folder());
         command.env("RUSTC_BOOTSTRAP", "1").env("__CARGO_TESTS_ONLY_SRC_ROOT", source);
         command.env("CARGO_ENCODED_RUSTFLAGS", flags.join("\x1f"));
-        command.env("CARGO_PROFILE_RELEASE_PANIC", "abort");
+        if self.library == AGENT.library {
+            command.env("CARGO_PROFILE_RELEASE_PANIC", "abort");
+        }
         // Features that other packages ask for, such as `std`, must not reach this one.
         command.env_remove("CARGO_RESOLVER_FEATURE_UNIFICATION");
         Ok(command)

@@ -1,38 +1,15 @@
-//! The life of an installation on a whole Debian system, step by step as in `docs/install.md`.
+//! A board with Debian 12, step by step as in `docs/install.md`.
 
 use std::fs;
 use std::path::PathBuf;
-use std::time::Duration;
 
 use anyhow::Result;
-use hk_system_tests::machine::command::{Run, tool};
-use hk_system_tests::machine::{cache, debian, dist, files, qemu, root, tools};
-use hk_system_tests::{Host, Live, Mode, Part, Record, must, system_disk, u_boot};
+use hk_system_tests::machine::debian::Suite;
+use hk_system_tests::machine::{dist, tools};
+use hk_system_tests::{Host, Live, Mode, Record, must, system_disk, u_boot};
 
+use super::{TRACES, WAIT_FOR_NETWORK, add_system, shut_down, work_for_a_day};
 use crate::{SIGNABLE, remote};
-
-const TOOLS: &[tools::Package] = &[
-    ("arch-test", "arch-test"),
-    ("mmdebstrap", "mmdebstrap"),
-    ("qemu-user-static", "qemu-aarch64-static"),
-];
-
-/// Every file that has to do with the product, and whether an initramfs has one.
-const TRACES: &str = "
-    find / -xdev \\( -path /opt/in -o -path '/usr/src/linux-*' \\) -prune -o \\
-        \\( -name '*hitchhiker*' -o -name '*hk-agent*' \\) -print
-    for initramfs in /boot/initrd.img-*; do
-        lsinitramfs $initramfs | grep -e hitchhiker -e hk-agent || true
-    done";
-
-const WAIT_FOR_NETWORK: &str = "/lib/systemd/systemd-networkd-wait-online --timeout=0";
-
-const DAY_OF_WORK: &str = "
-    systemctl is-active --quiet hitchhiker.service
-    ssh-keygen -q -t ed25519 -N '' -f /tmp/key
-    install -D -o alice /tmp/key.pub /home/alice/.ssh/authorized_keys
-    ssh -q -i /tmp/key -o StrictHostKeyChecking=no alice@localhost sudo cat /etc/shadow >/dev/null
-    systemd-run --quiet --service-type=oneshot --unit=greeter /usr/bin/echo a line for the journal";
 
 #[test]
 #[ignore = "slow"]
@@ -64,21 +41,6 @@ fn install(host: &Host) {
         assert!(without_monitor.contains(text), "{without_monitor}");
     }
     shut_down(live);
-}
-
-fn work_for_a_day(host: &Host, live: &Live) {
-    live.sh(DAY_OF_WORK);
-    live.sh(WAIT_FOR_NETWORK);
-    remote(host, live, &["status"]).ok();
-    host.wait_for_record(live, &["--kind", "app", "--text", "a line for the journal"], |_| true);
-
-    let logins = host.records(&["--kind", "auth"]);
-    assert!(logins.iter().any(|record| record["account"] == "alice"), "{logins:#?}");
-    let reads =
-        host.records(&["--exe", "/usr/bin/cat", "--path", "/etc/shadow", "--syscall", "openat"]);
-    assert!(reads.iter().any(|read| read["euid"] == 0 && read["auid"] == 1000), "{reads:#?}");
-    let programs = host.records(&["--syscall", "execve", "--path", "/usr/bin/sudo"]);
-    assert!(programs.iter().any(|exec| exec["uid"] == 1000), "{programs:#?}");
 }
 
 /// Installs the newer kernel, at first with a module that does not build, and a newer image.
@@ -118,19 +80,9 @@ fn uninstall(host: &Host) {
     shut_down(live);
 }
 
-fn shut_down(live: Live) {
-    live.spawn("systemctl poweroff");
-    live.wait_until_stopped();
-}
-
 /// A host as it is before Hitchhiker, with the release's files in /opt/in, and its locked U-Boot.
 fn new_host() -> Result<(Host, PathBuf)> {
-    const DISK_MIB: u32 = 4096;
     let mut host = Host::new("debian").reachable();
-    // The guest's time goes by its own work, so that a slow machine trips none of its time-outs.
-    host.qemu_arguments = vec!["-icount".into(), "shift=0".into()];
-    host.time_limit = Some(Duration::from_secs(3 * 3600));
-    host.log_size = "4G".into();
     // Linux is slow at driving an emulated SMMU.
     (host.mode, host.smmu) = (Mode::Native, false);
 
@@ -142,33 +94,6 @@ fn new_host() -> Result<(Host, PathBuf)> {
     let fit = u_boot::sign(&host, &key)?;
     let locked = u_boot::locked(&host, &key, &fit)?;
     let release = [fit, next, dist::host_package(&host.state)?];
-
-    let image = system_disk::attach(&mut host, DISK_MIB)?;
-    let mut make = tool("fakeroot");
-    make.arg("sh").arg(script("make-disk.sh")).arg(system()?);
-    make.arg(Part::Guest.get()?.join("guest-init")).arg(qemu::KERNEL_ARGUMENTS).arg(image);
-    make.args([system_disk::PARTITION_OFFSET.to_string(), format!("{DISK_MIB}M")]);
-    make.args(release).read()?;
+    add_system(&mut host, Suite::Bookworm, &release)?;
     Ok((host, locked))
-}
-
-fn script(name: &str) -> PathBuf {
-    root().join("tests/system/tests/boot").join(name)
-}
-
-fn system() -> Result<PathBuf> {
-    let maker = script("make-system.sh");
-    let folder = cache::entry(&cache::name("system", files::read(&maker)?), |folder| {
-        tools::install(TOOLS)?;
-        let (main, security) = (debian::mirror(), debian::security_mirror());
-        let sources = folder.join("sources.list");
-        let text = format!(
-            "deb {main} bookworm main\ndeb {main} bookworm-backports main\n\
-             deb {security} bookworm-security main\n"
-        );
-        fs::write(&sources, text)?;
-        let mut make = tools::as_root("sh")?;
-        make.arg(&maker).arg(sources).arg(folder.join("system.tar")).read().map(drop)
-    })?;
-    Ok(folder.join("system.tar"))
 }

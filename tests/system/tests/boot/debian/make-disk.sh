@@ -1,7 +1,7 @@
 #!/bin/sh
 # Turns the system into a root partition that a stock U-Boot boots. Run it under fakeroot:
 #   make-disk.sh SYSTEM_TAR GUEST_INIT KERNEL_ARGUMENTS IMAGE OFFSET SIZE FILE...
-# The files go to /opt/in.
+# The files go to /opt/in. IMAGE.vmlinuz and IMAGE.initrd are for a first boot with no boot loader.
 set -eu
 system=$1 guest_init=$2 arguments=$3 image=$4 offset=$5 size=$6
 tree=$image.tree
@@ -30,6 +30,8 @@ echo '127.0.0.1 localhost debian' >"$tree/etc/hosts"
 echo 'alice ALL=(ALL) NOPASSWD: ALL' >"$tree/etc/sudoers.d/alice"
 
 initramfs=$(cd "$tree/boot" && echo initrd.img-*)
+cp "$tree/boot/vmlinuz-${initramfs#initrd.img-}" "$image.vmlinuz"
+cp "$tree/boot/$initramfs" "$image.initrd"
 mkdir "$tree/boot/extlinux"
 cat >"$tree/boot/extlinux/extlinux.conf" <<MENU
 label debian
