@@ -1,7 +1,7 @@
 //! The release's files.
 
 use hk_system_tests::machine::command::{Run, cargo, tool};
-use hk_system_tests::machine::{dist, files, root};
+use hk_system_tests::machine::{debian, dist, files, root};
 use hk_system_tests::u_boot::new_key;
 use hk_system_tests::{Host, Part, Record, must, scratch};
 
@@ -34,8 +34,8 @@ fn the_packaged_hkctl_signs_an_image_and_verifies_and_reads_a_log() {
     let (release, tree) = (host.state.join("dist"), host.state.join("tree"));
     must(dist::write(&release));
     must(tool("sha256sum").current_dir(&release).args(["--check", "SHA256SUMS"]).read());
-    let is_package = |path: &std::path::PathBuf| files::name(path).starts_with("hkctl_");
-    let package = must(files::list(&release)).into_iter().find(is_package).unwrap();
+    let architecture = must(debian::host_architecture());
+    let package = release.join(format!("hkctl_{}_{architecture}.deb", env!("CARGO_PKG_VERSION")));
     must(tool("dpkg-deb").arg("--extract").args([&package, &tree]).run());
     must(new_key(host.state.join("boot.key")));
     host.run(MARK);
