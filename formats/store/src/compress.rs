@@ -43,18 +43,19 @@ pub(crate) fn compress(plain: &[u8], out: &mut [u8]) -> usize {
 }
 
 /// The next word from `at` on that was seen before, and how far back. `seen` has, by hash, where
-/// each word was last, modulo the longest distance.
+/// each word was last.
 fn find_repeat(
     bytes: &[u8],
     mut at: usize,
-    seen: &mut [u16; 1 << TABLE_BITS],
+    seen: &mut [u32; 1 << TABLE_BITS],
 ) -> Option<(usize, u16)> {
     loop {
         let word = word_at(bytes, at)?;
         let hash = word.wrapping_mul(0x9e37_79b9_7f4a_7c15) >> (u64::BITS - TABLE_BITS);
-        let last = core::mem::replace(&mut seen[hash as usize], at as u16);
-        let distance = (at as u16).wrapping_sub(last);
-        if word_at(bytes, at.wrapping_sub(distance.into())) == Some(word) && distance != 0 {
+        let last = core::mem::replace(&mut seen[hash as usize], at as u32) as usize;
+        if word_at(bytes, last) == Some(word)
+            && let Ok(distance @ 1..) = u16::try_from(at.wrapping_sub(last))
+        {
             return Some((at, distance));
         }
         at = at.wrapping_add(STRIDE);
