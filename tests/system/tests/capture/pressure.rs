@@ -1,10 +1,11 @@
 //! Overload slows the producers and loses nothing.
 
+use std::collections::HashSet;
 use std::sync::LazyLock;
 
-use hk_system_tests::Host;
+use hk_system_tests::{Host, Record};
 
-use crate::record;
+use crate::{record, records};
 
 const CALLS_A_CPU: u64 = 30_000;
 /// Of 64 KiB each that do not compress: more than the pool and the staging ring hold together.
@@ -13,6 +14,7 @@ const LINES: u64 = 128;
 struct Overloaded {
     host: Host,
     kernel_log: String,
+    hops: usize,
 }
 
 static BOOT: LazyLock<Overloaded> = LazyLock::new(|| {
@@ -20,14 +22,17 @@ static BOOT: LazyLock<Overloaded> = LazyLock::new(|| {
     let host = Host::new("pressure").cpus(2).with(|machine| machine.log_options.push(slow.into()));
     let live = host.boot();
     let kernel_log = live.sh(&format!(
-        "dd if=/dev/urandom of=/var/log/noise bs=64K count={LINES} iflag=fullblock status=none &
+        "{{ dd if=/dev/urandom of=/var/log/noise bs=64K count={LINES} iflag=fullblock status=none
+            touch /tmp/done; }} &
+         hop-cpus /tmp/done >/tmp/hops &
          for cpu in 0 1; do taskset -c $cpu repeat-call getpid {CALLS_A_CPU} & done
          chmod u+s /usr/bin/env
          wait
          dmesg"
     ));
+    let hops = live.sh("cat /tmp/hops").trim().parse().unwrap();
     live.power_off();
-    Overloaded { host, kernel_log }
+    Overloaded { host, kernel_log, hops }
 });
 
 #[test]
@@ -35,6 +40,17 @@ fn a_flood_on_every_cpu_is_counted_exactly_and_hides_nothing() {
     assert_eq!(BOOT.host.count(&["--comm", "repeat-call", "--syscall", "getpid"]), 2 * CALLS_A_CPU);
     let calls = BOOT.host.records(&["--comm", "chmod"]);
     record!(calls, "syscall": "fchmodat", "path": "/usr/bin/env", "ret": 0);
+}
+
+#[test]
+fn calls_that_cross_cpus_stay_whole_while_generations_change() {
+    let calls = BOOT.host.records(&["--comm", "hop-cpus", "--syscall", "sched_setaffinity,openat"]);
+    assert!(calls.iter().all(|call| call["args"][0].is_number() && call["ret"].is_number()));
+    assert_eq!(records!(calls, "syscall": "sched_setaffinity").len(), BOOT.hops);
+    assert_eq!(records!(calls, "path": "/tmp/done").len(), BOOT.hops);
+    // A cursor ends in the position of its generation.
+    let generation = |call: &Record| call.text("cursor").rsplit('-').next().map(String::from);
+    assert!(HashSet::<_>::from_iter(calls.iter().map(generation)).len() >= 3);
 }
 
 #[test]
