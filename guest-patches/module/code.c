@@ -6,7 +6,9 @@
 #include <linux/binfmts.h>
 #include <linux/file.h>
 #include <linux/highmem.h>
+#include <linux/magic.h>
 #include <linux/sched/mm.h>
+#include <linux/shmem_fs.h>
 #include <linux/uprobes.h>
 
 #define READ_BYTES SZ_32K
@@ -47,23 +49,25 @@ bool hk_file_version(struct inode *inode, u64 *version)
 {
 	struct timespec64 changed = inode_get_ctime(inode), now = current_time(inode);
 	u64 words[HK_VERSION_WORDS] = { i_size_read(inode), changed.tv_sec, changed.tv_nsec, inode->i_generation };
+	/* Nothing counts the writers of a file that was made in memory, but a seal keeps them away. */
+	bool is_counted = !(inode->i_sb->s_flags & SB_KERNMOUNT) ||
+			  (inode->i_sb->s_magic == TMPFS_MAGIC && SHMEM_I(inode)->seals & F_SEAL_WRITE);
 
 	memcpy(version, words, sizeof(words));
-	return inode->i_nlink && !inode_is_open_for_write(inode) && !timespec64_equal(&changed, &now);
+	return is_counted && !inode_is_open_for_write(inode) && !timespec64_equal(&changed, &now);
 }
 
 /* Returns zero, -EIO if a read is refused or fails, or another error. */
-int hk_hash_file(struct file *file, loff_t size, u8 *digest)
+int hk_hash_file(struct file *file, loff_t position, loff_t end, u8 *digest)
 {
 	u8 *buffer __free(kvfree) = kvmalloc(READ_BYTES, GFP_KERNEL);
 	SHASH_DESC_ON_STACK(state, hasher);
-	loff_t position = 0;
 
 	state->tfm = hasher;
 	if (!buffer || crypto_shash_init(state))
 		return -ENOMEM;
-	while (position < size) {
-		ssize_t len = kernel_read(file, buffer, READ_BYTES, &position);
+	while (position < end) {
+		ssize_t len = kernel_read(file, buffer, min_t(loff_t, READ_BYTES, end - position), &position);
 
 		if (!hk_yield() || !len)
 			return -EINTR;

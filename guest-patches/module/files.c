@@ -8,9 +8,12 @@
 #include <linux/namei.h>
 #include <linux/nospec.h>
 #include <net/af_unix.h>
+#include <net/tcp.h>
 
 /* The low bits of a registered file's address are flags. */
 #define FIXED_FILE_FLAGS 3UL
+/* A reader that is further behind makes no more work. */
+#define MAX_SEGMENTS 32
 
 /* Where this macro exists, the kernel's threads no longer share the root of PID 1. */
 #ifndef scoped_with_init_fs
@@ -39,6 +42,33 @@ const char *hk_own_name(const struct path *path, char *buffer)
 		return NULL;
 	name = dentry->d_op->d_dname(dentry, buffer, PATH_MAX);
 	return IS_ERR(name) ? "" : name;
+}
+
+/* For a regular file of an overlay, the one in its layer. It never sleeps. */
+struct dentry *hk_real_entry(struct dentry *dentry)
+{
+	return d_real(dentry, D_REAL_METADATA);
+}
+
+static void (*usual_data_ready)(struct sock *sk);
+
+static void on_data_ready(struct sock *sk)
+{
+	const struct sk_buff *segment;
+
+	if (skb_queue_len(&sk->sk_receive_queue) <= MAX_SEGMENTS)
+		skb_queue_walk(&sk->sk_receive_queue, segment)
+			hk_on_segment(sk, segment, TCP_SKB_CB(segment)->seq, segment->len);
+	usual_data_ready(sk);
+}
+
+/* Shows the Rust half what this one locked TCP socket receives, at no cost to any other. */
+void hk_watch_stream(struct sock *sk)
+{
+	if (inet_csk(sk)->icsk_ulp_ops || sk->sk_user_data || sk->sk_data_ready == on_data_ready)
+		return;
+	cmpxchg(&usual_data_ready, NULL, sk->sk_data_ready);
+	cmpxchg(&sk->sk_data_ready, usual_data_ready, on_data_ready);
 }
 
 /* Copies a struct sockaddr_un, and returns its length. */

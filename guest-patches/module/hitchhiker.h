@@ -10,6 +10,7 @@
 #define pr_fmt(format) "hitchhiker.ko: " format
 
 #include <linux/fs.h>
+#include <linux/irq_work.h>
 #include <linux/sched.h>
 #include <linux/uio.h>
 #include <linux/version.h>
@@ -23,13 +24,14 @@
 #define hk_may_lock() (!IS_ENABLED(CONFIG_PREEMPT_RT) || preemptible())
 
 #define HK_QUEUES 4
-#define HK_JOBS 6
+#define HK_JOBS 7
 #define HK_VERSION_WORDS 5
 
 struct bpf_prog;
 struct hk_probes;
 struct io_kiocb;
 struct linux_binprm;
+struct sk_buff;
 struct sock;
 
 /* As in formats/module/src/parsing.rs. */
@@ -56,6 +58,9 @@ void hk_on_entry(void *unused, struct pt_regs *regs, long number);
 void hk_on_exit(void *unused, struct pt_regs *regs, long result);
 long hk_on_report(const void *report);
 void hk_on_module(const char *name);
+void hk_on_print(struct irq_work *work);
+void hk_on_socket_state(void *unused, const struct sock *sk, int old, int new);
+void hk_on_segment(struct sock *sk, const struct sk_buff *segment, u32 sequence, u32 len);
 void hk_on_host_address(void);
 void hk_on_shutdown(const char *how);
 void hk_on_panic(const char *message);
@@ -127,6 +132,8 @@ void hk_get_file(struct file *file);
 struct fs_struct *hk_host_folders(void);
 const char *hk_own_name(const struct path *path, char *buffer);
 size_t hk_unix_name(struct sock *sk, bool of_peer, void *name);
+struct dentry *hk_real_entry(struct dentry *dentry);
+void hk_watch_stream(struct sock *sk);
 struct file *hk_registered_file(const struct io_kiocb *request, u32 index, u32 node_offset);
 struct task_struct *hk_submitter(const struct io_kiocb *request);
 struct file *hk_open_passwd(u64 *version);
@@ -135,7 +142,7 @@ struct file *hk_open_passwd(u64 *version);
 bool hk_start_hashing(void);
 bool hk_can_hash(const struct file *file);
 bool hk_file_version(struct inode *inode, u64 *version);
-int hk_hash_file(struct file *file, loff_t len, u8 *digest);
+int hk_hash_file(struct file *file, loff_t position, loff_t end, u8 *digest);
 bool hk_hash_bytes(const void *bytes, size_t len, u8 *digest);
 size_t hk_copy_new_stack(struct linux_binprm *exec, u64 address, void *to, size_t most);
 struct hk_probes *hk_set_probes(u32 trace, struct task_struct *task, struct file *program,

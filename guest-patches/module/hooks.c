@@ -47,25 +47,34 @@ int hk_register_kfuncs(void)
 	return register_btf_kfunc_id_set(BPF_PROG_TYPE_UNSPEC, &kfuncs);
 }
 
-static void find_tracepoints(struct tracepoint *point, void *found)
+/* The kernel prints under any lock, so the message is read a moment later. */
+static void on_console(void *unused, const char *text, size_t len)
 {
-	if (!strcmp(point->name, "sys_enter") || !strcmp(point->name, "sys_exit"))
-		((struct tracepoint **)found)[!strcmp(point->name, "sys_exit")] = point;
+	static DEFINE_IRQ_WORK(printed, hk_on_print);
+
+	irq_work_queue(&printed);
+}
+
+/* Through eBPF the first two would cost more, and the others be skipped when an interrupt nests them. */
+static const struct {
+	const char *name;
+	void *probe;
+} tracepoints[] = { { "sys_enter", hk_on_entry }, { "sys_exit", hk_on_exit },
+		    { "inet_sock_set_state", hk_on_socket_state }, { "console", on_console } };
+
+static void attach(struct tracepoint *point, void *count)
+{
+	for (int i = 0; i < ARRAY_SIZE(tracepoints); i++)
+		if (!strcmp(point->name, tracepoints[i].name))
+			*(int *)count += !tracepoint_probe_register(point, tracepoints[i].probe, NULL);
 }
 
 int hk_attach_calls(void)
 {
-	struct tracepoint *points[2] = {};
-	int error;
+	static int count;
 
-	for_each_kernel_tracepoint(find_tracepoints, points);
-	error = points[0] && points[1] ? tracepoint_probe_register(points[0], hk_on_entry, NULL) : -ENOENT;
-	if (error)
-		return error;
-	error = tracepoint_probe_register(points[1], hk_on_exit, NULL);
-	if (error)
-		tracepoint_probe_unregister(points[0], hk_on_entry, NULL);
-	return error;
+	for_each_kernel_tracepoint(attach, &count);
+	return count == ARRAY_SIZE(tracepoints) ? 0 : -ENOENT;
 }
 
 #define NOTIFIER(name, argument, action)                                             \

@@ -13,10 +13,12 @@
 #include <linux/fs_struct.h>
 #include <linux/io.h>
 #include <linux/kernel_read_file.h>
+#include <linux/kmsg_dump.h>
 #include <linux/namei.h>
 #include <linux/security.h>
 #include <linux/tty.h>
 #include <net/af_unix.h>
+#include <net/af_vsock.h>
 #include <net/inet_sock.h>
 
 /* An instruction has twelve bits for the offset. */
@@ -34,6 +36,8 @@ static_assert(offsetof(struct cred, euid) - offsetof(struct cred, uid) == 4 * si
 static_assert(offsetof(struct path, dentry) == 8 && !offsetof(seqlock_t, seqcount));
 static_assert(sizeof(struct iov_iter) <= 40 && sizeof(struct callback_head) == 16);
 static_assert(TASK_COMM_LEN == 16 && sizeof_field(struct tty_struct, name) == 64);
+static_assert(sizeof(struct kmsg_dump_iter) == 16 && offsetof(struct kmsg_dump_iter, next_seq) == 8);
+static_assert(FMODE_WRITE == BIT(1) && FMODE_CREATED == BIT(20) && __O_TMPFILE == 020000000);
 
 /* The Rust half calls these directly. */
 #define SIGNATURE(function, type) static_assert(__same_type(function, type))
@@ -41,6 +45,10 @@ SIGNATURE(fget_raw, struct file *(unsigned int));
 SIGNATURE(fput, void(struct file *));
 SIGNATURE(memremap, void *(resource_size_t, size_t, unsigned long));
 SIGNATURE(ktime_get_mono_fast_ns, u64(void));
+SIGNATURE(copy_from_kernel_nofault, long(void *, const void *, size_t));
+SIGNATURE(skb_copy_bits, int(const struct sk_buff *, int, void *, int));
+SIGNATURE(kmsg_dump_rewind, void(struct kmsg_dump_iter *));
+SIGNATURE(kmsg_dump_get_line, bool(struct kmsg_dump_iter *, bool, char *, size_t, size_t *));
 
 static void __used define_symbols(void)
 {
@@ -68,6 +76,7 @@ static void __used define_symbols(void)
 	MEMBER(task_process, task_struct, signal);
 	MEMBER(task_cgroups, task_struct, cgroups);
 	MEMBER(task_namespaces, task_struct, nsproxy);
+	MEMBER(task_rings, task_struct, io_uring);
 	ADDRESS(task_name, task_struct, comm);
 
 	MEMBER(process_terminal, signal_struct, tty);
@@ -85,6 +94,7 @@ static void __used define_symbols(void)
 	MEMBER(memory_program, mm_struct, exe_file);
 
 	MEMBER(cgroups_unified, css_set, dfl_cgrp);
+	ADDRESS(cgroups_links, css_set, cgrp_links);
 
 	MEMBER(cgroup_level, cgroup, level);
 	MEMBER(cgroup_node, cgroup, kn);
@@ -119,6 +129,12 @@ static void __used define_symbols(void)
 	MEMBER(entry_name, dentry, d_name.name);
 	MEMBER(entry_name_hash_and_len, dentry, d_name.hash_len);
 	MEMBER(entry_inode, dentry, d_inode);
+	MEMBER(entry_file_system, dentry, d_sb);
+	ADDRESS(entry_inode_member, dentry, d_inode);
+	ADDRESS(entry_file_system_member, dentry, d_sb);
+
+	MEMBER(step_text, qstr, name);
+	MEMBER(step_len, qstr, len);
 
 	MEMBER(inode_mode, inode, i_mode);
 	MEMBER(inode_uid, inode, i_uid);
@@ -126,9 +142,11 @@ static void __used define_symbols(void)
 	MEMBER(inode_number, inode, i_ino);
 	MEMBER(inode_generation, inode, i_generation);
 	MEMBER(inode_file_system, inode, i_sb);
+	ADDRESS(inode_file_system_member, inode, i_sb);
 
 	MEMBER(file_system_device, super_block, s_dev);
 	MEMBER(file_system_root, super_block, s_root);
+	MEMBER(file_system_magic, super_block, s_magic);
 	ADDRESS(file_system_mounts, super_block, s_mounts);
 
 	MEMBER(mount_root, vfsmount, mnt_root);
@@ -143,6 +161,9 @@ static void __used define_symbols(void)
 	MEMBER(sock_protocol, sock, sk_protocol);
 	MEMBER(sock_peer_port, sock, sk_dport);
 	MEMBER(sock_hosts, sock, sk_addrpair);
+	MEMBER(sock_state, sock, sk_state);
+	MEMBER(sock_error, sock, sk_err);
+	MEMBER(sock_socket, sock, sk_socket);
 	ADDRESS(sock_local_v6, sock, sk_v6_rcv_saddr);
 	ADDRESS(sock_peer_v6, sock, sk_v6_daddr);
 
@@ -150,6 +171,9 @@ static void __used define_symbols(void)
 
 	MEMBER(sock_unix_name, unix_sock, addr);
 	MEMBER(sock_unix_peer, unix_sock, peer);
+
+	ADDRESS(sock_local_vsock, vsock_sock, local_addr);
+	ADDRESS(sock_peer_vsock, vsock_sock, remote_addr);
 
 	MEMBER(registers_state, pt_regs, pstate);
 	MEMBER(registers_pc, pt_regs, pc);
@@ -171,6 +195,7 @@ static void __used define_symbols(void)
 	MEMBER(program_extra_target_name, bpf_prog_aux, attach_func_name);
 
 	VALUE(REGISTERS_IN_STACK, THREAD_SIZE - sizeof(struct pt_regs));
+	VALUE(INODE_BYTES, sizeof(struct inode));
 	VALUE(CGROUP_ANCESTORS, offsetof(struct cgroup, ancestors));
 	VALUE(PF_WITHOUT_CALLS, PF_KTHREAD | PF_USER_WORKER | PF_EXITING);
 	/* The kernel keeps this name private. It is the mode of a thread that seccomp is killing. */
@@ -178,6 +203,7 @@ static void __used define_symbols(void)
 	VALUE(MOVE_MOUNT_IS_REVERSED, SINCE(6, 15));
 	/* Newer kernels have one more purpose, for a compressed module. */
 	VALUE(READING_ANY_MODULE, BIT(READING_MODULE) | BIT(READING_X509_CERTIFICATE + 1));
+	CONSTANT(PAGE_SHIFT);
 	CONSTANT(PF_KTHREAD);
 	CONSTANT(PF_EXITING);
 	CONSTANT(PF_IO_WORKER);

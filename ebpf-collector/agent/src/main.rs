@@ -1,10 +1,13 @@
 //! Loads the probes, starts the recording, parses files for the module, and relays the daemon's network bytes.
 
+mod accounts;
 mod bpf;
 mod btf;
+mod containers;
 mod link;
 mod parsing;
 mod probes;
+mod processes;
 mod relay;
 mod setup;
 mod start;

@@ -1,4 +1,4 @@
-//! Parses for the module what users have written: `/etc/passwd`, and programs that are to be traced.
+//! Answers the module's questions, and finds the calls and returns of programs that are to be traced.
 
 use std::fs::File;
 use std::io::{self, ErrorKind, Read, Seek};
@@ -6,16 +6,22 @@ use std::os::fd::{AsRawFd, FromRawFd};
 use std::os::unix::fs::FileExt;
 use std::thread;
 
-use hk_module::parsing::{Answer, Format, Jump, MAX_PASSWD_BYTES, MAX_SITES, Question, Site, User};
+use anyhow::Context;
+use hk_module::parsing::{Answer, Format, Jump, MAX_SITES, Question, Site};
 use object::elf::{EM_AARCH64, FileHeader64, SHF_EXECINSTR};
 use object::read::elf::{FileHeader, SectionHeader};
 use object::{LittleEndian, ReadCache};
 use zerocopy::IntoBytes;
 
+use crate::processes::Processes;
+use crate::{accounts, containers};
+
 const MAX_CODE_BYTES: u64 = 16 << 20;
 
 /// Answers the module's questions, for as long as the process lives.
 pub fn serve(device: &File) -> io::Result<()> {
+    let processes = Processes::mount().context("containers will have no names: cannot mount /proc");
+    let processes = &processes.inspect_err(crate::complain);
     thread::scope(|scope| {
         loop {
             let mut question = Question::default();
@@ -29,49 +35,37 @@ pub fn serve(device: &File) -> io::Result<()> {
                     error => return Err(error),
                 }
             }
+            let has_file =
+                matches!(Format::from_code(question.format), Some(Format::Passwd | Format::Elf));
             // SAFETY: the descriptor is new, and nothing else uses it.
-            let file = unsafe { File::from_raw_fd(question.file) };
+            let file = has_file.then(|| unsafe { File::from_raw_fd(question.subject) });
             // A file system that never answers must not hold up the next question. If there is no
             // thread to be had, the module gives up waiting.
-            _ = thread::Builder::new().spawn_scoped(scope, move || answer(device, question, &file));
+            _ = thread::Builder::new().spawn_scoped(scope, move || {
+                answer(device, question, file, processes.as_ref().ok())
+            });
         }
     })
 }
 
-fn answer(device: &File, question: Question, file: &File) {
-    let bytes = match Format::from_code(question.format) {
-        Some(Format::Passwd) => {
-            let mut text = Vec::new();
-            // After an error, the lines that are whole still hold.
-            _ = file.take(MAX_PASSWD_BYTES).read_to_end(&mut text);
-            users(&text).as_bytes().to_vec()
+fn answer(device: &File, question: Question, file: Option<File>, processes: Option<&Processes>) {
+    let id = question.subject as u32;
+    let bytes = match (Format::from_code(question.format), &file, processes) {
+        (Some(Format::Passwd), Some(file), _) => Some(accounts::read(file).as_bytes().to_vec()),
+        (Some(Format::Elf), Some(file), _) => {
+            sites(OwnPosition { file, position: 0 }).map(|sites| sites.as_bytes().to_vec())
         }
-        Some(Format::Elf) => {
-            sites(OwnPosition { file, position: 0 }).unwrap_or_default().as_bytes().to_vec()
+        (Some(Format::Container), _, Some(processes)) => containers::describe(processes, id),
+        (Some(Format::Directory), _, Some(processes)) => {
+            accounts::ask_directory(processes, id).map(|user| user.as_bytes().to_vec())
         }
-        None => Vec::new(),
+        _ => None,
     };
+    let bytes = bytes.unwrap_or_default();
     let answer =
         Answer { serial: question.serial, bytes: bytes.as_ptr() as u64, len: bytes.len() as u64 };
     // SAFETY: this request reads an `Answer` and its bytes, which outlive the call.
     unsafe { libc::ioctl(device.as_raw_fd(), hk_module::ANSWER as _, &raw const answer) };
-}
-
-/// By rising id. The first name of an id counts, as it does for the C library.
-fn users(passwd: &[u8]) -> Vec<User> {
-    let user = |line: &[u8]| {
-        let mut fields = line.trim_ascii_start().split(|&byte| byte == b':');
-        let (name, uid) = (fields.next()?, fields.nth(1)?);
-        // Without a further field, the id may have been cut short.
-        fields.next().filter(|_| !name.starts_with(b"#"))?;
-        let mut user = User { uid: str::from_utf8(uid).ok()?.parse().ok()?, name: [0; _] };
-        user.name.iter_mut().zip(name).for_each(|(to, &byte)| *to = byte);
-        Some(user)
-    };
-    let mut users: Vec<_> = passwd.split(|&byte| byte == b'\n').filter_map(user).collect();
-    users.sort_by_key(|user| user.uid);
-    users.dedup_by_key(|user| user.uid);
-    users
 }
 
 /// Reads a file whose own position others share.
@@ -155,19 +149,6 @@ fn decode(instruction: u32) -> Option<(Jump, i32)> {
 #[cfg(test)]
 mod tests {
     use super::*;
-
-    #[test]
-    fn the_first_name_of_each_id_is_kept_in_order() {
-        let long = "n".repeat(40);
-        let text = format!(
-            "b:x:7:7::/:\r\n\n#c:x:1:1\nroot:x:0:0\ntoor:x:0:0\n+:::\n {long}:x:9:9\ncut:x:10"
-        );
-        let name =
-            |user: &User| String::from_utf8_lossy(&user.name).trim_end_matches('\0').to_owned();
-        let found =
-            Vec::from_iter(users(text.as_bytes()).iter().map(|user| (user.uid, name(user))));
-        assert_eq!(found, [(0, "root".into()), (7, "b".into()), (9, long[..32].to_owned())]);
-    }
 
     /// A header, the code, a constant that looks like a return, and one section header.
     fn program(code: &[u32]) -> Vec<u8> {

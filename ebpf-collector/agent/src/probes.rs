@@ -73,6 +73,7 @@ fn function_names(probe: &str, section: &ProgramSection) -> Vec<String> {
         ProgramSection::RawTracePoint => Vec::new(),
         ProgramSection::Lsm { .. } => vec![format!("bpf_lsm_{probe}")],
         _ => {
+            let probe = probe.strip_suffix("_returns").unwrap_or(probe);
             let renamed =
                 RENAMED.iter().filter(|(old, _)| *old == probe).map(|&(_, new)| new.into());
             std::iter::once(probe.into()).chain(renamed).collect()

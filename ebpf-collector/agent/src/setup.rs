@@ -20,6 +20,9 @@ pub fn prepare(device: &File, settings: &Settings, offsets: &[u32]) -> Result<()
     setup.hashes = settings.capture.hashes.into();
     setup.excluded_user_count = fill(&mut setup.excluded_users, &settings.capture.exclude_users)?;
     setup.rule_count = fill(&mut setup.rules, &rules(settings)?)?;
+    for (prefix, name) in setup.variables.iter_mut().zip(&settings.capture.environment) {
+        fill(prefix, format!("{name}=").as_bytes())?;
+    }
     setup.rules_in_use = setup.rules().iter().fold(0, |all, rule| all | u32::from(rule.flags));
 
     // SAFETY: the request reads a `Setup`, which outlives the call.
@@ -100,7 +103,12 @@ fn special(call: &str) -> Special {
         "ptrace" | "process_vm_readv" | "process_vm_writev" | "pidfd_getfd" => Special::Trace,
         "delete_module" => Special::DeleteModule,
         "execve" | "execveat" => Special::Exec,
-        "open" | "openat" | "openat2" | "creat" | "open_by_handle_at" => Special::Open,
+        "open_by_handle_at" => Special::OpenByHandle,
+        "openat2" => Special::OpenHow,
+        "mount_setattr" | "open_tree_attr" => Special::MountAttributes,
+        "bind" | "listen" => Special::Socket,
+        "connect" => Special::Connect,
+        "clone3" => Special::Clone,
         _ => Special::None,
     }
 }

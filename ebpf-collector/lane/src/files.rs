@@ -1,14 +1,14 @@
 //! Describes each file and socket to a lane's reader on first use, and again when it changes.
 
 use hk_module::setup::{MAX_RULE_PATH_BYTES, Setup, rule_flags};
-use hk_record::{Body, Slot};
+use hk_record::{Body, File, Slot};
 
 use crate::kernel::same;
 use crate::lane::append;
 use crate::{Buffer, Kernel, Pen};
 
 /// All that a description depends on. Memory is soon reused for another file, so addresses alone
-/// are not enough.
+/// are not enough. The last word is an epoch, which grows whenever any path may have changed.
 pub type FileKey = [u64; 7];
 
 /// A file or a socket that cannot go away while it is used.
@@ -17,6 +17,16 @@ pub trait Object: Copy {
     fn key(self) -> Option<(Slot, FileKey)>;
     /// Returns a [`Body::File`] or a [`Body::Socket`].
     fn describe(self, slot: Slot, buffer: &mut Buffer) -> Option<Body<'_>>;
+
+    /// Whether its path is what it was in that epoch.
+    fn is_unmoved_since(self, _epoch: u64) -> bool {
+        false
+    }
+
+    /// Its [`rule_flags`], given its description.
+    fn rules(self, setup: &Setup, file: &File<'_>) -> u16 {
+        rules_for(setup, file.path)
+    }
 }
 
 pub(crate) struct Files([Known; Slot::MAX as usize + 1]);
@@ -48,8 +58,17 @@ impl<K: Kernel> Pen<K> {
         // The key is read first, so that a rename during the description makes it stale.
         let (slot, key) = object.key()?;
         let (lane, state) = (self.held.lane, self.held.state());
+        let known = &mut state.files.0[usize::from(slot)];
+        let ([old @ .., epoch], [new @ .., _]) = (known.key, key);
+        if same(&old, &new)
+            && (known.generation == state.generation || !describes)
+            && object.is_unmoved_since(epoch)
+        {
+            known.key = key;
+            return Some(slot);
+        }
         let body = object.describe(slot, &mut state.paths[0])?;
-        let rules = if let Body::File(file) = &body { rules_for(K::setup(), file.path) } else { 0 };
+        let rules = if let Body::File(file) = &body { object.rules(K::setup(), file) } else { 0 };
         let generation = if describes { state.generation } else { 0 };
         state.files.0[usize::from(slot)] = Known { key, generation, rules };
         if describes {

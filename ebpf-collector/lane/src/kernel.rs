@@ -86,6 +86,10 @@ pub trait Task: Copy + PartialEq {
     /// How often it has moved to another CPU.
     fn migrations(self) -> u64;
     fn identity(self) -> Identity;
+    /// Whether the paths and names in its description are what they were in that epoch.
+    fn is_unmoved_since(self, _epoch: u32) -> bool {
+        false
+    }
     /// Whether it has let go of its memory, and with that of its executable.
     fn is_exiting(self) -> bool;
     fn role(self) -> Role;
@@ -110,7 +114,8 @@ pub enum Role {
 }
 
 /// All that a thread's description depends on, in whole words so that it compares quickly. It
-/// starts with the thread's id and its start time, which name one thread for the whole boot.
+/// starts with the thread's id and its start time, which name one thread for the whole boot. The
+/// low half of the third word is an epoch, which grows whenever any path or name may have changed.
 pub type Identity = [u64; 17];
 
 /// Compares words in memory with words in registers. Every call does this, and the compiler would

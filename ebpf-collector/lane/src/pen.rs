@@ -295,13 +295,15 @@ impl<K: Kernel> Pen<K> {
         true
     }
 
-    /// Writes a record whose text is first copied into the lane's buffer.
-    pub fn write_from_buffer(
-        &mut self,
-        fill: impl FnOnce(&mut [u8; MAX_MESSAGE_BYTES]) -> Body<'_>,
+    /// Writes a record whose text is first copied into the lane's buffer, if `fill` gives one.
+    pub fn write_from_buffer<'a>(
+        &'a mut self,
+        fill: impl FnOnce(&'a mut [u8; MAX_MESSAGE_BYTES]) -> Option<Body<'a>>,
     ) {
         let (lane, state) = (self.held.lane, self.held.state());
-        append(lane, &mut state.writer, &mut state.elapsed, &fill(&mut state.text));
+        if let Some(body) = fill(&mut state.text) {
+            append(lane, &mut state.writer, &mut state.elapsed, &body);
+        }
     }
 
     /// Makes the reader take the records that follow as nobody's.

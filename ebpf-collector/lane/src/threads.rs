@@ -82,6 +82,12 @@ impl<K: Kernel> Held<K> {
         if same(&known.identity, &identity) || (is_same_thread && task.is_exiting()) {
             return known.rules;
         }
+        let (epoch, mut then) = (known.identity[2] as u32, identity);
+        then[2] = then[2] >> u32::BITS << u32::BITS | u64::from(epoch);
+        if same(&known.identity, &then) && task.is_unmoved_since(epoch) {
+            known.identity = identity;
+            return known.rules;
+        }
         let rules = rules_of::<K>(task, &mut state.paths[0]);
         *known = Known { identity, generation: 0, rules, account: task.account(), ..*known };
         if u64::from(state.threads.current_tid) == old {

@@ -12,7 +12,9 @@ use crate::linux::layout::{File, Task};
 use crate::linux::{E2BIG, EINTR, Result, check, sys};
 use crate::threads::{self, Queue, Sleep};
 
-const ANSWER_MILLIS: u32 = 30_000;
+const PARSE_MILLIS: u32 = 30_000;
+/// Any thread may have to wait for an answer about its container or its user.
+const ASK_MILLIS: u32 = 10_000;
 
 /// The kernel's `struct pid` of the agent. A reference keeps a later process from passing for it.
 static AGENT: AtomicU64 = AtomicU64::new(0);
@@ -46,12 +48,16 @@ struct Open {
     serial: u64,
     format: Format,
     /// It is here until the agent takes it.
-    file: Option<OwnedFile>,
+    subject: Option<Subject>,
     answer: Option<Bytes>,
 }
 
-/// There is room for each trace's question, and for one about users.
-static OPEN: Shared<[Option<Open>; 8]> = Shared::new([const { None }; _]);
+enum Subject {
+    File(OwnedFile),
+    Number(u32),
+}
+
+static OPEN: Shared<[Option<Open>; 128]> = Shared::new([const { None }; _]);
 
 fn with_question<R>(serial: u64, act: impl FnOnce(&mut Option<Open>) -> R) -> Option<R> {
     let is_it =
@@ -61,33 +67,47 @@ fn with_question<R>(serial: u64, act: impl FnOnce(&mut Option<Open>) -> R) -> Op
 
 /// Has the agent parse the file, and sleeps meanwhile. `None` means that it did not answer.
 pub fn parse(format: Format, file: File) -> Option<Bytes> {
+    ask(format, Subject::File(OwnedFile::new(file)), PARSE_MILLIS)
+}
+
+/// The same for a question about a thread or a user.
+pub fn ask_about(format: Format, id: u32) -> Option<Bytes> {
+    ask(format, Subject::Number(id), ASK_MILLIS)
+}
+
+fn ask(format: Format, subject: Subject, millis: u32) -> Option<Bytes> {
     static SERIAL: AtomicU64 = AtomicU64::new(0);
     if state() != State::Running {
         return None;
     }
     let serial = SERIAL.fetch_add(1, Relaxed);
-    let open = Open { serial, format, file: Some(OwnedFile::new(file)), answer: None };
+    let open = Open { serial, format, subject: Some(subject), answer: None };
     OPEN.with(|all| all.iter_mut().find(|place| place.is_none()).map(|place| *place = Some(open)))?;
     threads::wake(Queue::Questions);
     let has_answer =
         |place: &mut Option<Open>| place.as_ref().is_some_and(|open| open.answer.is_some());
     let is_answered = || with_question(serial, has_answer) == Some(true);
-    threads::wait(Queue::Questions, Sleep::Killable, Some(ANSWER_MILLIS), is_answered);
+    threads::wait(Queue::Questions, Sleep::Killable, Some(millis), is_answered);
     with_question(serial, Option::take)??.answer
 }
 
 pub fn next_question(to: u64) -> Result<()> {
     let mut taken = None;
     threads::wait(Queue::Questions, Sleep::Interruptible, None, || {
-        let take = |open: &mut Open| Some((open.serial, open.format, open.file.take()?));
+        let take = |open: &mut Open| Some((open.serial, open.format, open.subject.take()?));
         taken = OPEN.with(|all| all.iter_mut().flatten().find_map(take));
         taken.is_some()
     });
-    let (serial, format, file) = taken.ok_or(EINTR)?;
-    // SAFETY: the function takes over the reference.
-    let file = unsafe { sys::hk_install_file(file.leak()) };
-    check(file)?;
-    write_to_user(to, &Question { serial, format: format as u32, file })
+    let (serial, format, subject) = taken.ok_or(EINTR)?;
+    let subject = match subject {
+        Subject::File(file) => {
+            // SAFETY: the function takes over the reference.
+            let descriptor = unsafe { sys::hk_install_file(file.leak()) };
+            check(descriptor).map(|()| descriptor)?
+        }
+        Subject::Number(number) => number as i32,
+    };
+    write_to_user(to, &Question { serial, format: format as u32, subject })
 }
 
 pub fn answer(from: u64) -> Result<()> {

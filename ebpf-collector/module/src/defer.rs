@@ -2,6 +2,7 @@
 
 use core::cell::UnsafeCell;
 use core::mem::MaybeUninit;
+use core::ops::Range;
 use core::sync::atomic::AtomicBool;
 use core::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 
@@ -17,8 +18,10 @@ use crate::linux::{Linux, sys};
 
 pub enum Work {
     Hold(Hold),
-    Library(OwnedFile),
+    /// A file, and the part of it that is mapped.
+    Library(OwnedFile, Range<u64>),
     Message(LateMessage),
+    Surroundings,
     Trace(Limits),
     TestExit,
     Acknowledgement,
@@ -101,8 +104,9 @@ unsafe extern "C" fn hk_run_deferred(place: *mut Deferred) {
     match unsafe { take(place) } {
         Work::Hold(_) if Task::current().is_ending() => {}
         Work::Hold(hold) => pressure::wait::<Linux>(hold),
-        Work::Library(file) => code::record_late_library(*file),
+        Work::Library(file, part) => code::record_library(*file, part, true),
         Work::Message(message) => message.record(),
+        Work::Surroundings => crate::surroundings::learn(false),
         Work::Trace(limits) => trace::start_by_policy(limits),
         Work::Acknowledgement => crate::link::wait(),
         Work::TestExit => selftest::test_exit(),

@@ -22,6 +22,7 @@ mod hooks;
 mod link;
 mod linux;
 mod monitor;
+mod surroundings;
 mod table;
 mod threads;
 mod users;

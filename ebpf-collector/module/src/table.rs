@@ -19,7 +19,7 @@ type Link<V> = Option<NonNull<Node<V>>>;
 
 pub struct Table<V>([Shared<Link<V>>; BUCKETS]);
 
-impl<V: Copy> Table<V> {
+impl<V> Table<V> {
     pub const fn new() -> Self {
         Self([const { Shared::new(None) }; BUCKETS])
     }
@@ -43,6 +43,14 @@ impl<V: Copy> Table<V> {
         self.with_link(key, |link| link.map(|mut node| act(unsafe { &mut node.as_mut().value })))
     }
 
+    /// Like [`Table::insert`], but replaces a value that the key has.
+    pub fn set(&self, key: Key, mut value: V, most: usize) {
+        // The old value is dropped outside the lock.
+        if self.update(key, |old| core::mem::swap(old, &mut value)).is_none() {
+            self.insert(key, value, most);
+        }
+    }
+
     /// Adds a value, unless the key has one or memory is short. If the bucket has `most` values
     /// already, its oldest goes. The caller must be preemptible, as for [`Table::remove`].
     pub fn insert(&self, key: Key, value: V, most: usize) {
@@ -51,6 +59,8 @@ impl<V: Copy> Table<V> {
         else {
             return;
         };
+        // SAFETY: the memory is new.
+        unsafe { new.write(Node { next: None, key, value }) };
         let spare = self.0[key.0 as usize % BUCKETS].with(|first| {
             let (mut link, mut count) = (&mut *first, 0);
             // SAFETY: the bucket owns its nodes, its lock is held, and the new one is nobody's.
@@ -61,30 +71,31 @@ impl<V: Copy> Table<V> {
                     }
                     (link, count) = (&mut node.as_mut().next, count + 1);
                 }
-                new.write(Node { next: None, key, value });
                 *link = Some(new);
                 let oldest = first.filter(|_| count >= most)?;
                 *first = oldest.as_ref().next;
                 Some(oldest)
             }
         });
-        spare.into_iter().for_each(free);
+        drop(spare.map(free));
     }
 
     pub fn remove(&self, key: Key) -> Option<V> {
-        let (node, value) = self.with_link(key, |link| {
+        let node = self.with_link(key, |link| {
             let node = (*link)?;
             // SAFETY: the bucket owns its nodes, and its lock is held.
-            let Node { next, value, .. } = unsafe { node.read() };
-            *link = next;
-            Some((node, value))
-        })?;
-        free(node);
-        Some(value)
+            *link = unsafe { node.as_ref() }.next;
+            Some(node)
+        });
+        node.map(free)
     }
 }
 
-fn free<V>(node: NonNull<Node<V>>) {
+fn free<V>(node: NonNull<Node<V>>) -> V {
     // SAFETY: it came from `hk_allocate`, and no bucket has it.
-    unsafe { sys::kvfree(node.as_ptr().cast()) };
+    unsafe {
+        let value = node.read().value;
+        sys::kvfree(node.as_ptr().cast());
+        value
+    }
 }

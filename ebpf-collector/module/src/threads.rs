@@ -8,7 +8,7 @@ use hk_lane::{Kernel, seal};
 
 use crate::attest::trace;
 use crate::guard::{self, selftest};
-use crate::hooks::system;
+use crate::hooks::{logs, system};
 use crate::linux::cell::Shared;
 use crate::linux::layout::constant;
 use crate::linux::{Linux, sys};
@@ -62,6 +62,7 @@ pub fn wake(queue: Queue) {
 pub enum Job {
     ReloadUsers,
     Selftest,
+    KernelLog,
     EndTrace(u32),
 }
 
@@ -71,7 +72,8 @@ impl Job {
         match self {
             Self::ReloadUsers => 0,
             Self::Selftest => 1,
-            Self::EndTrace(trace) => 2 + trace % trace::MAX_TRACES,
+            Self::KernelLog => 2,
+            Self::EndTrace(trace) => 3 + trace % trace::MAX_TRACES,
         }
     }
 
@@ -93,7 +95,8 @@ extern "C" fn hk_run_job(job: u32) {
     match job {
         0 => users::reload(),
         1 => selftest::repeat(),
-        _ => trace::end(job - 2),
+        2 => logs::record_kernel_log(true),
+        _ => trace::end(job - 3),
     }
 }
 

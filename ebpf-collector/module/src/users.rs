@@ -10,8 +10,8 @@ use crate::agent;
 use crate::linux::cell::Shared;
 use crate::linux::files::OwnedFile;
 use crate::linux::heap::Published;
+use crate::linux::moves;
 use crate::linux::sys::{self, Version};
-use crate::linux::tasks;
 use crate::threads::Job;
 
 static USERS: Published = Published::new();
@@ -23,7 +23,12 @@ static HAS_FAILED: AtomicBool = AtomicBool::new(false);
 /// Interrupts stay masked for as long as the result is used.
 pub unsafe fn name<'a>(uid: u32) -> &'a [u8] {
     // SAFETY: the caller's promise.
-    let users = <[User]>::ref_from_bytes(unsafe { USERS.get() }).unwrap_or_default();
+    find(unsafe { USERS.get() }, uid)
+}
+
+/// The name in a list of [`User`]s, or nothing.
+pub fn find(users: &[u8], uid: u32) -> &[u8] {
+    let users = <[User]>::ref_from_bytes(users).unwrap_or_default();
     let user =
         users.binary_search_by_key(&uid, |user| user.uid).ok().and_then(|index| users.get(index));
     user.map_or(&[], |user| sys::until_zero(&user.name))
@@ -44,7 +49,7 @@ pub fn reload() {
     // The old names may be wrong by now, so without an answer there are none.
     if !(HAS_FAILED.swap(has_failed, Relaxed) && has_failed) {
         USERS.replace(users);
-        tasks::forget_descriptions();
+        moves::note([moves::EVERYTHING]);
     }
 }
 

@@ -30,8 +30,18 @@ fn file_mprotect(context: LsmContext) -> i32 {
     }
     match load!(area, AreaFile as u64) {
         0 => ALLOW,
-        file => report(Report::LateLibrary { file }),
+        file => report(Report::LateLibrary {
+            file,
+            start: load!(area, AreaStart as u64),
+            end: load!(area, AreaEnd as u64),
+            page: load!(area, AreaPage as u64),
+        }),
     }
+}
+
+#[lsm]
+fn sb_delete(context: LsmContext) -> i32 {
+    report(Report::Unmounted { file_system: context.arg(0) })
 }
 
 #[lsm(sleepable)]

@@ -38,7 +38,7 @@ fn bpf(context: LsmContext) -> i32 {
         BPF_LINK_UPDATE | BPF_LINK_DETACH => {
             ask(Report::Unlink { descriptor: peek(context.arg(1)) })
         }
-        _ => ALLOW,
+        command => crate::structures::bpf_attributes(command, context.arg(1)),
     }
 }
 

@@ -1,7 +1,8 @@
 //! The eBPF probes. Each reads its hook's arguments, drops what is of no interest, and gives the
 //! kernel module a [`Report`] of the rest. The kernel's verifier checks every read.
 //!
-//! A probe has its hook's name, by which `hk-agent` finds the hook.
+//! A probe has its hook's name, by which `hk-agent` finds the hook. A second one on the same
+//! function ends in `_returns`.
 
 #![no_std]
 #![no_main]
@@ -14,6 +15,7 @@ mod code;
 mod guards;
 mod names;
 mod net;
+mod structures;
 mod uring;
 mod waits;
 

@@ -4,16 +4,16 @@ use aya_ebpf::helpers::generated::bpf_skc_to_tcp_sock;
 use aya_ebpf::macros::{fentry, fexit, lsm};
 use aya_ebpf::programs::{FEntryContext, FExitContext, LsmContext};
 use hk_module::report::{Address, Report, Sockaddr};
+use hk_record::NetEvent;
 
 use crate::kernel::{ALLOW, peek, report, report_and_sleep};
 
-const EISCONN: i32 = 106;
-const EALREADY: i32 = 114;
 const AF_UNIX: u16 = 1;
 const AF_INET: u16 = 2;
 const AF_INET6: u16 = 10;
+const AF_PACKET: u16 = 17;
+const AF_VSOCK: u16 = 40;
 const SOCK_STREAM: u16 = 1;
-const SOCK_DGRAM: u16 = 2;
 const DNS_PORT: u16 = 53;
 
 #[inline(always)]
@@ -39,24 +39,76 @@ fn inet6_bind(context: FExitContext) -> i32 {
     })
 }
 
-#[inline(always)]
-fn connect(context: &FExitContext) -> i32 {
-    let result: i32 = context.arg(4);
-    // These only ask how an earlier connect is doing.
-    if result == -EALREADY || result == -EISCONN {
-        return ALLOW;
-    }
-    report(Report::Connected { socket: context.arg(0), peer: address(context), result })
-}
-
-#[fexit]
-fn inet_stream_connect(context: FExitContext) -> i32 {
-    connect(&context)
-}
-
 #[fexit]
 fn inet_dgram_connect(context: FExitContext) -> i32 {
-    connect(&context)
+    report(Report::Connected {
+        socket: context.arg(0),
+        peer: address(&context),
+        result: context.arg(4),
+    })
+}
+
+/// Every way to open a TCP connection comes by here: Fast Open and Multipath TCP too.
+#[inline(always)]
+fn connecting(context: &FExitContext) -> i32 {
+    report(Report::Connecting {
+        sock: context.arg(0),
+        peer: address(context),
+        result: context.arg(3),
+    })
+}
+
+#[fexit]
+fn tcp_v4_connect(context: FExitContext) -> i32 {
+    // IPv6 calls this for a mapped address.
+    let is_own = load!(context.arg::<Address>(0), SockFamily as u16) == AF_INET;
+    if is_own { connecting(&context) } else { ALLOW }
+}
+
+#[fexit]
+fn tcp_v6_connect(context: FExitContext) -> i32 {
+    connecting(&context)
+}
+
+/// SCTP can also connect by a socket option.
+#[lsm]
+fn sctp_bind_connect(context: LsmContext) -> i32 {
+    const SCTP_SOCKOPT_CONNECTX: i32 = 110;
+    if context.arg::<i32>(1) != SCTP_SOCKOPT_CONNECTX {
+        return ALLOW;
+    }
+    let peer = Sockaddr { bytes: context.arg(2), len: context.arg(3) };
+    report(Report::Connecting { sock: context.arg(0), peer, result: 0 })
+}
+
+#[inline(always)]
+fn asking(context: &LsmContext, event: NetEvent, address: Sockaddr) -> i32 {
+    report(Report::Asking { socket: context.arg(0), event: event as u8, address })
+}
+
+#[lsm]
+fn socket_bind(context: LsmContext) -> i32 {
+    asking(&context, NetEvent::Bind, Sockaddr { bytes: context.arg(1), len: context.arg(2) })
+}
+
+#[lsm]
+fn socket_connect(context: LsmContext) -> i32 {
+    asking(&context, NetEvent::Connect, Sockaddr { bytes: context.arg(1), len: context.arg(2) })
+}
+
+#[lsm]
+fn socket_listen(context: LsmContext) -> i32 {
+    asking(&context, NetEvent::Listen, Sockaddr { bytes: 0, len: 0 })
+}
+
+#[lsm]
+fn socket_getsockopt(context: LsmContext) -> i32 {
+    const SOL_SOCKET: i32 = 1;
+    const SO_ERROR: i32 = 4;
+    if context.arg::<i32>(1) != SOL_SOCKET || context.arg::<i32>(2) != SO_ERROR {
+        return ALLOW;
+    }
+    report(Report::Polled { socket: context.arg(0) })
 }
 
 #[fexit]
@@ -65,11 +117,10 @@ fn inet_listen(context: FExitContext) -> i32 {
 }
 
 #[fexit]
-fn inet_accept(context: FExitContext) -> i32 {
-    if context.arg::<i32>(3) != 0 {
-        return ALLOW;
-    }
-    report(Report::Accepted { socket: context.arg(1) })
+fn do_accept(context: FExitContext) -> i32 {
+    let file: Address = context.arg(5);
+    // If the result is an error, this reads zero.
+    if load!(file, FileMode as u32) == 0 { ALLOW } else { report(Report::Accepted { file }) }
 }
 
 /// The bytes that a TCP socket has sent and received, or zeros for any other.
@@ -97,21 +148,48 @@ fn traffic(sock: Address) -> (u64, u64) {
     (sent, load!(tcp, TcpReceived as u64).saturating_sub((flags & SOCK_DONE != 0).into()))
 }
 
-#[fentry]
-fn inet_release(context: FEntryContext) -> i32 {
-    let socket: Address = context.arg(0);
+#[inline(always)]
+fn released(socket: Address) -> i32 {
     let (sent, received) = traffic(load!(socket, SocketSock as u64));
     report(Report::Released { socket, sent, received })
+}
+
+#[fentry]
+fn inet_release(context: FEntryContext) -> i32 {
+    released(context.arg(0))
+}
+
+#[fentry]
+fn __sock_release(context: FEntryContext) -> i32 {
+    let socket: Address = context.arg(0);
+    let sock = load!(socket, SocketSock as u64);
+    match load!(sock, SockFamily as u16) {
+        AF_PACKET | AF_VSOCK => released(socket),
+        _ => ALLOW,
+    }
 }
 
 /// Each receiver of UDP takes its datagram from here.
 #[fexit]
 fn __skb_recv_udp(context: FExitContext) -> i32 {
+    received(&context, context.arg(4))
+}
+
+/// So does each receiver of ICMP or raw IP from here.
+#[fexit]
+fn skb_recv_datagram(context: FExitContext) -> i32 {
+    match load!(context.arg::<Address>(0), SockFamily as u16) {
+        AF_INET | AF_INET6 => received(&context, context.arg(3)),
+        _ => ALLOW,
+    }
+}
+
+#[inline(always)]
+fn received(context: &FExitContext, packet: Address) -> i32 {
     const MSG_PEEK: u32 = 2;
     const ETH_P_IP: u16 = 0x0800;
     const IPV4_SOURCE: u64 = 12;
     const IPV6_SOURCE: u64 = 8;
-    let packet: Address = context.arg(4);
     if packet == 0 || context.arg::<u32>(1) & MSG_PEEK != 0 {
         return ALLOW;
     }
@@ -129,7 +207,7 @@ fn __skb_recv_udp(context: FExitContext) -> i32 {
     if head == 0 {
         return ALLOW;
     }
-    report(Report::Received { socket, host, port, is_ipv6, bytes })
+    report(Report::Received { socket, packet, host, port, is_ipv6, bytes })
 }
 
 /// Every way of sending comes by here, so what has no record of its own must end here too.
@@ -146,8 +224,9 @@ fn socket_sendmsg(context: LsmContext) -> i32 {
         (load!(sock, SockFamily as u16), load!(message, MessageNameLen as u32) as i32);
     let is_wanted = len >= SHORTEST_ADDRESS
         || family == AF_UNIX
+        || family == AF_PACKET
         || ((family == AF_INET || family == AF_INET6)
-            && (load!(sock, SockType as u16) == SOCK_DGRAM
+            && (load!(sock, SockType as u16) != SOCK_STREAM
                 || load!(sock, SockPeerPort as u16) == DNS_PORT.to_be()));
     if !is_wanted {
         return ALLOW;

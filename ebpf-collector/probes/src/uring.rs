@@ -1,8 +1,8 @@
 //! Work that is submitted through io_uring. A request keeps each operation's members in a union,
 //! whose types the verifier does not know, so these probes [`peek`].
 
-use aya_ebpf::macros::{fentry, raw_tracepoint};
-use aya_ebpf::programs::{FEntryContext, RawTracePointContext};
+use aya_ebpf::macros::{fentry, fexit, raw_tracepoint};
+use aya_ebpf::programs::{FEntryContext, FExitContext, RawTracePointContext};
 use hk_module::report::{Address, Name, Report, Target};
 
 use crate::kernel::{ALLOW, peek, report};
@@ -12,6 +12,7 @@ const REQ_F_FIXED_FILE: u64 = 1;
 const REQ_F_FORCE_ASYNC: u64 = 1 << 4;
 
 // The operations, by their numbers in the kernel's `io_uring.h`.
+const CONNECT: u8 = 16;
 const OPENAT: u8 = 18;
 const CLOSE: u8 = 19;
 const STATX: u8 = 21;
@@ -23,6 +24,8 @@ const SYMLINKAT: u8 = 38;
 const LINKAT: u8 = 39;
 const SETXATTR: u8 = 42;
 const GETXATTR: u8 = 44;
+const BIND: u8 = 56;
+const LISTEN: u8 = 57;
 
 /// A constant would be in a map of its own, which the agent does not load.
 #[inline(always)]
@@ -101,6 +104,11 @@ fn io_uring_submit_req(context: RawTracePointContext) -> i32 {
         opcode,
         target: target(request, opcode),
         names: names(request, opcode),
+        how: if matches!(opcode, OPENAT | OPENAT2) {
+            request.wrapping_add(offset!(OpenHow))
+        } else {
+            0
+        },
     })
 }
 
@@ -114,7 +122,28 @@ fn io_uring_complete(context: RawTracePointContext) -> i32 {
     let completion = request.wrapping_add(offset!(RequestCompletion));
     let (result, flags): (i32, u32) =
         (member!(completion, CompletionResult), member!(completion, CompletionFlags));
-    report(Report::Completed { request, result, more: flags & IORING_CQE_F_MORE != 0 })
+    let opcode = member!(request, RequestOpcode);
+    let socket = match opcode {
+        CONNECT | BIND | LISTEN => member!(request, RequestFile),
+        _ => 0,
+    };
+    report(Report::Completed {
+        request,
+        socket,
+        is_connect: opcode == CONNECT,
+        result,
+        more: flags & IORING_CQE_F_MORE != 0,
+    })
+}
+
+/// The tracepoint does not say whose a multishot request's interim completions are.
+#[fexit]
+fn io_req_post_cqe(context: FExitContext) -> i32 {
+    if context.arg::<u8>(3) == 0 {
+        return ALLOW;
+    }
+    let (request, result) = (context.arg(0), context.arg(1));
+    report(Report::Completed { request, socket: 0, is_connect: false, result, more: true })
 }
 
 #[fentry]

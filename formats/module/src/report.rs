@@ -36,6 +36,48 @@ pub enum Report {
         name: Address,
         folder: i32,
         flags: u32,
+        goal: Goal,
+    },
+    /// A lookup has reached `path`. `last` is the `qstr` of its last step, or zero for `.` or `..`.
+    Reached {
+        name: Address,
+        path: Address,
+        last: Address,
+        links: u32,
+    },
+    /// The last lookup is about to make, remove or replace this entry of a folder.
+    Entry {
+        folder: Address,
+        entry: Address,
+    },
+    /// A rename is about to move this entry of a folder.
+    Renaming {
+        folder: Address,
+        entry: Address,
+    },
+    /// A file was made, or opened for writing.
+    Opened {
+        name: Address,
+        folder: i32,
+        file: Address,
+        is_new: bool,
+    },
+    /// These entries have a new name, or are about to get another file behind them.
+    Moved([Address; 2]),
+    /// A file system's last mount is gone.
+    Unmounted {
+        file_system: Address,
+    },
+    /// `kind` is an `hk_record::Structure`.
+    Structure {
+        kind: u8,
+        bytes: Address,
+        len: u32,
+    },
+    /// `value` is zero unless it is a string.
+    MountOption {
+        key: Address,
+        value: Address,
     },
     Symlink {
         content: Address,
@@ -44,8 +86,13 @@ pub enum Report {
         source: Address,
         file_system: Address,
     },
-    /// The kernel's copy of the address to bind or connect to.
-    Address(Sockaddr),
+    /// A socket is about to be bound, connected or made to listen. `event` is an
+    /// `hk_record::NetEvent`.
+    Asking {
+        socket: Address,
+        event: u8,
+        address: Sockaddr,
+    },
 
     /// It may sleep.
     Program {
@@ -55,9 +102,12 @@ pub enum Report {
     Library {
         file: Address,
     },
-    /// A mapping of a file becomes executable.
+    /// A mapping of a file becomes executable. It has the file from this page on.
     LateLibrary {
         file: Address,
+        start: u64,
+        end: u64,
+        page: u64,
     },
     /// A file is read for a purpose of the kernel's own. It may sleep.
     KernelRead {
@@ -80,12 +130,22 @@ pub enum Report {
         peer: Sockaddr,
         result: i32,
     },
+    /// TCP or SCTP has begun a handshake, or could not. Nothing can answer while the hook runs.
+    Connecting {
+        sock: Address,
+        peer: Sockaddr,
+        result: i32,
+    },
+    /// A program asks for a socket's pending error, which clears it.
+    Polled {
+        socket: Address,
+    },
     Listening {
         socket: Address,
         result: i32,
     },
     Accepted {
-        socket: Address,
+        file: Address,
     },
     /// The last descriptor is gone. The counts are TCP's.
     Released {
@@ -96,6 +156,7 @@ pub enum Report {
     /// A datagram was taken. `host` has four bytes or sixteen.
     Received {
         socket: Address,
+        packet: Address,
         host: Address,
         port: u16,
         is_ipv6: bool,
@@ -122,9 +183,14 @@ pub enum Report {
         opcode: u8,
         target: Target,
         names: [Name; 2],
+        /// An open's `struct open_how`, or zero.
+        how: Address,
     },
+    /// `socket` is the file of a bind, listen or connect, and otherwise zero.
     Completed {
         request: Address,
+        socket: Address,
+        is_connect: bool,
         result: i32,
         more: bool,
     },
@@ -165,6 +231,17 @@ pub enum Report {
     SwitchRefused {
         file: Address,
     },
+}
+
+/// What a lookup is for.
+#[derive(Clone, Copy, PartialEq, Eq)]
+#[repr(u32)]
+pub enum Goal {
+    File,
+    /// The folder that has the last step.
+    Parent,
+    /// To open the file with these flags.
+    Open(u32),
 }
 
 /// A `struct sockaddr`, or nothing.

@@ -7,6 +7,9 @@ pub const MAX_PROBES: usize = 64;
 pub const MAX_RULES: usize = 256;
 pub const MAX_RULE_PATH_BYTES: usize = 256;
 pub const MAX_EXCLUDED_USERS: usize = 32;
+pub const MAX_VARIABLES: usize = 16;
+/// A variable's name and `=`, padded with zeros.
+pub type VariablePrefix = [u8; 64];
 /// In each ABI. Calls with higher numbers are changes with six plain arguments.
 pub const CALLS: usize = 512;
 /// In place of an argument's index.
@@ -26,6 +29,8 @@ pub struct Setup {
     /// Each [`Field`]'s offset in bytes, or [`ABSENT`].
     pub offsets: [u32; Field::ALL.len()],
     pub rules: [Rule; MAX_RULES],
+    /// The environment variables to record, up to the first that is empty.
+    pub variables: [VariablePrefix; MAX_VARIABLES],
 }
 
 impl Setup {
@@ -114,10 +119,19 @@ coded! {
         Trace = 6 => "trace",
         DeleteModule = 7 => "delete_module",
         Exec = 8 => "exec",
-        /// May open a file for writing.
-        Open = 9 => "open",
+        /// May open a file for writing, without looking up a name.
+        OpenByHandle = 9 => "open_by_handle",
         /// Like `Mount`, but some kernels look up its second path first.
         MoveMount = 10 => "move_mount",
+        /// Has a `struct open_how` in its third argument.
+        OpenHow = 11 => "open_how",
+        /// Has a `struct mount_attr` in its fourth argument.
+        MountAttributes = 12 => "mount_attributes",
+        /// Binds or listens.
+        Socket = 13 => "socket",
+        /// Has its flags in a structure.
+        Clone = 14 => "clone",
+        Connect = 15 => "connect",
     }
 }
 
@@ -217,6 +231,29 @@ coded! {
         LinkNewFolder = 60 => "io_link.new_dfd",
         CloseFile = 61 => "io_close.fd",
         WriteData = 62 => "io_async_rw.iter",
-        ExecClears = 63 => "linux_binprm.per_clear",
+        OpenFlags = 63 => "open_flags.open_flag",
+        OpenHow = 64 => "io_open.how",
+        FileMode = 65 => "file.f_mode",
+        WalkPath = 66 => "nameidata.path",
+        WalkName = 67 => "nameidata.name",
+        WalkLast = 68 => "nameidata.last",
+        WalkLastType = 69 => "nameidata.last_type",
+        WalkLinks = 70 => "nameidata.total_link_count",
+        NamespaceEvent = 71 => "mnt_namespace.event",
+        NamespaceSerial = 72 => "mnt_namespace.seq?",
+        NamespaceId = 73 => "ns_common.ns_id?",
+        CgroupLinkCgroup = 74 => "cgrp_cset_link.cgrp",
+        CgroupLinkSet = 75 => "cgrp_cset_link.cset",
+        CgroupLinkList = 76 => "cgrp_cset_link.cgrp_link",
+        CloneFlags = 77 => "kernel_clone_args.flags",
+        OptionKey = 78 => "fs_parameter.key",
+        OptionType = 79 => "fs_parameter.type",
+        OptionText = 80 => "fs_parameter.string",
+        AreaStart = 81 => "vm_area_struct.vm_start",
+        AreaEnd = 82 => "vm_area_struct.vm_end",
+        AreaPage = 83 => "vm_area_struct.vm_pgoff",
+        MultipathSent = 84 => "mptcp_sock.bytes_sent?",
+        MultipathReceived = 85 => "mptcp_sock.bytes_received?",
+        ExecClears = 86 => "linux_binprm.per_clear",
     }
 }

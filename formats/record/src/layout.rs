@@ -69,12 +69,13 @@ layouts! {
         auid: auid, session: number, capabilities: number,
         pid_namespace: number, mount_namespace: number,
         tty: bytes, user: bytes, cgroup: bytes, root: bytes, cwd: bytes,
-        exe: bytes, exe_flags: byte, comm: bytes, login_user: bytes_if_auid
+        exe: bytes, exe_flags: file_flags, comm: bytes, login_user: bytes_if_auid,
+        container: bytes_if_more
     }
     3 Switch { tid: number }
     4 File(File) {
-        slot: slot, flags: byte, mode: number, uid: number, gid: number,
-        device: number, inode: number, path: bytes
+        slot: slot, flags: file_flags, mode: number, uid: number, gid: number,
+        device: number, inode: number, path: bytes, origin: bytes_if_more
     }
     5 Socket(Socket) {
         slot: slot, inode: number, family: number, socket_type: number, protocol: number,
@@ -108,7 +109,18 @@ layouts! {
     29 Edge(Edge) { is_return: flag, place: coded, file: file, from: number, to: number }
     30 Trace { turn: coded, pid: number, count: number }
     31 Denied { call: call, file: file, args: args, by: coded, answer: optional_signed }
-    32 Dns { socket: slot, server: address, is_stream: flag, bytes: bytes }
+    32 Dns { socket: slot, server: address, is_stream: flag, is_received: flag, data: text }
+    33 Reached { arg: byte, file: slot, name: bytes }
+    34 Created {}
+    35 Structure { kind: coded, bytes: bytes }
+    36 MountOption { key: bytes, value: bytes }
+    37 Variable(_) { variable: text }
+    38 KernelExec { name: bytes }
+    39 Mapping { file: slot, offset: number, len: number, sha256: digest }
+    40 Lookup { request: number, index: byte, lookup: number }
+    41 OfLookup { lookup: number }
+    42 Attempt { socket: slot, event: coded, address: address }
+    43 Outcome { socket: slot, result: signed }
 }
 
 /// An enum that takes one byte.
@@ -131,4 +143,4 @@ macro_rules! coded_fields {
     )+};
 }
 
-coded_fields!(CodeRole Denier GapCause NetEvent Place SystemEvent TraceTurn);
+coded_fields!(CodeRole Denier GapCause NetEvent Place Structure SystemEvent TraceTurn);

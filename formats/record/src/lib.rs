@@ -51,8 +51,8 @@ pub const MAX_ARGV_BYTES: usize = 160 * 1024;
 pub const MAX_MESSAGE_BYTES: usize = 128 * 1024;
 /// A path past this loses its start.
 pub const MAX_PATH_BYTES: usize = 4096;
-/// So much of what is sent to a DNS server is kept: a length, a header, a name and a type.
-pub const MAX_DNS_BYTES: usize = 2 + 12 + 255 + 2;
+/// So much is kept of each datagram or write to a DNS server, and of each from one.
+pub const MAX_DNS_BYTES: usize = 4096;
 /// Supplementary groups past this are left out.
 pub const MAX_GROUPS: usize = 256;
 

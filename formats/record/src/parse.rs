@@ -104,15 +104,24 @@ pub(crate) struct FieldReader<'a> {
     slot: Slot,
     header: u8,
     rest: &'a [u8],
-    /// Later fields of the same record depend on these two.
+    /// Later fields of the same record depend on these three.
     call: Call,
     auid: u32,
+    has_more: bool,
 }
 
 impl<'a> FieldReader<'a> {
     #[inline]
     fn new(header: u8, rest: &'a [u8]) -> Self {
-        Self { version: VERSION, slot: 0, header, rest, call: Call::default(), auid: UNSET }
+        Self {
+            version: VERSION,
+            slot: 0,
+            header,
+            rest,
+            call: Call::default(),
+            auid: UNSET,
+            has_more: false,
+        }
     }
 
     fn start(&mut self) -> Result<(Clock, u64)> {
@@ -173,6 +182,14 @@ impl<'a> FieldReader<'a> {
 
     pub fn bytes_if_auid(&mut self) -> Result<&'a [u8]> {
         if self.auid == UNSET { Ok(b"") } else { self.bytes() }
+    }
+
+    pub fn file_flags(&mut self) -> Result<u8> {
+        self.byte().inspect(|flags| self.has_more = flags & file_flags::MORE != 0)
+    }
+
+    pub fn bytes_if_more(&mut self) -> Result<&'a [u8]> {
+        if self.has_more { self.bytes() } else { Ok(b"") }
     }
 
     pub fn flag(&mut self) -> Result<bool> {

@@ -69,6 +69,28 @@ pub enum Body<'a> {
         base: Option<Slot>,
         name: &'a [u8],
     },
+    /// Subject: where the lookup of argument `arg` led. That is `file` itself, or else the entry
+    /// `name` of that folder. The last for an argument counts. A Unix socket's name is
+    /// [`ADDRESS_ARG`].
+    Reached {
+        arg: u8,
+        file: Slot,
+        name: &'a [u8],
+    },
+    /// Subject: the open made its file.
+    Created,
+    /// Subject: the start of a structure that decides what the call does.
+    Structure {
+        kind: Structure,
+        bytes: &'a [u8],
+    },
+    /// Subject: an option for a file system. A flag has no value, and neither has a password.
+    MountOption {
+        key: &'a [u8],
+        value: &'a [u8],
+    },
+    /// Subject: one of an exec's environment variables, as `NAME=VALUE`.
+    Variable(Text<'a>),
     /// Subject: what is behind argument `arg`, a call's second descriptor.
     Descriptor {
         arg: u8,
@@ -91,8 +113,20 @@ pub enum Body<'a> {
     Argv(Text<'a>),
     /// Subject: code that is about to run. A script's exec has one more for each interpreter.
     Code(Code<'a>),
-    /// In place of a subject: the settings exclude it, and with it the call.
+    /// In place of a subject: the settings exclude it, and with it the call, unless a
+    /// `Reached` shows that it led somewhere else.
     Excluded,
+    /// In place of an `Enter`: the kernel starts a program. An `Exit` follows if that succeeds.
+    KernelExec {
+        name: &'a [u8],
+    },
+    /// The hash of the part of a file that is mapped to be executed.
+    Mapping {
+        file: Slot,
+        offset: u64,
+        len: u64,
+        sha256: Option<&'a [u8; 32]>,
+    },
     /// An exec gave this thread its leader's id. The call under way is `old_tid`'s.
     Renumbered {
         old_tid: u32,
@@ -115,6 +149,16 @@ pub enum Body<'a> {
         base: Option<Slot>,
         name: &'a [u8],
     },
+    /// Gives a number to the lookup of that path, which another thread may carry out.
+    Lookup {
+        request: u32,
+        index: u8,
+        lookup: u32,
+    },
+    /// The lane's next subject belongs to the operation that has this lookup.
+    OfLookup {
+        lookup: u32,
+    },
     /// Of no thread. With `more`, further completions follow.
     Complete {
         request: u32,
@@ -128,13 +172,25 @@ pub enum Body<'a> {
         text: Text<'a>,
     },
     Net(Net<'a>),
-    /// The start of what was sent to a DNS server's port, whatever it is.
+    /// A bind, listen or connect whose result is the socket's next `Outcome`.
+    Attempt {
+        event: NetEvent,
+        socket: Slot,
+        address: Address<'a>,
+    },
+    /// Of no thread. It means nothing if the socket has no attempt under way.
+    Outcome {
+        socket: Slot,
+        result: i32,
+    },
+    /// What was sent to a DNS server's port or came from there, whatever it is.
     Dns {
         socket: Slot,
         server: Address<'a>,
         /// On a stream, a length comes before each message.
         is_stream: bool,
-        bytes: &'a [u8],
+        is_received: bool,
+        data: Text<'a>,
     },
     /// What version 1 has in place of `Dns`: a question, with its name in dotted form.
     Question {
@@ -166,6 +222,33 @@ pub enum Body<'a> {
         cause: GapCause,
         lost: u64,
     },
+}
+
+/// In place of an argument's index, for the name in a socket address.
+pub const ADDRESS_ARG: u8 = 6;
+
+coded! {
+    /// Each is the kernel's own copy, unless it is said to be from user memory.
+    pub enum Structure: u8 {
+        /// The 32 bits that an open acts on. They lack `O_CLOEXEC`.
+        OpenFlags = 0 => "open_flags",
+        /// A `struct open_how`. A system call's is from user memory.
+        OpenHow = 1 => "open_how",
+        /// The 64 bits of flags of a `clone3`.
+        CloneFlags = 2 => "clone_flags",
+        /// Two `struct timespec64`s, or nothing for the present time.
+        FileTimes = 3 => "file_times",
+        /// A `struct timespec64`.
+        ClockTime = 4 => "clock_time",
+        /// A `struct mount_attr`, from user memory.
+        MountAttributes = 5 => "mount_attributes",
+        /// A `union bpf_attr`.
+        Bpf = 6 => "bpf",
+        /// The effective, inheritable and permitted sets, of 64 bits each.
+        Capabilities = 7 => "capabilities",
+        /// A `struct rlimit`.
+        Limit = 8 => "limit",
+    }
 }
 
 coded! {
@@ -218,12 +301,15 @@ pub struct Thread<'a> {
     pub user: &'a [u8],
     /// The same for `auid`. The record has it only if that is set.
     pub login_user: &'a [u8],
-    /// In the unified hierarchy.
+    /// Its path in the unified hierarchy, then a line for each other one that cgroup v1 gives it.
     pub cgroup: &'a [u8],
     /// Like `cwd` and `root`, empty once the thread is exiting: an earlier description holds.
     pub exe: &'a [u8],
     pub cwd: &'a [u8],
     pub root: &'a [u8],
+    /// `KEY=VALUE` strings, each ending in a zero: `id`, `name`, `image`, `pod` and `namespace` as
+    /// its runtime has them, and `user` if the container has accounts of its own.
+    pub container: &'a [u8],
 }
 
 pub mod file_flags {
@@ -233,6 +319,10 @@ pub mod file_flags {
     pub const MEMORY: u8 = 2;
     /// The path has lost its start.
     pub const TRUNCATED: u8 = 4;
+    /// The origin is in an overlay's lower layer, so a change is made to a copy of it.
+    pub const LOWER_LAYER: u8 = 8;
+    /// The record has its last field: a file's `origin`, or a thread's `container`.
+    pub const MORE: u8 = 128;
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -247,8 +337,10 @@ pub struct File<'a> {
     /// `major << 20 | minor`.
     pub device: u32,
     pub inode: u64,
-    /// Absolute, or like `pipe:[7]` or `anon_inode:[eventfd]`.
+    /// Absolute, or like `pipe:[7]`, `mnt:[4026532]/tmp/a` or `detached:[0:31]/a`.
     pub path: &'a [u8],
+    /// The path of the file that a bind mount or an overlay shows at `path`.
+    pub origin: &'a [u8],
 }
 
 /// A socket is described anew when its addresses change.
@@ -321,14 +413,14 @@ coded! {
         Connect = 2 => "connect",
         Accept = 3 => "accept",
         Close = 4 => "close",
-        /// Unconnected UDP: a datagram to another peer than the one before.
+        /// A datagram that names another peer than the one before.
         Send = 5 => "send",
-        /// Unconnected UDP: a datagram from another peer than the one before.
+        /// On an unconnected socket, a datagram from another peer than the one before.
         Receive = 6 => "receive",
     }
 }
 
-/// An event of a TCP or UDP socket, however it was asked for.
+/// An event of a network socket, however it was asked for.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Net<'a> {
     pub event: NetEvent,
@@ -359,6 +451,8 @@ coded! {
         Tamper = 5 => "tamper",
         /// Of no thread. The text is the policy's SHA-256, and the value how many programs it has.
         PolicyInstalled = 6 => "policy_installed",
+        /// Of no thread. The text is a message of the kernel's log, as `syslog(2)` gives it.
+        KernelLog = 7 => "kernel_log",
         /// The thread's account is over its share of the disk. The value is the user's id, or -1
         /// for a container.
         Slowed = 20 => "slowed",

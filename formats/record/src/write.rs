@@ -81,15 +81,17 @@ pub(crate) struct FieldWriter<'a, S> {
     history: &'a mut History,
     arg_count: usize,
     tag_flags: u8,
-    /// Later fields of the same record depend on these two.
+    /// Later fields of the same record depend on these three.
     call: Call,
     auid: u32,
+    has_more: bool,
 }
 
 impl<'a, S: Sink> FieldWriter<'a, S> {
     #[inline(always)]
     fn new(sink: &'a mut S, history: &'a mut History, arg_count: usize) -> Self {
-        Self { sink, history, arg_count, tag_flags: 0, call: Call::default(), auid: UNSET }
+        let call = Call::default();
+        Self { sink, history, arg_count, tag_flags: 0, call, auid: UNSET, has_more: false }
     }
 
     #[inline(always)]
@@ -155,6 +157,19 @@ impl<'a, S: Sink> FieldWriter<'a, S> {
     #[inline(always)]
     pub fn bytes_if_auid(&mut self, bytes: &[u8]) {
         if self.auid != UNSET {
+            self.bytes(bytes);
+        }
+    }
+
+    #[inline(always)]
+    pub fn file_flags(&mut self, flags: u8) {
+        self.has_more = flags & file_flags::MORE != 0;
+        self.byte(flags);
+    }
+
+    #[inline(always)]
+    pub fn bytes_if_more(&mut self, bytes: &[u8]) {
+        if self.has_more {
             self.bytes(bytes);
         }
     }

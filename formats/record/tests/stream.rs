@@ -39,6 +39,7 @@ fn bodies(bytes: &[u8]) -> Vec<Body<'_>> {
 fn samples() -> Vec<Body<'static>> {
     let [v4, v6] = ["10.0.0.1:53", "[::1]:80"].map(|text| Address::Inet(text.parse().unwrap()));
     let call = Call { number: 322, arm32: true };
+    let text = Text { pieces: b""[..].into(), flags: text_flags::OMITTED };
     vec![
         Body::Start,
         Body::Thread(Thread {
@@ -87,7 +88,24 @@ fn samples() -> Vec<Body<'static>> {
             received: 2,
         }),
         Body::Question { socket: 0, server: v4, record_type: 28, name: b"example.org" },
-        Body::Dns { socket: 0, server: v6, is_stream: true, bytes: &[0; MAX_DNS_BYTES] },
+        Body::Dns { socket: 0, server: v6, is_stream: true, is_received: true, data: text },
+        Body::Reached { arg: ADDRESS_ARG, file: 255, name: b"socket" },
+        Body::Created,
+        Body::Structure { kind: Structure::Limit, bytes: &[0; 16] },
+        Body::MountOption { key: b"size", value: b"7m" },
+        Body::Variable(text),
+        Body::KernelExec { name: b"/sbin/modprobe" },
+        Body::Mapping { file: 1, offset: 4096, len: 1 << 40, sha256: Some(&[8; 32]) },
+        Body::Lookup { request: 1, index: 1, lookup: u32::MAX },
+        Body::OfLookup { lookup: 2 },
+        Body::Attempt { event: NetEvent::Connect, socket: 0, address: v4 },
+        Body::Outcome { socket: 0, result: -111 },
+        Body::File(File { flags: file_flags::MORE, origin: b"/srv/a", ..Default::default() }),
+        Body::Thread(Thread {
+            exe_flags: file_flags::MORE,
+            container: b"name=web\0",
+            ..Default::default()
+        }),
         Body::Auth { message_type: 1112, text: b"op=login" },
         Body::System { event: SystemEvent::ClockStep, value: -5, text: b"" },
         Body::Gap { cause: GapCause::DiskFull, lost: 3 },

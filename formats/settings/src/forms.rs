@@ -199,6 +199,26 @@ impl Form for Call {
     }
 }
 
+/// The name of an environment variable.
+pub struct Variable;
+
+impl Form for Variable {
+    type Value = String;
+
+    fn read(&self, typed: &str) -> Result<String, String> {
+        let name = typed.trim();
+        let is_plain = name.bytes().all(|byte| byte.is_ascii_alphanumeric() || byte == b'_');
+        if is_plain && (1..=63).contains(&name.len()) {
+            return Ok(name.into());
+        }
+        Err(format!("{typed:?} is no variable's name of up to 63 letters, digits and underscores"))
+    }
+
+    fn write(&self, value: &String) -> Value {
+        value.as_str().into()
+    }
+}
+
 /// An absolute path on the host, spelled as the kernel would.
 pub struct HostPath;
 

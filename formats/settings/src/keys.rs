@@ -48,6 +48,7 @@ macro_rules! key {
 
 /// More than both architectures have together.
 const MAX_CALLS: usize = 1024;
+const MAX_VARIABLES: usize = 16;
 const DAY: u64 = 86_400;
 
 const DEADLINE: Time = Time(
@@ -70,6 +71,7 @@ pub const KEYS: &[Key] = &[
     key!(capture.app_logs: [HostPath; MAX_LIST_ENTRIES]),
     key!(capture.app_logs_except: [HostPath; MAX_LIST_ENTRIES]),
     key!(capture.hashes: Switch),
+    key!(capture.environment: [Variable; MAX_VARIABLES]),
     key!(capture.only_calls: [Call; MAX_CALLS]),
     key!(capture.exclude_calls: [Call; MAX_CALLS]),
     key!(capture.exclude_executables: [HostPath; MAX_LIST_ENTRIES]),

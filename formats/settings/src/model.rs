@@ -14,6 +14,10 @@ use hk_syscalls::{Abi, Effect};
 const NETWORK_SERVICES: &str = "/usr/lib/systemd/systemd-networkd /usr/sbin/NetworkManager \
     /usr/sbin/dhclient /usr/sbin/dhcpcd";
 
+/// Other recorders' output, and files that are binary. `sudo-io` has all that was typed.
+const NO_APP_LOGS: &str = "/var/log/audit /var/log/btmp /var/log/faillog /var/log/journal \
+    /var/log/lastlog /var/log/laurel /var/log/sudo-io /var/log/wtmp";
+
 /// Every setting of one host. Lists are sorted and hold no entry twice.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Settings {
@@ -45,6 +49,8 @@ pub struct Capture {
     /// Taken out of `app_logs`.
     pub app_logs_except: Vec<String>,
     pub hashes: bool,
+    /// The variables that the record of each exec has.
+    pub environment: Vec<String>,
     /// Empty means every call.
     pub only_calls: Vec<String>,
     pub exclude_calls: Vec<String>,
@@ -147,8 +153,9 @@ impl Default for Settings {
             },
             capture: Capture {
                 app_logs: words("/var/log"),
-                app_logs_except: words("/var/log/audit /var/log/laurel"),
+                app_logs_except: words(NO_APP_LOGS),
                 hashes: true,
+                environment: words("LD_AUDIT LD_LIBRARY_PATH LD_PRELOAD SSH_CONNECTION"),
                 only_calls: Vec::new(),
                 exclude_calls: Vec::new(),
                 exclude_executables: Vec::new(),

@@ -18,6 +18,7 @@ pool_per_cpu = "2MiB"
 app_logs = ["/srv/log", "/var/log"]
 app_logs_except = ["/var/log/noise"]
 hashes = false
+environment = ["LD_PRELOAD", "http_proxy"]
 only_calls = ["openat", "read"]
 exclude_calls = ["read"]
 exclude_executables = ["/usr/bin/top"]

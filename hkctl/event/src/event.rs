@@ -91,6 +91,9 @@ pub struct File {
     pub deleted: bool,
     /// It was never in a directory: `memfd_create` made it.
     pub in_memory: bool,
+    /// The path of the file that a bind mount or an overlay shows here. An event has it as `resolved`.
+    pub origin: Option<Bytes>,
+    pub is_in_lower_layer: bool,
 }
 
 impl File {
@@ -125,12 +128,15 @@ hk_abi::coded! {
     }
 }
 
-/// An Internet socket. A Unix socket is a [`File`].
+/// A network socket. A Unix socket is a [`File`].
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Socket {
     pub proto: Option<Protocol>,
     pub local: Option<SocketAddr>,
     pub remote: Option<SocketAddr>,
+    /// A vsock socket has these in place of the two above, as `CID:PORT`.
+    pub vsock: [Option<Bytes>; 2],
+    pub inode: u64,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
@@ -149,6 +155,8 @@ pub struct Call {
     pub pending: bool,
     /// Of an open that passed its flags in memory, as `openat2` and io_uring do.
     pub open_flags: Option<u32>,
+    /// Of a `clone3`.
+    pub clone_flags: Option<u64>,
     /// The process as it was when the call returned, if the call changed it.
     pub after: Option<Arc<Process>>,
 }
@@ -219,6 +227,8 @@ pub struct Event {
     pub argv: Option<Arc<[Bytes]>>,
     pub message: Option<Bytes>,
     pub truncated: bool,
+    /// It is not complete yet, and will come again when it is.
+    pub pending: bool,
     /// Linux gave a time outside its seal's window. `mono` is then the nearest moment inside.
     pub time_suspect: bool,
     /// It reached an external recorder late, and until then root could have changed it.
@@ -252,6 +262,7 @@ impl Event {
             argv: None,
             message: None,
             truncated: false,
+            pending: false,
             time_suspect: false,
             spooled: false,
             in_doubt: false,
@@ -303,6 +314,24 @@ impl Event {
             _ => None,
         };
         call.open_flags.or_else(in_registers).map(u64::from)
+    }
+
+    /// The flags of an open, of a mount, or of a call that makes a process or a namespace.
+    #[inline]
+    pub fn flags(&self) -> Option<(u64, crate::value::BitNames)> {
+        if let Some(flags) = self.open_flags() {
+            return Some((flags, crate::names::open_flags));
+        }
+        let call = self.call.as_ref()?;
+        let register = |index: usize| call.args().get(index).copied();
+        match call.syscall()?.name {
+            // The lowest byte is the signal that the child's end sends.
+            "clone" => Some((register(0)? & 0xffff_ff00, crate::names::clone_flags)),
+            "clone3" => Some((call.clone_flags?, crate::names::clone_flags)),
+            "unshare" => Some((register(0)?, crate::names::clone_flags)),
+            "mount" => Some((register(3)?, crate::names::mount_flags)),
+            _ => None,
+        }
     }
 
     /// The call's name, if this is a known call.

@@ -136,11 +136,11 @@ fields! {
         });
         Arch "arch" Word = e.call.as_ref().filter(|call| call.abi == Abi::Arm32).and(word("arm"));
         Args "args" Numbers = e.call.as_ref().map(|call| ValueRef::Numbers(call.args()));
-        Flags "flags" Words = e.open_flags().map(|flags| ValueRef::Bits(flags, names::open_flags));
+        Flags "flags" Words = e.flags().map(|(flags, names)| ValueRef::Bits(flags, names));
         Ret "ret" Number = e.call.as_ref().and_then(|call| call.ret).map(ValueRef::Signed);
         Errno "errno" Word = e.call.as_ref().and_then(|call| word(names::errno(call.errno()?)?));
         CallId "call_id" Word = e.call.as_ref().map(|c| ValueRef::CallId(e.boot, e.tid, c.id));
-        Pending "pending" Flag = mark(e.call.as_ref().is_some_and(|call| call.pending));
+        Pending "pending" Flag = mark(e.pending || e.call.as_ref().is_some_and(|call| call.pending));
         Op "op" Word = e.op.and_then(word);
         Path "path" Name = e.path().map(ValueRef::Text);
         Inode "inode" Number = found(e).and_then(|file| number(file.inode));
@@ -151,8 +151,8 @@ fields! {
         InMemory "in_memory" Flag = mark(e.file.as_ref().is_some_and(|file| file.in_memory));
         Path2 "path2" Name = e.path2().map(ValueRef::Text);
         Proto "proto" Word = e.socket.as_ref().and_then(|socket| word(socket.proto?.name()));
-        Local "local" Word = e.socket.as_ref().and_then(|s| s.local.as_ref()).map(ValueRef::Endpoint);
-        Remote "remote" Word = e.socket.as_ref().and_then(|s| s.remote.as_ref()).map(ValueRef::Endpoint);
+        Local "local" Word = e.socket.as_ref().and_then(|s| end(&s.local, &s.vsock[0]));
+        Remote "remote" Word = e.socket.as_ref().and_then(|s| end(&s.remote, &s.vsock[1]));
         Argv "argv" Texts = e.argv.as_deref().map(ValueRef::Texts);
         Message "message" Text = bytes(&e.message);
         Truncated "truncated" Flag = mark(e.truncated);
@@ -401,6 +401,14 @@ fn word(word: &str) -> Option<ValueRef<'_>> {
 #[inline]
 fn bytes(bytes: &Option<Bytes>) -> Option<ValueRef<'_>> {
     bytes.as_deref().map(ValueRef::Text)
+}
+
+#[inline]
+fn end<'e>(
+    inet: &'e Option<std::net::SocketAddr>,
+    vsock: &'e Option<Bytes>,
+) -> Option<ValueRef<'e>> {
+    inet.as_ref().map(ValueRef::Endpoint).or(bytes(vsock))
 }
 
 #[inline]

@@ -65,7 +65,31 @@ const CLONE: Bits = &[
     (1 << 22, "CLONE_DETACHED"), (1 << 23, "CLONE_UNTRACED"), (1 << 24, "CLONE_CHILD_SETTID"),
     (1 << 25, "CLONE_NEWCGROUP"), (1 << 26, "CLONE_NEWUTS"), (1 << 27, "CLONE_NEWIPC"),
     (1 << 28, "CLONE_NEWUSER"), (1 << 29, "CLONE_NEWPID"), (1 << 30, "CLONE_NEWNET"),
-    (1 << 31, "CLONE_IO"),
+    (1 << 31, "CLONE_IO"), (1 << 32, "CLONE_CLEAR_SIGHAND"), (1 << 33, "CLONE_INTO_CGROUP"),
+];
+
+#[rustfmt::skip]
+const MOUNT: Bits = &[
+    (1, "MS_RDONLY"), (2, "MS_NOSUID"), (4, "MS_NODEV"), (8, "MS_NOEXEC"), (16, "MS_SYNCHRONOUS"),
+    (32, "MS_REMOUNT"), (64, "MS_MANDLOCK"), (128, "MS_DIRSYNC"), (256, "MS_NOSYMFOLLOW"),
+    (1 << 10, "MS_NOATIME"), (1 << 11, "MS_NODIRATIME"), (1 << 12, "MS_BIND"), (1 << 13, "MS_MOVE"),
+    (1 << 14, "MS_REC"), (1 << 15, "MS_SILENT"), (1 << 17, "MS_UNBINDABLE"),
+    (1 << 18, "MS_PRIVATE"), (1 << 19, "MS_SLAVE"), (1 << 20, "MS_SHARED"), (1 << 21, "MS_RELATIME"),
+    (1 << 23, "MS_I_VERSION"), (1 << 24, "MS_STRICTATIME"), (1 << 25, "MS_LAZYTIME"),
+];
+
+#[rustfmt::skip]
+const MOUNT_ATTRIBUTES: Bits = &[
+    (1, "MOUNT_ATTR_RDONLY"), (2, "MOUNT_ATTR_NOSUID"), (4, "MOUNT_ATTR_NODEV"),
+    (8, "MOUNT_ATTR_NOEXEC"), (0x70, "MOUNT_ATTR__ATIME"), (0x10, "MOUNT_ATTR_NOATIME"),
+    (0x20, "MOUNT_ATTR_STRICTATIME"), (0x80, "MOUNT_ATTR_NODIRATIME"),
+    (1 << 20, "MOUNT_ATTR_IDMAP"), (1 << 21, "MOUNT_ATTR_NOSYMFOLLOW"),
+];
+
+#[rustfmt::skip]
+const RESOLVE: Bits = &[
+    (1, "RESOLVE_NO_XDEV"), (2, "RESOLVE_NO_MAGICLINKS"), (4, "RESOLVE_NO_SYMLINKS"),
+    (8, "RESOLVE_BENEATH"), (16, "RESOLVE_IN_ROOT"), (32, "RESOLVE_CACHED"),
 ];
 
 #[rustfmt::skip]
@@ -128,6 +152,24 @@ pub fn capabilities(set: u64, each: &mut dyn FnMut(&str)) {
 
 pub fn open_flags(value: u64, each: &mut dyn FnMut(&str)) {
     each_flag(value, listed(&OPEN_MODES, value & 3).map(|mode| (3, mode)), OPEN, each);
+}
+
+pub fn resolve_flags(value: u64, each: &mut dyn FnMut(&str)) {
+    each_flag(value, None, RESOLVE, each);
+}
+
+pub fn clone_flags(value: u64, each: &mut dyn FnMut(&str)) {
+    each_flag(value, None, CLONE, each);
+}
+
+pub fn mount_flags(value: u64, each: &mut dyn FnMut(&str)) {
+    // Old programs put a magic number in the upper half, which the kernel drops.
+    let has_magic = value & 0xffff_0000 == 0xc0ed_0000;
+    each_flag(if has_magic { value & 0xffff } else { value }, None, MOUNT, each);
+}
+
+pub fn mount_attributes(value: u64, each: &mut dyn FnMut(&str)) {
+    each_flag(value, None, MOUNT_ATTRIBUTES, each);
 }
 
 fn family(number: u64) -> Option<&'static str> {

@@ -93,7 +93,12 @@ impl Story {
     ) -> &mut Event {
         let event = self.event(actor, Kind::Net, name);
         let (local, remote) = (local.parse().ok(), remote.parse().ok());
-        event.socket = Some(Arc::new(Socket { proto: Some(Protocol::Tcp), local, remote }));
+        event.socket = Some(Arc::new(Socket {
+            proto: Some(Protocol::Tcp),
+            local,
+            remote,
+            ..Socket::default()
+        }));
         event
     }
 

@@ -147,10 +147,10 @@ impl Line<'_> {
             if let Some(proto) = socket.proto {
                 self.show(format_args!(" {}", proto.name()));
             }
-            for (name, address) in [("local", socket.local), ("remote", socket.remote)] {
-                if let Some(address) = address {
-                    self.label(name);
-                    self.painted(SUBJECT, |line| line.show(address));
+            for end in [crate::Field::Local, crate::Field::Remote] {
+                if let Some(address) = event.get(end) {
+                    self.label(end.name());
+                    self.painted(SUBJECT, |line| address.write(line.out));
                 }
             }
         }

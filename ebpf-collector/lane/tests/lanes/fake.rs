@@ -238,9 +238,18 @@ pub struct File {
     pub path: &'static str,
 }
 
+thread_local! {
+    /// Each new one stands for a change to the folder `/renamed`.
+    pub static EPOCH: std::cell::Cell<u64> = const { std::cell::Cell::new(0) };
+}
+
 impl Object for File {
     fn key(self) -> Option<(Slot, FileKey)> {
-        Some((self.inode as Slot, [self.inode, self.path.as_ptr() as u64, 0, 0, 0, 0, 0]))
+        Some((self.inode as Slot, [self.inode, self.path.as_ptr() as u64, 0, 0, 0, 0, EPOCH.get()]))
+    }
+
+    fn is_unmoved_since(self, _: u64) -> bool {
+        !self.path.starts_with("/renamed/")
     }
 
     fn describe(self, slot: Slot, _: &mut Buffer) -> Option<Body<'_>> {

@@ -55,7 +55,7 @@ fn message(len: usize) -> bool {
     };
     pen.write_from_buffer(|buffer| {
         buffer.fill(len as u8);
-        Body::Message { file: 0, text: Text { pieces: buffer[..len].into(), flags: 0 } }
+        Some(Body::Message { file: 0, text: Text { pieces: buffer[..len].into(), flags: 0 } })
     });
     pen.hold_if_crowded();
     pen.close();
@@ -137,6 +137,19 @@ fn a_file_is_described_again_when_it_moves_or_loses_its_slot() {
         query_file(4);
     }
     assert_eq!(story(), "| thread7:0 /a query query /b query /c query /b query");
+}
+
+#[test]
+fn a_rename_makes_only_the_files_below_it_stale() {
+    simple();
+    for epoch in [0, 1, 1] {
+        fake::EPOCH.set(epoch);
+        for (inode, path) in [(1, "/renamed/a"), (2, "/b")] {
+            world(|world| world.files.insert(4, File { inode, path }));
+            query_file(4);
+        }
+    }
+    assert_eq!(story(), "| thread7:0 /renamed/a query /b query /renamed/a query query query query");
 }
 
 #[test]

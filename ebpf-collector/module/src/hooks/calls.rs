@@ -8,16 +8,16 @@ use hk_lane::Request;
 use hk_lane::calls::{self, Arguments};
 use hk_module::setup::call_flags::{CRITICAL, EXCLUDED, HAS_EXTRAS, QUERY, RETURNS_FD, WAITS};
 use hk_module::setup::{CALLS, NO_ARG, Recipe, Special};
-use hk_record::{Body, Call, Denier, Hook, UNSET};
+use hk_record::{Body, Call, Denier, Hook, Structure, UNSET};
 
-use super::{hashes, messages, subjects, system};
+use super::{hashes, messages, net, subjects, system};
 use crate::Pen;
 use crate::attest::watch;
 use crate::device::setup;
 use crate::guard::{self, selftest};
-use crate::linux::files::may_be_regular_file;
+use crate::linux::files::{Descriptor, may_be_regular_file};
 use crate::linux::layout::{Registers, Task, constant};
-use crate::linux::{Linux, is_recording, paths};
+use crate::linux::{Linux, is_recording, mounts};
 
 pub type SystemCall = calls::SystemCall<Registers>;
 
@@ -42,7 +42,7 @@ const HAS_LOSS: u64 = 1 << 15;
 
 /// The kernel uses the word at `stage` only in the frame of an SDEI event, and never in a thread's
 /// own. Its first byte is a [`Stage`], and its second has a bit for each path that was looked up.
-/// [`HAS_LOSS`] is the top bit of that.
+/// [`HAS_LOSS`] is the top bit of that. The rest is for `lookups`.
 impl Registers {
     #[inline(always)]
     fn progress(self) -> u64 {
@@ -98,7 +98,7 @@ impl Registers {
         SystemCall { call: Call { number, arm32 }, recipe: recipe(number, arm32), arguments: self }
     }
 
-    fn any_call(self) -> SystemCall {
+    pub fn any_call(self) -> SystemCall {
         self.call(self.number() as u32, self.is_arm32())
     }
 }
@@ -229,23 +229,48 @@ fn leave_with_extras(call: SystemCall, ret: i64, progress: u64, record: impl FnO
         if recipe.texts | unseen != 0 {
             subjects::record_from_user_memory(call, recipe.texts | unseen);
         }
-        if recipe.is(Special::SetGroups) && ret == 0 {
-            subjects::record_groups();
+        if recipe.special > Special::WriteVector as u8 {
+            record_special_subjects(call, ret);
         }
         record();
     }
     // What follows from a call that succeeded counts whether or not the call is recorded.
     match Special::from_code(recipe.special) {
+        Some(special @ (Special::Socket | Special::Connect)) => {
+            on_socket_call(call, special == Special::Connect, ret);
+        }
         _ if ret < 0 => {}
         Some(Special::Write | Special::WriteVector)
             if may_be_regular_file(call.argument(0) as u32) =>
         {
             messages::on_write(call, ret as usize);
         }
-        Some(Special::Open) => hashes::on_open(ret as u32),
+        Some(Special::OpenByHandle) => {
+            _ = Descriptor::get(ret as u32).map(|it| hashes::forget(*it))
+        }
         Some(Special::SetClock) => system::check_clock(true),
-        Some(Special::Mount | Special::MoveMount) => paths::note_mount_change(),
+        Some(Special::Mount | Special::MoveMount) => mounts::note_change(),
         _ => {}
+    }
+}
+
+#[inline(never)]
+fn record_special_subjects(call: SystemCall, ret: i64) {
+    let from_user = subjects::record_structure_from_user_memory;
+    match Special::from_code(call.recipe.special) {
+        Some(Special::SetGroups) if ret == 0 => subjects::record_groups(),
+        Some(Special::OpenHow) => from_user(Structure::OpenHow, call.argument(2), 24),
+        Some(Special::MountAttributes) => {
+            from_user(Structure::MountAttributes, call.argument(3), 32);
+        }
+        _ => {}
+    }
+}
+
+#[inline(never)]
+fn on_socket_call(call: SystemCall, is_connect: bool, ret: i64) {
+    if let Some(file) = Descriptor::get(call.argument(0) as u32) {
+        net::on_answer(*file, is_connect, ret as i32);
     }
 }
 
@@ -303,6 +328,7 @@ fn record_denied(registers: Registers, number: i32, by: Denier, answer: Option<i
     }
     if Task::current().memory().is_some() {
         subjects::record_from_user_memory(call, call.recipe.texts | call.recipe.paths);
+        record_special_subjects(call, -1);
     }
     call.record_denied::<Linux>(by, answer);
 }
@@ -321,6 +347,10 @@ pub extern "C" fn hk_on_fork(child: Task) {
 }
 
 pub fn on_exec(old_tid: u32) {
+    // A thread that the kernel made has run no program before, and passes no call's exit.
+    if Task::current().exec_count() == 1 {
+        calls::record_exit_of_exec::<Linux>(Call { number: UNSET, arm32: false }, 0);
+    }
     if old_tid != Task::current().id()
         && let Some(mut pen) = Pen::open(Request::new(Kind::Syscall).unfiltered())
     {

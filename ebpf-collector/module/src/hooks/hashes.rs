@@ -1,19 +1,27 @@
 //! SHA-256 of files, remembered until they may have changed.
 
-use core::sync::atomic::AtomicBool;
-use core::sync::atomic::Ordering::{Acquire, Release};
+use core::ops::Range;
+use core::sync::atomic::Ordering::{Acquire, Relaxed, Release};
+use core::sync::atomic::{AtomicBool, AtomicU64};
+
+use hk_lane::{Kernel, Task as _};
 
 use crate::device::setup;
 use crate::guard;
-use crate::linux::files::Descriptor;
-use crate::linux::layout::{File, Inode, constant};
+use crate::linux::layout::{File, FileSystem, Task, constant};
 use crate::linux::sys::{self, Version};
-use crate::linux::{EIO, check};
-use crate::table::{Key, Table};
+use crate::linux::{EIO, Linux, check};
+use crate::table::Table;
 
 const MAX_FILE_BYTES: u64 = 1 << 30;
 /// With this many in each of the table's buckets, it holds 16,384 hashes.
 const BUCKET_LEN: usize = 16;
+/// So much is hashed for any mapping.
+const CHEAP_BYTES: u64 = 64 * 1024;
+/// A library that may be changing is hashed whole up to this size, or if an eighth of it is mapped.
+const SMALL_LIBRARY_BYTES: u64 = 4 << 20;
+/// After more has been hashed of a mapped file, it rests a hundred times as long as that took.
+const REST_NANOS_PER_BYTE: u64 = 100;
 
 pub type Digest = [u8; 32];
 
@@ -24,64 +32,147 @@ pub struct Hash {
     pub is_fresh: bool,
 }
 
+#[derive(Clone, Copy, Default)]
+struct Known {
+    /// What the file was when it was last hashed.
+    version: Version,
+    /// It is here only if any change since then is sure to show.
+    digest: Option<Digest>,
+    /// The uptime until which it rests.
+    rests_until: u64,
+}
+
 static CAN_HASH: AtomicBool = AtomicBool::new(false);
-static KNOWN: Table<Option<(Version, Digest)>> = Table::new();
+static KNOWN: Table<Known> = Table::new();
+/// By device. Another image on the same device may have the same inodes, sizes and times.
+static UNMOUNTS: [AtomicU64; 1024] = [const { AtomicU64::new(0) }; _];
 
 pub fn start() {
     CAN_HASH.store(setup().hashes != 0 && sys::hk_start_hashing(), Release);
 }
 
-fn key(inode: Inode) -> Key {
-    (inode.number(), inode.file_system().device())
+fn unmounts(of: FileSystem) -> &'static AtomicU64 {
+    &UNMOUNTS[(of.device().wrapping_mul(0x61c8_8647) >> 22) as usize]
+}
+
+pub fn on_unmount(of: FileSystem) {
+    unmounts(of).fetch_add(1, Relaxed);
 }
 
 /// A write through a mapping may leave a file's times alone, so opening it for writing counts.
 #[inline(never)]
-pub fn on_open(descriptor: u32) {
-    if let Some(file) = Descriptor::get(descriptor)
-        && file.mode() & constant!(FMODE_WRITER) != 0
-    {
-        KNOWN.update(key(file.inode()), |known| *known = None);
+pub fn forget(file: File) {
+    if file.mode() & constant!(FMODE_WRITER) != 0 {
+        KNOWN.update(file.inode().key(), |known| known.digest = None);
+    }
+}
+
+/// A file as it is now.
+struct Subject {
+    file: File,
+    version: Version,
+    /// Any change from now on is sure to show, in its version or at an open.
+    is_settled: bool,
+    known: Known,
+}
+
+impl Subject {
+    fn of(file: File) -> Option<Self> {
+        if !CAN_HASH.load(Acquire) || !sys::hk_can_hash(file) {
+            return None;
+        }
+        let (inode, mut version) = (file.inode(), Version::default());
+        let is_settled = sys::hk_file_version(inode, &mut version);
+        version[4] = unmounts(inode.file_system()).load(Relaxed);
+        let known = KNOWN.update(inode.key(), |known| *known).unwrap_or_default();
+        Some(Self { file, version, is_settled, known })
+    }
+
+    fn len(&self) -> u64 {
+        self.version[0]
+    }
+
+    fn remembered(&self) -> Option<Hash> {
+        let digest =
+            self.known.digest.filter(|_| self.is_settled && self.known.version == self.version);
+        digest.map(|digest| Hash { digest: Some(digest), is_fresh: false })
+    }
+
+    fn compute(&self, Range { start, end }: Range<u64>) -> Hash {
+        let mut digest = Digest::default();
+        let result = (end.wrapping_sub(start) <= MAX_FILE_BYTES)
+            .then(|| check(sys::hk_hash_file(self.file, start, end, &mut digest)));
+        // A security module can refuse the reads with any error, and so keep code from being known.
+        if result == Some(Err(EIO)) {
+            guard::record_tamper(b"hash_failed");
+        }
+        Hash { digest: (result == Some(Ok(()))).then_some(digest), is_fresh: true }
+    }
+
+    fn remember(&self, whole: Option<Digest>, rests_until: u64) {
+        let inode = self.file.inode();
+        let is_settled = self.is_settled && sys::hk_file_version(inode, &mut Version::default());
+        let digest = whole.filter(|_| is_settled);
+        KNOWN.set(inode.key(), Known { version: self.version, digest, rests_until }, BUCKET_LEN);
     }
 }
 
 /// It may sleep.
 pub fn of_file(file: File) -> Hash {
-    hash(file, true)
+    let Some(subject) = Subject::of(file) else { return Hash::default() };
+    subject.remembered().unwrap_or_else(|| {
+        let hash = subject.compute(0..subject.len());
+        subject.remember(hash.digest, subject.known.rests_until);
+        hash
+    })
 }
 
 /// A new hash is not remembered, so the file's next use still records it as fresh.
 pub fn of_file_unrecorded(file: File) -> Hash {
-    hash(file, false)
+    let Some(subject) = Subject::of(file) else { return Hash::default() };
+    subject.remembered().unwrap_or_else(|| subject.compute(0..subject.len()))
 }
 
-fn hash(file: File, remembers: bool) -> Hash {
-    if !CAN_HASH.load(Acquire) || !sys::hk_can_hash(file) {
-        return Hash::default();
+/// Charges the current user for so many bytes that it has not mapped, unless that is over its
+/// allowance. A large file that is mostly holes costs next to nothing to make.
+fn afford(bytes: u64, now: u64) -> bool {
+    const BURST_NANOS: u64 = (256 << 20) * REST_NANOS_PER_BYTE;
+    static RESTS_UNTIL: [AtomicU64; 61] = [const { AtomicU64::new(0) }; _];
+    let until = &RESTS_UNTIL[Task::current().users()[0] as usize % RESTS_UNTIL.len()];
+    let cost = bytes.saturating_mul(REST_NANOS_PER_BYTE);
+    let charged = |until: u64| {
+        Some(until.max(now).saturating_add(cost)).filter(|&end| end - now <= BURST_NANOS)
+    };
+    until.fetch_update(Relaxed, Relaxed, charged).is_ok()
+}
+
+/// Hashes a file of which `mapped` is to be executed. A compiler that runs at run time maps small
+/// parts of a large file again and again, so this may hash only that part, and then returns it. It
+/// hashes nothing if much of the file has just been hashed, and no change shows. It may sleep.
+pub fn of_mapping(file: File, mapped: Range<u64>) -> (Hash, Option<Range<u64>>) {
+    let Some(subject) = Subject::of(file) else { return (Hash::default(), None) };
+    if let Some(hash) = subject.remembered() {
+        return (hash, None);
     }
-    let (inode, mut version) = (file.inode(), Version::default());
-    // A file is settled if any change from now on is sure to show, in its version or at an open.
-    let is_settled = sys::hk_file_version(inode, &mut version);
-    if is_settled
-        && let Some(Some((known, digest))) = KNOWN.update(key(inode), |known| *known)
-        && known == version
-    {
-        return Hash { digest: Some(digest), is_fresh: false };
+    let (len, now) = (subject.len(), Linux::uptime());
+    let part = mapped.start.min(len)..mapped.end.min(len);
+    let part_len = part.end.saturating_sub(part.start);
+    let is_rested = now >= subject.known.rests_until;
+    let is_mostly_mapped = len / 8 <= part_len;
+    let is_whole = len <= CHEAP_BYTES
+        || (is_mostly_mapped && (is_rested || subject.known.version != subject.version))
+        || (is_rested && (subject.is_settled || len <= SMALL_LIBRARY_BYTES) && afford(len, now));
+    let range = if is_whole { 0..len } else { part };
+    let range_len = range.end.saturating_sub(range.start);
+    if range_len > CHEAP_BYTES && !is_rested && subject.known.version == subject.version {
+        return (Hash::default(), None);
     }
-    let ([len, ..], mut digest) = (version, Digest::default());
-    let result = (len <= MAX_FILE_BYTES).then(|| check(sys::hk_hash_file(file, len, &mut digest)));
-    // A security module can refuse the reads with any error, and so keep code from being known.
-    if result == Some(Err(EIO)) {
-        guard::record_tamper(b"hash_failed");
+    let hash = subject.compute(range.clone());
+    if is_whole || range_len > CHEAP_BYTES {
+        let rest = range_len.min(MAX_FILE_BYTES) * REST_NANOS_PER_BYTE;
+        subject.remember(hash.digest.filter(|_| is_whole), Linux::uptime().saturating_add(rest));
     }
-    let is_known = result == Some(Ok(()));
-    if remembers && is_known && is_settled && sys::hk_file_version(inode, &mut Version::default()) {
-        let known = Some((version, digest));
-        if KNOWN.update(key(inode), |old| *old = known).is_none() {
-            KNOWN.insert(key(inode), known, BUCKET_LEN);
-        }
-    }
-    Hash { digest: is_known.then_some(digest), is_fresh: true }
+    (hash, (!is_whole).then_some(range))
 }
 
 /// # Safety

@@ -11,6 +11,7 @@ use hk_module::setup::rule_flags::{APP_LOG, EXCLUDE_PATH, OMIT_MESSAGES};
 use hk_record::{Address, Body, GapCause, MAX_MESSAGE_BYTES, Text, text_flags};
 
 use super::calls::SystemCall;
+use super::logs;
 use crate::Pen;
 use crate::defer::{Work, defer, wait_for_room};
 use crate::linux::files::{self, Descriptor, OwnedFile};
@@ -30,6 +31,7 @@ const MAX_AUDIT_BYTES: usize = 8560;
 fn write(file: File, text: &Iterator, whole_len: usize) {
     let len = whole_len.min(MAX_MESSAGE_BYTES);
     let Some(mut pen) = Pen::open(Request::new(Kind::App).counted().with_text(len)) else { return };
+    let is_file = file.inode().is_regular();
     let slot = files::slot_of(&mut pen, file);
     let rules = pen.slot_rules(slot);
     let is_omitted = (rules | pen.thread_rules()) & OMIT_MESSAGES != 0;
@@ -43,7 +45,10 @@ fn write(file: File, text: &Iterator, whole_len: usize) {
             };
             let cut = if copied < whole_len { text_flags::TRUNCATED } else { 0 };
             let flags = if is_omitted { text_flags::OMITTED } else { cut };
-            Body::Message { file, text: Text { pieces: sys::first(buffer, copied).into(), flags } }
+            let text = sys::first(buffer, copied);
+            // journald's own protocol has binary lengths, so only files are judged.
+            (!is_file || !logs::is_binary(text))
+                .then_some(Body::Message { file, text: Text { pieces: text.into(), flags } })
         });
     }
     pen.close();

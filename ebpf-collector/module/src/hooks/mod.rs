@@ -2,7 +2,10 @@
 
 pub mod calls;
 pub mod code;
+mod dns;
 pub mod hashes;
+pub mod logs;
+mod lookups;
 pub mod messages;
 mod net;
 mod subjects;
@@ -10,12 +13,16 @@ pub mod system;
 mod uring;
 
 use hk_module::report::{Report, Sockaddr};
-use hk_record::{CodeRole, MAX_PATH_BYTES, NetEvent};
+use hk_record::{CodeRole, MAX_PATH_BYTES, NetEvent, Structure};
 
+use self::lookups::Name;
 pub use self::subjects::record_target;
 use crate::guard;
-use crate::linux::layout::{Exec, File, Iterator, Program, Request, Socket, Task};
-use crate::linux::{is_recording, sys};
+use crate::linux::layout::{
+    Entry, Exec, File, FileSystem, Iterator, Packet, Path, Program, Request, Sock, Socket, Step,
+    Task,
+};
+use crate::linux::{is_recording, moves, sys};
 
 /// The size of a `struct sockaddr_storage`.
 const MAX_SOCKADDR_BYTES: i32 = 128;
@@ -36,13 +43,13 @@ unsafe fn dispatch(report: &Report) -> Option<i32> {
     // SAFETY: the promise of `hk_on_report`, for each address in turn.
     unsafe {
         let string = |text: u64| sys::string(text as *const u8, MAX_PATH_BYTES);
-        let sockaddr = |Sockaddr { bytes, len }| match bytes {
+        let slice = |bytes: u64, len: usize| match bytes {
             0 => &[][..],
-            _ => core::slice::from_raw_parts(
-                bytes as *const u8,
-                len.clamp(0, MAX_SOCKADDR_BYTES) as usize,
-            ),
+            _ => core::slice::from_raw_parts(bytes as *const u8, len),
         };
+        let sockaddr =
+            |Sockaddr { bytes, len }| slice(bytes, len.clamp(0, MAX_SOCKADDR_BYTES) as usize);
+        let path = |path: u64| (path as *const Path).read();
         match *report {
             // These four kinds prove that their hooks fire, which they must before the start too.
             Report::Forked { child } => calls::hk_on_fork(Task::at(child)?),
@@ -60,8 +67,29 @@ unsafe fn dispatch(report: &Report) -> Option<i32> {
 
             Report::Execed { old_tid } => calls::on_exec(old_tid),
             Report::Exiting => calls::on_thread_exit(),
-            Report::Lookup { name, folder, flags } => {
-                subjects::on_lookup(|| string(name), folder, flags)
+            Report::Lookup { name, folder, flags, goal } => {
+                lookups::on_start(name, || string(name), folder, flags, goal)
+            }
+            Report::Reached { name, path: found, last, links } => {
+                let last =
+                    || Step::at(last).map(|last| slice(last.text() as u64, last.len() as usize));
+                lookups::on_reached(name, path(found), last, links);
+            }
+            Report::Entry { folder, entry } => lookups::on_entry(path(folder), Entry::at(entry)?),
+            Report::Renaming { folder, entry } => {
+                lookups::on_rename(path(folder), Entry::at(entry)?)
+            }
+            Report::Opened { name, folder, file, is_new } => {
+                let given = Name { text: string(name), folder, is_confined: false };
+                lookups::on_open(name, given, File::at(file)?, is_new);
+            }
+            Report::Moved(entries) => moves::note(entries.into_iter().filter(|&entry| entry != 0)),
+            Report::Unmounted { file_system } => hashes::on_unmount(FileSystem::at(file_system)?),
+            Report::Structure { kind, bytes, len } => {
+                subjects::on_structure(Structure::from_code(kind)?, slice(bytes, len as usize));
+            }
+            Report::MountOption { key, value } => {
+                subjects::on_mount_option(string(key), string(value))
             }
             Report::Symlink { content } => subjects::on_symlink(string(content)),
             Report::Mount { source, file_system } => {
@@ -69,11 +97,12 @@ unsafe fn dispatch(report: &Report) -> Option<i32> {
                     [(0, source), (2, file_system)].into_iter().filter(|&(_, text)| text != 0);
                 strings.for_each(|(index, text)| subjects::record_string(index, string(text)));
             }
-            Report::Address(address) => subjects::record_address(sockaddr(address)),
 
             Report::Program { exec } => code::on_program(Exec::at(exec)?),
             Report::Library { file } => code::on_library(File::at(file)?),
-            Report::LateLibrary { file } => code::on_late_library(File::at(file)?),
+            Report::LateLibrary { file, start, end, page } => {
+                code::on_late_library(File::at(file)?, start..end, page)
+            }
             Report::KernelRead { file, purpose } => code::on_kernel_read(File::at(file)?, purpose),
             Report::KernelLoad { bytes, len, purpose } if code::is_hashed_load(purpose) => {
                 code::record(CodeRole::Module, None, &hashes::of_bytes(bytes, len as usize));
@@ -82,20 +111,24 @@ unsafe fn dispatch(report: &Report) -> Option<i32> {
             Report::LoadingProgram => crate::link::wait_for_code(),
             Report::Privileged => crate::link::wait_for_privilege(),
 
+            Report::Asking { socket, event, address } => {
+                net::on_asking(Socket::at(socket)?, NetEvent::from_code(event)?, sockaddr(address));
+            }
+            Report::Connecting { sock, peer, result } => {
+                net::on_handshake(Sock::at(sock)?, sockaddr(peer), result);
+            }
+            Report::Polled { socket } => net::settle(Socket::at(socket)?, false),
             Report::Bound { socket, asked, result } => {
                 let asked = if result == 0 { &[] } else { sockaddr(asked) };
-                net::record(Socket::at(socket)?, NetEvent::Bind, asked, result, [0, 0]);
+                net::on_result(Socket::at(socket)?, NetEvent::Bind, asked, result);
             }
             Report::Listening { socket, result } => {
-                net::record(Socket::at(socket)?, NetEvent::Listen, &[], result, [0, 0])
+                net::on_result(Socket::at(socket)?, NetEvent::Listen, &[], result)
             }
-            Report::Accepted { socket } => {
-                net::record(Socket::at(socket)?, NetEvent::Accept, &[], 0, [0, 0])
-            }
-            Report::Received { socket, host, port, is_ipv6, bytes } => {
-                let host =
-                    core::slice::from_raw_parts(host as *const u8, if is_ipv6 { 16 } else { 4 });
-                net::on_receive(Socket::at(socket)?, host, port, bytes);
+            Report::Accepted { file } => net::on_accept(File::at(file)?),
+            Report::Received { socket, packet, host, port, is_ipv6, bytes } => {
+                let host = slice(host, if is_ipv6 { 16 } else { 4 });
+                net::on_receive(Socket::at(socket)?, Packet::at(packet)?, host, port, bytes);
             }
             Report::Sending { socket, peer, data } => {
                 net::on_send(Socket::at(socket)?, sockaddr(peer), &*(data as *const Iterator));
@@ -105,11 +138,12 @@ unsafe fn dispatch(report: &Report) -> Option<i32> {
             }
             Report::AuditUnread => messages::on_audit_unread(),
 
-            Report::Submitted { request, opcode, target, names } => {
+            Report::Submitted { request, opcode, target, names, how } => {
                 let names = names.map(|name| (name.text != 0).then(|| (name, string(name.text))));
-                uring::on_submit(Request::at(request)?, opcode, target, names);
+                uring::on_submit(Request::at(request)?, opcode, target, names, slice(how, 24));
             }
-            Report::Completed { request, result, more } => {
+            Report::Completed { request, socket, is_connect, result, more } => {
+                File::at(socket).inspect(|&file| net::on_answer(file, is_connect, result));
                 uring::on_complete(Request::at(request)?, result, more)
             }
             Report::Writing { file, data } => {

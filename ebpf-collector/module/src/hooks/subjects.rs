@@ -1,22 +1,19 @@
-//! What a call acts on, from the kernel's own copy: paths, addresses, processes and groups.
+//! What a call acts on, from the kernel's own copy: strings, structures, processes and groups.
 
 use core::mem::MaybeUninit;
 
 use hk_abi::seal::Kind;
-use hk_lane::{Kernel, Request};
+use hk_lane::Request;
 use hk_module::setup::Special;
 use hk_module::setup::call_flags::CRITICAL;
-use hk_module::setup::rule_flags::EXCLUDE_PATH;
-use hk_record::{Address, Body, MAX_ARGS, MAX_GROUPS, MAX_PATH_BYTES, Slot};
+use hk_record::{Body, MAX_GROUPS, MAX_PATH_BYTES, Structure};
 
 use super::calls::{self, SystemCall};
-use crate::device::setup;
-use crate::linux::files::Descriptor;
-use crate::linux::layout::{Path, Task, constant};
-use crate::linux::{Linux, paths, sys};
-use crate::{Pen, guard, users};
+use super::lookups::{Name, folder_of, indices};
+use crate::linux::layout::{Iterator, Task};
+use crate::linux::{Linux, sys};
+use crate::{Pen, guard};
 
-const AT_FDCWD: i32 = -100;
 const SUBJECT: Request = Request::new(Kind::Syscall).fragment();
 
 /// Opens the lane, if the thread is in a call that is recorded.
@@ -25,7 +22,7 @@ pub fn open(text_bytes: usize) -> Option<Pen> {
 }
 
 #[inline(never)]
-fn open_in_call(text_bytes: usize) -> Option<Pen> {
+pub fn open_in_call(text_bytes: usize) -> Option<Pen> {
     Pen::open(SUBJECT.with_text(text_bytes))
 }
 
@@ -37,107 +34,11 @@ pub fn close(pen: Pen) {
     }
 }
 
-fn record(body: &Body<'_>) {
+#[inline(never)]
+pub fn record(body: &Body<'_>) {
     if let Some(mut pen) = open(0) {
         pen.write(body);
         close(pen);
-    }
-}
-
-/// A path argument, and where it starts.
-#[derive(Clone, Copy)]
-pub struct Name<'a> {
-    pub text: &'a [u8],
-    pub folder: i32,
-    /// Even a name with a slash at its start is below the folder.
-    pub is_confined: bool,
-}
-
-impl Name<'_> {
-    fn is_absolute(self) -> bool {
-        self.text.first() == Some(&b'/') && !self.is_confined
-    }
-
-    fn descriptor(self) -> Option<u32> {
-        (!self.is_absolute() && self.folder != AT_FDCWD).then_some(self.folder as u32)
-    }
-
-    /// The thread's root or its working folder. Interrupts must be masked.
-    fn own_folder(self) -> Option<Path> {
-        Some(Task::current().folders()?.folder(self.is_absolute()))
-    }
-
-    /// The slot of the folder that it starts from, unless that is the host's root.
-    pub fn base(self, pen: &mut Pen) -> Option<Slot> {
-        if let Some(descriptor) = self.descriptor() {
-            return Linux::slot_of_descriptor(pen, descriptor);
-        }
-        let folder = self.own_folder()?;
-        if self.is_absolute() && folder == paths::host_root() { None } else { pen.slot_of(folder) }
-    }
-
-    /// Whether the settings leave the call out, by this name's spelling.
-    fn excludes(self, pen: &mut Pen, call: SystemCall) -> bool {
-        // Neither a second path nor a way up may carry an excluded one's silence elsewhere.
-        if setup().rules_in_use & u32::from(EXCLUDE_PATH) == 0
-            || call.recipe.has(CRITICAL)
-            || !call.recipe.paths.is_power_of_two()
-            || self.text.array_windows().any(|pair| pair == b"..")
-        {
-            return false;
-        }
-        let file = self.descriptor().and_then(Descriptor::get);
-        let folder = file.as_ref().map(|file| file.path()).or_else(|| self.own_folder());
-        folder.is_some_and(|folder| pen.rules_of_name(folder, self.text) & EXCLUDE_PATH != 0)
-    }
-
-    fn write(self, pen: &mut Pen, call: SystemCall, arg: u8) {
-        if self.text.ends_with(b"passwd") {
-            users::note_touched();
-        }
-        let body = match self.excludes(pen, call) {
-            true => Body::Excluded,
-            false => Body::Name { arg, base: self.base(pen), name: self.text },
-        };
-        pen.write(&body);
-    }
-}
-
-fn folder_of(call: SystemCall, path: u8) -> i32 {
-    let has_folder = u32::from(call.recipe.folders) << 1 >> (path % 8) & 1 != 0;
-    if has_folder { call.argument(path.wrapping_sub(1)) as i32 } else { AT_FDCWD }
-}
-
-fn indices(bits: u8) -> impl DoubleEndedIterator<Item = u8> {
-    (0..MAX_ARGS as u8).filter(move |index| bits >> index & 1 != 0)
-}
-
-/// The argument that a lookup is for. A call looks up its own paths first, and in a fixed order.
-fn argument_of_lookup(call: SystemCall, folder: i32) -> Option<u8> {
-    let paths = call.recipe.paths;
-    let unseen = paths & !call.arguments.paths_looked_up();
-    if unseen == 0 || paths.is_power_of_two() {
-        let index = unseen.trailing_zeros() as u8;
-        return (call.argument(index) != 0).then_some(index);
-    }
-    let mut candidates = indices(unseen)
-        .filter(|&index| folder_of(call, index) == folder && call.argument(index) != 0);
-    let is_reversed = call.recipe.is(Special::MoveMount) && constant!(MOVE_MOUNT_IS_REVERSED) != 0;
-    if is_reversed { candidates.next_back() } else { candidates.next() }
-}
-
-/// Called at the start of every lookup, before anything can come of it.
-pub fn on_lookup<'a>(text: impl FnOnce() -> &'a [u8], folder: i32, flags: u32) {
-    let Some(call) = calls::current() else { return };
-    let Some(index) = argument_of_lookup(call, folder) else { return };
-    call.arguments.note_looked_up(index);
-    let Some(mut pen) = open_in_call(0) else { return };
-    let is_confined = flags & constant!(LOOKUP_IN_ROOT) != 0;
-    Name { text: text(), folder, is_confined }.write(&mut pen, call, index);
-    pen.close();
-    // An exec is sealed later, with its arguments.
-    if call.recipe.has(CRITICAL) && !call.recipe.is(Special::Exec) {
-        call.seal_before_effect::<Linux>();
     }
 }
 
@@ -179,8 +80,35 @@ pub fn record_from_user_memory(call: SystemCall, arguments: u8) {
     }
 }
 
-pub fn record_address(sockaddr: &[u8]) {
-    record(&Body::Address(Address::parse(sockaddr)));
+/// `bytes` is the kernel's copy.
+pub fn on_structure(kind: Structure, bytes: &[u8]) {
+    // Every other way to fork has its flags in a register.
+    if kind != Structure::CloneFlags
+        || calls::current().is_some_and(|call| call.recipe.is(Special::Clone))
+    {
+        record(&Body::Structure { kind, bytes });
+    }
+}
+
+/// At a call's exit, reads a structure of which no hook sees the kernel's copy.
+#[inline(never)]
+pub fn record_structure_from_user_memory(kind: Structure, address: u64, len: usize) {
+    let (mut text, mut buffer) = (Iterator::default(), [0; 32]);
+    let len = len.min(buffer.len());
+    sys::hk_text_of_buffer(&mut text, address, len);
+    // SAFETY: the length is at most the buffer's.
+    if unsafe { sys::hk_copy_text(&text, buffer.as_mut_ptr(), len) } == len {
+        on_structure(kind, sys::first(&buffer, len));
+    }
+}
+
+pub fn on_mount_option(key: &[u8], value: &[u8]) {
+    // The helpers of network file systems pass what they read from a file of credentials.
+    let is_secret = key.starts_with(b"pass") || matches!(key, b"secret" | b"key");
+    if let Some(mut pen) = open(0) {
+        pen.write(&Body::MountOption { key, value: if is_secret { &[] } else { value } });
+        pen.close();
+    }
 }
 
 /// The caller may hold locks under which other CPUs cannot be waited for, so this never seals.

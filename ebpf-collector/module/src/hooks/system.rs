@@ -7,6 +7,7 @@ use hk_lane::seal::{prepare_for_panic, seal_everything};
 use hk_lane::{Request, clock, gaps};
 use hk_record::{Body, SystemEvent};
 
+use super::logs;
 use crate::linux::layout::Task;
 use crate::linux::{Linux, RECORDING, is_recording, sys, tasks};
 use crate::{Pen, guard, monitor};
@@ -52,6 +53,7 @@ pub fn check_clock(by_current: bool) {
 /// Begins recording.
 pub fn start() {
     clock::start::<Linux>();
+    logs::start();
     sys::hk_attach_notifiers();
     RECORDING.store(true, Release);
     // SAFETY: it is the kernel's own string.
@@ -71,6 +73,7 @@ extern "C" fn record_found(task: Task) {
 #[unsafe(no_mangle)]
 unsafe extern "C" fn hk_on_shutdown(how: *const u8) {
     if is_recording() {
+        logs::stop();
         guard::count_skipped_probes();
         gaps::record::<Linux>();
         // SAFETY: it is a constant.
@@ -91,6 +94,7 @@ unsafe extern "C" fn hk_on_shutdown(how: *const u8) {
 #[unsafe(no_mangle)]
 unsafe extern "C" fn hk_on_panic(message: *const u8) {
     if is_recording() && prepare_for_panic::<Linux>() {
+        logs::record_kernel_log(false);
         gaps::record::<Linux>();
         // SAFETY: it is the panic's message.
         record(SystemEvent::Panic, 0, unsafe { sys::string(message, MAX_TEXT_BYTES) }, By::Nobody);

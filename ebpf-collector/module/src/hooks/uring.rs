@@ -4,9 +4,9 @@ use hk_abi::seal::Kind;
 use hk_lane::Kernel;
 use hk_module::report::{self, Target};
 use hk_module::setup::Field;
-use hk_record::Body;
+use hk_record::{Body, Structure};
 
-use super::subjects::Name;
+use super::lookups::{self, Name};
 use crate::Pen;
 use crate::device::offset;
 use crate::linux::layout::{Request, Task, constant};
@@ -19,12 +19,13 @@ fn id_of(request: Request) -> u32 {
     (request.address() / 64) as u32 & 0x0fff_ffff
 }
 
-/// The kernel has copied the request, and has yet to act on it.
+/// The kernel has copied the request, and has yet to act on it. `how` is an open's.
 pub fn on_submit(
     request: Request,
     opcode: u8,
     target: Target,
     names: [Option<(report::Name, &[u8])>; 2],
+    how: &[u8],
 ) {
     let Some(mut pen) = Pen::open(SYSCALL.counted()) else { return };
     let file = match target {
@@ -39,10 +40,16 @@ pub fn on_submit(
     let request = id_of(request);
     pen.write(&Body::Submit { request, opcode, file });
     for (index, name) in [0, 1].into_iter().zip(names) {
-        let Some((report::Name { folder, is_path, .. }, text)) = name else { continue };
+        let Some((report::Name { folder, is_path, text: copy }, text)) = name else { continue };
         let base =
             is_path.then(|| Name { text, folder, is_confined: false }.base(&mut pen)).flatten();
         pen.write(&Body::SubmitName { request, index, base, name: text });
+        let lookup = lookups::id_of(copy);
+        pen.write(&Body::Lookup { request, index, lookup });
+        if !how.is_empty() {
+            pen.write(&Body::OfLookup { lookup });
+            pen.write(&Body::Structure { kind: Structure::OpenHow, bytes: how });
+        }
     }
     // A thread that polls the ring makes no call at whose exit it could be held.
     if Task::current().flags() & constant!(PF_IO_WORKER) != 0 {

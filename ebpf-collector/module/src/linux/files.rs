@@ -1,22 +1,23 @@
-//! Open files and sockets, and what a lane needs to describe them.
+//! Open files, and what a lane needs to describe them.
 
 use core::arch::asm;
-use core::net::{Ipv6Addr, SocketAddr};
 use core::ops::Deref;
-use core::sync::atomic::Ordering::{Acquire, Relaxed};
+use core::sync::atomic::Ordering::Acquire;
 use core::sync::atomic::fence;
 
 use hk_lane::{Buffer, FileKey, Object};
-use hk_record::{Address, Body, Slot};
+use hk_module::setup::Setup;
+use hk_record::{Body, Slot};
 
-use super::layout::{File, Inode, Path, Sock, Socket, Task};
-use super::paths::{MOUNT_CHANGES, host_path};
+use super::layout::{File, Inode, Path, Task};
+use super::moves::{self, Since};
+use super::paths::{self, Names};
+use super::sockets::Endpoint;
 use super::sys;
+use crate::hooks::logs;
+use crate::table::Key;
 use crate::{Masked, Pen};
 
-pub const AF_UNIX: u16 = 1;
-pub const AF_INET: u16 = 2;
-pub const AF_INET6: u16 = 10;
 const S_IFMT: u16 = 0o170_000;
 const S_IFREG: u16 = 0o100_000;
 const S_IFSOCK: u16 = 0o140_000;
@@ -137,21 +138,24 @@ impl Inode {
     pub fn is_regular(self) -> bool {
         self.mode() & S_IFMT == S_IFREG
     }
+
+    #[inline(always)]
+    pub fn is_socket(self) -> bool {
+        self.mode() & S_IFMT == S_IFSOCK
+    }
+
+    pub fn key(self) -> Key {
+        (self.number(), self.file_system().device())
+    }
 }
 
 /// The slot of an open file or socket.
 #[inline(always)]
 pub fn slot_of(pen: &mut Pen, file: File) -> Option<Slot> {
-    let inode = file.inode();
-    if inode.mode() & S_IFMT == S_IFSOCK
-        // SAFETY: only the address is used until the next line has proved it to be a socket's.
-        && let Some(socket) = unsafe { Socket::at(file.private()) }
-        // By its mode alone, a socket's name in a folder would pass for one.
-        && socket.inode() as u64 == inode.address()
-    {
-        return pen.slot_of(socket);
+    match file.socket() {
+        Some(socket) => pen.slot_of(Endpoint { socket, sock: socket.sock()? }),
+        None => pen.slot_of(file.path()),
     }
-    pen.slot_of(file.path())
 }
 
 impl Object for Path {
@@ -166,14 +170,14 @@ impl Object for Path {
             inode.number(),
             pair(inode.gid(), inode.uid()),
             pair(inode.generation(), inode.mode().into()),
-            pair(sys::rename_lock.load(Relaxed), MOUNT_CHANGES.load(Relaxed)),
+            moves::epoch().into(),
         ];
         Some((slot as Slot, key))
     }
 
     fn describe(self, slot: Slot, buffer: &mut Buffer) -> Option<Body<'_>> {
         let inode = self.entry.inode()?;
-        let (path, flags) = host_path(self, buffer);
+        let Names { path, flags, origin } = paths::names(self, true, buffer);
         Some(Body::File(hk_record::File {
             slot,
             flags,
@@ -183,81 +187,16 @@ impl Object for Path {
             device: inode.file_system().device(),
             inode: inode.number(),
             path,
+            origin,
         }))
     }
-}
 
-impl Socket {
-    #[inline(always)]
-    pub fn number(self) -> u64 {
-        // SAFETY: a socket and its inode are one allocation.
-        unsafe { Inode::at(self.inode() as u64).unwrap_unchecked() }.number()
-    }
-}
-
-impl Sock {
-    #[inline(always)]
-    pub fn is_inet(self) -> bool {
-        matches!(self.family(), AF_INET | AF_INET6)
+    fn is_unmoved_since(self, epoch: u64) -> bool {
+        let since = Since::new(epoch as u32);
+        self.is_unmoved(since) && self.is_origin_unmoved(since)
     }
 
-    fn address_of(self, port: u16, v4: u32, v6: *const [u8; 16]) -> Address<'static> {
-        // SAFETY: the address is in the socket.
-        let v6 = Ipv6Addr::from(unsafe { v6.read() });
-        let is_v4 = self.family() == AF_INET || v6.to_ipv4_mapped().is_some();
-        let host = if is_v4 { v4.to_ne_bytes().into() } else { v6.into() };
-        if port == 0 {
-            Address::None
-        } else {
-            Address::Inet(SocketAddr::new(host, u16::from_be(port)))
-        }
-    }
-
-    /// The name of a Unix socket, or of its peer.
-    pub fn unix_address(self, of_peer: bool, buffer: &mut [u8; 128]) -> Address<'_> {
-        let len = sys::hk_unix_name(self, of_peer, buffer);
-        Address::parse(sys::first(buffer, len))
-    }
-}
-
-impl Object for Socket {
-    #[inline(always)]
-    fn key(self) -> Option<(Slot, FileKey)> {
-        let (sock, number) = (self.sock()?, self.number());
-        let (local, peer) = match sock.family() {
-            AF_INET | AF_INET6 => {
-                (pair(sock.local_port().into(), sock.peer_port().into()), sock.hosts())
-            }
-            AF_UNIX => (sock.unix_name(), sock.unix_peer()),
-            _ => (0, 0),
-        };
-        // SAFETY: every kind of socket has this member.
-        let [high, low] = unsafe { sock.peer_v6().cast::<[u64; 2]>().read_unaligned() };
-        // Sockets are numbered in turn, so those of a busy server seldom share a slot.
-        Some((number as Slot, [self.address(), number, local, peer, high, low, 0]))
-    }
-
-    fn describe(self, slot: Slot, buffer: &mut Buffer) -> Option<Body<'_>> {
-        let sock = self.sock()?;
-        let [own_name, peer_name, ..] = buffer.as_chunks_mut().0 else { return None };
-        let (local, remote) = match sock.family() {
-            AF_INET | AF_INET6 => (
-                sock.address_of(sock.local_port(), (sock.hosts() >> 32) as u32, sock.local_v6()),
-                sock.address_of(sock.peer_port(), sock.hosts() as u32, sock.peer_v6()),
-            ),
-            AF_UNIX => (sock.unix_address(false, own_name), sock.unix_address(true, peer_name)),
-            _ => (Address::None, Address::None),
-        };
-        let (family, socket_type, protocol) = (sock.family(), sock.socket_type(), sock.protocol());
-        let inode = self.number();
-        Some(Body::Socket(hk_record::Socket {
-            slot,
-            family,
-            socket_type,
-            protocol,
-            inode,
-            local,
-            remote,
-        }))
+    fn rules(self, setup: &Setup, file: &hk_record::File<'_>) -> u16 {
+        self.entry.inode().map_or(0, |inode| logs::rules_of(setup, inode, file))
     }
 }

@@ -105,7 +105,7 @@ structures! {
         seccomp_mode: u32, id: u32, group_id: u32, pid_entry: u64, start_time: u64, exec_count: u64,
         parent: Task, leader: Task, credentials: Credentials, login_user: u32, session: u32,
         memory: Option<Memory>, folders: Option<Folders>, files: Option<Files>, process: Process,
-        cgroups: Cgroups, namespaces: Option<Namespaces>,
+        cgroups: Cgroups, namespaces: Option<Namespaces>, rings: u64,
         moves: u64,
         &name: [u64; 2],
     }
@@ -114,7 +114,7 @@ structures! {
     Credentials = credentials { capabilities: u64, groups: Groups, &ids: [u64; 4], }
     Groups = groups { count: u32, &ids: u8, }
     Memory = memory { program: Option<File>, }
-    Cgroups = cgroups { unified: Cgroup, }
+    Cgroups = cgroups { unified: Cgroup, &links: u64, }
     Cgroup = cgroup { level: u32, node: CgroupNode, }
     CgroupNode = cgroup_node { name: *const u8, }
     Namespaces = namespaces { mounts: u64, }
@@ -126,21 +126,29 @@ structures! {
         mount: Mount, entry: Entry, inode: Inode, mode: u32, private: u64,
         entry_if_any: Option<Entry>, inode_if_any: Option<Inode>,
     }
-    Entry = entry { hashed: u64, parent: Entry, name: *const u8, name_hash_and_len: u64, inode: Option<Inode>, }
-    Inode = inode { mode: u16, uid: u32, gid: u32, number: u64, generation: u32, file_system: FileSystem, }
-    FileSystem = file_system { device: u32, root: Entry, &mounts: u64, }
+    Entry = entry {
+        hashed: u64, parent: Entry, name: *const u8, name_hash_and_len: u64, inode: Option<Inode>,
+        file_system: FileSystem, &inode_member: u64, &file_system_member: u64,
+    }
+    Step = step { text: *const u8, len: u32, }
+    Inode = inode {
+        mode: u16, uid: u32, gid: u32, number: u64, generation: u32, file_system: FileSystem,
+        &file_system_member: u64,
+    }
+    FileSystem = file_system { device: u32, root: Entry, magic: u64, &mounts: u64, }
     Mount = mount { root: Entry, file_system: FileSystem, }
     Socket = socket { sock: Option<Sock>, file: Option<File>, &inode: u8, }
     Sock = sock {
         family: u16, socket_type: u16, protocol: u16, local_port: u16, peer_port: u16, hosts: u64,
-        unix_name: u64, unix_peer: u64,
-        &local_v6: [u8; 16], &peer_v6: [u8; 16],
+        unix_name: u64, unix_peer: u64, state: u8, error: i32, socket: Option<Socket>,
+        &local_v6: [u8; 16], &peer_v6: [u8; 16], &local_vsock: u8, &peer_vsock: u8,
     }
     Registers = registers { state: u64, pc: u64, first_argument: u64, number: i32, &stage: u64, }
     Exec = exec { file: File, interpreter: u64, name: u64, arguments: u64, strings_end: u64, count: u32, }
     Program = program { program_type: u32, attach_type: u32, extra: ProgramExtra, }
     ProgramExtra = program_extra { target_name: *const u8, }
     Request = request {}
+    Packet = packet {}
 }
 
 /// A `struct path`.

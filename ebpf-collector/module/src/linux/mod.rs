@@ -1,10 +1,14 @@
 //! Linux, as the rest of the module sees it.
 
 pub mod cell;
+pub mod cgroups;
 pub mod files;
 pub mod heap;
 pub mod layout;
+pub mod mounts;
+pub mod moves;
 pub mod paths;
+pub mod sockets;
 pub mod sys;
 pub mod tasks;
 

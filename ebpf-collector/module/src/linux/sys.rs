@@ -25,6 +25,17 @@ unsafe extern "C" {
     pub fn memunmap(memory: *mut c_void);
     pub fn strnlen(text: *const u8, most: usize) -> usize;
     pub safe fn synchronize_rcu();
+    fn copy_from_kernel_nofault(to: *mut u64, from: u64, len: usize) -> i64;
+    pub fn skb_copy_bits(packet: Packet, offset: i32, to: *mut u8, len: i32) -> i32;
+    /// A reader has the numbers of its next message, and of the kernel's.
+    pub safe fn kmsg_dump_rewind(reader: &mut [u64; 2]);
+    pub fn kmsg_dump_get_line(
+        reader: &mut [u64; 2],
+        has_level: bool,
+        to: *mut u8,
+        most: usize,
+        len: &mut usize,
+    ) -> bool;
 
     // main.c
     pub fn hk_log(message: *const c_char);
@@ -91,6 +102,8 @@ unsafe extern "C" {
     pub safe fn hk_host_folders() -> Folders;
     pub safe fn hk_own_name(path: &Path, buffer: &mut Buffer) -> *const u8;
     pub safe fn hk_unix_name(sock: Sock, of_peer: bool, name: &mut [u8; 128]) -> usize;
+    pub safe fn hk_real_entry(entry: Entry) -> Entry;
+    pub fn hk_watch_stream(sock: Sock);
     pub safe fn hk_registered_file(request: Request, index: u32, node_offset: u32) -> Option<File>;
     pub safe fn hk_submitter(request: Request) -> Option<Task>;
     pub safe fn hk_open_passwd(version: &mut Version) -> Option<File>;
@@ -99,7 +112,7 @@ unsafe extern "C" {
     pub safe fn hk_start_hashing() -> bool;
     pub safe fn hk_can_hash(file: File) -> bool;
     pub safe fn hk_file_version(inode: Inode, version: &mut Version) -> bool;
-    pub safe fn hk_hash_file(file: File, len: u64, digest: &mut [u8; 32]) -> i32;
+    pub safe fn hk_hash_file(file: File, start: u64, end: u64, digest: &mut [u8; 32]) -> i32;
     pub fn hk_hash_bytes(bytes: u64, len: usize, digest: &mut [u8; 32]) -> bool;
     pub fn hk_copy_new_stack(exec: Exec, address: u64, to: *mut u8, most: usize) -> usize;
     pub fn hk_set_probes(
@@ -141,6 +154,24 @@ pub unsafe fn string<'a>(text: *const u8, most: usize) -> &'a [u8] {
     }
     // SAFETY: the caller's promise.
     unsafe { core::slice::from_raw_parts(text, strnlen(text, most)) }
+}
+
+/// The word at an address that may be freed or false.
+pub fn peek(address: u64) -> Option<u64> {
+    let mut word = 0;
+    // SAFETY: the length is the word's, and the kernel catches a fault.
+    (unsafe { copy_from_kernel_nofault(&raw mut word, address, size_of::<u64>()) } == 0)
+        .then_some(word)
+}
+
+/// Writes as much of the parts as fits behind the buffer's first `len` bytes, and returns the end.
+pub fn append(buffer: &mut [u8], mut len: usize, parts: &[&[u8]]) -> usize {
+    for part in parts {
+        let rest = buffer.get_mut(len..).unwrap_or_default();
+        len += rest.len().min(part.len());
+        rest.iter_mut().zip(*part).for_each(|(to, &byte)| *to = byte);
+    }
+    len
 }
 
 /// The first `len` bytes, or all if there are fewer.

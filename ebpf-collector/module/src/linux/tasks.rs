@@ -3,32 +3,26 @@
 use core::arch::asm;
 use core::ops::Deref;
 use core::sync::atomic::Ordering::{Acquire, Relaxed};
-use core::sync::atomic::{AtomicU32, AtomicU64, fence};
+use core::sync::atomic::{AtomicU64, fence};
 
 use hk_lane::{Account, Buffer, Identity, Role};
-use hk_record::{Thread, UNSET};
+use hk_record::{Thread, UNSET, file_flags};
 
 use super::files::{OwnedFile, pair};
-use super::layout::{Cgroup, File, Memory, Registers, Task, constant};
-use super::paths::{self, host_path};
+use super::layout::{File, Memory, Registers, Task, constant};
+use super::mounts::{Host, MountNamespace};
+use super::moves::{self, Since};
+use super::paths::host_path;
 use super::sys;
-use crate::{Masked, agent, users};
+use crate::{Masked, agent, surroundings};
 
-const MAX_CGROUP_BYTES: usize = 1024;
 /// The routes follow the first address within this time.
 const SETTLE_NANOS: u64 = 30_000_000_000;
 /// Nobody waits for a host that has no address by then.
 const LONGEST_BOOT_NANOS: u64 = 600_000_000_000;
 
-/// It grows when any description may be stale.
-static CHANGES: AtomicU32 = AtomicU32::new(0);
 /// The uptime at which the host got its first address.
 static ADDRESSED: AtomicU64 = AtomicU64::new(LONGEST_BOOT_NANOS);
-
-/// The names of users, or the mounts, have changed.
-pub fn forget_descriptions() {
-    CHANGES.fetch_add(1, Relaxed);
-}
 
 #[unsafe(no_mangle)]
 extern "C" fn hk_on_host_address() {
@@ -92,25 +86,6 @@ impl Task {
         fence(Acquire);
         if self.process().terminal() == Some(terminal) { sys::until_zero(buffer) } else { &[] }
     }
-
-    /// In the unified hierarchy, where no cgroup is ever renamed. A long path loses its end.
-    fn cgroup_path(self, buffer: &mut [u8; MAX_CGROUP_BYTES]) -> &[u8] {
-        let cgroup = self.cgroups().unified();
-        let ancestors =
-            (cgroup.address() + u64::from(constant!(CGROUP_ANCESTORS))) as *const Cgroup;
-        let mut len = 0;
-        for level in 1..=(cgroup.level() as usize).min(MAX_CGROUP_BYTES) {
-            // SAFETY: a cgroup lists its ancestors and itself by level, and keeps them alive.
-            let name =
-                unsafe { sys::string(ancestors.add(level).read().node().name(), MAX_CGROUP_BYTES) };
-            for part in [b"/", name] {
-                let rest = buffer.get_mut(len..).unwrap_or_default();
-                len += rest.len().min(part.len());
-                rest.iter_mut().zip(part).for_each(|(to, &byte)| *to = byte);
-            }
-        }
-        if len == 0 { b"/" } else { sys::first(buffer, len) }
-    }
 }
 
 /// It changes with the executable, and when that is unlinked.
@@ -146,7 +121,7 @@ impl hk_lane::Task for Task {
         [
             self.id().into(),
             self.start_time(),
-            pair(self.parent().group_id(), CHANGES.load(Relaxed)),
+            pair(self.parent().group_id(), moves::epoch()),
             ids[0],
             ids[1],
             ids[2],
@@ -162,6 +137,17 @@ impl hk_lane::Task for Task {
             self.cgroups().address(),
             self.namespaces().map_or(0, |all| all.address()),
         ]
+    }
+
+    fn is_unmoved_since(self, epoch: u32) -> bool {
+        let (since, Some(folders)) = (Since::new(epoch), self.folders()) else { return false };
+        let namespace = MountNamespace::of(self).map_or(0, MountNamespace::address);
+        let [uid, login_user] = [self.ids()[0], self.login_user()].map(moves::user);
+        // SAFETY: the function returns a reference.
+        let program = unsafe { OwnedFile::adopt(sys::hk_program_of(self, false)) };
+        ![namespace, folders.address(), uid, login_user].into_iter().any(|it| since.has_moved(it))
+            && program.is_none_or(|file| file.path().is_unmoved(since))
+            && [false, true].into_iter().all(|is_root| folders.folder(is_root).is_unmoved(since))
     }
 
     fn is_exiting(self) -> bool {
@@ -201,15 +187,18 @@ impl hk_lane::Task for Task {
             Some(folders) => host_path(folders.folder(is_root), buffer).0,
             None => &[],
         };
-        let [cgroup, short, ..] = rest.as_chunks_mut().0 else { return Thread::default() };
-        let [tty, comm, ..] = short.as_chunks_mut().0 else { return Thread::default() };
+        let (cgroup, rest) = rest.split_at_mut(2048);
+        let (container, rest) = rest.split_at_mut(1024);
+        let [tty, comm, names, ..] = rest.as_chunks_mut().0 else { return Thread::default() };
+        let [user, login_user] = names.as_chunks_mut().0 else { return Thread::default() };
+        let container = surroundings::container(self, uid, container);
         // SAFETY: the name is inside the thread, and the buffer is longer.
         unsafe {
             comm.as_mut_ptr().cast::<[u64; 2]>().write_unaligned(self.name().read_unaligned())
         };
         let ((exe, exe_flags), auid) = (self.program_path(exe), self.login_user());
         // SAFETY: a description is written before the lane is let go and interrupts are unmasked.
-        let name_of = |uid| unsafe { users::name(uid) };
+        let name_of = |uid, buffer| unsafe { surroundings::user_name(self, uid, buffer) };
         Thread {
             tid: self.id(),
             pid: self.group_id(),
@@ -227,16 +216,17 @@ impl hk_lane::Task for Task {
             session: self.session(),
             capabilities: self.credentials().capabilities(),
             pid_namespace: sys::hk_pid_namespace(self),
-            mount_namespace: paths::mount_namespace(self),
-            exe_flags,
+            mount_namespace: Host::get().other_namespace_of(self).map_or(0, MountNamespace::inode),
+            exe_flags: exe_flags | if container.is_empty() { 0 } else { file_flags::MORE },
             comm: sys::until_zero(sys::first(comm, size_of::<[u64; 2]>())),
             tty: self.terminal_name(tty),
-            user: name_of(uid),
-            login_user: if auid == UNSET { &[] } else { name_of(auid) },
-            cgroup: self.cgroup_path(cgroup),
+            user: name_of(uid, user),
+            login_user: if auid == UNSET { &[] } else { name_of(auid, login_user) },
+            cgroup: self.cgroups().paths(cgroup),
             exe,
             cwd: folder(false, cwd),
             root: folder(true, root),
+            container,
         }
     }
 

@@ -3,10 +3,11 @@
 use std::sync::Arc;
 
 use crate::decode::fragment::{Object, Request, Stamp, Subject};
-use crate::decode::subjects;
-use crate::{Abi, Call, Event, Host, Kind, Outline, Process};
+use crate::decode::{reached, structures, subjects};
+use crate::{Abi, Call, Event, Field, Host, Kind, Name, Outline, Process, Value};
 
 pub(crate) const IO_URING_ENTER: u32 = 426;
+pub(crate) const EXECVE: u32 = 221;
 
 pub(crate) fn operation(opcode: u8) -> &'static str {
     hk_syscalls::URING_OPERATIONS.get(usize::from(opcode)).copied().unwrap_or("unknown")
@@ -18,6 +19,8 @@ pub(crate) struct OpenCall {
     pub stamp: Stamp,
     pub request: Request,
     pub op: Option<&'static str>,
+    /// It stands for an exec that the kernel makes itself.
+    pub is_kernels: bool,
     pub subjects: Vec<Subject>,
     /// Its process when it returned, if that is described anew.
     pub after: Option<Arc<Process>>,
@@ -34,6 +37,7 @@ impl OpenCall {
             stamp,
             request,
             op: None,
+            is_kernels: false,
             subjects: Vec::new(),
             after: None,
             announced: false,
@@ -45,24 +49,38 @@ impl OpenCall {
         if self.request.call.arm32 { Abi::Arm32 } else { Abi::Arm64 }
     }
 
+    /// Whether it is an open that has made its file, or an `openat` that has emptied it.
+    pub fn starts_file(&self) -> bool {
+        const OPENAT: hk_record::Call = hk_record::Call { number: 56, arm32: false };
+        const O_TRUNC: u64 = 0o1000;
+        (self.request.call == OPENAT
+            && self.request.args.is_some_and(|args| args[2] & O_TRUNC != 0))
+            || self.subjects.iter().any(|subject| matches!(subject, Subject::Created))
+    }
+
     #[inline]
     pub fn outline(&self, returns_object: bool) -> Outline<'_> {
+        let file = match &self.request.object {
+            Some(Object::File(file)) => Some(file),
+            _ => None,
+        };
         Outline {
             abi: self.abi(),
             number: self.request.call.number,
             process: self.stamp.process.as_deref(),
-            path: match &self.request.object {
-                Some(Object::File(file)) => Some(&file.path),
-                _ => None,
-            },
-            names_more: returns_object || !self.subjects.is_empty(),
+            path: file.map(|file| &*file.path),
+            names_more: returns_object
+                || !self.subjects.is_empty()
+                || file.is_some_and(|file| file.origin.is_some()),
         }
     }
 
     /// `None` if the settings exclude it.
     #[inline]
     pub fn event(self, host: &Arc<Host>, ret: Option<i64>, got: Option<Object>) -> Option<Event> {
-        if self.subjects.iter().any(|subject| matches!(subject, Subject::Excluded)) {
+        if self.subjects.iter().any(|subject| matches!(subject, Subject::Excluded))
+            && !self.subjects.iter().any(|subject| matches!(subject, Subject::Reached { .. }))
+        {
             return None;
         }
         let (abi, Request { call, args, object }) = (self.abi(), self.request);
@@ -78,6 +96,7 @@ impl OpenCall {
             id: event.mono,
             pending: false,
             open_flags: None,
+            clone_flags: None,
             after: self.after,
         });
         if let Some(object) = object {
@@ -88,6 +107,16 @@ impl OpenCall {
         }
         if let Some(object) = got {
             subjects::returned(&mut event, object, &self.subjects);
+        }
+        syscall.inspect(|syscall| structures::name_command(&mut event, syscall.name));
+        reached::show_origins(&mut event);
+        if self.is_kernels {
+            (event.kind, event.name, event.call) = (Kind::System, Name::KernelExec, None);
+            match ret {
+                Some(0) => {}
+                Some(_) => event.push(Field::Error, Value::text("failed")),
+                None => event.push(Field::Unanswered, Value::Flag(true)),
+            }
         }
         event.truncated |= [&event.file, &event.file2].into_iter().flatten().any(|f| f.truncated);
         Some(event)

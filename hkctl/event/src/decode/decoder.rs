@@ -142,7 +142,7 @@ impl Decoder {
     fn admit(&mut self) -> bool {
         let next = self.incoming.front().map(|seal| (seal.cursor(0), seal.header));
         let Some((cursor, header)) = next else {
-            return self.ending && (self.drain() || self.abandon_calls());
+            return self.ending && (self.drain() || self.abandon_calls(true));
         };
         let (same_boot, same_generation, follows) = match self.last {
             Some((last, generation)) if last.boot == cursor.boot => {
@@ -166,7 +166,7 @@ impl Decoder {
             self.lanes.iter_mut().for_each(Lane::forget_descriptions);
         }
         if !(follows || (same_boot && !same_generation && self.skips_processes)) {
-            self.abandon_calls();
+            self.abandon_calls(!same_boot);
         }
         if !same_boot {
             self.lanes.clear();
@@ -189,9 +189,9 @@ impl Decoder {
         std::mem::replace(&mut self.limit, u64::MAX) != u64::MAX
     }
 
-    fn abandon_calls(&mut self) -> bool {
+    fn abandon_calls(&mut self, ends_boot: bool) -> bool {
         let Some((last, _)) = self.last else { return false };
-        self.joiner.abandon_all(Cursor { offset: seal::MAX_BYTES as u32, ..last });
+        self.joiner.abandon_all(Cursor { offset: seal::MAX_BYTES as u32, ..last }, ends_boot);
         !self.joiner.ready.is_empty()
     }
 }

@@ -6,16 +6,8 @@ use hk_record::{self as record, Address, Body, Slot, UNSET, file_flags, text_fla
 use rustc_hash::FxHashMap;
 
 use crate::decode::fragment::{Code, Denial, Name, Object, Part, Request, Stamp, Subject};
-use crate::decode::{standalone, weight};
-use crate::{Bytes, File, Host, Process, Protocol, Socket};
-
-const AF_UNIX: u16 = 1;
-const AF_INET: u16 = 2;
-const AF_INET6: u16 = 10;
-const SOCK_STREAM: u16 = 1;
-const SOCK_DGRAM: u16 = 2;
-const IPPROTO_MPTCP: u16 = 262;
-const S_IFSOCK: u32 = 0o140_000;
+use crate::decode::{container, reached, sockets, standalone, weight};
+use crate::{Bytes, File, Host, Kind, Process};
 
 /// An honest generation stays far below this.
 const MAX_THREAD_BYTES: usize = 16 << 20;
@@ -32,6 +24,8 @@ pub(crate) struct Descriptions {
     threads: FxHashMap<u32, Arc<Process>>,
     thread_bytes: usize,
     objects: Vec<Option<Object>>,
+    /// The lookup of io_uring's that the next subject belongs to.
+    of_lookup: Option<u32>,
     /// Whose records these are.
     pub current: Option<Arc<Process>>,
 }
@@ -70,10 +64,23 @@ impl Descriptions {
                 Part::SubmitName { request, name: self.name(index, base, name) }
             }
             Body::Complete { request, result, more } => Part::Complete { request, result, more },
-            Body::Message { .. }
-            | Body::Net(_)
+            Body::Lookup { request, index, lookup } => Part::Lookup { request, index, lookup },
+            Body::OfLookup { lookup } => {
+                self.of_lookup = Some(lookup);
+                return None;
+            }
+            Body::KernelExec { name } => Part::KernelExec(self.name(0, None, name)),
+            Body::Net(_)
+            | Body::Attempt { .. }
+            | Body::Outcome { .. }
             | Body::Dns { .. }
-            | Body::Question { .. }
+            | Body::Question { .. } => {
+                let stamp = stamp(self);
+                let event = stamp.clone().event(&context.host, Kind::Net);
+                return Some((stamp, sockets::part(body, self, event)?));
+            }
+            Body::Message { .. }
+            | Body::Mapping { .. }
             | Body::Auth { .. }
             | Body::System { .. }
             | Body::Edge(_)
@@ -83,7 +90,10 @@ impl Descriptions {
                 let event = standalone::event(body, self, stamp.clone(), &context.host)?;
                 return Some((stamp, Part::Whole(event.into())));
             }
-            _ => Part::Subject(self.subject(body)?),
+            _ => match (self.of_lookup.take(), self.subject(body)?) {
+                (Some(lookup), subject) => Part::OfLookup { lookup, subject },
+                (None, subject) => Part::Subject(subject),
+            },
         };
         Some((stamp(self), part))
     }
@@ -121,7 +131,7 @@ impl Descriptions {
             }
             Body::Switch { tid } => self.current = self.threads.get(&tid).cloned(),
             Body::File(file) => self.set(file.slot, Object::File(self::file(&file).into())),
-            Body::Socket(socket) => self.set(socket.slot, self::socket(&socket)),
+            Body::Socket(socket) => self.set(socket.slot, sockets::object(&socket)),
             _ => self.current = None,
         }
     }
@@ -140,7 +150,19 @@ impl Descriptions {
             Body::Name { arg, base, name } => Subject::Name(self.name(arg, base, name)),
             Body::Descriptor { file, .. } => Subject::Descriptor(self.get(Some(file))?),
             Body::Address(Address::Inet(address)) => Subject::Inet(address),
-            Body::Address(Address::Unix(name)) => Subject::Unix(unix_name(name)),
+            Body::Address(Address::Unix(name)) => Subject::Unix(sockets::unix_name(name)),
+            Body::Address(other) => Subject::Vsock(sockets::vsock(other)?),
+            Body::Reached { arg, file, name } => Subject::Reached {
+                position: arg,
+                file: reached::entry(self.get(Some(file))?.into_file()?, name),
+            },
+            Body::Created => Subject::Created,
+            Body::Structure { kind, bytes } => Subject::Structure(kind, bytes.into()),
+            Body::MountOption { key, value } => Subject::MountOption(key.into(), value.into()),
+            Body::Variable(text) => Subject::Variable {
+                pair: joined(text.pieces).into(),
+                truncated: text.flags & text_flags::TRUNCATED != 0,
+            },
             Body::Target { pid, tid } => Subject::Target { pid, tid },
             Body::Module { name } => Subject::Module(name.into()),
             Body::Groups(pieces) => {
@@ -178,7 +200,7 @@ fn process(thread: &record::Thread<'_>) -> Process {
     let some = |bytes: &[u8]| (!bytes.is_empty()).then(|| Bytes::from(bytes));
     let name = |bytes: &[u8]| some(&bytes[..bytes.len().min(MAX_NAME_BYTES)]);
     let exe = record::File { flags: thread.exe_flags, path: thread.exe, ..Default::default() };
-    Process {
+    let mut process = Process {
         pid: thread.pid,
         ppid: thread.ppid,
         started: thread.started,
@@ -197,27 +219,14 @@ fn process(thread: &record::Thread<'_>) -> Process {
         cwd: some(thread.cwd),
         root: some(thread.root).filter(|root| **root != *b"/"),
         tty: some(thread.tty),
-        container: container(thread.cgroup, thread.pid_namespace),
+        capabilities: thread.capabilities,
+        mount_namespace: Some(thread.mount_namespace).filter(|&inode| inode != 0),
         user: name(thread.user),
         login_user: name(thread.login_user),
         ..Process::default()
-    }
-}
-
-/// The id or name that a runtime put in the cgroup's path, or else the pid namespace.
-fn container(cgroup: &[u8], pid_namespace: u32) -> Option<Bytes> {
-    let is_id = |word: &&[u8]| word.len() == 64 && word.iter().all(u8::is_ascii_hexdigit);
-    let id = cgroup.split(|byte| b"/-.:".contains(byte)).find(is_id);
-    let name = || {
-        cgroup.split(|&byte| byte == b'/').find_map(|part| {
-            let between = |start: &[u8], end: &[u8]| part.strip_prefix(start)?.strip_suffix(end);
-            between(b"lxc.payload.", b"")
-                .or(between(b"machine-", b".scope"))
-                .or(between(b"systemd-nspawn@", b".service"))
-        })
     };
-    let namespace = || format!("pid:[{pid_namespace}]").as_bytes().into();
-    id.or_else(name).map(Bytes::from).or_else(|| (pid_namespace != 0).then(namespace))
+    container::fill(&mut process, thread);
+    process
 }
 
 fn file(file: &record::File<'_>) -> File {
@@ -231,62 +240,7 @@ fn file(file: &record::File<'_>) -> File {
         truncated: file.flags & file_flags::TRUNCATED != 0,
         deleted: file.flags & file_flags::DELETED != 0,
         in_memory: file.flags & file_flags::MEMORY != 0,
-    }
-}
-
-fn socket(socket: &record::Socket<'_>) -> Object {
-    if matches!(socket.family, AF_INET | AF_INET6) {
-        let proto = match (socket.socket_type, socket.protocol) {
-            (SOCK_STREAM, 0 | 6 | IPPROTO_MPTCP) => Some(Protocol::Tcp),
-            (SOCK_DGRAM, 0 | 17) => Some(Protocol::Udp),
-            _ => None,
-        };
-        let [local, remote] = [socket.local, socket.remote].map(|address| {
-            inet(address).filter(|address| address.port() != 0 || !address.ip().is_unspecified())
-        });
-        return Object::Socket(Socket { proto, local, remote }.into());
-    }
-    let path = match (socket.family, socket.remote, socket.local) {
-        (AF_UNIX, Address::Unix(name @ [_, ..]), _)
-        | (AF_UNIX, _, Address::Unix(name @ [_, ..])) => unix_name(name),
-        _ => format!("socket:[{}]", socket.inode).as_bytes().into(),
-    };
-    Object::File(File { path, inode: socket.inode, mode: S_IFSOCK, ..File::default() }.into())
-}
-
-pub(crate) fn inet(address: Address<'_>) -> Option<std::net::SocketAddr> {
-    match address {
-        Address::Inet(address) => Some(address),
-        _ => None,
-    }
-}
-
-/// An abstract name starts with `@`, as `ss` shows it.
-fn unix_name(name: &[u8]) -> Bytes {
-    match name {
-        [0, name @ ..] => [b"@", name].concat().into(),
-        _ => name.into(),
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn a_container_is_known_by_its_runtimes_id_or_else_by_its_namespace() {
-        let id = "0123456789abcdef".repeat(4);
-        for (cgroup, namespace, expected) in [
-            (format!("/system.slice/docker-{id}.scope"), 7, Some(&*id)),
-            (format!("/kubepods/burstable/pod12/{id}"), 0, Some(&id)),
-            ("/lxc.payload.web/init.scope".into(), 7, Some("web")),
-            ("/user.slice".into(), 7, Some("pid:[7]")),
-            ("/system.slice/ssh.service".into(), 0, None),
-        ] {
-            assert_eq!(
-                container(cgroup.as_bytes(), namespace).as_deref(),
-                expected.map(str::as_bytes)
-            );
-        }
+        origin: (!file.origin.is_empty()).then(|| file.origin.into()),
+        is_in_lower_layer: file.flags & file_flags::LOWER_LAYER != 0,
     }
 }

@@ -2,8 +2,9 @@
 
 use std::sync::Arc;
 
-use hk_record::{Call, CodeRole, Denier};
+use hk_record::{Call, CodeRole, Denier, Structure};
 
+use crate::decode::network::Step;
 use crate::{Bytes, Cursor, Event, File, Host, Kind, Process, Socket};
 
 pub(crate) struct Fragment {
@@ -74,6 +75,20 @@ pub(crate) enum Part {
         request: u32,
         name: Name,
     },
+    Lookup {
+        request: u32,
+        index: u8,
+        lookup: u32,
+    },
+    OfLookup {
+        lookup: u32,
+        subject: Subject,
+    },
+    KernelExec(Name),
+    Network {
+        socket: u64,
+        step: Box<Step>,
+    },
     Complete {
         request: u32,
         result: i32,
@@ -120,6 +135,20 @@ pub(crate) enum Subject {
     Descriptor(Object),
     Inet(std::net::SocketAddr),
     Unix(Bytes),
+    Vsock(Bytes),
+    Reached {
+        position: u8,
+        file: Arc<File>,
+    },
+    /// The number that an operation's lookup goes by.
+    Lookup(u32),
+    Created,
+    Structure(Structure, Bytes),
+    MountOption(Bytes, Bytes),
+    Variable {
+        pair: Bytes,
+        truncated: bool,
+    },
     Target {
         pid: u32,
         tid: u32,
@@ -158,7 +187,11 @@ impl Subject {
         size_of::<Self>()
             + match self {
                 Self::Name(name) => name.text.len() + path(&name.base),
-                Self::Descriptor(Object::File(file)) => file.path.len(),
+                Self::Descriptor(Object::File(file)) | Self::Reached { file, .. } => {
+                    file.path.len() + file.origin.as_deref().map_or(0, <[u8]>::len)
+                }
+                Self::MountOption(key, value) => key.len() + value.len(),
+                Self::Structure(_, bytes) | Self::Variable { pair: bytes, .. } => bytes.len(),
                 Self::Code(code) => path(&code.file),
                 Self::Unix(bytes) | Self::Module(bytes) | Self::Groups(bytes) => bytes.len(),
                 Self::Argv { argv: Some(argv), .. } => crate::decode::weight::of_argv(argv),

@@ -3,20 +3,23 @@
 use std::collections::VecDeque;
 use std::sync::Arc;
 
-use hk_record::{Call, UNSET};
+use hk_record::{ADDRESS_ARG, Call, UNSET};
 use hk_syscalls::Returns;
 use rustc_hash::FxHashMap;
 
-use crate::decode::call::{self, IO_URING_ENTER, OpenCall};
+use crate::decode::call::{self, EXECVE, IO_URING_ENTER, OpenCall};
 use crate::decode::fragment::{Code, Fragment, Object, Part, Request, Stamp, Subject};
-use crate::decode::weight;
+use crate::decode::lines::Lines;
+use crate::decode::login::Tools;
+use crate::decode::network::Network;
+use crate::decode::{reached, weight};
 use crate::{Cursor, Event, Field, File, Host, Kind, Name, Outline, Value, names};
 
 /// Room for some 80,000 blocked threads. Past it, entries and results are separate events.
 const MAX_HELD_BYTES: usize = 48 << 20;
 
 /// Of one call. A signal to a large group has more targets, of which an event shows only one.
-const MAX_SUBJECTS: usize = 64;
+const MAX_SUBJECTS: usize = 128;
 
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
 enum Key {
@@ -35,15 +38,31 @@ pub(crate) struct Joiner {
     open: FxHashMap<Key, OpenCall>,
     /// The operation that each thread in `io_uring_enter` submitted last.
     submitting: FxHashMap<u32, u32>,
+    /// The operation that each lookup is for, and which of its paths that is.
+    lookups: FxHashMap<u32, (u32, u8)>,
     held_bytes: usize,
+    lines: Lines,
+    tools: Tools,
+    pub network: Network,
     pub sieve: Option<Sieve>,
     pub ready: VecDeque<Event>,
 }
 
 impl Joiner {
     pub fn new(host: Arc<Host>) -> Self {
-        let (open, submitting) = Default::default();
-        Self { host, open, submitting, held_bytes: 0, sieve: None, ready: VecDeque::new() }
+        let (open, submitting, lookups, lines, tools, network, ready) = Default::default();
+        Self {
+            host,
+            open,
+            submitting,
+            lookups,
+            held_bytes: 0,
+            lines,
+            tools,
+            network,
+            sieve: None,
+            ready,
+        }
     }
 
     /// A record completes at most two events. It has at least two bytes, so each gets a cursor.
@@ -52,9 +71,16 @@ impl Joiner {
         let tid = stamp.tid;
         match part {
             Part::Whole(mut event) => {
-                if event.kind == Kind::App {
-                    self.address_line(&mut event);
+                match event.kind {
+                    Kind::App => {
+                        self.address_line(&mut event);
+                        self.lines.follow(&mut event);
+                    }
+                    Kind::Auth => self.tools.name_account(&mut event),
+                    Kind::Net => self.network.name_remote(&mut event),
+                    _ => {}
                 }
+                reached::show_origins(&mut event);
                 self.ready.push_back(*event);
             }
             Part::Enter(request) => {
@@ -92,6 +118,27 @@ impl Joiner {
             Part::SubmitName { request, name } => {
                 self.add(Key::Operation(request), &stamp, Subject::Name(name));
             }
+            Part::Lookup { request, index, lookup } => {
+                if self.add(Key::Operation(request), &stamp, Subject::Lookup(lookup)) {
+                    self.lookups.insert(lookup, (request, index));
+                }
+            }
+            Part::OfLookup { lookup, mut subject } => {
+                let Some(&(request, index)) = self.lookups.get(&lookup) else { return };
+                if let Subject::Reached { position, .. } = &mut subject {
+                    *position = index;
+                }
+                self.add(Key::Operation(request), &stamp, subject);
+            }
+            Part::KernelExec(name) => {
+                let call = Call { number: EXECVE, arm32: false };
+                let call = OpenCall::new(stamp.clone(), Request { call, args: None, object: None });
+                self.begin(Key::Thread(tid), OpenCall { is_kernels: true, ..call });
+                self.add(Key::Thread(tid), &stamp, Subject::Name(name));
+            }
+            Part::Network { socket, step } => {
+                self.network.take(&stamp, socket, *step, &mut self.ready)
+            }
             Part::Complete { request, result, more } => {
                 let key = Key::Operation(request);
                 let call = if more { self.open.get(&key).cloned() } else { self.release(key) };
@@ -102,8 +149,9 @@ impl Joiner {
         }
     }
 
-    /// Gives up on every open call. Their cursors rise from `cursor`, which no record has.
-    pub fn abandon_all(&mut self, mut cursor: Cursor) {
+    /// Gives up on every open call. Their cursors rise from `cursor`, which no record has. A
+    /// connection waits on until its boot ends, since a search skips what has no part of it.
+    pub fn abandon_all(&mut self, mut cursor: Cursor, ends_boot: bool) {
         let is_call = |(key, _): &(Key, _)| !matches!(key, Key::Early(_));
         let mut calls: Vec<_> = self.open.drain().filter(is_call).map(|(_, call)| call).collect();
         calls.sort_unstable_by_key(|call| call.stamp.cursor);
@@ -112,7 +160,19 @@ impl Joiner {
             call.stamp.cursor = cursor;
             self.emit(call, None, None);
         }
+        if ends_boot {
+            let mut events = Vec::from_iter(
+                std::mem::take(&mut self.network).waiting().map(|it| it.unanswered()),
+            );
+            events.sort_unstable_by_key(|event| event.cursor);
+            for event in events {
+                cursor.offset += 1;
+                self.ready.push_back(Event { cursor, ..event });
+            }
+            (self.lines, self.tools) = Default::default();
+        }
         self.submitting.clear();
+        self.lookups.clear();
         self.held_bytes = 0;
     }
 
@@ -162,6 +222,12 @@ impl Joiner {
                     open.after =
                         (!Arc::ptr_eq(before, after) && before != after).then(|| after.clone());
                 }
+                if let Some(Object::File(file)) = &object
+                    && !self.lines.is_empty()
+                    && open.starts_file()
+                {
+                    self.lines.take(file);
+                }
                 return self.emit(completed(open, &stamp), Some(ret), object);
             }
             Some(other) => self.emit(displaced(other, &stamp), None, None),
@@ -181,9 +247,20 @@ impl Joiner {
             (event.name, event.file) = (Name::Hash, code.file.clone());
             event.push(Field::Role, Value::text(code.role.name()));
             event.push(Field::Sha256, Value::Binary(digest.clone()));
+            reached::show_origins(&mut event);
             self.ready.push_back(event);
         }
-        let is_address = matches!(subject, Subject::Inet(_) | Subject::Unix(_));
+        if let (Subject::Argv { argv: Some(argv), .. }, Some(process)) = (&subject, &stamp.process)
+        {
+            self.tools.note_exec(process, argv);
+        }
+        let is_address = matches!(
+            subject,
+            Subject::Inet(_)
+                | Subject::Unix(_)
+                | Subject::Vsock(_)
+                | Subject::Reached { position: ADDRESS_ARG, .. }
+        );
         let key = match self.submitting.get(&stamp.tid) {
             Some(&request) if is_address => Key::Operation(request),
             _ if self.open.contains_key(&Key::Thread(stamp.tid)) => Key::Thread(stamp.tid),
@@ -211,19 +288,26 @@ impl Joiner {
         }
     }
 
-    fn add(&mut self, key: Key, stamp: &Stamp, subject: Subject) {
-        let Some(call) = self.open.get_mut(&key) else { return };
-        if call.subjects.len() < MAX_SUBJECTS && self.held_bytes <= 2 * MAX_HELD_BYTES {
+    /// Returns whether the call has taken the subject.
+    fn add(&mut self, key: Key, stamp: &Stamp, subject: Subject) -> bool {
+        let Some(call) = self.open.get_mut(&key) else { return false };
+        let has_room = call.subjects.len() < MAX_SUBJECTS && self.held_bytes <= 2 * MAX_HELD_BYTES;
+        if has_room {
             let weight = subject.weight();
             call.stamp.weaken(stamp);
             call.subjects.push(subject);
             call.weight += weight;
             self.held_bytes += weight;
         }
+        has_room
     }
 
     fn ended(&mut self, stamp: Stamp, status: u32) {
-        self.abandon(Key::Thread(stamp.tid), &stamp);
+        if let Some(call) = self.release(Key::Thread(stamp.tid)) {
+            // The kernel ends its thread if the program cannot be started.
+            let ret = call.is_kernels.then_some(-1);
+            self.emit(displaced(call, &stamp), ret, None);
+        }
         self.release(Key::Early(stamp.tid));
         let signal = status & 0x7f;
         if signal != 0 && stamp.process.as_ref().is_some_and(|process| process.pid == stamp.tid) {
@@ -256,15 +340,30 @@ impl Joiner {
         {
             self.submitting.remove(&tid);
         }
-        self.open.remove(&key).inspect(|call| self.held_bytes -= call.weight)
+        let call = self.open.remove(&key)?;
+        self.held_bytes -= call.weight;
+        if let Key::Operation(request) = key {
+            for subject in &call.subjects {
+                // The next operation may have the same number for its lookup already.
+                if let Subject::Lookup(lookup) = subject
+                    && self.lookups.get(lookup).is_some_and(|&(owner, _)| owner == request)
+                {
+                    self.lookups.remove(lookup);
+                }
+            }
+        }
+        Some(call)
     }
 
     #[inline]
     fn emit(&mut self, call: OpenCall, ret: Option<i64>, object: Option<Object>) {
-        let passes = |sieve: &Sieve| call.op.is_some() || sieve(&call.outline(object.is_some()));
+        let passes = |sieve: &Sieve| {
+            call.op.is_some() || call.is_kernels || sieve(&call.outline(object.is_some()))
+        };
         if self.sieve.as_ref().is_none_or(passes)
-            && let Some(event) = call.event(&self.host, ret, object)
+            && let Some(mut event) = call.event(&self.host, ret, object)
         {
+            self.network.name_remote(&mut event);
             self.ready.push_back(event);
         }
     }

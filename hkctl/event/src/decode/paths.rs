@@ -9,7 +9,9 @@ pub(crate) fn join(base: &[u8], name: &[u8], root: Option<&[u8]>) -> Vec<u8> {
     for component in name.split(|&byte| byte == b'/') {
         match component {
             b"" | b"." => {}
-            b".." if root == Some(&path) => {}
+            b".." if root.map(|root| root.strip_suffix(b"/").unwrap_or(root)) == Some(&path) => {}
+            // A path that the host lacks keeps its label, such as `mnt:[4026532]`.
+            b".." if !path.contains(&b'/') => {}
             b".." => path.truncate(parent(&path).len()),
             _ => {
                 path.push(b'/');
@@ -17,7 +19,7 @@ pub(crate) fn join(base: &[u8], name: &[u8], root: Option<&[u8]>) -> Vec<u8> {
             }
         }
     }
-    if path.is_empty() {
+    if !path.contains(&b'/') {
         path.push(b'/');
     }
     path
@@ -46,6 +48,8 @@ mod tests {
             ("/home", "..", "/"),
             ("/jail", "/../etc/passwd", "/jail/etc/passwd"),
             ("/jail/tmp", "../../x", "/jail/x"),
+            ("mnt:[7]/tmp", "../../etc", "mnt:[7]/etc"),
+            ("detached:[0:9]/", ".", "detached:[0:9]/"),
             ("/tmp/file", "", "/tmp/file"),
         ] {
             assert_eq!(join(base.as_bytes(), name.as_bytes(), Some(b"/jail")), path.as_bytes());

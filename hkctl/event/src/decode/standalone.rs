@@ -4,12 +4,12 @@ use std::net::SocketAddr;
 use std::sync::Arc;
 
 use hk_abi::note::{self, Note};
-use hk_record::{Address, Body, Hook, Net, NetEvent, Slot, SystemEvent, TraceTurn, text_flags};
+use hk_record::{Body, Hook, SystemEvent, TraceTurn, text_flags};
 
-use crate::decode::describe::{Descriptions, inet, joined};
+use crate::decode::describe::{Descriptions, joined};
 use crate::decode::fragment::{Object, Stamp};
-use crate::decode::{dns, login};
-use crate::{Event, Field, Host, Key, Kind, Name, Origin, Socket, Value, names};
+use crate::decode::login;
+use crate::{Event, Field, Host, Key, Kind, Name, Origin, Socket, Value};
 
 pub(crate) fn event(
     body: Body<'_>,
@@ -17,10 +17,6 @@ pub(crate) fn event(
     stamp: Stamp,
     host: &Arc<Host>,
 ) -> Option<Event> {
-    let socket = |slot: Slot| match descriptions.get(Some(slot)) {
-        Some(Object::Socket(socket)) => Socket::clone(&socket),
-        _ => Socket::default(),
-    };
     let mut event = stamp.event(host, Kind::System);
     match body {
         Body::Message { file, text } => {
@@ -32,13 +28,13 @@ pub(crate) fn event(
                 _ => event.push(Field::Omitted, Value::Flag(true)),
             }
         }
-        Body::Net(net) => network(&mut event, &net, socket(net.socket)),
-        Body::Question { socket: slot, server, record_type, name } => {
-            question(&mut event, socket(slot), server, name, record_type);
-        }
-        Body::Dns { socket: slot, server, is_stream, bytes } => {
-            let (name, record_type) = dns::question(bytes.get(if is_stream { 2 } else { 0 }..)?)?;
-            question(&mut event, socket(slot), server, &name, record_type);
+        Body::Mapping { file, offset, len, sha256 } => {
+            (event.kind, event.name) = (Kind::Attest, Name::Hash);
+            event.file = descriptions.get(Some(file)).and_then(Object::into_file);
+            event.push(Field::Role, Value::text("mapping"));
+            event.push(Field::Offset, Value::Address(offset));
+            event.push(Field::Length, Value::Number(len));
+            event.push(Field::Sha256, Value::Binary(sha256?[..].into()));
         }
         Body::Auth { message_type, text } => login::fill(&mut event, message_type, text),
         Body::System { event: name, value, text } => {
@@ -63,6 +59,7 @@ pub(crate) fn event(
                     let user = u64::try_from(value).into_iter();
                     user.for_each(|uid| event.push(Field::SlowedUid, Value::Number(uid)));
                 }
+                SystemEvent::KernelLog => kernel_log(&mut event, text),
                 SystemEvent::Panic => event.message = Some(text.into()),
             }
         }
@@ -98,27 +95,28 @@ pub(crate) fn event(
     Some(event)
 }
 
-fn question(event: &mut Event, socket: Socket, server: Address<'_>, name: &[u8], record_type: u16) {
-    (event.kind, event.name) = (Kind::Net, Name::Dns);
-    event.socket = Some(Socket { remote: inet(server).or(socket.remote), ..socket }.into());
-    event.push(Field::Question, Value::text(name));
-    event.push(Field::QuestionType, Value::Number(record_type.into()));
-}
-
-fn network(event: &mut Event, net: &Net<'_>, mut socket: Socket) {
-    let end = if net.event == NetEvent::Bind { &mut socket.local } else { &mut socket.remote };
-    *end = inet(net.address).or(*end);
-    (event.kind, event.name) = (Kind::Net, net.event.name().into());
-    event.socket = Some(socket.into());
-    if matches!(net.event, NetEvent::Close | NetEvent::Send) {
-        event.push(Field::Sent, Value::Number(net.sent));
+/// Each line starts with `<PRIORITY>`, and then with `[SECONDS] ` if the kernel prints times.
+fn kernel_log(event: &mut Event, text: &[u8]) {
+    const LEVELS: [&str; 8] =
+        ["emerg", "alert", "crit", "err", "warning", "notice", "info", "debug"];
+    fn between(line: &[u8], [open, close]: [u8; 2]) -> Option<(&str, &[u8])> {
+        let rest = line.strip_prefix(&[open])?;
+        let end = rest.iter().position(|&byte| byte == close)?;
+        Some((str::from_utf8(&rest[..end]).ok()?.trim(), &rest[end + 1..]))
     }
-    if matches!(net.event, NetEvent::Close | NetEvent::Receive) {
-        event.push(Field::Received, Value::Number(net.received));
-    }
-    if net.result < 0 {
-        let name = u16::try_from(net.result.unsigned_abs()).ok().and_then(names::errno);
-        event.push(Field::Error, Value::text(name.map_or(net.result.to_string(), String::from)));
+    let lines = text.strip_suffix(b"\n").unwrap_or(text).split(|&byte| byte == b'\n').map(|line| {
+        let line = between(line, *b"<>").map_or(line, |(_, rest)| rest);
+        let timed = between(line, *b"[]").filter(|(time, _)| time.parse::<f64>().is_ok());
+        timed.and_then(|(_, rest)| rest.strip_prefix(b" ")).unwrap_or(line)
+    });
+    event.message = Some(Vec::from_iter(lines).join(&b'\n').into());
+    if let Some(priority) = between(text, *b"<>").and_then(|(number, _)| number.parse::<u16>().ok())
+    {
+        event.push(Field::Severity, Value::text(LEVELS[usize::from(priority % 8)]));
+        // Only the kernel itself can use facility 0.
+        if priority >= 8 {
+            event.push(Field::Facility, Value::Number((priority / 8).into()));
+        }
     }
 }
 

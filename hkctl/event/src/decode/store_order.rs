@@ -91,15 +91,27 @@ impl StoreOrder {
     fn announce(&mut self, frontier: Option<Cursor>, patient: bool) -> Option<Cursor> {
         let (host, doubts) = (self.decoder.host().clone(), self.decoder.doubts.clone());
         let blocked_before = self.decoder.now.saturating_sub(PATIENCE_NANOS);
-        let young =
-            self.decoder.joiner.unannounced().filter(|call| call.stamp.mono >= blocked_before);
-        let frontier =
-            young.filter(|_| patient).map(|call| call.stamp.cursor).chain(frontier).min();
+        let joiner = &mut self.decoder.joiner;
+        let mut begun =
+            Vec::from_iter(joiner.unannounced().map(|call| (call.stamp.mono, call.stamp.cursor)));
+        let connections = joiner.network.waiting().filter(|waiting| !waiting.announced);
+        begun.extend(connections.map(|waiting| (waiting.event.mono, waiting.event.cursor)));
+        let young = begun.into_iter().filter(|&(mono, _)| patient && mono >= blocked_before);
+        let frontier = young.map(|(_, cursor)| cursor).chain(frontier).min();
+        for waiting in joiner.network.waiting().filter(|waiting| !waiting.announced) {
+            waiting.announced = is_before(waiting.event.cursor, frontier);
+            if waiting.announced {
+                let mut event = Event { pending: true, ..waiting.unanswered() };
+                doubts.mark(&mut event);
+                self.waiting.push(event);
+            }
+        }
         for call in self.decoder.joiner.unannounced() {
             call.announced = is_before(call.stamp.cursor, frontier);
             if call.announced
                 && let Some(mut event) = call.clone().event(&host, None, None)
             {
+                event.pending = true;
                 event.call.iter_mut().for_each(|call| call.pending = true);
                 doubts.mark(&mut event);
                 self.waiting.push(event);

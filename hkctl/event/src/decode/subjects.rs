@@ -2,12 +2,14 @@
 
 use std::sync::Arc;
 
-use hk_record::{CodeRole, MAX_GROUPS};
+use hk_record::{ADDRESS_ARG, CodeRole, MAX_GROUPS};
 use hk_syscalls::{Arg, Returns, Syscall};
 
 use crate::decode::fragment::{Code, Denial, Name, Object, Subject};
-use crate::decode::paths;
-use crate::{Event, Field, File, Socket, Value};
+use crate::decode::reached::resolve;
+use crate::decode::{paths, structures};
+use crate::value::split_pair;
+use crate::{Bytes, Event, Field, File, Side, Socket, Value};
 
 /// What is behind the call's first descriptor.
 #[inline]
@@ -21,8 +23,10 @@ pub(crate) fn first(event: &mut Event, object: Object) {
 /// What is behind the descriptor that the call returned.
 pub(crate) fn returned(event: &mut Event, object: Object, subjects: &[Subject]) {
     match object {
+        // Another thread can replace a descriptor, so the lookup knows better.
+        Object::File(_) if subjects.iter().any(|s| matches!(s, Subject::Reached { .. })) => {}
         Object::File(file) if subjects.iter().any(|s| matches!(s, Subject::Name(_))) => {
-            resolve(event, file);
+            resolve(event, Side::First, file);
         }
         object => first(event, object),
     }
@@ -38,12 +42,28 @@ pub(crate) fn apply(event: &mut Event, syscall: Option<&Syscall>, subjects: &[Su
             named(event, syscall, given);
         }
     }
-    if name.starts_with("symlink") {
-        symbolic_link(event, subjects);
+    let is_symlink = name.starts_with("symlink") && symbolic_link(event, subjects).is_some();
+    if (name.starts_with("mkdir") || name.starts_with("mknod"))
+        && event.call_succeeded() == Some(true)
+    {
+        event.set(Field::Created, Value::Flag(true));
     }
     for subject in subjects.iter().cloned() {
         match subject {
-            Subject::Name(_) | Subject::Excluded => {}
+            Subject::Name(_) | Subject::Lookup(_) | Subject::Excluded => {}
+            Subject::Reached { file, .. } if is_symlink => resolve(event, Side::Second, file),
+            Subject::Reached { position, file } => reached(event, syscall, position, file),
+            Subject::Created => event.set(Field::Created, Value::Flag(true)),
+            Subject::Structure(kind, bytes) => _ = structures::apply(event, kind, &bytes),
+            Subject::MountOption(key, value) => mount_option(event, name, key, value),
+            Subject::Variable { pair, truncated } => {
+                variable(event, pair);
+                event.truncated |= truncated;
+            }
+            Subject::Vsock(address) => {
+                let socket = Arc::make_mut(event.socket.get_or_insert_default());
+                socket.vsock[usize::from(name != "bind")] = Some(address);
+            }
             Subject::Descriptor(Object::File(file)) => _ = event.file2.get_or_insert(file),
             Subject::Descriptor(Object::Socket(socket)) => _ = event.socket.get_or_insert(socket),
             Subject::Inet(address) => {
@@ -99,14 +119,58 @@ fn denied(event: &mut Event, Denial { by, answer }: Denial) {
     }
 }
 
-fn named(event: &mut Event, syscall: Option<&Syscall>, name: &Name) {
-    let position = usize::from(name.position);
+/// Which of the event's files an argument names, if it is a path.
+fn side_of(syscall: Option<&Syscall>, position: u8) -> Option<Side> {
+    let position = usize::from(position);
     let rank = match syscall {
         Some(syscall) => syscall.positions(Arg::Path).position(|other| other == position),
         None => Some(position),
     };
-    let Some(rank) = rank else {
-        let field = match (syscall.map(|syscall| syscall.name), position) {
+    rank.map(Side::of_rank)
+}
+
+fn reached(event: &mut Event, syscall: Option<&Syscall>, position: u8, file: Arc<File>) {
+    const MS_BIND_OR_MOVE: u64 = 0x3000;
+    let takes_source = |flags: &u64| flags & MS_BIND_OR_MOVE != 0;
+    if position == ADDRESS_ARG {
+        resolve(event, Side::First, file);
+    } else if let Some(side) = side_of(syscall, position) {
+        resolve(event, side, file);
+    } else if event.call.as_ref().and_then(|call| call.args().get(3)).is_some_and(takes_source) {
+        event.file2 = Some(file);
+    }
+}
+
+fn mount_option(event: &mut Event, call: &str, key: Bytes, value: Bytes) {
+    if call == "fsconfig" {
+        event.set(Field::Name, Value::Text(key));
+        if !value.is_empty() {
+            event.set(Field::Value, Value::Text(value));
+        }
+    } else if call == "mount" && *key != *b"source" {
+        let option = if value.is_empty() { key.to_vec() } else { [key, value].join(&b'=') };
+        let all = event.text(Field::Options).into_iter().chain([&*option]);
+        event.set(Field::Options, Value::text(Vec::from_iter(all).join(&b',')));
+    }
+}
+
+/// The values of a variable that comes twice are joined as the loader's lists are.
+fn variable(event: &mut Event, pair: Bytes) {
+    let mut pairs = match event.field(Field::Env) {
+        Some(Value::Pairs(pairs)) => pairs.to_vec(),
+        _ => Vec::new(),
+    };
+    let (name, value) = split_pair(&pair);
+    match pairs.iter_mut().find(|other| split_pair(other).0 == name) {
+        Some(other) => *other = [&**other, value].join(&b':').into(),
+        None => pairs.push(pair),
+    }
+    event.set(Field::Env, Value::Pairs(pairs.into()));
+}
+
+fn named(event: &mut Event, syscall: Option<&Syscall>, name: &Name) {
+    let Some(side) = side_of(syscall, name.position) else {
+        let field = match (syscall.map(|syscall| syscall.name), name.position) {
             (Some("symlink" | "symlinkat"), _) => return,
             (Some("mount"), 0) => Field::Source,
             (Some("mount"), _) => Field::Filesystem,
@@ -125,12 +189,12 @@ fn named(event: &mut Event, syscall: Option<&Syscall>, name: &Name) {
             File { path: path.into(), truncated, ..File::default() }.into()
         }
     };
-    let as_given = [Field::AsGiven, Field::AsGiven2][rank.min(1)];
+    let as_given = side.as_given();
     event.remove(as_given);
     if paths::backtracks(&name.text) {
         event.push(as_given, Value::Text(name.text.clone()));
     }
-    *if rank == 0 { &mut event.file } else { &mut event.file2 } = Some(file);
+    *side.file_mut(event) = Some(file);
 }
 
 /// Without a base, from where the process itself would start.
@@ -142,17 +206,17 @@ fn absolute(event: &Event, base: Option<&[u8]>, name: &[u8]) -> Vec<u8> {
 }
 
 /// As with a hard link, `path` is what is linked to and `path2` the new name.
-fn symbolic_link(event: &mut Event, subjects: &[Subject]) {
+fn symbolic_link(event: &mut Event, subjects: &[Subject]) -> Option<()> {
     let content = subjects.iter().find_map(|subject| match subject {
         Subject::Name(name) if name.position == 0 => Some(&name.text),
         _ => None,
-    });
-    let Some(content) = content else { return };
-    let Some(link) = event.file2.take().or(event.file.take()) else { return };
+    })?;
+    let link = event.file2.take().or(event.file.take())?;
     let folder = (!content.starts_with(b"/")).then(|| paths::parent(&link.path));
     event.file = Some(File::named(&absolute(event, folder, content)));
     event.file2 = Some(link);
     event.set(Field::Target, Value::Text(content.clone()));
+    Some(())
 }
 
 fn ran(event: &mut Event, code: Code) {
@@ -165,7 +229,7 @@ fn ran(event: &mut Event, code: Code) {
         }
         (CodeRole::Program, file) => {
             if let Some(file) = file {
-                resolve(event, file);
+                resolve(event, Side::First, file);
             }
             Field::Sha256
         }
@@ -181,16 +245,4 @@ fn ran(event: &mut Event, code: Code) {
     if let Some(digest) = code.sha256 {
         event.set(hash, Value::Binary(digest));
     }
-}
-
-/// Keeps the path that the caller named, with all else from the file that the kernel found.
-fn resolve(event: &mut Event, found: Arc<File>) {
-    let named = event.file.take().filter(|named| named.path != found.path);
-    event.file = Some(match named.filter(|_| event.field(Field::AsGiven).is_none()) {
-        Some(named) => {
-            event.set(Field::Resolved, Value::Text(found.path.clone()));
-            File { path: named.path.clone(), ..File::clone(&found) }.into()
-        }
-        None => found,
-    });
 }

@@ -74,7 +74,8 @@ fn a_clean_run_is_trusted_and_each_abuse_is_named() {
     let host = host.with(|machine| machine.copies = vec![root.join(&GREETER[1..])]);
     let policy = host.state.join("policy.toml");
 
-    host.run(&format!("set -- 3 apples\n{WORK}\n/usr/bin/true"));
+    let overlay = "modprobe overlay; mount -t overlay -o lowerdir=/opt/in:/home none /opt/in";
+    host.run(&format!("set -- 3 apples\n{WORK}\n{overlay}; umount /opt/in\n/usr/bin/true"));
     let programs = ["--program", "/usr/sbin/nginx", "--program", GREETER];
     host.hkctl(&["policy", "learn"]).args(&programs).arg("--out").arg(&policy).ok();
     // However slow the machine, no trace ends before its fault.
@@ -93,9 +94,10 @@ fn a_clean_run_is_trusted_and_each_abuse_is_named() {
         (&true.into(), &true.into(), &0.into())
     );
 
-    // The control for level 2: an honest process, traced by order, breaks no rule.
+    // The control for level 2: an honest process, traced by order, breaks no rule. Its program
+    // is on an overlay, where probes must go on the file below.
     let pid = live.sh(&format!(
-        "mkfifo /tmp/requests; {GREETER} <>/tmp/requests >/tmp/replies 2>&1 & \n\
+        "{overlay}; mkfifo /tmp/requests; {GREETER} <>/tmp/requests >/tmp/replies 2>&1 & \n\
         echo hello >/tmp/requests; until grep -q hello /tmp/replies; do :; done; echo $!"
     ));
     examiner.remote(&["policy", "trace", pid.trim(), "--seconds", "600", "--edges", "10"]).ok();
@@ -112,6 +114,7 @@ fn a_clean_run_is_trusted_and_each_abuse_is_named() {
     assert_eq!(judged_before, count(&clean, "records"), "not incremental: {traced:#}");
     examiner.remote(&["policy", "trace", pid.trim(), "--seconds", "1"]).ok();
     examiner.wait_for("trace_ended", "time");
+    live.sh(&format!("kill {}; until umount /opt/in 2>/dev/null; do :; done", pid.trim()));
 
     let said = examiner.settle(&format!(
         "{}\nprintf '%s\\n' hello redirect hello | {GREETER}",

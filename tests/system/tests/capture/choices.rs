@@ -22,6 +22,7 @@ omit_messages = ["/tmp/logs/quiet"]
 const WORK: &str = "
     mkdir /tmp/logs /tmp/private
     touch /tmp/private/file /tmp/private-not
+    ln -s /etc /tmp/private/way-out; cat /tmp/private/way-out/group >/dev/null
     echo loud >/tmp/logs/loud; echo hunter2 >/tmp/logs/quiet; echo elsewhere >/var/log/other
     tac /etc/hostname; cat /etc/hostname
     setpriv --reuid 1000 ls /; setpriv --reuid 1001 ls /
@@ -127,6 +128,7 @@ fn settings_leave_out_calls_programs_users_and_paths() {
         assert_eq!(excluded.first(), None);
         assert!(!control.is_empty());
     }
+    record!(log, "comm": "cat", "syscall": "openat", "path": "/etc/group");
     assert!(record!(log, "event": "boot").text("settings").contains("/tmp/private"));
 }
 

@@ -63,7 +63,7 @@ logins() {
 	for password in wrong right; do
 		printf '#!/bin/sh\necho %s\n' $password >/run/password
 		chmod +x /run/password
-		SSH_ASKPASS=/run/password SSH_ASKPASS_REQUIRE=force ssh -q -F /dev/null \
+		SSH_ASKPASS=/run/password SSH_ASKPASS_REQUIRE=force ssh -q -tt -F /dev/null \
 			-o StrictHostKeyChecking=no -o UserKnownHostsFile=/dev/null \
 			-o KexAlgorithms=curve25519-sha256 -o PreferredAuthentications=password \
 			-o NumberOfPasswordPrompts=1 alice@127.0.0.1 \

@@ -4,13 +4,16 @@ use hk_system_tests::{Host, Live, Record};
 
 use crate::{record, records};
 
-/// Alice's lines do not compress, and each comes from a namespace of her own making.
+/// Alice's lines do not compress, and each comes from a namespace of her own making. With zeros
+/// they would count as binary.
 const BY_A_USER: &str = "install -o alice /dev/null /var/log/alice
     exec setpriv --reuid alice --regid alice --clear-groups bash -c 'while :; do
-        unshare -rpf dd if=/dev/urandom of=/var/log/alice bs=64K count=16 iflag=fullblock status=none
+        tr -d \\\\0 </dev/urandom |
+            unshare -rpf dd of=/var/log/alice bs=64K count=16 iflag=fullblock status=none
     done'";
 const BY_A_CONTAINER: &str = "exec unshare -pf --kill-child bash -c 'while :; do
-        dd if=/dev/urandom of=/var/log/container bs=4K count=256 iflag=fullblock status=none
+        tr -d \\\\0 </dev/urandom |
+            dd of=/var/log/container bs=4K count=256 iflag=fullblock status=none
     done'";
 
 /// Waits until `status` reports a problem that starts to name the flooder so.

@@ -6,14 +6,17 @@ mod day;
 mod fairness;
 mod pressure;
 mod reading;
+mod runtimes;
 mod scenarios;
+mod truth;
 mod witnesses;
 
 use hk_system_tests::Record;
 use serde_json::Value;
 
 /// One list for the whole suite, since each costs a root disk.
-const PACKAGES: &str = "auditd nginx-light openssh-client openssh-server stress-ng";
+const PACKAGES: &str = "auditd libc-bin libnss-extrausers nginx-light openssh-client openssh-server \
+    squashfs-tools stress-ng";
 
 /// The records that have all of the pattern's fields. A `null` stands for an absent field.
 fn matching<'a>(records: &'a [Record], pattern: &Value) -> Vec<&'a Record> {

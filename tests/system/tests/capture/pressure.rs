@@ -22,7 +22,8 @@ static BOOT: LazyLock<Overloaded> = LazyLock::new(|| {
     let host = Host::new("pressure").cpus(2).with(|machine| machine.log_options.push(slow.into()));
     let live = host.boot();
     let kernel_log = live.sh(&format!(
-        "{{ dd if=/dev/urandom of=/var/log/noise bs=64K count={LINES} iflag=fullblock status=none
+        "{{ tr -d '\\0' </dev/urandom |
+            dd of=/var/log/noise bs=64K count={LINES} iflag=fullblock status=none
             touch /tmp/done; }} &
          hop-cpus /tmp/done >/tmp/hops &
          for cpu in 0 1; do taskset -c $cpu repeat-call getpid {CALLS_A_CPU} & done

@@ -20,7 +20,11 @@ fn a_hostile_name_stays_inside_one_line_and_its_bytes_can_be_had_back() {
     record!(log, "kind": "app", "message_hex": format!("{exact}0a"));
 
     let [text, json, audit] = ["text", "json", "audit"].map(|format| {
-        let output = DAY.host.hkctl(&["log", "--format", format]).ok();
+        let mut output = DAY.host.hkctl(&["log", "--format", format]).ok();
+        // As in auditd's own log, one such byte comes before a line's names.
+        for first in ["ARCH=", "UID=", "OUID="].into_iter().filter(|_| format == "audit") {
+            output = output.replace(&format!("\x1d{first}"), &format!(" {first}"));
+        }
         assert!(!output.contains(|c: char| (c.is_control() && c != '\n') || c == '\u{202e}'));
         output
     });

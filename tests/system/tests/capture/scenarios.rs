@@ -152,9 +152,10 @@ fn logins_are_recorded_without_auditd_and_the_login_id_survives_su() {
     let expected = [
         ["alice", "127.0.0.1", "failure"],
         ["alice", "127.0.0.1", "success"],
-        ["root", "", "success"],
+        ["root", "guest", "success"],
     ];
     assert_eq!(attempts, expected);
+    record!(log, "event": "login", "account": "alice", "account_id": 1000, "result": "success");
     let open = record!(log, "comm": "head", "syscall": "openat", "path": "/etc/shadow");
     record!(std::slice::from_ref(open), "uid": 0, "user": "root", "auid": 1000, "login_user": "alice");
     record!(log, "event": "session_start", "account": "alice", "session": open["session"]);

@@ -86,7 +86,7 @@ fn a_guest_is_recorded_whole_through_a_hung_link_a_cut_and_a_reboot() {
     live.sh("setpriv --reuid 1000 touch /tmp/while-cut");
     live.reboot();
     // More than the spool and the agent's memory hold.
-    live.sh("dd if=/dev/urandom of=/var/log/noise bs=32K count=400 iflag=fullblock status=none");
+    live.sh("tr -d '\\0' </dev/urandom | dd of=/var/log/noise bs=32K count=400 iflag=fullblock status=none");
     site.network.set(Weather::Clear);
     crate::wait_until("the gap arrived", || !site.events("guest", "spool_full").is_empty());
     live.power_off();

@@ -2,12 +2,11 @@
 
 use std::fs;
 use std::path::{Path, PathBuf};
-use std::time::SystemTime;
 
 use anyhow::Result;
 
 use crate::command::{Run, tool};
-use crate::{files, root};
+use crate::{cache, files, root};
 
 const SOURCES: [&str; 2] = ["xtask/machine/guest", "tests/guest"];
 
@@ -18,27 +17,24 @@ pub fn build(out: &Path) -> Result<()> {
         sources.extend(files::list(&root().join(folder))?);
     }
     let is_header = |path: &&PathBuf| path.extension().is_some_and(|extension| extension == "h");
-    let newest_header = sources.iter().filter(is_header).map(|path| modified(path)).max().flatten();
-    let scratch = tempfile::tempdir()?;
+    let headers = sources.iter().filter(is_header).map(|path| files::read(path));
+    let headers = headers.collect::<Result<Vec<_>>>()?;
     let mut programs = Vec::new();
     for source in &sources {
         let file = files::name(source);
         let Some(name) = file.strip_suffix(".c").or(file.strip_suffix(".arm.S")) else { continue };
         let program = out.join(name);
-        if modified(&program) < modified(source).max(newest_header) {
-            let built = scratch.path().join(name);
-            if file.ends_with(".c") { compile(source, &built) } else { assemble(source, &built) }?;
-            files::copy(&built, &program)?;
-            fs::File::open(&program)?.set_modified(SystemTime::now())?;
-        }
+        // It goes by content, since a checkout or a copied folder gives files any dates.
+        let inputs = (files::read(source)?, &headers, include_str!("programs.rs"));
+        let built = cache::entry(&cache::name(&format!("program-{name}"), inputs), |folder| {
+            let build = if file.ends_with(".c") { compile } else { assemble };
+            build(source, &folder.join(name))
+        })?;
+        files::copy(&built.join(name), &program)?;
         programs.push(program);
     }
     let stale = files::list(out)?.into_iter().filter(|path| !programs.contains(path));
     Ok(stale.into_iter().try_for_each(fs::remove_file)?)
-}
-
-fn modified(path: &Path) -> Option<SystemTime> {
-    path.metadata().and_then(|metadata| metadata.modified()).ok()
 }
 
 /// The alignment suits the largest pages of any kernel that a guest runs.

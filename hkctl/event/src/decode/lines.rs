@@ -1,0 +1,58 @@
+//! Puts together the lines that reach a log in more than one write.
+
+use std::collections::HashMap;
+
+use hk_record::MAX_MESSAGE_BYTES;
+
+use crate::{Event, Field, File, Value};
+
+const MAX_HELD_BYTES: usize = 16 << 20;
+/// What the map itself needs for each file.
+const ENTRY_BYTES: usize = 128;
+/// Each datagram to the other sockets is a whole message.
+const JOURNAL_STREAM: &[u8] = b"/run/systemd/journal/stdout";
+
+#[derive(Default)]
+pub(crate) struct Lines {
+    /// By device and inode: what has been written since the last newline.
+    begun: HashMap<(u32, u64), Vec<u8>>,
+    held_bytes: usize,
+}
+
+impl Lines {
+    /// Gives the write that ends a line all of that line.
+    pub fn follow(&mut self, write: &mut Event) {
+        let is_stream = |file: &&File| file.is_regular() || *file.path == *JOURNAL_STREAM;
+        let Some(file) = write.file.as_deref().filter(is_stream) else { return };
+        let (key, mut begun) = ((file.device, file.inode), self.take(file));
+        let Some(text) = write.message.clone() else { return };
+        let is_newline = |byte: &u8| *byte == b'\n';
+        if let Some(last) = text.iter().rposition(is_newline) {
+            if !begun.is_empty() {
+                begun.extend(text.split_inclusive(is_newline).next().unwrap_or_default());
+                write.push(Field::Line, Value::text(std::mem::take(&mut begun)));
+            }
+            begun.extend(&text[last + 1..]);
+        } else {
+            begun.extend(&*text);
+        }
+        if (1..=MAX_MESSAGE_BYTES).contains(&begun.len()) && !write.truncated {
+            if self.held_bytes > MAX_HELD_BYTES {
+                *self = Self::default();
+            }
+            self.held_bytes += begun.len() + ENTRY_BYTES;
+            self.begun.insert(key, begun);
+        }
+    }
+
+    /// Forgets the file's last line, and returns it.
+    pub fn take(&mut self, file: &File) -> Vec<u8> {
+        let begun = self.begun.remove(&(file.device, file.inode));
+        begun.inspect(|begun| self.held_bytes -= begun.len() + ENTRY_BYTES).unwrap_or_default()
+    }
+
+    #[inline]
+    pub fn is_empty(&self) -> bool {
+        self.begun.is_empty()
+    }
+}

@@ -1,0 +1,238 @@
+//! Joins each attempt with its outcome and each DNS question with its answer, by their socket, and
+//! remembers which name led to which address.
+
+use std::collections::{HashMap, VecDeque};
+use std::net::IpAddr;
+use std::sync::Arc;
+
+use crate::decode::dns::{self, Answer, Message, Response};
+use crate::decode::fragment::Stamp;
+use crate::decode::weight;
+use crate::{Bytes, Cursor, Event, Field, Name, Socket, Value, names};
+
+/// Past this, nothing more waits for its outcome or its answer.
+const MAX_HELD_BYTES: usize = 32 << 20;
+/// Of one socket. Its close record has a byte, and so a cursor, for each of them and its attempt.
+const MAX_QUESTIONS: usize = 6;
+/// The newest names are kept: at least this many, and at most twice as many.
+const NAMES: usize = 65536;
+
+pub(crate) enum Step {
+    Attempt(Event),
+    /// The socket as it then was, and zero or a negative errno.
+    Outcome(Socket, i32),
+    Close(Event),
+    /// The event is what each question in the data starts from.
+    Dns {
+        event: Event,
+        is_stream: bool,
+        is_received: bool,
+        data: Vec<u8>,
+        is_cut: bool,
+    },
+}
+
+pub(crate) struct Waiting {
+    pub event: Event,
+    /// It has been shown as pending.
+    pub announced: bool,
+}
+
+impl Waiting {
+    /// The event as far as it is known.
+    pub fn unanswered(&self) -> Event {
+        let mut event = self.event.clone();
+        event.push(Field::Unanswered, Value::Flag(true));
+        event
+    }
+}
+
+#[derive(Default)]
+struct State {
+    attempt: Option<Waiting>,
+    /// Each has its message's id.
+    questions: Vec<(u16, Waiting)>,
+    /// The start of the next message that was sent on a stream, and of the next that was received.
+    streams: [Vec<u8>; 2],
+}
+
+impl State {
+    fn waiting(&mut self) -> impl Iterator<Item = &mut Waiting> {
+        self.attempt.iter_mut().chain(self.questions.iter_mut().map(|(_, question)| question))
+    }
+
+    fn weight(&mut self) -> usize {
+        let streams = self.streams.iter().map(Vec::len).sum::<usize>();
+        streams + self.waiting().map(|waiting| weight::of_event(&waiting.event)).sum::<usize>()
+    }
+}
+
+/// Hands on the events that one record completes. Each gets the cursor of one of its bytes.
+struct Out<'a> {
+    stamp: &'a Stamp,
+    next: Cursor,
+    ready: &'a mut VecDeque<Event>,
+}
+
+impl Out<'_> {
+    fn cursor(&mut self) -> Cursor {
+        let cursor = self.next;
+        self.next.offset += 1;
+        cursor
+    }
+
+    fn push(&mut self, mut event: Event) {
+        event.cursor = self.cursor();
+        event.verified &= self.stamp.verified;
+        event.time_suspect |= self.stamp.time_suspect;
+        self.ready.push_back(event);
+    }
+}
+
+#[derive(Default)]
+pub(crate) struct Network {
+    /// By their inodes.
+    sockets: HashMap<u64, State>,
+    held_bytes: usize,
+    /// The newer names, and the older.
+    names: [HashMap<IpAddr, Bytes>; 2],
+}
+
+impl Network {
+    pub fn take(&mut self, stamp: &Stamp, socket: u64, step: Step, ready: &mut VecDeque<Event>) {
+        let mut out = Out { stamp, next: stamp.cursor, ready };
+        let mut state = self.sockets.remove(&socket).unwrap_or_default();
+        self.held_bytes -= state.weight();
+        let mut is_over = self.held_bytes > MAX_HELD_BYTES;
+        let mut close = None;
+        match step {
+            Step::Attempt(mut event) => {
+                self.name_remote(&mut event);
+                out.cursor();
+                if let Some(earlier) = state.attempt.replace(Waiting { event, announced: false }) {
+                    out.push(earlier.unanswered());
+                }
+            }
+            Step::Outcome(now, result) => {
+                if let Some(attempt) = state.attempt.take() {
+                    out.push(concluded(attempt.event, now, result));
+                }
+            }
+            Step::Close(event) => (close, is_over) = (Some(event), true),
+            Step::Dns { event, is_stream, is_received, data, is_cut } => {
+                let messages = match is_stream {
+                    true => dns::from_stream(
+                        &mut state.streams[usize::from(is_received)],
+                        &data,
+                        is_cut,
+                    ),
+                    false => Vec::from_iter(dns::parse(&data)),
+                };
+                for message in
+                    messages.into_iter().filter(|it| it.response.is_some() == is_received)
+                {
+                    self.converse(&mut state, &event, message, is_cut, &mut out);
+                }
+            }
+        }
+        if is_over {
+            std::mem::take(&mut state).waiting().for_each(|waiting| out.push(waiting.unanswered()));
+        }
+        if let Some(mut event) = close {
+            self.name_remote(&mut event);
+            out.push(event);
+        }
+        if let weight @ 1.. = state.weight() {
+            self.held_bytes += weight;
+            self.sockets.insert(socket, state);
+        }
+    }
+
+    fn converse(
+        &mut self,
+        state: &mut State,
+        base: &Event,
+        message: Message,
+        is_cut: bool,
+        out: &mut Out<'_>,
+    ) {
+        let Some(response) = message.response else {
+            let mut event = Event { cursor: out.cursor(), ..base.clone() };
+            event.push(Field::Question, Value::text(message.name));
+            event.push(Field::QuestionType, Value::Number(message.record_type.into()));
+            state.questions.push((message.id, Waiting { event, announced: false }));
+            if state.questions.len() > MAX_QUESTIONS {
+                out.push(state.questions.remove(0).1.unanswered());
+            }
+            return;
+        };
+        // Anyone can send to a socket, so only what its own server says to its own question counts.
+        let server = |event: &Event| Some(event.socket.as_ref()?.remote?.ip().to_canonical());
+        let is_asked = |(id, Waiting { event, .. }): &(u16, Waiting)| {
+            *id == message.id
+                && event
+                    .text(Field::Question)
+                    .is_some_and(|it| it.eq_ignore_ascii_case(&message.name))
+                && (server(event) == server(base)
+                    || server(event).is_some_and(|it| it.is_unspecified()))
+        };
+        if let Some(index) = state.questions.iter().rposition(is_asked) {
+            let mut event = state.questions.remove(index).1.event;
+            event.truncated = is_cut;
+            self.answer(&mut event, message.name.into(), response);
+            out.push(event);
+        }
+    }
+
+    fn answer(&mut self, event: &mut Event, name: Bytes, Response { code, answers }: Response) {
+        let texts = answers.into_iter().map(|answer| match answer {
+            Answer::Name(other) => other.into(),
+            Answer::Address(address) => {
+                if self.names[0].len() >= NAMES {
+                    self.names[1] = std::mem::take(&mut self.names[0]);
+                }
+                self.names[0].insert(address.to_canonical(), name.clone());
+                address.to_string().as_bytes().into()
+            }
+        });
+        event.push(Field::Answers, Value::Texts(texts.collect()));
+        event.push(Field::Rcode, Value::text(code));
+    }
+
+    /// Adds the name that was last resolved to the event's peer.
+    #[inline]
+    pub fn name_remote(&self, event: &mut Event) {
+        if let Some(remote) = event.socket.as_ref().and_then(|socket| socket.remote)
+            && let Some(name) =
+                self.names.iter().find_map(|all| all.get(&remote.ip().to_canonical()))
+        {
+            event.push(Field::RemoteName, Value::Text(name.clone()));
+        }
+    }
+
+    pub fn waiting(&mut self) -> impl Iterator<Item = &mut Waiting> {
+        self.sockets.values_mut().flat_map(State::waiting)
+    }
+}
+
+fn concluded(mut event: Event, now: Socket, result: i32) -> Event {
+    if result == 0
+        && let Some(socket) = event.socket.as_mut().map(Arc::make_mut)
+    {
+        // The kernel may have chosen the local address meanwhile.
+        let is_vague =
+            socket.local.is_none_or(|local| local.port() == 0 || event.name != Name::Bind);
+        socket.local = now.local.filter(|_| is_vague).or(socket.local);
+        let [local, _] = now.vsock;
+        socket.vsock[0] = local.or(socket.vsock[0].take());
+    }
+    note_result(&mut event, result);
+    event
+}
+
+pub(crate) fn note_result(event: &mut Event, result: i32) {
+    if result < 0 {
+        let name = u16::try_from(result.unsigned_abs()).ok().and_then(names::errno);
+        event.push(Field::Error, Value::text(name.map_or(result.to_string(), String::from)));
+    }
+}
