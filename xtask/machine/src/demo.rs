@@ -7,7 +7,7 @@ use anyhow::{Result, ensure};
 use crate::{Board, Machine};
 
 const SCRIPT: &str = include_str!("../guest/demo.sh");
-const PACKAGES: [&str; 2] = ["openssh-client", "openssh-server"];
+const PACKAGES: [&str; 4] = ["curl", "nginx-light", "openssh-client", "openssh-server"];
 
 /// The intruder's copy of the secret.
 pub const STOLEN: &str = "/tmp/.cache/stolen.tar";

@@ -3,6 +3,7 @@
 mod command_line;
 mod demo;
 mod hostile;
+mod incidents;
 mod queries;
 mod readers;
 mod secrets;
