@@ -213,6 +213,11 @@ impl Input {
         }
     }
 
+    /// Whether audit rules decide which calls matter, and whether they leave the others out.
+    pub fn audit_rules(&self) -> (bool, bool) {
+        (self.audit_rules.is_some(), self.audit_rules.is_some() && !self.tag_only)
+    }
+
     fn selector(&self) -> Result<Selector> {
         let rules = self.audit_rules.as_deref().map(load_rules).transpose()?;
         Ok(Selector { filter: Filter::new(self.filter.clone()), rules, tag_only: self.tag_only })

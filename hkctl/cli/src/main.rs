@@ -6,6 +6,7 @@ mod commands;
 mod exit;
 mod input;
 mod live;
+mod rules;
 mod source;
 
 use std::process::ExitCode;

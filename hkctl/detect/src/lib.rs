@@ -6,5 +6,6 @@
 #![forbid(unsafe_code)]
 
 pub mod attest;
+pub mod habits;
 pub mod provenance;
 pub mod sigma;

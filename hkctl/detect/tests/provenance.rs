@@ -1,20 +1,56 @@
 //! Traces, trees and reports of made-up stories.
 
-use hk_detect::provenance::report::{Report, Verification};
-use hk_detect::provenance::{Builder, Detail, Graph, Subject, Trace, dot, text, tree};
-use hk_event::samples::{HOSTILE, Story, daemon};
-use hk_event::{Event, Field, Kind};
+use std::sync::{Arc, LazyLock};
 
-fn graph(events: &[Event]) -> Graph {
-    let mut builder = Builder::default();
-    events.iter().for_each(|event| builder.add(event).unwrap());
-    builder.finish()
+use hk_detect::habits::Habits;
+use hk_detect::provenance::changes::Changes;
+use hk_detect::provenance::report::{Report, Verification};
+use hk_detect::provenance::tree::Tree;
+use hk_detect::provenance::{Detail, Direction, Inquiry, Reach, Subject, dot, text};
+use hk_detect::sigma::Rules;
+use hk_event::samples::{Actor, HOSTILE, Story, daemon};
+use hk_event::{Event, Field, File, Kind, Socket};
+
+static RULES: LazyLock<Rules> = LazyLock::new(Rules::builtin);
+
+fn inquire(
+    events: &[Event],
+    subject: &str,
+    reach: Reach,
+    first_sweep: usize,
+) -> (Inquiry, Subject) {
+    let subject = Subject::new(subject.as_bytes()).unwrap();
+    let mut inquiry = Inquiry::new(subject.clone(), reach).with_first_sweep(first_sweep);
+    loop {
+        events.iter().for_each(|event| inquiry.add(event).unwrap());
+        if !inquiry.wants_another_pass() {
+            return (inquiry, subject);
+        }
+    }
+}
+
+fn told(events: &[Event], subject: &str, reach: Reach) -> String {
+    let (inquiry, subject) = inquire(events, subject, reach, usize::MAX);
+    text::trace(&inquiry.trace().unwrap(), &subject)
+}
+
+fn drawn(events: &[Event], subject: &str) -> String {
+    dot::trace(&inquire(events, subject, Reach::default(), usize::MAX).0.trace().unwrap())
+}
+
+fn tree_of(events: &[Event], is_selected: impl Fn(&Event) -> bool) -> Vec<String> {
+    let mut tree = Tree::default();
+    events.iter().for_each(|event| tree.add(event, is_selected(event)).unwrap());
+    tree.lines().collect()
+}
+
+fn tree(events: &[Event]) -> Vec<String> {
+    tree_of(events, |_| true)
 }
 
 /// The causes and the effects, one step a line, without times, users or padding.
 fn trace(story: &Story, subject: &str, detail: Detail) -> [String; 2] {
-    let (graph, subject) = (graph(&story.events), Subject::new(subject.as_bytes()).unwrap());
-    let text = text::trace(&Trace::new(&graph, &subject, detail).unwrap(), &subject);
+    let text = told(&story.events, subject, Reach { detail, ..Reach::default() });
     let steps = |half: &str| {
         let steps = half.lines().filter(|line| line.starts_with("  2026"));
         steps
@@ -24,10 +60,19 @@ fn trace(story: &Story, subject: &str, detail: Detail) -> [String; 2] {
     <[&str; 2]>::from(text.split_once("\n\n").unwrap()).map(steps)
 }
 
+fn swept_report(events: &[Event], subjects: &[Subject], first_sweep: usize) -> String {
+    let mut report =
+        Report::new(&RULES, Default::default(), subjects.to_vec()).with_first_sweep(first_sweep);
+    loop {
+        events.iter().for_each(|event| report.add(event.clone()).unwrap());
+        if !report.wants_another_pass() {
+            return report.finish(&Verification { passed: true, findings: Vec::new() }).unwrap();
+        }
+    }
+}
+
 fn report(events: &[Event], subjects: &[Subject]) -> String {
-    let mut report = Report::default();
-    events.iter().for_each(|event| report.add(event).unwrap());
-    report.finish(&Verification { passed: true, findings: Vec::new() }, subjects).unwrap()
+    swept_report(events, subjects, usize::MAX)
 }
 
 #[test]
@@ -68,8 +113,7 @@ fn a_pid_and_an_address_are_subjects_too() {
     assert!(effects.contains("named /tmp/.loot") && !effects.contains("cron"), "{effects}");
     let [causes, _] = trace(&story, "198.51.100.9:4444", Detail::Relevant);
     assert!(causes.contains("read /etc/shadow") && causes.contains("session_start mallory"));
-    let unknown = Subject::new(b"/nowhere").unwrap();
-    assert!(Trace::new(&graph(&story.events), &unknown, Detail::All).is_none());
+    assert!(inquire(&story.events, "/nowhere", Reach::default(), usize::MAX).0.trace().is_none());
 }
 
 #[test]
@@ -87,8 +131,7 @@ fn nothing_causes_what_came_before_it() {
 }
 
 fn whole_trace(events: &[Event], subject: &str) -> String {
-    let (graph, subject) = (graph(events), Subject::new(subject.as_bytes()).unwrap());
-    text::trace(&Trace::new(&graph, &subject, Detail::Relevant).unwrap(), &subject)
+    told(events, subject, Reach::default())
 }
 
 #[test]
@@ -101,7 +144,7 @@ fn a_fork_that_is_not_among_the_records_is_given_no_time() {
         let page = report(events, &[Subject::new(b"/upload").unwrap()]);
         let step =
             page.lines().find(|line| line.contains("server[6]</td>") && line.contains("server[5]"));
-        let tree = tree::lines(&graph(events)).last().unwrap();
+        let tree = tree(events).pop().unwrap();
         [whole_trace(events, "/upload").lines().nth(1).unwrap().into(), step.unwrap().into(), tree]
     };
     assert!(views(&story.events).iter().all(|view| view.contains("12:00:00.000Z")));
@@ -214,7 +257,7 @@ fn both_ends_of_a_loopback_connection_meet() {
 
 #[test]
 fn the_tree_puts_each_process_below_its_parent() {
-    let lines: String = tree::lines(&graph(&Story::break_in().events)).collect();
+    let lines = tree(&Story::break_in().events).concat();
     let shape: Vec<_> = lines.lines().skip(1).map(|line| &line[26..]).collect();
     let expected = [
         "root      sshd[10]  /usr/sbin/sshd  [first seen 2026-03-01T12:00:00.000Z]",
@@ -239,27 +282,21 @@ fn parents_that_claim_each_other_and_a_long_chain_still_make_a_tree() {
     }
     let last = (10..20_000).fold(daemon(9, "/chain"), |parent, pid| story.fork(&parent, pid));
     story.create(&last, "/end");
-    let lines: Vec<_> = tree::lines(&graph(&story.events)).collect();
+    let lines = tree(&story.events);
     assert_eq!(lines.len(), 3 + 1 + (10..20_000).len());
     assert!(lines.iter().all(|line| line.len() < 200));
-    assert!(
-        report(&story.events, &[Subject::new(b"/end").unwrap()])
-            .contains("more things are not drawn")
-    );
+    assert!(report(&story.events, &[Subject::new(b"/end").unwrap()]).contains(">/end</text>"));
 }
 
 #[test]
 fn an_unverified_record_is_marked_in_every_view() {
     let mut story = Story::break_in();
-    let subject = Subject::new(b"/tmp/.loot").unwrap();
     let views = |events: &[Event]| {
-        let graph = graph(events);
-        let trace = Trace::new(&graph, &subject, Detail::Relevant).unwrap();
         [
-            text::trace(&trace, &subject),
-            dot::trace(&trace),
-            tree::lines(&graph).collect(),
-            report(events, &[]),
+            whole_trace(events, "/tmp/.loot"),
+            drawn(events, "/tmp/.loot"),
+            tree(events).concat(),
+            report(events, &[Subject::new(b"/tmp/.loot").unwrap()]),
         ]
     };
     assert!(views(&story.events).iter().all(|view| !view.contains("UNVERIFIED")));
@@ -272,31 +309,34 @@ fn an_unverified_record_is_marked_in_every_view() {
 
 #[test]
 fn a_hostile_name_stays_text_in_every_view() {
-    let (story, subject) = (Story::hostile(), Subject::new(b"11").unwrap());
-    let graph = graph(&story.events);
-    let trace = Trace::new(&graph, &subject, Detail::All).unwrap();
+    let story = Story::hostile();
     let page = report(&story.events, &[Subject::new(HOSTILE).unwrap()]);
     assert_eq!(page.matches("</script>").count(), 1);
     assert!(!page.contains("<!--") && page.contains("&amp;lt;"));
-    for view in
-        [text::trace(&trace, &subject), dot::trace(&trace), tree::lines(&graph).collect(), page]
-    {
+    for view in [
+        whole_trace(&story.events, "11"),
+        drawn(&story.events, "11"),
+        tree(&story.events).concat(),
+        page,
+    ] {
         assert!(!view.contains(['\x1b', '\u{202e}']) && !view.contains("\n<13>"), "{view}");
         assert!(view.contains("xff"), "{view}");
     }
 }
 
 #[test]
-fn a_report_finds_the_upload_by_itself_and_counts_the_gaps() {
+fn a_report_opens_with_the_alerts_and_counts_the_gaps() {
     let mut story = Story::break_in();
     story
         .event(&daemon(1, "/init"), Kind::Gap, "overflow")
         .push(Field::Lost, hk_event::Value::Number(1234));
-    story.event(&daemon(1, "/init"), Kind::Violation, "memory_access");
+    story.event(&daemon(1, "/init"), Kind::Violation, "trap");
     let page = report(&story.events, &[]);
     for text in [
-        "<td>violation: memory_access</td>",
-        "nc[107] read the new file /tmp/.loot and sent data to 198.51.100.9:4444",
+        "<td>violation: trap</td>",
+        "The most notable is the login of mallory from 203.0.113.7",
+        "<b>Connection from a shell or netcat</b><code>root nc[107] connect 198.51.100.9:4444</code>",
+        "<td>/tmp/.loot</td><td>named</td><td>mv[106]</td>",
         "login: mallory from 203.0.113.7</text>",
         "from 203.0.113.7 to port 22",
         "<b>1,234</b>records lost",
@@ -306,4 +346,201 @@ fn a_report_finds_the_upload_by_itself_and_counts_the_gaps() {
         assert!(page.contains(text), "{text}");
     }
     assert!(report(&[], &[]).contains("No records"));
+}
+
+/// A proxy in front of a worker, which gets each request through a Unix socket.
+struct Shop {
+    story: Story,
+    proxy: Actor,
+    worker: Actor,
+    port: u16,
+}
+
+impl Shop {
+    fn new() -> Self {
+        Self {
+            story: Story::default(),
+            proxy: daemon(5, "/nginx"),
+            worker: daemon(6, "/php-fpm"),
+            port: 1000,
+        }
+    }
+
+    fn on_socket(&mut self, by_proxy: bool, call: &str, ret: i64) {
+        let actor = if by_proxy { &self.proxy } else { &self.worker };
+        let event = self.story.call(actor, call, ret);
+        event.file = Some(Arc::new(File {
+            path: b"/run/php.sock"[..].into(),
+            mode: 0o14_0000,
+            ..File::default()
+        }));
+        event.call.as_mut().unwrap().registers[0] = 3;
+    }
+
+    fn request(&mut self, ip: &str, page: &str, work: impl FnOnce(&mut Story, &Actor)) {
+        self.port = self.port % 60_000 + 1;
+        let (proxy, peer) = (self.proxy.clone(), format!("{ip}:{}", self.port));
+        let socket: Option<Arc<Socket>> =
+            self.story.net(&proxy, "accept", "10.0.0.5:80", &peer).socket.clone();
+        self.story.call(&proxy, "read", 50).socket = socket.clone();
+        self.on_socket(true, "connect", 0);
+        self.on_socket(true, "write", 50);
+        self.on_socket(false, "accept", 3);
+        self.on_socket(false, "read", 50);
+        self.story.touch(&self.worker, "read", page);
+        work(&mut self.story, &self.worker);
+        for (by_proxy, call) in
+            [(false, "write"), (false, "close"), (true, "read"), (true, "close")]
+        {
+            self.on_socket(by_proxy, call, if call == "close" { 0 } else { 9 });
+        }
+        self.story.call(&proxy, "write", 9).socket = socket;
+        self.story.touch(&proxy, "write", "/var/log/access.log");
+        self.story.line(&proxy, "/var/log/access.log", format!("{ip} GET {page}"));
+        self.story.net(&proxy, "close", "10.0.0.5:80", &peer);
+    }
+
+    fn visits(&mut self, count: usize) {
+        (0..count).for_each(|n| {
+            self.request(&format!("198.51.100.{}", n % 200), "/www/index.php", |_, _| {})
+        });
+    }
+
+    /// A web shell is uploaded and used, amid so many visits before, between and after.
+    fn break_in(visits: usize) -> Vec<Event> {
+        let mut shop = Self::new();
+        shop.visits(visits);
+        shop.request("203.0.113.7", "/www/upload.php", |story, worker| {
+            story.create(worker, "/var/www/cat.php")
+        });
+        shop.visits(visits);
+        shop.request("203.0.113.7", "/var/www/cat.php", |story, worker| {
+            let shell = story.spawn(worker, 70, "/bin/sh -c steal");
+            story.touch(&shell, "read", "/srv/secret");
+            let socket =
+                story.net(&shell, "connect", "10.0.0.5:4000", "192.0.2.9:4444").socket.clone();
+            story.call(&shell, "write", 77).socket = socket;
+            story.call(&shell, "exit_group", 0);
+        });
+        shop.visits(visits);
+        shop.story.events
+    }
+}
+
+#[test]
+fn a_trace_names_the_request_that_did_it_whatever_the_traffic() {
+    let events = Shop::break_in(1500);
+    let trace = whole_trace(&events, "/var/www/cat.php");
+    for wanted in [
+        "accepted 203.0.113.7:2501 on",
+        "203.0.113.7 GET /www/upload.php",
+        "sent to 192.0.2.9:4444 (77B)",
+    ] {
+        assert!(trace.contains(wanted), "{wanted}: {trace}");
+    }
+    assert!(trace.lines().count() < 30 && !trace.contains("198.51.100"), "{trace}");
+
+    let page = whole_trace(&events, "/www/index.php");
+    assert!(
+        page.lines().count() < 100 && page.contains("read /www/index.php (4500 times, "),
+        "{page}"
+    );
+}
+
+#[test]
+fn what_can_no_longer_matter_is_dropped_and_the_answer_stays() {
+    let events = Shop::break_in(4000);
+    let (inquiry, subject) = inquire(&events, "192.0.2.9", Reach::default(), 1000);
+    assert_eq!(text::trace(&inquiry.trace().unwrap(), &subject), whole_trace(&events, "192.0.2.9"));
+    let (unswept, _) = inquire(&events, "192.0.2.9", Reach::default(), usize::MAX);
+    assert!(inquiry.graph().parts() < unswept.graph().parts() / 3);
+}
+
+#[test]
+fn a_cause_that_was_dropped_is_found_by_reading_again() {
+    let (mut story, hoarder) = (Story::default(), daemon(5, "/hoarder"));
+    story.create(&daemon(6, "/planter"), "/srv/first");
+    story.touch(&hoarder, "read", "/srv/first");
+    (0..3000).for_each(|n| _ = story.touch(&hoarder, "read", format!("/srv/data/{n}")));
+    story.create(&hoarder, "/srv/last");
+    let (inquiry, subject) = inquire(&story.events, "/srv/last", Reach::default(), 1000);
+    let trace = text::trace(&inquiry.trace().unwrap(), &subject);
+    assert!(
+        trace.contains("planter[6]  wrote /srv/first") && trace.lines().count() < 100,
+        "{trace}"
+    );
+}
+
+#[test]
+fn a_trace_keeps_to_its_direction_and_depth() {
+    let events = Story::break_in().events;
+    let trace = |direction, depth| {
+        told(&events, "/tmp/part", Reach { direction, depth, ..Reach::default() })
+    };
+    let back = trace(Direction::Backward, Some(1));
+    assert!(back.lines().count() == 2 && back.contains("wrote /tmp/part"), "{back}");
+    let forward = trace(Direction::Forward, None);
+    assert!(
+        forward.starts_with("What came of /tmp/part")
+            && forward.contains("198.51.100.9")
+            && !forward.contains("shadow")
+    );
+}
+
+#[test]
+fn a_filtered_tree_has_whole_processes_with_their_ancestors_and_descendants() {
+    let events = Story::break_in().events;
+    let names = |lines: Vec<String>| {
+        lines.concat().split(['[', ']']).filter_map(|pid| pid.parse().ok()).collect::<Vec<u32>>()
+    };
+    let of_cat =
+        tree_of(&events, |event| event.pid() == Some(104) && event.syscall() == Some("read"));
+    assert!(of_cat.last().unwrap().ends_with("cat[104]  /bin/cat /etc/shadow\n"));
+    assert_eq!(names(of_cat), [10, 100, 101, 102, 103, 104]);
+    let of_user = tree_of(&events, |event| event.process.as_ref().unwrap().uid == 1000);
+    assert_eq!(names(of_user), [10, 100, 101, 102, 103, 104, 105, 106, 107]);
+}
+
+#[test]
+fn a_report_of_a_long_log_has_the_whole_incident() {
+    let page = swept_report(&Shop::break_in(2500), &[], 1000);
+    for wanted in [
+        "An incident, through requests from 203.0.113.7 to nginx",
+        "<b>A service writes a script where it is served from</b>",
+        "<b>A service starts a shell</b>",
+        "<td>/var/www/cat.php</td><td>wrote</td>",
+        "<td>192.0.2.9:4444</td><td>77B</td><td>sh[70]</td><td>/srv/secret</td>",
+        ">root: /bin/sh -c steal</text>",
+    ] {
+        assert!(page.contains(wanted), "{wanted}");
+    }
+    assert!(!page.split_once("id=\"alerts\"").unwrap().0.contains("198.51.100"));
+}
+
+#[test]
+fn changes_has_one_line_for_each_file() {
+    let mut changes = Changes::default();
+    Story::break_in().events.iter().for_each(|event| changes.add(event).unwrap());
+    let lines: Vec<_> =
+        changes.files().iter().map(|file| file.line(false)[26..].to_owned()).collect();
+    let expected = [
+        "/tmp/part  made, written, renamed to /tmp/.loot  by root gzip[105], root mv[106]\n",
+        "/tmp/.loot  renamed from /tmp/part  by root mv[106]\n",
+        "/run/cron.pid  made, written  by root cron[50]\n",
+    ];
+    assert_eq!(lines, expected);
+}
+
+#[test]
+fn a_habit_is_new_only_once() {
+    let (mut story, mut habits) = (Story::default(), Habits::default());
+    for (parent, command) in
+        [("/cron", "/bin/sh a"), ("/cron", "/bin/sh b"), ("/nginx", "/bin/sh a")]
+    {
+        story.spawn(&daemon(5, parent), 6, command);
+    }
+    let new = story.events.iter().filter_map(|event| habits.learn(event).unwrap());
+    let new: Vec<_> =
+        new.map(|(sort, text)| format!("{} {}", sort.name(), text.escape_ascii())).collect();
+    assert_eq!(new, ["program /bin/sh", "start /nginx started /bin/sh as root"]);
 }

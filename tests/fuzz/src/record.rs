@@ -1,7 +1,10 @@
 //! A run of seals, from the parser through the decoder to text, JSON, audit lines and HTML.
 
+use std::sync::LazyLock;
+
 use hk_abi::seal::{ALIGN, Method, Origin, SealHeader};
 use hk_detect::provenance::report::{Report, Verification};
+use hk_detect::sigma::Rules;
 use hk_event::decode::{Batch, StoreOrder};
 use hk_event::text::{self, Style};
 use hk_event::{Event, json};
@@ -15,18 +18,19 @@ use crate::{Seeds, is_harmless, released};
 const MAX_SEED_BYTES: usize = 4096;
 
 pub fn check(bytes: &[u8]) {
-    let mut report = Report::default();
+    static RULES: LazyLock<Rules> = LazyLock::new(Rules::builtin);
+    let mut report = Report::new(&RULES, Default::default(), Vec::new());
     let mut audit = hk_event::audit::Writer::default();
     let mut each = |event: Event| {
         print(&event, &mut audit);
-        report.add(&event)
+        report.add(event)
     };
     let mut order = StoreOrder::new(Default::default(), None, false);
     for seals in [&start(), bytes] {
         order.push(Batch { boot: 1, resume: 0, verified: true, seals }, &mut each).unwrap();
     }
     order.finish(&mut each).unwrap();
-    let page = report.finish(&Verification { passed: true, findings: Vec::new() }, &[]).unwrap();
+    let page = report.finish(&Verification { passed: true, findings: Vec::new() }).unwrap();
     assert_eq!(page.matches("<script").count(), 1);
 }
 

@@ -9,10 +9,10 @@ use hk_machine::{Board, Machine, demo, hkctl};
 /// What an investigator asks first, each with `hkctl`'s words for it.
 const QUESTIONS: &[(&str, &str)] = &[
     ("Is the log whole?", "verify"),
-    ("What did /var/log/auth.log say before it was deleted?", "log --kind app --text alice"),
-    ("Who touched the secret?", "log --login-user alice --syscall openat --path /srv/secrets"),
+    ("What was grave?", "detect --summary --level high"),
     ("How did the copy come about, and where did it go?", "trace /tmp/.cache/stolen.tar"),
-    ("How was it covered up?", "log --login-user alice --syscall unlinkat,finit_module"),
+    ("Which files did that login change?", "changes --login-user alice"),
+    ("What did the deleted auth.log say?", "log --path /var/log/auth.log --format raw"),
 ];
 
 pub fn run(machine: &Machine) -> Result<()> {

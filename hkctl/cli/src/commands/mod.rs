@@ -2,9 +2,11 @@
 
 mod attest;
 mod audit_rules;
+mod changes;
 mod completions;
 mod config;
 mod confirm_image;
+mod count;
 mod detect;
 mod doctor;
 mod evidence;
@@ -17,6 +19,7 @@ mod image;
 mod key;
 mod log;
 mod man;
+mod new;
 mod policy;
 mod provision;
 mod prune;
@@ -52,6 +55,9 @@ pub enum Command {
     Man(man::Args),
     Tree(tree::Args),
     Trace(trace::Args),
+    Changes(changes::Args),
+    Count(count::Args),
+    New(new::Args),
     Report(report::Args),
     Detect(detect::Args),
     Export(export::Args),
@@ -86,6 +92,9 @@ impl Command {
             Self::Man(args) => man::run(args),
             Self::Tree(args) => tree::run(args),
             Self::Trace(args) => trace::run(args),
+            Self::Changes(args) => changes::run(args),
+            Self::Count(args) => count::run(args),
+            Self::New(args) => new::run(args),
             Self::Report(args) => report::run(args),
             Self::Detect(args) => detect::run(args),
             Self::Export(args) => export::run(args),

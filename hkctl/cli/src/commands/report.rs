@@ -4,6 +4,7 @@ use std::fs::{self, File};
 use std::io::{Read, Write};
 use std::os::unix::fs::{FileTypeExt, OpenOptionsExt};
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
 
 use anyhow::{Context, Result, ensure};
 
@@ -13,14 +14,15 @@ use hk_event::search::RedactArgs;
 
 use super::trace::{not_found, subjects};
 use crate::exit::{self, Outcome};
-use crate::input::Input;
+use crate::input::{Background, Input, Item};
+use crate::rules::RuleArgs;
 
 const EXAMPLES: &str = "\
 Examples:
   hkctl report --disk log.img --admin admin --out report.html
   hkctl report --archive logs --admin admin --since yesterday --trace 203.0.113.7 > report.html";
 
-/// Writes one HTML page about the records, which can be searched offline
+/// Writes one HTML page that opens with the incident, and can be searched offline
 #[derive(clap::Args)]
 #[command(after_help = EXAMPLES)]
 pub struct Args {
@@ -28,9 +30,12 @@ pub struct Args {
     #[arg(long, value_name = "FILE")]
     out: Option<PathBuf>,
 
-    /// Draw what led to this and what came of it, in place of whatever stands out
+    /// Draw what led to this and what came of it, ahead of any incident
     #[arg(long, value_name = "PATH|PID|ADDRESS", value_parser = subjects())]
     trace: Vec<Subject>,
+
+    #[command(flatten)]
+    rules: RuleArgs,
 
     #[command(flatten)]
     input: Input,
@@ -40,6 +45,7 @@ pub struct Args {
 }
 
 pub fn run(args: Args) -> Result<Outcome> {
+    let rules = args.rules.load()?;
     // Reading skips what the filters leave out, and the verdict is on the whole log. It comes
     // first, since reading remembers the newest checkpoint.
     let mut log = args.input.source.open()?;
@@ -49,16 +55,29 @@ pub fn run(args: Args) -> Result<Outcome> {
     let mut verification = Verification { passed: checked.faults.is_empty(), findings };
     drop(log);
 
-    let mut report = Report::default();
-    let read = args.input.for_each_redacted(&args.redaction, |event| Ok(report.add(event)?))?;
+    let mut report = Report::new(&rules, args.redaction.redactor(false)?, args.trace.clone());
+    let background = Background { from_start: false, wanted: Arc::new(|_| true) };
+    let read = loop {
+        let read = args.input.in_time_order(Some(background.clone()), &mut |item| {
+            match item {
+                Item::Selected(event) => report.add(event)?,
+                Item::Background(event) => report.observe(&event),
+                Item::CaughtUp => {}
+            }
+            Ok(())
+        })?;
+        if !report.wants_another_pass() {
+            break read;
+        }
+    };
     verification.passed &= read == Outcome::Success;
     let outcome = if verification.passed { Outcome::Success } else { Outcome::Unverified };
     if outcome != read {
         eprintln!("hkctl: verification failed outside the selected records; the report says where");
     }
-    let page = match report.finish(&verification, &args.trace) {
+    let page = match report.finish(&verification) {
         Ok(page) => page,
-        Err(subject) => return not_found(subject, outcome),
+        Err(subject) => return not_found(&subject, outcome),
     };
     match &args.out {
         None => exit::print(page)?,

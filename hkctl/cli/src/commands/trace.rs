@@ -1,8 +1,10 @@
 //! `hkctl trace`
 
+use std::num::NonZeroUsize;
+
 use anyhow::{Result, bail};
 use clap::builder::{OsStringValueParser, TypedValueParser};
-use hk_detect::provenance::{Builder, Detail, Subject, Trace, dot, text};
+use hk_detect::provenance::{Detail, Direction, Inquiry, Reach, Subject, dot, text};
 use hk_event::search::RedactArgs;
 
 use crate::exit::{self, Outcome};
@@ -25,7 +27,15 @@ pub struct Args {
     #[arg(long, value_enum, default_value_t = Format::Text)]
     format: Format,
 
-    /// Show routine reads and every log line too, and go on past a login
+    /// Show only what led to it, or only what came of it
+    #[arg(long, value_enum, default_value_t = Way::Both)]
+    direction: Way,
+
+    /// Go at most this many steps from it
+    #[arg(long, value_name = "N")]
+    depth: Option<NonZeroUsize>,
+
+    /// Fold nothing, and show all of a server's clients, routine reads and what lies past a login
     #[arg(long)]
     all: bool,
 
@@ -45,6 +55,15 @@ enum Format {
     Dot,
 }
 
+#[derive(Clone, Copy, clap::ValueEnum)]
+enum Way {
+    Both,
+    #[value(alias = "back", alias = "causes")]
+    Backward,
+    #[value(alias = "effects")]
+    Forward,
+}
+
 /// A host's paths need not be UTF-8.
 pub fn subjects() -> impl TypedValueParser<Value = Subject> {
     OsStringValueParser::new().try_map(|typed| Subject::new(typed.as_encoded_bytes()))
@@ -61,12 +80,25 @@ pub fn not_found(subject: &Subject, outcome: Outcome) -> Result<Outcome> {
 }
 
 pub fn run(args: Args) -> Result<Outcome> {
-    let mut builder = Builder::default();
-    let outcome = args.input.for_each_redacted(&args.redaction, |event| Ok(builder.add(event)?))?;
-    let graph = builder.finish();
-    graph.caveats().iter().for_each(|caveat| eprintln!("hkctl: {caveat}"));
-    let detail = if args.all { Detail::All } else { Detail::Relevant };
-    let Some(trace) = Trace::new(&graph, &args.subject, detail) else {
+    let reach = Reach {
+        detail: if args.all { Detail::All } else { Detail::Relevant },
+        direction: match args.direction {
+            Way::Both => Direction::Both,
+            Way::Backward => Direction::Backward,
+            Way::Forward => Direction::Forward,
+        },
+        depth: args.depth.map(NonZeroUsize::get),
+    };
+    let mut inquiry = Inquiry::new(args.subject.clone(), reach);
+    let outcome = loop {
+        let outcome =
+            args.input.for_each_redacted(&args.redaction, |event| Ok(inquiry.add(event)?))?;
+        if !inquiry.wants_another_pass() {
+            break outcome;
+        }
+    };
+    inquiry.graph().caveats().iter().for_each(|caveat| eprintln!("hkctl: {caveat}"));
+    let Some(trace) = inquiry.trace() else {
         return not_found(&args.subject, outcome);
     };
     exit::print(match args.format {

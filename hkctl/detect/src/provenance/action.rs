@@ -2,26 +2,18 @@
 
 use std::net::SocketAddr;
 
-use hk_event::{Event, Field, File, Kind, Name};
+use hk_event::search::{is_exec, succeeded};
+use hk_event::{Change, Event, Field, Kind, Name, Operation, Side};
 
 use crate::provenance::graph::Relation;
-
-const O_ACCESS: u64 = 0o3;
-const O_WRONLY: u64 = 0o1;
-const O_CREAT: u64 = 0o100;
-const O_TRUNC: u64 = 0o1000;
-const O_DIRECTORY: u64 = 0o4_0000;
-const O_PATH: u64 = 0o1000_0000;
-const PROT_WRITE: u64 = 2;
-const MAP_SHARED: u64 = 1;
-const S_IFMT: u32 = 0o17_0000;
-const S_IFDIR: u32 = 0o4_0000;
 
 #[derive(Clone, Copy)]
 pub enum Object<'e> {
     /// The path that the kernel found, and whether the file had been deleted by then.
     File(&'e [u8], bool),
     Connection(Option<SocketAddr>, SocketAddr),
+    /// The Unix socket behind the call's first descriptor, and its name.
+    Socket(&'e [u8]),
     Pid(u32),
     Kernel,
 }
@@ -32,86 +24,102 @@ pub type Action<'e> = (Relation, Object<'e>, u64);
 /// At most two: a copy reads one thing and writes another.
 pub fn actions(event: &Event) -> [Option<Action<'_>>; 2] {
     use Relation::*;
-    let plain = |address: SocketAddr| (address.ip().to_canonical(), address.port()).into();
-    let connection = event
-        .socket
-        .as_ref()
-        .and_then(|s| Some(Object::Connection(s.local.map(plain), plain(s.remote?))));
     let on = |relation, object: Option<_>| object.map(|object| (relation, object, 0));
-    if event.kind == Kind::Net {
+    let first = || file(event, Side::First);
+    if event.kind != Kind::Syscall {
         let relation = match event.name {
             Name::Accept => Accepted,
+            Name::Connect if succeeded(event) == Some(false) => Attempted,
             Name::Connect => Connected,
             Name::Send => Sent,
             Name::Receive => Received,
+            Name::KernelExec if is_exec(event) => {
+                return [on(Ran, first()), None];
+            }
             _ => return [None, None],
         };
-        return [on(relation, connection), None];
+        return [on(relation, connection(event)), None];
     }
-    // A call that never returned, such as the one that loads a hostile module, may have worked.
-    let call = event.call.as_ref().filter(|_| event.denied_by().is_none());
-    let Some(call) = call.filter(|call| call.errno().is_none()) else {
+    let Some(call) = event.call.as_ref().filter(|_| event.may_have_worked()) else {
         return [None, None];
     };
-    let name = event.op.or(event.syscall()).unwrap_or_default();
-    let first = event.file.as_deref().and_then(|first| file(first, event.text(Field::Resolved)));
-    let second = event.file2.as_deref().and_then(|second| file(second, None));
-    let bytes = call.ret.unwrap_or(0).unsigned_abs();
+    let name = event.call_name().unwrap_or_default();
     // These two return a count of messages.
+    let bytes = if name.ends_with("mmsg") { 0 } else { call.ret.unwrap_or(0).unsigned_abs() };
     let moved = |relation, object: Option<_>| {
-        let counted = if name.contains("mmsg") { 0 } else { bytes };
-        object.filter(|_| call.ret != Some(0)).map(|object| (relation, object, counted))
+        object.filter(|_| call.ret != Some(0)).map(|object| (relation, object, bytes))
     };
-    let input = || moved(Read, first).or(moved(Received, connection));
-    let output = |file| moved(Wrote, file).or(moved(Sent, connection));
-    let target = event.number(Field::TargetPid).map(|pid| Object::Pid(pid as u32));
-    let argument = |index: usize| call.args().get(index).copied().unwrap_or(0);
-    match name.trim_end_matches("64") {
-        "read" | "readv" | "pread" | "preadv" | "preadv2" | "read_fixed" | "recv" | "recvfrom"
-        | "recvmsg" | "recvmmsg" => [input(), None],
-        "write" | "writev" | "pwrite" | "pwritev" | "pwritev2" | "write_fixed" | "send"
-        | "sendto" | "sendmsg" | "sendmmsg" | "send_zc" | "sendmsg_zc" => [output(first), None],
-        "copy_file_range" | "sendfile" | "splice" | "tee" => match (&event.file, &event.file2) {
-            (Some(_), None) => [moved(Read, first), moved(Sent, connection)],
-            (None, Some(_)) => [moved(Received, connection), moved(Wrote, second)],
-            _ => [moved(Read, first), moved(Wrote, second)],
-        },
-        "mmap" | "mmap2" => {
-            let writes = argument(2) & PROT_WRITE != 0 && argument(3) & MAP_SHARED != 0;
-            [on(Read, first), on(Wrote, first.filter(|_| writes))]
+    let peer = || connection(event).or_else(|| socket(event));
+    let target = || event.number(Field::TargetPid).map(|pid| Object::Pid(pid as u32));
+    let second = || file(event, Side::Second);
+    let changed = || {
+        let (side, change) = event.changes().last()?;
+        let relation = match change {
+            Change::Made => Made,
+            Change::Opened => return None,
+            Change::Emptied => Truncated,
+            Change::Written => Wrote,
+            Change::Attributes => Changed,
+            Change::Linked | Change::MovedIn => Named,
+            Change::MovedAway | Change::Deleted => Deleted,
+        };
+        on(relation, file(event, side))
+    };
+    match (Operation::named(name), name) {
+        (Some(Operation::Read), _) => {
+            [moved(Read, first()).or_else(|| moved(Received, peer())), None]
         }
-        "open" | "openat" | "openat2" | "creat" => {
-            let flags = event.open_flags().unwrap_or(0);
-            let is_folder = event.file.as_ref().is_some_and(|file| file.mode & S_IFMT == S_IFDIR);
-            let first = first.filter(|_| !is_folder && flags & (O_DIRECTORY | O_PATH) == 0);
-            let change = if flags & O_TRUNC != 0 { Truncated } else { OpenedToWrite };
+        (Some(Operation::Write), _) => {
+            [moved(Wrote, first()).or_else(|| moved(Sent, peer())), None]
+        }
+        (Some(Operation::Copy), _) => match (&event.file, &event.file2) {
+            (Some(_), None) => [moved(Read, first()), moved(Sent, connection(event))],
+            (None, Some(_)) => [moved(Received, connection(event)), moved(Wrote, second())],
+            _ => [moved(Read, first()), moved(Wrote, second())],
+        },
+        (Some(Operation::Map), _) => [on(Read, first()), changed()],
+        (Some(Operation::Open), _) => {
+            let is_folder = event.file.as_ref().is_some_and(|file| file.is_folder());
+            let change = changed();
             [
-                on(Read, first.filter(|_| flags & O_ACCESS != O_WRONLY && flags & O_TRUNC == 0)),
-                on(change, first.filter(|_| flags & (O_CREAT | O_TRUNC) != 0)),
+                on(
+                    Read,
+                    first().filter(|_| !is_folder && change.is_none() && event.opens_to_read()),
+                ),
+                change,
             ]
         }
-        "execve" | "execveat" => [on(Ran, first), None],
-        "truncate" | "ftruncate" if argument(1) == 0 => [on(Truncated, first), None],
-        "truncate" | "ftruncate" | "fallocate" | "connect" => [on(Wrote, first), None],
-        "mkdir" | "mkdirat" | "mknod" | "mknodat" => [on(Named, first), None],
-        "rename" | "renameat" | "renameat2" | "link" | "linkat" | "symlink" | "symlinkat" => {
-            [on(Became, first.filter(|_| second.is_some())), on(Named, second)]
+        (Some(Operation::Exec), _) => [on(Ran, first()), None],
+        (Some(Operation::Link | Operation::Rename), _) => {
+            [on(Became, first().filter(|_| second().is_some())), changed()]
         }
-        "unlink" | "unlinkat" | "rmdir" => [on(Deleted, first), None],
-        "chmod" | "fchmod" | "fchmodat" | "fchmodat2" | "chown" | "chown32" | "fchown"
-        | "fchown32" | "fchownat" | "lchown" | "setxattr" | "fsetxattr" | "lsetxattr"
-        | "utimensat" => [on(Changed, first), None],
-        "init_module" | "finit_module" | "kexec_load" | "kexec_file_load" => {
-            [on(Read, first), on(Loaded, Some(Object::Kernel))]
+        (Some(_), _) => [changed(), None],
+        (None, "connect") if event.socket.is_none() => {
+            [on(Connected, event.path().map(Object::Socket)), None]
         }
-        "ptrace" | "process_vm_writev" => [on(Controlled, target), None],
-        "kill" | "tkill" | "tgkill" | "pidfd_send_signal" => [on(Signalled, target), None],
+        (None, "init_module" | "finit_module" | "kexec_load" | "kexec_file_load") => {
+            [on(Read, first()), on(Loaded, Some(Object::Kernel))]
+        }
+        (None, "ptrace" | "process_vm_writev") => [on(Controlled, target()), None],
+        (None, "kill" | "tkill" | "tgkill" | "pidfd_send_signal") => {
+            [on(Signalled, target()), None]
+        }
         _ => [None, None],
     }
 }
 
+pub fn connection(event: &Event) -> Option<Object<'static>> {
+    let plain = |address: SocketAddr| (address.ip().to_canonical(), address.port()).into();
+    let socket = event.socket.as_ref()?;
+    Some(Object::Connection(socket.local.map(plain), plain(socket.remote?)))
+}
+
+fn socket(event: &Event) -> Option<Object<'_>> {
+    event.file.as_ref().filter(|file| file.is_socket()).map(|file| Object::Socket(&file.path))
+}
+
 /// Leaves out what everything shares without passing data on, which would link everything.
-fn file<'e>(file: &'e File, resolved: Option<&'e [u8]>) -> Option<Object<'e>> {
+pub fn file(event: &Event, side: Side) -> Option<Object<'_>> {
     const SHARED: [&str; 12] = [
         "/dev/null",
         "/dev/zero",
@@ -126,9 +134,15 @@ fn file<'e>(file: &'e File, resolved: Option<&'e [u8]>) -> Option<Object<'e>> {
         "anon_inode:",
         "socket:",
     ];
-    let path = resolved.unwrap_or(&file.path);
+    const S_IFCHR: u32 = 0o2;
+    let file = if side == Side::First { &event.file } else { &event.file2 }.as_deref()?;
+    let path = side.resolved(event)?;
     // Anyone who can write to /dev can name a plain file so.
-    let is_plain = file.mode & S_IFMT == 0o10_0000 && path.starts_with(b"/");
-    let is_shared = !is_plain && SHARED.iter().any(|start| path.starts_with(start.as_bytes()));
-    (!is_shared && !path.is_empty()).then_some(Object::File(path, file.deleted))
+    let is_plain = file.is_regular() && path.starts_with(b"/");
+    // A container's own devices lie below another folder.
+    let in_dev = || memchr::memmem::rfind(path, b"/dev/").filter(|_| file.mode >> 12 == S_IFCHR);
+    let name = &path[in_dev().unwrap_or(0)..];
+    let is_shared = !is_plain && SHARED.iter().any(|start| name.starts_with(start.as_bytes()));
+    (!is_shared && !file.is_socket() && !path.is_empty())
+        .then_some(Object::File(path, file.deleted))
 }

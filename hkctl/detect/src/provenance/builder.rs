@@ -3,15 +3,21 @@
 use std::net::SocketAddr;
 use std::sync::Arc;
 
-use hk_event::{Bytes, Event, Field, Kind, Name, Process};
-use rustc_hash::FxHashMap;
+use hk_event::{Bytes, Event, Field, Kind, Name, Operation, Process, Side};
+use rustc_hash::{FxHashMap, FxHashSet};
 
-use crate::provenance::action::{Object, actions};
+use crate::provenance::action::{self, Object, actions};
+use crate::provenance::forget::{FIRST_SWEEP, Pins};
 use crate::provenance::graph::*;
+use crate::provenance::requests::{Requests, UnixSockets, is_wait};
+use crate::provenance::trace::{is_book, is_routine};
+use crate::provenance::{Detail, Subject};
 
 /// Nodes and edges together. It bounds the graph's memory.
 const MAX_PARTS: usize = 4_000_000;
-const MAX_NOTE_BYTES: usize = 64 * 1024 * 1024;
+const MAX_NOTES: usize = 500_000;
+const MAX_ALIASES: usize = 8;
+const MAX_RENAMES: usize = 100_000;
 const MAX_COMMAND_CHARS: usize = 1000;
 const MAX_COMMANDS: usize = 16;
 const MAX_USERS: usize = 256;
@@ -25,9 +31,16 @@ const MAX_MOVES: usize = 8;
 )]
 pub struct TooLarge;
 
+struct Connection {
+    node: NodeId,
+    /// How many of its ends are open on this host, if its start is among the records.
+    open_ends: Option<u8>,
+}
+
 /// What means nothing after a reboot.
 #[derive(Default)]
 struct Boot {
+    host: String,
     number: u64,
     /// The newest process of each pid.
     tasks: FxHashMap<u32, NodeId>,
@@ -35,7 +48,9 @@ struct Boot {
     forks: FxHashMap<u32, (NodeId, Stamp)>,
     /// Children whose parent has no record yet, by its pid.
     waiting_for_parent: FxHashMap<u32, Vec<NodeId>>,
-    connections: FxHashMap<[Option<SocketAddr>; 2], NodeId>,
+    connections: FxHashMap<[Option<SocketAddr>; 2], Connection>,
+    unix: UnixSockets,
+    requests: Requests,
     /// Deleted files that may still be open, pipes, and the files of `/proc`.
     nameless: FxHashMap<Bytes, NodeId>,
     /// Each thread's last call, if that took data in.
@@ -44,67 +59,163 @@ struct Boot {
 
 #[derive(Default)]
 pub struct Builder {
-    graph: Graph,
-    moment: Moment,
+    pub graph: Graph,
+    pub moment: Moment,
+    /// How many processes there were, whether or not they are still held.
+    pub processes: u64,
+    pub files: FxHashMap<Bytes, NodeId>,
+    pub pins: Pins,
+    pub first_sweep: usize,
+    pub next_sweep: usize,
     boot: Boot,
-    files: FxHashMap<Bytes, NodeId>,
+    first_boot: Option<u64>,
     /// By each new name, the old one and the rename. Any of them may be a folder.
     renames: FxHashMap<Bytes, (Bytes, Stamp)>,
     edges: FxHashMap<(NodeId, NodeId, Relation), EdgeId>,
     kernel: Option<NodeId>,
-    note_bytes: usize,
+    /// The files that applications log to.
+    logs: FxHashSet<Bytes>,
+    /// Reads of these count, however routine they are.
+    subjects: Vec<Subject>,
+    detail: Detail,
     /// Leaves files and connections out.
     processes_only: bool,
 }
 
 impl Builder {
+    pub fn new(subjects: Vec<Subject>, detail: Detail) -> Self {
+        Self {
+            subjects,
+            detail,
+            first_sweep: FIRST_SWEEP,
+            next_sweep: FIRST_SWEEP,
+            ..Self::default()
+        }
+    }
+
     /// For a process tree, which takes far less memory.
     pub fn processes_only() -> Self {
-        Self { processes_only: true, ..Self::default() }
+        Self { processes_only: true, ..Self::new(Vec::new(), Detail::Relevant) }
     }
 
-    /// Takes events in the order in which they happened.
-    pub fn add(&mut self, event: &Event) -> Result<(), TooLarge> {
+    /// Starts again from an empty graph.
+    pub fn restart(&mut self, pins: Pins) {
+        let empty = Self::new(std::mem::take(&mut self.subjects), self.detail);
+        *self = Self { pins, first_sweep: self.first_sweep, next_sweep: self.first_sweep, ..empty };
+    }
+
+    /// Takes events in the order in which they happened. Returns the process or the request.
+    pub fn add(&mut self, event: &Event) -> Result<Option<NodeId>, TooLarge> {
         self.moment += 1;
         self.graph.gaps += u64::from(event.kind == Kind::Gap);
-        if event.boot != self.boot.number {
-            self.boot = Boot { number: event.boot, ..Boot::default() };
+        if event.boot != self.boot.number || event.host.id != self.boot.host {
+            if event.host.id != self.boot.host {
+                (self.files, self.renames, self.kernel) = Default::default();
+            }
+            self.boot = Boot { host: event.host.id.clone(), number: event.boot, ..Boot::default() };
         }
-        let Some(process) = &event.process else { return Ok(()) };
+        let Some(process) = &event.process else { return Ok(None) };
         let stamp = Stamp::of(event, self.moment);
         let task = self.task(process, stamp);
-        self.update(task, event, stamp);
-        if !self.processes_only {
-            self.act(task, event, stamp);
-        }
-        let parts = self.graph.nodes.len() + self.graph.edges.len();
-        if parts > MAX_PARTS { Err(TooLarge) } else { Ok(()) }
+        let actor = if self.processes_only { task } else { self.act(task, event, stamp) };
+        self.update(task, actor, event, stamp);
+        self.graph.nodes[actor].used = self.moment;
+        if self.graph.parts() > MAX_PARTS { Err(TooLarge) } else { Ok(Some(actor)) }
     }
 
-    pub fn finish(self) -> Graph {
-        self.graph
+    pub fn size(&self) -> usize {
+        self.graph.parts() + self.graph.notes
+    }
+
+    /// The processes that run, with their requests and the connections and pipes that they write to.
+    pub fn open_things(&self) -> Vec<NodeId> {
+        let Boot { tasks, forks, connections, unix, requests, .. } = &self.boot;
+        let is_running =
+            |id: &NodeId| self.graph.nodes[*id].task().is_some_and(|task| task.end.is_none());
+        let owners = requests.owners.values().map(|&(request, _)| request);
+        let mut open: Vec<_> = tasks.values().copied().chain(owners).filter(is_running).collect();
+        let outputs =
+            open.iter().flat_map(|&task| self.graph.outputs(task).map(|(_, edge)| edge.to));
+        let pipes: Vec<_> = outputs
+            .filter(|&id| self.graph.nodes[id].is_pipe() && self.graph.nodes[id].outputs.is_empty())
+            .collect();
+        open.extend(pipes);
+        open.extend(forks.values().map(|&(parent, _)| parent));
+        open.extend(
+            connections
+                .values()
+                .filter(|c| c.open_ends.is_some_and(|ends| ends > 0))
+                .map(|c| c.node),
+        );
+        let runs = |pid: &u32| tasks.get(pid).is_some_and(is_running);
+        open.extend(unix.ends.iter().filter(|((pid, _), _)| runs(pid)).map(|(_, &node)| node));
+        open.sort_unstable();
+        open
+    }
+
+    /// Forgets where the things are that a sweep has dropped.
+    pub fn drop_references(&mut self) {
+        let Graph { nodes, edges, .. } = &self.graph;
+        let Boot {
+            tasks, waiting_for_parent, connections, unix, requests, nameless, reading, ..
+        } = &mut self.boot;
+        tasks.retain(|_, id| nodes.has(*id));
+        waiting_for_parent.retain(|_, children| {
+            children.retain(|&id| nodes.has(id));
+            !children.is_empty()
+        });
+        connections.retain(|_, connection| nodes.has(connection.node));
+        unix.ends.retain(|_, id| nodes.has(*id));
+        unix.names.retain(|_, unpaired| {
+            unpaired.connected.retain(|&(id, _)| nodes.has(id));
+            unpaired.accepted.retain(|((pid, _), _)| tasks.contains_key(pid));
+            !unpaired.connected.is_empty() || !unpaired.accepted.is_empty()
+        });
+        requests.current.retain(|_, (request, _)| nodes.has(*request));
+        requests.latest.retain(|_, request| nodes.has(*request));
+        requests
+            .owners
+            .retain(|&(_, channel), (request, _)| nodes.has(channel) && nodes.has(*request));
+        nameless.retain(|_, id| nodes.has(*id));
+        reading.retain(|_, id| edges.has(*id));
+        self.files.retain(|_, id| nodes.has(*id));
+        self.edges.retain(|_, id| edges.has(*id));
+        self.kernel = self.kernel.filter(|&id| nodes.has(id));
+        if self.renames.len() > MAX_RENAMES {
+            self.renames.retain(|path, _| self.files.contains_key(path));
+        }
+        self.logs.retain(|path| self.files.contains_key(path));
     }
 
     fn node(&mut self, thing: Thing, stamp: Stamp) -> NodeId {
-        self.graph.nodes.push(Node { thing, stamp, inputs: Vec::new(), outputs: Vec::new() });
-        self.graph.nodes.len() - 1
+        let (aliases, inputs, outputs) = Default::default();
+        self.graph.nodes.push(Node {
+            thing,
+            stamp,
+            aliases,
+            used: stamp.moment,
+            has_lost_inputs: false,
+            inputs,
+            outputs,
+        })
     }
 
     fn link(&mut self, from: NodeId, to: NodeId, relation: Relation, stamp: Stamp) -> EdgeId {
         let Graph { nodes, edges, .. } = &mut self.graph;
         let id = *self.edges.entry((from, to, relation)).or_insert_with(|| {
-            nodes[from].outputs.push(edges.len());
-            nodes[to].inputs.push(edges.len());
             let (last, tally) = (stamp.moment, Tally::default());
-            edges.push(Edge { from, to, relation, stamp, last, tally, peer: None });
-            edges.len() - 1
+            let id = edges.push(Edge { from, to, relation, stamp, last, tally, peer: None });
+            nodes[from].outputs.push(id);
+            nodes[to].inputs.push(id);
+            id
         });
-        edges[id].last = stamp.moment;
-        edges[id].stamp.weaken(stamp);
+        let edge = &mut edges[id];
+        edge.last = stamp.moment;
+        edge.stamp.weaken(stamp);
         id
     }
 
-    fn task_mut(&mut self, node: NodeId) -> &mut Task {
+    pub fn task_mut(&mut self, node: NodeId) -> &mut Task {
         match &mut self.graph.nodes[node].thing {
             Thing::Task(task) => task,
             _ => unreachable!("only a process's node is asked for its task"),
@@ -129,13 +240,17 @@ impl Builder {
         let (pid, ppid, started) = (process.pid, process.ppid, process.started);
         let task = Task { boot: self.boot.number, process: process.clone(), ..Task::default() };
         let node = self.node(Thing::Task(task.into()), stamp);
-        let first = self.graph.nodes.iter().find_map(Node::task);
-        self.graph.spans_boots |= first.is_some_and(|first| first.boot != self.boot.number);
+        self.processes += 1;
+        self.graph.spans_boots |=
+            *self.first_boot.get_or_insert(self.boot.number) != self.boot.number;
         let fork = self.boot.forks.remove(&pid);
         self.task_mut(node).forked = fork.map(|(_, fork)| fork.time);
         let by_ppid = self.boot.tasks.get(&ppid).map(|&parent| (parent, stamp));
         match fork.or(by_ppid) {
-            Some((parent, fork)) => self.adopt(parent, node, fork),
+            Some((parent, fork)) => {
+                self.task_mut(node).is_selected = self.task_mut(parent).is_selected;
+                self.adopt(parent, node, fork);
+            }
             None => self.boot.waiting_for_parent.entry(ppid).or_default().push(node),
         }
         for child in self.boot.waiting_for_parent.remove(&pid).unwrap_or_default() {
@@ -159,28 +274,44 @@ impl Builder {
     }
 
     /// Takes in what the event says about its own process.
-    fn update(&mut self, node: NodeId, event: &Event, stamp: Stamp) {
+    fn update(&mut self, node: NodeId, actor: NodeId, event: &Event, stamp: Stamp) {
         if event.denied_by().is_some() {
             return;
         }
         if let Some(child) = hk_event::search::forked_child(event) {
-            self.boot.forks.insert(child, (node, stamp));
+            self.boot.forks.insert(child, (actor, stamp));
         } else if hk_event::search::is_exec(event) {
             self.graph.nodes[node].stamp.weaken(stamp);
-            let commands = &mut self.task_mut(node).commands;
+            let task = self.task_mut(node);
+            if let Some(after) = event
+                .process_after()
+                .filter(|after| after.uid == task.process.uid && after.euid == task.process.euid)
+            {
+                task.process = after.clone();
+            }
+            let commands = &mut task.commands;
             // The first tells how it began, and the last what it is now.
             commands.truncate(MAX_COMMANDS - 1);
             commands.push(command(event));
         } else if let (Some("exit_group"), Some(call)) = (event.syscall(), &event.call) {
-            self.task_mut(node).end = Some(format!("exit {}", call.registers[0] as u8));
+            self.end(node, format!("exit {}", call.registers[0] as u8));
         } else if event.name == Name::ProcessKilled {
-            self.task_mut(node).end = event.text(Field::Signal).map(word);
+            self.end(node, word(event.text(Field::Signal).unwrap_or_default()));
         } else if matches!(event.kind, Kind::Auth | Kind::App) {
-            self.note(node, event, stamp);
+            self.note(node, actor, event, stamp);
         }
     }
 
-    fn note(&mut self, node: NodeId, event: &Event, stamp: Stamp) {
+    /// Its requests end with it.
+    fn end(&mut self, process: NodeId, how: String) {
+        let served =
+            self.graph.outputs(process).filter(|(_, edge)| edge.relation == Relation::Served);
+        for task in served.map(|(_, edge)| edge.to).chain([process]).collect::<Vec<_>>() {
+            self.task_mut(task).end = Some(how.clone());
+        }
+    }
+
+    fn note(&mut self, node: NodeId, actor: NodeId, event: &Event, stamp: Stamp) {
         let is_auth = event.kind == Kind::Auth;
         let from = event.text(Field::Address).map(|address| format!(" from {}", word(address)));
         // `su` and `sudo` start sessions too, but from no address.
@@ -199,71 +330,207 @@ impl Builder {
         let text = if is_auth {
             auth_summary(event)
         } else {
-            let line = event.message.as_deref().unwrap_or_default().trim_ascii_end();
+            self.logs.extend(
+                event.resolved_path().filter(|path| !self.logs.contains(*path)).map(Bytes::from),
+            );
+            let line = event
+                .text(Field::Line)
+                .or(event.message.as_deref())
+                .unwrap_or_default()
+                .trim_ascii_end();
             let place = event.path().map(|path| format!(" to {}", word(path))).unwrap_or_default();
             format!("logged {}{place}", clipped(word(line), MAX_COMMAND_CHARS))
         };
         // Chatty applications must leave room for the logins.
-        if self.note_bytes > if is_auth { 2 * MAX_NOTE_BYTES } else { MAX_NOTE_BYTES } {
+        if self.graph.notes > if is_auth { 2 * MAX_NOTES } else { MAX_NOTES } {
             self.graph.dropped_notes += 1;
             return;
         }
-        self.note_bytes += text.len() + size_of::<Note>();
+        self.graph.notes += 1;
+        let is_login = is_auth && (logs_in || is_of_login_or_account(event));
         let address = hk_event::search::login_address(event);
-        self.task_mut(node).notes.push(Note { stamp, is_auth, address, text });
+        self.task_mut(actor).notes.push(Note { stamp, is_auth, is_login, address, text });
     }
 
-    fn act(&mut self, task: NodeId, event: &Event, stamp: Stamp) {
+    /// Returns who acted: the process, or one of its requests.
+    fn act(&mut self, task: NodeId, event: &Event, stamp: Stamp) -> NodeId {
         // A call has the time of its entry, and a read that blocks gets data written after that.
         if let Some(read) = self.boot.reading.remove(&event.tid) {
             self.graph.edges[read].last = stamp.moment;
         }
+        let is_open = |request: NodeId| {
+            self.graph.nodes[request].task().is_some_and(|task| task.end.is_none())
+        };
+        let requests = &mut self.boot.requests;
+        let mut actor = requests.actor(task, event.tid, is_open);
+        if actor != task && is_wait(event) && !is_open(actor) {
+            requests.current.remove(&event.tid);
+            actor = task;
+        }
+        self.track_sockets(task, event);
         let mut old_name = None;
         for (relation, object, bytes) in actions(event).into_iter().flatten() {
-            let Some(other) = self.object(object, stamp).filter(|&other| other != task) else {
+            let Some((other, is_accepted)) = self.object(object, relation, event, stamp) else {
                 continue;
             };
-            let is_new = self.graph.nodes[other].stamp.moment == stamp.moment;
-            let edge = match relation {
-                Relation::Became => {
-                    old_name = Some(other);
-                    continue;
-                }
-                // Nothing says whether the file was there before.
-                Relation::Truncated if is_new && event.open_flags().is_some() => {
-                    self.link(task, other, Relation::OpenedToWrite, stamp)
-                }
-                _ if relation.is_input() => {
-                    let edge = self.link(other, task, relation, stamp);
-                    self.boot.reading.insert(event.tid, edge);
-                    edge
-                }
-                _ => self.link(task, other, relation, stamp),
-            };
-            let Graph { nodes, edges, .. } = &mut self.graph;
-            edges[edge].tally.add(stamp, bytes);
-            if let Object::Connection(local, remote) = object {
-                edges[edge].peer = Some(remote);
-                if relation == Relation::Connected {
-                    nodes[other].thing = Thing::Connection { local, remote };
-                }
+            if other == task {
+                continue;
             }
+            self.graph.nodes[other].used = stamp.moment;
+            if self.detail != Detail::All {
+                actor =
+                    self.choose_actor(task, actor, event, (other, relation, is_accepted), stamp);
+            }
+            if relation == Relation::Became {
+                old_name = Some(other);
+                continue;
+            }
+            self.record((task, actor), (relation, object, bytes), other, event, stamp);
             if let Some(old) = old_name.filter(|&old| old != other) {
                 self.link(old, other, Relation::Became, stamp);
                 let ends = [old, other].map(|id| self.graph.nodes[id].path());
                 if let [Some(old), Some(new)] = ends {
                     self.renames.insert(new.into(), (old.into(), stamp));
+                    if event.operation() == Some(Operation::Rename) {
+                        self.files.remove(old);
+                    }
+                }
+            }
+        }
+        actor
+    }
+
+    fn choose_actor(
+        &mut self,
+        task: NodeId,
+        actor: NodeId,
+        event: &Event,
+        (other, relation, is_accepted): (NodeId, Relation, bool),
+        stamp: Stamp,
+    ) -> NodeId {
+        let node = &self.graph.nodes[other];
+        if !node.is_connection() && !node.is_pipe() {
+            return actor;
+        }
+        if relation != Relation::Accepted && !is_accepted {
+            return self.boot.requests.use_channel(task, event.tid, actor, other, relation);
+        }
+        let Task { boot, process, .. } = self.task_mut(task);
+        let request = Task {
+            boot: *boot,
+            process: process.clone(),
+            parent: Some(task),
+            request: Some(other),
+            ..Task::default()
+        };
+        let request = self.node(Thing::Task(request.into()), stamp);
+        self.link(task, request, Relation::Served, stamp);
+        if is_accepted {
+            self.link(other, request, Relation::Accepted, stamp);
+        }
+        self.boot.requests.begin(task, event.tid, other, request);
+        request
+    }
+
+    fn record(
+        &mut self,
+        (task, actor): (NodeId, NodeId),
+        (relation, object, bytes): action::Action<'_>,
+        other: NodeId,
+        event: &Event,
+        stamp: Stamp,
+    ) {
+        let node = &self.graph.nodes[other];
+        let is_log = |path: &[u8]| path.starts_with(b"/var/log/") || self.logs.contains(path);
+        let edge = match relation {
+            // In format 1, nothing says whether the file was there before.
+            Relation::Truncated
+                if node.stamp.moment == stamp.moment && event.open_flags().is_some() =>
+            {
+                self.link(actor, other, Relation::OpenedToWrite, stamp)
+            }
+            // Every request adds a line, which it holds as a note.
+            Relation::Wrote if actor != task && node.path().is_some_and(is_log) => {
+                self.link(task, other, relation, stamp)
+            }
+            _ if relation.is_input() => {
+                let edge = self.link(other, actor, relation, stamp);
+                self.boot.reading.insert(event.tid, edge);
+                edge
+            }
+            _ => self.link(actor, other, relation, stamp),
+        };
+        let Graph { nodes, edges, .. } = &mut self.graph;
+        edges[edge].tally.add(stamp, bytes);
+        match object {
+            Object::Connection(local, remote) => {
+                edges[edge].peer = Some(remote);
+                if relation == Relation::Connected {
+                    nodes[other].thing = Thing::Connection { local, remote };
                 }
             }
             // A later file of this name is another file.
-            if let (Relation::Deleted, Object::File(path, _)) = (relation, object) {
-                self.boot.nameless.extend(self.files.remove_entry(path));
+            Object::File(path, _) if relation == Relation::Deleted => {
+                self.boot.nameless.extend(self.files.remove_entry(path))
+            }
+            Object::File(path, _) => {
+                let side =
+                    if event.resolved_path() == Some(path) { Side::First } else { Side::Second };
+                let aliases = &mut nodes[other].aliases;
+                for alias in side.paths(event).filter(|&alias| alias != path) {
+                    if aliases.len() < MAX_ALIASES && !aliases.iter().any(|known| **known == *alias)
+                    {
+                        aliases.push(alias.into());
+                    }
+                }
+            }
+            _ => {}
+        }
+    }
+
+    /// Notes the accepting and the closing of connections, which make no edge.
+    fn track_sockets(&mut self, task: NodeId, event: &Event) {
+        let closed = match (&event.call, event.file.as_deref().filter(|file| file.is_socket())) {
+            (Some(call), Some(file)) if call.succeeded() => {
+                let pid = event.pid().unwrap_or(0);
+                match event.syscall() {
+                    Some("accept" | "accept4") => {
+                        let end = (pid, call.ret.unwrap_or(0).unsigned_abs());
+                        return self.boot.unix.accept(&file.path, end, event.cursor);
+                    }
+                    Some("close") => {
+                        self.boot.unix.close(&file.path, (pid, call.registers[0]), event.mono)
+                    }
+                    _ => None,
+                }
+            }
+            _ if event.name == Name::Close => action::connection(event).and_then(|object| {
+                let Object::Connection(local, remote) = object else { return None };
+                let connection = self.boot.connections.get_mut(&ends(local, remote))?;
+                connection.open_ends = Some(connection.open_ends.unwrap_or(0).saturating_sub(1));
+                Some(connection.node)
+            }),
+            _ => None,
+        };
+        let Some(closed) = closed else { return };
+        // The last to close a connection may be a child of the process that accepted it.
+        let is_all_closed = event.name == Name::Close
+            && self.graph.inputs(closed).all(|(_, edge)| edge.relation != Relation::Connected);
+        let accepts =
+            self.graph.outputs(closed).filter(|(_, edge)| edge.relation == Relation::Accepted);
+        for request in accepts.map(|(_, edge)| edge.to).collect::<Vec<_>>() {
+            let request = self.task_mut(request);
+            if request.request.is_some() && (is_all_closed || request.parent == Some(task)) {
+                request.end = Some("closed".into());
             }
         }
     }
 
     /// The file that this one was before a folder above it was renamed, and that rename.
     fn before_folder_moved(&self, path: &[u8]) -> Option<(NodeId, Stamp)> {
+        if self.renames.is_empty() {
+            return None;
+        }
         let mut path = path.to_vec();
         for _ in 0..MAX_MOVES {
             let slashes = (1..path.len()).filter(|&at| path[at] == b'/');
@@ -278,37 +545,130 @@ impl Builder {
         None
     }
 
-    fn object(&mut self, object: Object<'_>, stamp: Stamp) -> Option<NodeId> {
-        let next = self.graph.nodes.len();
-        let (node, thing) = match object {
-            Object::Pid(pid) => return self.boot.tasks.get(&pid).copied(),
-            Object::Kernel => (*self.kernel.get_or_insert(next), Thing::Kernel),
-            Object::Connection(local, remote) => {
-                let mut ends = [local, Some(remote)];
-                ends.sort();
-                (
-                    *self.boot.connections.entry(ends).or_insert(next),
-                    Thing::Connection { local, remote },
-                )
+    /// The object's node, and whether this is the first use of a Unix connection that was accepted.
+    fn object(
+        &mut self,
+        object: Object<'_>,
+        relation: Relation,
+        event: &Event,
+        stamp: Stamp,
+    ) -> Option<(NodeId, bool)> {
+        let node = match object {
+            Object::Pid(pid) => *self.boot.tasks.get(&pid)?,
+            Object::Kernel => {
+                let kernel = self.kernel.unwrap_or_else(|| self.node(Thing::Kernel, stamp));
+                *self.kernel.insert(kernel)
             }
-            Object::File(path, deleted) => {
-                let has_name = !deleted && path.starts_with(b"/") && !path.starts_with(b"/proc/");
-                let known = if has_name { &mut self.files } else { &mut self.boot.nameless };
-                if let Some(&node) = known.get(path) {
-                    return Some(node);
-                }
-                let path = Bytes::from(path);
-                known.insert(path.clone(), next);
-                let former = self.before_folder_moved(&path);
-                let node = self.node(Thing::File(path), stamp);
-                if let Some((old, rename)) = former {
-                    self.link(old, node, Relation::Became, rename);
-                }
-                return Some(node);
-            }
+            Object::Connection(local, remote) => self.connection(local, remote, relation, stamp),
+            Object::Socket(name) => return self.socket(name, relation, event, stamp),
+            Object::File(path, deleted) => self.file(path, deleted, relation, event, stamp)?,
         };
-        Some(if node == next { self.node(thing, stamp) } else { node })
+        Some((node, false))
     }
+
+    fn connection(
+        &mut self,
+        local: Option<SocketAddr>,
+        remote: SocketAddr,
+        relation: Relation,
+        stamp: Stamp,
+    ) -> NodeId {
+        let (key, opens) =
+            (ends(local, remote), matches!(relation, Relation::Accepted | Relation::Connected));
+        // Its ports can be used again. On the loopback, a client may close before it is accepted.
+        let is_over = |old: &Connection| {
+            let edges = self.graph.inputs(old.node).chain(self.graph.outputs(old.node));
+            opens
+                && old.open_ends == Some(0)
+                && edges.into_iter().any(|(_, edge)| edge.relation == relation)
+        };
+        if self.boot.connections.get(&key).is_none_or(is_over) {
+            let node = self.node(Thing::Connection { local, remote }, stamp);
+            self.boot.connections.insert(key, Connection { node, open_ends: None });
+        }
+        let connection = self.boot.connections.get_mut(&key).expect("it was just made");
+        if opens {
+            connection.open_ends = Some(connection.open_ends.unwrap_or(0).saturating_add(1));
+        }
+        connection.node
+    }
+
+    fn socket(
+        &mut self,
+        name: &[u8],
+        relation: Relation,
+        event: &Event,
+        stamp: Stamp,
+    ) -> Option<(NodeId, bool)> {
+        let end = (event.pid()?, *event.call.as_ref()?.args().first()?);
+        if relation == Relation::Connected {
+            let node = self.node(Thing::Socket(name.into()), stamp);
+            self.boot.unix.connect(name, end, node);
+            return Some((node, false));
+        }
+        if let Some(&node) = self.boot.unix.ends.get(&end) {
+            return Some((node, false));
+        }
+        let client = self.boot.unix.pair(name, end, event.mono)?;
+        let node = client.unwrap_or_else(|| self.node(Thing::Socket(name.into()), stamp));
+        self.boot.unix.ends.insert(end, node);
+        Some((node, true))
+    }
+
+    /// `None` for a routine read of a file that nothing has changed.
+    fn file(
+        &mut self,
+        path: &[u8],
+        deleted: bool,
+        relation: Relation,
+        event: &Event,
+        stamp: Stamp,
+    ) -> Option<NodeId> {
+        let has_name = !deleted && path.contains(&b'/') && !path.starts_with(b"/proc/");
+        let known = if has_name { &self.files } else { &self.boot.nameless }.get(path).copied();
+        let is_subject =
+            || event.paths().any(|path| self.subjects.iter().any(|subject| subject.is_path(path)));
+        let is_unchanged =
+            || known.is_none() && is_routine(path) && self.before_folder_moved(path).is_none();
+        if relation.is_input()
+            && self.detail != Detail::All
+            && (is_book(path) || is_unchanged())
+            && !is_subject()
+        {
+            return None;
+        }
+        known.or_else(|| {
+            let (path, former) = (Bytes::from(path), self.before_folder_moved(path));
+            let node = self.node(Thing::File(path.clone()), stamp);
+            if has_name { &mut self.files } else { &mut self.boot.nameless }.insert(path, node);
+            if let Some((old, rename)) = former {
+                self.link(old, node, Relation::Became, rename);
+            }
+            Some(node)
+        })
+    }
+}
+
+/// The same from both ends of a connection.
+fn ends(local: Option<SocketAddr>, remote: SocketAddr) -> [Option<SocketAddr>; 2] {
+    let mut ends = [local, Some(remote)];
+    ends.sort();
+    ends
+}
+
+fn is_of_login_or_account(event: &Event) -> bool {
+    use Name::*;
+    (event.name == Authenticate && event.text(Field::Address).is_some())
+        || matches!(
+            event.name,
+            UserAdd
+                | UserDelete
+                | AccountChange
+                | PasswordChange
+                | GroupAdd
+                | GroupManage
+                | AccountUnlock
+        )
 }
 
 /// With the real program in front if the first argument hides it.

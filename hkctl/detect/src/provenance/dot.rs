@@ -3,8 +3,8 @@
 use std::fmt::Write;
 
 use crate::provenance::Trace;
-use crate::provenance::graph::Thing;
-use crate::provenance::text::is_implied;
+use crate::provenance::graph::{Edge, Relation, Thing};
+use crate::provenance::steps::is_implied;
 
 /// Graphviz refuses very long strings, and nobody reads very wide boxes.
 const LINE_CHARS: usize = 60;
@@ -30,7 +30,7 @@ pub fn trace(trace: &Trace) -> String {
                 ("box", if task.login.is_some() { "#fde9b8" } else { "#e8edf5" })
             }
             Thing::File(_) => ("note", "#e3f3e6"),
-            Thing::Connection { .. } => ("hexagon", "#dcebff"),
+            Thing::Connection { .. } | Thing::Socket(_) => ("hexagon", "#dcebff"),
             Thing::Kernel => ("octagon", "#f0e2fa"),
         };
         let mark =
@@ -38,7 +38,8 @@ pub fn trace(trace: &Trace) -> String {
         let label = label(&lines);
         _ = writeln!(out, "  n{id} [shape={shape}, fillcolor=\"{colour}\"{mark}, label={label}];");
     }
-    for edge in trace.edges().filter(|edge| !is_implied(graph, edge)) {
+    let is_drawn = |edge: &&Edge| edge.relation == Relation::Served || !is_implied(graph, edge);
+    for edge in trace.edges().map(|(edge, _)| edge).filter(is_drawn) {
         let label = format!("{}{}", edge.stamp.warning(), graph.arrow(edge));
         let style = if edge.relation.carries_on() { "solid" } else { "dashed" };
         _ = writeln!(out, "  n{} -> n{} [style={style}, label=\"{label}\"];", edge.from, edge.to);

@@ -1,14 +1,70 @@
 //! Things on a host, and what each did to another.
 
 use std::net::SocketAddr;
+use std::ops::{Index, IndexMut};
 use std::sync::Arc;
 
 use hk_event::text::escaped;
 use hk_event::{Bytes, Event, Field, Name, Process};
 use hk_settings::units::format_size;
+use rustc_hash::FxHashMap;
 
 pub type NodeId = usize;
 pub type EdgeId = usize;
+
+/// Holds things under ids that rise and are never used again.
+#[derive(Debug)]
+pub struct Arena<T> {
+    items: FxHashMap<usize, T>,
+    next: usize,
+}
+
+impl<T> Default for Arena<T> {
+    fn default() -> Self {
+        Self { items: FxHashMap::default(), next: 0 }
+    }
+}
+
+impl<T> Arena<T> {
+    pub fn push(&mut self, item: T) -> usize {
+        self.next += 1;
+        self.items.insert(self.next, item);
+        self.next
+    }
+
+    pub fn len(&self) -> usize {
+        self.items.len()
+    }
+
+    pub fn has(&self, id: usize) -> bool {
+        self.items.contains_key(&id)
+    }
+
+    /// The oldest first.
+    pub fn ids(&self) -> std::vec::IntoIter<usize> {
+        let mut ids: Vec<_> = self.items.keys().copied().collect();
+        ids.sort_unstable();
+        ids.into_iter()
+    }
+
+    pub fn retain(&mut self, mut keep: impl FnMut(usize, &mut T) -> bool) {
+        self.items.retain(|&id, item| keep(id, item));
+    }
+}
+
+impl<T> Index<usize> for Arena<T> {
+    type Output = T;
+
+    fn index(&self, id: usize) -> &T {
+        &self.items[&id]
+    }
+}
+
+impl<T> IndexMut<usize> for Arena<T> {
+    fn index_mut(&mut self, id: usize) -> &mut T {
+        self.items.get_mut(&id).expect("an id is dropped together with its thing")
+    }
+}
 
 /// An event's place among those that were read. Unlike the wall clock, it never steps back.
 pub type Moment = u64;
@@ -48,12 +104,15 @@ impl Stamp {
 pub struct Note {
     pub stamp: Stamp,
     pub is_auth: bool,
+    /// It says who came in, or that an account changed.
+    pub is_login: bool,
     /// Where a login came from.
     pub address: Option<SocketAddr>,
     /// Already harmless.
     pub text: String,
 }
 
+/// A process, or the work that one did for a single connection.
 #[derive(Debug, Default)]
 pub struct Task {
     pub boot: u64,
@@ -62,6 +121,10 @@ pub struct Task {
     /// Who it was before, and until when.
     pub former_users: Vec<(Moment, String)>,
     pub parent: Option<NodeId>,
+    /// The connection that it serves, if it is a request. Its parent is then its own process.
+    pub request: Option<NodeId>,
+    /// It or an ancestor has a record that the filters select.
+    pub is_selected: bool,
     /// The time of its fork, if that is among the records.
     pub forked: Option<i64>,
     /// Each program that it ran, already harmless. Empty if it only ever ran its parent's.
@@ -76,10 +139,6 @@ pub struct Task {
 impl Task {
     pub fn name(&self) -> String {
         process_name(&self.process)
-    }
-
-    pub fn is_in_session(&self) -> bool {
-        self.process.auid.is_some()
     }
 
     pub fn user(&self) -> String {
@@ -125,6 +184,8 @@ pub enum Thing {
         local: Option<SocketAddr>,
         remote: SocketAddr,
     },
+    /// A connection of Unix sockets, by the name that was called.
+    Socket(Bytes),
     Kernel,
 }
 
@@ -133,6 +194,12 @@ pub struct Node {
     pub thing: Thing,
     /// Of its first mention, weakened by those that gave it a command.
     pub stamp: Stamp,
+    /// Other paths by which a file was named, such as a symbolic link's.
+    pub aliases: Vec<Bytes>,
+    /// When it was last mentioned.
+    pub used: Moment,
+    /// A sweep has dropped some of its inputs.
+    pub has_lost_inputs: bool,
     pub inputs: Vec<EdgeId>,
     pub outputs: Vec<EdgeId>,
 }
@@ -152,6 +219,10 @@ impl Node {
         }
     }
 
+    pub fn is_connection(&self) -> bool {
+        matches!(self.thing, Thing::Connection { .. } | Thing::Socket(_))
+    }
+
     pub fn is_pipe(&self) -> bool {
         self.path().is_some_and(|path| path.starts_with(b"pipe:"))
     }
@@ -159,7 +230,7 @@ impl Node {
     pub fn name(&self) -> String {
         match &self.thing {
             Thing::Task(task) => task.name(),
-            Thing::File(path) => word(path),
+            Thing::File(path) | Thing::Socket(path) => word(path),
             Thing::Connection { remote, .. } => remote.to_string(),
             Thing::Kernel => "the kernel".into(),
         }
@@ -170,9 +241,12 @@ impl Node {
 pub enum Relation {
     /// From a parent to its child, whether or not the fork is among the records.
     Started,
+    /// From a process to one of its requests.
+    Served,
     Ran,
     Read,
     Wrote,
+    Made,
     OpenedToWrite,
     Truncated,
     /// From a file's old name to its new one, by a rename or a link.
@@ -183,6 +257,7 @@ pub enum Relation {
     Accepted,
     Received,
     Connected,
+    Attempted,
     Sent,
     Controlled,
     Signalled,
@@ -193,6 +268,9 @@ impl Relation {
     pub fn verb(self) -> &'static str {
         match self {
             Self::Started => "started",
+            Self::Served => "served",
+            Self::Made => "made",
+            Self::Attempted => "failed to connect to",
             Self::Ran => "ran",
             Self::Read => "read",
             Self::Wrote => "wrote",
@@ -233,7 +311,7 @@ impl Relation {
 
     /// Whether what follows from the edge's source also follows from its target.
     pub fn carries_on(self) -> bool {
-        !matches!(self, Self::Changed | Self::Deleted | Self::Signalled)
+        !matches!(self, Self::Changed | Self::Deleted | Self::Signalled | Self::Attempted)
     }
 }
 
@@ -253,7 +331,7 @@ pub struct Edge {
 
 /// An edge's events as they are told. Once data has moved, only the calls that moved some count,
 /// and not the open before them.
-#[derive(Debug, Default)]
+#[derive(Clone, Copy, Debug, Default)]
 pub struct Tally {
     pub count: u64,
     pub bytes: u64,
@@ -291,13 +369,24 @@ pub fn amount(bytes: u64) -> String {
 
 #[derive(Debug, Default)]
 pub struct Graph {
-    pub(crate) nodes: Vec<Node>,
-    pub(crate) edges: Vec<Edge>,
+    pub(crate) nodes: Arena<Node>,
+    pub(crate) edges: Arena<Edge>,
     pub(crate) gaps: u64,
     /// Whether its processes are of more than one boot.
     pub(crate) spans_boots: bool,
     /// Lines that were past the limit on memory.
     pub(crate) dropped_notes: u64,
+    /// How many notes it holds.
+    pub(crate) notes: usize,
+    /// Requests among a trace's effects that changed nothing, and were past the limit on memory.
+    pub(crate) dropped_requests: u64,
+    pub(crate) is_swept: bool,
+    /// A sweep has dropped files that were changed.
+    pub(crate) has_lost_files: bool,
+    /// A trace's earliest causes may have been dropped.
+    pub(crate) is_cut_short: bool,
+    /// An incident was too large to keep whole.
+    pub(crate) is_incident_cut: bool,
 }
 
 impl Graph {
@@ -329,11 +418,30 @@ impl Graph {
         if self.is_inferred(edge) { "parent of" } else { edge.relation.arrow() }
     }
 
+    /// How many nodes and edges it holds.
+    pub fn parts(&self) -> usize {
+        self.nodes.len() + self.edges.len()
+    }
+
     /// Reasons why what is drawn from this graph may be incomplete.
     pub fn caveats(&self) -> Vec<String> {
         let gaps = format!("the log has {} gaps here, so a link may be missing", self.gaps);
         let notes = format!("{} log lines were left out to save memory", self.dropped_notes);
-        let caveats = [(self.gaps, gaps), (self.dropped_notes, notes)];
+        let requests = format!(
+            "the counts leave out about {} requests that changed nothing",
+            self.dropped_requests
+        );
+        let cut = "the earliest causes may be missing; trace one of the first steps".into();
+        let caveats = [
+            (self.gaps, gaps),
+            (self.dropped_notes, notes),
+            (self.dropped_requests, requests),
+            (self.is_cut_short.into(), cut),
+            (
+                self.is_incident_cut.into(),
+                "the incident is too large to show whole; narrow it with --since".into(),
+            ),
+        ];
         caveats.into_iter().filter(|&(count, _)| count > 0).map(|(_, text)| text).collect()
     }
 }

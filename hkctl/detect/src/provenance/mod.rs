@@ -1,19 +1,26 @@
 //! The process tree, the provenance graph and the report.
 //!
-//! A [`Builder`] turns events into a [`Graph`] of processes, files and connections. A [`Trace`] is
-//! the part of it that lies before and after one [`Subject`].
+//! A builder turns events into a [`Graph`] of processes, requests, files and connections, and drops
+//! what can no longer matter. A [`Trace`] is the part of it that lies before and after one
+//! [`Subject`], and an [`Inquiry`] reads a log for one.
 
 mod action;
 mod builder;
+pub mod changes;
 pub mod dot;
+mod forget;
 mod graph;
+mod inquiry;
 pub mod report;
+mod requests;
+mod steps;
 mod subject;
 pub mod text;
 mod trace;
 pub mod tree;
 
-pub use builder::{Builder, TooLarge};
+pub use builder::TooLarge;
 pub use graph::Graph;
+pub use inquiry::Inquiry;
 pub use subject::Subject;
-pub use trace::{Detail, Trace};
+pub use trace::{Detail, Direction, Reach, Trace};

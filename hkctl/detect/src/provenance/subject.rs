@@ -33,7 +33,11 @@ impl Subject {
 
     /// Several, since pids are reused, files are made again and an address has many connections.
     pub(crate) fn find(&self, graph: &Graph) -> Vec<NodeId> {
-        (0..graph.nodes.len()).filter(|&id| self.is(&graph.nodes[id])).collect()
+        graph.nodes.ids().filter(|&id| self.is(&graph.nodes[id])).collect()
+    }
+
+    pub(crate) fn is_path(&self, path: &[u8]) -> bool {
+        matches!(&self.pattern, Pattern::Path(pattern) if pattern.matches(path))
     }
 
     pub(crate) fn is_pid(&self) -> bool {
@@ -42,8 +46,12 @@ impl Subject {
 
     fn is(&self, node: &Node) -> bool {
         match (&self.pattern, &node.thing) {
-            (Pattern::Pid(pid), Thing::Task(task)) => task.process.pid == *pid,
-            (Pattern::Path(pattern), Thing::File(path)) => pattern.matches(path),
+            (Pattern::Pid(pid), Thing::Task(task)) => {
+                task.process.pid == *pid && task.request.is_none()
+            }
+            (Pattern::Path(pattern), Thing::File(path) | Thing::Socket(path)) => {
+                pattern.matches(path) || node.aliases.iter().any(|alias| pattern.matches(alias))
+            }
             (Pattern::Address(pattern), &Thing::Connection { local, remote }) => {
                 pattern.matches(remote) || local.is_some_and(|local| pattern.matches(local))
             }

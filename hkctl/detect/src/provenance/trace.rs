@@ -5,23 +5,59 @@
 use std::cmp::Reverse;
 use std::collections::{BTreeMap, BTreeSet, BinaryHeap};
 
-use crate::provenance::Subject;
-use crate::provenance::graph::{Edge, EdgeId, Graph, Moment, NodeId, Note, Relation, Task};
+use crate::provenance::forget::{Answer, Pins};
+use crate::provenance::graph::{Edge, EdgeId, Graph, Moment, NodeId, Note, Relation};
 
 /// What nearly every program reads. It counts only if the log shows a change to it.
-const ROUTINE: &str = "/bin/ /lib /proc/ /sbin/ /sys/ /usr/ /etc/group /etc/host /etc/ld.so. \
-    /etc/locale /etc/localtime /etc/nsswitch.conf /etc/passwd /etc/resolv.conf /etc/selinux/";
+const ROUTINE: [&str; 8] = [
+    "/bin/",
+    "/lib",
+    "/sbin/",
+    "/usr/",
+    "/etc/ld.so.",
+    "/etc/locale",
+    "/etc/localtime",
+    "/etc/selinux/",
+];
+
+/// The same, but so often changed that reading it never counts, unless it is the subject.
+#[rustfmt::skip]
+const BOOKS: [&str; 9] = [
+    "/proc/", "/sys/", "/etc/passwd", "/etc/group", "/etc/host", "/etc/nsswitch.conf",
+    "/etc/resolv.conf", "/etc/ld.so.cache", "/run/utmp",
+];
+
+/// A change to these is an effect, but every later login or search that reads them is not.
+const DEAD_ENDS: [&str; 4] = ["/etc/shadow", "/etc/gshadow", "/var/log/", "/run/sudo/"];
 
 /// Of a process's log lines, and of its login records: those nearest in time.
 const NOTES_SHOWN: usize = 6;
+/// Of the requests among the effects that changed nothing, a sweep keeps this many.
+const IDLE_REQUESTS: usize = 10_000;
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub enum Detail {
-    /// As `Relevant`, and only what was done in login sessions.
-    Sessions,
-    /// Leaves out routine reads, and stops at a login.
+    /// Splits servers by request, leaves out routine reads, and stops at a login.
+    #[default]
     Relevant,
     All,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum Direction {
+    #[default]
+    Both,
+    Backward,
+    Forward,
+}
+
+/// How far a trace goes.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Reach {
+    pub detail: Detail,
+    pub direction: Direction,
+    /// In steps from the subject.
+    pub depth: Option<usize>,
 }
 
 /// How a cause was reached. The further from the data, the less of its own inputs matter.
@@ -35,12 +71,12 @@ enum Role {
     Source,
 }
 
-/// One half of a trace.
+/// One half of a trace, with each part's distance from the subject.
 #[derive(Default)]
 pub(crate) struct Side {
-    pub edges: BTreeSet<EdgeId>,
-    /// Each thing, and the last moment at which it mattered or the first at which it was affected.
-    pub nodes: BTreeMap<NodeId, Moment>,
+    pub edges: BTreeMap<EdgeId, usize>,
+    /// With the last moment at which it mattered, or the first at which it was affected.
+    pub nodes: BTreeMap<NodeId, (Moment, usize)>,
 }
 
 pub struct Trace<'g> {
@@ -48,79 +84,148 @@ pub struct Trace<'g> {
     pub(crate) subjects: BTreeSet<NodeId>,
     pub(crate) causes: Side,
     pub(crate) effects: Side,
-    detail: Detail,
+    pub(crate) reach: Reach,
 }
 
 impl<'g> Trace<'g> {
-    /// `None` if no record mentions the subject.
-    pub fn new(graph: &'g Graph, subject: &Subject, detail: Detail) -> Option<Self> {
-        let found = subject.find(graph);
-        (!found.is_empty()).then(|| Self::from_nodes(graph, found, detail))
-    }
-
-    pub(crate) fn from_nodes(graph: &'g Graph, subjects: Vec<NodeId>, detail: Detail) -> Self {
+    pub(crate) fn new(graph: &'g Graph, subjects: Vec<NodeId>, reach: Reach) -> Self {
         let (causes, effects) = Default::default();
         let mut trace =
-            Self { graph, subjects: subjects.into_iter().collect(), causes, effects, detail };
-        trace.walk_back();
-        trace.walk_forward();
-        trace.add_afterlife();
+            Self { graph, subjects: subjects.into_iter().collect(), causes, effects, reach };
+        if reach.direction != Direction::Forward {
+            trace.walk_back();
+        }
+        if reach.direction != Direction::Backward {
+            trace.walk_forward();
+            trace.add_afterlife();
+        }
         trace
     }
 
     /// The trace of one of the subjects.
     pub(crate) fn narrowed(&self, subject: NodeId) -> Self {
-        Self::from_nodes(self.graph, vec![subject], self.detail)
+        Self::new(self.graph, vec![subject], self.reach)
     }
 
-    pub(crate) fn edges(&self) -> impl Iterator<Item = &'g Edge> {
-        self.causes.edges.union(&self.effects.edges).map(|&id| &self.graph.edges[id])
+    /// Each with its distance from the subject.
+    pub(crate) fn edges(&self) -> impl Iterator<Item = (&'g Edge, usize)> {
+        let effects =
+            self.effects.edges.iter().filter(|(id, _)| !self.causes.edges.contains_key(id));
+        self.causes
+            .edges
+            .iter()
+            .chain(effects)
+            .map(|(&id, &distance)| (&self.graph.edges[id], distance))
     }
 
     pub(crate) fn nodes(&self) -> BTreeSet<NodeId> {
-        let ends = self.edges().flat_map(|edge| [edge.from, edge.to]);
+        let ends = self.edges().flat_map(|(edge, _)| [edge.from, edge.to]);
         ends.chain(self.subjects.iter().copied()).collect()
     }
 
     /// A process's notes from before it mattered, or from after it was affected.
     pub(crate) fn notes(&self, node: NodeId, as_cause: bool) -> Vec<&'g Note> {
         let side = if as_cause { &self.causes } else { &self.effects };
-        let (Some(task), Some(&moment)) = (self.graph.nodes[node].task(), side.nodes.get(&node))
+        let (Some(task), Some(&(moment, _))) =
+            (self.graph.nodes[node].task(), side.nodes.get(&node))
         else {
             return Vec::new();
         };
         let (before, after) =
             task.notes.split_at(task.notes.partition_point(|n| n.stamp.moment <= moment));
-        let limit = if self.detail == Detail::All { usize::MAX } else { NOTES_SHOWN };
+        let limit = if self.reach.detail == Detail::All { usize::MAX } else { NOTES_SHOWN };
         let nearest = |is_auth| -> Vec<_> {
             let is_wanted = |note: &&Note| note.is_auth == is_auth;
+            let (before, after) =
+                (before.iter().rev().filter(is_wanted), after.iter().filter(is_wanted));
             match as_cause {
-                true => before.iter().rev().filter(is_wanted).take(limit).collect(),
-                false => after.iter().filter(is_wanted).take(limit).collect(),
+                // A server logs a request once it has answered it.
+                true if task.request.is_some() => after.take(1).chain(before.take(limit)).collect(),
+                true => before.take(limit).collect(),
+                false => after.take(limit).collect(),
             }
         };
         [nearest(true), nearest(false)].concat()
     }
 
+    /// What a sweep must keep, and how many requests that leaves out.
+    pub(crate) fn answer(&self) -> (Answer, u64) {
+        let graph = self.graph;
+        let is_idle = |id: &NodeId| {
+            graph.nodes[*id].task().is_some_and(|task| task.request.is_some() && task.end.is_some())
+                && !self.causes.nodes.contains_key(id)
+                && graph
+                    .outputs(*id)
+                    .all(|(_, edge)| matches!(edge.relation, Relation::Sent | Relation::Connected))
+        };
+        let idle: BTreeSet<_> =
+            self.effects.nodes.keys().copied().filter(is_idle).skip(IDLE_REQUESTS).collect();
+        let mut answer = Answer::default();
+        for &id in self.causes.edges.keys().chain(self.effects.edges.keys()) {
+            let Edge { from, to, .. } = graph.edges[id];
+            if !idle.contains(&from) && !idle.contains(&to) {
+                answer.edges.insert(id);
+                answer.nodes.extend([from, to]);
+            }
+        }
+        answer.nodes.extend(&self.subjects);
+        let notes = answer
+            .nodes
+            .iter()
+            .flat_map(|&id| [self.notes(id, true), self.notes(id, false)].concat());
+        answer.notes = notes.map(|note| note.stamp.moment).collect();
+        (answer, idle.len() as u64)
+    }
+
+    /// Returns whether any of them was not pinned before.
+    pub(crate) fn pin_what_has_lost_its_past(&self, pins: &mut Pins) -> bool {
+        let graph = self.graph;
+        let inputs =
+            self.causes.nodes.keys().flat_map(|&id| graph.inputs(id)).map(|(_, edge)| edge.from);
+        let files = inputs.filter(|&id| graph.has_lost_files && graph.nodes[id].path().is_some());
+        let mut is_new = false;
+        for node in self.causes.nodes.keys().copied().chain(files).map(|id| &graph.nodes[id]) {
+            if node.has_lost_inputs || (graph.has_lost_files && node.path().is_some()) {
+                is_new |= pins.add(node);
+            }
+        }
+        is_new
+    }
+
+    /// The distance at an edge's far end, unless that is too far.
+    fn beyond(&self, edge: &Edge, distance: usize) -> Option<usize> {
+        let distance = distance + usize::from(edge.relation != Relation::Served);
+        self.reach.depth.is_none_or(|depth| distance <= depth).then_some(distance)
+    }
+
     fn walk_back(&mut self) {
         let graph = self.graph;
-        let mut queue: BinaryHeap<_> =
-            self.subjects.iter().map(|&node| (Moment::MAX, Role::Source, node)).collect();
+        let mut queue: BinaryHeap<_> = self
+            .subjects
+            .iter()
+            .map(|&node| (Moment::MAX, Role::Source, Reverse(0), node))
+            .collect();
         let mut visited = BTreeSet::new();
-        while let Some((deadline, mut role, node)) = queue.pop() {
+        while let Some((deadline, mut role, Reverse(distance), node)) = queue.pop() {
             let is_login = graph.nodes[node].task().is_some_and(|task| task.login.is_some());
-            if is_login && self.detail != Detail::All {
+            if is_login && self.reach.detail != Detail::All {
                 role = Role::Gate;
             }
             if !visited.insert((node, role)) {
                 continue;
             }
-            self.causes.nodes.entry(node).or_insert(deadline);
+            self.causes.nodes.entry(node).or_insert((deadline, distance));
             for (id, edge) in self.causes_of(node, deadline, role) {
-                self.causes.edges.insert(id);
+                let Some(distance) = self.beyond(edge, distance) else { continue };
+                self.causes.edges.entry(id).or_insert(distance);
                 let ceiling =
                     if edge.relation == Relation::Started { Role::Ancestor } else { role };
-                queue.push((deadline.min(edge.last), role.min(ceiling), edge.from));
+                queue.push((
+                    deadline.min(edge.last),
+                    role.min(ceiling),
+                    Reverse(distance),
+                    edge.from,
+                ));
             }
         }
     }
@@ -128,51 +233,28 @@ impl<'g> Trace<'g> {
     fn causes_of(&self, node: NodeId, deadline: Moment, role: Role) -> Vec<(EdgeId, &'g Edge)> {
         let graph = self.graph;
         let in_time = graph.inputs(node).filter(|(_, edge)| edge.stamp.moment <= deadline);
-        let mut inputs: Vec<_> = in_time.filter(|(_, edge)| edge.relation.carries_on()).collect();
-        if self.detail == Detail::All {
+        let is_subject = self.subjects.contains(&node);
+        let is_cause = |edge: &Edge| {
+            edge.relation.carries_on() || (is_subject && edge.relation == Relation::Attempted)
+        };
+        let mut inputs: Vec<_> = in_time.filter(|(_, edge)| is_cause(edge)).collect();
+        if self.reach.detail == Detail::All {
             return inputs;
         }
-        let is_task = graph.nodes[node].task().is_some();
         // Whoever is at the other end of a login's connection is outside, even on the loopback.
-        let is_entrance = !is_task
-            && graph.nodes[node].path().is_none()
+        let is_entrance = graph.nodes[node].is_connection()
             && graph.outputs(node).any(|(_, edge)| self.leads_to_login(edge.to));
-        if is_entrance && !self.subjects.contains(&node) {
+        if is_entrance && !is_subject {
             return Vec::new();
         }
-        if self.detail == Detail::Sessions && !self.subjects.contains(&node) {
-            inputs.retain(|(_, edge)| self.is_in_session(edge));
-        }
-        // A server forks for the connection that it accepted last.
-        let accepted = inputs.iter().rfind(|(_, edge)| edge.relation == Relation::Accepted);
-        let accepted = accepted.map(|&(id, _)| id);
-        inputs.retain(|&(id, edge)| match (role, edge.relation) {
-            (Role::Gate, Relation::Started) => accepted.is_none(),
-            (Role::Gate | Role::Ancestor, Relation::Accepted) => Some(id) == accepted,
-            (Role::Gate, _) => false,
+        inputs.retain(|&(_, edge)| match (role, edge.relation) {
+            (Role::Gate, relation) => matches!(relation, Relation::Started | Relation::Accepted),
             (_, Relation::Read | Relation::Ran) if self.was_changed(edge, deadline) => true,
             (_, Relation::Ran) | (Role::Ancestor, Relation::Read) => false,
             (_, Relation::Read) => !graph.nodes[edge.from].path().is_some_and(is_routine),
             _ => true,
         });
         inputs
-    }
-
-    /// Leaves out how the host was set up, and the pipe that brings a shell its commands.
-    fn is_in_session(&self, edge: &Edge) -> bool {
-        let (graph, [from, to]) =
-            (self.graph, [edge.from, edge.to].map(|id| &self.graph.nodes[id]));
-        let by_session =
-            |edge: &Edge| graph.nodes[edge.from].task().is_none_or(Task::is_in_session);
-        let mut changes = graph.inputs(edge.from).map(|(_, change)| change);
-        match (to.task(), edge.relation) {
-            (None, _) => by_session(edge),
-            (Some(task), Relation::Read) if from.is_pipe() => {
-                changes.any(|c| Some(c.from) != task.parent)
-            }
-            (Some(task), Relation::Received) => !task.commands.is_empty(),
-            (Some(_), _) => true,
-        }
     }
 
     /// Whether a login went through this process or one of its children.
@@ -184,8 +266,7 @@ impl<'g> Trace<'g> {
 
     /// Whether another process put something in the file before this read.
     fn was_changed(&self, read: &Edge, deadline: Moment) -> bool {
-        let is_kernels = |path: &[u8]| path.starts_with(b"/proc/") || path.starts_with(b"/sys/");
-        !self.graph.nodes[read.from].path().is_some_and(is_kernels)
+        !self.graph.nodes[read.from].path().is_some_and(is_book)
             && self.graph.inputs(read.from).any(|(_, change)| {
                 change.relation.carries_on()
                     && change.from != read.to
@@ -194,38 +275,61 @@ impl<'g> Trace<'g> {
     }
 
     fn walk_forward(&mut self) {
+        let graph = self.graph;
         let mut queue: BinaryHeap<_> =
-            self.subjects.iter().map(|&node| Reverse((0, node))).collect();
-        while let Some(Reverse((start, node))) = queue.pop() {
+            self.subjects.iter().map(|&node| Reverse((0, 0, node))).collect();
+        while let Some(Reverse((start, distance, node))) = queue.pop() {
             if self.effects.nodes.contains_key(&node) {
                 continue;
             }
-            self.effects.nodes.insert(node, start);
-            for (id, edge) in self.graph.outputs(node).filter(|(_, edge)| edge.last >= start) {
-                self.effects.edges.insert(id);
+            self.effects.nodes.insert(node, (start, distance));
+            if self.reach.detail != Detail::All
+                && distance > 0
+                && graph.nodes[node].path().is_some_and(is_dead_end)
+            {
+                continue;
+            }
+            for (id, edge) in graph.outputs(node).filter(|(_, edge)| edge.last >= start) {
+                let Some(distance) = self.beyond(edge, distance) else { continue };
+                self.effects.edges.entry(id).or_insert(distance);
                 if edge.relation.carries_on() {
-                    queue.push(Reverse((start.max(edge.stamp.moment), edge.to)));
+                    queue.push(Reverse((start.max(edge.stamp.moment), distance, edge.to)));
                 }
             }
         }
     }
 
-    /// Adds who deleted or signalled a subject, and who started each process that came later.
+    /// Adds who deleted or signalled a subject, and who started or asked for each later process.
     fn add_afterlife(&mut self) {
         let graph = self.graph;
         let on_subjects = self.subjects.iter().flat_map(|&subject| graph.inputs(subject));
         let endings = on_subjects.filter(|(_, edge)| !edge.relation.carries_on());
-        self.effects.edges.extend(endings.map(|(id, _)| id));
+        self.effects.edges.extend(endings.map(|(id, _)| (id, 1)));
         let nodes = self.nodes();
         for (id, edge) in nodes.iter().flat_map(|&node| graph.inputs(node)) {
             let is_start = edge.relation == Relation::Started && nodes.contains(&edge.from);
-            if is_start && !self.causes.edges.contains(&id) {
-                self.effects.edges.insert(id);
+            let is_request =
+                graph.nodes[edge.to].task().is_some_and(|task| task.request == Some(edge.from));
+            let distance = self.effects.nodes.get(&edge.to).map_or(1, |&(_, distance)| distance);
+            if is_start || (is_request && edge.relation == Relation::Accepted) {
+                self.effects.edges.entry(id).or_insert(distance);
             }
         }
     }
 }
 
-fn is_routine(path: &[u8]) -> bool {
-    ROUTINE.split(' ').any(|start| path.starts_with(start.as_bytes()))
+fn starts_with_any(path: &[u8], starts: &[&str]) -> bool {
+    starts.iter().any(|start| path.starts_with(start.as_bytes()))
+}
+
+pub(crate) fn is_book(path: &[u8]) -> bool {
+    starts_with_any(path, &BOOKS)
+}
+
+pub(crate) fn is_dead_end(path: &[u8]) -> bool {
+    is_book(path) || starts_with_any(path, &DEAD_ENDS)
+}
+
+pub(crate) fn is_routine(path: &[u8]) -> bool {
+    is_book(path) || starts_with_any(path, &ROUTINE)
 }

@@ -2,12 +2,53 @@
 
 use std::fmt::Write;
 
-use crate::provenance::Graph;
+use hk_event::Event;
+use rustc_hash::FxHashSet;
+
+use crate::provenance::builder::Builder;
+use crate::provenance::forget::Answer;
 use crate::provenance::graph::{Node, NodeId, Relation, Task};
 use crate::provenance::text::{NO_TIME, time};
+use crate::provenance::{Graph, TooLarge};
 
 /// Deeper processes are drawn at this depth, or a chain of forks would make the output quadratic.
 const MAX_DEPTH: usize = 40;
+
+/// The processes that have a selected record, with their ancestors and their later descendants.
+pub struct Tree(Builder);
+
+impl Default for Tree {
+    fn default() -> Self {
+        Self(Builder::processes_only())
+    }
+}
+
+impl Tree {
+    /// Takes one host's events in order: the selected ones, and every fork, exec and exit.
+    pub fn add(&mut self, event: &Event, is_selected: bool) -> Result<(), TooLarge> {
+        if let Some(task) = self.0.add(event)?.filter(|_| is_selected) {
+            self.0.task_mut(task).is_selected = true;
+        }
+        if self.0.is_due_for_sweep() {
+            self.0.sweep(Answer { nodes: self.selected().collect(), ..Answer::default() });
+        }
+        Ok(())
+    }
+
+    pub fn graph(&self) -> &Graph {
+        &self.0.graph
+    }
+
+    fn selected(&self) -> impl Iterator<Item = NodeId> {
+        let nodes = &self.graph().nodes;
+        nodes.ids().filter(|&id| nodes[id].task().is_some_and(|task| task.is_selected))
+    }
+
+    /// One line a process, with the time of its fork, and one before each boot.
+    pub fn lines(&self) -> impl Iterator<Item = String> {
+        lines(rows(self.graph(), self.selected()))
+    }
+}
 
 pub(crate) struct Row<'g> {
     pub node: &'g Node,
@@ -30,17 +71,36 @@ impl Row<'_> {
     }
 }
 
-/// Every process, each below its parent.
-pub(crate) fn rows(graph: &Graph) -> impl Iterator<Item = Row<'_>> {
-    let is_root = |&id: &NodeId| graph.nodes[id].task().is_some_and(|task| task.parent.is_none());
-    let roots = (0..graph.nodes.len()).rev().filter(is_root);
+/// These processes and their ancestors, each below its parent.
+pub(crate) fn rows<I: Iterator<Item = NodeId>>(
+    graph: &Graph,
+    wanted: I,
+) -> impl Iterator<Item = Row<'_>> + use<'_, I> {
+    let parent = |id: NodeId| graph.nodes[id].task().and_then(|task| task.parent);
+    let mut shown = FxHashSet::default();
+    for id in wanted {
+        let mut next = Some(id);
+        while let Some(id) = next.filter(|&id| shown.insert(id)) {
+            next = parent(id);
+        }
+    }
+    let mut roots: Vec<_> = shown.iter().copied().filter(|&id| parent(id).is_none()).collect();
+    roots.sort_unstable();
+    let roots = roots.into_iter().rev();
     // Each with its depth, and whether it is its parent's last child.
     let mut stack: Vec<_> = roots.map(|root| (root, 0, true)).collect();
     let mut trunks: Vec<&str> = Vec::new();
     std::iter::from_fn(move || {
         let (id, depth, is_last) = stack.pop()?;
-        let starts = graph.outputs(id).filter(|(_, edge)| edge.relation == Relation::Started);
-        let children: Vec<_> = starts.map(|(_, edge)| edge.to).collect();
+        let targets = |id, relation| {
+            let edges = graph.outputs(id).filter(move |(_, edge)| edge.relation == relation);
+            edges.map(|(_, edge)| edge.to)
+        };
+        // What a request started is its process's child.
+        let starters = targets(id, Relation::Served).chain([id]);
+        let mut children: Vec<_> = starters.flat_map(|id| targets(id, Relation::Started)).collect();
+        children.retain(|child| shown.contains(child));
+        children.sort_unstable();
         let below = MAX_DEPTH.min(depth + 1);
         stack.extend(
             children.into_iter().rev().enumerate().map(|(n, child)| (child, below, n == 0)),
@@ -57,10 +117,9 @@ pub(crate) fn rows(graph: &Graph) -> impl Iterator<Item = Row<'_>> {
     })
 }
 
-/// One line a process, with the time of its fork, and one before each boot.
-pub fn lines(graph: &Graph) -> impl Iterator<Item = String> {
+fn lines<'g>(rows: impl Iterator<Item = Row<'g>>) -> impl Iterator<Item = String> {
     let mut boot = None;
-    rows(graph).map(move |row| {
+    rows.map(move |row| {
         let mut line = String::new();
         if boot.replace(row.task.boot) != Some(row.task.boot) {
             _ = writeln!(line, "Boot {}", row.task.boot);

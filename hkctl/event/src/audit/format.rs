@@ -24,7 +24,7 @@ const MAX_USERS: usize = 65_536;
 /// The tools take any other type by its number.
 const FIRST_USER_TYPE: usize = 1100;
 #[rustfmt::skip]
-const USER_TYPES: [&str; 39] = [
+pub const USER_TYPES: [&str; 39] = [
     "USER_AUTH", "USER_ACCT", "USER_MGMT", "CRED_ACQ", "CRED_DISP", "USER_START", "USER_END",
     "USER_AVC", "USER_CHAUTHTOK", "USER_ERR", "CRED_REFR", "USYS_CONFIG", "USER_LOGIN",
     "USER_LOGOUT", "ADD_USER", "DEL_USER", "ADD_GROUP", "DEL_GROUP", "DAC_CHECK", "CHGRP_ID",

@@ -6,7 +6,7 @@ mod rule;
 mod rules;
 
 use crate::Abi;
-pub use format::{Writer, name_type, user_type};
+pub use format::{USER_TYPES, Writer, name_type, user_type};
 pub use rules::{Rules, Unused};
 
 /// Between the keys in an event's `key` field.

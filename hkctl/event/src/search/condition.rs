@@ -26,7 +26,10 @@ impl FromStr for Selector {
 
     fn from_str(typed: &str) -> Result<Self, String> {
         let typed = typed.trim().trim_start_matches('.');
-        if let Some(name) = typed.strip_prefix("env.") {
+        if let Some(name) = typed
+            .strip_prefix("env.")
+            .filter(|name| name.bytes().all(|byte| byte.is_ascii_alphanumeric() || byte == b'_'))
+        {
             return Ok(Self::Variable(name.into()));
         }
         Field::from_name(typed).map(Self::Field).ok_or_else(|| {
@@ -37,6 +40,13 @@ impl FromStr for Selector {
 }
 
 impl Selector {
+    pub fn name(&self) -> String {
+        match self {
+            Self::Field(field) => field.name().into(),
+            Self::Variable(name) => format!("env.{name}"),
+        }
+    }
+
     /// As JSON shows it.
     pub fn get<'e>(&self, event: &'e Event) -> Option<ValueRef<'e>> {
         match self {

@@ -8,6 +8,8 @@ use crate::{Event, Field, Name};
 pub fn succeeded(event: &Event) -> Option<bool> {
     match &event.call {
         Some(_) => event.call_succeeded(),
+        // Format 1 has a connect's first answer, and not its outcome.
+        None if event.text(Field::Error) == Some(b"EINPROGRESS") => None,
         None if event.field(Field::Unanswered).is_some() => None,
         None if event.socket.is_some() || event.name == Name::KernelExec => {
             Some(event.field(Field::Error).is_none())

@@ -58,7 +58,7 @@ impl Filter {
                 && (call.names_more || allows(&args.path, is_on))
                 && (call.names_more || args.sha256.is_empty())
                 && (!self.needs_process
-                    || call.process.is_some_and(|process| self.is_by(process))
+                    || call.process.is_some_and(|process| self.is_by(process, process))
                     || starts_program())
     }
 
@@ -99,11 +99,12 @@ impl Filter {
 
     /// An exec belongs to the program that it starts too.
     fn is_by_either(&self, event: &Event) -> bool {
-        event.process.as_ref().is_some_and(|process| self.is_by(process))
-            || is_exec(event) && event.process_after().is_some_and(|process| self.is_by(process))
+        let Some(process) = &event.process else { return false };
+        let started = event.process_after().filter(|_| is_exec(event));
+        self.is_by(process, process) || started.is_some_and(|started| self.is_by(process, started))
     }
 
-    fn is_by(&self, process: &Process) -> bool {
+    fn is_by(&self, process: &Process, program: &Process) -> bool {
         let args = &self.args;
         let container = process.container.as_deref();
         allows(&args.pid, |&pid| pid == process.pid)
@@ -115,9 +116,9 @@ impl Filter {
                 user.matches(process.auid.as_slice(), &[&process.login_user])
             })
             && allows(&args.comm, |comm| {
-                comm.as_bytes()[..comm.len().min(COMM_BYTES)] == *process.comm
+                comm.as_bytes()[..comm.len().min(COMM_BYTES)] == *program.comm
             })
-            && allows(&args.exe, |exe| exe.matches_program(process))
+            && allows(&args.exe, |exe| exe.matches_program(program))
             && allows(&args.container, |id| {
                 container.is_some_and(|c| c.starts_with(id.as_bytes()))
                     || process.container_name.as_deref() == Some(id.as_bytes())

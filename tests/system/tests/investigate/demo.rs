@@ -1,16 +1,15 @@
 //! The demo's break-in, investigated.
 
-use std::collections::BTreeSet;
 use std::fs;
 use std::io::{BufRead, BufReader};
 use std::process::Stdio;
 use std::sync::LazyLock;
 
 use hk_system_tests::machine::demo::{STOLEN, play};
-use hk_system_tests::machine::root;
 use hk_system_tests::{Host, Record, must};
 
-use crate::readers::{drawn_labels, in_browser, section};
+use crate::incidents::assert_fired;
+use crate::readers::{assert_fits_a_laptop, drawn_labels, in_browser, section};
 
 pub static DEMO: LazyLock<Host> = LazyLock::new(|| {
     let host = Host::new("demo");
@@ -128,11 +127,16 @@ fn the_report_shows_the_break_in_and_searches_offline() {
     DEMO.hkctl(&["report"]).arg("--out").arg(&notes).exits(2);
     assert_eq!(must(fs::read(notes)), b"my notes");
 
+    assert_fits_a_laptop(&page);
     let document = in_browser(&page, "STOLEN.tar");
+    assert!(document.contains("An incident, through the login of alice from 127.0.0.1"));
     for (id, wanted) in [
         ("verdict", "Evidence verified"),
-        ("leads", "stolen.tar and sent data to 127.0.0.1:4444"),
-        ("leads", "loaded code into the kernel"),
+        ("leads", "An unknown setuid program runs another as root"),
+        ("leads", "A kernel module is loaded from outside"),
+        ("files", "<td>/root/.ssh/authorized_keys</td>"),
+        ("accounts", "changed /etc/passwd"),
+        ("sent", &format!("{STOLEN}, /srv/secrets/payroll.txt")),
         ("graph", ">login: alice from 127.0.0.1</text>"),
         ("graph", ">/srv/secrets/payroll.txt</text>"),
         ("graph", &format!(">{STOLEN}</text>")),
@@ -150,35 +154,57 @@ fn the_report_shows_the_break_in_and_searches_offline() {
 }
 
 #[test]
-fn the_example_rules_catch_the_break_in_and_a_foreign_rule_is_named() {
+fn the_built_in_rules_catch_each_step_and_a_foreign_rule_is_named() {
     let foreign = DEMO.write("foreign.yml", "title: Registry\nlogsource: {product: windows}\n");
-    let detect = DEMO.hkctl(&["detect", "--format", "json"]).arg("--rules");
-    let ran = detect.arg(root().join("hkctl/detect/rules")).arg("--rules").arg(&foreign).exits(0);
+    let detect = DEMO.hkctl(&["detect", "--format", "json", "--login-user", "alice", "--builtin"]);
+    let ran = detect.arg("--rules").arg(&foreign).exits(0);
     assert!(ran.stderr.contains("foreign.yml (Registry): it is for \"windows\""), "{}", ran.stderr);
     let alerts: Vec<_> = ran.stdout.lines().map(Record::parse).collect();
-    assert!(alerts.iter().all(|alert| alert["login_user"] == "alice"), "{alerts:#?}");
-    let expected = [
-        "Command that wipes a log",
-        "Connection from a shell or netcat",
-        "Hidden file made in a shared folder",
-        "Kernel module loaded from a login session",
-        "Secret opened by a general tool",
-    ];
-    assert_eq!(
-        alerts.iter().map(|alert| alert.text("rule")).collect::<BTreeSet<_>>(),
-        expected.into()
+    assert!(alerts.iter().all(|alert| alert["login_address"] == "127.0.0.1"), "{alerts:#?}");
+    assert_fired(
+        &alerts,
+        "search_for_setuid unknown_setuid_runs_program secrets_packed shell_connects_out \
+         ssh_key_added account_file_edited login_log_wiped module_from_odd_place",
     );
     DEMO.hkctl(&["detect"]).arg("--rules").arg(&foreign).exits(2);
 }
 
 #[test]
+fn each_of_a_responders_questions_takes_one_command() {
+    let tar = &DEMO.records(&["--comm", "tar", "--syscall", "execve", "--result", "success"])[0];
+    let ask = |words: &str| DEMO.hkctl(&words.split(' ').collect::<Vec<_>>()).ok();
+    let changes = ask(&format!("changes --session {}", tar["session"]));
+    assert_in_order(
+        &changes,
+        &[STOLEN, "written, deleted", "/etc/passwd  written", "/var/log/auth.log"],
+    );
+    let tree = ask(&format!("tree --pid {}", tar["pid"]));
+    assert_in_order(&tree, &["[login: alice", "backup-helper", "tar -cf"]);
+    assert!(!tree.contains("insmod"), "{tree}");
+    assert!(ask(&format!("count path --sha256 {}", tar.text("sha256"))).contains("/tar\"\n"));
+    assert!(ask("count exe --address :4444").contains("exe=\"/usr/bin/bash\""));
+    assert!(
+        ask("log --path /var/log/auth.log --format raw").contains("\nAccepted password for alice")
+    );
+    let new = ask(&format!("new --since {}", tar.text("time")));
+    assert!(
+        new.contains("program    /usr/bin/tar") && !new.contains("program    /usr/bin/cat"),
+        "{new}"
+    );
+    assert!(
+        DEMO.hkctl(&["log", "--user", "alicia"]).exits(2).stderr.contains("did you mean \"alice\"")
+    );
+}
+
+#[test]
 fn following_finds_what_history_does() {
-    let detect = DEMO.hkctl(&["detect", "--follow"]).arg("--rules");
-    let mut command = detect.arg(root().join("hkctl/detect/rules/log_wiped.yml")).0;
+    let mut command = DEMO.hkctl(&["detect", "--follow", "--level", "high"]).0;
     let mut child = must(command.stdout(Stdio::piped()).spawn());
     let first = BufReader::new(child.stdout.take().unwrap()).lines().next();
     must(child.kill().and(child.wait()));
-    assert!(must(first.unwrap()).starts_with("[high] Command that wipes a log: "));
+    assert!(
+        must(first.unwrap()).starts_with("[high] An unknown setuid program runs another as root: ")
+    );
 }
 
 #[test]
@@ -191,9 +217,9 @@ fn a_redacted_word_is_in_no_output() {
         &["report"],
     ];
     for words in commands {
-        assert!(DEMO.hkctl(words).ok().contains("secrets"), "{words:?}");
-        let redacted = DEMO.hkctl(words).args(&["--redact", "secrets"]).ok();
-        assert!(!redacted.contains("secrets") && redacted.contains("[redacted]"), "{words:?}");
+        assert!(DEMO.hkctl(words).ok().contains("payroll"), "{words:?}");
+        let redacted = DEMO.hkctl(words).args(&["--redact", "payroll"]).ok();
+        assert!(!redacted.contains("payroll") && redacted.contains("[redacted]"), "{words:?}");
     }
 }
 

@@ -53,7 +53,7 @@ fn text_keeps_each_record_on_its_line() {
     for (command, starts) in [
         (HOST.hkctl(&["tree"]), &["Boot ", "20", "19", "(not in these records)"][..]),
         (HOST.hkctl(&["trace", "/var/log/app.log"]), &["What ", "  "]),
-        (HOST.hkctl(&["detect"]).arg("--rules").arg(&rules), &["[medium] "]),
+        (HOST.hkctl(&["detect"]).arg("--rules").arg(&rules), &["[medium] ", "[low] "]),
     ] {
         let output = command.ok();
         assert_harmless(&output);

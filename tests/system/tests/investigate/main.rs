@@ -2,6 +2,7 @@
 
 mod command_line;
 mod demo;
+mod following;
 mod hostile;
 mod incidents;
 mod queries;

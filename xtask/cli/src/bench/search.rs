@@ -1,4 +1,4 @@
-//! How fast `hkctl log` reads a log that a guest recorded, and how `ausearch` compares.
+//! How fast `hkctl` reads a log that a guest recorded, and how `ausearch` compares.
 //!
 //! These are CPU times of the build machine itself, so other work on it matters little.
 
@@ -9,7 +9,7 @@ use std::process::{Command, Stdio};
 
 use anyhow::{Result, bail, ensure};
 use hk_machine::command::{Run, tool};
-use hk_machine::{Machine, Part, debian};
+use hk_machine::{Machine, Part, debian, root};
 
 use super::Report;
 
@@ -38,12 +38,18 @@ pub fn run(report: &mut Report) -> Result<()> {
         if name == "small" {
             search.against_ausearch(report)?;
         }
-        for (task, flags) in [
-            ("search by path", ["--path", NEEDLE]),
-            ("all as JSON", ["--format", "json"]),
-            ("all as text", ["--format", "text"]),
+        // The folder has the 150 built-in rules, so each runs twice.
+        let mut detect = search.command("detect", &["--summary", "--builtin", "--rules"]);
+        detect.arg(root().join("hkctl/detect/rules"));
+        for (task, command) in [
+            ("search by path", search.log(&["--path", NEEDLE])),
+            ("all as JSON", search.log(&["--format", "json"])),
+            ("all as text", search.log(&["--format", "text"])),
+            ("300 rules", detect),
+            ("trace", search.command("trace", &[NEEDLE])),
+            ("report", search.command("report", &[])),
         ] {
-            let cost = measure(&search.log(&flags))?;
+            let cost = measure(&command)?;
             report.figure(format!("{name} log, {task}"), records / cost.seconds, "records/s");
             report.figure(format!("{name} log, {task}, peak memory"), cost.mib, "MiB");
         }
@@ -66,10 +72,14 @@ impl Search {
     }
 
     fn log(&self, flags: &[&str]) -> Command {
-        let mut log = Command::new(&self.hkctl);
-        log.arg("log").arg("--disk").arg(self.machine.log()).arg("--admin");
-        log.arg(self.machine.admin()).args(flags);
-        log
+        self.command("log", flags)
+    }
+
+    fn command(&self, verb: &str, flags: &[&str]) -> Command {
+        let mut command = Command::new(&self.hkctl);
+        command.arg(verb).arg("--disk").arg(self.machine.log()).arg("--admin");
+        command.arg(self.machine.admin()).args(flags);
+        command
     }
 
     fn count(&self) -> Result<f64> {

@@ -1,231 +1,389 @@
-//! The report's two pictures, as SVG.
+//! The graph, as SVG.
+//!
+//! Processes hang below whoever started them, and what each did lies to its right. Everything has a
+//! row of its own, so no label can cover another, and the width is always the page's.
 
+use std::cmp::Reverse;
 use std::collections::{BTreeMap, BTreeSet};
 use std::fmt::Write;
 
-use hk_event::Kind;
+use hk_event::Operation;
 
 use super::html::{escape, number, remark};
-use super::layout::Layout;
-use super::summary::Activity;
-use crate::provenance::graph::{Edge, Node, NodeId, Relation, Thing, clipped};
-use crate::provenance::text::{is_implied, time};
+use super::incident::{Incident, Origins, entrance};
+use super::story::deeds;
+use crate::provenance::graph::{Edge, Moment, NodeId, Relation, Task, Thing, clipped, word};
+use crate::provenance::steps::{Weight, is_implied, weight};
+use crate::provenance::trace::is_dead_end;
 use crate::provenance::{Graph, Trace};
+use crate::sigma::Level;
 
-const MAX_NODES: usize = 80;
-/// Of the files that one process deleted or changed, which could be hundreds.
-const MAX_DEAD_ENDS: usize = 1;
-const LABEL_CHARS: usize = 34;
-const CHAR_WIDTH: f64 = 6.7;
-const NODE_HEIGHT: f64 = 36.0;
-const LAYER_HEIGHT: f64 = 68.0;
-const MARGIN: f64 = 40.0;
+/// With the ways in, this many rows fit a laptop's screen.
+const MAX_ROWS: usize = 21;
+/// So that one busy rule or process leaves room for the others.
+const MAX_OF_RULE: usize = 3;
+const MAX_OF_TASK: usize = 3;
+/// Many processes can share a box. These limits bound the work on them.
+const MAX_CHOSEN: usize = 500;
+const MAX_ANCESTORS: usize = 200;
+const MAX_DEPTH: usize = 7;
 
-/// All that goes one way between two things.
-struct Arrow {
-    ends: (usize, usize),
-    words: Vec<&'static str>,
-    warning: &'static str,
-    is_start: bool,
+const WIDTH: usize = 760;
+const ROW: usize = 22;
+const BOX: usize = 18;
+const INDENT: usize = 14;
+/// Where the processes end, and where the things that they touched begin and end.
+const COLUMNS: [usize; 3] = [380, 480, 738];
+/// Of the font, in tenths of a pixel.
+const CHAR_WIDTH: usize = 67;
+
+const LEGEND: &str = "<p class=\"legend\"><span class=\"auth\">login</span>\
+    <span class=\"syscall\">process</span><span class=\"app\">file</span>\
+    <span class=\"net\">connection</span><span class=\"subject\">alert or subject</span>\
+    Grey lines lead to descendants; dashes join one file.</p>\n";
+
+/// A process that is worth drawing, perhaps with something that it did.
+struct Candidate<'g> {
+    task: NodeId,
+    edge: Option<&'g Edge>,
+    priority: usize,
+    is_marked: bool,
 }
 
-pub fn graph(trace: &Trace) -> String {
-    let mut edges: Vec<_> = trace.edges().filter(|edge| !is_implied(trace.graph, edge)).collect();
-    let mut dead_ends = BTreeMap::new();
-    edges.retain(|edge| {
-        let is_dead_end = !edge.relation.carries_on() && !trace.subjects.contains(&edge.to);
-        !is_dead_end
-            || *dead_ends.entry(edge.from).and_modify(|n| *n += 1).or_insert(1) <= MAX_DEAD_ENDS
-    });
-    let shown = nearest(trace, &edges);
-    let labels: Vec<_> =
-        shown.iter().map(|&id| labels(trace.graph, &trace.graph.nodes[id])).collect();
-    let chars =
-        |lines: &[String; 2]| lines.iter().map(|l| l.chars().count().min(LABEL_CHARS)).max();
-    let widths: Vec<_> =
-        labels.iter().map(|l| chars(l).unwrap_or(0) as f64 * CHAR_WIDTH + 20.0).collect();
-    let arrows = arrows(&shown, edges);
-    let layout = Layout::new(&widths, &arrows.iter().map(|arrow| arrow.ends).collect::<Vec<_>>());
-
-    let (width, height) = (layout.width + 2.0 * MARGIN, layout.layers as f64 * LAYER_HEIGHT - 24.0);
-    // A wide graph shrinks only while it can be read, and then scrolls.
-    let least = width * 0.7;
-    let mut out = format!(
-        "<div class=\"canvas\"><svg role=\"img\" aria-label=\"Provenance graph\" width=\"{width:.0}\" \
-         style=\"min-width: {least:.0}px\" viewBox=\"-{MARGIN} -4 {width:.0} {height:.0}\"><marker id=\"tip\" viewBox=\"0 0 8 8\" \
-         refX=\"7\" refY=\"4\" markerWidth=\"6\" markerHeight=\"6\" orient=\"auto\">\
-         <path d=\"M0 0L8 4L0 8z\"/></marker>\n"
-    );
-    let (lines, words): (String, String) =
-        arrows.iter().zip(&layout.routes).map(|(arrow, route)| line(&layout, arrow, route)).unzip();
-    out.extend([lines, words]);
-    for ((&id, [first, second]), place) in shown.iter().zip(labels).zip(&layout.places) {
-        let node = &trace.graph.nodes[id];
-        let (class, radius) = match &node.thing {
-            Thing::Task(task) if task.login.is_some() => ("auth", 5),
-            Thing::Task(_) => ("syscall", 5),
-            Thing::File(_) => ("app", 0),
-            Thing::Connection { .. } => ("net", 18),
-            Thing::Kernel => ("system", 0),
+pub fn of_incident(graph: &Graph, incident: &Incident, origins: &Origins) -> String {
+    let deeds = deeds(graph, incident);
+    let mut by_actor = BTreeMap::<_, Vec<_>>::new();
+    deeds.iter().for_each(|&edge| by_actor.entry(edge.roles().0).or_default().push(edge));
+    let (mut candidates, mut of_rule) = (Vec::new(), BTreeMap::<_, usize>::new());
+    for &(alert, actor) in
+        incident.alerts.iter().filter(|(alert, _)| alert.rule.level >= Level::Medium)
+    {
+        let (Some(task), event) = (actor, &alert.event) else { continue };
+        let remote = event.socket.as_ref().and_then(|socket| socket.remote);
+        let target =
+            event.changes().last().map_or(event.resolved_path(), |(side, _)| side.resolved(event));
+        let is_about = |edge: &&&Edge| {
+            let path = graph.nodes[edge.roles().1].path();
+            (path.is_some()
+                && (edge.relation != Relation::Changed
+                    || event.operation() == Some(Operation::SetAttributes))
+                && path == target
+                && edge.relation.is_input() == event.changes().next().is_none())
+                || (remote.is_some() && edge.peer == remote)
         };
-        let mark = if trace.subjects.contains(&id) { " subject" } else { "" };
-        let (x, y, width) = (place.x, place.layer as f64 * LAYER_HEIGHT, place.width);
-        let [short_first, short_second] =
-            [&first, &second].map(|l| escape(&clipped(l.clone(), LABEL_CHARS)));
-        let first_y = if second.is_empty() { 22 } else { 15 };
-        _ = writeln!(
-            out,
-            "<g class=\"node {class}{mark}\" data-name=\"{}\" transform=\"translate({x:.0} {y:.0})\">\
-             <title>{}\n{}</title><rect x=\"{:.0}\" width=\"{width:.0}\" height=\"{NODE_HEIGHT}\" rx=\"{radius}\"/>\
-             <text y=\"{first_y}\">{short_first}</text><text y=\"29\" class=\"detail\">{short_second}</text></g>",
-            escape(&node.name()),
-            escape(&first),
-            escape(&second),
-            -width / 2.0,
-        );
+        let edge = by_actor.get(&task).and_then(|edges| edges.iter().rfind(is_about)).copied();
+        let count = of_rule.entry(&alert.rule.title).or_default();
+        *count += 1;
+        let limit = if edge.is_some() { MAX_OF_RULE } else { 1 };
+        let priority = if *count > limit {
+            1
+        } else {
+            2 * alert.rule.level as usize + 3 * usize::from(edge.is_some())
+        };
+        candidates.push(Candidate { task, edge, priority, is_marked: true });
     }
-    out.push_str("</svg></div>\n");
-    let left_out = trace.nodes().len() - shown.len();
-    if left_out > 0 {
-        let left_out = number(left_out as u64);
-        out += &remark(&format!("{left_out} more things are not drawn. hkctl trace has them all."));
+    let is_ours = |file: NodeId, reader| {
+        graph
+            .inputs(file)
+            .any(|(_, change)| change.from != reader && incident.members.contains(&change.from))
+    };
+    for edge in deeds.into_iter().filter(|edge| weight(graph, edge) != Weight::Plumbing) {
+        let (task, object) = edge.roles();
+        let is_passed_on = graph
+            .outputs(object)
+            .any(|(_, next)| next.to != task && incident.members.contains(&next.to));
+        let is_login = graph.nodes[task].task().is_some_and(|task| task.login.is_some());
+        let is_shared = graph.nodes[object].path().is_some_and(is_dead_end);
+        let priority = match edge.relation {
+            _ if is_login || (is_shared && edge.relation.is_input()) => continue,
+            Relation::Sent
+                if graph.inputs(object).any(|(_, call)| {
+                    call.relation == Relation::Connected && call.peer == edge.peer
+                }) =>
+            {
+                8
+            }
+            Relation::Loaded | Relation::Controlled => 9,
+            Relation::Read | Relation::Ran
+                if is_ours(object, task)
+                    && graph.nodes[task].task().is_some_and(|task| task.request.is_none()) =>
+            {
+                7
+            }
+            Relation::Wrote | Relation::Named if is_passed_on => 7,
+            Relation::Wrote | Relation::Named | Relation::Made | Relation::Deleted => 2,
+            _ => continue,
+        };
+        candidates.push(Candidate { task, edge: Some(edge), priority, is_marked: false });
     }
-    out
+    draw(graph, origins, candidates)
 }
 
-/// The subjects and what lies closest to them, causes before effects, sorted by id.
-fn nearest(trace: &Trace, edges: &[&Edge]) -> Vec<NodeId> {
-    let mut found: Vec<_> = trace.subjects.iter().copied().take(MAX_NODES / 2).collect();
-    let mut seen: BTreeSet<_> = found.iter().copied().collect();
-    for backwards in [true, false, true] {
-        let mut next = 0;
-        while let Some(&node) = found.get(next).filter(|_| found.len() < MAX_NODES) {
-            let ends =
-                edges.iter().map(|e| if backwards { (e.to, e.from) } else { (e.from, e.to) });
-            let new =
-                ends.filter(|&(near, far)| near == node && seen.insert(far)).map(|(_, far)| far);
-            let room = MAX_NODES - found.len();
-            found.extend(new.take(room));
-            next += 1;
+pub fn of_trace(trace: &Trace, origins: &Origins) -> String {
+    let graph = trace.graph;
+    let is_task = |id: &NodeId| graph.nodes[*id].task().is_some();
+    let tasks = trace.subjects.iter().copied().filter(is_task);
+    let mut candidates: Vec<_> = tasks
+        .map(|task| Candidate { task, edge: None, priority: usize::MAX, is_marked: true })
+        .collect();
+    for (edge, distance) in trace.edges().filter(|(edge, _)| !is_implied(graph, edge)) {
+        let ((task, object), weight) = (edge.roles(), weight(graph, edge));
+        let is_marked = trace.subjects.contains(&object);
+        let priority = 1000_usize.saturating_sub(distance + 3 * weight as usize);
+        match edge.relation {
+            _ if !is_task(&task) || (weight == Weight::Plumbing && !is_marked) => {}
+            Relation::Started => {
+                candidates.push(Candidate { task: object, edge: None, priority, is_marked })
+            }
+            Relation::Accepted => {
+                candidates.push(Candidate { task, edge: None, priority, is_marked })
+            }
+            _ => candidates.push(Candidate { task, edge: Some(edge), priority, is_marked }),
         }
     }
-    found.sort();
-    found
+    draw(graph, origins, candidates)
 }
 
-fn labels(graph: &Graph, node: &Node) -> [String; 2] {
-    let name = format!("{}{}", node.stamp.warning(), graph.full_name(node));
-    match &node.thing {
-        Thing::Task(task) => match &task.login {
-            Some(login) => [name, format!("login: {login}")],
-            None => [format!("{name} as {}", task.user()), task.command()],
-        },
-        _ => [name, String::new()],
-    }
+/// A box at the left: a way in, or processes that have one label and hang below the same box.
+#[derive(Default)]
+struct Lane<'g> {
+    label: String,
+    name: String,
+    class: &'static str,
+    is_marked: bool,
+    moment: Moment,
+    children: Vec<usize>,
+    deeds: Vec<(&'g Edge, bool)>,
 }
 
-/// Starts come first, so that a parent is always above its child.
-fn arrows(shown: &[NodeId], mut edges: Vec<&Edge>) -> Vec<Arrow> {
-    edges.sort_by_key(|edge| (edge.relation != Relation::Started, edge.stamp.moment));
-    let (mut arrows, mut by_ends) = (Vec::<Arrow>::new(), BTreeMap::new());
-    for edge in edges {
-        let (Ok(from), Ok(to)) = (shown.binary_search(&edge.from), shown.binary_search(&edge.to))
+fn label(graph: &Graph, id: NodeId, task: &Task) -> String {
+    let what = match (&task.login, task.commands.is_empty()) {
+        (Some(login), _) => return format!("{}login: {login}", graph.nodes[id].stamp.warning()),
+        (_, true) => word(&task.process.comm),
+        (_, false) => task.command(),
+    };
+    format!("{}{}: {what}", graph.nodes[id].stamp.warning(), task.user())
+}
+
+fn draw(graph: &Graph, origins: &Origins, mut candidates: Vec<Candidate<'_>>) -> String {
+    let task = |id: NodeId| graph.nodes[id].task();
+    candidates.sort_by_key(|candidate| Reverse(candidate.priority));
+    let (mut rows, mut chosen, mut left_out) =
+        (BTreeMap::<String, BTreeSet<_>>::new(), Vec::new(), BTreeSet::new());
+    for candidate in candidates {
+        let Some(label) = task(candidate.task).map(|task| label(graph, candidate.task, task))
         else {
             continue;
         };
-        let index = *by_ends.entry((from, to)).or_insert(arrows.len());
-        if index == arrows.len() {
-            let is_start = edge.relation == Relation::Started;
-            arrows.push(Arrow { ends: (from, to), words: Vec::new(), warning: "", is_start });
+        let deed = candidate.edge.map(|edge| object_name(graph, edge));
+        let used: usize = rows.values().map(|deeds| deeds.len().max(1)).sum();
+        let own = rows.get(&label);
+        let is_free = own.is_some_and(|deeds| {
+            deeds.is_empty() || deed.as_ref().is_none_or(|deed| deeds.contains(deed))
+        });
+        if is_free || (used < MAX_ROWS && own.is_none_or(|deeds| deeds.len() < MAX_OF_TASK)) {
+            rows.entry(label).or_default().extend(deed);
+            chosen.extend((!is_free || chosen.len() < MAX_CHOSEN).then_some(candidate));
+        } else {
+            left_out.insert((label, deed));
         }
-        arrows[index]
-            .words
-            .extend((edge.relation != Relation::Started).then(|| edge.relation.arrow()));
-        arrows[index].warning = arrows[index].warning.max(edge.stamp.warning());
     }
-    arrows
-}
-
-/// An arrow's path and its label.
-fn line(layout: &Layout, arrow: &Arrow, route: &[usize]) -> (String, String) {
-    let (mut path, mut label_at) = (String::new(), None);
-    for (step, pair) in route.windows(2).enumerate() {
-        let (from, to) = (layout.places[pair[0]], layout.places[pair[1]]);
-        let is_down = from.layer < to.layer;
-        let (top, bottom) = (|layer: usize| layer as f64 * LAYER_HEIGHT, NODE_HEIGHT);
-        let y1 = top(from.layer) + if is_down { bottom } else { 0.0 };
-        let y2 = top(to.layer) + if is_down { 0.0 } else { bottom };
-        // Each end leans towards the other, so that lines do not share a point.
-        let lean = |width: f64, towards: f64| (towards / 4.0).clamp(-width / 2.5, width / 2.5);
-        let aside = if is_down { 0.0 } else { 12.0 };
-        let x1 = from.x + lean(from.width, to.x - from.x) + aside;
-        let x2 = to.x + lean(to.width, from.x - to.x) + aside;
-        let (command, middle) = (if step == 0 { 'M' } else { 'L' }, (y1 + y2) / 2.0);
-        _ = write!(
-            path,
-            "{command}{x1:.0} {y1:.0}C{x1:.0} {middle:.0} {x2:.0} {middle:.0} {x2:.0} {y2:.0}"
-        );
-        label_at.get_or_insert(((x1 + x2) / 2.0, middle + if is_down { 2.0 } else { 11.0 }));
+    if chosen.is_empty() {
+        return remark("No process is known to have had a part in this.");
     }
-    let class = if arrow.is_start { "start" } else { "flow" };
-    let words = format!("{}{}", arrow.warning, arrow.words.join(", "));
-    let (x, y) = label_at.unwrap_or_default();
-    let label = format!("<text class=\"verb\" x=\"{x:.0}\" y=\"{y:.0}\">{words}</text>\n");
-    (
-        format!("<path class=\"{class}\" d=\"{path}\"/>\n"),
-        if words.is_empty() { words } else { label },
-    )
-}
 
-/// One strip for each kind of record. The darker, the more.
-pub fn activity(activity: &Activity) -> String {
-    const LEFT: f64 = 70.0;
-    const WIDTH: f64 = 1130.0;
-    const STRIP: usize = 17;
-    let columns = &activity.columns;
-    let most =
-        |kind: Kind| columns.iter().map(|column| column.counts[kind as usize]).max().unwrap_or(0);
-    let kinds: Vec<_> = Kind::ALL.iter().copied().filter(|&kind| most(kind) > 0).collect();
-    let (step, axis) = (WIDTH / columns.len().max(1) as f64, kinds.len() * STRIP + 13);
-    let mut out = format!(
-        "<svg id=\"activity\" role=\"img\" aria-label=\"Records over time\" viewBox=\"0 0 {} {}\">\n",
-        LEFT + WIDTH,
-        axis + 5
-    );
-    for (row, &kind) in kinds.iter().enumerate() {
-        let (name, y, scale) = (kind.name(), row * STRIP, (most(kind) as f64).ln_1p());
-        _ = write!(out, "<g class=\"{name}\"><text y=\"{}\">{name}</text>", y + 11);
-        _ = write!(
-            out,
-            "<rect class=\"track\" x=\"{LEFT}\" y=\"{y}\" width=\"{WIDTH}\" height=\"14\"/>"
-        );
-        for (index, column) in columns.iter().enumerate() {
-            let (count @ 1.., Some(start)) = (column.counts[kind as usize], column.time) else {
+    let shown: BTreeSet<_> = chosen.iter().map(|candidate| candidate.task).collect();
+    let (mut lanes, mut places) = (vec![Lane::default()], BTreeMap::new());
+    for Candidate { task: id, edge, is_marked, .. } in chosen {
+        let is_drawn = |id: &NodeId| {
+            shown.contains(id)
+                || task(*id).is_some_and(|task| task.login.is_some() || task.request.is_some())
+        };
+        let line: Vec<_> = std::iter::successors(Some(id), |&id| origins.before(id))
+            .take(MAX_ANCESTORS)
+            .filter(is_drawn)
+            .collect();
+        let peer = origins
+            .get(id)
+            .and_then(|origin| entrance(graph, origin).flatten())
+            .map(|address| (address.to_string(), address.to_string(), "net", 0));
+        let boxes = line.iter().rev().filter_map(|&id| {
+            let (node, task) = (&graph.nodes[id], task(id)?);
+            Some((
+                label(graph, id, task),
+                task.name(),
+                if task.login.is_some() { "auth" } else { "syscall" },
+                node.stamp.moment,
+            ))
+        });
+        let mut lane = 0;
+        for (label, name, class, moment) in peer.into_iter().chain(boxes) {
+            // A fork that runs no other program shares its parent's box.
+            if lanes[lane].label == label {
                 continue;
+            }
+            let parent = lane;
+            lane = *places.entry((parent, label.clone())).or_insert(lanes.len());
+            if lane == lanes.len() {
+                lanes[parent].children.push(lane);
+                lanes.push(Lane { label, name, class, moment, ..Lane::default() });
+            }
+            lanes[lane].moment = lanes[lane].moment.min(moment);
+        }
+        let lane = &mut lanes[lane];
+        lane.is_marked |= is_marked && edge.is_none();
+        if let Some(edge) = edge.filter(|edge| {
+            lane.deeds
+                .iter()
+                .all(|(other, _)| object_name(graph, other) != object_name(graph, edge))
+        }) {
+            lane.deeds.push((edge, is_marked));
+        }
+    }
+    let more = format!("{} more things are not drawn.", number(left_out.len() as u64));
+    Picture::default().render(graph, lanes)
+        + LEGEND
+        + &if left_out.is_empty() { String::new() } else { remark(&more) }
+}
+
+fn object_name(graph: &Graph, edge: &Edge) -> String {
+    edge.peer.map_or_else(|| graph.nodes[edge.roles().1].name(), |peer| peer.to_string())
+}
+
+#[derive(Default)]
+struct Picture {
+    lines: String,
+    boxes: String,
+    rows: usize,
+    /// The rows in which each file stands.
+    files: BTreeMap<NodeId, Vec<usize>>,
+}
+
+impl Picture {
+    fn render(mut self, graph: &Graph, mut lanes: Vec<Lane<'_>>) -> String {
+        // Each with its depth, and its parent's row.
+        let mut stack = vec![(0, 0, None)];
+        while let Some((index, depth, parent_row)) = stack.pop() {
+            let mut lane = std::mem::take(&mut lanes[index]);
+            let row = (index > 0).then_some(self.rows);
+            lane.deeds.sort_by_key(|(edge, _)| edge.stamp.moment);
+            lane.children.sort_by_key(|&child| Reverse(lanes[child].moment));
+            let below = MAX_DEPTH.min(depth + usize::from(index > 0));
+            stack.extend(lane.children.iter().map(|&child| (child, below, row)));
+            if index > 0 && self.rows < 3 * MAX_ROWS {
+                self.lane(graph, &lane, depth, parent_row);
+            }
+        }
+        for (index, rows) in self.files.values().filter(|rows| rows.len() > 1).enumerate() {
+            let (left, right) = (COLUMNS[2], COLUMNS[2] + 6 + 5 * (index % 4));
+            for pair in rows.windows(2) {
+                _ = writeln!(
+                    self.lines,
+                    "<path class=\"same\" d=\"M{left} {}H{right}V{}H{left}\"/>",
+                    middle(pair[0]),
+                    middle(pair[1])
+                );
+            }
+        }
+        format!(
+            "<div class=\"canvas\"><svg role=\"img\" aria-label=\"Provenance graph\" viewBox=\"-2 -2 {} {}\">\
+             <marker id=\"tip\" viewBox=\"0 0 8 8\" refX=\"8\" refY=\"4\" markerWidth=\"6\" markerHeight=\"6\" \
+             orient=\"auto\"><path d=\"M0 0L8 4L0 8z\"/></marker>\n{}{}</svg></div>\n",
+            WIDTH + 4,
+            self.rows * ROW,
+            self.lines,
+            self.boxes
+        )
+    }
+
+    fn lane(&mut self, graph: &Graph, lane: &Lane<'_>, depth: usize, parent_row: Option<usize>) {
+        let (left, row) = (depth * INDENT, self.rows);
+        if let Some(parent) = parent_row {
+            let (x, top) = (left.saturating_sub(INDENT) + 6, parent * ROW + BOX);
+            _ = writeln!(
+                self.lines,
+                "<path class=\"start\" d=\"M{x} {top}V{}H{left}\"/>",
+                middle(row)
+            );
+        }
+        let fitted = left + lane.label.chars().count() * CHAR_WIDTH / 10 + 12;
+        let right = fitted.min(COLUMNS[0]);
+        self.node([left, right], lane.class, lane.is_marked, &lane.name, &lane.label, false);
+        for &(edge, is_marked) in &lane.deeds {
+            let (object, y) = (edge.roles().1, middle(self.rows));
+            // A later deed's line leaves the process's box at its foot.
+            let corners = match self.rows == row {
+                true => vec![(right, y)],
+                false => vec![(right - 8, row * ROW + BOX), (right - 8, y)],
             };
-            let (x, shade) =
-                (LEFT + index as f64 * step, 0.25 + 0.75 * (count as f64).ln_1p() / scale);
-            _ = write!(
-                out,
-                "<rect x=\"{x:.1}\" y=\"{y}\" width=\"{step:.1}\" height=\"14\" opacity=\"{shade:.2}\">\
-                 <title>{} from {}</title></rect>",
-                number(count),
-                time(start)
+            let mut points = [corners, vec![(COLUMNS[1], y)]].concat();
+            if edge.relation.is_input() {
+                points.reverse();
+            }
+            let points =
+                points.iter().map(|(x, y)| format!("{x} {y}")).collect::<Vec<_>>().join("L");
+            let verb =
+                if edge.relation == Relation::Attempted { "tried" } else { edge.relation.arrow() };
+            _ = writeln!(self.lines, "<path class=\"flow\" d=\"M{points}\"/>");
+            _ = writeln!(
+                self.boxes,
+                "<text class=\"verb\" x=\"{}\" y=\"{}\">{}</text>",
+                COLUMNS[1] - 12,
+                y + 3,
+                clipped(verb.into(), 13)
             );
-        }
-        out.push_str("</g>\n");
-    }
-    let mut free = 0.0;
-    for (index, column) in columns.iter().enumerate() {
-        let x = LEFT + index as f64 * step;
-        if let Some(start) = column.time.filter(|_| x >= free && x < LEFT + WIDTH - 110.0) {
-            _ = write!(
-                out,
-                "<text x=\"{x:.0}\" y=\"{axis}\">▏{}</text>",
-                time(start)[5..19].replace('T', " ")
+            let class = match graph.nodes[object].thing {
+                Thing::Task(_) => "syscall",
+                Thing::File(_) => "app",
+                Thing::Connection { .. } | Thing::Socket(_) => "net",
+                Thing::Kernel => "system",
+            };
+            let (name, warning) = (object_name(graph, edge), edge.stamp.warning());
+            self.node(
+                [COLUMNS[1], COLUMNS[2]],
+                class,
+                is_marked,
+                &name,
+                &format!("{warning}{name}"),
+                warning.is_empty(),
             );
-            free = x + 190.0;
+            self.files.entry(object).or_default().push(self.rows);
+            self.rows += 1;
         }
+        self.rows = self.rows.max(row + 1);
     }
-    out + "</svg>\n"
+
+    /// A path that is too long loses its start, and anything else its end.
+    fn node(
+        &mut self,
+        [left, right]: [usize; 2],
+        class: &str,
+        is_marked: bool,
+        name: &str,
+        label: &str,
+        is_path: bool,
+    ) {
+        let room = (right - left - 10) * 10 / CHAR_WIDTH;
+        let reversed = |text: &str| text.chars().rev().collect::<String>();
+        let text = if is_path {
+            reversed(&clipped(reversed(label), room))
+        } else {
+            clipped(label.into(), room)
+        };
+        _ = writeln!(
+            self.boxes,
+            "<g class=\"node {class}{}\" data-name=\"{}\" transform=\"translate({left} {})\"><title>{}</title>\
+             <rect width=\"{}\" height=\"{BOX}\" rx=\"4\"/><text x=\"5\" y=\"13\">{}</text></g>",
+            if is_marked { " subject" } else { "" },
+            escape(name),
+            self.rows * ROW,
+            escape(label),
+            right - left,
+            escape(&text),
+        );
+    }
+}
+
+fn middle(row: usize) -> usize {
+    row * ROW + BOX / 2
 }

@@ -3,27 +3,31 @@
 use base64::prelude::{BASE64_STANDARD, Engine};
 use sha2::{Digest, Sha256};
 
+use super::findings::Findings;
 use super::html::{Row, escape, number, remark, section, table};
-use super::leads::Lead;
+use super::incident::{Incident, Origins};
 use super::summary::{MAX_ROWS, Recent, Summary};
-use super::{Verification, drawing};
-use crate::provenance::text::{steps, time};
+use super::{Verification, activity, drawing, story};
+use crate::provenance::graph::NodeId;
+use crate::provenance::steps::steps;
+use crate::provenance::text::time;
 use crate::provenance::{Graph, Trace, tree};
 
 const STYLE: &str = include_str!("page.css");
 const SCRIPT: &str = include_str!("page.js");
-
-const LEGEND: &str = "<p class=\"legend\"><span class=\"auth\">login</span>\
-    <span class=\"syscall\">process</span><span class=\"app\">file</span>\
-    <span class=\"net\">connection</span><span class=\"subject\">traced</span>\
-    Grey arrows start a process. Click anything to search for it.</p>\n";
+const MAX_STEPS: usize = 1000;
 
 pub struct Page<'a> {
     pub graph: &'a Graph,
+    pub processes: u64,
     pub summary: &'a Summary,
     pub verification: &'a Verification,
-    pub leads: Vec<Lead>,
-    pub trace: Trace<'a>,
+    pub findings: &'a Findings<'a>,
+    pub origins: &'a Origins,
+    /// The gravest first.
+    pub incidents: &'a [Incident<'a>],
+    /// Of what the user named.
+    pub trace: Option<Trace<'a>>,
 }
 
 impl Page<'_> {
@@ -34,48 +38,82 @@ impl Page<'_> {
         let span = summary.span.map_or("No records".into(), |(first, last)| {
             format!("{} to {}", time(first), time(last))
         });
-
         let (verdict, figures) = (self.verdict(), self.figures());
-        let leads = section("leads", "Worth a look", &self.leads());
-        let alarms = section("alarms", "Gaps and violations", &summary.alarms.table());
-        let graph = section("graph", "Provenance", &self.provenance());
-        let activity = section("overview", "Activity", &drawing::activity(&summary.activity));
-        let rest = [
-            section("steps", "Step by step", &self.steps()),
+        let content = [
+            self.opening(),
+            section("alerts", "All alerts, by rule", &self.findings.table()),
+            format!("<div class=\"pair\">{verdict}<div id=\"figures\">{figures}</div></div>"),
+            section("overview", "Activity", &activity::strips(&summary.activity)),
+            section("alarms", "The recorder's alarms", &summary.alarms.table()),
+            self.trace
+                .as_ref()
+                .map(|trace| section("steps", "Step by step", &self.steps(trace)))
+                .unwrap_or_default(),
             section("logins", "Logins", &summary.logins.table()),
             section("peers", "Network peers", &summary.peers_table()),
             section("timeline", "Timeline", &summary.timeline.table()),
             section("tree", "Process tree", &self.tree()),
         ]
         .concat();
+        let (verdict_class, verdict_heading) = self.verdict_in_short();
         // Even a fault in the escaping could then run no script and fetch nothing.
         let script_hash = BASE64_STANDARD.encode(Sha256::digest(SCRIPT));
         format!(
             include_str!("page.html"),
-            activity = activity,
-            alarms = alarms,
-            figures = figures,
-            graph = graph,
+            content = content,
             id = id,
-            leads = leads,
             name = name,
-            rest = rest,
             script = SCRIPT,
             script_hash = script_hash,
             span = span,
             style = STYLE,
-            verdict = verdict,
+            verdict_class = verdict_class,
+            verdict_heading = verdict_heading,
         )
     }
 
-    fn verdict(&self) -> String {
-        let Summary { unverified, in_doubt, .. } = *self.summary;
-        let (class, heading) = match (self.verification.passed, unverified) {
+    /// What was traced, and each incident. Only the first of all has the plain ids.
+    fn opening(&self) -> String {
+        let caveats: String =
+            self.graph.caveats().iter().map(|text| remark(&format!("Note: {text}."))).collect();
+        let mut out = String::new();
+        if let Some(trace) = &self.trace {
+            let picture = drawing::of_trace(trace, self.origins);
+            out += &section("graph", "What was traced", &(picture + &caveats));
+        } else if self.incidents.is_empty() {
+            let text = "No rule of level medium or above matched. To draw a file, a process or an address, name it with --trace.";
+            out += &section("leads", "No incident found", &(remark(text) + &caveats));
+        }
+        for (index, incident) in self.incidents.iter().enumerate() {
+            let id =
+                |name: &str| if index == 0 { name.into() } else { format!("{name}-{}", index + 1) };
+            let graph_id = if self.trace.is_some() { id("incident-graph") } else { id("graph") };
+            let picture = drawing::of_incident(self.graph, incident, self.origins) + &caveats;
+            out += &format!(
+                "{}<div class=\"incident\">{}{}</div><div class=\"aftermath\">{}<div>{}{}</div></div>\n",
+                story::heading(self.graph, incident),
+                section(&id("leads"), "What happened, in order", &story::alerts(incident)),
+                section(&graph_id, "How it hangs together", &picture),
+                section(&id("files"), "Files that it changed", &story::files(self.graph, incident)),
+                section(&id("accounts"), "Accounts", &story::accounts(self.graph, incident)),
+                section(&id("sent"), "What left the host", &story::sent(self.graph, incident)),
+            );
+        }
+        out
+    }
+
+    fn verdict_in_short(&self) -> (&'static str, &'static str) {
+        match (self.verification.passed, self.summary.unverified) {
             (true, 0) => ("good", "Evidence verified"),
             // Such as the end of a log that is still being written.
             (true, _) => ("warn", "Evidence verified only in part"),
             (false, _) => ("bad", "Evidence FAILED verification"),
-        };
+        }
+    }
+
+    fn verdict(&self) -> String {
+        let Summary { unverified, in_doubt, .. } = *self.summary;
+        let (class, heading) = self.verdict_in_short();
         let counts = [
             (unverified, "records are covered by no valid signature, and are marked UNVERIFIED."),
             (
@@ -95,11 +133,10 @@ impl Page<'_> {
 
     fn figures(&self) -> String {
         let summary = self.summary;
-        let tasks = || self.graph.nodes.iter().filter_map(|node| node.task());
         let figures = [
             ("timeline", "records", summary.records, ""),
-            ("tree", "processes", tasks().count() as u64, ""),
-            ("logins", "logins", tasks().filter(|task| task.login.is_some()).count() as u64, ""),
+            ("tree", "processes", self.processes, ""),
+            ("logins", "logins", summary.logins_made, ""),
             ("logins", "failed attempts", summary.failed_logins, "warn"),
             ("alarms", "violations", summary.violations, "bad"),
             ("alarms", "records lost", summary.lost, "bad"),
@@ -111,41 +148,31 @@ impl Page<'_> {
         figures.map(figure).concat()
     }
 
-    fn leads(&self) -> String {
-        let item = |lead: &Lead| {
-            let (time, text) = (time(lead.stamp.time), escape(&lead.text));
-            format!("<li class=\"row\"><time>{time}</time> {}{text}</li>\n", lead.stamp.warning())
-        };
-        match self.leads.iter().map(item).collect::<String>() {
-            none if none.is_empty() => remark("Nothing stood out."),
-            items => format!("<ol>\n{items}</ol>"),
-        }
-    }
-
-    fn provenance(&self) -> String {
-        if self.trace.subjects.is_empty() {
-            return remark("To draw a file, a process or an address, name it with --trace.");
-        }
-        let caveats =
-            self.graph.caveats().into_iter().map(|text| remark(&format!("Note: {text}.")));
-        [drawing::graph(&self.trace), LEGEND.into()].into_iter().chain(caveats).collect()
-    }
-
-    fn steps(&self) -> String {
-        let mut steps: Vec<_> = steps(&self.trace).into_iter().flatten().collect();
+    fn steps(&self, trace: &Trace) -> String {
+        let [causes, effects] = steps(trace, Some(MAX_STEPS));
+        let left_out = causes.left_out + effects.left_out;
+        let mut steps = [causes.told, effects.told].concat();
         steps.sort_by_key(|step| step.stamp.moment);
-        let rows = steps.iter().take(MAX_ROWS).map(|step| {
+        let rows = steps.iter().map(|step| {
             let name = self.graph.full_name(&self.graph.nodes[step.actor]);
-            let what = format!("{}{}", step.stamp.warning(), step.what);
+            let what = format!("{}{}", step.stamp.warning(), step.what());
             let class = if step.stamp.verified { "" } else { "bad" };
             Row { class, cells: vec![step.time(), step.user(self.graph), name, what] }
         });
-        table(&Recent::HEADINGS, rows, steps.len().saturating_sub(MAX_ROWS) as u64)
+        table(&Recent::HEADINGS, rows, left_out as u64)
     }
 
     fn tree(&self) -> String {
-        let left_out = tree::rows(self.graph).count().saturating_sub(MAX_ROWS);
-        let rows = tree::rows(self.graph).skip(left_out).map(|row| {
+        let nodes = &self.graph.nodes;
+        let is_process = |id: &NodeId| nodes[*id].task().is_some_and(|task| task.request.is_none());
+        let members = self.incidents.iter().flat_map(|incident| incident.members.iter().copied());
+        let traced = self.trace.iter().flat_map(Trace::nodes);
+        let wanted = members.chain(traced).chain(nodes.ids().rev()).filter(is_process);
+        let mut seen = std::collections::BTreeSet::new();
+        let wanted = wanted.filter(|&id| seen.insert(id)).take(MAX_ROWS);
+        let rows: Vec<_> = tree::rows(self.graph, wanted).take(2 * MAX_ROWS).collect();
+        let left_out = self.processes.saturating_sub(rows.len() as u64);
+        let rows = rows.into_iter().map(|row| {
             let (stamp, task) = (row.node.stamp, row.task);
             let class = if task.login.is_some() { "auth" } else { "" };
             let (name, details) =
@@ -153,6 +180,6 @@ impl Page<'_> {
             let cells = vec![time(stamp.time), task.boot.to_string(), task.user(), name, details];
             Row { class: if stamp.verified { class } else { "bad" }, cells }
         });
-        table(&["First seen (UTC)", "Boot", "User", "Process", "Command"], rows, left_out as u64)
+        table(&["First seen (UTC)", "Boot", "User", "Process", "Command"], rows, left_out)
     }
 }

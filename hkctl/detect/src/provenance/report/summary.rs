@@ -14,17 +14,22 @@ use crate::provenance::graph::{
 };
 use crate::provenance::text::time;
 
-/// Of each table. The newest are kept.
+/// Of each table.
 pub const MAX_ROWS: usize = 5000;
+/// Of the timeline, so many rows before and after a grave alert are kept for good.
+const ROWS_AROUND: usize = 150;
 const MAX_CELL_CHARS: usize = 2000;
 const MAX_COLUMNS: usize = 240;
 const EPERM: u16 = 1;
 const EACCES: u16 = 13;
 
-/// The newest events of some sort, as rows.
+/// Events of some sort, as rows: those around the grave alerts, and then the newest.
 #[derive(Default)]
 pub struct Recent {
     rows: VecDeque<(&'static str, [String; 4])>,
+    kept: Vec<(&'static str, [String; 4])>,
+    /// How many of the next rows are kept.
+    to_keep: usize,
     pub total: u64,
 }
 
@@ -37,17 +42,39 @@ impl Recent {
         let user = process.map(user_name);
         let name = process.map_or(event.origin.name().into(), process_name);
         let what = clipped(format!("{warning}{what}"), MAX_CELL_CHARS);
-        if self.rows.len() == MAX_ROWS {
+        if self.kept.len() + self.rows.len() >= MAX_ROWS {
             self.rows.pop_front();
         }
         let class = if event.verified { class } else { "bad" };
         self.rows.push_back((class, [time(event.time), user.unwrap_or_default(), name, what]));
         self.total += 1;
+        if self.to_keep > 0 && self.kept.len() < MAX_ROWS * 4 / 5 {
+            self.to_keep -= 1;
+            self.kept.extend(self.rows.drain(..));
+        }
+    }
+
+    /// Keeps the rows around this moment. A short log keeps all its rows anyway.
+    pub fn hold(&mut self) {
+        if self.kept.len() < MAX_ROWS * 4 / 5 {
+            let is_long = self.kept.len() + self.rows.len() >= MAX_ROWS / 2;
+            let skipped = if is_long { self.rows.len().saturating_sub(ROWS_AROUND) } else { 0 };
+            self.kept.extend(self.rows.drain(..).skip(skipped));
+            self.to_keep = ROWS_AROUND;
+        }
     }
 
     pub fn table(&self) -> String {
-        let rows = self.rows.iter().map(|(class, cells)| Row { class, cells: cells.to_vec() });
-        super::html::table(&Self::HEADINGS, rows, self.total - self.rows.len() as u64)
+        let rows = self
+            .kept
+            .iter()
+            .chain(&self.rows)
+            .map(|(class, cells)| Row { class, cells: cells.to_vec() });
+        super::html::table(
+            &Self::HEADINGS,
+            rows,
+            self.total - (self.kept.len() + self.rows.len()) as u64,
+        )
     }
 }
 
@@ -115,17 +142,20 @@ pub struct Summary {
     pub in_doubt: u64,
     pub lost: u64,
     pub violations: u64,
+    pub logins_made: u64,
     pub failed_logins: u64,
     pub activity: Activity,
     pub timeline: Recent,
     pub logins: Recent,
     pub alarms: Recent,
     pub peers: BTreeMap<PeerKey, Peer>,
+    peer_counts: [usize; 2],
     peers_left_out: u64,
 }
 
 impl Summary {
-    pub fn add(&mut self, event: &Event) {
+    /// The timeline leaves out the lines that a server logs for each request.
+    pub fn add(&mut self, event: &Event, is_of_request: bool) {
         self.host.get_or_insert_with(|| event.host.clone());
         self.span = Some((self.span.map_or(event.time, |(first, _)| first), event.time));
         self.records += 1;
@@ -133,8 +163,7 @@ impl Summary {
         self.in_doubt += u64::from(event.in_doubt);
         self.activity.add(event);
         let failed = hk_event::search::succeeded(event) == Some(false);
-        let is_alarm = matches!(event.kind, Kind::Gap | Kind::Violation)
-            || (event.kind == Kind::System && matches!(event.name, Name::Doubt | Name::Tamper));
+        let is_alarm = hk_event::Alarm::of(event).is_some();
         if is_alarm {
             self.lost = self.lost.saturating_add(event.number(Field::Lost).unwrap_or(0));
             self.violations += u64::from(event.kind == Kind::Violation);
@@ -143,6 +172,11 @@ impl Summary {
         match event.kind {
             Kind::Auth => {
                 self.failed_logins += u64::from(failed && event.name == Name::Authenticate);
+                self.logins_made += u64::from(
+                    !failed
+                        && event.name == Name::SessionStart
+                        && event.text(Field::Address).is_some(),
+                );
                 let class = if failed { "warn" } else { "auth" };
                 if !is_routine_auth(event) {
                     self.logins.push(event, class, auth_summary(event));
@@ -150,9 +184,15 @@ impl Summary {
                 }
                 return;
             }
-            Kind::Net => self.add_peer(event),
+            Kind::Net => {
+                self.add_peer(event);
+                if !matches!(event.name, Name::Connect | Name::Listen | Name::Dns) {
+                    return;
+                }
+            }
             Kind::Syscall if !is_notable(event) => return,
-            Kind::Attest => return,
+            Kind::App if is_of_request => return,
+            Kind::Attest if event.name != Name::KernelChanged => return,
             _ => {}
         }
         let class = match event.kind {
@@ -179,16 +219,22 @@ impl Summary {
             event.socket.as_ref().and_then(|socket| socket.proto).map_or("", |proto| proto.name());
         let (outgoing, incoming) =
             ((proto, ip, remote.port(), true), (proto, ip, local.map_or(0, |l| l.port()), false));
-        let key = match event.name.as_str() {
-            "connect" => outgoing,
-            "accept" => incoming,
+        let key = match event.name {
+            Name::Connect => outgoing,
+            Name::Accept => incoming,
             _ if self.peers.contains_key(&incoming) => incoming,
-            "receive" if !self.peers.contains_key(&outgoing) => incoming,
+            Name::Receive if !self.peers.contains_key(&outgoing) => incoming,
             _ => outgoing,
         };
-        if self.peers.len() >= MAX_ROWS && !self.peers.contains_key(&key) {
-            self.peers_left_out += 1;
-            return;
+        if !self.peers.contains_key(&key) {
+            // A server's visitors must leave room for the places that it called.
+            let count = &mut self.peer_counts[usize::from(key.3)];
+            if *count == MAX_ROWS / 2 {
+                self.peers_left_out +=
+                    u64::from(matches!(event.name, Name::Connect | Name::Accept));
+                return;
+            }
+            *count += 1;
         }
         let peer =
             self.peers.entry(key).or_insert_with(|| Peer { first: event.time, ..Peer::default() });
@@ -203,7 +249,7 @@ impl Summary {
 
     pub fn peers_table(&self) -> String {
         let mut peers: Vec<_> = self.peers.iter().collect();
-        peers.sort_by_key(|(_, peer)| peer.first);
+        peers.sort_by_key(|((.., is_outgoing), peer)| (!is_outgoing, peer.first));
         let rows = peers.into_iter().map(|(&(proto, ip, port, is_outgoing), peer)| {
             let who = match is_outgoing {
                 true => format!("{}{proto} to {}", peer.warning, SocketAddr::new(ip, port)),
@@ -226,8 +272,7 @@ fn is_notable(event: &Event) -> bool {
     use Relation::*;
     let errno = event.call.as_ref().and_then(|call| call.errno());
     matches!(errno, Some(EPERM | EACCES))
-        || actions(event)
-            .into_iter()
-            .flatten()
-            .any(|(relation, ..)| !matches!(relation, Read | Wrote | Received | Sent | Signalled))
+        || actions(event).into_iter().flatten().any(|(relation, ..)| {
+            !matches!(relation, Read | Wrote | Received | Sent | Signalled | Connected)
+        })
 }

@@ -1,0 +1,134 @@
+//! What a host does now that it never did before.
+
+use hk_event::search::{is_exec, succeeded};
+use hk_event::{Bytes, Event, Field, Name, Operation, Outline};
+use rustc_hash::FxHashSet;
+use sha2::{Digest, Sha256};
+
+/// Each takes 16 bytes.
+const MAX_HABITS: usize = 20_000_000;
+
+#[derive(Debug, thiserror::Error)]
+#[error("the host has over {MAX_HABITS} habits; narrow the records with filters")]
+pub struct TooMany;
+
+hk_abi::coded! {
+    pub enum Sort: u8 {
+        Program = 0 => "program",
+        /// A known program, started by a program or as a user that never started it.
+        Start = 1 => "start",
+        /// A known path with other content.
+        Code = 2 => "code",
+        Connection = 3 => "connection",
+        Port = 4 => "port",
+        Name = 5 => "name",
+        Login = 6 => "login",
+        Module = 7 => "module",
+        /// A file below `/etc` or the like, changed by a program that never changed it.
+        Change = 8 => "change",
+    }
+}
+
+const SYSTEM_FOLDERS: [&str; 5] = ["/etc/", "/usr/", "/boot/", "/root/", "/var/spool/cron/"];
+
+/// The habits that have been seen, as hashes that a host cannot make collide.
+#[derive(Default)]
+pub struct Habits(FxHashSet<[u8; 16]>);
+
+impl Habits {
+    /// Whether such a call can show a habit.
+    pub fn concerns(call: &Outline<'_>) -> bool {
+        call.names_more
+            && !matches!(
+                call.operation(),
+                Some(Operation::Read | Operation::Write | Operation::Map)
+            )
+    }
+
+    /// Learns the event's habits. If one is new, says which, in words that hold the host's own text.
+    pub fn learn(&mut self, event: &Event) -> Result<Option<(Sort, Bytes)>, TooMany> {
+        let mut first = None;
+        for (sort, words) in habits(event) {
+            let text = words.join(&b' ');
+            let digest = Sha256::new()
+                .chain_update(&event.host.id)
+                .chain_update([sort as u8])
+                .chain_update(&text)
+                .finalize();
+            if self.0.insert(std::array::from_fn(|index| digest[index])) {
+                first.get_or_insert((sort, text.into()));
+            }
+        }
+        if self.0.len() > MAX_HABITS { Err(TooMany) } else { Ok(first) }
+    }
+}
+
+/// The broadest first.
+fn habits(event: &Event) -> Vec<(Sort, Vec<Vec<u8>>)> {
+    let text = |field| event.get(field).map_or(b"?".into(), |value| value.to_bytes().into_owned());
+    let word = |word: &str| word.as_bytes().to_vec();
+    let path = || event.resolved_path().unwrap_or_default().to_vec();
+    let socket = event.socket.as_deref();
+    let user =
+        || if event.get(Field::User).is_some() { text(Field::User) } else { text(Field::Uid) };
+    match event.name {
+        _ if is_exec(event) => vec![
+            (Sort::Program, vec![path()]),
+            (Sort::Code, vec![path(), word("with the hash"), text(Field::Sha256)]),
+            (Sort::Start, vec![text(Field::Exe), word("started"), path(), word("as"), user()]),
+        ],
+        Name::Connect => {
+            // A name's addresses change, so the name is the habit where it is known.
+            let port = socket.and_then(|socket| socket.remote).map_or(0, |remote| remote.port());
+            let named = event
+                .text(Field::RemoteName)
+                .map(|name| [name, format!(":{port}").as_bytes()].concat());
+            vec![(
+                Sort::Connection,
+                vec![text(Field::Exe), word("to"), named.unwrap_or_else(|| text(Field::Remote))],
+            )]
+        }
+        Name::Listen => vec![(Sort::Port, vec![text(Field::Exe), word("on"), text(Field::Local)])],
+        Name::Dns => vec![(Sort::Name, vec![text(Field::Question).to_ascii_lowercase()])],
+        Name::SessionStart if succeeded(event) == Some(true) => {
+            let from =
+                if event.text(Field::Address).is_some() { text(Field::Address) } else { user() };
+            vec![(
+                Sort::Login,
+                vec![text(Field::Account), word("from"), from, word("by"), text(Field::Exe)],
+            )]
+        }
+        _ if matches!(event.syscall(), Some("init_module" | "finit_module"))
+            && event.may_have_worked() =>
+        {
+            vec![(
+                Sort::Module,
+                vec![if event.file.is_some() { path() } else { text(Field::Module) }],
+            )]
+        }
+        _ => {
+            let changed =
+                event.changes().filter(|&(_, change)| change != hk_event::Change::Written);
+            let paths = changed.filter_map(|(side, _)| side.resolved(event));
+            let paths = paths.filter(|path| {
+                SYSTEM_FOLDERS.iter().any(|folder| path.starts_with(folder.as_bytes()))
+            });
+            // Temporary names hold a pid or a count.
+            let without_numbers = |path: &[u8]| {
+                let mut path: Vec<_> = path
+                    .iter()
+                    .map(|&byte| if byte.is_ascii_digit() { b'#' } else { byte })
+                    .collect();
+                path.dedup_by(|a, b| *a == b'#' && *b == b'#');
+                path
+            };
+            paths
+                .map(|path| {
+                    (Sort::Change, vec![without_numbers(path), word("by"), text(Field::Exe)])
+                })
+                .last()
+                .into_iter()
+                .collect()
+        }
+    }
+}

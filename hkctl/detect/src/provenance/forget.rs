@@ -1,0 +1,142 @@
+//! Keeps the graph small, however long the log is.
+//!
+//! From time to time all is dropped that is neither a part of the answer so far, nor a possible
+//! cause of something that still exists. The causes have a budget. If the answer then turns out to
+//! rest on something that lost its past, the log is read again with that thing pinned.
+
+use std::cmp::Reverse;
+use std::collections::VecDeque;
+
+use hk_event::Bytes;
+use rustc_hash::FxHashSet;
+
+use crate::provenance::builder::Builder;
+use crate::provenance::graph::{EdgeId, Graph, Moment, Node, NodeId, Relation, Thing};
+use crate::provenance::trace::is_routine;
+
+/// Nothing is dropped from a graph with fewer nodes, edges and notes than this.
+pub const FIRST_SWEEP: usize = 300_000;
+/// Of edges that are kept in case they matter later, in all and for one node.
+const SPARE_EDGES: usize = 100_000;
+const SPARE_INPUTS: usize = 500;
+const SPARE_NOTES: usize = 24;
+/// What was used within this many events may well be used again, though it seems to have ended.
+const RECENT: Moment = 20_000;
+
+/// What a sweep must keep.
+#[derive(Default)]
+pub struct Answer {
+    pub nodes: FxHashSet<NodeId>,
+    pub edges: FxHashSet<EdgeId>,
+    pub notes: FxHashSet<Moment>,
+}
+
+/// What keeps all its inputs. A file goes by its path, and anything else by its first moment.
+#[derive(Clone, Default)]
+pub struct Pins {
+    paths: FxHashSet<Bytes>,
+    moments: FxHashSet<Moment>,
+}
+
+impl Pins {
+    /// Returns whether it is new.
+    pub fn add(&mut self, node: &Node) -> bool {
+        match &node.thing {
+            Thing::File(path) => self.paths.insert(path.clone()),
+            _ => self.moments.insert(node.stamp.moment),
+        }
+    }
+
+    pub fn has(&self, node: &Node) -> bool {
+        node.path()
+            .map_or(self.moments.contains(&node.stamp.moment), |path| self.paths.contains(path))
+    }
+}
+
+impl Builder {
+    pub fn is_due_for_sweep(&self) -> bool {
+        self.size() > self.next_sweep
+    }
+
+    pub fn sweep(&mut self, mut kept: Answer) {
+        let graph = &self.graph;
+        let is_recent = |id: &NodeId| self.moment - graph.nodes[*id].used < RECENT;
+        let mut queue: VecDeque<_> =
+            graph.nodes.ids().filter(|&id| self.pins.has(&graph.nodes[id])).collect();
+        queue.extend(graph.nodes.ids().filter(is_recent));
+        queue.extend(self.open_things());
+        let mut changed: Vec<_> =
+            self.files.values().copied().filter(|&id| !graph.nodes[id].inputs.is_empty()).collect();
+        // A changed library or program would otherwise pass for an unchanged one.
+        changed.sort_by_key(|&id| {
+            (!graph.nodes[id].path().is_some_and(is_routine), Reverse(graph.nodes[id].used), id)
+        });
+
+        let (mut visited, mut spare) = (FxHashSet::default(), SPARE_EDGES);
+        let mut changed = changed.into_iter();
+        while let Some(id) = queue.pop_front().or_else(|| changed.next().filter(|_| spare > 0)) {
+            if !visited.insert(id) {
+                continue;
+            }
+            let (node, is_pinned) = (&graph.nodes[id], self.pins.has(&graph.nodes[id]));
+            for (age, &edge) in node.inputs.iter().rev().enumerate() {
+                let relation = graph.edges[edge].relation;
+                let is_frame =
+                    matches!(relation, Relation::Started | Relation::Served | Relation::Accepted);
+                if is_frame || is_pinned || (age < SPARE_INPUTS && spare > 0) {
+                    spare = spare.saturating_sub(1);
+                    kept.edges.insert(edge);
+                    queue.push_back(graph.edges[edge].from);
+                }
+            }
+        }
+        let has_lost_files = self
+            .files
+            .values()
+            .any(|id| !visited.contains(id) && !graph.nodes[*id].inputs.is_empty());
+        kept.nodes.extend(visited);
+        kept.nodes
+            .extend(kept.edges.iter().flat_map(|&id| [graph.edges[id].from, graph.edges[id].to]));
+
+        self.graph.has_lost_files |= has_lost_files;
+        self.graph.retain(kept);
+        self.drop_references();
+        self.next_sweep = self.first_sweep.max(2 * self.size());
+    }
+}
+
+impl Graph {
+    fn retain(&mut self, mut kept: Answer) {
+        // A process is never without its parents, nor a request without its connection.
+        let mut unchecked: Vec<_> = kept.nodes.iter().copied().collect();
+        while let Some(id) = unchecked.pop() {
+            for (edge_id, edge) in self.inputs(id) {
+                if matches!(
+                    edge.relation,
+                    Relation::Started | Relation::Served | Relation::Accepted
+                ) {
+                    kept.edges.insert(edge_id);
+                    unchecked.extend(kept.nodes.insert(edge.from).then_some(edge.from));
+                }
+            }
+        }
+        self.is_swept = true;
+        self.edges.retain(|id, _| kept.edges.contains(&id));
+        self.notes = 0;
+        self.nodes.retain(|id, node| {
+            let inputs = node.inputs.len();
+            node.inputs.retain(|edge| kept.edges.contains(edge));
+            node.outputs.retain(|edge| kept.edges.contains(edge));
+            node.has_lost_inputs |= node.inputs.len() < inputs;
+            if let Thing::Task(task) = &mut node.thing {
+                let mut later = task.notes.len();
+                task.notes.retain(|note| {
+                    later -= 1;
+                    later < SPARE_NOTES || kept.notes.contains(&note.stamp.moment)
+                });
+                self.notes += if kept.nodes.contains(&id) { task.notes.len() } else { 0 };
+            }
+            kept.nodes.contains(&id)
+        });
+    }
+}

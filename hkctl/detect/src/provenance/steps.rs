@@ -1,0 +1,304 @@
+//! A trace as steps that a person can read: what repeats is folded, and what is least is left out.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::fmt::Write;
+
+use crate::provenance::graph::{Edge, EdgeId, NodeId, Relation, Stamp, Tally, Thing, amount, word};
+use crate::provenance::text::{NO_TIME, time};
+use crate::provenance::{Detail, Graph, Trace};
+
+/// With the headings and the notes on what is left out, a trace stays under 100 lines.
+const MAX_STEPS: usize = 90;
+/// Up to this many steps that are alike are told singly, if there is room.
+const FEW: usize = 3;
+
+/// How much a step says. The last are the first to be left out.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Weight {
+    /// Who came in, what ran, what changed and what left.
+    Main,
+    Detail,
+    /// Pipes, lock files and the like.
+    Plumbing,
+}
+
+#[derive(Clone)]
+pub struct Step {
+    pub stamp: Stamp,
+    /// Whether a record shows the step itself. If not, the stamp only gives it a place in the story.
+    pub is_recorded: bool,
+    pub actor: NodeId,
+    what: String,
+    tally: Tally,
+    /// Steps are alike if their programs are and this is the same; roughly alike, if the second is.
+    likeness: [String; 2],
+    weight: Weight,
+    distance: usize,
+    /// Of the steps folded into it: how many other processes took them, and on how many other things.
+    others: [usize; 2],
+}
+
+impl Step {
+    pub fn time(&self) -> String {
+        if self.is_recorded { time(self.stamp.time) } else { NO_TIME.into() }
+    }
+
+    pub fn user(&self, graph: &Graph) -> String {
+        let task = graph.nodes[self.actor].task();
+        task.map_or("-".into(), |task| task.user_at(self.stamp.moment))
+    }
+
+    pub fn what(&self) -> String {
+        let Tally { count, bytes, last_time, .. } = self.tally;
+        let mut text = self.what.clone();
+        if self.others[1] > 0 {
+            _ = write!(text, " and {} more like it", self.others[1]);
+        }
+        let by = (self.others[0] > 0).then(|| format!(" by {} processes", self.others[0] + 1));
+        let total = (bytes > 0).then(|| format!(", {} in total", amount(bytes)));
+        let [by, total] = [by, total].map(Option::unwrap_or_default);
+        _ = match (count, bytes) {
+            (..=1, 0) => Ok(()),
+            (..=1, _) => write!(text, " ({})", amount(bytes)),
+            _ => write!(text, " ({count} times{by}{total}, last at {})", time(last_time)),
+        };
+        text
+    }
+}
+
+/// One half of a story.
+#[derive(Default)]
+pub struct Steps {
+    pub told: Vec<Step>,
+    pub left_out: usize,
+}
+
+/// The causes and the effects. A step that is both counts as a cause.
+pub fn steps(trace: &Trace, limit: Option<usize>) -> [Steps; 2] {
+    let graph = trace.graph;
+    let mut told = BTreeSet::new();
+    let [causes, effects] =
+        [(&trace.causes, true), (&trace.effects, false)].map(|(side, as_cause)| {
+            let edges = side
+                .edges
+                .iter()
+                .filter(|(id, _)| as_cause || !trace.causes.edges.contains_key(id));
+            let edges = edges.map(|(&id, &distance)| (&graph.edges[id], distance));
+            let edges = edges.filter(|(edge, _)| !is_implied(graph, edge));
+            let mut steps: Vec<_> =
+                edges.map(|(edge, distance)| step(trace, edge, distance, as_cause)).collect();
+            for (&actor, &(_, distance)) in &side.nodes {
+                let is_request =
+                    graph.nodes[actor].task().is_some_and(|task| task.request.is_some());
+                for note in trace
+                    .notes(actor, as_cause)
+                    .into_iter()
+                    .filter(|note| told.insert(note.stamp.moment))
+                {
+                    let Stamp { moment, time, .. } = note.stamp;
+                    let without_numbers = note.text.replace(|c: char| c.is_ascii_digit(), "");
+                    let is_main = note.is_login || (is_request && as_cause);
+                    steps.push(Step {
+                        stamp: note.stamp,
+                        is_recorded: true,
+                        actor,
+                        what: note.text.clone(),
+                        tally: Tally {
+                            count: 1,
+                            bytes: 0,
+                            first_moment: moment,
+                            first_time: time,
+                            last_time: time,
+                        },
+                        likeness: [
+                            without_numbers,
+                            note.text.split(' ').next().unwrap_or_default().into(),
+                        ],
+                        weight: if is_main { Weight::Main } else { Weight::Detail },
+                        distance,
+                        others: [0; 2],
+                    });
+                }
+            }
+            steps.sort_by_key(|step| step.stamp.moment);
+            steps
+        });
+    if trace.reach.detail == Detail::All {
+        return [causes, effects].map(|told| Steps { told, left_out: 0 });
+    }
+    let limit = limit.unwrap_or(MAX_STEPS);
+    let needed = fold(graph, &effects, 0, FEW).len().min(limit * 2 / 3);
+    let causes = shorten(graph, causes, limit - needed);
+    let effects = shorten(graph, effects, limit - causes.told.len());
+    [causes, effects]
+}
+
+/// Gives up one sort of detail after another, until the steps fit.
+fn shorten(graph: &Graph, mut steps: Vec<Step>, limit: usize) -> Steps {
+    let all = steps.len();
+    let mut told = fold(graph, &steps, 0, FEW);
+    if told.len() > limit {
+        steps.retain(|step| step.weight != Weight::Plumbing);
+        told = fold(graph, &steps, 0, 1);
+    }
+    if told.len() > limit {
+        let (main, details): (Vec<_>, Vec<_>) =
+            steps.iter().cloned().partition(|step| step.weight == Weight::Main);
+        let mut main_told = fold(graph, &main, 0, 1);
+        if main_told.len() > limit {
+            main_told = fold(graph, &main, 1, 2 * FEW);
+        }
+        told = [main_told, fold(graph, &details, 1, 1)].concat();
+    }
+    told.sort_by_key(|step| (step.weight, step.distance, step.stamp.moment));
+    let cut = told.split_off(limit.min(told.len())).len();
+    // Of a rename, the process's step comes before the file's.
+    told.sort_by_key(|step| (step.stamp.moment, graph.nodes[step.actor].task().is_none()));
+    Steps { told, left_out: all - steps.len() + cut }
+}
+
+/// Makes one step of each group of over `few` that are alike, exactly (0) or roughly (1).
+fn fold(graph: &Graph, steps: &[Step], roughness: usize, few: usize) -> Vec<Step> {
+    let mut groups = BTreeMap::<_, Vec<&Step>>::new();
+    for step in steps {
+        let task = graph.nodes[step.actor].task();
+        let program = task.map(|task| (task.boot, task.process.comm.clone()));
+        groups
+            .entry((program, step.user(graph), &step.likeness[roughness]))
+            .or_default()
+            .push(step);
+    }
+    let mut folded = Vec::new();
+    for group in groups.into_values() {
+        if group.len() <= few {
+            match roughness {
+                0 => folded.extend(group.into_iter().cloned()),
+                _ => folded.extend(fold(
+                    graph,
+                    &group.into_iter().cloned().collect::<Vec<_>>(),
+                    0,
+                    1,
+                )),
+            }
+            continue;
+        }
+        let pid = |step: &&Step| graph.nodes[step.actor].task().map(|task| task.process.pid);
+        let pids: BTreeSet<_> = group.iter().map(pid).collect();
+        let things: BTreeSet<_> = group.iter().map(|step| &step.what).collect();
+        let mut first = Step { others: [pids.len() - 1, things.len() - 1], ..group[0].clone() };
+        for step in &group[1..] {
+            first.stamp.weaken(step.stamp);
+            first.tally.count += step.tally.count;
+            first.tally.bytes = first.tally.bytes.saturating_add(step.tally.bytes);
+            first.tally.last_time = first.tally.last_time.max(step.tally.last_time);
+            (first.weight, first.distance) =
+                (first.weight, first.distance).min((step.weight, step.distance));
+        }
+        folded.push(first);
+    }
+    folded
+}
+
+/// Opening a file says nothing more than the write that followed, and a request is its process's.
+pub fn is_implied(graph: &Graph, edge: &Edge) -> bool {
+    let is_write = |&other: &EdgeId| {
+        let Edge { from, to, relation, .. } = graph.edges[other];
+        (from, to, relation) == (edge.from, edge.to, Relation::Wrote)
+    };
+    match edge.relation {
+        Relation::OpenedToWrite | Relation::Made => {
+            let (outputs, inputs) = (&graph.nodes[edge.from].outputs, &graph.nodes[edge.to].inputs);
+            std::cmp::min_by_key(outputs, inputs, |edges| edges.len()).iter().any(is_write)
+        }
+        relation => relation == Relation::Served,
+    }
+}
+
+/// A file that one process made, that no other used, and that it then deleted or renamed.
+pub fn is_scratch(graph: &Graph, file: NodeId) -> bool {
+    use Relation::*;
+    let edges = || graph.inputs(file).chain(graph.outputs(file)).map(|(_, edge)| edge);
+    let mut uses = edges().filter(|edge| edge.relation != Became);
+    let Some(first) =
+        uses.next().filter(|first| matches!(first.relation, Made | OpenedToWrite | Named))
+    else {
+        return false;
+    };
+    uses.all(|edge| edge.roles().0 == first.from)
+        && edges()
+            .any(|edge| edge.relation == Deleted || (edge.relation == Became && edge.from == file))
+}
+
+fn is_set_at_login(path: &[u8]) -> bool {
+    let is_in_proc = [&b"/oom_score_adj"[..], b"/loginuid"].iter().any(|end| path.ends_with(end));
+    (is_in_proc && path.starts_with(b"/proc/")) || path.starts_with(b"/run/motd.")
+}
+
+pub fn weight(graph: &Graph, edge: &Edge) -> Weight {
+    use Relation::*;
+    let (actor, id) = edge.roles();
+    let object = &graph.nodes[id];
+    let is_reply = graph.nodes[actor].task().is_some_and(|task| task.request == Some(id));
+    match (&object.thing, edge.relation) {
+        (Thing::Task(child), Started) if child.commands.is_empty() && child.login.is_none() => {
+            Weight::Plumbing
+        }
+        (Thing::Socket(_), _) => Weight::Plumbing,
+        (Thing::File(path), _) if is_set_at_login(path) => Weight::Plumbing,
+        (Thing::File(_), _) if object.is_pipe() || is_scratch(graph, id) => Weight::Plumbing,
+        (Thing::File(_), Became) if is_scratch(graph, edge.from) => Weight::Plumbing,
+        (Thing::Connection { .. }, Sent | Received) if is_reply => Weight::Plumbing,
+        (_, Read | Received | Signalled | Changed) => Weight::Detail,
+        _ => Weight::Main,
+    }
+}
+
+fn step(trace: &Trace, edge: &Edge, distance: usize, as_cause: bool) -> Step {
+    let graph = trace.graph;
+    let (actor, id) = edge.roles();
+    let (mut stamp, object) = (edge.stamp, &graph.nodes[id]);
+    let name = edge.peer.map_or_else(|| object.name(), |peer| peer.to_string());
+    let is_recorded = !graph.is_inferred(edge);
+    let verb = if is_recorded { edge.relation.verb() } else { "is the parent of" };
+    let mut what = format!("{verb} {name}");
+    let likeness = match &object.thing {
+        Thing::Task(child) => {
+            let commands = child.commands.join(" => ");
+            if edge.relation == Relation::Started && !commands.is_empty() {
+                stamp.weaken(object.stamp);
+                _ = write!(what, ": {commands}");
+            }
+            [commands, word(&child.process.comm)]
+        }
+        &Thing::Connection { local, remote } => {
+            if let Some(local) = local.filter(|_| edge.relation == Relation::Accepted) {
+                _ = write!(what, " on {}", if edge.peer == Some(remote) { local } else { remote });
+            }
+            let peer = edge.peer.unwrap_or(remote);
+            // A caller's port is another each time.
+            let is_caller = graph.nodes[actor].task().is_some_and(|task| task.request == Some(id));
+            [if is_caller { peer.ip().to_string() } else { peer.to_string() }, String::new()]
+        }
+        _ if object.is_pipe() => ["pipe".into(), "pipe".into()],
+        _ => [name.clone(), name.rsplit_once('/').map_or("", |(folder, _)| folder).into()],
+    };
+    let mut tally = edge.tally;
+    if tally.count == 0 {
+        tally = Tally {
+            count: 1,
+            bytes: 0,
+            first_moment: stamp.moment,
+            first_time: stamp.time,
+            last_time: stamp.time,
+        };
+    }
+    (stamp.moment, stamp.time) = (tally.first_moment, tally.first_time);
+    let weight = match weight(graph, edge) {
+        _ if trace.subjects.contains(&id) && object.task().is_none() => Weight::Main,
+        // Without it, a cause would seem to come from nowhere.
+        Weight::Plumbing if as_cause => Weight::Detail,
+        weight => weight,
+    };
+    let likeness = likeness.map(|text| format!("{verb} {text}"));
+    Step { stamp, is_recorded, actor, what, tally, likeness, weight, distance, others: [0; 2] }
+}
