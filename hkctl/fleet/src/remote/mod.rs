@@ -2,9 +2,9 @@
 
 mod address;
 mod channel;
-mod remote;
+mod client;
 mod resident;
 
 pub use address::Address;
 pub use channel::is_outage;
-pub use remote::{DEFAULT_TIMEOUT, Remote};
+pub use client::{DEFAULT_TIMEOUT, Remote};
