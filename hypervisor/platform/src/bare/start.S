@@ -27,10 +27,14 @@ hk_take_el2:
     mov     x9, #{all_masked}
     msr     daif, x9
     msr     spsel, #1
-    mov     x9, #{no_traps}
-    msr     hcr_el2, x9
+    // The MMU goes off first: UEFI may run with HCR_EL2.E2H set, which changes what TCR_EL2 means.
     ldr     x9, ={reset}
     msr     sctlr_el2, x9
+    isb
+    mov     x10, #{no_traps}
+    msr     hcr_el2, x10
+    isb
+    msr     sctlr_el2, x9           // Its layout depends on that bit too.
     adr     x9, hk_vectors
     msr     vbar_el2, x9
     isb

@@ -48,6 +48,8 @@ static SBSA: LazyLock<Boot> = LazyLock::new(|| Boot::run(Board::Sbsa));
 impl Boot {
     fn run(board: Board) -> Self {
         let mut host = with_devices(boards::host("server", board).cpus(2)).reachable();
+        // A server's CPU. It has VHE, which edk2 turns on.
+        host.cpu_model = "neoverse-n1".into();
         Memory::expose(&mut host);
         let now = || must(SystemTime::UNIX_EPOCH.elapsed()).as_secs();
         let variables =
