@@ -81,10 +81,10 @@ pub fn count(
     }
     let machine = Machine { icount: true, ..report.machine(configuration.name)? };
     let host = Host::new(machine, configuration)?;
-    let repeats = !report.quick && configuration != AUDITD;
+    let most = if report.quick { 2 } else { SERVER_ROUNDS };
     let rounds = workloads.iter().flat_map(|&workload| {
-        let is_repeated = repeats && workload.class == Class::Server;
-        std::iter::repeat_n(workload, if is_repeated { SERVER_ROUNDS } else { 1 })
+        let is_repeated = workload.class == Class::Server && configuration != AUDITD;
+        std::iter::repeat_n(workload, if is_repeated { most } else { 1 })
     });
     let rounds = host.measure(&Vec::from_iter(rounds))?;
     let samples = rounds.chunk_by(|one, next| one.workload == next.workload).map(Sample::mean);
