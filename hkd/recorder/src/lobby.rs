@@ -6,11 +6,13 @@ use std::sync::{Arc, Mutex};
 
 use crate::lock;
 
+/// The next ticket's number, and the connections by theirs.
+type Seats = (u64, BTreeMap<u64, Arc<TcpStream>>);
+
 #[derive(Clone)]
 pub struct Lobby {
     capacity: usize,
-    /// The next ticket's number, and the connections by theirs.
-    seats: Arc<Mutex<(u64, BTreeMap<u64, Arc<TcpStream>>)>>,
+    seats: Arc<Mutex<Seats>>,
 }
 
 /// A connection's place, until this is dropped.

@@ -112,7 +112,8 @@ fn the_same_commands_do_not_give_linux_the_key() {
 fn what_linux_may_do_to_the_tpm_does_not_lose_the_key() {
     let state = tempfile::tempdir().unwrap();
     let key = Swtpm::boot(state.path(), b"owner").take().key;
-    let deeds: [&[(u32, &[u32], &[u8])]; 4] = [
+    type Deed<'a> = (u32, &'a [u32], &'a [u8]);
+    let deeds: [&[Deed]; 4] = [
         &[(CLEAR, &[LOCKOUT], &[])],
         &[(EVICT_CONTROL, &[OWNER, KEY_HANDLE], &KEY_HANDLE.to_be_bytes())],
         &[(NV_UNDEFINE_SPACE, &[OWNER, COUNTER_INDEX], &[])],

@@ -34,9 +34,9 @@ impl Cgroups {
             let link = at.wrapping_sub(offset(Field::CgroupLinkList).into());
             let member = |field| sys::peek(link.wrapping_add(offset(field).into()));
             let cgroup = member(Field::CgroupLinkCgroup)?;
+            let is_ours = member(Field::CgroupLinkSet)? == self.address();
             // SAFETY: the link is this set's, and RCU keeps even the root of a hierarchy that goes.
-            (member(Field::CgroupLinkSet)? == self.address())
-                .then(|| unsafe { Cgroup::at(cgroup) })?
+            is_ours.then(|| unsafe { Cgroup::at(cgroup) })?
         })
     }
 

@@ -74,6 +74,7 @@ logs() {
 	echo by a link >>/var/log/linked/app.log
 	unshare -m sh -c 'mount --bind /var/log /mnt; echo by a volume >>/mnt/volume.log'
 	echo no log >/srv/elsewhere/other
+	# shellcheck disable=SC2129 # Each write opens the file anew.
 	printf 'first\nFailed pass' >>/var/log/split.log
 	/usr/bin/printf 'word for' >>/var/log/split.log
 	printf ' admin\n' >>/var/log/split.log
