@@ -42,7 +42,7 @@ real_docker() {
 	done
 	setsid dockerd --containerd /run/containerd/containerd.sock --iptables=false --bridge=none \
 		--data-root /srv/docker >/tmp/dockerd.out 2>&1 </dev/null &
-	until [ -S /run/docker.sock ] && docker version >/dev/null 2>&1; do
+	until [ -S /var/run/docker.sock ] && docker version >/dev/null 2>&1; do
 		kill -0 $! || { cat /tmp/dockerd.out >&2 && false; }
 		sleep 1
 	done
