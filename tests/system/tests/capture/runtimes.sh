@@ -67,5 +67,5 @@ kubernetes() {
 	ctr run --rm --rootfs \
 		--annotation io.kubernetes.cri.container-name=web --annotation io.kubernetes.cri.image-name=shop:5 \
 		--annotation io.kubernetes.cri.sandbox-name=shop-0 --annotation io.kubernetes.cri.sandbox-namespace=sales \
-		/tmp/image task touch /tmp/kubernetes
+		/tmp/image task /usr/bin/touch /tmp/kubernetes
 }
