@@ -3,7 +3,7 @@
 use hk_abi::linux::Call;
 use hk_abi::{Status, daemon};
 
-use super::Scene;
+use super::{CPU_OFFLINE, Scene};
 use crate::siege::Route;
 
 const PSCI_VERSION: u64 = 0x8400_0000;
@@ -55,7 +55,7 @@ pub fn hypercalls(scene: &Scene) -> Vec<Route> {
 }
 
 pub fn firmware(scene: &Scene) -> Vec<Route> {
-    scene.live.sh("echo 0 >/sys/devices/system/cpu/cpu1/online");
+    scene.live.sh(CPU_OFFLINE);
     let image = scene.start("monitor");
     let refused = |name: &str, function: u64, status| {
         Route::new(name)

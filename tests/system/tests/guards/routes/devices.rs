@@ -1,6 +1,6 @@
 //! Routes through the devices that Linux keeps.
 
-use super::Scene;
+use super::{CPU_OFFLINE, Scene};
 use crate::intruder::{ask, range};
 use crate::siege::{GRAFFITI, Route};
 
@@ -86,6 +86,8 @@ pub fn pci(scene: &Scene) -> Vec<Route> {
     const INTERRUPT_LINE: u64 = 0x3c;
     const DECODE_MEMORY: u64 = 2;
 
+    // While one CPU moves a BAR, QEMU can send another CPU's access to the wrong device, or to none.
+    scene.live.sh(CPU_OFFLINE);
     let at = |slot: u64, offset: u64| scene.map.ecam + (slot << 15) + offset;
     let read = |slot, offset| format!("access load32 {}", at(slot, offset));
     let write = |slot, offset, value: u64| format!("access store32 {} {value}", at(slot, offset));

@@ -152,7 +152,8 @@ fn besiege(board: Board) -> Siege {
     Siege { campaign, began, pool, registers, secrets }
 }
 
-/// The firmware's routes take this CPU offline, and wait until it is off.
+const CPU_OFFLINE: &str = "echo 0 >/sys/devices/system/cpu/cpu1/online";
+/// The firmware's routes have waited until the CPU is off, so this works at the first try.
 const CPU_ONLINE: &str = "echo 1 >/sys/devices/system/cpu/cpu1/online";
 
 /// The script that comes just before the first route.
