@@ -91,7 +91,12 @@ impl<'a> Judge<'a> {
                     format!("recording never started in boot {last}"),
                 ));
             }
-            if !is(Name::Boot) {
+            // Under a monitor, the first seal of a boot is the monitor's own.
+            if (event.origin, event.cursor.sequence) == (Origin::Daemon, 1) {
+                let detail =
+                    format!("boot {} was not measured: the host has no monitor", event.boot);
+                self.find(event, Check::Boot, detail);
+            } else if !is(Name::Boot) {
                 self.find(
                     event,
                     Check::Evidence,
@@ -123,6 +128,10 @@ impl<'a> Judge<'a> {
             }
             (Kind::System, Name::Doubt) => {
                 (Check::Silence, "the collector fell silent or missed its deadlines".into())
+            }
+            (Kind::System, Name::HostSilent) => (Check::Silence, "the host fell silent".into()),
+            (Kind::System, Name::SequenceBroken) => {
+                (Check::Gap, "seals are missing at the recorder, or came again".into())
             }
             (Kind::System, Name::RegisteredAgain) => {
                 (Check::Boot, "a kernel that was not measured took over".into())

@@ -44,6 +44,10 @@ fn hkctl_serves_each_host_at_the_one_address() {
     wait_until("the order reached the collector", || web.kernel().directives.len() == 1);
     assert!(db.kernel().directives.is_empty());
 
+    must(fs::write(site.folder.join("policy.toml"), "version = 1"));
+    let verdict = site.on("web", &["attest", "--policy", "policy.toml"]).run();
+    assert!(verdict.status != 0 && verdict.stdout.contains("was not measured"), "{verdict:?}");
+
     // The store is an ordinary log disk, and holds no record in the clear.
     web.write_padded(4..5, 64);
     web.shut_down();
