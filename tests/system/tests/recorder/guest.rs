@@ -81,6 +81,9 @@ fn a_guest_is_recorded_whole_through_a_hung_link_a_cut_and_a_reboot() {
     site.network.set(Weather::Held);
     live.sh("/tmp/setuid");
 
+    live.sh(
+        "echo 10.0.2.100 recorder >>/etc/hosts; echo recorder >/var/lib/hitchhiker-link/recorder",
+    );
     site.network.set(Weather::Cut);
     live.wait_for_console("records are being spooled");
     live.sh("setpriv --reuid 1000 touch /tmp/while-cut");
@@ -89,6 +92,13 @@ fn a_guest_is_recorded_whole_through_a_hung_link_a_cut_and_a_reboot() {
     live.sh("tr -d '\\0' </dev/urandom | dd of=/var/log/noise bs=32K count=400 iflag=fullblock status=none");
     site.network.set(Weather::Clear);
     crate::wait_until("the gap arrived", || !site.events("guest", "spool_full").is_empty());
+    assert_eq!(site.events("guest", "sequence_broken"), []);
+
+    // An agent that is killed leaves a trace, and another takes over in the same boot.
+    live.sh("cd /sys/fs/cgroup; mkdir doomed; pgrep hk-agent >doomed/cgroup.procs; echo 1 >doomed/cgroup.kill
+         while pgrep hk-agent; do sleep 0.1; done
+         setsid hk-agent start >/dev/console 2>&1");
+    catch_up(&site, &live, "taken-over");
     live.power_off();
     site.recorder.stop();
 
@@ -97,19 +107,17 @@ fn a_guest_is_recorded_whole_through_a_hung_link_a_cut_and_a_reboot() {
     assert_eq!((&touched["boot"], &touched["spooled"]), (&1.into(), &true.into()));
     let (kept, gaps) = (
         host.count(&["--kind", "app", "--path", "/var/log/noise"]),
-        host.records(&["--kind", "gap"]),
+        host.records(&["--event", "spool_full"]),
     );
     let lost: i64 = gaps.iter().map(|gap| gap.number("lost")).sum();
     assert!(kept < 400 && lost >= 400 - kept as i64, "{kept} kept, {gaps:#?}");
-    assert!(gaps.iter().all(|gap| gap["event"] == "spool_full" && gap["boot"] == 2), "{gaps:#?}");
+    assert!(gaps.iter().all(|gap| gap["boot"] == 2), "{gaps:#?}");
     let system = host.records(&["--kind", "system"]);
     let boots = |event: &str| {
         Vec::from_iter(
             system.iter().filter(|it| it["event"] == event).map(|it: &Record| it.number("boot")),
         )
     };
-    assert_eq!(
-        ["shutdown", "unclean_stop", "sequence_broken"].map(boots),
-        [vec![1, 2], vec![], vec![]]
-    );
+    assert_eq!(["shutdown", "unclean_stop"].map(boots), [vec![1, 2], vec![]]);
+    assert!(system.iter().any(|it| it["action"] == "agent_killed" && it["boot"] == 2));
 }
