@@ -229,6 +229,9 @@ impl Link<'_> {
                 }
             }
             plain.drain(..plain.len() - rest.len());
+            if plain.is_empty() {
+                plain.shrink_to(READ_BYTES);
+            }
             if is_asked {
                 self.answer(is_past)?;
             }

@@ -22,7 +22,7 @@ use zerocopy::IntoBytes;
 
 use super::Report;
 use super::recording::catalogue::{self, Class, Configuration, DEFAULT, NATIVE, NGINX, WORKLOADS};
-use super::recording::counted::{count, overheads};
+use super::recording::counted::{count, overheads, storage};
 
 const EXTERNAL: Configuration = Configuration {
     name: "external",
@@ -44,13 +44,7 @@ pub fn overhead(report: &mut Report) -> Result<()> {
     let native = count(report, NATIVE, &servers)?.samples;
     let monitor = count(report, DEFAULT, &servers)?;
     let external = count(report, EXTERNAL, &servers)?;
-    let (machine, mut gaps) = (&external.host.machine, hkctl()?);
-    gaps.args(["log", "--kind", "gap", "--disk"])
-        .arg(machine.log())
-        .arg("--admin")
-        .arg(machine.admin());
-    let gaps = gaps.read()?;
-    ensure!(gaps.is_empty(), "records were lost:\n{gaps}");
+    storage(report, EXTERNAL.name, &external.samples);
     let [monitor, external] = [monitor, external].map(|run| {
         overheads(report, run.host.configuration.name, &native, &run.samples);
         let ratios =

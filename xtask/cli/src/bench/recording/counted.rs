@@ -177,7 +177,7 @@ fn percentile(waits: &[u64], percent: f64) -> f64 {
     waits[((waits.len() - 1) as f64 * percent / 100.0) as usize] as f64 / 1000.0
 }
 
-fn storage(report: &mut Report, name: &str, samples: &[Sample]) {
+pub fn storage(report: &mut Report, name: &str, samples: &[Sample]) {
     const UNIT: &str = "bytes an event";
     let (mut bytes, mut events) = (0.0, 0.0);
     for (server, stored) in servers(samples) {

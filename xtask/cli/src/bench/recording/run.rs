@@ -71,7 +71,7 @@ impl Host {
         let guest = self.machine.boot()?;
         let mut samples = self.run(&guest, workloads)?;
         guest.power_off()?;
-        if self.machine.mode != Mode::Protected {
+        if !matches!(self.machine.mode, Mode::Protected | Mode::External) {
             return Ok(samples);
         }
         // An earlier boot's runs come first.
