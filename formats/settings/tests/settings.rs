@@ -46,6 +46,7 @@ listen = "[::1]:9"
 require_log = false
 allow_no_smmu = true
 allow_no_entropy = true
+bind_keys = false
 image_version = 7
 host_id = "0101010101010101010101010101010101010101010101010101010101010101"
 vendor_calls = ["0xc2000001"]
