@@ -1,4 +1,4 @@
-//! `hkctl doctor` as a command. The `hk-doctor` crate tests its answers.
+//! `hkctl doctor` as a command. The `hk-setup` crate tests its answers.
 
 use hk_machine::debian::Kernel;
 use hk_system_tests::{Hkctl, Record, must};

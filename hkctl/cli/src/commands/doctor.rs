@@ -3,8 +3,8 @@
 use std::path::PathBuf;
 
 use anyhow::Result;
-use hk_doctor::Verdict;
 use hk_settings::Settings;
+use hk_setup::doctor::Verdict;
 
 use crate::exit::{self, Outcome};
 
@@ -45,16 +45,16 @@ pub fn run(args: Args) -> Result<Outcome> {
     let settings = args.config.as_deref().map(Settings::load).transpose()?;
     let locked = settings.as_ref().map(Settings::locked);
     let report = match &args.device_tree {
-        Some(file) => hk_doctor::examine_tree(file, locked.as_ref())?,
-        None if hk_doctor::is_server(&args.root) => {
-            hk_doctor::examine_server(&args.root, settings.as_ref())?
+        Some(file) => hk_setup::doctor::examine_tree(file, locked.as_ref())?,
+        None if hk_setup::doctor::is_server(&args.root) => {
+            hk_setup::doctor::examine_server(&args.root, settings.as_ref())?
         }
-        None => hk_doctor::examine_host(&args.root, locked.as_ref())?,
+        None => hk_setup::doctor::examine_host(&args.root, locked.as_ref())?,
     };
     exit::print(match args.format {
         _ if args.suggest => report.suggestion().unwrap_or_else(|| {
             eprintln!("hkctl: no settings suit this board: {}", report.obstacles.join("; "));
-            eprintln!("{}", hk_doctor::EXTERNAL_RECORDER);
+            eprintln!("{}", hk_setup::doctor::EXTERNAL_RECORDER);
             String::new()
         }),
         Format::Text => report.to_string(),

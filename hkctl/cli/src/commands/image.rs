@@ -9,8 +9,8 @@ use anyhow::{Context, Result, ensure};
 use hk_abi::controller::Controller;
 use hk_abi::image::MAX_FILE_BYTES;
 use hk_evidence::Admin;
-use hk_image::{Parts, fit};
 use hk_settings::{Driver, Settings};
+use hk_setup::image::{Parts, fit};
 
 use crate::exit::Outcome;
 
@@ -138,7 +138,7 @@ pub fn run(args: Args) -> Result<Outcome> {
         image = fit::sign(&image, key, args.load_address)?;
     }
     if let Some(keys) = &args.secure_boot {
-        image = hk_secureboot::sign(&image, &hk_secureboot::Signer::load(keys)?)?;
+        image = hk_setup::secure_boot::sign(&image, &hk_setup::secure_boot::Signer::load(keys)?)?;
     }
     fs::write(&args.out, image).with_context(|| format!("cannot write {}", args.out.display()))?;
     Ok(Outcome::Success)

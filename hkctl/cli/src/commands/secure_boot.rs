@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, ensure};
 use hk_evidence::files;
-use hk_secureboot::{Digest, Signer};
+use hk_setup::secure_boot::{Digest, Signer};
 
 use crate::exit::Outcome;
 
@@ -61,7 +61,7 @@ enum Command {
 pub fn run(args: Args) -> Result<Outcome> {
     match args.command {
         Command::Keys { keys } => {
-            hk_secureboot::create_keys(&keys)?;
+            hk_setup::secure_boot::create_keys(&keys)?;
             eprintln!(
                 "Wrote the keys to {}. Keep that folder off the server, which needs only db.auth, \
                  KEK.auth and PK.auth.",
@@ -69,18 +69,21 @@ pub fn run(args: Args) -> Result<Outcome> {
             );
         }
         Command::Trust { keys, files } => {
-            let found = files.iter().map(|path| with_file(path, hk_secureboot::driver_digests));
-            let count = hk_secureboot::trust(&keys, &found.collect::<Result<Vec<_>>>()?.concat())?;
+            let found =
+                files.iter().map(|path| with_file(path, hk_setup::secure_boot::driver_digests));
+            let count =
+                hk_setup::secure_boot::trust(&keys, &found.collect::<Result<Vec<_>>>()?.concat())?;
             eprintln!("Drivers added to db: {count}. Enrol the new db.auth.");
         }
         Command::Sign { keys, program, out } => {
             let signer = Signer::load(&keys)?;
-            let signed = with_file(&program, |bytes| hk_secureboot::sign(bytes, &signer))?;
+            let signed = with_file(&program, |bytes| hk_setup::secure_boot::sign(bytes, &signer))?;
             files::replace(&out, &signed, files::PUBLIC)?;
         }
         Command::Revoke { keys, programs } => {
-            let found = programs.iter().map(|path| with_file(path, hk_secureboot::digest));
-            let count = hk_secureboot::revoke(&keys, &found.collect::<Result<Vec<Digest>>>()?)?;
+            let found = programs.iter().map(|path| with_file(path, hk_setup::secure_boot::digest));
+            let count =
+                hk_setup::secure_boot::revoke(&keys, &found.collect::<Result<Vec<Digest>>>()?)?;
             eprintln!("Programs added to dbx: {count}. Enrol the new dbx.auth.");
         }
     }
