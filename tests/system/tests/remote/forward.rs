@@ -12,7 +12,7 @@ use hk_system_tests::machine::debian;
 use hk_system_tests::{Record, must};
 
 use crate::office::{Office, Running, assert_says, numbers, records, wait_until};
-use crate::simulated::Simulated;
+use crate::simulated::{MARKER, Simulated};
 
 /// The whole lines of a file that is being written.
 pub fn lines_of(office: &Office, name: &str) -> String {
@@ -83,7 +83,7 @@ fn a_killed_forwarder_resumes_at_its_cursor() {
     let (_rsyslog, url) = rsyslog(&office);
     let forward = || {
         let destinations = ["--archive", "logs", "--json", "out.jsonl", "--syslog", &url];
-        office.on(&web, &["forward", "--event", "marker"]).args(&destinations)
+        office.on(&web, &["forward", "--event", MARKER]).args(&destinations)
     };
     web.mark(0..10);
     let (forwarder, _) = Running::forwarder(forward());
@@ -191,7 +191,7 @@ fn alarms_pass_every_filter_at_a_high_severity_and_are_counted() {
 
 /// Forwards the markers once, and returns standard output.
 fn send(office: &Office, host: &Simulated, destination: &[&str]) -> String {
-    let words = ["forward", "--once", "--archive", "logs", "--event", "marker"];
+    let words = ["forward", "--once", "--archive", "logs", "--event", MARKER];
     office.on(host, &words).args(destination).ok()
 }
 
@@ -234,7 +234,7 @@ fn the_first_releases_cursors_carry_over() {
     let (office, web) = Office::with_host("old-cursors");
     let (_rsyslog, url) = rsyslog(&office);
     web.mark(0..5);
-    let second = &office.events(&web, "marker")[1];
+    let second = &office.events(&web, MARKER)[1];
     fs::create_dir_all(office.path("logs/cursors")).unwrap();
     for kind in ["json", "syslog"] {
         let path = office.path(&format!("logs/cursors/{}.{kind}", second.text("host_id")));

@@ -11,7 +11,7 @@ use hk_engine::Refusal;
 use hk_system_tests::{BootChain, Host, Live, Record};
 
 use crate::office::{Office, Reachable};
-use crate::simulated::{Image, Simulated};
+use crate::simulated::{Image, MARKER, Simulated};
 
 const MARKERS: &str = "/var/log/markers";
 
@@ -44,7 +44,7 @@ pub trait Member: Reachable {
 pub fn marker(record: &Record) -> Option<i64> {
     match record.text("kind") {
         "app" if record["path"] == MARKERS => Some(record.text("message").trim().parse().unwrap()),
-        _ => (record["event"] == "marker").then(|| record.number("number")),
+        _ => (record["event"] == MARKER).then(|| record.number("number")),
     }
 }
 

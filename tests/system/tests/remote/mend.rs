@@ -8,7 +8,7 @@ use hk_system_tests::{Ran, scratch};
 
 use crate::forward::{lines_of, metric};
 use crate::office::{Office, Running, assert_says, numbers, records, wait_until};
-use crate::simulated::Simulated;
+use crate::simulated::{MARKER, Simulated};
 
 const ARCHIVE: [&str; 2] = ["--archive", "logs"];
 const CHUNK: &str = "entries/0000000000000000";
@@ -84,7 +84,7 @@ fn a_small_file_is_named_read_around_and_mended() {
         for how in HARMS {
             harm(&office, file, how);
             assert_blames(&office.hkctl(&["verify"]).args(&ARCHIVE).exits(1), file);
-            let read = office.hkctl(&["log", "--format", "json", "--event", "marker"]);
+            let read = office.hkctl(&["log", "--format", "json", "--event", MARKER]);
             let read = read.args(&ARCHIVE).run();
             assert_eq!(numbers(&records(&read.stdout)), Vec::from_iter(0..10));
             if file != "receipts" {
@@ -178,7 +178,7 @@ fn what_the_host_has_pruned_and_the_archive_has_lost_never_verifies() {
             // The loss stops neither archiving nor pruning.
             office.on(&web, &["prune"]).args(&ARCHIVE).ok();
             assert!(!office.markers(&web).contains(&22));
-            let read = office.hkctl(&["log", "--format", "json", "--event", "marker"]);
+            let read = office.hkctl(&["log", "--format", "json", "--event", MARKER]);
             assert!(numbers(&records(&read.args(&ARCHIVE).run().stdout)).ends_with(&[22, 23, 24]));
         }
     }
@@ -240,11 +240,11 @@ fn a_head_is_rebuilt_across_chunks() {
 #[test]
 fn a_running_forwarder_mends_and_goes_on_to_prune() {
     let (office, web) = Office::with_host("running");
-    let forward = ["forward", "--prune=50", "--json", "out.jsonl", "--event", "marker"];
+    let forward = ["forward", "--prune=50", "--json", "out.jsonl", "--event", MARKER];
     let (forwarder, metrics) = Running::forwarder(office.on(&web, &forward).args(&ARCHIVE));
     let sent = || {
         let sent = records(&lines_of(&office, "out.jsonl"));
-        numbers(sent.iter().filter(|record| record["event"] == "marker"))
+        numbers(sent.iter().filter(|record| record["event"] == MARKER))
     };
     let harms = [("head", Harm::Remove), ("ledger", Harm::Cut), (CHUNK, Harm::Flip(0))];
     for ((file, how), number) in harms.into_iter().zip(0..) {

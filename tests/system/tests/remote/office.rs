@@ -11,7 +11,7 @@ use hk_evidence::Admin;
 use hk_fleet::remote::{DEFAULT_TIMEOUT, Remote};
 use hk_system_tests::{Hkctl, Live, Ran, Record, must, scratch};
 
-use crate::simulated::Simulated;
+use crate::simulated::{MARKER, Simulated};
 
 /// It only ends a test that hangs.
 const PATIENCE: Duration = Duration::from_secs(15 * 60);
@@ -131,7 +131,7 @@ impl Office {
     /// The numbers of the host's [markers](Simulated::mark) that this person can read.
     #[track_caller]
     pub fn markers(&self, host: &Simulated) -> Vec<i64> {
-        numbers(&self.events(host, "marker"))
+        numbers(&self.events(host, MARKER))
     }
 
     #[track_caller]
@@ -142,7 +142,7 @@ impl Office {
 
     #[track_caller]
     pub fn archived_markers(&self, host: &str) -> Vec<i64> {
-        numbers(&self.archived(host, &["--event", "marker"]))
+        numbers(&self.archived(host, &["--event", MARKER]))
     }
 }
 

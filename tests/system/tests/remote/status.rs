@@ -10,7 +10,7 @@ use hk_system_tests::Record;
 
 use crate::board::Board;
 use crate::office::{Office, assert_says, codes};
-use crate::simulated::{Image, Simulated};
+use crate::simulated::{Image, MARKER, Simulated};
 
 fn problems(office: &Office, host: &Simulated, status: i32) -> Vec<String> {
     codes(&office.status(host, status), "problems")
@@ -172,8 +172,11 @@ fn the_verdict_says_how_far_the_log_is_proved() {
         assert_eq!((found.text("end"), &found["end_proved"]), (end, &is_proved.into()));
         let text = office.hkctl(&["verify"]).args(source).ok();
         let verdict = text.lines().last().unwrap();
-        let time = format!("proved whole up to {}", found.text("whole_until"));
-        assert!(verdict.starts_with("OK") && verdict.contains(&time), "{text}");
+        let (said, time) =
+            (verdict.split_once("whole up to ").unwrap().1, found.text("whole_until"));
+        // A live host records each read, so its log grows between the two.
+        let agrees = said.starts_with(time) || (end == "live" && said > time);
+        assert!(verdict.starts_with("OK") && agrees, "{text}");
         assert!(verdict.contains(words), "{text}");
         found.text("whole_until").to_owned()
     };
@@ -185,7 +188,7 @@ fn the_verdict_says_how_far_the_log_is_proved() {
     let disk = ["--disk", "web.img", "--save-checkpoint", "kept"];
     let second = verify(&disk, "open", false, "may have been cut off");
     verify(&["--disk", "web.img", "--checkpoint", "kept"], "checkpoint", true, "its end is proved");
-    assert!(first < second && second[..19] == office.events(&web, "marker")[1].text("time")[..19]);
+    assert!(first < second && second[..19] == office.events(&web, MARKER)[1].text("time")[..19]);
     web.mark(2..3);
     web.power_off();
     verify(&["--disk", "web.img", "--checkpoint", "kept"], "shutdown", false, "a signed shutdown");
