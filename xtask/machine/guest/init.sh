@@ -11,7 +11,8 @@ for driver in /drivers/*; do
 done
 # The kernel's command line says so if a board's disks are not virtio's. Some come late.
 root=${guest_disks:-vd}a payload=${guest_disks:-vd}b
-until [ -b "/dev/$root" ] && [ -b "/dev/$payload" ] && [ -e /sys/class/net/eth0 ]; do
+# A disk has its node a moment before it can be opened.
+until head -c 1 "/dev/$root" "/dev/$payload" >/dev/null 2>&1 && [ -e /sys/class/net/eth0 ]; do
 	sleep 0.1
 done
 # They may come in either order, and only the payload is read-only.
