@@ -44,6 +44,8 @@ structure! {
         /// The time of the last heartbeat, once the silence has been noted.
         pub silent_since: Option<u64>,
         pub marks: Vec<Mark>,
+        /// The host's last durable seal when the recorder last stopped. A new store goes on there.
+        pub stopped_at: u64,
     }
 }
 

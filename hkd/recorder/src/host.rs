@@ -211,6 +211,14 @@ impl Core {
         self.thread.unpark();
     }
 
+    /// Does the same for the last time, and notes how far the store has come.
+    pub fn stop(&self) -> Result<()> {
+        self.sync();
+        // The consumer saves the boot too.
+        let _consumer = self.consumer();
+        lock(&self.ring).stop().save(&self.folder.file("boot"))
+    }
+
     /// After a shutdown this is a drain, by which the store knows that the stop was clean.
     fn sync_with(&self, consumer: &mut Consumer<Board>) {
         consumer.sync();

@@ -231,6 +231,6 @@ fn serve(state: State, args: Serve) -> Result<()> {
     writeln!(io::stdout(), "{addresses}")?;
     // SAFETY: it reads the set, and writes one number.
     unsafe { libc::sigwait(&endings, &mut 0) };
-    recorder.sync();
+    recorder.stop();
     Ok(())
 }

@@ -87,10 +87,13 @@ impl Ring {
         let is_new = (last.boot, last.sequence) == (number, 0);
         let goes_on = self.boot.number == number && !is_new;
         if !goes_on {
-            if self.boot.number != 0 {
+            // The host must not send again what the store before this one has.
+            let is_mid_boot = is_new && self.boot.number != 0 && !self.boot.is_shut_down;
+            if self.boot.number != 0 && !is_mid_boot {
                 self.boot = Boot { earlier: self.boot.earlier.clone(), ..Boot::default() };
             }
-            (self.boot.number, self.boot.marks) = (number + 1, Vec::new());
+            let start = is_mid_boot.then_some(Mark { stored: 0, sent: self.boot.stopped_at });
+            (self.boot.number, self.boot.marks) = (number + 1, Vec::from_iter(start));
         }
         if self.boot.id.is_none() {
             self.boot.origin = unix_now();
@@ -282,6 +285,12 @@ impl Ring {
     pub fn arrival(&self, stored: u64) -> u64 {
         let passed = self.arrivals.partition_point(|&(first, _)| first <= stored);
         self.arrivals.get(passed.saturating_sub(1)).map_or(0, |&(_, time)| time)
+    }
+
+    /// The boot as it is to be saved when the recorder stops.
+    pub fn stop(&mut self) -> &Boot {
+        self.boot.stopped_at = self.durable;
+        &self.boot
     }
 
     pub fn is_durable(&self) -> bool {

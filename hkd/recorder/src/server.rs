@@ -67,10 +67,11 @@ impl Recorder {
     }
 
     /// Stores and signs all that has come.
-    pub fn sync(&self) {
+    pub fn stop(&self) {
         thread::scope(|scope| {
             for host in self.open_hosts() {
-                scope.spawn(move || host.core.sync());
+                let complain = |error| say(format_args!("{error:#}"));
+                scope.spawn(move || host.core.stop().unwrap_or_else(complain));
             }
         });
     }

@@ -7,7 +7,7 @@ use hk_system_tests::machine::files;
 use hk_system_tests::{Record, must};
 
 use crate::sender::Sender;
-use crate::site::Site;
+use crate::site::{Site, line};
 use crate::wait_until;
 
 #[test]
@@ -81,6 +81,33 @@ fn changed_settings_reach_the_host_and_wait_for_its_next_boot() {
     let _web = Sender::connect(&host, 2);
     assert!(!is_pending(&site));
     assert!(site.problems("web").contains(&"changed_boot".into()));
+}
+
+#[test]
+fn a_new_store_continues_the_log_and_the_host_keeps_its_key() {
+    let mut site = Site::new("replace");
+    let web = Sender::connect(&site.add_and_enrol("web", "", &[]), 1);
+    web.write(0..2);
+    web.acknowledge();
+    site.recorder.stop();
+    web.write(2..4);
+
+    let old = site.folder.join("old");
+    must(fs::rename(site.installation.state.join("hosts/web/store"), old));
+    let stub = ["provision", "--stub", "--size", "32M", "--disk", "new.stub", "--continue", "old"];
+    site.hkctl(&stub).ok();
+    must(site.command(&["add", "web", "--stub", "new.stub", "--when-full", "block"]).read());
+    site.crash(false);
+    web.write(4..6);
+    web.acknowledge();
+    web.shut_down();
+
+    site.hkctl(&["fetch", "--disk", "old", "--archive", "logs"]).ok();
+    site.on("web", &["fetch", "--archive", "logs"]).ok();
+    let lines = site.hkctl(&["log", "--archive", "logs", "--kind", "app", "--format", "json"]).ok();
+    let numbers = Vec::from_iter(lines.lines().map(|it| line(&Record::parse(it)).0));
+    assert_eq!(numbers, [0, 1, 2, 3, 4, 5]);
+    assert_eq!(site.events("web", "sequence_broken"), []);
 }
 
 #[test]

@@ -66,7 +66,9 @@ fn a_guest_is_recorded_whole_through_a_hung_link_a_cut_and_a_reboot() {
     let calls = [
         ("/tmp/plain", false),
         ("setpriv --reuid 1000 /tmp/plain", true),
+        ("setpriv --inh-caps +chown /tmp/plain", true),
         ("/tmp/setuid", true),
+        ("kexec -c -u", true),
         ("load-bpf write-user", true),
         ("modprobe dummy", true),
     ];
