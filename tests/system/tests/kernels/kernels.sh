@@ -4,13 +4,17 @@
 
 # Removes every kernel and every setting.
 start_anew() {
-	rm -rf /boot/*-9.* /boot/hitchhiker /lib/modules/9.*
+	rm -rf /boot/*-9.* /boot/hitchhiker /lib/modules/9.* /var/lib/hitchhiker-link
 	mkdir -p /boot/hitchhiker
 	command_line quiet
 }
 
 command_line() {
 	echo "bootargs=$*" >/boot/hitchhiker/bootargs.env
+}
+
+enrolled() {
+	install -D /dev/null /var/lib/hitchhiker-link/enrolment
 }
 
 # kernel NAME MODULE [SED_SCRIPT]: MODULE is a file in /opt/in, or `none`. The script changes the

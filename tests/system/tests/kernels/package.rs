@@ -51,6 +51,10 @@ const CASES: &[(&str, &str)] = &[
          with_debians_keys 9.10 9.11",
     ),
     ("confidentiality", "kernel 9.10 debian.ko.xz; command_line lockdown=confidentiality"),
+    (
+        "enrolled",
+        "enrolled; kernel 9.10 hitchhiker.ko '/^CONFIG_LSM=/c CONFIG_LSM=\"yama\"'; command_line lsm=bpf",
+    ),
 ];
 
 /// What the guest printed, for each case and for what else is tried there.
@@ -147,6 +151,14 @@ fn a_list_of_security_modules_without_bpf_is_answered_with_what_to_add() {
         "{install}"
     );
     assert!(install.ends_with("../vmlinuz-9.1 ../initrd.img-9.1\n"), "{install}");
+}
+
+#[test]
+fn an_enrolled_host_is_told_about_its_own_boot_loader() {
+    let advice = "put lsm=yama,bpf on its command line, in the boot loader's settings";
+    let output = output("enrolled");
+    assert!(output.contains(advice) && !output.contains("the default"), "{output}");
+    assert!(output.contains("if the boot loader starts 9.10, that boot will NOT be"), "{output}");
 }
 
 #[test]

@@ -1,17 +1,20 @@
 //! The life of an installation on a whole Debian system, from the packages to their removal.
 
+mod enrol;
 mod u_boot;
 mod uefi;
 
 use std::fs;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use anyhow::Result;
+use base64::Engine;
+use base64::prelude::BASE64_STANDARD;
 use hk_system_tests::machine::command::{Run, tool};
 use hk_system_tests::machine::debian::Suite;
 use hk_system_tests::machine::{cache, debian, files, qemu, root, tools};
-use hk_system_tests::{Host, Live, Part, system_disk};
+use hk_system_tests::{Host, Live, Part, Record, must, system_disk};
 
 use crate::remote;
 
@@ -31,26 +34,35 @@ const TRACES: &str = "
 
 const WAIT_FOR_NETWORK: &str = "/lib/systemd/systemd-networkd-wait-online --timeout=0";
 
+const IS_RECORDING: &str = "systemctl is-active --quiet hitchhiker.service";
+
 const DAY_OF_WORK: &str = "
-    systemctl is-active --quiet hitchhiker.service
     ssh-keygen -q -t ed25519 -N '' -f /tmp/key
     install -D -o alice /tmp/key.pub /home/alice/.ssh/authorized_keys
     ssh -q -i /tmp/key -o StrictHostKeyChecking=no alice@localhost sudo cat /etc/shadow >/dev/null
     systemd-run --quiet --service-type=oneshot --unit=greeter /usr/bin/echo a line for the journal";
 
 fn work_for_a_day(host: &Host, live: &Live) {
+    live.sh(IS_RECORDING);
     live.sh(DAY_OF_WORK);
     live.sh(WAIT_FOR_NETWORK);
     remote(host, live, &["status"]).ok();
     host.wait_for_record(live, &["--kind", "app", "--text", "a line for the journal"], |_| true);
+    assert_has_the_days_work(|flags| host.records(flags));
+}
 
-    let logins = host.records(&["--kind", "auth"]);
+fn assert_has_the_days_work(records: impl Fn(&[&str]) -> Vec<Record>) {
+    let logins = records(&["--kind", "auth"]);
     assert!(logins.iter().any(|record| record["account"] == "alice"), "{logins:#?}");
-    let reads =
-        host.records(&["--exe", "/usr/bin/cat", "--path", "/etc/shadow", "--syscall", "openat"]);
+    let reads = records(&["--exe", "/usr/bin/cat", "--path", "/etc/shadow", "--syscall", "openat"]);
     assert!(reads.iter().any(|read| read["euid"] == 0 && read["auid"] == 1000), "{reads:#?}");
-    let programs = host.records(&["--syscall", "execve", "--path", "/usr/bin/sudo"]);
+    let programs = records(&["--syscall", "execve", "--path", "/usr/bin/sudo"]);
     assert!(programs.iter().any(|exec| exec["uid"] == 1000), "{programs:#?}");
+}
+
+/// A command that prints the file in the guest, as `ssh` would bring it there.
+fn sent(file: &Path) -> String {
+    format!("echo {} | base64 -d", BASE64_STANDARD.encode(must(fs::read(file))))
 }
 
 fn shut_down(live: Live) {

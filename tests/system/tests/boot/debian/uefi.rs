@@ -1,20 +1,16 @@
 //! A server with Debian 13 and GRUB, step by step as in `docs/servers.md`.
 
 use std::fs;
-use std::path::Path;
 
-use base64::Engine;
-use base64::prelude::BASE64_STANDARD;
 use hk_abi::daemon::weakness::{SECURE_BOOT_OFF, UNLOCKED_LOADER};
 use hk_system_tests::machine::command::Run;
 use hk_system_tests::machine::debian::Suite;
 use hk_system_tests::machine::{Board, dist, qemu, uefi};
 use hk_system_tests::{Hkctl, Host, Live, Mode, Part, must, system_disk};
 
-use super::{TRACES, WAIT_FOR_NETWORK, add_system, shut_down, work_for_a_day};
+use super::{IS_RECORDING, TRACES, WAIT_FOR_NETWORK, add_system, sent, shut_down, work_for_a_day};
 use crate::remote;
 
-const IS_RECORDING: &str = "systemctl is-active --quiet hitchhiker.service";
 const IS_LOCKED_DOWN: &str = "grep -qF '[integrity]' /sys/kernel/security/lockdown";
 
 #[test]
@@ -63,11 +59,6 @@ fn install_grub(host: &mut Host) -> String {
     ));
     shut_down(live);
     entry.trim().into()
-}
-
-/// A command that prints the file in the guest, as `ssh` would bring it there.
-fn sent(file: &Path) -> String {
-    format!("echo {} | base64 -d", BASE64_STANDARD.encode(must(fs::read(file))))
 }
 
 /// Signs an image of the settings that `doctor` gave.
