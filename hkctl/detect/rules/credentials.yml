@@ -110,7 +110,7 @@ level: high
 logsource: {product: linux, category: file_access}
 detection:
   file:
-    TargetFilename: ['/proc/*/mem', /proc/kcore]
+    FilenameInRoot: ['/proc/*/mem', /proc/kcore]
   tool:
     ImageName|expand: '%file_tools%'
   condition: file and tool
@@ -120,15 +120,15 @@ name: environment_read
 id: eb453f3b-5711-537e-b917-6268078b5f7b
 description: Services are often given their secrets there.
 tags: [attack.credential-access, attack.t1552]
-level: low
+level: medium
 logsource: {product: linux, category: file_access}
 detection:
   file:
-    TargetFilename: '/proc/*/environ'
+    FilenameInRoot: '/proc/*/environ'
   tool:
     ImageName|expand: '%file_tools%'
   own:
-    TargetFilename: [/proc/self/environ, /proc/1/environ]
+    FilenameInRoot: [/proc/self/environ, /proc/1/environ]
   condition: file and tool and not own
 ---
 title: A debugger is attached to a login program

@@ -108,8 +108,8 @@ logsource: {product: linux, category: file_change}
 detection:
   file:
     Change: [made, moved_in]
-    TargetFilename|startswith|expand: '%shared_folders%'
-    TargetFilename|re: '^(/var|/dev|/run)?/\w+/\.[^/]*$'
+    FilenameInRoot|startswith|expand: '%shared_folders%'
+    FilenameInRoot|re: '^(/var|/dev|/run)?/\w+/\.[^/]*$'
   usual:
     TargetFilename|re: '/\.(\w+-unix|X\d+-lock|s\.PGSQL\..*|org\.chromium\..*|java_pid\d+|#.*|.*\.sw.)$'
   by_packages:

@@ -37,7 +37,7 @@ level: high
 logsource: {product: linux, category: process_creation}
 detection:
   place:
-    Image|startswith: [/dev/shm/, /run/shm/, /dev/mqueue/]
+    ImageInRoot|startswith: [/dev/shm/, /run/shm/, /dev/mqueue/]
   condition: place
 ---
 title: A program runs from a shared folder
@@ -49,7 +49,7 @@ level: medium
 logsource: {product: linux, category: process_creation}
 detection:
   place:
-    Image|startswith: [/tmp/, /var/tmp/, /run/lock/]
+    ImageInRoot|startswith: [/tmp/, /var/tmp/, /run/lock/]
   by_packages:
     LineageName|expand: '%package_managers%'
   condition: place and not by_packages

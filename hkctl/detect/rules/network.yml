@@ -26,7 +26,7 @@ detection:
   connection:
     Initiated: true
   program:
-    - Image|startswith|expand: '%shared_folders%'
+    - ImageInRoot|startswith|expand: '%shared_folders%'
     - exe_in_memory: true
   local:
     DestinationIp|cidr: [127.0.0.0/8, '::1/128']

@@ -204,7 +204,7 @@ level: high
 logsource: {product: linux, category: file_change}
 detection:
   file:
-    TargetFilename: '/proc/*/mem'
+    FilenameInRoot: '/proc/*/mem'
   debugger:
     ImageName: [gdb, gdbserver, 'lldb*', criu, rr]
   condition: file and not debugger

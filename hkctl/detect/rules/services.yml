@@ -104,8 +104,10 @@ level: high
 logsource: {product: linux, category: file_change}
 detection:
   script:
-    TargetFilename|startswith: [/var/www/, /srv/, /usr/share/nginx/, /var/lib/tomcat, /opt/]
+    FilenameInRoot|startswith: [/var/www/, /srv/, /usr/share/nginx/, /var/lib/tomcat, /opt/]
     TargetFilename|endswith: [.php, .phtml, .phar, .php5, .jsp, .jspx, .war, .cgi, .pl, .htaccess]
+  cgi:
+    TargetFilename|contains: /cgi-bin/
   cache:
     TargetFilename|contains: [
       /cache/, /compiled/, /templates_c/, /storage/framework/, /work/Catalina/, /upgrade/]
@@ -114,7 +116,7 @@ detection:
     - Listener|neq|expand: '%remote_control%'
   content:
     Change|expand: '%content_changes%'
-  condition: script and content and by_service and not cache
+  condition: (script or cgi) and content and by_service and not cache
 ---
 title: A service changes how the host starts or admits users
 name: service_changes_system

@@ -289,7 +289,7 @@ fn parents_that_claim_each_other_and_a_long_chain_still_make_a_tree() {
 }
 
 #[test]
-fn an_unverified_record_is_marked_in_every_view() {
+fn an_unverified_or_spooled_record_is_marked_in_every_view() {
     let mut story = Story::break_in();
     let views = |events: &[Event]| {
         [
@@ -300,8 +300,10 @@ fn an_unverified_record_is_marked_in_every_view() {
         ]
     };
     assert!(views(&story.events).iter().all(|view| !view.contains("UNVERIFIED")));
-    let exec = story.events.iter_mut().find(|event| event.path() == Some(b"/bin/gzip")).unwrap();
-    exec.verified = false;
+    let exec = story.events.iter().position(|event| event.path() == Some(b"/bin/gzip")).unwrap();
+    story.events[exec].spooled = true;
+    assert!(views(&story.events).iter().all(|view| view.contains("SPOOLED")));
+    story.events[exec].verified = false;
     let views = views(&story.events);
     assert!(views.iter().all(|view| view.contains("UNVERIFIED")));
     assert!(views[3].contains("verified only in part"));

@@ -4,6 +4,7 @@ use std::sync::Arc;
 
 use anyhow::{Result, ensure};
 use hk_detect::habits::Habits;
+use hk_detect::provenance::Stamp;
 use hk_event::search::RedactArgs;
 use hk_event::text::escaped;
 use hk_event::{Field, Key, Value, json, rfc3339};
@@ -66,7 +67,7 @@ pub fn run(mut args: Args) -> Result<Outcome> {
                 let text = |field| event.get(field).map_or("-".into(), |value| escaped(&value.to_bytes()).replace(' ', "\\x20"));
                 let habit = event.fields.iter().find(|(key, _)| key.name() == "habit");
                 let habit = habit.map(|(_, value)| escaped(&hk_event::ValueRef::from(value).to_bytes())).unwrap_or_default();
-                let warning = if !event.verified { "UNVERIFIED " } else if event.in_doubt { "IN-DOUBT " } else { "" };
+                let warning = Stamp::of(&event, 0).warning();
                 let (time, user, name, pid) = (text(Field::Time), text(Field::User), text(Field::Comm), text(Field::Pid));
                 line.extend(format!("{time} {warning}{:10} {habit}  ({user} {name}[{pid}])\n", sort.name()).bytes());
             }

@@ -135,6 +135,9 @@ impl ChangedFile {
         if self.stamp.in_doubt {
             object.member("in_doubt", ValueRef::Flag(true));
         }
+        if self.stamp.spooled {
+            object.member("spooled", ValueRef::Flag(true));
+        }
         object.finish();
         out.push(b'\n');
         out

@@ -76,25 +76,29 @@ pub struct Stamp {
     pub time: i64,
     pub verified: bool,
     pub in_doubt: bool,
+    pub spooled: bool,
 }
 
 impl Stamp {
     pub fn of(event: &Event, moment: Moment) -> Self {
-        Self { moment, time: event.time, verified: event.verified, in_doubt: event.in_doubt }
+        let &Event { time, verified, in_doubt, spooled, .. } = event;
+        Self { moment, time, verified, in_doubt, spooled }
     }
 
     /// What rests on two records is only as good as the worse one.
     pub fn weaken(&mut self, other: Self) {
         self.verified &= other.verified;
         self.in_doubt |= other.in_doubt;
+        self.spooled |= other.spooled;
     }
 
     /// Goes before anything that the host chose, as in `hkctl log`.
     pub fn warning(self) -> &'static str {
-        match (self.verified, self.in_doubt) {
-            (false, _) => "UNVERIFIED ",
-            (true, true) => "IN-DOUBT ",
-            (true, false) => "",
+        match self {
+            Self { verified: false, .. } => "UNVERIFIED ",
+            Self { in_doubt: true, .. } => "IN-DOUBT ",
+            Self { spooled: true, .. } => "SPOOLED ",
+            _ => "",
         }
     }
 }

@@ -20,7 +20,7 @@ mod trace;
 pub mod tree;
 
 pub use builder::TooLarge;
-pub use graph::Graph;
+pub use graph::{Graph, Stamp};
 pub use inquiry::Inquiry;
 pub use subject::Subject;
 pub use trace::{Detail, Direction, Reach, Trace};

@@ -11,6 +11,8 @@ use crate::provenance::{Detail, Graph, Trace};
 const MAX_STEPS: usize = 90;
 /// Up to this many steps that are alike are told singly, if there is room.
 const FEW: usize = 3;
+/// The furthest steps are left out first. A request or login counts as this near, however far it is.
+const WAY_IN: usize = 1;
 
 /// How much a step says. The last are the first to be left out.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -98,6 +100,7 @@ pub fn steps(trace: &Trace, limit: Option<usize>) -> [Steps; 2] {
                     let Stamp { moment, time, .. } = note.stamp;
                     let without_numbers = note.text.replace(|c: char| c.is_ascii_digit(), "");
                     let is_main = note.is_login || (is_request && as_cause);
+                    let distance = if is_main && as_cause { WAY_IN } else { distance };
                     steps.push(Step {
                         stamp: note.stamp,
                         is_recorded: true,
@@ -299,6 +302,8 @@ fn step(trace: &Trace, edge: &Edge, distance: usize, as_cause: bool) -> Step {
         Weight::Plumbing if as_cause => Weight::Detail,
         weight => weight,
     };
+    let is_way_in = as_cause && edge.relation == Relation::Accepted;
+    let distance = if is_way_in { WAY_IN } else { distance };
     let likeness = likeness.map(|text| format!("{verb} {text}"));
     Step { stamp, is_recorded, actor, what, tally, likeness, weight, distance, others: [0; 2] }
 }

@@ -99,6 +99,7 @@ impl<'r> Alert<'r> {
         event.set(Field::LastTime, Value::text(rfc3339(later.event.time)));
         event.verified &= later.event.verified;
         event.in_doubt |= later.event.in_doubt;
+        event.spooled |= later.event.spooled;
     }
 
     /// The record alone. An exec is told as of the program that it started.

@@ -204,7 +204,7 @@ fn rarity(operand: &Operand, text: &[u8]) -> (u8, usize) {
     let rank = match operand {
         Operand::Json(Selector::Field(Field::Syscall | Field::Event))
         | Operand::Audit(auditd::Field::Syscall) => 3,
-        Operand::Own(TargetFilename | FileName) => 3,
+        Operand::Own(TargetFilename | FileName | FilenameInRoot) => 3,
         Operand::Own(AncestorName | LineageName | Listener) | Operand::Argument(_) => 1,
         Operand::Own(Change | Initiated | Protocol | User)
         | Operand::Audit(auditd::Field::Success) => 0,

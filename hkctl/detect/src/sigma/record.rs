@@ -53,6 +53,8 @@ hk_abi::coded! {
         LogName = 35 => "LogName",
         Alarm = 36 => "Alarm",
         UtcTime = 37 => "UtcTime",
+        ImageInRoot = 38 => "ImageInRoot",
+        FilenameInRoot = 39 => "FilenameInRoot",
     }
 }
 
@@ -153,6 +155,14 @@ impl Own {
         let value = match self {
             Self::Keywords => return keywords(record, each),
             Self::Image => return images(run(), each),
+            Self::ImageInRoot => {
+                let images = run().into_iter().flat_map(|run| &run.images);
+                return images.map(|image| Text(in_root(event, image))).for_each(each);
+            }
+            Self::FilenameInRoot => {
+                let paths = record.side.paths(event);
+                return paths.map(|path| Text(in_root(event, path))).for_each(each);
+            }
             Self::ParentImage => return images(parent().map(|parent| &*parent.run), each),
             Self::ImageName => return names(&mut run().into_iter(), each),
             Self::ParentImageName => {
@@ -216,6 +226,13 @@ impl Own {
         };
         value.into_iter().for_each(each);
     }
+}
+
+/// The path as the event's process knows it. Records have it from the host's root.
+fn in_root<'a>(event: &Event, path: &'a [u8]) -> &'a [u8] {
+    let root = event.process.as_ref().and_then(|process| process.root.as_deref());
+    let inside = root.and_then(|root| path.strip_prefix(root));
+    inside.filter(|inside| inside.starts_with(b"/")).unwrap_or(path)
 }
 
 fn user(process: &hk_event::Process) -> ValueRef<'_> {

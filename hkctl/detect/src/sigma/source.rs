@@ -68,7 +68,7 @@ impl Source {
         );
         match own {
             Hashes => self == Self::ProcessCreation,
-            TargetFilename | FileName | Change => is_of_file,
+            TargetFilename | FileName | FilenameInRoot | Change => is_of_file,
             SourceFilename => self == Self::FileRename || self == Self::FileChange,
             Initiated | Protocol | SourceIp | SourcePort | SourceIsIpv6 | DestinationIp
             | DestinationPort | DestinationIsIpv6 | DestinationHostname => {

@@ -28,6 +28,7 @@ fn start(story: &mut Story, parent: &Actor, command: &str, forks: bool) -> Actor
         match mark.as_str() {
             "@login" => (process.auid, process.session) = (Some(1000), Some(3)),
             "@container" => process.container = Some(b"4f2a"[..].into()),
+            "@rooted" => process.root = Some(b"/box"[..].into()),
             "@tty" => process.tty = Some(b"pts0"[..].into()),
             "@www" | "@setuid" => {
                 (process.uid, process.euid, process.user) = (33, 33, Some(b"www-data"[..].into()))
@@ -171,6 +172,34 @@ fn each_rule_fires_on_its_story_and_is_quiet_on_the_other() {
     let alerting = rules.runnable().iter().filter(|rule| rule.raises_alerts);
     assert_eq!(alerting.map(|rule| rule.name.as_deref().unwrap()).collect::<BTreeSet<_>>(), tested);
     assert!(tested.len() >= 80 && !is_read(&play("a => call read 3").pop().unwrap()));
+}
+
+#[test]
+fn a_containers_folders_count_as_its_own_and_not_as_the_hosts() {
+    let rules = Rules::builtin();
+    let fires = |name, story| {
+        alerts(&rules, &play(story)).iter().any(|alert| alert.rule.name.as_deref() == Some(name))
+    };
+    for (name, inside, outside) in [
+        ("program_from_shared_folder", "@rooted sh -> /box/tmp/x", "sh -> /box/tmp/x"),
+        (
+            "program_from_shared_memory",
+            "@rooted sh -> /box/dev/shm/x",
+            "@rooted sh -> /boxdev/shm/x",
+        ),
+        (
+            "environment_read",
+            "@rooted cat => read /box/proc/7/environ",
+            "cat => read /box/proc/7/environ",
+        ),
+        (
+            "container_changes_host",
+            "@rooted @container sh => append /etc/passwd",
+            "@rooted @container sh => append /box/etc/passwd",
+        ),
+    ] {
+        assert_eq!([fires(name, inside), fires(name, outside)], [true, false], "{name}");
+    }
 }
 
 #[test]

@@ -50,9 +50,15 @@ pub(crate) fn fill(process: &mut Process, thread: &Thread<'_>) {
         [process.container_name, process.image, process.pod, process.namespace] =
             ["name", "image", "pod", "namespace"].map(|key| fact(key).map(Bytes::from));
     }
-    let namespace = || format!("pid:[{}]", thread.pid_namespace).as_bytes().into();
+    // One that shares the host's process ids still has its own root and accounts.
+    let has_own_system = process.root.is_some() && fact("user").is_some();
+    let namespace = || match (thread.pid_namespace, process.mount_namespace) {
+        (0, Some(inode)) if has_own_system => Some(format!("mnt:[{inode}]")),
+        (0, _) => None,
+        (inode, _) => Some(format!("pid:[{inode}]")),
+    };
     process.container =
-        id.or(innermost).map(Bytes::from).or_else(|| (thread.pid_namespace != 0).then(namespace));
+        id.or(innermost).map(Bytes::from).or_else(|| Some(namespace()?.as_bytes().into()));
     if let Some(name) = fact("user").filter(|_| process.container.is_some()) {
         let own = (!name.is_empty()).then(|| Bytes::from(name));
         process.host_user = process.user.take().filter(|hosts| Some(hosts) != own.as_ref());
@@ -94,6 +100,20 @@ mod tests {
         ] {
             assert_eq!(text(&described(&cgroup, "", namespace).container), expected);
         }
+    }
+
+    #[test]
+    fn one_with_the_hosts_process_ids_is_known_by_its_mounts_root_and_accounts() {
+        let container = |mount_namespace, root: Option<&[u8]>, container: &[u8]| {
+            let root = root.map(Bytes::from);
+            let mut process = Process { mount_namespace, root, ..Process::default() };
+            fill(&mut process, &Thread { container, ..Thread::default() });
+            process.container
+        };
+        assert_eq!(text(&container(Some(9), Some(b"/box"), b"user=root\0")), Some("mnt:[9]"));
+        assert_eq!(container(None, Some(b"/box"), b"user=root\0"), None);
+        assert_eq!(container(Some(9), None, b"user=root\0"), None);
+        assert_eq!(container(Some(9), Some(b"/box"), b""), None);
     }
 
     #[test]

@@ -2,6 +2,7 @@
 
 use std::cmp::Reverse;
 use std::collections::{BTreeMap, BTreeSet};
+use std::iter::successors;
 use std::net::IpAddr;
 
 use rustc_hash::FxHashMap;
@@ -13,6 +14,8 @@ use crate::sigma::{Alert, Level};
 
 /// The others are in the table of all alerts.
 const MAX_INCIDENTS: usize = 3;
+/// How many forks can lie between the server that accepts a login and the process that has it.
+const MAX_LOGIN_DEPTH: usize = 4;
 
 /// For each process and request, the one before it and the one where it all began.
 #[derive(Default)]
@@ -48,8 +51,11 @@ impl Origins {
         };
         let is_from_outside =
             |id: &NodeId| self.get(*id).is_some_and(|origin| entrance(graph, origin).is_some());
+        // A login that an earlier visitor makes from this host is part of that visit.
         if task.login.is_some() {
-            return None;
+            let line = successors(Some(task), |task| graph.nodes[task.parent?].task());
+            let connection = line.take(MAX_LOGIN_DEPTH).find_map(|task| task.request)?;
+            return sources(connection, &[Relation::Connected]).find(is_from_outside);
         }
         if let Some(connection) = task.request {
             let is_request =

@@ -112,7 +112,7 @@ impl Page<'_> {
     }
 
     fn verdict(&self) -> String {
-        let Summary { unverified, in_doubt, .. } = *self.summary;
+        let Summary { unverified, in_doubt, spooled, .. } = *self.summary;
         let (class, heading) = self.verdict_in_short();
         let counts = [
             (unverified, "records are covered by no valid signature, and are marked UNVERIFIED."),
@@ -120,6 +120,7 @@ impl Page<'_> {
                 in_doubt,
                 "records are from after the monitor began to doubt Linux, and are marked IN-DOUBT.",
             ),
+            (spooled, "records waited on the host, within root's reach, and are marked SPOOLED."),
         ];
         let counts = counts.into_iter().filter(|&(count, _)| count > 0);
         let counts = counts.map(|(count, text)| format!("{} {text}", number(count)));

@@ -140,6 +140,7 @@ pub struct Summary {
     pub records: u64,
     pub unverified: u64,
     pub in_doubt: u64,
+    pub spooled: u64,
     pub lost: u64,
     pub violations: u64,
     pub logins_made: u64,
@@ -161,6 +162,7 @@ impl Summary {
         self.records += 1;
         self.unverified += u64::from(!event.verified);
         self.in_doubt += u64::from(event.in_doubt);
+        self.spooled += u64::from(event.spooled);
         self.activity.add(event);
         let failed = hk_event::search::succeeded(event) == Some(false);
         let is_alarm = hk_event::Alarm::of(event).is_some();

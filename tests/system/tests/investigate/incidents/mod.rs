@@ -1,5 +1,7 @@
 //! Break-ins amid load, and an ordinary day, on one kind of server. The demo is the third break-in.
 
+mod unseen;
+
 use std::sync::LazyLock;
 
 use hk_system_tests::{Host, Record, must};
