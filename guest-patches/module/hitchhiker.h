@@ -24,7 +24,7 @@
 #define hk_may_lock() (!IS_ENABLED(CONFIG_PREEMPT_RT) || preemptible())
 
 #define HK_QUEUES 4
-#define HK_JOBS 7
+#define HK_JOBS 10
 #define HK_VERSION_WORDS 5
 
 struct bpf_prog;

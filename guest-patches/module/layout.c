@@ -154,6 +154,7 @@ static void __used define_symbols(void)
 
 	MEMBER(socket_sock, socket_alloc, socket.sk);
 	MEMBER(socket_file, socket_alloc, socket.file);
+	MEMBER(socket_operations, socket_alloc, socket.ops);
 	ADDRESS(socket_inode, socket_alloc, vfs_inode);
 
 	MEMBER(sock_family, sock, sk_family);

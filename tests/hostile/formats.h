@@ -7,7 +7,7 @@
 #include <linux/stddef.h>
 #include <linux/types.h>
 
-#define HK_ABI_VERSION 1
+#define HK_ABI_VERSION 2
 #define HK_ABI_PAGE_BYTES 4096
 #define HK_ABI_MAX_CPUS 512
 

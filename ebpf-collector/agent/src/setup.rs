@@ -64,12 +64,22 @@ fn recipe(call: &Syscall, settings: &Settings) -> Recipe {
     // Probes show the kernel's own copies of these calls' strings.
     let hooked = matches!(call.name, "symlink" | "symlinkat" | "mount");
     let (special, texts) = (special(call.name), if hooked { 0 } else { bits(Arg::Text) });
+    let fds = [(); 2].map(|()| fds.next().map_or(NO_ARG, |(index, _)| index));
+    let is_excluded = !settings.capture.records_call(call.name);
+    let is_simple = !is_excluded && !critical && fds[1] == NO_ARG;
+    // A return from a signal replaces the registers, and with them the call's number.
+    let ends_simply = matches!(special, Special::None | Special::Write | Special::WriteVector)
+        && texts | bits(Arg::Path) == 0
+        && call.returns != Returns::Fd
+        && !call.name.ends_with("sigreturn");
     let flags = [
+        (call_flags::IS_SIMPLE, is_simple),
+        (call_flags::ENDS_SIMPLY, is_simple && ends_simply),
         (call_flags::HAS_EXTRAS, special != Special::None || texts != 0),
         (call_flags::QUERY, call.effect == Effect::Query && !critical),
         (call_flags::CRITICAL, critical),
         (call_flags::WAITS, is_awaited),
-        (call_flags::EXCLUDED, !settings.capture.records_call(call.name)),
+        (call_flags::EXCLUDED, is_excluded),
         (call_flags::RETURNS_FD, call.returns == Returns::Fd),
     ];
     Recipe {
@@ -78,7 +88,7 @@ fn recipe(call: &Syscall, settings: &Settings) -> Recipe {
         arg_count: call.args.len() as u8,
         paths: bits(Arg::Path),
         texts,
-        fds: [(); 2].map(|()| fds.next().map_or(NO_ARG, |(index, _)| index)),
+        fds,
         folders: bits(Arg::DirFd),
     }
 }
@@ -151,7 +161,22 @@ mod tests {
         assert_eq!((rename.paths, rename.folders, rename.fds), (0b1010, 0b0101, [0, 2]));
         assert_eq!(recipe_of("", Abi::Arm64, "mmap").fds, [4, NO_ARG]);
         assert_eq!(recipe_of("", Abi::Arm64, "epoll_ctl").fds, [2, NO_ARG]);
-        assert_eq!(recipe_of("", Abi::Arm32, "getpid").flags, call_flags::QUERY);
+        assert!(recipe_of("", Abi::Arm32, "getpid").has(call_flags::QUERY));
+    }
+
+    #[test]
+    fn only_a_call_with_nothing_more_to_record_is_simple() {
+        let settings = "capture.exclude_calls = ['futex']";
+        let having = |flag| {
+            let calls = "getpid write openat accept4 connect rt_sigreturn sendfile clone futex";
+            let has = |name: &&str| recipe_of(settings, Abi::Arm64, name).has(flag);
+            Vec::from_iter(calls.split(' ').filter(has)).join(" ")
+        };
+        assert_eq!(having(call_flags::ENDS_SIMPLY), "getpid write");
+        assert_eq!(
+            having(call_flags::IS_SIMPLE),
+            "getpid write openat accept4 connect rt_sigreturn"
+        );
     }
 
     #[test]
@@ -159,7 +184,8 @@ mod tests {
         let flags = |call| recipe_of("", Abi::Arm32, call).flags;
         assert_eq!(flags("setuid32"), call_flags::CRITICAL | call_flags::WAITS);
         assert_eq!(flags("vfork"), call_flags::CRITICAL);
-        assert_eq!(recipe_of("protection.policy = 'deadline'", Abi::Arm32, "setuid32").flags, 0);
+        let relaxed = recipe_of("protection.policy = 'deadline'", Abi::Arm32, "setuid32");
+        assert!(!relaxed.has(call_flags::CRITICAL | call_flags::WAITS));
     }
 
     #[test]

@@ -1,8 +1,8 @@
-//! The hot path: the records of a system call's entry and exit.
+//! The records of a system call's entry and exit, in every case. [`crate::quick`] has the usual one.
 
 use hk_abi::seal::Kind;
 use hk_module::setup::{NO_ARG, Recipe, call_flags, rule_flags};
-use hk_record::{Body, Call, Denier, MAX_ARGS, Slot};
+use hk_record::{Body, Call, Denier, MAX_ARGS, Slot, UNSET};
 
 use crate::seal::{seal_everything, seal_own};
 use crate::threads::stay;
@@ -34,7 +34,7 @@ impl<A: Arguments> SystemCall<A> {
 
     /// All six registers. The writer ignores those past the recipe's count.
     #[inline(always)]
-    fn registers(self) -> [u64; MAX_ARGS] {
+    pub(crate) fn registers(self) -> [u64; MAX_ARGS] {
         let at = |index| self.argument(index);
         [at(0), at(1), at(2), at(3), at(4), at(5)]
     }
@@ -75,11 +75,7 @@ impl<A: Arguments> SystemCall<A> {
     pub fn record_entry<K: Kernel>(self) {
         let Some(mut pen) = Pen::<K>::open(SYSCALL) else { return };
         let file = self.slot_of_argument(&mut pen, self.recipe.fds[0]);
-        self.write(
-            &mut pen,
-            #[inline(always)]
-            move || Body::Enter { call: self.call, args: self.registers(), file },
-        );
+        self.write(&mut pen, &Body::Enter { call: self.call, args: self.registers(), file });
         pen.held.state().caller = stay(K::current());
         // The second file may take the first one's slot.
         let is_excluded = self.is_excluded_by(&mut pen, file);
@@ -87,6 +83,7 @@ impl<A: Arguments> SystemCall<A> {
         if is_excluded {
             pen.write(&Body::Excluded);
         }
+        pen.open_quick_way();
         pen.close();
     }
 
@@ -97,12 +94,10 @@ impl<A: Arguments> SystemCall<A> {
         self.write_second_file(&mut pen);
         let file = self.slot_of_argument(&mut pen, self.recipe.fds[0]);
         if !self.is_excluded_by(&mut pen, file) {
-            self.write(
-                &mut pen,
-                #[inline(always)]
-                move || Body::Query { call: self.call, args: self.registers(), file, ret },
-            );
+            let (call, args) = (self.call, self.registers());
+            self.write(&mut pen, &Body::Query { call, args, file, ret });
         }
+        pen.open_quick_way();
         pen.hold_if_crowded();
         pen.close();
     }
@@ -133,7 +128,7 @@ impl<A: Arguments> SystemCall<A> {
     }
 
     #[inline(always)]
-    fn write<'a, K: Kernel>(self, pen: &mut Pen<K>, body: impl Fn() -> Body<'a>) {
+    fn write<K: Kernel>(self, pen: &mut Pen<K>, body: &Body<'_>) {
         pen.write_call(self.recipe.arg_count.into(), body);
     }
 }
@@ -155,12 +150,7 @@ fn changes_kernel(Call { number, arm32 }: Call, first_argument: u64) -> bool {
 /// Records the result of a call that had an entry.
 #[inline(always)]
 pub fn record_exit<K: Kernel>(call: Call, ret: i64, returns_descriptor: bool) {
-    // The usual way calls no function, and so saves no registers.
-    let is_written = !returns_descriptor
-        && Pen::<K>::open_after_entry().is_some_and(|mut pen| pen.write_return(call, ret));
-    if !is_written {
-        write_exit::<K>(SYSCALL, call, ret, returns_descriptor);
-    }
+    write_exit::<K>(SYSCALL, call, ret, returns_descriptor);
 }
 
 /// The same for an exec. Its entry was the old program's, so the result is due even if the new
@@ -171,14 +161,12 @@ pub fn record_exit_of_exec<K: Kernel>(call: Call, ret: i64) {
 
 #[inline(never)]
 fn write_exit<K: Kernel>(request: Request, call: Call, ret: i64, returns_descriptor: bool) {
-    let after_entry = if returns_descriptor { Pen::<K>::open_after_entry() } else { None };
+    // After an exec the thread is another program, whose rules have yet to be looked up.
+    let after_entry = if call.number == UNSET { None } else { Pen::<K>::open_after_entry() };
     let Some(mut pen) = after_entry.or_else(|| Pen::open(request.fragment())) else { return };
     let file = if returns_descriptor { slot_of(&mut pen, ret as i32) } else { None };
-    pen.write_call(
-        0,
-        #[inline(always)]
-        move || Body::Exit { call, ret, file },
-    );
+    pen.write(&Body::Exit { call, ret, file });
+    pen.open_quick_way();
     pen.hold_if_crowded();
     pen.close();
 }

@@ -39,17 +39,27 @@ struct Known {
     rules: u16,
 }
 
+impl Known {
+    #[inline(always)]
+    fn is(&self, [a, b, c, d, e, f, g]: FileKey, generation: u32) -> bool {
+        let [h, i, j, k, l, m, n] = self.key;
+        same(&[h, i, j, k], [a, b, c, d])
+            && same(&[l, m, n, self.generation.into()], [e, f, g, generation.into()])
+    }
+}
+
 impl<K: Kernel> Pen<K> {
     /// The slot by which a record refers to the object, which is described first if need be.
     #[inline(always)]
     pub fn slot_of(&mut self, object: impl Object) -> Option<Slot> {
-        let (slot, key) = object.key()?;
-        let state = self.held.state();
-        let known = &state.files.0[usize::from(slot)];
-        if (known.generation == state.generation) & same(&known.key, &key) {
-            return Some(slot);
-        }
-        self.learn(object, true)
+        self.known_slot(object).or_else(|| self.learn(object, true))
+    }
+
+    /// The object's slot, if the reader has its description already.
+    #[inline(always)]
+    pub fn known_slot(&mut self, object: impl Object) -> Option<Slot> {
+        let ((slot, key), state) = (object.key()?, self.held.state());
+        state.files.0[usize::from(slot)].is(key, state.generation).then_some(slot)
     }
 
     /// Gives the object its slot, with or without a record.
@@ -59,9 +69,9 @@ impl<K: Kernel> Pen<K> {
         let (slot, key) = object.key()?;
         let (lane, state) = (self.held.lane, self.held.state());
         let known = &mut state.files.0[usize::from(slot)];
-        let ([old @ .., epoch], [new @ .., _]) = (known.key, key);
-        if same(&old, &new)
-            && (known.generation == state.generation || !describes)
+        let (mut then, [.., epoch]) = (key, known.key);
+        then[6] = epoch;
+        if known.is(then, if describes { state.generation } else { known.generation })
             && object.is_unmoved_since(epoch)
         {
             known.key = key;
@@ -87,8 +97,8 @@ impl<K: Kernel> Pen<K> {
     pub fn rules_of(object: impl Object) -> u16 {
         let Some(mut pen) = Self::lock() else { return 0 };
         let slot = object.key().and_then(|(slot, key)| {
-            let is_known = same(&pen.held.state().files.0[usize::from(slot)].key, &key);
-            if is_known { Some(slot) } else { pen.learn(object, false) }
+            let known = &pen.held.state().files.0[usize::from(slot)];
+            if known.is(key, known.generation) { Some(slot) } else { pen.learn(object, false) }
         });
         pen.slot_rules(slot)
     }

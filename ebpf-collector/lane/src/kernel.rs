@@ -4,7 +4,7 @@ use core::sync::atomic::AtomicU32;
 
 use hk_abi::Status;
 use hk_abi::clock::Clock;
-use hk_abi::linux::{Outcome, Room, Space};
+use hk_abi::linux::{Outcome, Room, Space, Summary};
 use hk_abi::locked::Locked;
 use hk_module::setup::Setup;
 use hk_record::{GapCause, MAX_PATH_BYTES, Slot, Thread};
@@ -39,6 +39,8 @@ pub trait Kernel: Sized {
     fn wall_clock() -> (u64, i64);
     /// Describes what is behind a descriptor of the current thread, with [`Pen::slot_of`].
     fn slot_of_descriptor(pen: &mut Pen<Self>, descriptor: u32) -> Option<Slot>;
+    /// The same with [`Pen::known_slot`], and without calling any function. It may fail to tell.
+    fn known_slot_of_descriptor(pen: &mut Pen<Self>, descriptor: u32) -> Option<Slot>;
 
     /// Has [`crate::seal::on_deadline`] called for this CPU's lane after so long.
     fn arm_timer(nanos: u64);
@@ -61,7 +63,8 @@ pub trait Kernel: Sized {
     fn full_cause() -> GapCause {
         GapCause::DiskFull
     }
-    /// Seals up to `position`, and returns the position at which to go on.
+    /// Seals up to `position`, and returns the position at which to go on. Only a monitor takes
+    /// the flag `MORE`; without one the answer to it is [`Status::Busy`].
     fn seal(lane: u32, position: u64, flags: u64, summary: Summary) -> Result<u64, Status>;
     /// Returns whether the monitor started one.
     fn start_generation() -> bool;
@@ -71,21 +74,14 @@ pub trait Kernel: Sized {
     fn heartbeat() -> bool;
 }
 
-/// What a seal's header says of its records.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub struct Summary {
-    pub kinds: u16,
-    pub pids: u64,
-    pub wall_offset: i64,
-}
-
 /// A thread that cannot go away while it is used. Interrupts are masked for these calls.
 pub trait Task: Copy + PartialEq {
     fn tid(self) -> u32;
     fn pid(self) -> u32;
     /// How often it has moved to another CPU.
     fn migrations(self) -> u64;
-    fn identity(self) -> Identity;
+    /// One of the four parts of its [`Identity`].
+    fn identity_part(self, index: usize) -> [u64; 4];
     /// Whether the paths and names in its description are what they were in that epoch.
     fn is_unmoved_since(self, _epoch: u32) -> bool {
         false
@@ -113,27 +109,17 @@ pub enum Role {
     Unrecorded,
 }
 
-/// All that a thread's description depends on, in whole words so that it compares quickly. It
-/// starts with the thread's id and its start time, which name one thread for the whole boot. The
-/// low half of the third word is an epoch, which grows whenever any path or name may have changed.
-pub type Identity = [u64; 17];
+/// All that a thread's description depends on besides its id, in whole words so that it compares
+/// quickly. The first word is its start time, which with the id names one thread for the whole
+/// boot. The low half of the second is an epoch, which grows whenever any path or name may have
+/// changed.
+pub type Identity = [[u64; 4]; 4];
 
 /// Compares words in memory with words in registers. Every call does this, and the compiler would
-/// spend a load, a comparison and a branch on each word.
-#[inline(always)]
-pub(crate) fn same<const N: usize>(known: &[u64; N], now: &[u64; N]) -> bool {
-    let ((known_groups, known_rest), (groups, rest)) =
-        (known.as_chunks::<4>(), now.as_chunks::<4>());
-    let mut differences = 0;
-    for (known, &now) in known_groups.iter().zip(groups) {
-        differences = count_if_different(differences, *known, now);
-    }
-    known_rest.iter().zip(rest).fold(differences, |all, (known, now)| all | (known ^ now)) == 0
-}
-
+/// spend a comparison and a branch on each word.
 #[cfg(target_arch = "aarch64")]
 #[inline(always)]
-fn count_if_different(mut count: u64, known: [u64; 4], now: [u64; 4]) -> u64 {
+pub(crate) fn same(known: &[u64; 4], now: [u64; 4]) -> bool {
     // SAFETY: it only compares registers.
     unsafe {
         core::arch::asm!(
@@ -141,19 +127,19 @@ fn count_if_different(mut count: u64, known: [u64; 4], now: [u64; 4]) -> u64 {
             "ccmp {}, {}, #0, eq",
             "ccmp {}, {}, #0, eq",
             "ccmp {}, {}, #0, eq",
-            "cinc {count}, {count}, ne",
+            "b.ne {}",
             in(reg) known[0], in(reg) now[0],
             in(reg) known[1], in(reg) now[1],
             in(reg) known[2], in(reg) now[2],
             in(reg) known[3], in(reg) now[3],
-            count = inout(reg) count,
-            options(pure, nomem, nostack),
+            label { return false },
+            options(nomem, nostack),
         );
     }
-    count
+    true
 }
 
 #[cfg(not(target_arch = "aarch64"))]
-fn count_if_different(count: u64, known: [u64; 4], now: [u64; 4]) -> u64 {
-    count + u64::from(known != now)
+pub(crate) fn same(known: &[u64; 4], now: [u64; 4]) -> bool {
+    *known == now
 }

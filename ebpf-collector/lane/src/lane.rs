@@ -65,6 +65,10 @@ impl Position {
 pub(crate) struct State {
     /// Below this position a record needs no check of room, start or timer. A seal clears it.
     pub unchecked_end: u64,
+    /// Below this position a call's record can take the [quick way](crate::quick).
+    pub quick_end: u64,
+    /// Where position zero would be, if the ring had been as it is up to `quick_end` all along.
+    pub quick_origin: *mut u8,
     /// The counter at the last opening, and the ticks that the next record has yet to tell.
     pub counter: u64,
     pub elapsed: u64,
@@ -76,8 +80,8 @@ pub(crate) struct State {
     pub kinds: u16,
     /// Room is short for the thread that recorded last, so it is held.
     pub is_crowded: bool,
-    /// What is being written is sealed as soon as that is done.
-    pub is_urgent: bool,
+    /// The [reasons](crate::seal::Urgency), if any, to seal what is written as soon as that is done.
+    pub urgency: u8,
     pub timer_is_armed: bool,
     /// Running the daemon made no room, so nobody waits for it again until there is some.
     pub gave_up_waiting: bool,
@@ -176,14 +180,15 @@ impl<K> Drop for Held<K> {
     }
 }
 
-/// Appends any record. The caller has made room for it.
+/// Appends any record. The caller has made room for it. Inlined, it keeps only the code for its
+/// caller's type of record.
 #[inline(always)]
 pub(crate) fn append(lane: &Lane, writer: &mut Writer, elapsed: &mut u64, body: &Body<'_>) {
-    append_inline(lane, writer, elapsed, body, hk_record::MAX_ARGS);
+    append_call(lane, writer, elapsed, body, hk_record::MAX_ARGS);
 }
 
-/// The one copy of the code for every type of record, for those that are seldom written.
-#[inline(never)]
+/// The same for a record in which only the first `arg_count` arguments can be other than zero.
+#[inline(always)]
 pub(crate) fn append_call(
     lane: &Lane,
     writer: &mut Writer,
@@ -191,19 +196,27 @@ pub(crate) fn append_call(
     body: &Body<'_>,
     arg_count: usize,
 ) {
-    append_inline(lane, writer, elapsed, body, arg_count);
+    let (start, elapsed) = (lane.position.get(), core::mem::take(elapsed));
+    // SAFETY: the record is no longer than that.
+    if let Some(mut sink) = unsafe { lane.ring.straight(start, body.most_bytes()) } {
+        let tag = writer.write(&mut sink, body, arg_count, elapsed);
+        return lane.position.set(start.wrapping_add(sink.commit(tag)));
+    }
+    core::hint::cold_path();
+    // With a copy of its own here, the body never has to be in memory on the usual way.
+    append_wrapping(lane, writer, elapsed, &body.rebuilt(), arg_count);
 }
 
-#[inline(always)]
-fn append_inline(
+#[inline(never)]
+fn append_wrapping(
     lane: &Lane,
     writer: &mut Writer,
-    elapsed: &mut u64,
+    elapsed: u64,
     body: &Body<'_>,
     arg_count: usize,
 ) {
     let start = lane.position.get();
     let mut sink = lane.ring.wrapping(start);
-    let tag = writer.write(&mut sink, body, arg_count, core::mem::take(elapsed));
+    let tag = writer.write(&mut sink, body, arg_count, elapsed);
     lane.position.set(sink.commit(start, tag));
 }

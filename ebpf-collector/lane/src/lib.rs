@@ -18,6 +18,7 @@ mod kernel;
 mod lane;
 mod pen;
 pub mod pressure;
+pub mod quick;
 mod ring;
 pub mod seal;
 mod shares;
@@ -33,9 +34,10 @@ use core::sync::atomic::{AtomicBool, AtomicI64, AtomicPtr, AtomicU32, AtomicU64}
 pub use files::{FileKey, Object, rules_for};
 use hk_abi::MAX_CPUS;
 use hk_abi::linux::Space;
+pub use hk_abi::linux::Summary;
 use hk_abi::locked::WhenFull;
 use hk_record::GapCause;
-pub use kernel::{Buffer, Identity, Kernel, Role, Summary, Task};
+pub use kernel::{Buffer, Identity, Kernel, Role, Task};
 pub use lane::{Lane, Placement};
 pub use pen::{Pen, Request};
 pub use shares::Account;
@@ -88,8 +90,19 @@ impl Recorder {
         unsafe { self.lanes[cpu % MAX_CPUS].load(Acquire).as_ref() }
     }
 
+    /// The lane of the CPU that this runs on, which added it itself and so needs no barrier.
+    #[inline(always)]
+    pub(crate) fn own_lane(&self, cpu: usize) -> Option<&'static Lane> {
+        // SAFETY: as above.
+        unsafe { self.lanes[cpu % MAX_CPUS].load(Relaxed).as_ref() }
+    }
+
+    pub fn cpus(&self) -> u32 {
+        self.cpus.load(Acquire)
+    }
+
     pub fn lanes(&self) -> impl Iterator<Item = &'static Lane> {
-        (0..self.cpus.load(Acquire) as usize).filter_map(|cpu| self.lane(cpu))
+        (0..self.cpus() as usize).filter_map(|cpu| self.lane(cpu))
     }
 
     /// From now on each record is sealed as soon as it is written.

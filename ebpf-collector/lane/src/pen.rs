@@ -1,9 +1,9 @@
 //! Opens this CPU's lane for a thread's records: makes room, and tells the reader whose they are.
 
-use hk_abi::linux::{Space, seal_flags};
+use hk_abi::linux::Space;
 use hk_abi::seal::{self, Kind, pid_bit};
 use hk_module::setup::rule_flags;
-use hk_record::{Body, Call, GapCause, MAX_MESSAGE_BYTES, SystemEvent};
+use hk_record::{Body, GapCause, MAX_MESSAGE_BYTES, SystemEvent};
 
 use crate::lane::{Held, State, append, append_call};
 use crate::pressure::{Hold, run_for_room};
@@ -90,20 +90,21 @@ impl<K: Kernel> Pen<K> {
     /// Opens the lane for the current thread. `None` means that nothing is to be written.
     #[inline(always)]
     pub fn open(request: Request) -> Option<Self> {
-        if !request.has(Request::ANONYMOUS) {
-            let mut pen = Self::lock()?;
-            let end = pen.held.lane.position.get().wrapping_add(request.text_bytes());
-            let state = pen.held.state();
-            if end < state.unchecked_end
-                && K::is_recording()
-                && state.threads.is_current(K::current(), request.has(Request::FRAGMENT))
-            {
-                pen.begin(request);
-                return Some(pen);
-            }
-            return pen.prepare(Some(K::current()), request);
+        let mut pen = Self::lock()?;
+        let task = (!request.has(Request::ANONYMOUS)).then(K::current);
+        let end = pen.held.lane.position.get().wrapping_add(request.text_bytes());
+        let state = pen.held.state();
+        if end < state.unchecked_end
+            && K::is_recording()
+            && task.is_none_or(
+                #[inline(always)]
+                |task| state.threads.is_current(task, request.has(Request::FRAGMENT)),
+            )
+        {
+            pen.begin(request);
+            return Some(pen);
         }
-        Self::lock()?.prepare(None, request)
+        pen.prepare(task, request)
     }
 
     /// Opens the lane for a call's exit, if its entry is still unsealed there and the thread has
@@ -124,7 +125,7 @@ impl<K: Kernel> Pen<K> {
     #[inline(always)]
     pub(crate) fn lock() -> Option<Self> {
         let masked = Masked::begin();
-        Some(Self { held: K::recorder().lane(K::cpu())?.lock(), _masked: masked })
+        Some(Self { held: K::recorder().own_lane(K::cpu())?.lock(), _masked: masked })
     }
 
     #[inline(always)]
@@ -203,15 +204,15 @@ impl<K: Kernel> Pen<K> {
         }
         let state = self.held.state();
         state.gave_up_waiting = false;
-        state.is_urgent = K::recorder().urgency.reasons() != 0;
+        state.urgency = K::recorder().urgency.reasons();
         // In these cases each record comes this way, and so is weighed by itself.
         let is_weighed = space >= Space::Block
-            || state.is_urgent
             || is_half_full
             || state.is_crowded
             || state.threads.current_rules() & rule_flags::EXCLUDE_PROGRAM != 0;
         state.unchecked_end =
             if is_weighed { 0 } else { lane.sealed.get().wrapping_add(BATCH_BYTES) };
+        state.quick_end = state.quick_end.min(state.unchecked_end);
         Some(self)
     }
 
@@ -260,39 +261,11 @@ impl<K: Kernel> Pen<K> {
         append(lane, &mut state.writer, &mut state.elapsed, body);
     }
 
-    /// Like [`Pen::write`] but faster, for a call's record. Only the first `arg_count` arguments
-    /// can be other than zero.
+    /// Writes a call's record, in which only the first `arg_count` arguments can be other than zero.
     #[inline(always)]
-    pub(crate) fn write_call<'a>(&mut self, arg_count: usize, body: impl Fn() -> Body<'a>) {
+    pub(crate) fn write_call(&mut self, arg_count: usize, body: &Body<'_>) {
         let (lane, state) = (self.held.lane, self.held.state());
-        let (start, record) = (lane.position.get(), body());
-        let is_short =
-            matches!(record, Body::Enter { .. } | Body::Exit { .. } | Body::Query { .. });
-        // SAFETY: these records have at most eight numbers and four bytes.
-        match is_short.then(|| unsafe { lane.ring.straight(start) }).flatten() {
-            Some(mut sink) => {
-                let elapsed = core::mem::take(&mut state.elapsed);
-                let tag = state.writer.write(&mut sink, &record, arg_count, elapsed);
-                lane.position.set(start.wrapping_add(sink.commit(tag)));
-            }
-            None => {
-                core::hint::cold_path();
-                // A second copy, so that the first never has to be in memory.
-                append_call(lane, &mut state.writer, &mut state.elapsed, &body(), arg_count);
-            }
-        }
-    }
-
-    /// Writes the shortest form of an exit. Returns false if that will not do.
-    #[inline(always)]
-    pub(crate) fn write_return(&mut self, call: Call, ret: i64) -> bool {
-        let (lane, state) = (self.held.lane, self.held.state());
-        let start = lane.position.get();
-        // SAFETY: the record has one number.
-        let Some(mut sink) = (unsafe { lane.ring.straight(start) }) else { return false };
-        let Some(tag) = state.writer.write_return(&mut sink, call, ret, None) else { return false };
-        lane.position.set(start.wrapping_add(sink.commit(tag)));
-        true
+        append_call(lane, &mut state.writer, &mut state.elapsed, body, arg_count);
     }
 
     /// Writes a record whose text is first copied into the lane's buffer, if `fill` gives one.
@@ -336,11 +309,15 @@ impl<K: Kernel> Pen<K> {
     /// Ends the writing, with a seal if each record is to have one.
     #[inline(always)]
     pub fn close(mut self) {
-        if self.held.state().is_urgent {
+        if self.held.state().urgency != 0 {
             core::hint::cold_path();
-            // If it fails, the timer tries again.
-            _ = self.held.seal(seal_flags::COPY);
+            self.seal_and_close();
         }
+    }
+
+    #[inline(never)]
+    fn seal_and_close(mut self) {
+        self.held.seal_at_once();
     }
 }
 

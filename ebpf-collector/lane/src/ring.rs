@@ -7,9 +7,6 @@ use core::sync::atomic::Ordering::Release;
 
 use hk_record::Sink;
 
-/// No call's record is longer, and no other record that has only a few numbers.
-pub(crate) const SHORT_BYTES: u64 = 128;
-
 #[derive(Clone, Copy)]
 pub(crate) struct Ring {
     pub start: *mut u8,
@@ -19,7 +16,7 @@ pub(crate) struct Ring {
 
 impl Ring {
     #[inline(always)]
-    fn at(self, position: u64) -> *mut u8 {
+    pub fn at(self, position: u64) -> *mut u8 {
         self.start.wrapping_add((position & self.mask) as usize)
     }
 
@@ -31,12 +28,12 @@ impl Ring {
     /// The same but faster, unless the ring's end is near.
     ///
     /// # Safety
-    /// The record must be at most [`SHORT_BYTES`] long.
+    /// The record must be at most `most_bytes` long.
     #[inline(always)]
-    pub unsafe fn straight(self, position: u64) -> Option<Straight> {
-        let fits = (position & self.mask).wrapping_add(SHORT_BYTES) <= self.mask;
-        let tag = self.at(position);
-        fits.then(|| Straight { tag, next: tag.wrapping_add(1) })
+    pub unsafe fn straight(self, position: u64, most_bytes: usize) -> Option<Straight> {
+        let fits = (position & self.mask).wrapping_add(most_bytes as u64) <= self.mask;
+        // SAFETY: the record ends before the ring does.
+        fits.then(|| unsafe { Straight::new(self.at(position)) })
     }
 }
 
@@ -76,26 +73,9 @@ impl Sink for Wrapping {
         self.fill(place, byte);
     }
 
-    #[inline(always)]
     fn bytes(&mut self, bytes: &[u8]) {
-        let left_after_first = !self.position & self.ring.mask;
-        if bytes.len() as u64 <= left_after_first {
-            // SAFETY: the bytes end before the ring does, and no record is made from the ring.
-            unsafe {
-                self.ring.at(self.position).copy_from_nonoverlapping(bytes.as_ptr(), bytes.len())
-            };
-        } else {
-            copy_round_the_end(self.ring, self.position, bytes);
-        }
-        self.position = self.position.wrapping_add(bytes.len() as u64);
+        bytes.iter().for_each(|&byte| self.byte(byte));
     }
-}
-
-#[cold]
-#[inline(never)]
-fn copy_round_the_end(ring: Ring, position: u64, bytes: &[u8]) {
-    let mut sink = Wrapping { ring, position };
-    bytes.iter().for_each(|&byte| sink.byte(byte));
 }
 
 pub(crate) struct Straight {
@@ -104,6 +84,13 @@ pub(crate) struct Straight {
 }
 
 impl Straight {
+    /// # Safety
+    /// `tag` is in a ring, and the record ends before the ring does.
+    #[inline(always)]
+    pub unsafe fn new(tag: *mut u8) -> Self {
+        Self { tag, next: tag.wrapping_add(1) }
+    }
+
     /// Completes the record, and returns its length.
     #[inline(always)]
     pub fn commit(self, tag: u8) -> u64 {
@@ -125,7 +112,7 @@ impl Sink for Straight {
 
     #[inline(always)]
     fn fill(&mut self, place: *mut u8, byte: u8) {
-        // SAFETY: the record is short, and a short record ends before the ring does.
+        // SAFETY: the record ends before the ring does.
         unsafe { place.write(byte) };
     }
 
@@ -135,7 +122,12 @@ impl Sink for Straight {
         self.fill(place, byte);
     }
 
+    #[inline(always)]
     fn bytes(&mut self, bytes: &[u8]) {
-        bytes.iter().for_each(|&byte| self.byte(byte));
+        if !bytes.is_empty() {
+            // SAFETY: as above, and no record is made from the ring.
+            unsafe { self.next.copy_from_nonoverlapping(bytes.as_ptr(), bytes.len()) };
+            self.next = self.next.wrapping_add(bytes.len());
+        }
     }
 }

@@ -4,17 +4,17 @@ use core::sync::atomic::AtomicU8;
 use core::sync::atomic::Ordering::{Acquire, Relaxed, SeqCst};
 
 use hk_abi::Status;
-use hk_abi::linux::seal_flags::COPY;
+use hk_abi::linux::seal_flags::{COPY, MORE, TICK};
 use hk_abi::locked::DeadlineOwner;
 
-use crate::lane::Held;
+use crate::lane::{Held, State};
 use crate::sync::Masked;
 use crate::{Kernel, Lane, Summary, Task, worker};
 
 /// Below this a copy is cheaper than a flip, and leaves the rest of its page in use.
 const SMALL_BYTES: u64 = 16 * 1024;
-/// The timer flips far sooner, but a few records are not worth a page and every CPU's TLB.
-const TINY_BYTES: u64 = 1024;
+/// A lane that has this much when its timer expires is likely to have more the next time.
+const BUSY_BYTES: u64 = 128;
 const RETRY_NANOS: u64 = 20_000;
 
 /// The reasons, if any, for which each record is sealed as soon as it is written.
@@ -49,10 +49,27 @@ impl<K: Kernel> Held<K> {
         seal_now::<K>(lane, self.state(), flags)
     }
 
-    /// Only the lane's own CPU can flip it.
     pub fn seal_from_here(&mut self) -> Result<(), Status> {
+        self.seal(self.method())
+    }
+
+    /// Only the lane's own CPU can flip it.
+    fn method(&self) -> u64 {
         let flips = self.lane.cpu() == K::cpu() && self.lane.unsealed() >= SMALL_BYTES;
-        self.seal(if flips { 0 } else { COPY })
+        if flips { 0 } else { COPY }
+    }
+
+    /// Puts what was just written out of reach. Under the `sync` policy it gets no header of its
+    /// own: the seal grows until the timer ends it, and only then does the lane count it as sealed.
+    #[inline(always)]
+    pub fn seal_at_once(&mut self) {
+        let (lane, state) = (self.lane, self.state());
+        let has_grown = state.urgency == Urgency::POLICY
+            && K::seal(lane.number, lane.position.get(), MORE, summary::<K>(state)).is_ok();
+        if !has_grown {
+            // If it fails, the timer tries again.
+            _ = self.seal(COPY);
+        }
     }
 
     /// A timer that is left from before an early seal only makes the next seal early too.
@@ -60,19 +77,26 @@ impl<K: Kernel> Held<K> {
         if core::mem::replace(&mut self.state().timer_is_armed, true) {
             return;
         }
-        let deadline = u64::from(K::locked().deadline_nanos);
-        // The monitor's own timer then finds nothing left to take, while Linux is well.
-        let is_watched = K::locked().deadline_owner == DeadlineOwner::Monitor as u8;
-        K::arm_timer(if is_watched { deadline * 2 / 5 } else { deadline });
+        // The monitor may be just about to tick, and takes what is unsealed half a deadline later.
+        K::arm_timer(time_to_seal::<K>(4));
     }
 }
 
+/// So many tenths of the deadline if the monitor owns that, and otherwise all of it.
+fn time_to_seal<K: Kernel>(tenths: u64) -> u64 {
+    let deadline = u64::from(K::locked().deadline_nanos);
+    let is_watched = K::locked().deadline_owner == DeadlineOwner::Monitor as u8;
+    if is_watched { deadline * tenths / 10 } else { deadline }
+}
+
+#[inline(always)]
+fn summary<K: Kernel>(state: &State) -> Summary {
+    let wall_offset = K::recorder().wall_offset.load(Relaxed);
+    Summary { kinds: state.kinds, pids: state.pids, wall_offset }
+}
+
 #[inline(never)]
-fn seal_now<K: Kernel>(
-    lane: &Lane,
-    state: &mut crate::lane::State,
-    flags: u64,
-) -> Result<(), Status> {
+fn seal_now<K: Kernel>(lane: &Lane, state: &mut State, flags: u64) -> Result<(), Status> {
     let (position, bytes) = (lane.position.get(), lane.unsealed());
     if bytes == 0 {
         return Ok(());
@@ -80,18 +104,17 @@ fn seal_now<K: Kernel>(
     if !K::is_recording() {
         return Err(Status::BadState);
     }
-    let wall_offset = K::recorder().wall_offset.load(Relaxed);
-    let summary = Summary { kinds: state.kinds, pids: state.pids, wall_offset };
     // This is read first: if no change is under way now, none can end before the seal is stamped.
     let may_end_generation = K::recorder().urgency.reasons() & Urgency::NEW_GENERATION != 0;
-    let next = K::seal(lane.number, position, flags, summary)?;
+    let next = K::seal(lane.number, position, flags, summary::<K>(state))?;
 
     // The rest of a flipped page is no part of the generation's size.
     let skipped = next.wrapping_sub(position);
     lane.generation_start.set(lane.generation_start.get().wrapping_add(skipped));
     lane.position.set(next);
     lane.sealed.set(next);
-    (state.unchecked_end, state.caller, state.kinds, state.pids) = (0, 0, 0, 0);
+    (state.unchecked_end, state.quick_end) = (0, 0);
+    (state.caller, state.kinds, state.pids) = (0, 0, 0);
     state.threads.forget_current();
     state.tabs.charge_seal(position, next, lane.ring.mask);
     if may_end_generation {
@@ -109,14 +132,19 @@ fn seal_now<K: Kernel>(
     Ok(())
 }
 
-/// Called when a lane's timer expires. Returns after how many nanoseconds to try again, if at all.
+/// Called when a lane's timer expires. Returns after how many nanoseconds to call it again, if at all.
 pub fn on_deadline<K: Kernel>(cpu: usize) -> Option<u64> {
     let _masked = Masked::<K>::begin();
     let mut held = K::recorder().lane(cpu)?.lock::<K>();
-    let flags = if held.lane.unsealed() < TINY_BYTES { COPY } else { 0 };
-    let is_busy = held.seal(flags) == Err(Status::Busy);
-    held.state().timer_is_armed = is_busy;
-    is_busy.then_some(RETRY_NANOS)
+    // A busy lane's timer keeps running, in step with the monitor's, and so expires half as often.
+    let goes_on = cpu == K::cpu() && held.lane.unsealed() >= BUSY_BYTES;
+    let again = match held.seal(held.method() | if goes_on { TICK } else { 0 }) {
+        Ok(()) if goes_on => Some(time_to_seal::<K>(9)),
+        Err(Status::Busy) => Some(RETRY_NANOS),
+        _ => None,
+    };
+    held.state().timer_is_armed = again.is_some();
+    again
 }
 
 pub fn seal_lane<K: Kernel>(lane: &'static Lane) -> Result<(), Status> {

@@ -7,7 +7,7 @@ use hk_module::setup::rule_flags::{EXCLUDE_PROGRAM, NEVER_HOLD};
 use hk_record::Body;
 
 use crate::kernel::same;
-use crate::lane::{Held, append, append_call};
+use crate::lane::{Held, append};
 use crate::{Account, Buffer, Identity, Kernel, Pen, Role, Task, rules_for, whereabouts};
 
 const SLOTS: usize = 256;
@@ -21,14 +21,25 @@ pub(crate) struct Threads {
     slots: [Known; SLOTS],
 }
 
+#[repr(C)]
 struct Known {
     identity: Identity,
+    tid: u32,
     /// The generation in which it was last described.
     generation: u32,
     rules: u16,
     account: Account,
     /// The lane's position when the records of this slot's threads last began.
     introduced: u64,
+}
+
+/// One part at a time, so that all of it needs no more registers than a leaf function has.
+#[inline(always)]
+fn has_identity(task: impl Task, known: &Identity) -> bool {
+    same(&known[0], task.identity_part(0))
+        && same(&known[1], task.identity_part(1))
+        && same(&known[2], task.identity_part(2))
+        && same(&known[3], task.identity_part(3))
 }
 
 impl Threads {
@@ -41,7 +52,7 @@ impl Threads {
     #[inline(always)]
     pub fn is_current(&mut self, task: impl Task, id_suffices: bool) -> bool {
         let tid = task.tid();
-        self.current_tid == tid && (id_suffices || same(&self.slot(tid).identity, &task.identity()))
+        self.current_tid == tid && (id_suffices || has_identity(task, &self.slot(tid).identity))
     }
 
     /// Whether the thread may have records past this position.
@@ -73,24 +84,39 @@ pub(crate) fn stay(task: impl Task) -> u64 {
 
 impl<K: Kernel> Held<K> {
     /// Brings the thread's slot up to date, and returns its rules. It writes no record.
+    #[inline(always)]
     pub fn identify(&mut self, task: K::Task) -> u16 {
-        let (state, identity) = (self.state(), task.identity());
-        let known = state.threads.slot(task.tid());
-        let [old, started, ..] = known.identity;
-        let is_same_thread = (old, started) == (identity[0], identity[1]);
-        // An exiting thread has lost its executable, so what was said of it is better.
-        if same(&known.identity, &identity) || (is_same_thread && task.is_exiting()) {
+        let known = self.state().threads.slot(task.tid());
+        if known.tid == task.tid() && has_identity(task, &known.identity) {
             return known.rules;
         }
-        let (epoch, mut then) = (known.identity[2] as u32, identity);
-        then[2] = then[2] >> u32::BITS << u32::BITS | u64::from(epoch);
-        if same(&known.identity, &then) && task.is_unmoved_since(epoch) {
-            known.identity = identity;
-            return known.rules;
+        self.identify_anew(task)
+    }
+
+    #[inline(never)]
+    fn identify_anew(&mut self, task: K::Task) -> u16 {
+        let part = |index| task.identity_part(index);
+        let (state, tid, identity) =
+            (self.state(), task.tid(), [part(0), part(1), part(2), part(3)]);
+        let known = state.threads.slot(tid);
+        let (old_tid, [started, epoch, ..]) = (known.tid, known.identity[0]);
+        if (old_tid, started) == (tid, identity[0][0]) {
+            // An exiting thread has lost its executable, so what was said of it is better.
+            if task.is_exiting() {
+                return known.rules;
+            }
+            let (epoch, mut then) = (epoch as u32, identity);
+            then[0][1] = then[0][1] >> u32::BITS << u32::BITS | u64::from(epoch);
+            if known.identity.iter().zip(then).all(|(known, then)| same(known, then))
+                && task.is_unmoved_since(epoch)
+            {
+                known.identity = identity;
+                return known.rules;
+            }
         }
         let rules = rules_of::<K>(task, &mut state.paths[0]);
-        *known = Known { identity, generation: 0, rules, account: task.account(), ..*known };
-        if u64::from(state.threads.current_tid) == old {
+        *known = Known { identity, tid, generation: 0, rules, account: task.account(), ..*known };
+        if state.threads.current_tid == old_tid {
             state.threads.forget_current();
         }
         rules
@@ -127,7 +153,7 @@ impl<K: Kernel> Pen<K> {
             append(lane, &mut state.writer, &mut state.elapsed, &Body::Switch { tid });
         } else {
             let body = Body::Thread(task.describe(&mut state.paths));
-            append_call(lane, &mut state.writer, &mut state.elapsed, &body, 0);
+            append(lane, &mut state.writer, &mut state.elapsed, &body);
         }
     }
 }

@@ -9,6 +9,7 @@ use hk_abi::clock::Clock;
 use hk_abi::daemon::Context;
 use hk_abi::linux::{
     Call, HANDOFF_BYTES, Handoff, Outcome, RELAY_BYTES, Room, SETTINGS_OFFSET, Space, run_flags,
+    seal_flags,
 };
 use hk_abi::locked::{Locked, Policy};
 use hk_abi::{MAX_CPUS, Status};
@@ -137,22 +138,36 @@ fn hypercall<const N: usize>(
     }
 }
 
+#[inline(always)]
 pub fn seal(
     lane: u32,
     position: u64,
     flags: u64,
     summary: Summary,
 ) -> core::result::Result<u64, Status> {
-    if link::is_attached() {
-        return link::seal(lane, position, summary);
-    }
     if is_absent() {
-        give_back(lane, position);
-        return Ok(position);
+        return seal_without_monitor(lane, position, flags, summary);
     }
     let Summary { kinds, pids, wall_offset } = summary;
     let arguments = [lane.into(), position, flags, kinds.into(), pids, wall_offset as u64];
     hypercall(Call::Seal, arguments).map(|[next, _]| next)
+}
+
+#[inline(never)]
+fn seal_without_monitor(
+    lane: u32,
+    position: u64,
+    flags: u64,
+    summary: Summary,
+) -> core::result::Result<u64, Status> {
+    if flags & seal_flags::MORE != 0 {
+        return Err(Status::Busy);
+    }
+    if link::is_attached() {
+        return link::seal(lane, position, summary);
+    }
+    give_back(lane, position);
+    Ok(position)
 }
 
 pub fn start_generation() -> bool {

@@ -2,6 +2,7 @@
 
 use core::ffi::c_void;
 
+use hk_abi::daemon::Context;
 use hk_abi::linux::Outcome;
 use hk_lane::worker::{Watchdog, Worker};
 use hk_lane::{Kernel, seal};
@@ -12,7 +13,7 @@ use crate::hooks::{logs, system};
 use crate::linux::cell::Shared;
 use crate::linux::layout::constant;
 use crate::linux::{Linux, sys};
-use crate::{device, users};
+use crate::{device, monitor, users};
 
 /// What a thread can wait for. `hitchhiker.h` has room for these.
 #[derive(Clone, Copy)]
@@ -63,6 +64,8 @@ pub enum Job {
     ReloadUsers,
     Selftest,
     KernelLog,
+    /// Lends its time to one of the daemon's compressors.
+    Compress(u32),
     EndTrace(u32),
 }
 
@@ -73,7 +76,8 @@ impl Job {
             Self::ReloadUsers => 0,
             Self::Selftest => 1,
             Self::KernelLog => 2,
-            Self::EndTrace(trace) => 3 + trace % trace::MAX_TRACES,
+            Self::Compress(index) => 3 + index % Context::COMPRESSORS.len() as u32,
+            Self::EndTrace(trace) => 6 + trace % trace::MAX_TRACES,
         }
     }
 
@@ -96,7 +100,14 @@ extern "C" fn hk_run_job(job: u32) {
         0 => users::reload(),
         1 => selftest::repeat(),
         2 => logs::record_kernel_log(true),
-        _ => trace::end(job - 3),
+        3..6 => compress(Context::COMPRESSORS[job as usize - 3]),
+        _ => trace::end(job - 6),
+    }
+}
+
+fn compress(context: Context) {
+    while let (Outcome::More | Outcome::Interrupted, _) = monitor::run_daemon(context, 0) {
+        sys::hk_yield();
     }
 }
 
@@ -111,6 +122,11 @@ extern "C" fn hk_work() -> ! {
             guard::check_agent_frozen();
             Job::ReloadUsers.schedule(0);
         });
+        // The consumer is between two segments, and has offered those that follow.
+        if outcome == Some(Outcome::More) {
+            let compressors = Context::compressors(Linux::recorder().cpus());
+            compressors.zip(0..).for_each(|(_, index)| Job::Compress(index).schedule(0));
+        }
         if outcome.is_some_and(|outcome| outcome != Outcome::Interrupted) {
             device::note_consumer_has_run();
         }

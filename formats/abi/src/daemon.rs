@@ -2,8 +2,8 @@
 //!
 //! The daemon runs at EL1 with its MMU off, and all its memory is normal and cacheable. Each
 //! [`Context`] starts at [`IMAGE`] with its number in `x0`, no stack, and SIMD enabled. [`RAM`] is
-//! all zeros then, and the manager starts only once the consumer has made its first
-//! [`Call::Yield`]. The two can run at once on different CPUs, and either can be left suspended at
+//! all zeros then, and the others start only once the consumer has made its first
+//! [`Call::Yield`]. They can run at once on different CPUs, and any can be left suspended at
 //! any instruction for as long as Linux likes. Any exception is a crash.
 
 use zerocopy::{FromBytes, Immutable, IntoBytes, KnownLayout};
@@ -34,6 +34,20 @@ coded! {
     pub enum Context: u64 {
         Consumer = 0 => "consumer",
         Manager = 1 => "manager",
+        FirstCompressor = 2 => "first_compressor",
+        SecondCompressor = 3 => "second_compressor",
+        ThirdCompressor = 4 => "third_compressor",
+    }
+}
+
+impl Context {
+    /// With more than these, the consumer's own part would be the limit.
+    pub const COMPRESSORS: [Self; 3] =
+        [Self::FirstCompressor, Self::SecondCompressor, Self::ThirdCompressor];
+
+    /// Those that work beside the consumer on a machine with so many CPUs.
+    pub fn compressors(cpus: u32) -> impl Iterator<Item = Self> {
+        Self::COMPRESSORS.into_iter().take(cpus as usize / 16)
     }
 }
 

@@ -18,7 +18,7 @@ pub mod seal;
 pub mod signature_list;
 
 /// The version of the calls and shared pages. It changes only when an old caller would break.
-pub const VERSION: u32 = 1;
+pub const VERSION: u32 = 2;
 
 /// The unit of ownership in memory.
 pub const PAGE_BYTES: usize = 4096;

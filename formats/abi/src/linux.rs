@@ -114,11 +114,25 @@ coded! {
     }
 }
 
+/// What Linux claims of a seal's records, for its header.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Summary {
+    pub kinds: u16,
+    pub pids: u64,
+    pub wall_offset: i64,
+}
+
 pub mod seal_flags {
     /// Copy, whatever the settings say: for a few bytes it is cheaper than losing a page. When the
     /// staging ring is full the monitor flips all the same, unless the lane is another CPU's.
     /// Another CPU's lane is always copied, or the call is [`crate::Status::Busy`].
     pub const COPY: u64 = 1;
+    /// Copy the bytes out of reach now, but let the lane's next bytes join them under one header.
+    /// If there is no room for a copy, the call is [`crate::Status::Busy`].
+    pub const MORE: u64 = 2;
+    /// The monitor's timer ticks now, if it owns the deadline. Linux then has a whole deadline for
+    /// this CPU's next seal, and not only half of one.
+    pub const TICK: u64 = 4;
 }
 
 pub mod run_flags {

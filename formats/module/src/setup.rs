@@ -97,6 +97,10 @@ pub mod call_flags {
     pub const CRITICAL: u8 = 2;
     pub const EXCLUDED: u8 = 4;
     pub const RETURNS_FD: u8 = 8;
+    /// Its exit has only a result to record, unless the call writes to a log file.
+    pub const ENDS_SIMPLY: u8 = 16;
+    /// It is recorded, is not critical, and has one descriptor at most.
+    pub const IS_SIMPLE: u8 = 64;
     /// It has strings or a [`super::Special`], so its exit has more to do than to record a result.
     pub const HAS_EXTRAS: u8 = 32;
     /// It is critical, and does not return until an external recorder has its record.

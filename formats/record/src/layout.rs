@@ -4,7 +4,7 @@
 use crate::history::History;
 use crate::parse::{Error, FieldReader, Result};
 use crate::records::*;
-use crate::write::{FieldWriter, Sink};
+use crate::write::{Field, FieldWriter, NUMBER_BYTES, Sink};
 
 /// The type of [`Body::Start`], whose fields set the clock and so are no part of its body.
 pub(crate) const START: u8 = 1;
@@ -44,6 +44,28 @@ macro_rules! layouts {
                     Ok(body!($variant $(($inner))? { $($field)* }))
                 })+
                 _ => Err(Error::Malformed),
+            }
+        }
+
+        impl Body<'_> {
+            /// Its record is no longer than this, with the tag and the time.
+            #[inline(always)]
+            pub fn most_bytes(&self) -> usize {
+                match *self {
+                    $(body!($variant $(($inner))? { $($field)* }) => {
+                        1 + NUMBER_BYTES $(+ Field::most_bytes($field))*
+                    })+
+                }
+            }
+
+            /// A copy that is made field by field, so that the original can stay in registers.
+            #[inline(always)]
+            pub fn rebuilt(&self) -> Self {
+                match *self {
+                    $(body!($variant $(($inner))? { $($field)* }) => {
+                        body!($variant $(($inner))? { $($field)* })
+                    })+
+                }
             }
         }
 

@@ -40,6 +40,8 @@ pub const TAG_ARM32: u8 = 0x80;
 
 /// The most arguments that a call has.
 pub const MAX_ARGS: usize = 6;
+/// No [`Body::Enter`], [`Body::Exit`] or [`Body::Query`] is longer.
+pub const MAX_CALL_BYTES: usize = 128;
 /// How many calls' last arguments a lane remembers.
 pub const HISTORY_SLOTS: usize = 256;
 

@@ -4,6 +4,9 @@ use crate::history::History;
 use crate::layout::{self, Coded};
 use crate::{Address, MAX_ARGS, MAX_PIECE_BYTES, TAG_ARM32, TAG_FILE, UNSET, VERSION, records::*};
 
+/// The most that a number takes.
+pub(crate) const NUMBER_BYTES: usize = 10;
+
 /// Takes all of a record but its tag, which its caller stores last.
 pub trait Sink {
     /// Where a byte goes that is known only after those behind it.
@@ -46,7 +49,8 @@ impl Writer {
     ) -> u8 {
         if let Body::Exit { call, ret, file } = *body
             && elapsed == 0
-            && let Some(tag) = self.write_return(sink, call, ret, file)
+            && self.history.is_latest(call)
+            && let Some(tag) = self.write_return(sink, ret, file)
         {
             return tag;
         }
@@ -56,18 +60,17 @@ impl Writer {
         tag | fields.tag_flags
     }
 
-    /// Writes a [`Body::Exit`] at the time of the last record and returns its tag, unless the
-    /// reader could not tell its call. Then it writes nothing.
+    /// Writes the [`Body::Exit`] of the seal's last call, at the time of the last record, and
+    /// returns its tag. For the one result that has no such form it writes nothing.
     #[inline(always)]
     pub fn write_return(
         &mut self,
         sink: &mut impl Sink,
-        call: Call,
         ret: i64,
         file: Option<Slot>,
     ) -> Option<u8> {
         // Adding one keeps the record from ending in a zero.
-        let result = zigzag(ret).checked_add(1).filter(|_| self.history.is_latest(call))?;
+        let result = zigzag(ret).checked_add(1)?;
         let mut fields = FieldWriter::new(sink, &mut self.history, 0);
         fields.file(file);
         fields.number(result);
@@ -248,6 +251,47 @@ impl<'a, S: Sink> FieldWriter<'a, S> {
     pub fn byte(&mut self, byte: u8) {
         self.sink.byte(byte);
     }
+}
+
+/// A field's value, for [`Body::most_bytes`].
+pub(crate) trait Field: Copy {
+    /// In any encoding that takes it.
+    #[inline(always)]
+    fn most_bytes(self) -> usize {
+        NUMBER_BYTES + 1
+    }
+}
+
+macro_rules! small_fields {
+    ($($type:ty),+) => { $(impl Field for $type {})+ };
+}
+
+small_fields!(bool, u8, u16, u32, u64, i32, i64, Call, Option<Slot>, Option<i64>);
+impl<T: Coded + Copy> Field for T {}
+
+macro_rules! large_fields {
+    ($($value:ident: $type:ty => $len:expr,)+) => {$(
+        impl Field for $type {
+            #[inline(always)]
+            fn most_bytes(self) -> usize {
+                let $value = self;
+                NUMBER_BYTES + $len
+            }
+        }
+    )+};
+}
+
+large_fields! {
+    _args: [u64; MAX_ARGS] => MAX_ARGS * NUMBER_BYTES,
+    _digest: Option<&[u8; 32]> => 32,
+    bytes: &[u8] => bytes.len(),
+    text: Text<'_> => text.pieces.most_bytes(),
+    // A piece that is cut gets lengths of two bytes, and the others have theirs in `rest` already.
+    pieces: Pieces<'_> => pieces.next.len() + pieces.next.len() / 512 + 2 * pieces.rest.len(),
+    address: Address<'_> => match address {
+        Address::Unix(bytes) | Address::Other { bytes, .. } => 2 + bytes.len(),
+        Address::None | Address::Inet(_) => 24,
+    },
 }
 
 #[inline(always)]

@@ -128,6 +128,18 @@ fn every_record_comes_back_with_its_time_and_thread() {
 }
 
 #[test]
+fn no_record_is_longer_than_its_body_says() {
+    let (call, long) = (Call { number: UNSET, arm32: false }, vec![1; MAX_MESSAGE_BYTES]);
+    let query = Body::Query { call, args: [1 << 63; 6], file: Some(1), ret: i64::MIN };
+    let message = Body::Message { file: 0, text: Text { pieces: long[..].into(), flags: 0 } };
+    for body in [&samples()[1..], &[query, message]].concat() {
+        let len = Encoder::default().push(u64::MAX - 1, body).take().len();
+        assert!(len <= body.most_bytes(), "{body:?}");
+    }
+    assert!(query.most_bytes() <= MAX_CALL_BYTES);
+}
+
+#[test]
 fn the_bytes_are_as_documented() {
     let query = Body::Query { call: GETPID, args: [0; 6], file: None, ret: 300 };
     let call = Call { number: 57, arm32: false };

@@ -1,11 +1,12 @@
 //! Writes LZ4's block format, which `lz4_flex` reads back.
 //!
 //! Records are dense already, and a general compressor spends most of its time on their many short
-//! matches. This one looks at every third byte, and only for matches of a whole word. It takes
-//! three fifths of `lz4_flex`'s instructions, for a fifth more bytes.
+//! matches. This one looks only for matches of a whole word.
+//! `docs/performance.md` compares it with `lz4_flex`.
 
 const WORD: usize = size_of::<u64>();
-const STRIDE: usize = 3;
+/// A match mostly ends at a record's time, where no other starts.
+const TIME_BYTES: usize = 2;
 const TABLE_BITS: u32 = 13;
 
 /// The format counts a match's length from this.
@@ -17,11 +18,13 @@ const LAST_LITERALS: usize = 5;
 const LONG: usize = 15;
 
 /// `out` has room for [`lz4_flex::block::get_maximum_output_size`]. Returns the block's length.
-pub(crate) fn compress(plain: &[u8], out: &mut [u8]) -> usize {
+/// The benchmark finds it in a profile by its name.
+#[inline(never)]
+pub fn compress(plain: &[u8], out: &mut [u8]) -> usize {
     let searched = &plain[..plain.len().saturating_sub(LAST_LITERALS)];
     let mut block = Block { out, len: 0 };
     let (mut seen, mut done) = ([0; 1 << TABLE_BITS], 0);
-    while let Some((mut end, distance)) = find_repeat(searched, done, &mut seen) {
+    while let Some((mut end, distance)) = find_repeat(searched, done + TIME_BYTES, &mut seen) {
         let difference = |at: usize| {
             Some(word_at(searched, at)? ^ word_at(searched, at.wrapping_sub(distance.into()))?)
         };
@@ -58,7 +61,7 @@ fn find_repeat(
         {
             return Some((at, distance));
         }
-        at = at.wrapping_add(STRIDE);
+        at = at.wrapping_add(1);
     }
 }
 

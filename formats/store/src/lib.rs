@@ -11,7 +11,7 @@ pub mod binding;
 pub mod checkpoint;
 pub mod codec;
 pub mod commit;
-mod compress;
+pub mod compress;
 pub mod dump;
 pub mod entry;
 mod error;

@@ -6,7 +6,6 @@ use alloc::vec::Vec;
 use hk_abi::seal::{self, SealHeader, Seals};
 
 use crate::codec::take_tag;
-use crate::compress::compress;
 use crate::keys::{DataKey, TAG_BYTES};
 use crate::tree::{MAX_COUNT, leaf_hash};
 use crate::{Codec, Error, Hash, VERSION, dump, sha256, structure};
@@ -149,14 +148,12 @@ impl Header {
         self.position == self.generation_position
     }
 
-    /// Makes the body of `run` in `scratch`, which has [`MAX_BODY_BYTES`], and fills in its
-    /// lengths and its hash.
-    pub fn seal<'a>(&mut self, run: &[u8], key: DataKey, scratch: &'a mut [u8]) -> &'a [u8] {
-        let len = compress(run, scratch);
+    /// Makes a body of the `len` compressed bytes that start `scratch`, which has
+    /// [`MAX_BODY_BYTES`], and fills in its length and its hash.
+    pub fn seal<'a>(&mut self, len: usize, key: DataKey, scratch: &'a mut [u8]) -> &'a [u8] {
         let body = &mut scratch[..len + TAG_BYTES];
         let (text, tag) = body.split_at_mut(len);
         tag.copy_from_slice(&key.encrypt(text));
-        self.plain_len = run.len() as u32;
         self.body_len = body.len() as u32;
         self.body_hash = sha256(&[body]);
         body

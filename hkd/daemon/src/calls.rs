@@ -11,13 +11,14 @@ use hk_abi::daemon::{self, Brief, Call, Operation, Vitals};
 use hk_abi::linux::{self, Handoff, Outcome, Room, Space};
 use hk_abi::{Status, dump};
 use hk_engine::mailbox::{Mailbox, Request};
-use hk_engine::{Monitor, Ring};
+use hk_engine::{Monitor, Ring, Workbench};
 use hk_store::Denied;
 use hk_store::layout::Region;
 use hk_wire::Machine;
 use zerocopy::IntoBytes;
 
 pub static MAILBOX: Mailbox = Mailbox::new();
+pub static WORKBENCH: Workbench = Workbench::new();
 
 fn call(call: Call, [first, second, third]: [u64; 3]) -> (Status, [u64; 7]) {
     let status: i64;
@@ -96,6 +97,10 @@ impl Monitor for ConsumerCalls {
         // SAFETY: the ring is mapped twice in a row. Staged bytes stay as they are until
         // `release`, which cannot be called while this borrow lasts.
         unsafe { slice::from_raw_parts(start as *const u8, len) }
+    }
+
+    fn workbench(&self) -> Option<&'static Workbench> {
+        daemon::Context::compressors(brief().lanes).next().map(|_| &WORKBENCH)
     }
 
     fn release(&mut self, position: u64) {

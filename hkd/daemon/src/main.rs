@@ -1,4 +1,4 @@
-//! The protected daemon: starts the consumer and the manager, each on a stack of its own.
+//! The protected daemon: starts each context on a stack of its own.
 
 #![no_std]
 #![no_main]
@@ -18,30 +18,30 @@ use hk_abi::linux::Outcome;
 use hk_engine::{Consumer, Refusal, Rest};
 use hk_manager::Manager;
 
-use crate::calls::{ConsumerCalls, MAILBOX, ManagerCalls};
+use crate::calls::{ConsumerCalls, MAILBOX, ManagerCalls, WORKBENCH};
 
 core::arch::global_asm!(
     ".section .text.start, \"ax\"",
     ".global start",
     "start:",
-    "mov x1, #{consumer_stack}",
-    "mov x2, #{manager_stack}",
-    "cmp x0, #{consumer}",
-    "csel x1, x1, x2, eq",
+    "adrp x1, {stack_tops}",
+    "add x1, x1, :lo12:{stack_tops}",
+    "ldr x1, [x1, x0, lsl #3]",
     "mov sp, x1",
     "b {main}",
-    consumer_stack = const memory::CONSUMER_STACK_TOP,
-    manager_stack = const memory::MANAGER_STACK_TOP,
-    consumer = const Context::Consumer as u64,
+    stack_tops = sym memory::STACK_TOPS,
     main = sym main,
 );
 
 extern "C" fn main(context: Context) -> ! {
-    // SAFETY: nothing has run yet, and the monitor starts the manager after the consumer.
+    // SAFETY: nothing has run yet, and the monitor starts the others after the consumer.
     unsafe { memory::prepare(context) };
     match context {
         Context::Consumer => consume(),
         Context::Manager => manage(),
+        _ => loop {
+            calls::rest(if WORKBENCH.compress_one() { Outcome::More } else { Outcome::Idle }, 0);
+        },
     }
 }
 

@@ -1,7 +1,8 @@
-//! A stack and a heap for each context, so that neither ever waits for the other.
+//! A stack for each context, and a heap for each that allocates, so that none waits for another.
 //!
 //! From the bottom of [`RAM`]: the consumer's stack, the statics, the consumer's heap, the
-//! manager's heap and the manager's stack. So a stack that overflows hits no other context.
+//! compressors' stacks, the manager's heap and the manager's stack. So a stack that overflows hits no
+//! other context. A compressor's depth is fixed.
 
 use core::alloc::{GlobalAlloc, Layout};
 use core::ops::Range;
@@ -15,13 +16,22 @@ use spin::mutex::SpinMutex;
 const MIB: usize = 1024 * 1024;
 const STACK_BYTES: usize = MIB / 2;
 
-pub const CONSUMER_STACK_TOP: usize = RAM + STACK_BYTES;
-pub const MANAGER_STACK_TOP: usize = RAM + RAM_BYTES;
-const MANAGER_START: usize = RAM + 8 * MIB;
+const COMPRESSOR_STACK_BYTES: usize = MIB / 4;
+const CONSUMER_END: usize = RAM + 8 * MIB;
+const MANAGER_START: usize = CONSUMER_END + Context::COMPRESSORS.len() * COMPRESSOR_STACK_BYTES;
+
+/// By [`Context`].
+pub static STACK_TOPS: [usize; Context::ALL.len()] = [
+    RAM + STACK_BYTES,
+    RAM + RAM_BYTES,
+    CONSUMER_END + COMPRESSOR_STACK_BYTES,
+    CONSUMER_END + 2 * COMPRESSOR_STACK_BYTES,
+    MANAGER_START,
+];
 
 /// By [`Context`].
 const HEAPS: [Range<usize>; 2] =
-    [RAM + 2 * MIB..MANAGER_START, MANAGER_START..MANAGER_STACK_TOP - STACK_BYTES];
+    [RAM + 2 * MIB..CONSUMER_END, MANAGER_START..RAM + RAM_BYTES - STACK_BYTES];
 
 /// No lock is ever contended: each heap has one user.
 struct Heaps([SpinMutex<Heap<24>>; 2]);
@@ -75,7 +85,7 @@ pub unsafe fn prepare(context: Context) {
             ptr::copy_nonoverlapping(&raw const data_image, start, end.addr() - start.addr())
         };
     }
-    let heap = &HEAPS[context as usize];
+    let Some(heap) = HEAPS.get(context as usize) else { return };
     // SAFETY: the range is writable, apart from the stacks and the statics, and given once.
     unsafe { ALLOCATOR.owning(heap.start).lock().add_to_heap(heap.start, heap.end) };
 }

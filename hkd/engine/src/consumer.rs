@@ -53,6 +53,8 @@ pub struct Consumer<M> {
     capacity: u64,
     /// The ring's position up to which seals are appended to the store.
     packed: u64,
+    /// And that up to which segments have been offered to the compressors.
+    offered: u64,
     /// When a failed disk is next tried.
     retry_at: Option<u64>,
     fill: Fill,
@@ -79,6 +81,7 @@ impl<M: Monitor> Consumer<M> {
             upkeep,
             capacity,
             packed: ring.released,
+            offered: 0,
             retry_at: None,
             fill: Fill::Enough,
             space: Space::Enough,
@@ -164,11 +167,18 @@ impl<M: Monitor> Consumer<M> {
         }
         while self.packed < until && self.sealer.store.buffered() < BATCH_BYTES {
             let run = self.monitor.staged(self.packed..until);
-            match self.sealer.pack(run, Source::Ring, self.monitor.now()) {
+            let workbench = self.monitor.workbench();
+            let source = Source::Ring { position: self.packed, workbench };
+            match self.sealer.pack(run, source, self.monitor.now()) {
                 0 => return false,
                 taken => self.packed += taken as u64,
             }
             if self.packed < until {
+                if let Some(workbench) = workbench {
+                    let start = self.offered.clamp(self.packed, until);
+                    let run = self.monitor.staged(start..until);
+                    self.offered = workbench.offer(run, start, self.packed);
+                }
                 self.monitor.pause(Outcome::More);
             }
         }

@@ -22,10 +22,12 @@ mod store;
 mod superblock;
 mod tpm;
 mod upkeep;
+mod workbench;
 
 pub use consumer::{Consumer, EAGER_BYTES, Rest};
 pub use monitor::{Monitor, Ring};
 pub use open::Refusal;
+pub use workbench::Workbench;
 
 const SECOND: u64 = 1_000_000_000;
 

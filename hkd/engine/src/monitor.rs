@@ -9,6 +9,8 @@ use hk_abi::{Status, dump};
 use hk_store::commit::Progress;
 use hk_store::layout::Region;
 
+use crate::Workbench;
+
 #[derive(Clone, Copy, Debug)]
 pub struct Ring {
     pub released: u64,
@@ -31,6 +33,11 @@ pub trait Monitor {
     /// When a seal in the ring left Linux's reach, by [`Monitor::now`].
     fn staged_at(&self, seal: &SealHeader) -> u64 {
         seal.sealed
+    }
+
+    /// Where other CPUs compress ahead of the consumer, if any do.
+    fn workbench(&self) -> Option<&'static Workbench> {
+        None
     }
 
     fn release(&mut self, position: u64);

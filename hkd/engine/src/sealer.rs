@@ -8,6 +8,7 @@ use hk_abi::dump;
 use hk_abi::seal::{Kind, Origin, Seals, stored_bytes};
 use hk_store::checkpoint::{self, Checkpoint, MAX_UNSIGNED};
 use hk_store::commit::Progress;
+use hk_store::compress::compress;
 use hk_store::dump::{LABEL_BYTES, labelled};
 use hk_store::keys::{Envelope, Random, Ratchet, SecretKey};
 use hk_store::ledger::{self, Body, Cause, Epoch, MAX_EPOCH_SEGMENTS, Record};
@@ -16,9 +17,10 @@ use hk_store::{Denied, Stream, sha256};
 
 use crate::SECOND;
 use crate::store::Store;
+use crate::workbench::Workbench;
 
 /// A segment's plain text grows to this, unless one seal is longer. It bounds a step.
-const SEGMENT_BYTES: usize = 128 * 1024;
+pub(crate) const SEGMENT_BYTES: usize = 128 * 1024;
 
 /// How long a stored segment waits for its signature. One costs as much as some thousand records.
 const SIGNING_NANOS: u64 = SECOND;
@@ -27,14 +29,31 @@ const SIGNING_NANOS: u64 = SECOND;
 pub(crate) const EPOCH_BYTES: u64 = 4096;
 
 /// Where a run of seals comes from.
-#[derive(Clone, Copy, PartialEq, Eq)]
+#[derive(Clone, Copy)]
 pub(crate) enum Source {
-    Ring,
+    /// The staging ring at `position`.
+    Ring { position: u64, workbench: Option<&'static Workbench> },
     /// An emergency dump, whose seals are under the dump key of `epoch` unless it is of format 1.
-    Dump {
-        boot: u64,
-        epoch: Option<u64>,
-    },
+    Dump { boot: u64, epoch: Option<u64> },
+}
+
+impl Source {
+    fn is_ring(self) -> bool {
+        matches!(self, Self::Ring { .. })
+    }
+}
+
+/// The bytes of the first seals of `run` that make one segment.
+pub(crate) fn segment_len(run: &[u8]) -> usize {
+    let (mut len, mut generation) = (0, 0);
+    for seal in Seals::new(run) {
+        let grown = len + stored_bytes(seal.bytes.len());
+        if len > 0 && (seal.header.generation != generation || grown > SEGMENT_BYTES) {
+            break;
+        }
+        (len, generation) = (grown, seal.header.generation);
+    }
+    len
 }
 
 pub(crate) struct Sealer {
@@ -98,7 +117,7 @@ impl Sealer {
     /// Returns how many bytes that took: none if there is no whole seal, or no room.
     pub fn pack(&mut self, run: &[u8], source: Source, now: u64) -> usize {
         let boot = match source {
-            Source::Ring => self.store.state.boot,
+            Source::Ring { .. } => self.store.state.boot,
             Source::Dump { boot, .. } => boot,
         };
         let before = self.store.state.progress;
@@ -110,20 +129,17 @@ impl Sealer {
             return stored;
         }
         let mut progress = Progress { boot, ..before };
-        let (mut len, mut summary) = (0, Summary::EMPTY);
+        let (len, mut summary) = (segment_len(run), Summary::EMPTY);
         let (mut wall_offset, mut gaps) = (self.wall_offset, self.gaps);
-        for seal in Seals::new(run) {
-            let (header, grown) = (&seal.header, len + stored_bytes(seal.bytes.len()));
-            if len > 0 && (header.generation != progress.generation || grown > SEGMENT_BYTES) {
-                break;
-            }
+        for seal in Seals::new(&run[..len]) {
+            let header = &seal.header;
             summary.add(header, wall_offset);
-            self.is_recording |= source == Source::Ring && header.origin == Origin::Linux as u8;
-            if header.declares(Kind::Gap) && source == Source::Ring {
+            self.is_recording |= source.is_ring() && header.origin == Origin::Linux as u8;
+            if header.declares(Kind::Gap) && source.is_ring() {
                 gaps = (gaps.0 + 1, header.sealed);
             }
             (progress.sequence, progress.generation) = (header.sequence, header.generation);
-            (len, wall_offset) = (grown, header.wall_offset);
+            wall_offset = header.wall_offset;
         }
         // Room for a checkpoint on either side, so that a full store can still be signed.
         let needed = (max_stored_bytes(LABEL_BYTES + len) + 2 * checkpoint::BYTES) as u64;
@@ -174,13 +190,20 @@ impl Sealer {
             generation_position: progress.generation_position,
             runtime: self.runtime(now),
             summary,
-            recovered: source != Source::Ring,
+            recovered: !source.is_ring(),
             previous: state.end.last,
             body_len: 0,
-            plain_len: 0,
+            plain_len: plain.len() as u32,
             body_hash: [0; 32],
         };
-        let body = header.seal(plain, self.ratchet.next_key(), &mut self.scratch);
+        let ready = match source {
+            Source::Ring { position, workbench: Some(workbench) } => {
+                workbench.take(position, plain.len(), &mut self.scratch)
+            }
+            _ => None,
+        };
+        let len = ready.unwrap_or_else(|| compress(plain, &mut self.scratch));
+        let body = header.seal(len, self.ratchet.next_key(), &mut self.scratch);
         self.store.append(Stream::Entries, &header.to_bytes());
         self.store.append(Stream::Entries, body);
         let state = &mut self.store.state;

@@ -4,7 +4,7 @@ use alloc::sync::Arc;
 
 use hk_abi::Status;
 use hk_abi::daemon::Context;
-use hk_abi::linux::{Call, run_flags, seal_flags};
+use hk_abi::linux::{Call, Summary, run_flags, seal_flags};
 
 use crate::daemon::Daemon;
 use crate::hardware::{Hardware, Registers, Va};
@@ -45,19 +45,24 @@ impl Hypercalls {
         let [first, second, third, kinds, pids, wall_offset, _] = arguments;
         match call {
             Call::Seal => {
+                let flags = only(third, seal_flags::COPY | seal_flags::MORE | seal_flags::TICK)?;
+                let kinds = kinds.try_into().map_err(|_| Status::BadArgument)?;
                 let request = SealRequest {
                     lane: first as usize,
                     end: second,
-                    copy: has_only(third, seal_flags::COPY)?,
-                    kinds: kinds.try_into().map_err(|_| Status::BadArgument)?,
-                    pids,
-                    wall_offset: wall_offset as i64,
+                    copy: flags & seal_flags::COPY != 0,
+                    has_more: flags & seal_flags::MORE != 0,
+                    summary: Summary { kinds, pids, wall_offset: wall_offset as i64 },
                 };
-                Ok([self.recorder.seal(hw, request)?, 0])
+                let next = self.recorder.seal(hw, request)?;
+                if flags & seal_flags::TICK != 0 {
+                    self.watch.tick_now(hw);
+                }
+                Ok([next, 0])
             }
             Call::Run => {
                 let context = Context::from_code(first).ok_or(Status::BadArgument)?;
-                let atomic = has_only(second, run_flags::ATOMIC)?;
+                let atomic = only(second, run_flags::ATOMIC)? != 0;
                 let (outcome, nanos) = self.daemon.run(hw, context, atomic);
                 Ok([outcome as u64, nanos])
             }
@@ -79,7 +84,7 @@ impl Hypercalls {
     }
 }
 
-/// Whether `flags` has the one flag that is defined.
-fn has_only(flags: u64, flag: u64) -> Result<bool, Status> {
-    if flags & !flag == 0 { Ok(flags != 0) } else { Err(Status::BadArgument) }
+/// Refuses any flag but those that are defined.
+fn only(flags: u64, defined: u64) -> Result<u64, Status> {
+    if flags & !defined == 0 { Ok(flags) } else { Err(Status::BadArgument) }
 }

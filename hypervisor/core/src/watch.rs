@@ -134,6 +134,13 @@ impl Watch {
         }
     }
 
+    /// An early tick only shortens the time that Linux has for what it has written already.
+    pub fn tick_now(&self, hw: &impl Hardware) {
+        if let Some(mut timer) = self.timer(hw) {
+            self.tick(hw, &mut timer, hw.now(), self.tick_nanos);
+        }
+    }
+
     /// Any interrupt is a chance to tick, so a storm of Linux's cannot crowd the timer out.
     pub fn interrupt(&self, hw: &impl Hardware) {
         self.tick_if_due(hw);

@@ -1,4 +1,4 @@
-//! How the timer seals, read from the seals' own headers.
+//! How records are sealed and stored in a flood of calls.
 
 use std::ops::Range;
 
@@ -6,9 +6,8 @@ use hk_abi::seal::{Method, Origin};
 use hk_evidence::{Admin, Disk, Log, Selection};
 use hk_system_tests::Host;
 
-const TINY: Range<u32> = 1..1024;
-/// Only the timer flips so few bytes.
-const SMALL: Range<u32> = TINY.end..16 * 1024;
+const SMALL: Range<u32> = 1..16 * 1024;
+const LARGE: Range<u32> = SMALL.end..u32::MAX;
 
 /// The length and method of each of Linux's seals.
 fn seals(host: &Host) -> Vec<(u32, u8)> {
@@ -24,8 +23,8 @@ fn seals(host: &Host) -> Vec<(u32, u8)> {
 }
 
 #[test]
-fn the_timer_flips_a_busy_millisecond_and_copies_a_quiet_one() {
-    let host = Host::new("timer").settings("[protection]\ndeadline_owner = \"kernel\"");
+fn the_timer_flips_many_bytes_and_copies_few() {
+    let host = Host::new("timer").settings("[protection]\ndeadline = '4ms'");
     let host = host.cpus(1).with(|machine| machine.icount = true);
     host.run("repeat-call getpid 50000; sleep 0.1");
     assert_eq!(
@@ -37,7 +36,25 @@ fn the_timer_flips_a_busy_millisecond_and_copies_a_quiet_one() {
     let count = |sizes: Range<u32>, wanted: Method| {
         seals.iter().filter(|(len, method)| sizes.contains(len) && *method == wanted as u8).count()
     };
-    assert!(count(SMALL, Method::Flip) >= 25, "{seals:?}");
-    assert!(count(TINY, Method::Copy) > 0, "{seals:?}");
-    assert_eq!(count(TINY, Method::Flip), 0, "{seals:?}");
+    assert!(count(LARGE, Method::Flip) >= 5, "{seals:?}");
+    assert!(count(SMALL, Method::Copy) > 0, "{seals:?}");
+    assert_eq!(count(SMALL, Method::Flip), 0, "{seals:?}");
+    // Linux's timer keeps in step with the monitor's, which so finds nothing to take.
+    assert_eq!(count(LARGE, Method::Snapshot), 0, "{seals:?}");
+}
+
+#[test]
+fn on_many_cpus_others_compress_for_the_daemon_and_the_log_is_whole() {
+    // With so long a lag, many segments wait at once.
+    let host = Host::new("compressors").cpus(16).settings("store.durability = '1min'");
+    let live = host.boot();
+    // Of the kernel's shared threads, only one that has run a compressor calls this function.
+    let compressed = live.sh("mount -t tracefs none /sys/kernel/tracing; cd /sys/kernel/tracing
+        echo 'p:ran hitchhiker:hk_yield' >kprobe_events
+        echo 1 >events/kprobes/ran/enable
+        repeat-call getpid 1000000
+        grep -c 'kworker.*ran:' trace");
+    live.power_off();
+    assert!(compressed.trim().parse::<u32>().unwrap() >= 3, "{compressed}");
+    assert_eq!(host.count(&["--syscall", "getpid", "--comm", "repeat-call"]), 1_000_000);
 }

@@ -12,8 +12,7 @@ use hk_abi::locked::{Locked, WhenFull};
 use hk_abi::{PAGE_BYTES, Status, seal};
 use hk_lane::pressure::Hold;
 use hk_lane::{
-    Account, Buffer, FileKey, Identity, Kernel, Lane, Object, Pen, Placement, Recorder, Role,
-    Summary, Task,
+    Account, Buffer, FileKey, Kernel, Lane, Object, Pen, Placement, Recorder, Role, Summary, Task,
 };
 use hk_module::setup::{Rule, Setup};
 use hk_record::{Body, Parser, Record, Slot, Thread, UNSET};
@@ -42,6 +41,8 @@ struct Pages {
     ring: *mut u8,
     sealed: u64,
     limit: u64,
+    /// The bytes that are out of reach, and have no header yet.
+    gathered: Vec<u8>,
 }
 
 #[derive(Clone, Default)]
@@ -94,6 +95,16 @@ pub struct World {
     pub consumer_runs: u32,
 }
 
+impl World {
+    /// Whether Linux can still read or change any record.
+    pub fn has_exposed_bytes(&self) -> bool {
+        // SAFETY: the ring has this size, and no pen is writing.
+        let ring =
+            |pages: &Pages| unsafe { std::slice::from_raw_parts(pages.ring, LANE_BYTES as usize) };
+        self.lanes.values().flat_map(ring).any(|&byte| byte != 0)
+    }
+}
+
 thread_local!(static WORLD: RefCell<Option<World>> = const { RefCell::new(None) });
 
 pub fn world<R>(act: impl FnOnce(&mut World) -> R) -> R {
@@ -124,7 +135,7 @@ pub fn boot(cpus: &[usize], rules: &[(u16, &str)], change: impl FnOnce(&mut Setu
         // SAFETY: both allocations are zeroed, and leaked for this lane.
         recorder
             .add_lane(unsafe { Lane::init(alloc_zeroed(Layout::new::<Lane>()).cast(), placement) });
-        (number, Pages { ring, sealed: 0, limit: LANE_BYTES })
+        (number, Pages { ring, sealed: 0, limit: LANE_BYTES, gathered: Vec::new() })
     };
     WORLD.set(Some(World {
         recorder,
@@ -178,16 +189,14 @@ impl Task for Tid {
         world(|world| world.migrations)
     }
 
-    fn identity(self) -> Identity {
-        let (Process { users, program, .. }, mut words) = (self.process(), [0; _]);
-        words[..5].copy_from_slice(&[
-            self.0.into(),
-            1,
-            users[0].into(),
-            users[1].into(),
-            program.len() as u64,
-        ]);
-        words
+    fn identity_part(self, index: usize) -> [u64; 4] {
+        let Process { users: [real, effective], program, .. } = self.process();
+        [
+            [1, 0, 0, 0],
+            [real.into(), 0, 0, 0],
+            [0, 0, 0, program.len() as u64],
+            [0, 0, 0, effective.into()],
+        ][index]
     }
 
     fn is_exiting(self) -> bool {
@@ -315,6 +324,10 @@ impl Kernel for Fake {
         pen.slot_of(world(|world| world.files.get(&descriptor).copied())?)
     }
 
+    fn known_slot_of_descriptor(pen: &mut Pen<Self>, descriptor: u32) -> Option<Slot> {
+        pen.known_slot(world(|world| world.files.get(&descriptor).copied())?)
+    }
+
     fn arm_timer(nanos: u64) {
         world(|world| world.timers.push(nanos));
     }
@@ -362,15 +375,21 @@ impl Kernel for Fake {
             let (is_own, pages) = (lane as usize == world.cpu, world.lanes.get_mut(&lane).unwrap());
             assert!(world.is_masked && position <= pages.limit, "a lane was written past its room");
             assert!(position - pages.sealed <= seal::MAX_BYTES as u64);
-            let is_copy = (flags & seal_flags::COPY != 0 || !is_own) && world.takes_copies;
-            if !is_copy && !is_own {
+            let may_flip = is_own && flags & seal_flags::MORE == 0;
+            let is_copy = (flags & seal_flags::COPY != 0 || !may_flip) && world.takes_copies;
+            if !is_copy && !may_flip {
                 return Err(Status::Busy);
             }
             // SAFETY: the offset is inside the ring, and no pen is writing.
             let take = |at| unsafe { pages.ring.add((at % LANE_BYTES) as usize).replace(0) };
-            let bytes = (pages.sealed..position).map(take).collect();
+            pages.gathered.extend((pages.sealed..position).map(take));
+            if flags & seal_flags::MORE != 0 {
+                pages.sealed = position;
+                return Ok(position);
+            }
+            let bytes = std::mem::take(&mut pages.gathered);
             if let Some(disk) = &mut world.disk {
-                disk.used += seal::stored_bytes((position - pages.sealed) as usize) as u64;
+                disk.used += seal::stored_bytes(bytes.len()) as u64;
             }
             world.seals.push(Seal { lane, generation: world.generation, is_copy, summary, bytes });
             pages.sealed =

@@ -14,7 +14,7 @@ use hk_lane::calls::{Arguments, SystemCall, record_exit};
 use hk_lane::pressure::{self, Hold};
 use hk_lane::seal::{on_deadline, seal_everything};
 use hk_lane::worker::{HEARTBEAT_NANOS, Watchdog, Worker};
-use hk_lane::{Account, Kernel, Pen, Request, clock, gaps, rules_for};
+use hk_lane::{Account, Kernel, Pen, Request, clock, gaps, quick, rules_for};
 use hk_module::setup::rule_flags::{APP_LOG, EXCLUDE_PATH, EXCLUDE_PROGRAM, NOT_APP_LOG};
 use hk_module::setup::{NO_ARG, Recipe};
 use hk_record::{Body, Call, GapCause, MAX_MESSAGE_BYTES, Record, Text};
@@ -41,11 +41,32 @@ fn call(recipe: &'static Recipe, number: u32, args: [u64; 6]) -> SystemCall<Regi
 }
 
 fn query(ret: i64) {
-    call(&PLAIN, 172, [0; 6]).record_query::<Fake>(ret);
+    record_query(call(&PLAIN, 172, [0; 6]), ret);
+}
+
+/// As the module does it.
+fn record_query(made: SystemCall<Registers>, ret: i64) {
+    if !made.record_query_quickly::<Fake>(ret) {
+        made.record_query::<Fake>(ret);
+    }
+}
+
+/// As the module does it. Returns whether both records took the quick way.
+fn record_change(made: SystemCall<Registers>, meanwhile: impl FnOnce(), ret: i64) -> bool {
+    let is_quick = made.record_entry_quickly::<Fake>(|_| {});
+    if !is_quick {
+        made.record_entry::<Fake>();
+    }
+    meanwhile();
+    let is_quick = is_quick && quick::record_return::<Fake>(ret);
+    if !is_quick {
+        record_exit::<Fake>(made.call, ret, false);
+    }
+    is_quick
 }
 
 fn query_file(descriptor: u64) {
-    call(&ON_FILE, 80, [descriptor, 0, 0, 0, 0, 0]).record_query::<Fake>(0);
+    record_query(call(&ON_FILE, 80, [descriptor, 0, 0, 0, 0, 0]), 0);
 }
 
 /// Returns whether it was written.
@@ -204,6 +225,52 @@ fn an_exit_has_a_time_of_its_own_unless_the_whole_call_is_in_one_seal() {
 }
 
 #[test]
+fn a_call_takes_the_quick_way_only_while_nothing_needs_telling() {
+    let change_user = || {
+        world(|world| world.processes.insert(7, Process { users: [0, 5], ..Process::default() }));
+    };
+    let change_file = || _ = world(|world| world.files.insert(4, File { inode: 1, path: "/b" }));
+    let seal = || _ = on_deadline::<Fake>(0);
+    let migrate = || world(|world| world.migrations += 2);
+    for (before, meanwhile, is_quick, told) in [
+        ((|| {}) as fn(), (|| {}) as fn(), true, "enter other"),
+        (change_user, || {}, false, "thread7:5 enter other"),
+        (change_file, || {}, false, "/b enter other"),
+        (seal, || {}, false, "| switch7 enter other"),
+        (|| {}, seal, false, "enter | switch7 other"),
+        (|| {}, migrate, false, "enter other"),
+    ] {
+        simple();
+        world(|world| world.files.insert(4, File { inode: 1, path: "/a" }));
+        query_file(4);
+        before();
+        assert_eq!(record_change(call(&ON_FILE, 64, [4; 6]), meanwhile, 0), is_quick, "{told}");
+        assert_eq!(story(), format!("| thread7:0 /a query {told}"));
+    }
+}
+
+#[test]
+fn a_flood_of_quick_calls_goes_round_the_ring() {
+    simple();
+    let count = LANE_BYTES / 20;
+    let args =
+        |index: u64| [index.reverse_bits(), index.swap_bytes(), !index.reverse_bits(), 0, 0, 0];
+    for index in 0..count {
+        record_change(call(&PLAIN, 64, args(index)), || {}, index as i64);
+        Fake::run_consumer(0);
+    }
+    let entered = logged(|record| match record.body {
+        Body::Enter { args, .. } => Some(args),
+        _ => None,
+    });
+    assert!(entered.into_iter().eq((0..count).map(args)));
+    assert!(
+        world(|world| world.seals.iter().map(|seal| seal.bytes.len() as u64).sum::<u64>())
+            > LANE_BYTES
+    );
+}
+
+#[test]
 fn settings_exclude_a_program_a_path_and_a_user_who_is_not_set_user_id() {
     boot(&[0], &[(EXCLUDE_PROGRAM, "/bin/tac"), (EXCLUDE_PATH, "/noise")], |setup, _| {
         (setup.excluded_users[0], setup.excluded_user_count) = (9, 1);
@@ -241,9 +308,9 @@ fn a_rule_covers_whole_names_and_an_exception_wins() {
 #[test]
 fn the_first_unsealed_record_arms_the_timer_which_copies_few_bytes_and_flips_many() {
     boot(&[0], &[], |_, locked| locked.deadline_owner = DeadlineOwner::Kernel as u8);
-    for count in [2, 1000] {
+    for (count, again) in [(2, None), (4000, Some(1_000_000))] {
         (0..count).for_each(query);
-        assert_eq!(on_deadline::<Fake>(0), None);
+        assert_eq!(on_deadline::<Fake>(0), again);
     }
     world(|world| {
         assert_eq!(world.timers, [1_000_000; 2]);
@@ -258,14 +325,31 @@ fn linux_seals_well_before_a_monitor_that_owns_the_deadline_would() {
     boot(&[0], &[], |_, locked| locked.deadline_owner = DeadlineOwner::Monitor as u8);
     query(0);
     assert_eq!(world(|world| world.timers.clone()), [400_000]);
+    // The timer keeps running for as long as the lane is busy.
+    for (count, again) in [(100, Some(900_000)), (100, Some(900_000)), (0, None)] {
+        (0..count).for_each(query);
+        assert_eq!(on_deadline::<Fake>(0), again);
+    }
+    query(0);
+    assert_eq!(world(|world| world.timers.clone()), [400_000; 2]);
 }
 
 #[test]
-fn the_sync_policy_seals_each_record_at_once() {
-    simple();
-    Fake::recorder().seal_each_record();
-    (0..3).for_each(query);
-    assert_eq!(world(|world| world.seals.len()), 3);
+fn the_sync_policy_puts_each_record_out_of_reach_at_once() {
+    for (is_sync, takes_copies, seals) in [(false, true, 1), (true, true, 1), (true, false, 4)] {
+        simple();
+        world(|world| world.takes_copies = takes_copies);
+        if is_sync {
+            Fake::recorder().seal_each_record();
+        }
+        let check = || assert_eq!(world(|world| world.has_exposed_bytes()), !is_sync);
+        for _ in 0..2 {
+            record_change(call(&PLAIN, 64, [0; 6]), check, 0);
+            check();
+        }
+        assert_eq!(story().matches("enter").count(), 2);
+        assert_eq!(world(|world| world.seals.len()), seals);
+    }
 }
 
 #[test]
@@ -468,11 +552,10 @@ proptest! {
                     let (made, file) = (call(&PLAIN, number, args), None);
                     let (call, args) = (made.call, [args[0], args[1], args[2], 0, 0, 0]);
                     if is_query {
-                        made.record_query::<Fake>(ret);
+                        record_query(made, ret);
                         expect(format!("{:?}", Body::Query { call, args, file, ret }));
                     } else {
-                        made.record_entry::<Fake>();
-                        record_exit::<Fake>(call, ret, false);
+                        record_change(made, || {}, ret);
                         expect(format!("{:?}", Body::Enter { call, args, file }));
                         expect(format!("{:?}", Body::Exit { call, ret, file }));
                     }
@@ -482,7 +565,7 @@ proptest! {
                     expect(len.to_string());
                 }
                 Step::Move { cpu, tid } => world(|world| (world.cpu, world.tid) = (cpu, tid)),
-                Step::Deadline => prop_assert_eq!(on_deadline::<Fake>(cpu), None),
+                Step::Deadline => _ = on_deadline::<Fake>(cpu),
             }
         }
         let mut found = HashMap::new();

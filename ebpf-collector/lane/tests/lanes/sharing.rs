@@ -49,9 +49,8 @@ fn host(flooder: Account, when_full: WhenFull) -> Scheduler {
     Scheduler::default()
 }
 
-/// Lets the flooder write on both CPUs for as long as it may, and then lets a little under ten
-/// minutes pass.
-fn flood_a_while(scheduler: &mut Scheduler, len: usize) -> usize {
+/// Lets the flooder write on both CPUs for as long as it may.
+fn flood(scheduler: &mut Scheduler, len: usize) -> usize {
     let mut written = 0;
     while written < 1 << 20 && scheduler.run(FLOODER, || _ = message(len)) {
         written += len;
@@ -59,6 +58,12 @@ fn flood_a_while(scheduler: &mut Scheduler, len: usize) -> usize {
     }
     (0..2).for_each(|cpu| _ = on_deadline::<Fake>(cpu));
     Fake::run_consumer(0);
+    written
+}
+
+/// The same, after which a little under ten minutes pass.
+fn flood_a_while(scheduler: &mut Scheduler, len: usize) -> usize {
+    let written = flood(scheduler, len);
     world(|world| world.now += 590_000_000_000);
     written
 }
@@ -138,8 +143,9 @@ fn a_slowed_account_trickles_on_with_its_children_held_and_a_prune_frees_it() {
 fn under_drop_new_an_account_that_has_waited_ten_minutes_goes_on_and_loses_only_its_own() {
     let mut scheduler = host(Account::user(1000), WhenFull::DropNew);
     while slowed().is_empty() {
-        flood_a_while(&mut scheduler, 1000);
+        flood(&mut scheduler, 1000);
     }
+    flood_a_while(&mut scheduler, 1000);
     while scheduler.run(FLOODER, || query(0)) {}
     assert_eq!(lost(), 0);
     world(|world| (world.now, world.seals) = (world.now + 10_000_000_000, Vec::new()));

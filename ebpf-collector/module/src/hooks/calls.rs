@@ -4,9 +4,12 @@
 use core::sync::atomic::Ordering::Relaxed;
 
 use hk_abi::seal::Kind;
-use hk_lane::Request;
 use hk_lane::calls::{self, Arguments};
-use hk_module::setup::call_flags::{CRITICAL, EXCLUDED, HAS_EXTRAS, QUERY, RETURNS_FD, WAITS};
+use hk_lane::{Request, quick};
+use hk_module::setup::call_flags::{
+    CRITICAL, ENDS_SIMPLY, EXCLUDED, HAS_EXTRAS, IS_SIMPLE, QUERY, RETURNS_FD, WAITS,
+};
+use hk_module::setup::rule_flags::APP_LOG;
 use hk_module::setup::{CALLS, NO_ARG, Recipe, Special};
 use hk_record::{Body, Call, Denier, Hook, Structure, UNSET};
 
@@ -37,12 +40,17 @@ pub enum Stage {
     Skipped,
 }
 
+const STAGE_BITS: u64 = 3;
+/// The call's entry is written, and its result is all that is left to record.
+const AWAITS_RESULT: u64 = 1 << 2;
+/// The call is a query whose one record is all that there is to write.
+const AWAITS_QUERY: u64 = ENDS_SIMPLY as u64;
 /// A part of the call is lost, and has been counted.
 const HAS_LOSS: u64 = 1 << 15;
 
 /// The kernel uses the word at `stage` only in the frame of an SDEI event, and never in a thread's
-/// own. Its first byte is a [`Stage`], and its second has a bit for each path that was looked up.
-/// [`HAS_LOSS`] is the top bit of that. The rest is for `lookups`.
+/// own. Its first byte has a [`Stage`] and what the call awaits, and its second a bit for each path
+/// that was looked up. [`HAS_LOSS`] is the top bit of that. The rest is for `lookups`.
 impl Registers {
     #[inline(always)]
     fn progress(self) -> u64 {
@@ -57,7 +65,7 @@ impl Registers {
     }
 
     pub fn is_at(self, stage: Stage) -> bool {
-        self.progress() as u8 == stage as u8
+        self.progress() & STAGE_BITS == stage as u64
     }
 
     pub fn paths_looked_up(self) -> u8 {
@@ -98,6 +106,12 @@ impl Registers {
         SystemCall { call: Call { number, arm32 }, recipe: recipe(number, arm32), arguments: self }
     }
 
+    /// The number must be in the table.
+    #[inline(always)]
+    fn arm64_call(self) -> SystemCall {
+        self.call(self.number() as u32 % CALLS as u32, false)
+    }
+
     pub fn any_call(self) -> SystemCall {
         self.call(self.number() as u32, self.is_arm32())
     }
@@ -128,13 +142,21 @@ pub fn current() -> Option<SystemCall> {
 /// Each function on the usual way is a leaf or ends in a jump, so none saves registers for nothing.
 #[unsafe(no_mangle)]
 extern "C" fn hk_on_entry(_: usize, registers: Registers, number: u64) {
-    registers.set_progress(Stage::InCall as u64);
     let number = number as u32;
     if registers.is_arm32() || number as usize >= CALLS || watch::IS_WATCHING.load(Relaxed) {
         return enter_unusual(registers);
     }
-    if !recipe(number, false).has(QUERY | EXCLUDED) {
-        enter_arm64(registers, number);
+    let call = registers.call(number, false);
+    if call.recipe.has(QUERY | EXCLUDED) {
+        return registers.set_progress(u64::from(call.recipe.flags) & AWAITS_QUERY);
+    }
+    let note_rules = |rules| {
+        let ends_simply = call.recipe.has(ENDS_SIMPLY) && rules & APP_LOG == 0;
+        registers.set_progress(if ends_simply { AWAITS_RESULT } else { Stage::InCall as u64 });
+    };
+    if !(call.recipe.has(IS_SIMPLE) && call.record_entry_quickly::<Linux>(note_rules)) {
+        registers.set_progress(Stage::InCall as u64);
+        enter_arm64(registers);
     }
 }
 
@@ -151,12 +173,13 @@ fn enter(call: SystemCall) {
 }
 
 #[inline(never)]
-fn enter_arm64(registers: Registers, number: u32) {
-    enter(registers.call(number % CALLS as u32, false));
+fn enter_arm64(registers: Registers) {
+    enter(registers.arm64_call());
 }
 
 #[inline(never)]
 fn enter_unusual(registers: Registers) {
+    registers.set_progress(Stage::InCall as u64);
     if registers.number() == NO_CALL && registers.number_passed() != NO_CALL {
         return registers.set_progress(Stage::Skipped as u64);
     }
@@ -171,9 +194,46 @@ fn enter_unusual(registers: Registers) {
 
 #[unsafe(no_mangle)]
 extern "C" fn hk_on_exit(_: usize, registers: Registers, ret: i64) {
-    let (progress, number) = (registers.progress(), registers.number() as u32);
+    let progress = registers.progress();
+    if progress == AWAITS_RESULT {
+        registers.set_progress(Stage::Returned as u64);
+        if !quick::record_return::<Linux>(ret) {
+            leave_simply(registers, ret);
+        }
+    } else if progress == AWAITS_QUERY {
+        registers.set_progress(Stage::Returned as u64);
+        query_quickly(registers, ret);
+    } else {
+        leave(registers, ret, progress);
+    }
+}
+
+#[inline(never)]
+fn query_quickly(registers: Registers, ret: i64) {
+    if !registers.arm64_call().record_query_quickly::<Linux>(ret) {
+        query(registers, ret);
+    }
+}
+
+#[inline(never)]
+fn query(registers: Registers, ret: i64) {
+    registers.arm64_call().record_query::<Linux>(ret);
+}
+
+#[inline(always)]
+fn leave_simply(registers: Registers, ret: i64) {
+    calls::record_exit::<Linux>(
+        Call { number: registers.number() as u32, arm32: false },
+        ret,
+        false,
+    );
+}
+
+#[inline(never)]
+fn leave(registers: Registers, ret: i64, progress: u64) {
+    let number = registers.number() as u32;
     registers.set_progress(progress & HAS_LOSS | Stage::Returned as u64);
-    if progress as u8 != Stage::InCall as u8
+    if progress & STAGE_BITS != Stage::InCall as u64
         || number as usize >= CALLS
         || registers.is_arm32()
         || may_have_execed(registers)
@@ -182,9 +242,9 @@ extern "C" fn hk_on_exit(_: usize, registers: Registers, ret: i64) {
     }
     let recipe = recipe(number, false);
     if recipe.has(HAS_EXTRAS | EXCLUDED) || (ret < 0 && recipe.paths != 0) {
-        leave_with_extras_arm64(registers, ret, progress, number);
+        leave_with_extras_arm64(registers, ret, progress);
     } else {
-        leave_arm64(registers, ret, number);
+        leave_arm64(registers, ret);
     }
 }
 
@@ -195,29 +255,20 @@ fn may_have_execed(registers: Registers) -> bool {
 }
 
 #[inline(always)]
-fn leave_arm64(registers: Registers, ret: i64, number: u32) {
-    #[inline(never)]
-    fn query(registers: Registers, ret: i64, number: u32) {
-        registers.call(number % CALLS as u32, false).record_query::<Linux>(ret);
-    }
-    #[inline(never)]
-    fn exit(returns_descriptor: bool, ret: i64, number: u32) {
-        calls::record_exit::<Linux>(Call { number, arm32: false }, ret, returns_descriptor);
-    }
-    let recipe = recipe(number, false);
-    if recipe.has(QUERY) {
-        query(registers, ret, number)
+fn leave_arm64(registers: Registers, ret: i64) {
+    let SystemCall { call, recipe, .. } = registers.arm64_call();
+    if !recipe.has(QUERY) {
+        calls::record_exit::<Linux>(call, ret, recipe.has(RETURNS_FD));
+    } else if recipe.has(IS_SIMPLE) {
+        query_quickly(registers, ret);
     } else {
-        exit(recipe.has(RETURNS_FD), ret, number)
+        query(registers, ret);
     }
 }
 
 #[inline(never)]
-fn leave_with_extras_arm64(registers: Registers, ret: i64, progress: u64, number: u32) {
-    let number = number % CALLS as u32;
-    leave_with_extras(registers.call(number, false), ret, progress, || {
-        leave_arm64(registers, ret, number)
-    });
+fn leave_with_extras_arm64(registers: Registers, ret: i64, progress: u64) {
+    leave_with_extras(registers.arm64_call(), ret, progress, || leave_arm64(registers, ret));
 }
 
 #[inline(always)]
@@ -276,8 +327,8 @@ fn on_socket_call(call: SystemCall, is_connect: bool, ret: i64) {
 
 #[inline(never)]
 fn leave_unusual(registers: Registers, ret: i64, progress: u64) {
-    if progress as u8 != Stage::InCall as u8 {
-        return record_denial(registers, progress as u8 == Stage::Skipped as u8);
+    if progress & STAGE_BITS != Stage::InCall as u64 {
+        return record_denial(registers, progress & STAGE_BITS == Stage::Skipped as u64);
     }
     let call = registers.any_call();
     // These two have replaced the registers, so only their entry can name them.

@@ -158,6 +158,24 @@ pub fn slot_of(pen: &mut Pen, file: File) -> Option<Slot> {
     }
 }
 
+/// The slot of a descriptor's file, if the lane knows it and it can be read without a reference.
+#[inline(always)]
+pub fn known_slot_of(pen: &mut Pen, descriptor: u32) -> Option<Slot> {
+    let is_shared = Task::current().files()?.users() != 1;
+    // The last other thread may have only just closed the file, and then left.
+    fence(Acquire);
+    let file = peek(descriptor)?;
+    let Some(socket) = file.socket() else {
+        return if is_shared { None } else { pen.known_slot(file.path()) };
+    };
+    if is_shared && !socket.outlives_its_close() {
+        return None;
+    }
+    // Another thread may close the file meanwhile, and its memory then becomes another file. That
+    // cannot pass for a socket which the lane knows, because no socket gets a second file.
+    pen.known_slot(Endpoint { socket, sock: socket.sock()? })
+}
+
 impl Object for Path {
     #[inline(always)]
     fn key(self) -> Option<(Slot, FileKey)> {

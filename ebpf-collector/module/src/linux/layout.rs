@@ -137,7 +137,7 @@ structures! {
     }
     FileSystem = file_system { device: u32, root: Entry, magic: u64, &mounts: u64, }
     Mount = mount { root: Entry, file_system: FileSystem, }
-    Socket = socket { sock: Option<Sock>, file: Option<File>, &inode: u8, }
+    Socket = socket { sock: Option<Sock>, file: Option<File>, operations: u64, &inode: u8, }
     Sock = sock {
         family: u16, socket_type: u16, protocol: u16, local_port: u16, peer_port: u16, hosts: u64,
         unix_name: u64, unix_peer: u64, state: u8, error: i32, socket: Option<Socket>,

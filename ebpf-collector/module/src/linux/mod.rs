@@ -147,6 +147,11 @@ impl Kernel for Linux {
         files::slot_of(pen, *Descriptor::get(descriptor)?)
     }
 
+    #[inline(always)]
+    fn known_slot_of_descriptor(pen: &mut Pen, descriptor: u32) -> Option<Slot> {
+        files::known_slot_of(pen, descriptor)
+    }
+
     fn arm_timer(nanos: u64) {
         sys::hk_arm_timer(nanos);
     }
@@ -188,6 +193,7 @@ impl Kernel for Linux {
         monitor::room()
     }
 
+    #[inline(always)]
     fn seal(
         lane: u32,
         position: u64,

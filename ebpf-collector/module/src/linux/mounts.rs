@@ -3,12 +3,14 @@
 
 use core::iter::successors;
 
+use hk_abi::MAX_CPUS;
+use hk_lane::Kernel;
 use hk_module::setup::{ABSENT, Field};
 use hk_record::MAX_PATH_BYTES;
 
 use super::cell::Shared;
 use super::layout::{Entry, FileSystem, Mount, Namespace, Path, Task};
-use super::{moves, sys};
+use super::{Linux, moves, sys};
 use crate::device::offset;
 use crate::{Masked, users};
 
@@ -163,6 +165,10 @@ impl Host {
     fn first_mount(self, of: FileSystem) -> Option<Mount> {
         type Found = Option<(FileSystem, u64, Option<Mount>)>;
         static FOUND: [Shared<Found>; 256] = [const { Shared::new(None) }; _];
+        /// Each CPU's copies, so that an ordinary call takes no lock of another CPU's.
+        #[repr(align(64))]
+        struct Copies([Shared<Found>; 8]);
+        static COPIES: [Copies; MAX_CPUS] = [const { Copies([const { Shared::new(None) }; _]) }; _];
         let event = self.event();
         // An unmount counts as a change before it is done, so what was found then may be freed.
         let is_alive = |mount: Mount| {
@@ -170,14 +176,18 @@ impl Host {
             let namespace = sys::peek(private + u64::from(offset(Field::MountNamespace)));
             namespace == self.namespace.map(MountNamespace::address) && mount.file_system() == of
         };
-        FOUND[of.device() as usize % FOUND.len()].with(|found| match *found {
-            Some((known, then, mount))
-                if (known, then) == (of, event) && mount.is_none_or(is_alive) =>
-            {
-                mount
-            }
-            _ => found.insert((of, event, self.oldest(of, 16 * MAX_STEPS, |_| true))).2,
-        })
+        let recall = |table: &[Shared<Found>], find: &dyn Fn() -> Option<Mount>| {
+            table[of.device() as usize % table.len()].with(|found| match *found {
+                Some((known, then, mount))
+                    if (known, then) == (of, event) && mount.is_none_or(is_alive) =>
+                {
+                    mount
+                }
+                _ => found.insert((of, event, find())).2,
+            })
+        };
+        let search = || self.oldest(of, 16 * MAX_STEPS, |_| true);
+        recall(&COPIES[Linux::cpu() % MAX_CPUS].0, &|| recall(&FOUND, &search))
     }
 
     /// The mount that its other mounts of this entry are binds of.

@@ -1,6 +1,8 @@
 //! Sockets, and what a lane needs to describe them.
 
 use core::net::{IpAddr, Ipv6Addr, SocketAddr};
+use core::sync::atomic::AtomicU64;
+use core::sync::atomic::Ordering::Relaxed;
 
 use hk_lane::{Buffer, FileKey, Object};
 use hk_module::setup::{ABSENT, Field};
@@ -37,7 +39,7 @@ pub enum Protocol {
 impl File {
     #[inline(always)]
     pub fn socket(self) -> Option<Socket> {
-        let inode = Some(self.inode()).filter(|inode| inode.is_socket())?;
+        let inode = self.inode_if_any().filter(|inode| inode.is_socket())?;
         // SAFETY: only the address is used until the next line has proved it to be a socket's.
         let socket = unsafe { Socket::at(self.private()) }?;
         // By its mode alone, a socket's name in a folder would pass for one.
@@ -45,7 +47,18 @@ impl File {
     }
 }
 
+/// The kernel's table of operations for TCP over IPv4 and over IPv6, once a socket has shown it.
+static TCP_OPERATIONS: [AtomicU64; 2] = [const { AtomicU64::new(0) }; _];
+
 impl Socket {
+    /// Whether its protocol's state can still be read if another thread closes it while interrupts
+    /// are masked. RCU keeps the socket itself, and keeps TCP's memory for TCP.
+    #[inline(always)]
+    pub fn outlives_its_close(self) -> bool {
+        let (operations, [v4, v6]) = (self.operations(), &TCP_OPERATIONS);
+        operations != 0 && (operations == v4.load(Relaxed) || operations == v6.load(Relaxed))
+    }
+
     #[inline(always)]
     pub fn number(self) -> u64 {
         // SAFETY: a socket and its inode are one allocation.
@@ -163,6 +176,13 @@ impl Object for Endpoint {
 
     fn describe(self, slot: Slot, buffer: &mut Buffer) -> Option<Body<'_>> {
         let sock = self.sock;
+        let known = &TCP_OPERATIONS[usize::from(sock.family() == AF_INET6)];
+        if known.load(Relaxed) == 0
+            && sock.kind() == Some(Protocol::Tcp)
+            && self.socket.sock() == Some(sock)
+        {
+            known.store(self.socket.operations(), Relaxed);
+        }
         let [own_name, peer_name, ..] = buffer.as_chunks_mut().0 else { return None };
         let (local, remote) = match sock.family() {
             AF_INET | AF_INET6 => (

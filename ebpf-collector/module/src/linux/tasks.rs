@@ -5,7 +5,7 @@ use core::ops::Deref;
 use core::sync::atomic::Ordering::{Acquire, Relaxed};
 use core::sync::atomic::{AtomicU64, fence};
 
-use hk_lane::{Account, Buffer, Identity, Role};
+use hk_lane::{Account, Buffer, Role};
 use hk_record::{Thread, UNSET, file_flags};
 
 use super::files::{OwnedFile, pair};
@@ -112,31 +112,28 @@ impl hk_lane::Task for Task {
     }
 
     #[inline(always)]
-    fn identity(self) -> Identity {
-        let program = program_word(self.memory());
-        let working = self.folders().map_or(0, |folders| folders.working_entry());
-        let credentials = self.credentials();
-        // SAFETY: both are inside their structures, which are alive.
-        let (ids, name) = unsafe { (credentials.ids().read(), self.name().read_unaligned()) };
-        [
-            self.id().into(),
-            self.start_time(),
-            pair(self.parent().group_id(), moves::epoch()),
-            ids[0],
-            ids[1],
-            ids[2],
-            ids[3],
-            credentials.capabilities(),
-            pair(self.session(), self.login_user()),
-            name[0],
-            name[1],
-            self.exec_count(),
-            program,
-            working,
-            self.process().terminal().map_or(0, |terminal| terminal.address()),
-            self.cgroups().address(),
-            self.namespaces().map_or(0, |all| all.address()),
-        ]
+    fn identity_part(self, index: usize) -> [u64; 4] {
+        match index {
+            0 => [
+                self.start_time(),
+                pair(self.parent().group_id(), moves::epoch()),
+                pair(self.session(), self.login_user()),
+                self.credentials().capabilities(),
+            ],
+            // SAFETY: they are inside the credentials, which are alive.
+            1 => unsafe { self.credentials().ids().read() },
+            2 => {
+                // SAFETY: the name is inside the thread.
+                let [name, rest] = unsafe { self.name().read_unaligned() };
+                [name, rest, self.exec_count(), program_word(self.memory())]
+            }
+            _ => [
+                self.folders().map_or(0, |folders| folders.working_entry()),
+                self.process().terminal().map_or(0, |terminal| terminal.address()),
+                self.cgroups().address(),
+                self.namespaces().map_or(0, |all| all.address()),
+            ],
+        }
     }
 
     fn is_unmoved_since(self, epoch: u32) -> bool {

@@ -1,4 +1,4 @@
-//! The daemon's life: its two contexts, the time that it is lent, and its restart after a crash.
+//! The daemon's life: its contexts, the time that it is lent, and its restart after a crash.
 
 mod calls;
 mod disk;
@@ -27,10 +27,12 @@ use crate::watch::Watch;
 
 /// After so many crashes with nothing made durable between them, the daemon stays dead.
 const CRASHES_TO_DEATH: u32 = 2;
+/// The contexts that follow the consumer, by their numbers.
+const OTHERS: &[Context] = Context::ALL.split_at(1).1;
 
 hk_abi::coded! {
     pub enum Life: u8 {
-        /// The consumer has yet to yield, so the manager must not run.
+        /// The consumer has yet to yield, so no other context may run.
         Starting = 0 => "starting",
         Running = 1 => "running",
         Crashed = 2 => "crashed",
@@ -56,7 +58,7 @@ pub struct Daemon {
     disk: Option<Lock<LogDisk>>,
     entropy: Lock<Entropy>,
     consumer: Lock<DaemonCpu>,
-    manager: Lock<DaemonCpu>,
+    others: [Lock<DaemonCpu>; OTHERS.len()],
     life: AtomicU8,
     restarts: AtomicU32,
     recent_crashes: AtomicU32,
@@ -93,7 +95,7 @@ impl Daemon {
             disk: disk.map(Lock::new),
             entropy: Lock::new(entropy),
             consumer: Lock::new(first_state(Context::Consumer)),
-            manager: Lock::new(first_state(Context::Manager)),
+            others: core::array::from_fn(|index| Lock::new(first_state(OTHERS[index]))),
             life: AtomicU8::new(Life::Starting as u8),
             restarts: AtomicU32::new(0),
             recent_crashes: AtomicU32::new(0),
@@ -137,15 +139,15 @@ impl Daemon {
     pub fn run(&self, hw: &impl Hardware, context: Context, atomic: bool) -> Pause {
         let lock = match context {
             Context::Consumer => &self.consumer,
-            Context::Manager => &self.manager,
+            _ => &self.others[context as usize - 1],
         };
         // A drain must not have to compete for the consumer.
         let cpu = if self.drains.load(Relaxed) == 0 { lock.try_lock() } else { None };
         match (cpu, context) {
             (None, _) => (Outcome::Busy, 0),
             (Some(mut cpu), Context::Consumer) => self.run_consumer(hw, &mut cpu, atomic),
-            (Some(mut cpu), Context::Manager) => match self.life() {
-                Life::Running => self.step(hw, Context::Manager, &mut cpu, atomic),
+            (Some(mut cpu), _) => match self.life() {
+                Life::Running => self.step(hw, context, &mut cpu, atomic),
                 Life::Starting | Life::Crashed => (Outcome::Waiting, 0),
                 Life::Dead => (Outcome::Dead, 0),
             },
@@ -207,9 +209,10 @@ impl Daemon {
     /// Starts the daemon again from its measured image, which it cannot have changed. The ring
     /// still holds everything that it had not made durable.
     fn restart(&self, hw: &impl Hardware, consumer: &mut DaemonCpu) -> Pause {
-        let Some(mut manager) = self.manager.try_lock() else {
+        let mut others = self.others.each_ref().map(Lock::try_lock);
+        if others.iter().any(Option::is_none) {
             return (Outcome::Waiting, 0);
-        };
+        }
         if self.with_disk(|disk| disk.poll(hw)) == Err(Status::Busy) {
             return (Outcome::Waiting, 0);
         }
@@ -222,7 +225,10 @@ impl Daemon {
         let restarts = self.restarts.fetch_add(1, Relaxed) + 1;
         hw.zero(self.ram);
         hw.store(self.brief + offset_of!(Brief, restarts) as u64, 4, restarts.into());
-        (*consumer, *manager) = (first_state(Context::Consumer), first_state(Context::Manager));
+        *consumer = first_state(Context::Consumer);
+        for (cpu, &context) in others.iter_mut().flatten().zip(OTHERS) {
+            **cpu = first_state(context);
+        }
         self.recorder.system_note(
             hw,
             "daemon_restarted",

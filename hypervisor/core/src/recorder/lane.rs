@@ -14,7 +14,7 @@ use core::ops::Range;
 use core::sync::atomic::Ordering::{Acquire, Relaxed};
 
 use hk_abi::Status;
-use hk_abi::linux::{END_ZEROS, Handoff};
+use hk_abi::linux::{END_ZEROS, Handoff, Summary};
 use hk_abi::locked::SealMode;
 use hk_abi::seal::{HEADER_BYTES, MAX_BYTES, Method, Origin, SealHeader};
 use hk_platform::setup::{OUTBOX_BYTES, Setup};
@@ -36,12 +36,12 @@ pub struct SealRequest {
     pub lane: usize,
     pub end: u64,
     pub copy: bool,
-    pub kinds: u16,
-    pub pids: u64,
-    pub wall_offset: i64,
+    /// The lane's next bytes are to join these, under one header.
+    pub has_more: bool,
+    pub summary: Summary,
 }
 
-/// The positions up to which a lane is sealed, and up to which it holds data.
+/// The positions up to which a lane's seals have their headers, and up to which it holds data.
 #[derive(Clone, Copy, Debug, Default)]
 pub struct Fill {
     pub sealed: u64,
@@ -91,7 +91,10 @@ struct State {
     /// The start of the next seal's window.
     opened: u64,
     last_seal: u64,
-    wall_offset: i64,
+    /// What Linux claimed with its latest bytes.
+    summary: Summary,
+    /// The bytes before `sealed` that are copied to the outbox, and have no header yet.
+    gathered: u64,
     waiting: Waiting,
     /// How many of the waiting seals hold pages.
     flips: u32,
@@ -142,12 +145,12 @@ impl Lane {
 
     pub fn fill(&self, bus: &impl Bus) -> Fill {
         let state = self.state.lock();
-        Fill { sealed: state.sealed, written: self.written(bus, &state) }
+        Fill { sealed: state.sealed - state.gathered, written: self.written(bus, &state) }
     }
 
     pub fn last_seal(&self) -> (u64, i64) {
         let state = self.state.lock();
-        (state.last_seal, state.wall_offset)
+        (state.last_seal, state.summary.wall_offset)
     }
 
     pub(super) fn seal(
@@ -161,37 +164,65 @@ impl Lane {
             return Err(Status::BadState);
         }
         let len = request.end.saturating_sub(state.sealed);
-        if request.end > self.limit(state) || len > MAX_BYTES as u64 {
+        let (end, whole) = (state.sealed + len, state.gathered + len.min(u32::MAX.into()));
+        if end > self.limit(state) || whole > MAX_BYTES as u64 {
             return Err(Status::BadArgument);
         }
-        if len == 0 {
+        if whole == 0 {
             return Ok(state.sealed);
         }
         // Another CPU may be writing to its last page, so that page cannot be taken away.
         let is_own = self.index == hw.cpu();
-        let wants_copy = request.copy || !is_own || common.mode == SealMode::Copy;
-        let copies = wants_copy && len <= self.room(state.waiting);
-        if !copies && !is_own {
+        let may_flip = is_own && !request.has_more;
+        let wants_copy =
+            request.copy || !may_flip || state.gathered > 0 || common.mode == SealMode::Copy;
+        let copies = wants_copy && whole <= self.room(state.waiting);
+        if !copies && !may_flip {
             return Err(Status::Busy);
         }
 
-        let SealRequest { kinds, pids, wall_offset, .. } = request;
-        let header =
-            SealHeader { len: len as u32, kinds, pids, wall_offset, ..self.next_header(state) };
-        let method = if copies {
-            self.copy_in(hw, state, request.end);
-            self.scrub(hw, state.sealed..request.end);
-            state.sealed = request.end;
+        state.summary = request.summary;
+        if copies {
+            self.copy_in(hw, state, end);
+            self.scrub(hw, state.sealed..end);
+            (state.sealed, state.gathered) = (end, whole);
             self.return_pages(hw, state, 0);
-            Method::Copy
+            if !request.has_more {
+                self.post_gathered(hw, common, state, is_own);
+            }
         } else {
-            self.flip(hw, common, state, request.end)
-        };
-        let now = self.post(hw, common, state, method, header);
-        // A record that its own CPU had begun may be older than another CPU's seal.
-        state.opened = if is_own { now } else { state.last_seal };
-        (state.last_seal, state.wall_offset) = (now, wall_offset);
+            self.post_gathered(hw, common, state, false);
+            let positions = state.sealed..end;
+            let method = self.flip(hw, common, state, end);
+            self.post_sealed(hw, common, state, method, positions, true);
+        }
         Ok(state.sealed)
+    }
+
+    fn post_gathered(&self, hw: &impl Hardware, common: &Common, state: &mut State, is_all: bool) {
+        if let len @ 1.. = core::mem::take(&mut state.gathered) {
+            let positions = state.sealed - len..state.sealed;
+            self.post_sealed(hw, common, state, Method::Copy, positions, is_all);
+        }
+    }
+
+    /// Unless the seal `is_all` that Linux has begun to write, the next may have an older record.
+    fn post_sealed(
+        &self,
+        hw: &impl Hardware,
+        common: &Common,
+        state: &mut State,
+        method: Method,
+        positions: Range<u64>,
+        is_all: bool,
+    ) {
+        let Summary { kinds, pids, wall_offset } = state.summary;
+        let (position, len) = (positions.start, (positions.end - positions.start) as u32);
+        let header =
+            SealHeader { len, position, kinds, pids, wall_offset, ..self.next_header(state) };
+        let now = self.post(hw, common, state, method, header);
+        state.opened = if is_all { now } else { state.last_seal };
+        state.last_seal = now;
     }
 
     fn flip(&self, hw: &impl Hardware, common: &Common, state: &mut State, end: u64) -> Method {
@@ -217,6 +248,7 @@ impl Lane {
     }
 
     fn take_snapshot(&self, hw: &impl Hardware, common: &Common, state: &mut State) {
+        self.post_gathered(hw, common, state, false);
         state.owes_snapshot = false;
         let furthest = state.sealed + self.room(Waiting::default()).min(MAX_BYTES as u64);
         let written = self.written(hw, state).min(furthest);
@@ -252,9 +284,10 @@ impl Lane {
         OUTBOX_BYTES.saturating_sub(waiting.end - waiting.start + headers)
     }
 
-    /// Copies the unsealed bytes up to `end` to where the next header's bytes go.
+    /// Copies the unsealed bytes up to `end` to the end of the next header's bytes.
     fn copy_in(&self, bus: &impl Bus, state: &State, end: u64) {
-        self.fetch(bus, state.sealed..end, self.outbox, state.waiting.end + HEADER);
+        let position = state.waiting.end + HEADER + state.gathered;
+        self.fetch(bus, state.sealed..end, self.outbox, position);
     }
 
     fn fetch(&self, bus: &impl Bus, positions: Range<u64>, to: Circle, position: u64) {

@@ -1,6 +1,6 @@
 //! The deadline in the monitor's hands, and the daemon's crashes.
 
-use hk_abi::linux::Call;
+use hk_abi::linux::{Call, seal_flags};
 use hk_abi::locked::{DeadlineOwner, Locked};
 use hk_abi::seal::{Method, SealHeader};
 use hk_core::hardware::Exit;
@@ -65,6 +65,58 @@ fn an_honest_kernel_is_neither_copied_nor_doubted() {
         host.call(0, Call::Run, &[]).unwrap();
     }
     assert!(!host.events().contains(&"doubt".into()) && snapshots(&host).is_empty());
+}
+
+#[test]
+fn a_seal_that_ticks_leaves_a_whole_deadline_for_the_next_and_no_more() {
+    for (flags, first_len, is_taken) in
+        [(seal_flags::TICK, 6, false), (0, 6, true), (seal_flags::TICK, 1, true)]
+    {
+        let host = watched();
+        host.tick(0);
+        host.write_pool(Mapping::Registered, 0, 0, b"record");
+        host.now.update(|now| now + DEADLINE * 2 / 5);
+        let end = host.now.get() + DEADLINE * 9 / 10;
+        host.call(0, Call::Seal, &[0, first_len, seal_flags::COPY | flags]).unwrap();
+        host.write_pool(Mapping::Registered, 0, 6, b"next");
+        // What a seal leaves behind is taken a tick later than the seal, and so within the deadline.
+        while host.alarms.borrow()[0] < end {
+            host.tick(0);
+        }
+        host.call(0, Call::Seal, &[0, 10]).unwrap();
+        host.events();
+        assert_eq!(!snapshots(&host).is_empty(), is_taken, "{flags}, {first_len}");
+    }
+}
+
+#[test]
+fn a_seal_that_grows_is_out_of_reach_at_once_and_is_stored_however_it_ends() {
+    let by_linux = |host: &Host| _ = host.call(0, Call::Seal, &[0, 6, 0, 3]).unwrap();
+    let by_another_cpu = |host: &Host| _ = host.call(1, Call::Seal, &[0, 6, 0, 3]).unwrap();
+    let by_drain = |host: &Host| _ = host.events();
+    let by_ticks = |_: &Host| {};
+    for end in [by_linux as fn(&Host), by_another_cpu, by_drain, by_ticks] {
+        let host = watched();
+        for (position, bytes, kinds) in [(0, b"one", 1), (3, b"two", 3)] {
+            host.write_pool(Mapping::Registered, 0, position, bytes);
+            let sealed = host.call(0, Call::Seal, &[0, position + 3, seal_flags::MORE, kinds]);
+            assert_eq!(sealed, Ok([position + 3, 0]));
+            assert_eq!(host.read_pool(0, hk_platform::Span::new(0, 6)), [0; 6]);
+        }
+        end(&host);
+        tick_for(&host, Locked::DEFAULT.durability_nanos);
+        let of_linux = host.stored().into_iter().filter(|seal| event(seal).is_none());
+        let seals =
+            Vec::from_iter(of_linux.map(|(header, bytes)| (header.position, header.kinds, bytes)));
+        assert_eq!(seals, [(0, 3, b"onetwo".to_vec())]);
+    }
+}
+
+#[test]
+fn a_seal_cannot_grow_past_its_limit() {
+    let (host, most) = (watched(), hk_abi::seal::MAX_BYTES as u64);
+    let grow = |end| host.call(0, Call::Seal, &[0, end, seal_flags::MORE]);
+    assert_eq!([grow(most), grow(most + 1)], [Ok([most, 0]), Err(hk_abi::Status::BadArgument)]);
 }
 
 #[test]

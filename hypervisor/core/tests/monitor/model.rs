@@ -44,8 +44,8 @@ fn step() -> impl Strategy<Value = Step> {
     let argument = prop_oneof![4 => 0..3u64, 1 => len(), 1 => any::<u64>(), 1 => Just(!0 << 12)];
     let registers = (function, prop::array::uniform4(argument));
     prop_oneof![
-        6 => (cpu(), len(), 0..2u64).prop_map(|(cpu, len, flags)| Step::Seal { cpu, lane: cpu, len, flags }),
-        2 => (cpu(), cpu(), len(), 0..3u64).prop_map(|(cpu, lane, len, flags)| Step::Seal { cpu, lane, len, flags }),
+        6 => (cpu(), len(), 0..8u64).prop_map(|(cpu, len, flags)| Step::Seal { cpu, lane: cpu, len, flags }),
+        2 => (cpu(), cpu(), len(), 0..9u64).prop_map(|(cpu, lane, len, flags)| Step::Seal { cpu, lane, len, flags }),
         1 => cpu().prop_map(|cpu| Step::Flood { cpu }),
         6 => (cpu(), registers).prop_map(|(cpu, (f, [a, b, c, d]))| Step::Call { cpu, registers: [f, a, b, c, d] }),
         1 => (cpu(), any::<u8>()).prop_map(|(lane, byte)| Step::Scribble { lane, byte }),
@@ -60,10 +60,26 @@ struct Sealed {
     bytes: Vec<u8>,
 }
 
-/// The seals of one lane keep their order. Across lanes, only generations must.
+/// An accepted seal that is not in the staging ring yet.
+struct Waiting {
+    sealed: Sealed,
+    is_flipped: bool,
+    has_more: bool,
+}
+
+/// The bytes of one lane keep their order, under however many headers. Across lanes, only
+/// generations must.
 fn by_lane(seals: impl IntoIterator<Item = Sealed>) -> Vec<Sealed> {
     let mut seals = Vec::from_iter(seals);
     seals.sort_by_key(|seal| seal.lane);
+    seals.dedup_by(|next, seal| {
+        let joins = (next.lane, next.positions.start) == (seal.lane, seal.positions.end);
+        if joins {
+            seal.positions.end = next.positions.end;
+            seal.bytes.append(&mut next.bytes);
+        }
+        joins
+    });
     seals
 }
 
@@ -73,8 +89,7 @@ struct Model {
     mapping: Mapping,
     positions: [u64; CPUS],
     accepted: Vec<Sealed>,
-    /// The accepted seals that are not in the staging ring yet, and whether each was flipped.
-    waiting: Vec<(Sealed, bool)>,
+    waiting: Vec<Waiting>,
     /// How far the ring has been read, and the number of the seal there.
     ring: (u64, u64),
 }
@@ -139,7 +154,8 @@ impl Model {
                     self.host.pool(lane, positions).any(|span| !self.host.is_mapped(span.start));
                 let is_zeroed = self.host.read_pool(lane, positions).iter().all(|&byte| byte == 0);
                 assert!(is_flipped || is_zeroed, "Linux can read sealed bytes");
-                self.waiting.push((sealed, is_flipped));
+                let has_more = registers[3] & seal_flags::MORE != 0;
+                self.waiting.push(Waiting { sealed, is_flipped, has_more });
             }
             (Ok(_), None) if registers[0] == Call::Register as u64 => {
                 let positions = self.reported_positions();
@@ -157,10 +173,8 @@ impl Model {
         }
         assert_eq!(self.reported_positions(), self.positions);
         self.read_ring();
-        for (Sealed { lane, positions, .. }, _) in
-            self.waiting.iter().filter(|(_, flipped)| *flipped)
-        {
-            for page in self.host.pool(*lane, positions.pages()) {
+        for Waiting { sealed, .. } in self.waiting.iter().filter(|it| it.is_flipped) {
+            for page in self.host.pool(sealed.lane, sealed.positions.pages()) {
                 assert!(!self.host.is_mapped(page.start), "a sealed page is mapped for Linux");
                 let is_cached = self.host.tlb.borrow().contains(&(page.start, self.mapping));
                 assert!(!is_cached, "a sealed page is in a TLB");
@@ -186,12 +200,14 @@ impl Model {
                 return;
             }
             self.ring = (position + stored_bytes(header.len as usize) as u64, sequence + 1);
-            if is_requested(&header) {
+            let mut left = Span::new(header.position, header.len.into());
+            while is_requested(&header) && left.start != left.end {
                 let oldest =
-                    self.waiting.iter().position(|(seal, _)| seal.lane == header.lane.into());
-                let (oldest, _) =
-                    self.waiting.remove(oldest.expect("only accepted seals are staged"));
-                assert_eq!(header.position, oldest.positions.start);
+                    self.waiting.iter().position(|it| it.sealed.lane == header.lane.into());
+                let oldest = self.waiting.remove(oldest.expect("only accepted seals are staged"));
+                assert_eq!(left.start, oldest.sealed.positions.start);
+                left.start = oldest.sealed.positions.end;
+                assert!(left.start == left.end || oldest.has_more, "only `more` joins seals");
             }
         }
     }

@@ -3,6 +3,7 @@
 use std::collections::BTreeSet;
 use std::sync::LazyLock;
 
+use hk_event::Cursor;
 use hk_system_tests::{Host, Live, Mode, Part, Record, must};
 
 const TAMPER: &[&str] = &["--event", "tamper"];
@@ -176,7 +177,8 @@ fn what_the_command_line_switches_off_is_an_alarm() {
     assert_eq!(actions(&records), ["ftrace_was_off", "audit_off", "coarse_timers", "hook_silent"]);
     assert!(records.iter().any(|record| record["argv"][1] == "recorded"));
     let calls = records.iter().filter(|r| r["comm"] == "repeat-call" && r["syscall"] == "getpid");
-    assert_eq!(crate::count_seals(calls), 10);
+    let seals = calls.map(|call| call.text("cursor").parse::<Cursor>().unwrap().sequence);
+    assert_eq!(seals.collect::<BTreeSet<_>>().len(), 10);
 }
 
 #[test]

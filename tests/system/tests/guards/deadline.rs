@@ -64,6 +64,18 @@ fn a_kernel_that_owns_the_deadline_can_break_it(board: Board) {
     assert_eq!(harmless, [""; 0]);
 }
 
+#[test]
+fn the_sync_policy_leaves_such_a_kernel_nothing_to_wipe() {
+    let protection = "policy = 'sync'\ndeadline = '4ms'\ndeadline_owner = 'kernel'";
+    let host = boards::host("sync", Board::Virt).settings(&format!("[protection]\n{protection}"));
+    let host = host.with(|machine| machine.icount = true);
+    let live = break_in(&host);
+    answer(&live, &[FALL_QUIET, &mark("mask"), &hostile("defy mask 8000")].concat());
+    live.spawn([FALL_QUIET, &mark("panic"), &hostile("defy panic 8000")].concat());
+    live.wait_until_stopped();
+    assert_eq!(survivors(&host.records(MARKS)), ["mask", "panic"]);
+}
+
 fn a_critical_call_followed_at_once_by_a_wipe_is_in_the_log(board: Board) {
     assert!(has_mark(&KERNEL[board], "critical") && has_mark(&MONITOR[board], "critical"));
 }

@@ -9,7 +9,7 @@ use hk_abi::daemon::{Operation, TRANSFER_BYTES};
 use hk_abi::linux::{Outcome, Room, Space};
 use hk_abi::seal::{ALIGN, Kind, Method, Origin, SealHeader};
 use hk_abi::{BLOCK_BYTES, Status, dump};
-use hk_engine::{Monitor, Ring};
+use hk_engine::{Monitor, Ring, Workbench};
 use hk_store::layout::{BLOCK, Region};
 use zerocopy::IntoBytes;
 
@@ -83,6 +83,10 @@ pub struct Board {
     pub space: Option<Space>,
     pub dump_area: Option<Region>,
     pub dump_key: Option<dump::Key>,
+    pub workbench: Option<&'static Workbench>,
+    /// How many segments a compressor gets through in each pause, and has got through in all.
+    pub compressing: usize,
+    pub compressed: usize,
 }
 
 impl Board {
@@ -148,7 +152,14 @@ impl Monitor for Board {
         self.now
     }
 
-    fn pause(&mut self, _: Outcome) {}
+    fn pause(&mut self, _: Outcome) {
+        let step = |_: &usize| self.workbench.is_some_and(Workbench::compress_one);
+        self.compressed += (0..self.compressing).take_while(step).count();
+    }
+
+    fn workbench(&self) -> Option<&'static Workbench> {
+        self.workbench
+    }
 
     fn ring(&mut self) -> Ring {
         Ring { released: self.released, staged: self.ring.len() as u64, draining: self.draining }

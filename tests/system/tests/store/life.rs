@@ -2,8 +2,8 @@
 
 use hk_abi::linux::Space;
 use hk_abi::locked::{Locked, WhenFull};
-use hk_engine::Refusal;
 use hk_engine::mailbox::Request;
+use hk_engine::{Refusal, Workbench};
 use hk_evidence::keyfile;
 use hk_store::ledger::Cause;
 use hk_store::order::{Action, Order, Tombstone};
@@ -172,4 +172,30 @@ fn a_disk_that_is_not_this_images_is_refused() {
     larger.entries.blocks = 1 << 20;
     shrunk.write(0, &larger.to_block());
     assert_eq!(refusal(shrunk, Locked::DEFAULT), Some(Refusal::Shrunk));
+}
+
+#[test]
+fn the_log_is_the_same_however_much_other_cpus_have_compressed() {
+    static BENCHES: [Workbench; 3] = [const { Workbench::new() }; 3];
+    let cases = [(0, &BENCHES[0]), (1, &BENCHES[1]), (100, &BENCHES[2])];
+    let outcomes = cases.map(|(compressing, workbench)| {
+        let mut rig = Rig::new(&format!("compressing-{compressing}"), 1024);
+        let board = rig.board();
+        board.workbench = Some(workbench);
+        board.compressing = compressing;
+        // Some seals are longer than a slot, and some do not shrink.
+        for (number, len) in (0..).zip([50_000, 9, 200_000, 70_000, 1000].repeat(8)) {
+            board.generation += u32::from(number % 7 == 0);
+            let pattern = noise(number, if number % 5 == 0 { len } else { 9 });
+            board.seal(&Vec::from_iter(pattern.into_iter().cycle().take(len)));
+        }
+        rig.wait(SECOND);
+        rig.drain();
+        let log = rig.read();
+        assert!(log.faults.is_empty() && log.unverified.is_empty());
+        assert_eq!(log.seals, Vec::from_iter(0..40));
+        (rig.board().compressed, commit(&rig.platter()).state.end.position)
+    });
+    assert!(outcomes.is_sorted_by(|slower, faster| slower.0 < faster.0), "{outcomes:?}");
+    assert!(outcomes.iter().all(|it| it.1 == outcomes[0].1), "{outcomes:?}");
 }

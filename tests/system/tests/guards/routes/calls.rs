@@ -38,7 +38,7 @@ pub fn hypercalls(scene: &Scene) -> Vec<Route> {
             &format!("0 {staging} 0"),
             Status::BadArgument,
         ),
-        refused("sealing with unknown flags", seal, "0 0 2", Status::BadArgument),
+        refused("sealing with unknown flags", seal, "0 0 8", Status::BadArgument),
         refused("running a third context", run, "2 0", Status::BadArgument),
         refused(
             "registering a wrapping range",
