@@ -2,10 +2,10 @@
  * measure NAME UNITS COMMAND...: runs a workload, and prints
  * "measured NAME UNITS NANOSECONDS INSTRUCTIONS".
  *
- * The instructions are those of CPU 0 at every exception level, from the start until the recorder
- * has stored the last record; zero if the CPU cannot count them. The time is the command's alone.
+ * The instructions are those of CPU 0, from the start until the recorder has stored the last record.
+ * They leave out the daemon's, and are zero if the CPU cannot count. The time is the command's alone.
  * Two calls of access() mark the counted span in the log, and two hints, which a CPU ignores, mark
- * it for the profiler.
+ * it for the plugin by which the benchmark counts under QEMU.
  */
 #include <fcntl.h>
 #include <inttypes.h>

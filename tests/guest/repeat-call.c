@@ -1,5 +1,7 @@
-/* repeat-call getpid|open|read|stat|fork|exec COUNT: the benchmark's small operations. */
+/* repeat-call OPERATION COUNT: the benchmark's small operations. */
 #include <fcntl.h>
+#include <netinet/in.h>
+#include <pthread.h>
 #include <stdbool.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -57,12 +59,49 @@ static bool call_exec(void)
 	return run_child("/bin/true");
 }
 
+static void *do_nothing(void *unused)
+{
+	return unused;
+}
+
+static bool call_thread(void)
+{
+	pthread_t thread;
+
+	return !pthread_create(&thread, NULL, do_nothing, NULL) && !pthread_join(thread, NULL);
+}
+
+/* Each process has a folder of its own. */
+static bool call_rename(void)
+{
+	static char folder[] = "/dev/shm/renames-XXXXXX";
+	static unsigned turn;
+
+	if (!turn && (!mkdtemp(folder) || chdir(folder) || close(creat("even", 0600))))
+		return false;
+	return !(turn++ % 2 ? rename("odd", "even") : rename("even", "odd"));
+}
+
+/* Fetches a page from the benchmark's web server, and then waits two seconds. */
+static bool call_fetch(void)
+{
+	static const char request[] = "GET /index.html HTTP/1.0\r\n\r\n";
+	struct sockaddr_in address = { AF_INET, htons(8080), { htonl(INADDR_LOOPBACK) }, { 0 } };
+	int server = socket(AF_INET, SOCK_STREAM, 0);
+	char page[4096];
+
+	return !connect(server, (struct sockaddr *)&address, sizeof(address)) &&
+	       write(server, request, strlen(request)) > 0 &&
+	       recv(server, page, sizeof(page), MSG_WAITALL) > 0 && !close(server) && !sleep(2);
+}
+
 static const struct {
 	const char *name;
 	bool (*call)(void);
 } calls[] = {
 	{ "getpid", call_getpid }, { "open", call_open }, { "read", call_read },
 	{ "stat", call_stat },	   { "fork", call_fork }, { "exec", call_exec },
+	{ "thread", call_thread }, { "rename", call_rename }, { "fetch", call_fetch },
 };
 
 int main(int argc, char **argv)
@@ -79,6 +118,6 @@ int main(int argc, char **argv)
 		}
 		return 0;
 	}
-	fputs("usage: repeat-call getpid|open|read|stat|fork|exec COUNT\n", stderr);
+	fputs("usage: repeat-call getpid|open|read|stat|fork|exec|thread|rename|fetch COUNT\n", stderr);
 	return 2;
 }

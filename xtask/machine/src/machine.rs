@@ -105,6 +105,8 @@ pub struct Machine {
     pub log_faults: Option<PathBuf>,
     /// A loopback port that leads to the daemon. With 0, the kernel chooses a free one.
     pub admin_port: Option<u16>,
+    /// The guest's port to which that leads, which is the daemon's unless this is changed.
+    pub forwarded_port: u16,
     /// The external recorder that the guest enrols with. Without one, each power-on starts its own.
     pub recorder: Option<Invitation>,
     /// Files for `/opt/in/`.
@@ -150,6 +152,7 @@ impl Machine {
             log_options: Vec::new(),
             log_faults: None,
             admin_port: None,
+            forwarded_port: qemu::DAEMON_PORT,
             recorder: None,
             copies: Vec::new(),
             packages: Vec::new(),

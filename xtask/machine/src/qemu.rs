@@ -27,7 +27,7 @@ pub(crate) const BEHIND_SMMU: &str = "iommu_platform=on,disable-legacy=on";
 pub(crate) const SCRIPT_PORT: &str = "virtserialport,nr=1,chardev=scripts";
 
 /// The default of the setting `admin.listen`.
-const DAEMON_PORT: u16 = 4242;
+pub(crate) const DAEMON_PORT: u16 = 4242;
 
 /// A path as the value of one of QEMU's options.
 pub fn quote(path: &Path) -> String {
@@ -110,7 +110,7 @@ pub(crate) fn add_backends(
     let root = quote(&contents::root_disk(kernel, &machine.packages)?);
     let payload = files.join("payload.cpio");
     fs::write(&payload, contents::payload(machine, interactive)?)?;
-    let forward = |port| format!(",hostfwd=tcp:127.0.0.1:{port}-:{DAEMON_PORT}");
+    let forward = |port| format!(",hostfwd=tcp:127.0.0.1:{port}-:{}", machine.forwarded_port);
     let forward = match &machine.recorder {
         Some(recorder) => recorder.forwarding()?,
         None => machine.admin_port.map(forward).unwrap_or_default(),

@@ -19,12 +19,16 @@ use hk_machine::command::progress;
 use hk_machine::{Machine, files, target, tools};
 use serde_json::{Map, Value, json};
 
-use self::recording::{attestation, counted, wall_clock};
+use self::recording::{attestation, counted, outside, scale, sparse, wall_clock};
 
 type Measure = fn(&mut Report) -> Result<()>;
 
 const PARTS: &[(&str, Measure)] = &[
     ("recording", counted::workloads),
+    ("outside", outside::run),
+    ("untuned", counted::untuned),
+    ("sparse", sparse::run),
+    ("scale", scale::run),
     ("layers", counted::layers),
     ("settings", counted::settings),
     ("attestation", attestation::run),

@@ -32,7 +32,8 @@ const EXTERNAL: Configuration = Configuration {
 
 /// A simulated host seals as often as a real one does by default, and makes 5,000 events a second.
 const SEAL_PERIOD: Duration = Duration::from_millis(10);
-const EVENTS_A_SEAL: u64 = 50;
+/// With a thousand hosts, that is 6 million events a second.
+const EVENTS_A_SEAL: u64 = 60;
 const PROBE_PERIOD: Duration = Duration::from_millis(5);
 
 /// The servers' overhead, beside the monitor's.
@@ -260,7 +261,7 @@ fn probe(host: &mut Simulated, bodies: &[Vec<u8>], is_over: &AtomicBool) -> Resu
 /// The real recorder on one core, under simulated hosts on the loopback.
 pub fn capacity(report: &mut Report) -> Result<()> {
     let (count, time) =
-        if report.quick { (20, Duration::from_secs(1)) } else { (1000, Duration::from_secs(10)) };
+        if report.quick { (20, Duration::from_secs(1)) } else { (1000, Duration::from_secs(20)) };
     tool("prlimit").args(["--nofile=4096:", "--pid", &process::id().to_string()]).run()?;
     let (folder, runtime) = (report.folder("site")?, tempfile::tempdir_in("/dev/shm")?);
     let part = if report.quick { Part::ExternalRecorder } else { Part::ReleaseExternalRecorder };

@@ -7,6 +7,7 @@ use hk_machine::command::Run;
 use hk_machine::{Machine, hkctl};
 
 use super::Report;
+use crate::profile::plugin::{self, Detail};
 
 const REQUESTS: f64 = 2000.0;
 /// Another hash makes the copy a program that no policy watches.
@@ -41,12 +42,13 @@ pub fn run(report: &mut Report) -> Result<()> {
     live(&["policy", "install", "--policy"])?;
     guest.power_off()?;
 
-    let guest = Machine { icount: true, admin_port: None, ..machine.clone() }.boot()?;
+    let mut counted = Machine { admin_port: None, ..machine.clone() };
+    plugin::attach(&mut counted, Detail::Total)?;
+    let guest = counted.boot()?;
     guest.run(PREPARE)?;
     let count = |program: &str, input: &str| -> Result<f64> {
-        let said =
-            guest.run(&format!("cd /tmp; measure it 1 sh -c './{program} <{input} >out'"))?;
-        Ok(said.split_whitespace().last().context("nothing was measured")?.parse()?)
+        guest.run(&format!("cd /tmp; measure it 1 sh -c './{program} <{input} >out'"))?;
+        Ok(plugin::spans(&counted)?.last().context("nothing was measured")?.instructions as f64)
     };
     // The first run pays for hashing the tools.
     count("free", "many")?;

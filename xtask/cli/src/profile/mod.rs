@@ -1,23 +1,24 @@
 //! `cargo xtask profile`: which functions a workload of the benchmark spends its instructions in.
 
+pub mod plugin;
 mod symbols;
 
 use std::collections::BTreeMap;
 use std::fs;
-use std::path::{Path, PathBuf};
 
-use anyhow::{Context, Result, ensure};
-use hk_machine::command::{Run, tool};
-use hk_machine::qemu::quote;
-use hk_machine::{Machine, root, target};
+use anyhow::{Context, Result};
+use hk_machine::{Machine, target};
 
+use self::plugin::Detail;
 use self::symbols::{Function, Symbols};
-use crate::bench::recording::catalogue::{CONFIGURATIONS, DEFAULT, WORKLOADS, Workload};
-use crate::bench::recording::run::Host;
+use crate::bench::recording::catalogue::{
+    CONFIGURATIONS, Configuration, DEFAULT, Workload, all_workloads,
+};
+use crate::bench::recording::run::{Host, Sample};
 
 #[derive(clap::Args)]
 pub struct Args {
-    #[arg(required = true, value_parser = WORKLOADS.map(|workload| workload.name))]
+    #[arg(required = true, value_parser = Vec::from_iter(all_workloads().map(|it| it.name)))]
     workloads: Vec<String>,
     /// What the workloads run under
     #[arg(long, default_value = DEFAULT.name, value_parser = CONFIGURATIONS.map(|it| it.name))]
@@ -31,81 +32,71 @@ pub struct Args {
 }
 
 /// Instructions for one unit of work.
-type Profile = BTreeMap<Function, f64>;
+pub type Profile = BTreeMap<Function, f64>;
 
 pub fn run(args: Args) -> Result<()> {
     let is_named = |workload: &Workload| args.workloads.iter().any(|name| name == workload.name);
-    let workloads = Vec::from_iter(WORKLOADS.into_iter().filter(is_named));
-    let mut profiles = take(&args.configuration, &workloads)?;
+    let workloads = Vec::from_iter(all_workloads().filter(is_named));
+    let take_named = |name: &str| {
+        let configuration = CONFIGURATIONS.into_iter().find(|it| it.name == name);
+        let folder = target().join("profile").join(name);
+        if folder.exists() {
+            fs::remove_dir_all(&folder)?;
+        }
+        fs::create_dir_all(&folder)?;
+        take(Machine::new(folder), configuration.context("no such configuration")?, &workloads)
+    };
+    let mut profiles = take_named(&args.configuration)?;
     if let Some(base) = &args.over {
-        for (profile, base) in profiles.iter_mut().zip(take(base, &workloads)?) {
+        for ((_, profile), (_, base)) in profiles.iter_mut().zip(take_named(base)?) {
             for (function, instructions) in base {
                 *profile.entry(function).or_default() -= instructions;
             }
         }
     }
-    for (workload, profile) in workloads.iter().zip(profiles) {
-        show(workload.name, profile, args.top);
+    for (sample, profile) in profiles {
+        show(&sample, profile, args.top);
     }
     Ok(())
 }
 
-/// Leaves the counts of single blocks and Linux's symbols in `target/profile/`, for a closer look.
-fn take(name: &str, workloads: &[Workload]) -> Result<Vec<Profile>> {
-    let configuration = CONFIGURATIONS.into_iter().find(|it| it.name == name);
-    let folder = target().join("profile").join(name);
-    if folder.exists() {
-        fs::remove_dir_all(&folder)?;
-    }
-    fs::create_dir_all(&folder)?;
-    let blocks = folder.join("blocks");
-    let plugin = format!("{},out={}", quote(&build_plugin(&folder)?), quote(&blocks));
-    let qemu_arguments = vec!["-plugin".into(), plugin];
-    let machine = Machine { icount: true, qemu_arguments, ..Machine::new(&folder) };
-    let host = Host::new(machine, configuration.context("no such configuration")?)?;
-
-    let guest = host.machine.boot()?;
+/// Leaves the counts of single blocks and Linux's symbols in the machine's folder, for a closer look.
+pub fn take(
+    machine: Machine,
+    configuration: Configuration,
+    workloads: &[Workload],
+) -> Result<Vec<(Sample, Profile)>> {
+    let host = Host::for_workloads(machine, configuration, workloads, Some(Detail::Blocks))?;
+    let (guest, folder) = (host.machine.boot()?, &host.machine.state);
     let samples = host.run(&guest, workloads)?;
     let kallsyms = guest.run("cat /proc/kallsyms")?;
-    guest.power_off()?;
+    let samples = host.finish(&guest, samples)?;
     fs::write(folder.join("kallsyms"), &kallsyms)?;
     let mut symbols = Symbols::of_linux(&kallsyms);
     if host.machine.mode.has_monitor() {
         symbols.add_firmware(&fs::read_to_string(folder.join("console.log"))?)?;
     }
-    let blocks = fs::read_to_string(blocks)?;
-    let spans: Vec<_> = blocks.split_terminator("\n\n").collect();
-    ensure!(spans.len() == samples.len(), "the plugin saw {} workloads", spans.len());
-    let spans = spans.into_iter().zip(samples);
-    spans.map(|(span, sample)| attribute(span, &symbols, sample.units)).collect()
+    let attribute = |(sample, span): (Sample, plugin::Span)| {
+        let mut profile = Profile::new();
+        for (address, instructions) in span.blocks {
+            let function = symbols.find(address).clone();
+            *profile.entry(function).or_default() += instructions as f64 / sample.units;
+        }
+        (sample, profile)
+    };
+    Ok(samples.into_iter().zip(plugin::spans(&host.machine)?).map(attribute).collect())
 }
 
-fn build_plugin(folder: &Path) -> Result<PathBuf> {
-    let plugin = folder.join("count-blocks.so");
-    let mut cc = tool("cc");
-    cc.args(["-O2", "-Wall", "-Werror", "-shared", "-fPIC", "-o"]).arg(&plugin);
-    cc.arg(root().join("xtask/cli/src/profile/count-blocks.c")).run()?;
-    Ok(plugin)
-}
-
-fn attribute(blocks: &str, symbols: &Symbols, units: f64) -> Result<Profile> {
-    let mut profile = Profile::new();
-    for line in blocks.lines() {
-        let mut fields = line.split(' ');
-        let mut field = || fields.next().context("the plugin's line is short");
-        let function = symbols.find(u64::from_str_radix(field()?, 16)?);
-        let instructions = field()?.parse::<f64>()? * field()?.parse::<f64>()?;
-        *profile.entry(function.clone()).or_default() += instructions / units;
-    }
-    Ok(profile)
-}
-
-fn show(workload: &str, profile: Profile, top: usize) {
+fn show(sample: &Sample, profile: Profile, top: usize) {
     let mut parts = BTreeMap::<_, f64>::new();
     for (function, instructions) in &profile {
         *parts.entry(function.part).or_default() += instructions;
     }
-    println!("{workload}: {:.0} instructions a unit", parts.values().sum::<f64>());
+    println!("{}: {:.0} instructions a unit", sample.workload.name, parts.values().sum::<f64>());
+    if let Some(stored) = &sample.stored {
+        let [events, bytes] = [stored.events, stored.bytes].map(|all| all as f64 / sample.units);
+        println!("It leaves {events:.1} events in {bytes:.0} bytes.");
+    }
     for (part, instructions) in parts {
         println!("{instructions:>12.0}  {part}");
     }

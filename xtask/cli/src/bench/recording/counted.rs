@@ -1,16 +1,14 @@
 //! Configurations beside native, in instructions on one CPU.
 
 use anyhow::Result;
-use hk_machine::Machine;
 
 use super::catalogue::*;
 use super::run::{Host, Sample};
 use super::stored::Stored;
 use crate::bench::{Report, plot};
+use crate::profile::plugin::Detail;
 
 const FEW: [Workload; 3] = [GETPID, NGINX, REDIS];
-/// A server and its client take turns differently each time, even with nothing recorded.
-const SERVER_ROUNDS: usize = 5;
 
 #[derive(Clone)]
 pub struct Run {
@@ -18,17 +16,22 @@ pub struct Run {
     pub samples: Vec<Sample>,
 }
 
-/// Every workload, with the default settings and with the kernel's deadline.
+/// The workloads that the recorder was tuned on.
 pub fn workloads(report: &mut Report) -> Result<()> {
     let workloads: &[_] = if report.quick { &FEW } else { &WORKLOADS };
-    let runs = compare(report, &[DEFAULT, KERNEL_DEADLINE], workloads)?;
+    let runs = compare(report, &[DEFAULT], workloads)?;
     plot_overheads(report, "overhead", &runs)
 }
 
-/// Where the cost comes from, and what auditd's is.
+pub fn untuned(report: &mut Report) -> Result<()> {
+    let workloads = if report.quick { &UNTUNED[1..3] } else { &UNTUNED };
+    compare(report, &[DEFAULT], workloads).map(drop)
+}
+
+/// Where the cost comes from, and what other recorders' is.
 pub fn layers(report: &mut Report) -> Result<()> {
-    let configurations = [CAPTURE_ONLY, DEFAULT, MONITOR_ONLY, AUDITD];
-    let runs = compare(report, &configurations[..if report.quick { 2 } else { 4 }], &FEW)?;
+    let configurations = [CAPTURE_ONLY, DEFAULT, MONITOR_ONLY, BPFTRACE, AUDITD];
+    let runs = compare(report, &configurations[..if report.quick { 2 } else { 5 }], &FEW)?;
     for (capture, default) in runs[0].samples.iter().zip(&runs[1].samples) {
         let Sample { workload, units, instructions, stored: Some(stored), .. } = default else {
             continue;
@@ -53,6 +56,14 @@ pub fn settings(report: &mut Report) -> Result<()> {
         POLICY_SYNC,
     ];
     let runs = compare(report, &all[..if report.quick { 3 } else { all.len() }], &FEW)?;
+    // Unlike the count, this shows what a flip's invalidations cost the emulator.
+    for run in runs.iter().filter(|run| [DEFAULT, STRICT, COPY].contains(&run.host.configuration)) {
+        for Sample { workload, emulator_nanos, .. } in &run.samples {
+            let name =
+                format!("{}, {}, QEMU's CPU time", run.host.configuration.name, workload.name);
+            report.figure(name, emulator_nanos / 1000.0, "µs");
+        }
+    }
     let curve = |run: &Run| {
         let waits = waits(&run.samples);
         let points = (0..=200).map(|step| f64::from(step) / 2.0);
@@ -79,13 +90,15 @@ pub fn count(
     if let Some(run) = earlier.find_map(reuse) {
         return Ok(run);
     }
-    let machine = Machine { icount: true, ..report.machine(configuration.name)? };
-    let host = Host::new(machine, configuration)?;
-    let most = if report.quick { 2 } else { SERVER_ROUNDS };
-    let rounds = workloads.iter().flat_map(|&workload| {
-        let is_repeated = workload.class == Class::Server && configuration != AUDITD;
-        std::iter::repeat_n(workload, if is_repeated { most } else { 1 })
-    });
+    let machine = report.machine(configuration.name)?;
+    let host = Host::for_workloads(machine, configuration, workloads, Some(Detail::Total))?;
+    let most = match configuration.recorder {
+        // These take up to a hundred times as long, and are far from any other figure.
+        Recorder::Other => 1,
+        Recorder::Ours(_) if report.quick => 2,
+        Recorder::Ours(_) => usize::MAX,
+    };
+    let rounds = workloads.iter().flat_map(|&it| std::iter::repeat_n(it, it.rounds.min(most)));
     let rounds = host.measure(&Vec::from_iter(rounds))?;
     let samples = rounds.chunk_by(|one, next| one.workload == next.workload).map(Sample::mean);
     let run = Run { samples: samples.collect(), host };
@@ -179,6 +192,15 @@ fn percentile(waits: &[u64], percent: f64) -> f64 {
 
 pub fn storage(report: &mut Report, name: &str, samples: &[Sample]) {
     const UNIT: &str = "bytes an event";
+    let flood = samples.iter().find(|sample| sample.workload == GETPID);
+    if let Some(Stored { mut waits, .. }) = flood.and_then(|sample| sample.stored.clone()) {
+        waits.sort_unstable();
+        report.figure(
+            format!("{name}, event to seal in a flood, 99.9%"),
+            percentile(&waits, 99.9),
+            "µs",
+        );
+    }
     let (mut bytes, mut events) = (0.0, 0.0);
     for (server, stored) in servers(samples) {
         let own = (stored.bytes as f64, stored.events as f64);

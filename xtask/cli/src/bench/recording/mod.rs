@@ -3,6 +3,9 @@
 pub mod attestation;
 pub mod catalogue;
 pub mod counted;
+pub mod outside;
 pub mod run;
+pub mod scale;
+pub mod sparse;
 mod stored;
 pub mod wall_clock;

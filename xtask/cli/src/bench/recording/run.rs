@@ -6,11 +6,16 @@ use anyhow::{Context, Result, ensure};
 use hk_machine::command::progress;
 use hk_machine::{Guest, Machine, Mode};
 
-use super::catalogue::{Class, Configuration, GETPID, Recorder, Workload};
+use super::catalogue::{BPFTRACE, Class, Configuration, GETPID, Recorder, UNTUNED, Workload};
+use super::outside;
 use super::stored::{self, Stored};
+use crate::profile::plugin::{self, Detail};
 
-const PACKAGES: &str = "7zip apache2-bin apache2-utils auditd libmemcached-tools \
-    mariadb-server-core memcached nginx-light openssl redis-server sysbench wget";
+const PACKAGES: &str = "7zip apache2-bin apache2-utils auditd cron libmemcached-tools \
+    mariadb-server-core memcached nginx-light openssh-server openssl redis-server rsyslog sysbench wget";
+/// These take long to unpack, so only a guest that needs one of them has them.
+const LARGE_PACKAGES: &str = "bpftrace gcc libc6-dev octave postgresql runc sqlite3";
+const FUNCTIONS: &str = include_str!("workloads.sh");
 
 #[derive(Clone)]
 pub struct Sample {
@@ -19,8 +24,10 @@ pub struct Sample {
     pub units: f64,
     /// For one unit.
     pub nanos: f64,
-    /// For one unit.
+    /// For one unit. This and the next are zero unless the machine counts.
     pub instructions: f64,
+    /// QEMU's own CPU time for one unit, in the fastest round.
+    pub emulator_nanos: f64,
     /// The standard error of `instructions`, as a share of them. It is zero for one round.
     pub error: f64,
     pub stored: Option<Stored>,
@@ -38,6 +45,7 @@ impl Sample {
             units: sum(&|it| it.units),
             nanos: sum(&|it| it.nanos) / count,
             instructions,
+            emulator_nanos: rounds.iter().map(|it| it.emulator_nanos).fold(f64::MAX, f64::min),
             error: (squares / (count - 1.0).max(1.0) / count).sqrt(),
             stored: rounds.iter().filter_map(|it| it.stored.clone()).reduce(Stored::and),
         }
@@ -52,24 +60,51 @@ pub struct Host {
 }
 
 impl Host {
-    pub fn new(mut machine: Machine, configuration: Configuration) -> Result<Self> {
+    /// It counts instructions if the machine does, and can run any of [`super::catalogue::WORKLOADS`].
+    pub fn new(machine: Machine, configuration: Configuration) -> Result<Self> {
+        let detail = machine.icount.then_some(Detail::Total);
+        Self::for_workloads(machine, configuration, &[], detail)
+    }
+
+    pub fn for_workloads(
+        mut machine: Machine,
+        configuration: Configuration,
+        workloads: &[Workload],
+        detail: Option<Detail>,
+    ) -> Result<Self> {
         let settings = machine.state.join("settings.toml");
         fs::write(&settings, configuration.settings)?;
         machine.settings = Some(settings);
         machine.packages = PACKAGES.split_whitespace().map(String::from).collect();
+        if configuration == BPFTRACE || workloads.iter().any(|it| UNTUNED.contains(it)) {
+            machine.packages.extend(LARGE_PACKAGES.split_whitespace().map(String::from));
+        }
         machine.mode = match configuration.recorder {
             Recorder::Ours(mode) => mode,
-            Recorder::Auditd => Mode::Native,
+            Recorder::Other => Mode::Native,
         };
         // The build machine's own disk is not what is measured.
         machine.log_options.push("cache=unsafe".into());
+        // Under the monitor Linux has no SMMU to program for each transfer, which would pass for a gain.
+        machine.kernel_arguments.push("iommu.passthrough=1".into());
+        if let Some(detail) = detail {
+            plugin::attach(&mut machine, detail)?;
+        }
+        if workloads.iter().any(|it| it.is_loaded_from_outside) {
+            outside::prepare(&mut machine);
+        }
         Ok(Self { machine, configuration })
     }
 
     /// Boots and runs the workloads. Fails if any record was lost.
     pub fn measure(&self, workloads: &[Workload]) -> Result<Vec<Sample>> {
         let guest = self.machine.boot()?;
-        let mut samples = self.run(&guest, workloads)?;
+        let samples = self.run(&guest, workloads)?;
+        self.finish(&guest, samples)
+    }
+
+    /// Powers off, and adds to each sample what it left in the log.
+    pub fn finish(&self, guest: &Guest, mut samples: Vec<Sample>) -> Result<Vec<Sample>> {
         guest.power_off()?;
         if !matches!(self.machine.mode, Mode::Protected | Mode::External) {
             return Ok(samples);
@@ -85,38 +120,57 @@ impl Host {
         Ok(samples)
     }
 
+    /// A server that comes several times in a row is started once.
     pub fn run(&self, guest: &Guest, workloads: &[Workload]) -> Result<Vec<Sample>> {
         progress(format_args!("Running the workloads: {}", self.configuration.name));
-        let is_auditd = self.configuration.recorder == Recorder::Auditd;
-        // auditd takes over a hundred times as long for a call.
-        let units = |workload: &Workload| match workload.class {
-            Class::Call if is_auditd => (workload.units / 20).max(20),
-            _ => workload.units,
+        guest.run(&format!("cat >/tmp/workloads.sh <<'WORKLOADS'\n{FUNCTIONS}WORKLOADS"))?;
+        let rounds = workloads.chunk_by(PartialEq::eq).map(|rounds| (rounds[0], rounds.len()));
+        let output: String = if workloads.iter().any(|it| it.is_loaded_from_outside) {
+            rounds
+                .map(|(server, count)| outside::load(guest, server, count))
+                .collect::<Result<_>>()?
+        } else {
+            guest.run(&self.script(rounds))?
         };
-        let runs = workloads.iter().map(|it| format!("run_{} {}\n", it.name, units(it)));
-        let runs = String::from_iter(runs);
-        let runs = if is_auditd { format!("start_auditd\n{runs}check_auditd") } else { runs };
-        let functions = include_str!("workloads.sh");
-        guest.run(&format!("cat >/tmp/workloads.sh <<'WORKLOADS'\n{functions}WORKLOADS"))?;
-        let output = guest.run(&format!(". /tmp/workloads.sh\n{runs}"))?;
 
         let mut lines = output.lines().filter(|line| line.starts_with("measured "));
         let sample = |&workload: &Workload| {
             let line = lines.next().with_context(|| format!("{} printed nothing", workload.name));
             let numbers: Vec<f64> =
                 line?.split(' ').skip(2).map(str::parse).collect::<Result<_, _>>()?;
-            let [nanos, instructions] = [1, 2].map(|index| numbers[index] / numbers[0]);
-            ensure!(instructions > 0.0 || !self.machine.icount, "the CPU counts no instructions");
-            Ok(Sample {
-                workload,
-                units: numbers[0],
-                nanos,
-                instructions,
-                error: 0.0,
-                stored: None,
-            })
+            let (units, nanos) = (numbers[0], numbers[1] / numbers[0]);
+            let (instructions, emulator_nanos, error) = (0.0, 0.0, 0.0);
+            Ok(Sample { workload, units, nanos, instructions, emulator_nanos, error, stored: None })
         };
-        workloads.iter().map(sample).collect()
+        let mut samples: Vec<_> = workloads.iter().map(sample).collect::<Result<_>>()?;
+        if self.machine.icount {
+            let spans = plugin::spans(&self.machine)?;
+            ensure!(spans.len() == samples.len(), "the plugin saw {} workloads", spans.len());
+            for (sample, span) in samples.iter_mut().zip(spans) {
+                sample.instructions = span.instructions as f64 / sample.units;
+                sample.emulator_nanos = span.emulator_nanos as f64 / sample.units;
+            }
+        }
+        Ok(samples)
+    }
+
+    fn script(&self, rounds: impl Iterator<Item = (Workload, usize)>) -> String {
+        let Configuration { name: recorder, recorder: kind, .. } = self.configuration;
+        let runs = rounds.map(|(Workload { name, class, units, .. }, count)| match class {
+            Class::Server => format!("load_server {name} {units} {count}\n"),
+            // The other recorders take up to a hundred times as long for a call.
+            Class::Call if kind == Recorder::Other => {
+                format!("run_{name} {}\n", (units / 60).max(20)).repeat(count)
+            }
+            _ => format!("run_{name} {units}\n").repeat(count),
+        });
+        let runs = String::from_iter(runs);
+        match kind {
+            Recorder::Other => {
+                format!(". /tmp/workloads.sh; prepare; start_{recorder}\n{runs}check_{recorder}")
+            }
+            Recorder::Ours(_) => format!(". /tmp/workloads.sh; prepare\n{runs}"),
+        }
     }
 }
 
@@ -131,6 +185,7 @@ mod tests {
             units: 10.0,
             nanos: 1.0,
             instructions,
+            emulator_nanos: 1.0,
             error: 0.0,
             stored: None,
         };

@@ -98,7 +98,9 @@ impl Stored {
                 self.events += 1;
                 self.getpids += u64::from(call.number == GETPID);
             }
-            Body::Message { .. } | Body::Net(_) | Body::Submit { .. } => self.events += 1,
+            Body::Message { .. } | Body::Net(_) | Body::Attempt { .. } | Body::Submit { .. } => {
+                self.events += 1
+            }
             Body::Edge(_) => self.edges += 1,
             _ => {}
         }
