@@ -124,9 +124,17 @@ impl Backlog {
         self.memory.push_back((Piece { first, last: self.end.last, len: run.len() }, run.into()));
     }
 
+    /// Fails once the enrolment's folder is deleted, as by a purge. Nobody would send the records,
+    /// and they would stay there in plain text.
+    fn make_folder(&self) -> io::Result<()> {
+        // This boot's folder is `spool/HOST/BOOT` in that one.
+        self.folder.ancestors().nth(3).map(fs::metadata).transpose()?;
+        make_folder(&self.folder)
+    }
+
     /// Moves seals from memory to files, until those have `limit` bytes.
     pub fn spill(&mut self, limit: u64) -> io::Result<()> {
-        make_folder(&self.folder)?;
+        self.make_folder()?;
         while self.file_bytes < limit
             && let Some((piece, run)) = self.memory.front()
         {
@@ -152,7 +160,7 @@ impl Backlog {
     /// Puts all on the disk for the next boot to send, past any limit.
     pub fn put_away(&mut self) -> io::Result<()> {
         // If there is no room for all, the recorder can still be told how much is missing.
-        make_folder(&self.folder)?;
+        self.make_folder()?;
         fs::write(self.folder.join("end"), format!("{}\n", self.end.last))?;
         let spilled = self.spill(u64::MAX);
         rustix::fs::syncfs(File::open(&self.folder)?)?;

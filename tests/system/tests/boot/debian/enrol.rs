@@ -52,7 +52,7 @@ fn a_vm_is_enrolled_with_no_reboot_and_recorded_from_then_on() {
     let live = host.boot();
     live.sh(IS_RECORDING);
     assert!(!live.console().contains("NOT being recorded"), "{}", live.console());
-    live.sh("systemctl start --wait dpkg-db-backup apt-daily systemd-tmpfiles-clean");
+    live.sh("systemctl start dpkg-db-backup apt-daily systemd-tmpfiles-clean");
     wait_for_line(&recorder, "link_up", 2);
     shut_down(live);
     wait_for_line(&recorder, "host_shut_down\\|link_lost", 2);
