@@ -39,7 +39,7 @@ pub fn hypercalls(scene: &Scene) -> Vec<Route> {
             Status::BadArgument,
         ),
         refused("sealing with unknown flags", seal, "0 0 8", Status::BadArgument),
-        refused("running a third context", run, "2 0", Status::BadArgument),
+        refused("running an unknown context", run, "5 0", Status::BadArgument),
         refused(
             "registering a wrapping range",
             Call::Register as u64,
