@@ -110,6 +110,11 @@ impl Recorder {
         self.urgency.set(seal::Urgency::POLICY);
     }
 
+    /// The same, and each gets its header at once too, since the timer would be late with that.
+    pub fn do_without_timer(&self) {
+        self.urgency.set(seal::Urgency::COARSE_TIMER);
+    }
+
     pub fn note_dead_daemon(&self) {
         self.daemon_is_dead.store(true, Relaxed);
     }

@@ -23,6 +23,7 @@ pub(crate) struct Urgency(AtomicU8);
 impl Urgency {
     pub const POLICY: u8 = 1;
     pub const NEW_GENERATION: u8 = 2;
+    pub const COARSE_TIMER: u8 = 4;
 
     pub const fn new() -> Self {
         Self(AtomicU8::new(0))

@@ -67,7 +67,7 @@ pub fn record_switches(found: u32) {
     }
     // With `highres=off` the seal timer fires only at a tick, which is later than the deadline.
     if sys::hrtimer_resolution.load(Relaxed) > monitor::locked().deadline_nanos {
-        Linux::recorder().seal_each_record();
+        Linux::recorder().do_without_timer();
         record_finding(b"coarse_timers");
     }
 }
