@@ -106,7 +106,7 @@ pub fn count(
     Ok(run)
 }
 
-fn compare(
+pub(super) fn compare(
     report: &mut Report,
     configurations: &[Configuration],
     workloads: &[Workload],

@@ -5,8 +5,8 @@ use hk_machine::command::{Run, tool};
 use hk_machine::tools::{self, Package};
 use hk_machine::{Guest, Machine, root};
 
-use super::catalogue::{Class, DEFAULT, NATIVE, WORKLOADS, Workload};
-use super::counted::{count, overheads, storage};
+use super::catalogue::{Class, DEFAULT, WORKLOADS, Workload};
+use super::counted::compare;
 use crate::bench::Report;
 
 const FUNCTIONS: &str = "xtask/cli/src/bench/recording/workloads.sh";
@@ -27,15 +27,7 @@ pub fn run(report: &mut Report) -> Result<()> {
         ..workload
     });
     let servers = Vec::from_iter(servers.take(if report.quick { 1 } else { usize::MAX }));
-    let native = count(report, NATIVE, &servers)?.samples;
-    for sample in &native {
-        let name = format!("native, {}", sample.workload.name);
-        report.figure(name, sample.instructions.round(), "instructions");
-    }
-    let recorded = count(report, DEFAULT, &servers)?.samples;
-    overheads(report, DEFAULT.name, &native, &recorded);
-    storage(report, DEFAULT.name, &recorded);
-    Ok(())
+    compare(report, &[DEFAULT], &servers).map(drop)
 }
 
 /// Forwards a loopback port to the one in `workloads.sh`.
