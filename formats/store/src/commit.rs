@@ -57,6 +57,7 @@ structure! {
         pub progress: Progress,
         /// How many blocks of an emergency dump are stored and still to be wiped.
         pub wipe_blocks: u64,
+        /// Where the ledger ends.
         pub ledger_len: u64,
         pub ledger_hash: Hash,
         /// How many orders the ledger holds.
@@ -67,22 +68,41 @@ structure! {
     }
 }
 
-structure! {
-    /// How far pruned entries are erased.
-    #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-    pub struct Erasure {
-        /// The disk holds nothing of the entries before this position.
-        pub erased: u64,
-        /// The entries' block, counted from position 0, that must be read from the journal block.
-        pub journaled: Option<u64>,
+/// How far pruned entries are erased, and how far the ledger is pruned.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Erasure {
+    /// The disk holds nothing of the entries before this position.
+    pub erased: u64,
+    /// The entries' block, counted from position 0, that must be read from the journal block.
+    pub journaled: Option<u64>,
+    /// The position of the ledger's oldest record.
+    pub ledger_start: u64,
+}
+
+/// A byte after `erased` has a bit for each of the other fields that follows it.
+impl Codec for Erasure {
+    fn put(&self, out: &mut Vec<u8>) {
+        let ledger_start = (self.ledger_start > 0).then_some(self.ledger_start);
+        self.erased.put(out);
+        (u8::from(self.journaled.is_some()) | u8::from(ledger_start.is_some()) << 1).put(out);
+        self.journaled.iter().chain(&ledger_start).for_each(|field| field.put(out));
+    }
+
+    fn take(input: &mut &[u8]) -> Result<Self, Error> {
+        let (erased, present) = (u64::take(input)?, u8::take(input)?);
+        if present > 0b11 {
+            return Err(Error::Malformed("a commit's flags"));
+        }
+        let mut field = |bit: u8| (present & bit != 0).then(|| u64::take(input)).transpose();
+        Ok(Self { erased, journaled: field(0b01)?, ledger_start: field(0b10)?.unwrap_or(0) })
     }
 }
 
 impl State {
-    /// The positions of a stream that the disk holds.
-    pub fn held(&self, stream: Stream) -> core::ops::Range<u64> {
+    /// The positions of a stream that the disk holds under a commit with `erasure`.
+    pub fn held(&self, stream: Stream, erasure: Option<Erasure>) -> core::ops::Range<u64> {
         match stream {
-            Stream::Ledger => 0..self.ledger_len,
+            Stream::Ledger => erasure.map_or(0, |erasure| erasure.ledger_start)..self.ledger_len,
             Stream::Entries => self.start..self.end.position,
         }
     }
@@ -163,12 +183,13 @@ impl Commit {
         let erasure = (tag == TAG).then(|| Erasure::take(&mut content)).transpose()?;
         let bound = (!content.is_empty()).then(|| Bound::take(&mut content)).transpose()?;
         let fits = |(&stream, tail): (&Stream, &Vec<u8>)| {
-            let held = state.held(stream);
+            let held = state.held(stream, erasure);
             held.start <= held.end
                 && held.end - held.start <= layout.region(stream).bytes()
                 && held.end % BLOCK == tail.len() as u64
         };
-        let counts = [state.count, state.boot, state.epoch, state.runtime, state.end.position];
+        let State { count, boot, epoch, runtime, ledger_len, .. } = state;
+        let counts = [count, boot, epoch, runtime, ledger_len, state.end.position];
         let sound = Stream::ALL.iter().zip(&tails).all(fits)
             && counts.iter().all(|&count| count < MAX_COUNT)
             && (layout.origin..=state.end.position).contains(&state.signed)
@@ -179,6 +200,10 @@ impl Commit {
         } else {
             Err(Error::Malformed("a commit's bounds"))
         }
+    }
+
+    pub fn held(&self, stream: Stream) -> core::ops::Range<u64> {
+        self.state.held(stream, self.erasure)
     }
 
     /// The commit in force, and its index in `slots`, which are those of [`Superblock::slots`].

@@ -18,7 +18,7 @@ pub enum Error {
     BadSignature,
     #[error("the key does not decrypt it")]
     WrongKey,
-    #[error("it is too small: a log disk needs 8 MiB, and four times the ledger that it inherits")]
+    #[error("it is too small: a log disk needs 8 MiB")]
     DiskTooSmall,
 }
 
@@ -39,8 +39,10 @@ coded! {
         LastRecoveryKey = 12 => "that is the last recovery key: add another first",
         BadCut = 13 => "a prune runs from the oldest entry to the start of a signed generation",
         TooYoung = 14 => "records younger than the locked minimum age must be archived first",
-        LedgerFull = 15 => "the ledger is full: replace the disk",
+        LedgerFull = 15 => "the ledger is full: run `hkctl prune --ledger`",
         NotRunning = 16 => "only the version of the running image can be confirmed",
+        BadLedgerCut = 17 => "a ledger is pruned up to an epoch, and keeps those that its entries need",
+        NotMigrated = 18 => "the disk is still of format 1: try again when this boot has recorded for ten minutes",
     }
 }
 

@@ -74,9 +74,6 @@ impl Superblock {
         if blocks < MIN_DISK_BLOCKS || inherited > blocks / 4 {
             return Err(Error::DiskTooSmall);
         }
-        if ledger_bytes >= MAX_LEDGER_BYTES / 4 * 3 {
-            return Err(Error::Malformed("a ledger too long to continue"));
-        }
         let ledger_blocks = (inherited + blocks / 32).min(MAX_LEDGER_BYTES / BLOCK);
         let ledger = Region { first: LEDGER_BLOCK, blocks: ledger_blocks };
         let dump_blocks = (blocks / 64).clamp(8 * MIB, MAX_DUMP_BLOCKS).min(blocks / 4);

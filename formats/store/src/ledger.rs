@@ -1,7 +1,7 @@
-//! The ledger: the chain of keys and orders, which is never pruned.
+//! The ledger: the chain of keys and orders.
 //!
-//! Each record names the hash of the one before. The host's root key signs a [`Genesis`]. Every
-//! other record is signed by the key of the latest genesis or [`Epoch`] before it.
+//! Each record names the hash of the one before. The host's root key signs a [`Genesis`] and a
+//! [`Preface`]. Every other record is signed by the key of the latest genesis or [`Epoch`] before it.
 
 use alloc::string::String;
 use alloc::vec::Vec;
@@ -10,7 +10,8 @@ use hk_abi::coded;
 
 use crate::codec::{choice, codes, put_bytes, take_bytes, take_tag};
 use crate::keys::{PublicKey, SecretKey, Signature, Wrap};
-use crate::order::Order;
+use crate::order::{Action, Order};
+use crate::preface::Preface;
 use crate::roster::Roster;
 use crate::tree::{Anchor, Mark};
 use crate::{Codec, Error, Hash, VERSION, sha256, structure};
@@ -76,11 +77,33 @@ structure! {
 
 choice! {
     #[derive(Clone, Debug, PartialEq, Eq)]
+    #[allow(clippy::large_enum_variant, reason = "records are handled one at a time")]
     pub enum Body {
         Genesis(Genesis) = 1,
         Epoch(Epoch) = 2,
         Order(Order) = 3,
+        /// Starts a replacement disk that has no copy of the old ledger.
+        Preface(Preface) = 4,
     }
+}
+
+impl Body {
+    /// The preface that it is or carries.
+    pub fn preface(&self) -> Option<&Preface> {
+        match self {
+            Self::Preface(preface) => Some(preface),
+            Self::Order(order) => match &order.terms.action {
+                Action::PruneLedger(cut) => Some(&cut.preface),
+                _ => None,
+            },
+            Self::Genesis(_) | Self::Epoch(_) => None,
+        }
+    }
+}
+
+/// The records of `bytes`, up to the first that does not parse.
+pub fn records(mut bytes: &[u8]) -> impl Iterator<Item = Record<'_>> {
+    core::iter::from_fn(move || Record::take(&mut bytes).ok())
 }
 
 /// A record that is parsed, and not yet checked.

@@ -19,6 +19,7 @@ pub mod keys;
 pub mod layout;
 pub mod ledger;
 pub mod order;
+pub mod preface;
 pub mod provision;
 pub mod roster;
 pub mod segment;
@@ -29,7 +30,7 @@ use sha2::{Digest, Sha256};
 
 pub use codec::Codec;
 pub use error::{Denied, Error};
-pub use status::Status;
+pub use status::{Status, Synced};
 
 /// The last byte of the tag of each structure that format 2 left as it was.
 pub const VERSION: u8 = 1;

@@ -1,4 +1,4 @@
-//! An order: a change that an administrator signs, and that the ledger keeps for good.
+//! An order: a change that an administrator signs, and that the ledger keeps.
 
 use alloc::string::String;
 use alloc::vec::Vec;
@@ -7,6 +7,7 @@ use hk_abi::locked::WhenFull;
 
 use crate::codec::{choice, take_tag};
 use crate::keys::{PublicKey, SecretKey, Signature, Wrap};
+use crate::preface::Preface;
 use crate::roster::{Member, Roster};
 use crate::tree::Anchor;
 use crate::{Codec, Denied, Error, Hash, VERSION, structure};
@@ -43,8 +44,20 @@ structure! {
     }
 }
 
+structure! {
+    /// The deletion of a ledger's oldest records, which an archive holds.
+    #[derive(Clone, Debug, PartialEq, Eq)]
+    pub struct LedgerCut {
+        /// The position of the first record that stays, which is an epoch.
+        pub until: u64,
+        /// Stands for all before that.
+        pub preface: Preface,
+    }
+}
+
 choice! {
     #[derive(Clone, Debug, PartialEq, Eq)]
+    #[allow(clippy::large_enum_variant, reason = "orders are few")]
     pub enum Action {
         AddKey(Member) = 1,
         /// By name.
@@ -60,6 +73,7 @@ choice! {
         Expire(Tombstone) = 7,
         /// For the collector: a policy, or a process to trace. The store does not look inside.
         Direct(Vec<u8>) = 8,
+        PruneLedger(LedgerCut) = 9,
     }
 }
 
@@ -125,6 +139,9 @@ impl Order {
             Action::RevokeKey(name) => after.revoke(name)?,
             Action::Grant(grant) if roster.named(&grant.member).is_none() => {
                 return Err(Denied::NoSuchKey);
+            }
+            Action::PruneLedger(cut) if cut.preface.verify(host).is_err() => {
+                return Err(Denied::BadSignature);
             }
             Action::Expire(_) => return Err(Denied::Malformed),
             _ => {}

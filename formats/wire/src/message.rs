@@ -36,7 +36,7 @@ structure! {
 pub enum Request {
     /// Replies with a [`crate::Report`].
     Report,
-    /// Stores and signs all that is sealed, and replies with the [`hk_store::Status`].
+    /// Stores and signs all that is sealed, and replies with the [`hk_store::Synced`].
     Sync,
     /// Replies with 1 to `len` durable bytes of a stream.
     Read { stream: Stream, offset: u64, len: u32 },

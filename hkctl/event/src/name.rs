@@ -138,6 +138,7 @@ names! {
         KeyRevoked "key_revoked"
         HistoryGranted "history_granted"
         Pruned "pruned"
+        LedgerPruned "ledger_pruned"
         WhenFullChanged "when_full_changed"
         ImageConfirmed "image_confirmed"
         DirectiveGiven "directive_given"

@@ -23,6 +23,8 @@ pub enum Excuse {
     Pruned(Deletion),
     /// From an archive.
     Expired(Deletion),
+    /// From the host, by orders in a part of the ledger that is not here.
+    BeforeLedger,
     OnEarlierDisk,
     BeforeBundle,
 }
@@ -59,6 +61,9 @@ impl fmt::Display for Absence {
                 write!(formatter, "were pruned from the host, NOT archived, {deletion}")
             }
             Excuse::Expired(deletion) => write!(formatter, "were expired {deletion}"),
+            Excuse::BeforeLedger => {
+                write!(formatter, "left the host, by orders that have moved to an archive")
+            }
             Excuse::OnEarlierDisk => write!(formatter, "are on the disk that this one replaced"),
             Excuse::BeforeBundle => write!(formatter, "are outside the bundle"),
         }
@@ -109,5 +114,10 @@ fn ending_at(ledger: &Ledger, contents: &Contents, position: u64) -> Option<(Abs
         let disk = ledger.disks.iter().find(|disk| leading && disk.start.position == position)?;
         Some((absence(&disk.start, Excuse::OnEarlierDisk), 0))
     };
-    expired.or_else(pruned).or_else(replaced)
+    let prefaced = || {
+        let past = ledger.prefaces.iter().find(|past| past.start.position == position)?;
+        let is_new_disk = past.disks.iter().any(|disk| disk.start.position == position);
+        (!is_new_disk).then(|| (absence(&past.start, Excuse::BeforeLedger), 0))
+    };
+    expired.or_else(pruned).or_else(replaced).or_else(prefaced)
 }

@@ -120,13 +120,14 @@ impl<I: Image> Source for Disk<I> {
 
     fn contents(&mut self) -> Result<Contents> {
         self.commit = read_commit(&self.image, &self.layout)?.0;
-        let state = &self.commit.state;
-        let medium = Medium::Disk { stopped: state.stopped };
-        Ok(Contents::contiguous(medium, state.ledger_len, state.held(Stream::Entries)))
+        let medium = Medium::Disk { stopped: self.commit.state.stopped };
+        let [ledger, entries] = [Stream::Ledger, Stream::Entries].map(|it| self.commit.held(it));
+        let contents = Contents::contiguous(medium, ledger.end, entries);
+        Ok(Contents { ledger_start: ledger.start, ..contents })
     }
 
     fn read(&mut self, stream: Stream, offset: u64, len: usize) -> Result<Vec<u8>> {
-        let held = self.commit.state.held(stream);
+        let held = self.commit.held(stream);
         ensure!(held.contains(&offset), "the disk no longer holds position {offset}");
         let tail = &self.commit.tails[stream as usize];
         let tail_start = held.end - tail.len() as u64;

@@ -27,7 +27,7 @@ mod walk;
 
 pub use absence::{Absence, Deletion, Excuse};
 pub use admin::{Admin, Host};
-pub use archive::{Archive, Custody, Expiry, Hold, Mending};
+pub use archive::{Archive, Custody, Expiry, Hold, Mending, OldLedger};
 pub use bundle::Bundle;
 pub use disk::{Disk, Image};
 pub use fault::{Fault, Flaw};

@@ -4,14 +4,13 @@ use anyhow::{Context, Result, ensure};
 use hk_abi::dump;
 use hk_store::checkpoint::Checkpoint;
 use hk_store::keys::{DataKey, PublicKey, SecretKey};
-use hk_store::layout::MAX_LEDGER_BYTES;
 use hk_store::tree::MAX_COUNT;
 use hk_store::{Hash, Stream};
 
 use crate::admin::{Admin, Memory};
 use crate::fault::{Fault, Flaw, Place};
 use crate::keyring::{self, Keyring};
-use crate::ledger::Ledger;
+use crate::ledger::{self, Ledger};
 use crate::source::{self, Contents, Medium, Source};
 use crate::voucher::Voucher;
 use crate::walk::Walk;
@@ -36,6 +35,8 @@ pub struct Log {
     pub(crate) source: Box<dyn Source>,
     pub(crate) contents: Contents,
     pub(crate) ledger: Ledger,
+    /// The source's position up to which the ledger has been read.
+    ledger_read: u64,
     /// The log must hold this checkpoint.
     pub(crate) remembered: Option<Checkpoint>,
     /// The reader brought that checkpoint, and did not just see it earlier.
@@ -73,6 +74,7 @@ impl Log {
             source,
             contents,
             ledger,
+            ledger_read: 0,
             remembered,
             is_given,
             admin: trust.admin,
@@ -94,18 +96,29 @@ impl Log {
     }
 
     fn read_ledger(&mut self) -> Result<()> {
-        let (known, len) = (self.ledger.bytes().len() as u64, self.contents.ledger_len);
+        const PIECE_BYTES: u64 = 1 << 20;
+        let (known, Contents { ledger_start, ledger_len: len, .. }) =
+            (self.ledger_read, &self.contents);
+        let (from, len) = (known.max(*ledger_start), *len);
         let ends = self.contents.extents.iter().map(|extent| extent.end);
-        if len > MAX_LEDGER_BYTES || ends.max().is_some_and(|end| end >= MAX_COUNT) {
+        if len.saturating_sub(from) > ledger::MAX_BYTES || ends.max() >= Some(MAX_COUNT) {
             return Err(Flaw::Damaged.at("the log claims a size past the format's limit").into());
         }
         if len < known {
             return Err(Flaw::RolledBack.at(format!("the ledger shrank to {len} bytes")).into());
         }
         let mut bytes = Vec::new();
-        source::append(&mut *self.source, Stream::Ledger, known..len, &mut bytes)?;
+        for start in (from..len).step_by(PIECE_BYTES as usize) {
+            let piece = start..len.min(start + PIECE_BYTES);
+            source::append(&mut *self.source, Stream::Ledger, piece, &mut bytes)?;
+            // What a file lacks reads as zeros, and no record follows those.
+            if bytes[(start - from) as usize..].iter().all(|&byte| byte == 0) {
+                break;
+            }
+        }
+        self.ledger_read = len;
         let admin = self.admin.as_ref().filter(|_| known == 0);
-        let voucher = admin.map(|admin| Voucher::of(admin, &self.host_id()));
+        let voucher = admin.map(|admin| Voucher::of(admin, &self.host_id(), &bytes));
         let vouched = voucher.as_ref().map_or(0, |voucher| voucher.covers(&bytes));
         self.ledger.extend(&bytes, vouched);
         voucher.inspect(|voucher| voucher.renew(self.ledger.bytes(), vouched));

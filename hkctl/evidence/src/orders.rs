@@ -8,6 +8,7 @@ use hk_store::segment::Summary;
 use hk_store::tree::Anchor;
 
 use crate::chain::Step;
+use crate::ledger::Ledger;
 use crate::log::Log;
 use crate::walk::Walk;
 use crate::{keyfile, keyring, time};
@@ -87,11 +88,16 @@ impl Log {
     }
 
     /// Wraps for the member `name` each past epoch that the folder's key can read and theirs
-    /// cannot. Returns how many, and how many that neither can read.
-    pub fn grant_history(&mut self, name: &str) -> Result<(usize, usize)> {
+    /// cannot. Returns how many, and how many that neither can read. The epochs are those of
+    /// `history`, if an archive has more of the ledger than the host.
+    pub fn grant_history(
+        &mut self,
+        name: &str,
+        history: Option<&Ledger>,
+    ) -> Result<(usize, usize)> {
         self.refresh()?;
         let member = self.ledger.roster().named(name).context(Denied::NoSuchKey)?.key;
-        let (identity, ledger) = (self.identity()?, &self.ledger);
+        let (identity, ledger) = (self.identity()?, history.unwrap_or(&self.ledger));
         let ephemeral = keyfile::random()?.key();
         let envelope = Envelope::to(&member, &ephemeral)?;
         let lacking: Vec<_> = ledger

@@ -160,7 +160,9 @@ pub fn replace(target: &Target<'_>, mut old: Log, lose: bool) -> Result<(Host, u
     );
 
     let (name, roster) = (old.host_name().to_owned(), old.ledger.roster().clone());
-    let past = old.ledger.bequeath(start);
+    // A long ledger would make every command slow, and leave the new disk's little room.
+    let room = Superblock::plan(id, 0, blocks, 0)?.ledger.bytes() / 2;
+    let past = old.ledger.bequeath(start, room, &root)?;
     let disk = format(blocks, name.clone(), &root, roster, past, &mut keyfile::random()?)
         .with_context(|| format!("cannot format {}", target.path.display()))?;
     target.write(&disk)?;

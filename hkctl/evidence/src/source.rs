@@ -7,7 +7,7 @@ use anyhow::{Result, bail, ensure};
 use hk_store::keys::DataKey;
 use hk_store::order::Order;
 use hk_store::tree::Anchor;
-use hk_store::{Hash, Status, Stream, entry};
+use hk_store::{Hash, Stream, Synced, entry};
 
 use crate::archive::span;
 use crate::fault::Fault;
@@ -31,6 +31,8 @@ pub enum Medium {
 #[derive(Clone, Debug)]
 pub struct Contents {
     pub medium: Medium,
+    /// Where its ledger starts and ends. Each medium counts these positions for itself.
+    pub ledger_start: u64,
     pub ledger_len: u64,
     /// The runs of entries that it holds, in order, with gaps between them.
     pub extents: Vec<Range<u64>>,
@@ -42,7 +44,8 @@ pub struct Contents {
 
 impl Contents {
     pub(crate) fn contiguous(medium: Medium, ledger_len: u64, held: Range<u64>) -> Self {
-        Self { medium, ledger_len, end: held.end, extents: vec![held], expiries: Vec::new() }
+        let (end, expiries) = (held.end, Vec::new());
+        Self { medium, ledger_start: 0, ledger_len, end, extents: vec![held], expiries }
     }
 
     /// Where its entries start.
@@ -58,8 +61,9 @@ impl Contents {
         self.extents.iter().skip(1).map(|held| held.start).filter(move |&start| !is_expired(start))
     }
 
-    pub fn of_host(status: &Status) -> Self {
-        Self::contiguous(Medium::Host, status.ledger_len, status.start..status.end)
+    pub fn of_host(&Synced { status, ledger_start }: &Synced) -> Self {
+        let end = ledger_start.saturating_add(status.ledger_len);
+        Self { ledger_start, ..Self::contiguous(Medium::Host, end, status.start..status.end) }
     }
 }
 

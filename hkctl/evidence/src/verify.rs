@@ -149,7 +149,13 @@ impl Log {
         if let Medium::Bundle(_) = self.contents.medium {
             return Vec::new();
         }
-        let pairs = self.ledger.epochs.windows(2);
-        pairs.filter(|pair| pair[1].cause == Cause::UncleanBoot).map(|pair| pair[0].boot).collect()
+        let (epochs, prefaces) = (&self.ledger.epochs, &self.ledger.prefaces);
+        let unclean = epochs.iter().enumerate().filter(|(_, it)| it.cause == Cause::UncleanBoot);
+        unclean
+            .filter_map(|(place, epoch)| {
+                let past = prefaces.iter().find(|past| past.epoch + 1 == epoch.number);
+                past.map(|past| past.boot).or_else(|| Some(epochs[place.checked_sub(1)?].boot))
+            })
+            .collect()
     }
 }

@@ -1,10 +1,11 @@
 //! A folder's note of a ledger whose signatures it has checked.
 //!
-//! A ledger gains an epoch an hour for good, and every command starts by reading it. Without the
+//! A ledger gains an epoch an hour, and every command starts by reading it. Without the
 //! note, each would check a year's signatures again.
 
 use std::path::PathBuf;
 
+use hk_store::ledger::records;
 use hk_store::{Hash, sha256};
 
 use crate::admin::Admin;
@@ -26,8 +27,13 @@ hk_store::structure! {
 pub(crate) struct Voucher(PathBuf);
 
 impl Voucher {
-    pub fn of(admin: &Admin, host: &Hash) -> Self {
-        Self(admin.host_folder(host).join("ledger-checked"))
+    /// A pruned ledger starts elsewhere than its archive's, so each has a note of its own.
+    pub fn of(admin: &Admin, host: &Hash, ledger: &[u8]) -> Self {
+        let name = match records(ledger).next().filter(|first| first.previous != [0; 32]) {
+            Some(first) => format!("ledger-checked-{}", hex::encode(&first.previous[..4])),
+            None => "ledger-checked".into(),
+        };
+        Self(admin.host_folder(host).join(name))
     }
 
     /// How many of the ledger's first bytes are those that were checked.

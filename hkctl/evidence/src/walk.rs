@@ -202,7 +202,7 @@ impl Walk {
             Some(absences) => {
                 let mut first = self.chain.size().unwrap_or(0);
                 for Absence { until, excuse } in &absences {
-                    let is_pruned = matches!(excuse, Excuse::Pruned(_) | Excuse::OnEarlierDisk);
+                    let is_pruned = !matches!(excuse, Excuse::Expired(_) | Excuse::BeforeBundle);
                     self.pruned.extend(is_pruned.then_some(first..until.tree.size()));
                     first = until.tree.size();
                 }

@@ -107,7 +107,6 @@ pub struct Live {
     pub bytes_per_day: u64,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub seconds_until_full: Option<u64>,
-    /// The ledger is never pruned.
     pub ledger_bytes: u64,
     pub ledger_capacity_bytes: u64,
     pub daemon_heap_bytes: u64,
@@ -287,10 +286,7 @@ impl Health {
             }
         }
         if ledger::is_low(store.ledger_len, store.ledger_capacity) {
-            self.problem(
-                "ledger_low",
-                "the ledger, which is never pruned, is nearly full: replace the disk",
-            );
+            self.problem("ledger_low", "the ledger is nearly full: run `hkctl prune --ledger`");
         }
         if machine.disk_resets > 0 {
             self.warning(

@@ -121,7 +121,9 @@ impl Survey {
                 }
                 notebook.findings.accept();
                 notebook.weaknesses.accept();
-                let pruned = reader.log().ledger().prunes().map(|(_, it)| it.until.position);
+                let ledger = reader.log().ledger();
+                let pruned = ledger.prunes().map(|(_, it)| it.until.position);
+                let pruned = pruned.chain(ledger.prefaces.iter().map(|past| past.start.position));
                 notebook.missed_until = pruned.fold(notebook.missed_until, u64::max);
             }
             if lock.is_some() && notebook != before {

@@ -6,7 +6,7 @@ use hk_abi::locked::{Locked, WhenFull};
 use hk_abi::note::Value::{Number, Text};
 use hk_abi::seal::Seals;
 use hk_store::ledger::{Cause, MAX_EPOCH_SEGMENTS};
-use hk_store::{Status, Stream};
+use hk_store::{Status, Stream, Synced};
 use zeroize::Zeroize;
 
 use crate::disk::DiskFailed;
@@ -307,17 +307,17 @@ impl<M: Monitor> Consumer<M> {
         self.monitor.publish(space, Room::new(left, self.capacity, when_full));
     }
 
-    pub(crate) fn status(&mut self) -> Status {
+    pub(crate) fn status(&mut self) -> Synced {
         let (ring, now) = (self.monitor.ring(), self.monitor.now());
         let oldest = Seals::new(self.monitor.staged(ring.released..ring.staged)).next();
         let store = &self.sealer.store;
-        let entries = store.durable.held(Stream::Entries);
-        Status {
+        let [ledger, entries] = [Stream::Ledger, Stream::Entries].map(|it| store.durable.held(it));
+        let status = Status {
             host: store.layout.host,
             boot: store.state.boot,
             epoch: store.state.epoch,
             now,
-            ledger_len: store.durable.held(Stream::Ledger).end,
+            ledger_len: ledger.end - ledger.start,
             ledger_capacity: store.layout.ledger.bytes(),
             start: entries.start,
             signed: store.durable.signed,
@@ -334,6 +334,7 @@ impl<M: Monitor> Consumer<M> {
             last_gap: self.sealer.gaps.1,
             image_version: self.locked.image_version,
             confirmed_image: store.state.confirmed_image,
-        }
+        };
+        Synced { status, ledger_start: ledger.start }
     }
 }

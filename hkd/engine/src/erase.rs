@@ -24,26 +24,26 @@ pub(crate) fn next_piece(
     store: &mut Store,
 ) -> Result<bool, DiskFailed> {
     restore_journaled(monitor, store)?;
-    let Some(Erasure { erased, .. }) = store.erasure else { return Ok(true) };
+    let Some(erasure) = store.erasure else { return Ok(true) };
     let (ring, start) = (store.layout.entries, store.state.start);
     // Newer entries have already overwritten whatever is a whole ring behind them.
     let overwritten = store.durable.base(Stream::Entries).saturating_sub(ring.bytes());
-    let from = erased.max(overwritten) / BLOCK;
+    let from = erasure.erased.max(overwritten) / BLOCK;
     let left = (start / BLOCK).saturating_sub(from);
     let (first, before_wrap) = ring.locate(from * BLOCK);
     let count = left.min(before_wrap).min(PIECE_BLOCKS);
     disk::zero(monitor, first, count)?;
     disk::flush(monitor)?;
     if count < left {
-        store.erasure = Some(Erasure { erased: (from + count) * BLOCK, journaled: None });
+        store.erasure = Some(Erasure { erased: (from + count) * BLOCK, ..erasure });
         return Ok(false);
     }
 
-    erase_partial_block(monitor, store, erased)?;
+    erase_partial_block(monitor, store, erasure)?;
     disk::zero(monitor, store.layout.journal_block(), 1)?;
     disk::flush(monitor)?;
     // This also covers the tails that earlier commits left in the slots.
-    record(monitor, store, Erasure { erased: start, journaled: None }).map(|()| true)
+    record(monitor, store, Erasure { erased: start, ..erasure }).map(|()| true)
 }
 
 /// The oldest entry shares its block with the last that were pruned. A torn write of that block
@@ -51,7 +51,7 @@ pub(crate) fn next_piece(
 fn erase_partial_block(
     monitor: &mut impl Monitor,
     store: &mut Store,
-    erased: u64,
+    erasure: Erasure,
 ) -> Result<(), DiskFailed> {
     let start = store.state.start;
     let pruned = (start % BLOCK) as usize;
@@ -66,20 +66,22 @@ fn erase_partial_block(
     block[..pruned].fill(0);
     disk::write(monitor, store.layout.journal_block(), &block)?;
     disk::flush(monitor)?;
-    record(monitor, store, Erasure { erased, journaled: Some(start / BLOCK) })?;
+    record(monitor, store, Erasure { journaled: Some(start / BLOCK), ..erasure })?;
     restore_journaled(monitor, store)
 }
 
 /// Copies the journal block to the place that it stands in for, if there is one.
 fn restore_journaled(monitor: &mut impl Monitor, store: &mut Store) -> Result<(), DiskFailed> {
-    let Some(Erasure { erased, journaled: Some(number) }) = store.erasure else { return Ok(()) };
+    let Some(erasure @ Erasure { journaled: Some(number), .. }) = store.erasure else {
+        return Ok(());
+    };
     // After a later prune, the place may belong to newer entries.
     if number == store.state.start / BLOCK {
         let block = disk::read(monitor, store.layout.journal_block(), 1)?;
         disk::write(monitor, store.layout.entries.locate(store.state.start).0, &block)?;
         disk::flush(monitor)?;
     }
-    record(monitor, store, Erasure { erased, journaled: None })
+    record(monitor, store, Erasure { journaled: None, ..erasure })
 }
 
 fn record(

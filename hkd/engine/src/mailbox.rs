@@ -20,7 +20,7 @@ pub enum Request {
     Identity,
     /// Replies with the [`hk_store::roster::Roster`].
     Roster,
-    /// Replies with the [`hk_store::Status`].
+    /// Replies with the [`hk_store::Synced`].
     Status,
     /// The same, after storing and signing all that is sealed, as far as the disk allows.
     Sync,

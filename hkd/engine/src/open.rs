@@ -34,7 +34,9 @@ pub enum Refusal {
     Shrunk,
     #[error("this boot image is version {running}, and version {confirmed} is confirmed")]
     OldImage { running: u64, confirmed: u64 },
-    #[error("the log disk's ledger is full: replace the disk")]
+    #[error(
+        "the log disk's ledger is full: fetch the disk, and format it with `hkctl provision --continue`"
+    )]
     LedgerFull,
 }
 

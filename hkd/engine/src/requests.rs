@@ -4,9 +4,10 @@ use alloc::string::String;
 use alloc::vec::Vec;
 
 use hk_abi::note::Value::{Bytes, Number, Text};
+use hk_store::commit::Erasure;
 use hk_store::entry::{self, MAX_HEAD_BYTES};
-use hk_store::ledger::{Body, Cause};
-use hk_store::order::{self, Action, Order, Tombstone};
+use hk_store::ledger::{Body, Cause, Record};
+use hk_store::order::{self, Action, LedgerCut, Order, Tombstone};
 use hk_store::segment::{HEADER_BYTES, Header};
 use hk_store::{Codec, Denied, Stream, sha256};
 
@@ -73,14 +74,21 @@ impl<M: Monitor> Consumer<M> {
         if self.disk_failed() {
             return Err(Denied::DiskFailed);
         }
-        // Room for the epoch that it may begin, and for that of the next boot.
-        if store.room(Stream::Ledger) < order.encode().len() as u64 + 2 * EPOCH_BYTES {
+        let action = order.terms.action.clone();
+        // An order leaves room for the epoch that it may begin, and for that of the next boot.
+        // The two that together free a full ledger may use that room.
+        let reserve = match action {
+            Action::PruneLedger(_) => 0,
+            Action::Prune(_) => EPOCH_BYTES,
+            _ => 2 * EPOCH_BYTES,
+        };
+        if store.room(Stream::Ledger) < order.encode().len() as u64 + reserve {
             return Err(Denied::LedgerFull);
         }
-        let action = order.terms.action.clone();
         let mut age = 0;
         match &action {
             Action::Prune(tombstone) => age = self.check_prune(tombstone)?,
+            Action::PruneLedger(cut) => self.check_ledger_prune(cut)?,
             Action::ConfirmImage(version) if *version != self.locked.image_version => {
                 return Err(Denied::NotRunning);
             }
@@ -95,6 +103,12 @@ impl<M: Monitor> Consumer<M> {
                 state.start = tombstone.until.position;
                 // Neither slot may count entries that are about to be erased.
                 self.sealer.store.touch_both();
+            }
+            Action::PruneLedger(cut) => {
+                let store = &mut self.sealer.store;
+                store.erasure = store.erasure.map(|old| Erasure { ledger_start: cut.until, ..old });
+                // Neither slot may count records that are about to be overwritten.
+                store.touch_both();
             }
             Action::WhenFull(policy) => state.when_full = Some(*policy),
             Action::ConfirmImage(version) => state.confirmed_image = *version,
@@ -130,6 +144,24 @@ impl<M: Monitor> Consumer<M> {
         if tombstone.archived || old_enough { Ok(age) } else { Err(Denied::TooYoung) }
     }
 
+    /// The root key vouches for the preface. This only keeps a mistake from cutting off keys that
+    /// the entries need.
+    fn check_ledger_prune(&mut self, cut: &LedgerCut) -> Result<(), Denied> {
+        let store = &self.sealer.store;
+        store.erasure.ok_or(Denied::NotMigrated)?;
+        let bytes =
+            store.read(&mut self.monitor, Stream::Ledger, cut.until, EPOCH_BYTES as usize)?;
+        match Record::take(&mut &bytes[..]) {
+            Ok(Record { previous, body: Body::Epoch(epoch), .. })
+                if previous == cut.preface.past.hash
+                    && epoch.start.position <= store.state.start =>
+            {
+                Ok(())
+            }
+            _ => Err(Denied::BadLedgerCut),
+        }
+    }
+
     fn note_order(&mut self, action: &Action, by: &str, age: u64) {
         let (notes, key) = (&mut self.notes, ("key", Text(by)));
         match action {
@@ -157,6 +189,10 @@ impl<M: Monitor> Consumer<M> {
                     ("age_seconds", Number(age)),
                     ("reason", Text(&tombstone.reason)),
                 ],
+            ),
+            Action::PruneLedger(cut) => notes.add(
+                "ledger_pruned",
+                &[key, ("until", Number(cut.until)), ("epochs", Number(cut.preface.past.epoch))],
             ),
             Action::WhenFull(policy) => {
                 notes.add("when_full_changed", &[key, ("when_full", Text(policy.name()))]);

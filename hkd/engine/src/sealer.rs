@@ -263,6 +263,6 @@ impl Sealer {
     }
 
     pub fn ledger_is_low(&self) -> bool {
-        ledger::is_low(self.store.state.ledger_len, self.store.layout.ledger.bytes())
+        ledger::is_low(self.store.used(Stream::Ledger), self.store.layout.ledger.bytes())
     }
 }

@@ -23,11 +23,9 @@ pub(crate) struct Durable {
 }
 
 impl Durable {
-    fn of(state: &State) -> Self {
-        Self {
-            held: [state.held(Stream::Ledger), state.held(Stream::Entries)],
-            signed: state.signed,
-        }
+    fn of(state: &State, erasure: Option<Erasure>) -> Self {
+        let held = [Stream::Ledger, Stream::Entries].map(|stream| state.held(stream, erasure));
+        Self { held, signed: state.signed }
     }
 
     pub fn held(&self, stream: Stream) -> Range<u64> {
@@ -89,7 +87,7 @@ impl Store {
         monitor.loaded(state.boot, state.progress);
         let store = Self {
             layout,
-            durable: Durable::of(&state),
+            durable: Durable::of(&state, erasure),
             state,
             erasure,
             tpm: None,
@@ -107,8 +105,8 @@ impl Store {
     /// The far slot is written first, so a power cut leaves the newest commit of one format whole.
     pub fn migrate(&mut self) {
         if self.erasure.is_none() {
-            self.erasure =
-                Some(Erasure { erased: self.layout.origin.min(self.state.start), journaled: None });
+            let erased = self.layout.origin.min(self.state.start);
+            self.erasure = Some(Erasure { erased, journaled: None, ledger_start: 0 });
             (self.next_slot, self.needs_mending) = (1, true);
             self.touch_both();
         }
@@ -159,7 +157,7 @@ impl Store {
 
     /// The bytes of its region that a stream takes. A prune frees none until it is durable.
     pub fn used(&self, stream: Stream) -> u64 {
-        self.state.held(stream).end - self.durable.held(stream).start / BLOCK * BLOCK
+        self.state.held(stream, self.erasure).end - self.durable.held(stream).start / BLOCK * BLOCK
     }
 
     pub fn room(&self, stream: Stream) -> u64 {
@@ -192,7 +190,7 @@ impl Store {
             for (buffer, whole) in self.buffers.iter_mut().zip(whole) {
                 buffer.drain(..whole);
             }
-            self.durable = Durable::of(&self.state);
+            self.durable = Durable::of(&self.state, self.erasure);
             self.next_slot = 1 - self.next_slot;
             self.owed -= 1;
         }

@@ -47,7 +47,8 @@ pub(crate) fn mend(
             continue;
         }
         if first == layout.copy_block() {
-            erase_earlier_copies(monitor, LEDGER_BLOCK + ledger_len / BLOCK..first)?;
+            let used = (ledger_len / BLOCK).min(layout.ledger.blocks);
+            erase_earlier_copies(monitor, LEDGER_BLOCK + used..first)?;
         }
         disk::write(monitor, first, bytes)?;
         disk::flush(monitor)?;

@@ -11,7 +11,7 @@ use hk_relay::{Answer, State};
 use hk_store::checkpoint::{self, Checkpoint};
 use hk_store::keys::PublicKey;
 use hk_store::roster::Member;
-use hk_store::{Codec, Denied, Status, Stream};
+use hk_store::{Codec, Denied, Status, Stream, Synced};
 use hk_tls::Session;
 use hk_wire::{Claims, MAX_READ_BYTES, Reply, Report, Request, Welcome};
 
@@ -112,13 +112,13 @@ impl Connection {
             Request::Report => {
                 // The vitals first, so that none of their times is later than the store's `now`.
                 let (machine, settings) = (daemon.machine(), daemon.settings());
-                let store = ask(daemon, mailbox::Request::Status)?;
+                let store = ask::<Synced>(daemon, mailbox::Request::Status)?.status;
                 Ok(Report { store, machine, settings, heap_bytes: daemon.heap_bytes() }.encode())
             }
             Request::Attest(nonce) => {
                 let machine = daemon.machine();
                 let Status { host, boot, now, signed, disk_failed, .. } =
-                    ask(daemon, mailbox::Request::Sync)?;
+                    ask::<Synced>(daemon, mailbox::Request::Sync)?.status;
                 let len = checkpoint::BYTES as u32;
                 let newest = mailbox::Request::Read {
                     stream: Stream::Entries,

@@ -4,7 +4,7 @@ use alloc::vec::Vec;
 
 use hk_engine::mailbox::{MAX_BYTES, Request};
 use hk_store::ledger::{Body, Record};
-use hk_store::{Denied, Status, Stream};
+use hk_store::{Denied, Stream, Synced};
 
 use crate::{Daemon, ask};
 
@@ -20,7 +20,9 @@ impl LedgerReader {
         daemon: &mut impl Daemon,
         mut each: impl FnMut(Body),
     ) -> Result<(), Denied> {
-        let end = ask::<Status>(daemon, Request::Status)?.ledger_len;
+        let Synced { status, ledger_start } = ask(daemon, Request::Status)?;
+        let end = ledger_start + status.ledger_len;
+        self.scanned = self.scanned.max(ledger_start);
         let mut window = Vec::new();
         // No record is as long as a read, so a window that fills up holds a damaged one.
         while self.scanned + (window.len() as u64) < end && window.len() < MAX_BYTES {

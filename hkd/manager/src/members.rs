@@ -53,11 +53,12 @@ impl Members {
 fn learn(ever: &mut Vec<Member>, record: Body) {
     match record {
         Body::Genesis(disk) => ever.extend(disk.roster.members),
-        Body::Order(order) => {
-            if let Action::AddKey(member) = order.terms.action {
-                ever.push(member);
-            }
-        }
+        Body::Preface(preface) => ever.extend(preface.past.roster.members),
+        Body::Order(order) => match order.terms.action {
+            Action::AddKey(member) => ever.push(member),
+            Action::PruneLedger(cut) => ever.extend(cut.preface.past.roster.members),
+            _ => {}
+        },
         Body::Epoch(_) => {}
     }
     ever.drain(..ever.len().saturating_sub(MAX_FORMER));

@@ -26,7 +26,7 @@ const IDLE: Duration = Duration::from_secs(30);
 const CLONE_CHECK: Duration = Duration::from_secs(3);
 const KEY_CHECK: Duration = Duration::from_secs(3);
 const MINUTE: Duration = Duration::from_secs(60);
-/// Each boot takes room in the ledger for good. After so many in a row, there is one a minute.
+/// Each boot takes room in the ledger. After so many in a row, there is one a minute.
 const QUICK_BOOTS: u32 = 32;
 
 /// Keeps a host, or whoever claims to be it, from filling its ledger or its log by connecting.

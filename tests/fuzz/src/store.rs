@@ -40,7 +40,7 @@ fn superblock(claimed: &Superblock) {
 
 fn state(claimed: &State) {
     let layout = Superblock::plan([0; 32], 0, MIN_DISK_BLOCKS, 0).unwrap();
-    let tail = |stream| &[0; BLOCK_BYTES][..(claimed.held(stream).end % BLOCK) as usize];
+    let tail = |stream| &[0; BLOCK_BYTES][..(claimed.held(stream, None).end % BLOCK) as usize];
     let slot = claimed.to_slot([tail(Stream::Ledger), tail(Stream::Entries)], None);
     if let Ok(Commit { mut state, .. }) = Commit::parse(&slot, &layout) {
         assert_eq!(state.encode(), claimed.encode());

@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, ensure};
 use hk_evidence::keyfile;
-use hk_evidence::{Admin, Log};
+use hk_evidence::{Admin, Custody, Log};
 use hk_store::Denied;
 use hk_store::order::Action;
 use hk_store::roster::{Member, Role};
@@ -71,12 +71,18 @@ enum Command {
         /// Let it read the past too
         #[arg(long)]
         history: bool,
+        /// Also open the epochs that have moved to this archive, and fetch the grant into it
+        #[arg(long, value_name = "DIR", requires = "history")]
+        archive: Option<PathBuf>,
         #[command(flatten)]
         host: HostArgs,
     },
     /// Lets a key read a host's past, by wrapping the old epochs' secrets for it
     Grant {
         name: String,
+        /// Also open the epochs that have moved to this archive, and fetch the grant into it
+        #[arg(long, value_name = "DIR")]
+        archive: Option<PathBuf>,
         #[command(flatten)]
         host: HostArgs,
     },
@@ -113,16 +119,18 @@ pub fn run(args: Args) -> Result<Outcome> {
             Ok(())
         }
         Command::List(host) => list(&host.connect()?.log),
-        Command::Add { name, public_key, role, history, host } => {
+        Command::Add { name, public_key, role, history, archive, host } => {
             let role = match role {
                 RoleName::Reader => Role::Reader,
                 RoleName::Administrator => Role::Administrator,
                 RoleName::Recovery => Role::Recovery,
             };
             let member = Member { name, role, key: keyfile::read_public(&public_key)? };
-            add(&mut host.connect()?.log, member, history)
+            let (name, mut session) = (member.name.clone(), host.connect()?);
+            add(&mut session.log, member)?;
+            if history { grant(session, &name, archive.as_deref()) } else { Ok(()) }
         }
-        Command::Grant { name, host } => grant(&mut host.connect()?.log, &name),
+        Command::Grant { name, archive, host } => grant(host.connect()?, &name, archive.as_deref()),
         Command::Revoke { name, yes, host } => revoke(host.connect()?, name, yes),
     }?;
     Ok(Outcome::Success)
@@ -155,17 +163,30 @@ fn list(log: &Log) -> Result<()> {
     exit::print(table)
 }
 
-fn add(log: &mut Log, member: Member, history: bool) -> Result<()> {
+fn add(log: &mut Log, member: Member) -> Result<()> {
     let (name, role) = (member.name.clone(), member.role.name());
     log.ledger().roster().clone().add(&member)?;
     log.give(Action::AddKey(member))?;
     eprintln!("Added {name} to {} as {role}.", log.host_name());
-    if history { grant(log, &name) } else { Ok(()) }
+    Ok(())
 }
 
-fn grant(log: &mut Log, name: &str) -> Result<()> {
-    let (granted, beyond_reach) = log.grant_history(name)?;
+fn grant(
+    Session { admin, mut log, .. }: Session,
+    name: &str,
+    archive: Option<&Path>,
+) -> Result<()> {
+    let custody = archive.map(|path| Custody::open(path, &log, &admin)).transpose()?;
+    let fetch = |log: &mut Log| {
+        custody.as_ref().map(|it| it.fetch(log, |_, _| {}).and_then(|_| it.read())).transpose()
+    };
+    let history = fetch(&mut log)?;
+    let (granted, beyond_reach) = log.grant_history(name, history.as_ref().map(Log::ledger))?;
+    fetch(&mut log)?;
     eprintln!("Past epochs opened to {name}: {granted}.");
+    if let Some(moved) = moved_epochs(history.as_ref().unwrap_or(&log)) {
+        eprintln!("Still closed are {moved}: `hkctl key grant --archive DIR` opens them.");
+    }
     if beyond_reach > 0 {
         eprintln!(
             "Your own key cannot read {beyond_reach} more. The recovery key can grant those."
@@ -182,10 +203,16 @@ fn revoke(Session { admin, mut log, .. }: Session, name: String, yes: bool) -> R
     let keeps = |log: &Log| {
         let epochs = log.epochs_readable_by(&key);
         let (first, last) = (epochs.first().unwrap_or(&0), epochs.last().unwrap_or(&0));
-        format!("can still read any copy of {} epochs, from {first} to {last}", epochs.len())
+        let moved = moved_epochs(log).map(|it| format!(", and perhaps {it}")).unwrap_or_default();
+        format!("can still read any copy of {} epochs, from {first} to {last}{moved}", epochs.len())
     };
     ensure!(yes, "this would shut {name} out of {host}; the key {}. --yes goes on", keeps(&log));
     log.give(Action::RevokeKey(name.clone()))?;
     eprintln!("Revoked {name} on {host}, which started a new epoch. The key {}.", keeps(&log));
     Ok(())
+}
+
+fn moved_epochs(log: &Log) -> Option<String> {
+    let last = log.ledger().prefaces.last()?.epoch;
+    Some(format!("those up to epoch {last} that have moved to an archive"))
 }

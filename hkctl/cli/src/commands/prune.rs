@@ -4,7 +4,7 @@ use std::path::PathBuf;
 
 use anyhow::{Result, ensure};
 use hk_event::search::Period;
-use hk_evidence::{Custody, Cut, Log, time};
+use hk_evidence::{Admin, Custody, Cut, Log, time};
 use hk_fleet::{Health, Survey, show};
 
 use crate::exit::Outcome;
@@ -14,6 +14,7 @@ const EXAMPLES: &str = "\
 Examples:
   hkctl prune --host web --admin admin --archive logs
   hkctl prune --host web --admin admin --archive logs --before '30 days ago' --dry-run
+  hkctl prune --host web --admin admin --archive logs --ledger --identity recovery.key
   hkctl prune --host web --admin admin --force --reason 'a test host'";
 
 /// Deletes from a host the oldest records that an archive holds, and leaves a signed tombstone
@@ -35,6 +36,10 @@ pub struct Args {
     #[arg(long, default_value = "to free space")]
     reason: String,
 
+    /// Move the old part of the ledger to the archive too. It needs the host's root key
+    #[arg(long, requires = "archive")]
+    ledger: bool,
+
     /// Delete what no archive holds too. It is lost for good
     #[arg(long)]
     force: bool,
@@ -50,7 +55,8 @@ pub fn run(args: Args) -> Result<Outcome> {
     let mut log = Survey::new(&admin, &log).update(log, false, &mut Health::default())?;
     let before = args.before.as_ref().map_or(i64::MAX, |period| period.first);
 
-    let mut pruned = false;
+    // The ledger comes first too, since a full one has no room for a tombstone.
+    let mut pruned = args.prune_ledger(&mut log, &admin)?;
     if let Some(archive) = &args.archive
         && let Some(cut) =
             Custody::open(archive, &log, &admin)?.plan_prune(&mut log, u64::MAX, before)?
@@ -69,6 +75,9 @@ pub fn run(args: Args) -> Result<Outcome> {
         args.delete(&mut log, &cut, false)?;
         pruned = true;
     }
+    if !args.dry_run {
+        pruned |= args.prune_ledger(&mut log, &admin)?;
+    }
     if !pruned {
         let archived = if args.force || args.archive.is_none() { "" } else { "archived, " };
         eprintln!(
@@ -80,6 +89,19 @@ pub fn run(args: Args) -> Result<Outcome> {
 }
 
 impl Args {
+    /// Returns whether that was asked for, and there was something to prune.
+    fn prune_ledger(&self, log: &mut Log, admin: &Admin) -> Result<bool> {
+        let Some(archive) = self.archive.as_ref().filter(|_| self.ledger) else { return Ok(false) };
+        let Some(old) = log.plan_ledger_prune()? else { return Ok(false) };
+        let (size, epoch) = (show::size(old.bytes), old.last_epoch());
+        if !self.dry_run {
+            Custody::open(archive, log, admin)?.prune_ledger(log, old)?;
+        }
+        let (verb, name) = (if self.dry_run { "Would move" } else { "Moved" }, log.host_name());
+        eprintln!("{verb} {size} of the ledger of {name}, up to epoch {epoch}, to the archive.");
+        Ok(true)
+    }
+
     fn delete(&self, log: &mut Log, cut: &Cut, archived: bool) -> Result<()> {
         if !self.dry_run {
             log.prune(cut, archived, &self.reason)?;

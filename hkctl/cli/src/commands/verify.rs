@@ -90,6 +90,12 @@ pub fn lines(log: &Log, report: &Report) -> Vec<String> {
     }
     let replacements = log.ledger().disks.iter().skip(1).map(|disk| disk.start.tree.size());
     lines.extend(replacements.map(|size| format!("the disk was replaced before segment {size}")));
+    lines.extend(log.ledger().prefaces.iter().map(|past| {
+        format!(
+            "the ledger lacks records up to epoch {}, for which the root key vouches",
+            past.epoch
+        )
+    }));
     lines.extend(report.absences.iter().map(ToString::to_string));
     lines.extend(
         report.unclean_boots.iter().map(|boot| format!("boot {boot} ended in an unclean stop")),
@@ -155,6 +161,7 @@ fn object(log: &Log, report: &Report) -> Value {
         "unsigned_segments": report.unsigned,
         "recovered_segments": report.recovered,
         "unclean_boots": report.unclean_boots,
+        "ledger_lacks_until": log.ledger().prefaces.last().map(|past| past.epoch),
         "absences": Vec::from_iter(report.absences.iter().map(ToString::to_string)),
         "faults": Vec::from_iter(faults),
     })

@@ -12,21 +12,20 @@ use super::head::{Extent, Head};
 use super::ledgers::{self, Stored};
 use super::receipts::Receipts;
 use super::{Archive, is_host_folder, read_or_zeros};
-use crate::absence::Excuse;
-use crate::admin::Admin;
+use crate::absence::{self, Excuse};
+use crate::admin::{Admin, Host};
 use crate::chain::Step;
 use crate::fault::{Fault, Flaw};
 use crate::files;
+use crate::ledger::TAIL_BYTES;
 use crate::log::Log;
 use crate::orders::Cut;
 use crate::reader::check_body;
-use crate::source::Window;
+use crate::source::{Medium, Window};
 use crate::walk::Walk;
 
 /// A fetch that is cut off repeats at most about this much.
 const COMMIT_BYTES: u64 = 4 << 20;
-/// The ledger's records are chained, so its last signature stands for all of it.
-const LEDGER_TAIL_BYTES: u64 = 64;
 
 /// The right to change a host's folder. Each change takes the folder's lock.
 pub struct Custody {
@@ -74,18 +73,31 @@ impl Custody {
             true => Head::read(&self.folder)?,
             false => Head { host: log.host_id(), ..Head::default() },
         };
+        if log.remembered.is_some() && self.was_replaced(log)? {
+            log.remembered = None;
+        }
         // Another fetch may have gone further than this look at the source.
-        if log.contents.end < head.end.position || log.contents.ledger_len < head.ledger_len {
+        let tail = self.ledger_tail(&head)?;
+        let is_ahead = !tail.is_empty() && log.ledger.after(&tail).is_none();
+        if is_ahead || log.contents.end < head.end.position {
             log.refresh()?;
         }
-        self.check_continuity(&head, log)?;
-        if head.ledger_len < log.ledger.bytes().len() as u64 {
-            ledgers::append(&self.folder, log.ledger.bytes(), head.ledger_len)?;
-            head.ledger_len = log.ledger.bytes().len() as u64;
+        let new = self.check_continuity(&head, &tail, log)?;
+        // Checked before the ledger grows, since the old disk could not be fetched after that.
+        let first = log.contents.start().max(head.end.position);
+        let skipped = absence::explain(&log.ledger, &log.contents, head.end.position, first);
+        let skips_a_disk =
+            skipped.iter().flatten().any(|absence| matches!(absence.excuse, Excuse::OnEarlierDisk));
+        ensure!(
+            !skips_a_disk || head.extents.is_empty(),
+            "the archive lacks the end of the disk that this one replaced: fetch that with --disk first"
+        );
+        if !new.is_empty() {
+            ledgers::append(&self.folder, new, head.ledger_len)?;
+            head.ledger_len += new.len() as u64;
             head.write(&self.folder)?;
         }
 
-        let first = log.contents.start().max(head.end.position);
         let total = log.contents.end.saturating_sub(first);
         let (mut walk, mut window) = (Walk::thorough(&head.end), Window::default());
         let mut copy = Copy {
@@ -97,14 +109,6 @@ impl Custody {
         let mut committed = 0;
         let outcome = (|| {
             while let Some(step) = walk.next(log)? {
-                let skips_a_disk = walk
-                    .absences
-                    .iter()
-                    .any(|absence| matches!(absence.excuse, Excuse::OnEarlierDisk));
-                ensure!(
-                    !skips_a_disk || head.extents.is_empty(),
-                    "the archive lacks the end of the disk that this one replaced: fetch that with --disk first"
-                );
                 let Some((position, bytes)) = entry_bytes(&step, log, &walk, &mut window)? else {
                     break;
                 };
@@ -132,32 +136,47 @@ impl Custody {
         outcome.and_then(|()| log.remember(&walk)).map(|()| copy.bytes)
     }
 
-    fn check_continuity(&self, head: &Head, log: &Log) -> Result<()> {
+    /// Whether `log` is a disk whose successor the folder knows. It cannot hold that one's checkpoints.
+    fn was_replaced(&self, log: &Log) -> Result<bool> {
+        let is_later = |host: Host| log.ledger.disks.iter().all(|disk| disk.tls != host.tls);
+        Ok(matches!(log.contents.medium, Medium::Disk { .. })
+            && self.admin.host(&log.host_id())?.is_some_and(is_later))
+    }
+
+    fn ledger_tail(&self, head: &Head) -> Result<Vec<u8>> {
+        let len = head.ledger_len.min(TAIL_BYTES as u64);
+        read_or_zeros(&self.folder.join(ledgers::FILE), head.ledger_len - len, len as usize)
+    }
+
+    /// Returns the records of the source's ledger that follow the archive's, which end in `tail`.
+    fn check_continuity<'a>(&self, head: &Head, tail: &[u8], log: &'a Log) -> Result<&'a [u8]> {
         ensure!(head.host == log.host_id(), "{} is another host's", self.folder.display());
-        let tail =
-            head.ledger_len.saturating_sub(LEDGER_TAIL_BYTES) as usize..head.ledger_len as usize;
-        let ours = read_or_zeros(&self.folder.join(ledgers::FILE), tail.start as u64, tail.len())?;
-        let fault = match &log.ledger.fault {
-            Some(fault) => fault.clone(),
-            None if log.ledger.bytes().get(tail) != Some(&ours) => {
-                let own = Stored::read(&self.folder, Some(head.ledger_len))?;
-                let intact = ledgers::check(&own.bytes).map_or(0, |own| own.bytes().len() as u64);
-                own.damage.unwrap_or_else(|| match intact < head.ledger_len {
-                    true => Fault::damaged(&own.path, "is not whole"),
-                    false => {
-                        Flaw::RolledBack.at("the source's ledger does not go on from the archive's")
-                    }
-                })
-            }
-            None if log.contents.end < head.end.position => {
-                let (end, size) = (log.contents.end, head.end.tree.size());
-                Flaw::RolledBack.at(format!(
-                    "the source ends at position {end}, but the archive holds {size} segments"
-                ))
-            }
-            None => return Ok(()),
+        log.ledger.fault.clone().map_or(Ok(()), Err)?;
+        let new = match log.ledger.after(tail) {
+            Some(new) => new,
+            None if tail.is_empty() => log.ledger.bytes(),
+            None => self.check_sequel(head, log.ledger.bytes()).map(|()| log.ledger.bytes())?,
         };
-        Err(fault.into())
+        if log.contents.end < head.end.position {
+            let (end, size) = (log.contents.end, head.end.tree.size());
+            let cause =
+                format!("the source ends at position {end}, but the archive holds {size} segments");
+            return Err(Flaw::RolledBack.at(cause).into());
+        }
+        Ok(new)
+    }
+
+    /// A ledger that lacks the archive's last record must have been pruned past it.
+    fn check_sequel(&self, head: &Head, sequel: &[u8]) -> Result<()> {
+        let own = Stored::read(&self.folder, Some(head.ledger_len))?;
+        own.damage.map_or(Ok(()), Err)?;
+        let whole = ledgers::check(&own.bytes);
+        let mut whole = whole
+            .filter(|whole| whole.bytes().len() as u64 == head.ledger_len)
+            .ok_or_else(|| Fault::damaged(&own.path, "is not whole"))?;
+        whole.extend(sequel, 0);
+        let cause = "the source's ledger does not go on from the archive's";
+        whole.fault.map_or(Ok(()), |_| Err(Flaw::RolledBack.at(cause).into()))
     }
 
     fn commit(&self, head: &Head, copy: &mut Copy, log: &Log) -> Result<()> {

@@ -71,6 +71,7 @@ impl Head {
     pub fn contents(&self) -> Contents {
         Contents {
             medium: Medium::Archive,
+            ledger_start: 0,
             ledger_len: self.ledger_len,
             extents: self.extents.iter().map(|extent| extent.start..extent.end).collect(),
             end: self.end.position,
@@ -154,5 +155,6 @@ impl Head {
 /// The places at which a host's log has begun: on each disk, and after each prune.
 pub fn anchors(ledger: &Ledger) -> impl Iterator<Item = &Anchor> {
     let pruned = ledger.prunes().map(|(_, tombstone)| &tombstone.until);
-    ledger.disks.iter().map(|disk| &disk.start).chain(pruned)
+    let resumed = ledger.prefaces.iter().map(|past| &past.start);
+    ledger.disks.iter().map(|disk| &disk.start).chain(pruned).chain(resumed)
 }

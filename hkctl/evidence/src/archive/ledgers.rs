@@ -6,12 +6,12 @@ use std::os::unix::fs::FileExt;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result};
-use hk_store::layout::MAX_LEDGER_BYTES;
-use hk_store::ledger::{Body, Record};
+use hk_store::ledger::{Body, Record, records};
 
+use super::{file_len, read_or_zeros};
 use crate::fault::Fault;
 use crate::files;
-use crate::ledger::Ledger;
+use crate::ledger::{Ledger, MAX_BYTES};
 
 pub const FILE: &str = "ledger";
 /// It may be shorter or absent without any damage: the first archives had none.
@@ -29,7 +29,7 @@ impl Stored {
     /// Reads up to `len` bytes, if the head says how many count.
     pub fn read(folder: &Path, len: Option<u64>) -> Result<Self> {
         let (first, second) = (folder.join(FILE), folder.join(COPY));
-        let len = len.unwrap_or(MAX_LEDGER_BYTES);
+        let len = len.unwrap_or(MAX_BYTES);
         let (main, copy) = (read(&first, len)?, read(&second, len)?);
         if main.starts_with(&copy) {
             return Ok(Self { path: first, bytes: main, damage: None });
@@ -44,24 +44,43 @@ impl Stored {
 
 /// Checks a ledger against the root key that it names itself, which finds damage and not forgery.
 pub fn check(bytes: &[u8]) -> Option<Ledger> {
-    let Body::Genesis(first) = Record::take(&mut &bytes[..]).ok()?.body else { return None };
-    let mut ledger = Ledger::new(first.root);
+    let root = records(bytes).find_map(|record| match &record.body {
+        Body::Genesis(first) => Some(first.root),
+        other => other.preface()?.root(),
+    });
+    let mut ledger = Ledger::new(root?);
     ledger.extend(bytes, 0);
     Some(ledger).filter(|ledger| !ledger.disks.is_empty())
 }
 
-/// Adds what `ledger` has past the first `known` bytes to both files.
-pub fn append(folder: &Path, ledger: &[u8], known: u64) -> Result<()> {
-    for path in [FILE, COPY].map(|name| folder.join(name)) {
-        let file = File::options().write(true).create(true).truncate(false).open(&path);
-        let written = file.and_then(|file| {
-            let from = known.min(file.metadata()?.len());
-            file.write_all_at(&ledger[from as usize..], from)?;
-            file.sync_all()
-        });
-        written.with_context(|| format!("cannot write {}", path.display()))?;
+/// Whether `bytes` are whole records, each of which names the one before. If the last of them is
+/// right, all are, and no signature needs a check.
+pub fn is_chained(mut bytes: &[u8]) -> bool {
+    let mut last = None;
+    while !bytes.is_empty() {
+        match Record::take(&mut bytes) {
+            Ok(record) if last.is_none_or(|last| last == record.previous) => {
+                last = Some(record.hash());
+            }
+            _ => return false,
+        }
     }
-    Ok(())
+    true
+}
+
+/// Writes `new` after the first `known` bytes of both files.
+pub fn append(folder: &Path, new: &[u8], known: u64) -> Result<()> {
+    let [main, copy] = [FILE, COPY].map(|name| folder.join(name));
+    write_at(&main, new, known)?;
+    let from = known.min(file_len(&copy));
+    let behind = read_or_zeros(&main, from, (known - from) as usize)?;
+    write_at(&copy, &[&behind, new].concat(), from)
+}
+
+fn write_at(path: &Path, bytes: &[u8], offset: u64) -> Result<()> {
+    let file = File::options().write(true).create(true).truncate(false).open(path);
+    file.and_then(|file| file.write_all_at(bytes, offset).and_then(|()| file.sync_all()))
+        .with_context(|| format!("cannot write {}", path.display()))
 }
 
 /// Makes both files start with `ledger`, of which `known` bytes were due. Returns what was wrong.

@@ -113,14 +113,21 @@ impl Custody {
         let end = head.map_or(0, |head| head.end.position);
         let newest = Chunks::new(&self.folder).checkpoint_before(end)?;
         let offered = |ours: &[u8]| {
-            let theirs = source?.ledger.bytes();
+            let ledger = &source?.ledger;
+            // The two need not start alike, since a host's ledger can be pruned.
+            let starts_alike = ledger.bytes().starts_with(ours)
+                && (!ours.is_empty() || ledger.prefaces.is_empty());
+            let theirs = match starts_alike {
+                true => ledger.bytes().to_vec(),
+                false => [ours, ledger.after(ours).filter(|_| ledgers::is_chained(ours))?].concat(),
+            };
             let signs_newest = || {
                 newest
                     .is_none_or(|it| source.is_some_and(|log| log.ledger.signer_of(&it).is_some()))
             };
-            let fits = theirs.len() >= due && theirs.starts_with(ours);
-            let theirs = fits.then(|| theirs[..len.map_or(theirs.len(), |_| due)].to_vec());
-            theirs.filter(|_| ours.len() == due || signs_newest())
+            let kept = theirs.get(..len.map_or(theirs.len().max(due), |_| due))?;
+            let fits = ours.len() == due || (ledger.after(kept).is_some() && signs_newest());
+            fits.then(|| kept.to_vec())
         };
         let ledger = offered(&own.bytes).or_else(|| {
             let intact = ledgers::check(&own.bytes).map(|ledger| ledger.bytes().to_vec());
@@ -128,7 +135,11 @@ impl Custody {
             whole.or_else(|| offered(&intact.unwrap_or_default()))
         });
         let ledger = ledger.ok_or_else(|| {
-            Fault::damaged(&own.path, "is not whole: fetch from the host or its newest disk")
+            let advice = match source.is_some_and(|log| !log.ledger.prefaces.is_empty()) {
+                true => "restore it from a backup, or fetch into a new archive",
+                false => "fetch from the host or its newest disk",
+            };
+            Fault::damaged(&own.path, &format!("is not whole: {advice}"))
         })?;
         mending.mended.extend(ledgers::restore(&self.folder, &ledger, due)?);
         Ok(ledger)

@@ -7,6 +7,7 @@
 mod chunks;
 mod custody;
 mod head;
+mod ledger_prune;
 mod ledgers;
 mod mend;
 mod receipts;
@@ -23,6 +24,7 @@ use hk_store::{Hash, Stream};
 use self::chunks::Chunks;
 pub use self::custody::Custody;
 use self::head::Head;
+pub use self::ledger_prune::OldLedger;
 use self::ledgers::Stored;
 pub use self::mend::Mending;
 use self::receipts::Receipts;

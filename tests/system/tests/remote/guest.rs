@@ -42,6 +42,9 @@ fn a_live_host_is_administered() {
     }
     drop(follower);
 
+    // A change of keys ends the first epoch, which the ledger can then do without.
+    office.colleague("carol");
+    office.on(&live, &["key", "add", "carol", "carol/identity.pub"]).ok();
     // Only a finished generation can be pruned, and this much ends one.
     wait_until("the first words are pruned", || {
         live.sh("head -c 2500000 /dev/zero | tr -c x x >/var/log/flood");
@@ -49,7 +52,13 @@ fn a_live_host_is_administered() {
         office.on(&live, &["prune", "--archive", "logs"]).ok();
         office.on(&live, &["log", "--kind", "app", "--path", "/var/log/diary"]).ok().is_empty()
     });
-    office.on(&live, &["verify"]).ok();
+    wait_until("the ledger is pruned", || {
+        live.sh("head -c 2500000 /dev/zero | tr -c x x >/var/log/flood");
+        office.on(&live, &["fetch", "--archive", "logs"]).ok();
+        let ran = office.on(&live, &["prune", "--archive", "logs", "--ledger"]).exits(0);
+        ran.stderr.contains("of the ledger")
+    });
+    assert_says(&office.on(&live, &["verify"]).exits(0), "the ledger lacks records");
     office.colleague("bob");
     office.on(&live, &["key", "add", "bob", "bob/identity.pub", "--history"]).ok();
     office.on(&live, &["key", "revoke", "bob", "--yes"]).ok();

@@ -12,6 +12,7 @@ mod fleet;
 mod forward;
 mod guest;
 mod keys;
+mod ledger;
 mod mend;
 mod prune;
 mod relay;

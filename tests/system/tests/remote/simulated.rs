@@ -160,6 +160,11 @@ impl Simulated {
         self.running.lock().unwrap().as_mut().unwrap().1.serve(pages);
     }
 
+    /// What the manager has for the collector.
+    pub fn take_directive(&self) -> Option<Vec<u8>> {
+        self.running.lock().unwrap().as_mut().unwrap().1.take_directive()
+    }
+
     pub fn exchange(&self, slot: usize, event: Event) -> Answer {
         self.pages.ask(&Question { slot, event });
         self.run_manager(self.pages);

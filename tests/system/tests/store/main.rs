@@ -7,6 +7,7 @@ mod damage;
 mod dump;
 mod erasure;
 mod guest;
+mod ledger;
 mod life;
 mod parsers;
 mod power_cuts;

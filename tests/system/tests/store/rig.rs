@@ -140,8 +140,7 @@ pub fn commit(platter: &Platter) -> Commit {
 
 /// All that the disk holds of a stream.
 pub fn stream(platter: &Platter, stream: Stream) -> Vec<u8> {
-    let (held, mut disk) =
-        (commit(platter).state.held(stream), Disk::new(platter.clone()).unwrap());
+    let (held, mut disk) = (commit(platter).held(stream), Disk::new(platter.clone()).unwrap());
     let mut bytes = Vec::new();
     while held.start + (bytes.len() as u64) < held.end {
         bytes.extend(disk.read(stream, held.start + bytes.len() as u64, 1 << 20).unwrap());
