@@ -1,7 +1,7 @@
 //! One thing that happened on a host.
 //!
 //! [`decode`] makes events out of sealed records, [`search`] selects and redacts them, and [`text`],
-//! [`json`] and [`audit`] print them.
+//! [`json`], [`schema`] and [`audit`] print them.
 //!
 //! Whatever a host chose is [`Bytes`]: it may be any bytes, and only the writers here make it safe
 //! to show.
@@ -19,6 +19,7 @@ pub mod json;
 mod name;
 pub mod names;
 pub mod samples;
+pub mod schema;
 pub mod search;
 pub mod text;
 mod time;

@@ -3,6 +3,7 @@
 use std::io::IsTerminal;
 
 use anyhow::{Result, ensure};
+use hk_event::schema::Schema;
 use hk_event::search::{RedactArgs, Redactor};
 use hk_event::text::{self, Style};
 use hk_event::{Event, Kind, json};
@@ -48,6 +49,10 @@ enum Format {
     Text,
     /// One JSON object a line
     Json,
+    /// The same in the Elastic Common Schema
+    Ecs,
+    /// The same in the Open Cybersecurity Schema Framework
+    Ocsf,
     /// auditd's log, for ausearch, aureport and Laurel
     Audit,
     /// Only applications' log lines, as their own bytes
@@ -116,6 +121,8 @@ impl Printer {
         match self.format {
             Format::Text => text::write(event, self.style, &mut self.buffer),
             Format::Json => json::write(event, &mut self.buffer),
+            Format::Ecs => Schema::Ecs.write(event, &mut self.buffer),
+            Format::Ocsf => Schema::Ocsf.write(event, &mut self.buffer),
             Format::Audit => self.audit.write(event, &mut self.buffer),
             Format::Raw => self.raw(event),
         }
