@@ -176,7 +176,9 @@ impl Input {
         each: &mut dyn FnMut(Item) -> Result<()>,
     ) -> Result<Outcome> {
         let mut selector = self.selector()?;
-        let mut tail = Tail::new(self.source.open()?, after, true);
+        // A host that has no connection to spare hangs up, even on the first try.
+        let log = self.source.open().or_else(|error| self.wait_for_host(error, each))?;
+        let mut tail = Tail::new(log, after, true);
         let mut said = Vec::new();
         loop {
             let polled = tail.poll(|event| {
@@ -184,13 +186,8 @@ impl Input {
                 each(selector.sort(event))
             });
             each(Item::CaughtUp)?;
-            match polled {
-                Err(error) if is_outage(&error) => {
-                    eprintln!("hkctl: {error:#}; waiting for the host");
-                    tail = Tail::new(self.wait_for_host(each)?, after, true);
-                    eprintln!("hkctl: the host is back");
-                }
-                polled => polled?,
+            if let Err(error) = polled {
+                tail = Tail::new(self.wait_for_host(error, each)?, after, true);
             }
             for finding in findings(tail.reader()) {
                 if !said.contains(&finding) {
@@ -202,13 +199,22 @@ impl Input {
         }
     }
 
-    fn wait_for_host(&self, each: &mut dyn FnMut(Item) -> Result<()>) -> Result<Log> {
+    /// Passes on any error but an outage.
+    fn wait_for_host(
+        &self,
+        error: anyhow::Error,
+        each: &mut dyn FnMut(Item) -> Result<()>,
+    ) -> Result<Log> {
+        if !is_outage(&error) {
+            return Err(error);
+        }
+        eprintln!("hkctl: {error:#}; waiting for the host");
         loop {
             std::thread::sleep(RETRY);
             each(Item::CaughtUp)?;
             match self.source.open() {
                 Err(error) if is_outage(&error) => {}
-                opened => return opened,
+                opened => return opened.inspect(|_| eprintln!("hkctl: the host is back")),
             }
         }
     }
