@@ -9,6 +9,7 @@
 //! hosts/ID/ledger-checked       how much of the ledger's signatures need no second check
 //! ```
 
+use std::collections::BTreeMap;
 use std::fs::{self, DirBuilder};
 use std::os::unix::ffi::OsStrExt;
 use std::os::unix::fs::DirBuilderExt;
@@ -47,13 +48,15 @@ pub struct Admin {
     key_path: PathBuf,
     /// Read on first use, so that a command without secrets asks for no passphrase.
     key: Arc<OnceLock<SecretKey>>,
+    /// The ids that each name had when one was first looked up.
+    ids: Arc<OnceLock<BTreeMap<String, Vec<Hash>>>>,
 }
 
 impl Admin {
     pub fn open(path: &Path) -> Result<Self> {
         ensure!(path.is_dir(), "{} is not a folder: `hkctl provision` makes one", path.display());
         let key_path = path.join(IDENTITY).with_extension("key");
-        Ok(Self { path: path.into(), key_path, key: Arc::default() })
+        Ok(Self { path: path.into(), key_path, key: Arc::default(), ids: Arc::default() })
     }
 
     /// Opens a folder, after making it and its identity if they are missing.
@@ -138,6 +141,9 @@ impl Admin {
 
     /// The host of this name, or whose id starts so. Without a name, the folder's only host.
     pub fn find_host(&self, name: Option<&str>) -> Result<Host> {
+        if let Some(host) = name.and_then(|name| self.find_quickly(name)) {
+            return Ok(host);
+        }
         let mut hosts = self.hosts()?;
         hosts.retain(|host| {
             name.is_none_or(|name| {
@@ -157,6 +163,22 @@ impl Admin {
                 bail!("{folder} knows several hosts; name one, or its id: {}", labels.join(", "))
             }
         }
+    }
+
+    /// Looking up each host of a fleet would otherwise read every other host's keys too.
+    fn find_quickly(&self, name: &str) -> Option<Host> {
+        if let Ok(id) = hex::FromHex::from_hex(name) {
+            return self.host(&id).ok()?;
+        }
+        let ids = self.ids.get_or_init(|| {
+            let mut ids = BTreeMap::<_, Vec<_>>::new();
+            for host in self.hosts().unwrap_or_default() {
+                ids.entry(host.name.clone()).or_default().push(host.id());
+            }
+            ids
+        });
+        let [id] = &ids.get(name)?[..] else { return None };
+        self.host(id).ok()?.filter(|host| host.name == name)
     }
 
     /// Adds a host, or takes over its new TLS key.

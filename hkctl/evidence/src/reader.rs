@@ -83,7 +83,11 @@ impl Reader {
                     None => continue,
                 },
                 None if self.choose()? => {}
-                None => return self.log.remember(&self.walk).map(|()| None),
+                None => {
+                    // A forwarder has thousands of readers at rest.
+                    self.window = Window::default();
+                    return self.log.remember(&self.walk).map(|()| None);
+                }
             }
         }
     }

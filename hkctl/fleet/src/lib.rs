@@ -4,22 +4,23 @@
 
 #![forbid(unsafe_code)]
 
-mod bookmark;
 pub mod export;
 mod findings;
-mod forward;
+pub mod forward;
 mod health;
 mod list;
-mod metrics;
+pub mod net;
 mod noise;
-mod outlet;
 pub mod remote;
 pub mod show;
 mod survey;
 
-pub use forward::{Forwarder, Tenancy};
+use std::sync::{Mutex, MutexGuard, PoisonError};
+
 pub use health::Health;
 pub use list::read_list;
-pub use metrics::Metrics;
-pub use outlet::Outlet;
 pub use survey::{Survey, sample_noise};
+
+fn lock<T>(shared: &Mutex<T>) -> MutexGuard<'_, T> {
+    shared.lock().unwrap_or_else(PoisonError::into_inner)
+}

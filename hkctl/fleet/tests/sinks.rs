@@ -8,15 +8,32 @@ use std::path::Path;
 use std::sync::Arc;
 
 use hk_event::samples::{HOSTILE, Story, daemon};
+use hk_event::schema::Schema;
 use hk_event::{Event, Host};
-use hk_fleet::export::syslog::{self, DEFAULT_MAX_BYTES, Destination};
-use hk_fleet::export::{JsonLines, Sink, Syslog, Table, TableError};
+use hk_fleet::export::syslog::{DEFAULT_MAX_BYTES, Destination};
+use hk_fleet::export::{JsonLines, Message, Sink, Syslog, Table, TableError};
+use hk_fleet::net::Tls;
 use parquet::file::reader::SerializedFileReader;
 use serde_json::Value;
 
-fn send_all(sink: &mut impl Sink, events: &[Event]) {
-    events.iter().for_each(|event| sink.send(event).unwrap());
-    sink.flush().unwrap();
+fn encoded(sink: &impl Sink, event: &Event) -> Vec<u8> {
+    let mut bytes = Vec::new();
+    sink.encode(event, &mut bytes);
+    bytes
+}
+
+fn send_all(sink: &impl Sink, events: &[Event]) {
+    for event in events {
+        sink.send(&[Message { host: &event.host, bytes: &encoded(sink, event) }]).unwrap();
+    }
+}
+
+fn syslog(url: &str) -> Syslog {
+    Syslog::new(url.parse().unwrap(), &Tls::default(), Schema::Json, DEFAULT_MAX_BYTES).unwrap()
+}
+
+fn message(event: &Event) -> String {
+    String::from_utf8(encoded(&syslog("unused"), event)).unwrap()
 }
 
 fn record_in(message: &str) -> Value {
@@ -26,45 +43,52 @@ fn record_in(message: &str) -> Value {
 #[test]
 fn a_file_cut_at_any_point_resumes_with_each_record_once() {
     let (folder, events) = (tempfile::tempdir().unwrap(), Story::hostile().events);
-    let path = folder.path().join("log.jsonl");
-    send_all(&mut JsonLines::open(&path).unwrap(), &events);
-    let whole = fs::read(&path).unwrap();
-    let newline = whole.iter().position(|&byte| byte == b'\n').unwrap();
-    for cut in [0, 3, newline, newline + 1, whole.len() / 2, whole.len() - 1, whole.len()] {
-        fs::write(&path, &whole[..cut]).unwrap();
-        let mut sink = JsonLines::open(&path).unwrap();
-        let after = sink.last_cursor(&events[0].host.id).unwrap();
-        send_all(&mut sink, &events[events.partition_point(|e| Some(e.cursor) <= after)..]);
-        assert!(fs::read(&path).unwrap() == whole, "cut at {cut}");
+    for schema in [Schema::Json, Schema::Ecs, Schema::Ocsf] {
+        let path = folder.path().join(format!("{schema:?}.jsonl"));
+        send_all(&JsonLines::open(&path, schema).unwrap(), &events);
+        let whole = fs::read(&path).unwrap();
+        let newline = whole.iter().position(|&byte| byte == b'\n').unwrap();
+        for cut in [0, 3, newline, newline + 1, whole.len() / 2, whole.len() - 1, whole.len()] {
+            fs::write(&path, &whole[..cut]).unwrap();
+            let sink = JsonLines::open(&path, schema).unwrap();
+            let after = sink.last_cursor(&events[0].host.id).unwrap();
+            send_all(&sink, &events[events.partition_point(|e| Some(e.cursor) <= after)..]);
+            assert!(fs::read(&path).unwrap() == whole, "{schema:?}, cut at {cut}");
+        }
     }
 }
 
 #[test]
 fn each_host_has_its_own_cursor_in_a_shared_file() {
-    let folder = tempfile::tempdir().unwrap();
-    let mut sink = JsonLines::open(&folder.path().join("log.jsonl")).unwrap();
-    let mut story = Story::break_in();
-    story.line(&daemon(1, "/a"), "/log", r#","host_id":"other","cursor":"c1-9-9-9""#.repeat(5000));
+    let (folder, mut story) = (tempfile::tempdir().unwrap(), Story::break_in());
+    story.line(
+        &daemon(1, "/a"),
+        "/log",
+        r#","host_id":"other","cursor":"c1-9-9-9-9""#.repeat(9000),
+    );
     story.events[2].host = Arc::new(Host { name: "db".into(), id: "other".into() });
-    send_all(&mut sink, &story.events);
-    let last = story.events.last().unwrap();
-    assert_eq!(sink.last_cursor(&last.host.id).unwrap(), Some(last.cursor));
-    assert_eq!(sink.last_cursor("other").unwrap(), Some(story.events[2].cursor));
-    assert_eq!(sink.last_cursor("unknown").unwrap(), None);
+    for schema in [Schema::Json, Schema::Ecs, Schema::Ocsf] {
+        let open = || JsonLines::open(&folder.path().join(format!("{schema:?}")), schema).unwrap();
+        send_all(&open(), &story.events);
+        let (sink, last) = (open(), story.events.last().unwrap());
+        assert_eq!(sink.last_cursor("other").unwrap(), Some(story.events[2].cursor));
+        assert_eq!(sink.last_cursor(&last.host.id).unwrap(), Some(last.cursor));
+        assert_eq!(sink.last_cursor("unknown").unwrap(), None);
+    }
 }
 
 #[test]
 fn a_rotated_file_is_made_again_and_a_foreign_one_is_left_alone() {
     let (folder, events) = (tempfile::tempdir().unwrap(), Story::break_in().events);
     let path = folder.path().join("log.jsonl");
-    let mut sink = JsonLines::open(&path).unwrap();
+    let sink = JsonLines::open(&path, Schema::Json).unwrap();
+    send_all(&sink, &events[..2]);
     fs::rename(&path, folder.path().join("log.1")).unwrap();
-    send_all(&mut sink, &events[..2]);
-    send_all(&mut sink, &events[2..3]);
+    send_all(&sink, &events[2..3]);
     assert_eq!(fs::read_to_string(&path).unwrap().lines().count(), 1);
 
     fs::write(&path, "my notes").unwrap();
-    assert!(JsonLines::open(&path).is_err());
+    assert!(JsonLines::open(&path, Schema::Json).is_err());
     assert_eq!(fs::read_to_string(&path).unwrap(), "my notes");
 }
 
@@ -72,8 +96,7 @@ fn a_rotated_file_is_made_again_and_a_foreign_one_is_left_alone() {
 fn a_syslog_message_is_one_printable_line_that_keeps_the_bytes() {
     let mut story = Story::hostile();
     story.line(&daemon(7, "/a"), "/log", "é🙂");
-    let messages: Vec<_> =
-        story.events.iter().map(|e| syslog::message(e, DEFAULT_MAX_BYTES)).collect();
+    let messages: Vec<_> = story.events.iter().map(message).collect();
     assert!(messages.concat().bytes().all(|byte| (b' '..=b'~').contains(&byte)));
     assert!(
         messages[2]
@@ -91,7 +114,7 @@ fn a_long_record_is_cut_to_valid_json_that_says_so() {
     story.exec(&daemon(1, "/a"), &vec![""; 30_000]);
     story.line(&daemon(1, "/a"), &"/long".repeat(800), HOSTILE.repeat(1000));
     for event in &story.events {
-        let message = syslog::message(event, DEFAULT_MAX_BYTES);
+        let message = message(event);
         assert!((2000..=DEFAULT_MAX_BYTES).contains(&message.len()), "{}", message.len());
         let record = record_in(&message);
         assert!(record["truncated"] == true && record["cursor"] == event.cursor.to_string());
@@ -101,10 +124,8 @@ fn a_long_record_is_cut_to_valid_json_that_says_so() {
 #[test]
 fn each_transport_delivers_the_message() {
     let (folder, events) = (tempfile::tempdir().unwrap(), Story::hostile().events);
-    let expected = syslog::message(&events[1], DEFAULT_MAX_BYTES);
-    let send = |to: String| {
-        send_all(&mut Syslog::new(to.parse().unwrap(), DEFAULT_MAX_BYTES), &events[1..2])
-    };
+    let expected = message(&events[1]);
+    let send = |to: String| send_all(&syslog(&to), &events[1..2]);
     let mut datagram = [0; DEFAULT_MAX_BYTES];
 
     let tcp = TcpListener::bind("127.0.0.1:0").unwrap();
@@ -129,7 +150,8 @@ fn each_transport_delivers_the_message() {
 fn a_destination_has_a_default_transport_and_port() {
     assert_eq!("siem".parse(), Ok(Destination::Tcp("siem:514".into())));
     assert_eq!("UDP://[::1]".parse(), Ok(Destination::Udp("[::1]:514".into())));
-    for wrong in ["", "tls://siem", "tcp://siem:syslog", "unix://log"] {
+    assert_eq!("tls://siem".parse(), Ok(Destination::Tls("siem:6514".into())));
+    for wrong in ["", "relp://siem", "tcp://siem:syslog", "unix://log"] {
         assert!(wrong.parse::<Destination>().is_err(), "{wrong}");
     }
 }

@@ -14,6 +14,8 @@ mod hkctl;
 mod host;
 pub mod kexec;
 mod live;
+pub mod programs;
+pub mod servers;
 pub mod system_disk;
 pub mod u_boot;
 

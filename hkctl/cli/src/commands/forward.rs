@@ -1,57 +1,84 @@
 //! `hkctl forward`
 
+mod destination;
+mod settings;
+
 use std::net::{SocketAddr, TcpListener};
 use std::path::PathBuf;
-use std::sync::Arc;
-use std::thread;
+use std::time::Duration;
 
-use anyhow::{Context, Result};
-use hk_event::search::{FilterArgs, RedactArgs};
-use hk_fleet::export::syslog::{DEFAULT_MAX_BYTES, Destination};
-use hk_fleet::remote::Address;
-use hk_fleet::{Forwarder, Metrics, Outlet, Tenancy};
+use anyhow::{Context, Result, ensure};
+use clap::parser::ValueSource;
+use clap::{ArgMatches, Command, FromArgMatches};
+use hk_fleet::forward::{DEFAULT_POLL, Forwarder, Tenancy};
+use hk_fleet::remote::{Address, DEFAULT_TIMEOUT};
+use hk_settings::units::parse_duration;
 
-use crate::exit::{self, Outcome};
-use crate::live::Access;
+use self::destination::{DestinationArgs, Request};
+use self::settings::Settings;
+use crate::exit::Outcome;
+use crate::source::AdminArgs;
 
 const EXAMPLES: &str = "\
 Examples:
-  hkctl forward --host web --admin admin --archive logs --json web.jsonl
+  hkctl forward --config /etc/hitchhiker/forward.toml
+  hkctl forward --host web --admin admin --archive logs --json web.jsonl --alerts alerts.jsonl
   hkctl forward --hosts hosts --admin admin --archive logs --prune=70 --metrics 127.0.0.1:9242 \\
-      --syslog tcp://siem:514 --kind auth";
+      --syslog tls://siem.example.org --select siem --schema ecs";
 
-/// Follows hosts into an archive, and sends the records that a filter selects on
+/// Follows hosts into an archive, and sends records and alerts on
 ///
-/// The recorder's own alarms pass every filter.
+/// The recorder's own alarms pass every filter. In the settings file each flag is a key, and each
+/// destination has a [destination.NAME] of its own.
 #[derive(clap::Args)]
 #[command(after_help = EXAMPLES)]
 pub struct Args {
+    // It comes first, since each field takes its flags out of the matches.
+    #[command(flatten)]
+    given: Given,
+
+    /// The settings. Flags override them, and add destinations
+    #[arg(long, value_name = "FILE")]
+    config: Option<PathBuf>,
+
+    /// Catch up, and exit
+    #[arg(long, conflicts_with = "metrics")]
+    once: bool,
+
+    /// Read the settings, rules and certificates, list the destinations, and exit
+    #[arg(long)]
+    check: bool,
+
+    #[command(flatten)]
+    service: ServiceArgs,
+
+    #[command(flatten)]
+    destinations: DestinationArgs,
+}
+
+/// These are also the keys at the top of the settings.
+#[derive(Default, clap::Args)]
+#[command(about = None, long_about = None)]
+struct ServiceArgs {
     /// A host to follow. Repeatable
-    #[arg(long, value_name = "[NAME=]ADDR[:PORT]", required_unless_present = "hosts")]
+    #[arg(long, value_name = "[NAME=]ADDR[:PORT]")]
     host: Vec<Address>,
 
     /// A file that lists hosts, one a line
     #[arg(long, value_name = "FILE", conflicts_with = "host")]
     hosts: Option<PathBuf>,
 
-    #[command(flatten)]
-    access: Access,
-
-    /// Gets each host's whole log, whatever the filter
+    /// The folder of your key, and of the hosts' public keys
     #[arg(long, value_name = "DIR")]
-    archive: PathBuf,
+    admin: Option<PathBuf>,
 
-    /// Append records to this file, as JSON Lines. `-` is standard output
+    /// Use this secret key, and not the folder's own
     #[arg(long, value_name = "FILE")]
-    json: Option<PathBuf>,
+    identity: Option<PathBuf>,
 
-    /// Send records as RFC 5424 syslog: tcp://HOST:PORT, udp://HOST:PORT or unix:///PATH
-    #[arg(long, value_name = "URL")]
-    syslog: Option<Destination>,
-
-    /// Cut syslog messages to this size, which must not be above the server's limit
-    #[arg(long, value_name = "BYTES", default_value_t = DEFAULT_MAX_BYTES)]
-    syslog_max_bytes: usize,
+    /// Gets each host's whole log, whatever the filters
+    #[arg(long, value_name = "DIR")]
+    archive: Option<PathBuf>,
 
     /// Delete archived records from a host whose disk is this full [default: 70]
     #[arg(long, value_name = "PERCENT", num_args = 0..=1, default_missing_value = "70")]
@@ -59,18 +86,59 @@ pub struct Args {
     prune: Option<u8>,
 
     /// Serve Prometheus metrics at /metrics
-    #[arg(long, value_name = "ADDR:PORT", conflicts_with = "once")]
+    #[arg(long, value_name = "ADDR:PORT")]
     metrics: Option<SocketAddr>,
 
-    /// Catch up, and exit
-    #[arg(long)]
-    once: bool,
+    /// How often to ask each host for new records [default: 750ms]
+    #[arg(long, value_name = "DURATION", value_parser = period)]
+    poll: Option<Duration>,
 
-    #[command(flatten)]
-    filter: FilterArgs,
+    /// How long a host has for each answer [default: 3min]
+    #[arg(long, value_name = "DURATION", value_parser = period)]
+    timeout: Option<Duration>,
+}
 
-    #[command(flatten)]
-    redaction: RedactArgs,
+impl ServiceArgs {
+    fn or(self, file: Self) -> Self {
+        let has_hosts = !self.host.is_empty() || self.hosts.is_some();
+        let (host, hosts) =
+            if has_hosts { (self.host, self.hosts) } else { (file.host, file.hosts) };
+        Self {
+            host,
+            hosts,
+            admin: self.admin.or(file.admin),
+            identity: self.identity.or(file.identity),
+            archive: self.archive.or(file.archive),
+            prune: self.prune.or(file.prune),
+            metrics: self.metrics.or(file.metrics),
+            poll: self.poll.or(file.poll),
+            timeout: self.timeout.or(file.timeout),
+        }
+    }
+}
+
+/// The ids of the flags that were typed.
+struct Given(Vec<String>);
+
+impl FromArgMatches for Given {
+    fn from_arg_matches(matches: &ArgMatches) -> Result<Self, clap::Error> {
+        let is_typed = |id: &&str| matches.value_source(id) == Some(ValueSource::CommandLine);
+        Ok(Self(matches.ids().map(|id| id.as_str()).filter(is_typed).map(Into::into).collect()))
+    }
+
+    fn update_from_arg_matches(&mut self, matches: &ArgMatches) -> Result<(), clap::Error> {
+        Self::from_arg_matches(matches).map(|given| *self = given)
+    }
+}
+
+impl clap::Args for Given {
+    fn augment_args(command: Command) -> Command {
+        command
+    }
+
+    fn augment_args_for_update(command: Command) -> Command {
+        command
+    }
 }
 
 fn percent(text: &str) -> Result<u8, &'static str> {
@@ -78,49 +146,62 @@ fn percent(text: &str) -> Result<u8, &'static str> {
     number.filter(|number| (1..=100).contains(number)).ok_or("give a percentage from 1 to 100")
 }
 
-/// Standard output cannot be opened again, so the forwarder ends. The records stay unsent.
-fn print(lines: &[u8]) -> Result<()> {
-    exit::print(lines).inspect_err(|error| {
-        eprintln!("hkctl: {error:#}");
-        std::process::exit(2)
-    })
+fn period(text: &str) -> Result<Duration, String> {
+    let allowed = Duration::from_millis(100)..=Duration::from_secs(86_400);
+    Some(parse_duration(text)?)
+        .filter(|it| allowed.contains(it))
+        .ok_or("give from 100ms to a day".into())
 }
 
 pub fn run(args: Args) -> Result<Outcome> {
-    let hosts = args.hosts.as_deref().map_or(Ok(args.host), hk_fleet::read_list)?;
-    let (admin, redactor) = (args.access.keys.open()?, args.redaction.redactor(true)?);
+    let Settings { service, mut requests } =
+        args.config.as_deref().map(settings::read).transpose()?.unwrap_or_default();
+    let typed = Request { name: None, args: args.destinations, given: args.given };
+    typed.check(args.config.is_some())?;
+    requests.push(typed);
+
+    let service = args.service.or(service);
+    let needs = |name: &str| format!("give --{name}, or {name} in the file of --config");
+    let hosts = service.hosts.as_deref().map_or(Ok(service.host), hk_fleet::read_list)?;
+    ensure!(!hosts.is_empty(), "give --host or --hosts, or either in the file of --config");
+    let archive = service.archive.with_context(|| needs("archive"))?;
+    let keys = AdminArgs {
+        admin: service.admin.with_context(|| needs("admin"))?,
+        identity: service.identity,
+    };
+    let admin = keys.open()?;
     // Now, so that a passphrase is asked for once, and a missing key is not tried for ever.
     admin.identity()?;
-    let tenancy = Tenancy::take(&args.archive)?;
 
-    let mut outlets = Vec::new();
-    if let Some(path) = &args.json {
-        let is_output = ["-", "/dev/stdout"].iter().any(|name| path.as_os_str() == *name);
-        outlets.push(if is_output { Outlet::output(print) } else { Outlet::file(path)? });
+    if args.check {
+        let lines = destination::list(&requests)?;
+        return crate::exit::print(format!("hosts: {}\n{lines}", hosts.len()))
+            .map(|()| Outcome::Success);
     }
-    outlets.extend(args.syslog.map(|server| Outlet::syslog(server, args.syslog_max_bytes)));
-    let metrics = Arc::new(Metrics::new(&hosts));
-    if let Some(address) = args.metrics {
-        let listener =
-            TcpListener::bind(address).with_context(|| format!("cannot listen on {address}"))?;
-        eprintln!("Serving http://{}/metrics", listener.local_addr()?);
-        let metrics = metrics.clone();
-        thread::spawn(move || metrics.serve(&listener));
-    }
-
+    // Before any file is opened, since another forwarder may be writing to it.
+    let tenancy = Tenancy::take(&archive)?;
+    let destinations = destination::open_all(&requests)?;
+    let metrics = service.metrics.filter(|_| !args.once).map(listen).transpose()?;
     let forwarder = Forwarder {
         hosts,
-        timeout: args.access.timeout,
+        timeout: service.timeout.unwrap_or(DEFAULT_TIMEOUT),
+        poll: service.poll.unwrap_or(DEFAULT_POLL),
         admin,
-        archive: args.archive,
-        outlets,
-        filter: args.filter,
-        redactor,
-        prune_at: args.prune,
+        archive,
+        destinations,
+        chores: Vec::new(),
+        prune_at: service.prune,
         once: args.once,
     };
-    let mut errors = forwarder.run(&tenancy, &metrics).into_iter().filter_map(Result::err);
-    let last = errors.next_back();
-    errors.for_each(|error| eprintln!("hkctl: {error:#}"));
+    let mut errors = forwarder.run(&tenancy, metrics);
+    let last = errors.pop();
+    errors.iter().for_each(|error| eprintln!("hkctl: {error:#}"));
     last.map_or(Ok(Outcome::Success), Err)
+}
+
+fn listen(address: SocketAddr) -> Result<TcpListener> {
+    let listener =
+        TcpListener::bind(address).with_context(|| format!("cannot listen on {address}"))?;
+    eprintln!("Serving http://{}/metrics", listener.local_addr()?);
+    Ok(listener)
 }

@@ -151,6 +151,28 @@ impl Tail {
         &self.reader
     }
 
+    /// For a caller that takes the steps of [`Self::poll`] itself, a segment at a time.
+    pub fn reader_mut(&mut self) -> &mut Reader {
+        &mut self.reader
+    }
+
+    pub fn push(
+        &mut self,
+        segment: &Segment,
+        mut out: impl FnMut(Event) -> Result<()>,
+    ) -> Result<()> {
+        self.order.push(batch(segment), &mut out)
+    }
+
+    /// After the last segment. The last moments wait, unless the host is known to be `quiet`.
+    pub fn catch_up(
+        &mut self,
+        quiet: bool,
+        mut out: impl FnMut(Event) -> Result<()>,
+    ) -> Result<()> {
+        self.order.catch_up(quiet, &mut out)
+    }
+
     /// Whether there was a segment.
     fn read(&mut self, out: &mut impl FnMut(Event) -> Result<()>) -> Result<bool> {
         let mut any = false;

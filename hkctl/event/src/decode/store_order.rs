@@ -45,7 +45,10 @@ impl StoreOrder {
         out: &mut impl FnMut(Event) -> Result<(), E>,
     ) -> Result<(), E> {
         self.decoder.catch_up(if quiet { 0 } else { PATIENCE_NANOS });
-        self.run(quiet, out)
+        self.run(quiet, out)?;
+        // A forwarder has thousands of these at rest.
+        self.waiting.shrink_to_fit();
+        Ok(())
     }
 
     /// Also gives the calls that have not returned.

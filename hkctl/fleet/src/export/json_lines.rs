@@ -1,107 +1,157 @@
-//! A file of JSON records that a forwarder appends to, and resumes after being killed.
+//! JSON Lines: a file that a forwarder resumes after being killed, and standard output.
 
+use std::collections::BTreeMap;
 use std::fs::{self, File};
 use std::io::{self, Write};
 use std::os::unix::fs::{FileExt, MetadataExt, OpenOptionsExt};
 use std::path::{Path, PathBuf};
+use std::sync::Mutex;
 
-use hk_event::{Cursor, Event, json};
+use anyhow::{Context, Result, ensure};
+use hk_event::schema::{self, Schema};
+use hk_event::{Cursor, Event};
 
-use crate::export::Sink;
+use super::sink::{Message, Sink};
+use crate::lock;
 
-const CHUNK_BYTES: usize = 64 * 1024;
-
-/// How every record starts.
-const OPENING: &[u8] = b"{\"time\":\"";
+const CHUNK_BYTES: u64 = 256 * 1024;
 
 /// Covers a record's host and cursor, which come before anything long.
-const HEAD_BYTES: usize = 4096;
+const HEAD_BYTES: usize = 640;
 
 pub struct JsonLines {
     path: PathBuf,
-    file: File,
-    unwritten: Vec<u8>,
+    schema: Schema,
+    file: Mutex<File>,
+    earlier: Mutex<Earlier>,
+    is_new: bool,
+}
+
+/// What the file held at the start. All hosts together read it backwards at most once.
+struct Earlier {
+    /// Dropped once it is read, so that a rotated file's space can be freed.
+    unread: Option<(File, u64)>,
+    last_cursors: BTreeMap<String, Cursor>,
+}
+
+/// Makes the file if it is missing, and drops a last record that was cut short.
+fn open(path: &Path) -> Result<File> {
+    let file = File::options().read(true).append(true).create(true).mode(0o600).open(path)?;
+    let (mut end, mut last) = (file.metadata()?.len(), None);
+    while end > 0 && last.is_none() {
+        end = lines_before(&file, end, |start, head| {
+            last.get_or_insert_with(|| (start, head.to_vec()));
+        })?;
+    }
+    if let Some((start, head)) = last.filter(|(_, head)| !head.is_empty()) {
+        ensure!(schema::may_open_a_record(&head), "it does not end in JSON records");
+        file.set_len(start)?;
+    }
+    Ok(file)
+}
+
+/// Shows `each` the offset and the first bytes of the lines that start in one chunk before `end`,
+/// the last first. Returns where that chunk starts.
+fn lines_before(file: &File, end: u64, mut each: impl FnMut(u64, &[u8])) -> io::Result<u64> {
+    let start = end.saturating_sub(CHUNK_BYTES);
+    let len = file.metadata()?.len().min(end + HEAD_BYTES as u64);
+    let mut chunk = vec![0; len.saturating_sub(start) as usize];
+    file.read_exact_at(&mut chunk, start)?;
+    let newlines = memchr::memrchr_iter(b'\n', &chunk[..chunk.len().min((end - start) as usize)]);
+    for line in newlines.map(|at| at + 1).chain((start == 0).then_some(0)) {
+        each(start + line as u64, &chunk[line..chunk.len().min(line + HEAD_BYTES)]);
+    }
+    Ok(start)
+}
+
+fn joined(messages: &[Message<'_>]) -> Vec<u8> {
+    Vec::from_iter(messages.iter().map(|message| message.bytes)).concat()
 }
 
 impl JsonLines {
-    /// Makes the file if it is missing, and drops a last record that was cut short.
-    pub fn open(path: &Path) -> io::Result<Self> {
-        let file = File::options().read(true).append(true).create(true).mode(0o600).open(path)?;
-        let sink = Self { path: path.into(), file, unwritten: Vec::new() };
-        let torn = sink.find_last_line(|start, head| Some((start, head.to_vec())))?;
-        if let Some((start, head)) = torn.filter(|(_, head)| !head.is_empty()) {
-            if !head.iter().zip(OPENING).all(|(found, expected)| found == expected) {
-                let cause = format!("{} does not end in JSON records", path.display());
-                return Err(io::Error::new(io::ErrorKind::InvalidData, cause));
-            }
-            sink.file.set_len(start)?;
-        }
-        Ok(sink)
+    pub fn open(path: &Path, schema: Schema) -> Result<Self> {
+        let cannot = || format!("cannot open {}", path.display());
+        let path = std::path::absolute(path).with_context(cannot)?;
+        // A file that was rotated away leaves one such as `auth.jsonl.1`.
+        let name = path.file_name().unwrap_or_default().as_encoded_bytes();
+        let mut siblings = path.parent().into_iter().flat_map(fs::read_dir).flatten().flatten();
+        let is_new = !siblings.any(|entry| entry.file_name().as_encoded_bytes().starts_with(name));
+        let file = open(&path).with_context(cannot)?;
+        let unread = Some((file.try_clone()?, file.metadata()?.len()));
+        let earlier = Mutex::new(Earlier { unread, last_cursors: BTreeMap::new() });
+        Ok(Self { path, schema, file: Mutex::new(file), earlier, is_new })
     }
 
-    /// The cursor of the host's last record in the file.
-    pub fn last_cursor(&self, host_id: &str) -> io::Result<Option<Cursor>> {
-        // A quote inside a string is escaped, so no string of a host's can pose as these members.
-        let host = format!(",\"host_id\":\"{host_id}\"");
-        self.find_last_line(|_, head| {
-            let head = String::from_utf8_lossy(head);
-            let (_, after_host) = head.lines().next()?.split_once(&host)?;
-            after_host.split_once(",\"cursor\":\"")?.1.split_once('"')?.0.parse().ok()
-        })
-    }
-
-    /// Shows `pick` the offset and the first bytes of each line, from the file's end backwards.
-    fn find_last_line<T>(
-        &self,
-        mut pick: impl FnMut(u64, &[u8]) -> Option<T>,
-    ) -> io::Result<Option<T>> {
-        let len = self.file.metadata()?.len();
-        let mut end = len;
-        while end > 0 {
-            let start = end.saturating_sub(CHUNK_BYTES as u64);
-            let mut chunk = vec![0; (len.min(end + HEAD_BYTES as u64) - start) as usize];
-            self.file.read_exact_at(&mut chunk, start)?;
-            let newlines = memchr::memrchr_iter(b'\n', &chunk[..(end - start) as usize]);
-            for line in newlines.map(|at| at + 1).chain((start == 0).then_some(0)) {
-                let head = &chunk[line..chunk.len().min(line + HEAD_BYTES)];
-                if let Some(found) = pick(start + line as u64, head) {
-                    return Ok(Some(found));
-                }
-            }
-            end = start;
-        }
-        Ok(None)
-    }
-
-    /// Leaves whole lines in the file, even when the disk fills half-way.
-    fn write_out(&mut self) -> io::Result<()> {
-        let len = self.file.metadata()?.len();
-        let written = self.file.write_all(&self.unwritten);
-        self.unwritten.clear();
-        written.inspect_err(|_| _ = self.file.set_len(len))
-    }
-
-    fn was_rotated(&self) -> io::Result<bool> {
+    fn was_rotated(&self, file: &File) -> io::Result<bool> {
         let identity = |file: fs::Metadata| (file.dev(), file.ino());
-        Ok(fs::metadata(&self.path).map(identity).ok() != Some(identity(self.file.metadata()?)))
+        Ok(fs::metadata(&self.path).map(identity).ok() != Some(identity(file.metadata()?)))
     }
 }
 
 impl Sink for JsonLines {
-    fn send(&mut self, event: &Event) -> io::Result<()> {
-        json::write(event, &mut self.unwritten);
-        if self.unwritten.len() >= CHUNK_BYTES { self.write_out() } else { Ok(()) }
+    fn identity(&self) -> String {
+        // A pipe has no path of its own.
+        self.path.canonicalize().as_ref().unwrap_or(&self.path).display().to_string()
     }
 
-    fn flush(&mut self) -> io::Result<()> {
-        self.write_out()?;
+    fn encode(&self, event: &Event, out: &mut Vec<u8>) {
+        self.schema.write(event, out);
+    }
+
+    fn send(&self, messages: &[Message<'_>]) -> Result<u64> {
+        let (lines, file) = (joined(messages), &mut *lock(&self.file));
+        if self.was_rotated(file)? {
+            *file = open(&self.path)?;
+            lock(&self.earlier).unread = None;
+        }
+        let before = file.metadata()?;
         // A pipe or a terminal has nothing to make durable.
-        if self.file.metadata()?.is_file() {
-            self.file.sync_data()?;
+        let sync = |file: &File| if before.is_file() { file.sync_data() } else { Ok(()) };
+        let written = file.write_all(&lines).and_then(|()| sync(file));
+        // They will come again, so none may stay, even when the disk fills half-way.
+        written.inspect_err(|_| _ = file.set_len(before.len()))?;
+        Ok(0)
+    }
+
+    fn last_cursor(&self, host_id: &str) -> Result<Option<Cursor>> {
+        loop {
+            // Taken anew for each chunk, so that a host that is far back holds up no other.
+            let Earlier { unread, last_cursors } = &mut *lock(&self.earlier);
+            let (None, Some((file, end))) = (last_cursors.get(host_id), &mut *unread) else {
+                return Ok(last_cursors.get(host_id).copied());
+            };
+            *end = lines_before(file, *end, |_, head| {
+                if let Some((host, cursor)) = schema::place_of(head)
+                    && !last_cursors.contains_key(host)
+                {
+                    last_cursors.insert(host.into(), cursor);
+                }
+            })?;
+            unread.take_if(|(_, end)| *end == 0);
         }
-        if self.was_rotated()? {
-            *self = Self::open(&self.path)?;
-        }
-        Ok(())
+    }
+
+    fn may_have_been_used(&self) -> bool {
+        !self.is_new
+    }
+}
+
+/// Standard output.
+pub struct Output {
+    pub schema: Schema,
+    pub write: fn(&[u8]) -> Result<()>,
+}
+
+impl Sink for Output {
+    fn identity(&self) -> String {
+        "standard output".into()
+    }
+
+    fn encode(&self, event: &Event, out: &mut Vec<u8>) {
+        self.schema.write(event, out);
+    }
+
+    fn send(&self, messages: &[Message<'_>]) -> Result<u64> {
+        (self.write)(&joined(messages)).map(|()| 0)
     }
 }

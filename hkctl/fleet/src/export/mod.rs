@@ -1,21 +1,17 @@
-//! Events as Parquet, syslog and JSON Lines files.
+//! The places that events go to.
 
+mod http;
 mod json_lines;
+mod otlp;
+mod sink;
+mod store;
 pub mod syslog;
 mod table;
 
-use std::io;
-
-use hk_event::Event;
-
-pub use json_lines::JsonLines;
+pub use http::Webhook;
+pub use json_lines::{JsonLines, Output};
+pub use otlp::Otlp;
+pub use sink::{Busy, Message, Refused, Sink};
+pub use store::Store;
 pub use syslog::Syslog;
-pub use table::{Table, TableError};
-
-/// Somewhere that a forwarder sends events. After an error, all since the last flush is in doubt.
-pub trait Sink {
-    fn send(&mut self, event: &Event) -> io::Result<()>;
-
-    /// Returns once all that was sent is on the disk, or handed to the network.
-    fn flush(&mut self) -> io::Result<()>;
-}
+pub use table::*;

@@ -8,3 +8,4 @@ mod resident;
 pub use address::Address;
 pub use channel::is_outage;
 pub use client::{DEFAULT_TIMEOUT, Remote};
+pub(crate) use resident::Resident;

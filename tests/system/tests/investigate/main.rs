@@ -2,10 +2,12 @@
 
 mod command_line;
 mod demo;
+mod feeds;
 mod following;
 mod hostile;
 mod incidents;
 mod queries;
 mod readers;
+mod schemas;
 mod secrets;
 mod sources;

@@ -5,10 +5,12 @@ use std::process::Command;
 
 use hk_system_tests::machine::command::Run;
 use hk_system_tests::machine::tools;
+use hk_system_tests::programs::{python_with, spark_s3_libraries};
+use hk_system_tests::servers::{S3_KEY, S3_SECRET, Server, point_at_store};
 use hk_system_tests::{must, scratch};
 
 use crate::demo::DEMO;
-use crate::readers::python_with;
+use crate::feeds::forward_demo;
 
 const MANUAL: &str = include_str!("../../../../docs/export.md");
 
@@ -36,7 +38,7 @@ fn ask(mut python: Command, prelude: &str, view: &str, queries: &[&str]) -> Vec<
          text = lambda query: '\\n'.join('|'.join(map(str, row)) for row in rows(query))\n\
          print(json.dumps([text(query) for query in sys.argv[1:]][1:]))"
     );
-    let output = must(python.args(["-c", &script, statement(view)]).args(queries).read());
+    let output = must(python.args(["-c", &script, view]).args(queries).read());
     must(serde_json::from_str(output.lines().last().unwrap_or_default()))
 }
 
@@ -49,21 +51,42 @@ pub fn duckdb(folder: &Path, queries: &[&str]) -> Vec<String> {
         def rows(query):\n\
         \x20   result = duckdb.sql(query)\n\
         \x20   return [] if result is None else result.select('COLUMNS(*)::VARCHAR').fetchall()";
-    ask(python, prelude, "-- DuckDB", queries)
+    ask(python, prelude, statement("-- DuckDB"), queries)
 }
 
-fn spark(folder: &Path, queries: &[&str]) -> Vec<String> {
-    must(tools::install(&[("default-jre-headless", "java")]));
-    let mut python = python_with("pyspark==4.3.0");
-    python.current_dir(folder).env("SPARK_LOCAL_IP", "127.0.0.1");
-    let prelude = "from pyspark.sql import SparkSession\n\
-        spark = SparkSession.builder.master('local[1]').config('spark.ui.enabled', 'false').getOrCreate()\n\
-        rows = lambda query: spark.sql(query).collect()";
-    ask(python, prelude, "-- Spark", queries)
+/// Has a forwarder put the table into MinIO.
+fn store(folder: &Path) -> Server {
+    let minio = Server::minio(folder);
+    let flags = ["--parquet", "s3://logs/table", "--redact", "summer2026"];
+    forward_demo(folder, &flags, |forward| _ = point_at_store(forward, &minio));
+    minio
 }
 
-fn check(engine: fn(&Path, &[&str]) -> Vec<String>) {
-    assert_eq!(statements().count(), ANSWERS.len() + 2, "a query in the manual has no test");
+fn check(engine: impl FnOnce(&[&str]) -> Vec<String>) {
+    assert_eq!(statements().count(), ANSWERS.len() + 3, "a query in the manual has no test");
+    let mut queries = ANSWERS.map(|(start, _)| statement(start)).to_vec();
+    queries.push(
+        "SELECT count(*), count(CASE WHEN command_line LIKE '%summer2026%' THEN 1 END),
+         count(CASE WHEN verified THEN 1 END) FROM records
+         WHERE NOT pending AND (kind != 'syscall' OR ret IS NOT NULL)",
+    );
+    // The demo ends in this call.
+    queries
+        .push("SELECT DISTINCT comm FROM records WHERE syscall = 'finit_module' AND ret IS NULL");
+    let answers = engine(&queries);
+    for ((start, wanted), answer) in ANSWERS.iter().zip(&answers) {
+        assert!(answer.contains(wanted), "{start}:\n{answer}");
+    }
+    let violations = DEMO.count(&["--kind", "violation"]);
+    let weak = answers[4].lines().map(|row| must(row.split('|').nth(3).unwrap().parse::<u64>()));
+    assert_eq!(weak.sum::<u64>(), violations);
+    let records = DEMO.count(&["--where", "kind != syscall or ret"]);
+    assert_eq!(answers[5], format!("{records}|0|{records}"));
+    assert!(answers[6].contains("insmod"), "{}", answers[6]);
+}
+
+#[test]
+fn duckdb_answers_the_manuals_queries() {
     let folder = scratch("export");
     for _ in 0..2 {
         DEMO.hkctl(&["export", "--redact", "summer2026"])
@@ -71,28 +94,51 @@ fn check(engine: fn(&Path, &[&str]) -> Vec<String>) {
             .arg(folder.join("table"))
             .ok();
     }
-    let mut queries = ANSWERS.map(|(start, _)| statement(start)).to_vec();
-    queries.push(
-        "SELECT count(*), count_if(command_line LIKE '%summer2026%'), count_if(verified) FROM records",
-    );
-    let answers = engine(&folder, &queries);
-    for ((start, wanted), answer) in ANSWERS.iter().zip(&answers) {
-        assert!(answer.contains(wanted), "{start}:\n{answer}");
-    }
-    let violations = DEMO.count(&["--kind", "violation"]);
-    let weak = answers[4].lines().map(|row| must(row.split('|').nth(3).unwrap().parse::<u64>()));
-    assert_eq!(weak.sum::<u64>(), violations);
-    let records = DEMO.count(&[]);
-    assert_eq!(answers[5], format!("{records}|0|{records}"));
+    check(|queries| duckdb(&folder, queries));
 }
 
 #[test]
-fn duckdb_answers_the_manuals_queries() {
-    check(duckdb);
+fn duckdb_answers_them_on_a_forwarders_table() {
+    let folder = scratch("forwarded");
+    forward_demo(&folder, &["--parquet", "table", "--redact", "summer2026"], |_| {});
+    check(|queries| duckdb(&folder, queries));
 }
 
 #[test]
 #[ignore = "slow"]
-fn spark_answers_the_manuals_queries() {
-    check(spark);
+fn spark_answers_the_manuals_queries_over_an_s3_store() {
+    must(tools::install(&[("default-jre-headless", "java")]));
+    let (folder, mut python) = (scratch("spark"), python_with("pyspark==4.3.0"));
+    let minio = store(&folder);
+    point_at_store(&mut python, &minio).current_dir(folder).env("SPARK_LOCAL_IP", "127.0.0.1");
+    // The last two keep it from looking for keys or a region anywhere else.
+    let prelude = format!(
+        "from pyspark.sql import SparkSession\n\
+         spark = SparkSession.builder.master('local[1]').config(map={{\n\
+         'spark.ui.enabled': 'false', 'spark.driver.extraClassPath': '{}/*',\n\
+         'spark.hadoop.fs.s3a.endpoint': '{}', 'spark.hadoop.fs.s3a.path.style.access': 'true',\n\
+         'spark.hadoop.fs.s3a.access.key': '{S3_KEY}', 'spark.hadoop.fs.s3a.secret.key': '{S3_SECRET}',\n\
+         'spark.hadoop.fs.s3a.aws.credentials.provider': 'org.apache.hadoop.fs.s3a.SimpleAWSCredentialsProvider',\n\
+         'spark.hadoop.fs.s3a.endpoint.region': 'us-east-1'}}).getOrCreate()\n\
+         rows = lambda query: spark.sql(query).collect()",
+        spark_s3_libraries().display(),
+        minio.url
+    );
+    check(|queries| ask(python, &prelude, statement("-- Spark"), queries));
+}
+
+#[test]
+#[ignore = "slow"]
+fn clickhouse_answers_the_manuals_queries_over_an_s3_store() {
+    let (folder, mut python) = (scratch("clickhouse"), python_with("chdb==4.6.0"));
+    let minio = store(&folder);
+    point_at_store(&mut python, &minio).current_dir(folder);
+    let view = statement("-- ClickHouse")
+        .replace("https://minio.example.org", &minio.url)
+        .replace("'KEY', 'SECRET'", &format!("'{S3_KEY}', '{S3_SECRET}'"));
+    assert!(view.contains(&minio.url) && view.contains(S3_SECRET));
+    let prelude = "import chdb.session\n\
+        session = chdb.session.Session()\n\
+        rows = lambda query: map(json.loads, str(session.query(query, 'JSONCompactEachRow')).splitlines())";
+    check(|queries| ask(python, prelude, &view, queries));
 }

@@ -2,7 +2,6 @@
 
 use std::fs;
 use std::path::Path;
-use std::process::Command;
 
 use hk_system_tests::machine::cache;
 use hk_system_tests::machine::command::{Run, tool};
@@ -70,18 +69,4 @@ pub fn drawn_labels(graph: &Path) -> Vec<String> {
             .collect()
     };
     drawing["objects"].as_array().unwrap().iter().map(label).collect()
-}
-
-/// Python with one package from PyPI, which is installed into the cache on first use.
-pub fn python_with(requirement: &str) -> Command {
-    let version = must(tool("python3").arg("--version").read());
-    let name = format!("{requirement}-{}", version.trim()).replace(['=', ' '], "-");
-    let packages = must(cache::entry(&name, |folder| {
-        let mut pip = tool("python3");
-        pip.args(["-m", "pip", "install", "--quiet", "--no-compile", requirement, "--target"]);
-        pip.arg(folder).read().map(drop)
-    }));
-    let mut python = tool("python3");
-    python.env("PYTHONPATH", packages);
-    python
 }

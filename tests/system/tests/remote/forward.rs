@@ -4,28 +4,30 @@ use std::collections::BTreeMap;
 use std::fs;
 use std::io::{Read, Write};
 use std::net::TcpStream;
-use std::process::Command;
 
 use hk_abi::note::Value;
 use hk_abi::seal::Kind;
-use hk_system_tests::machine::debian;
-use hk_system_tests::{Record, must};
+use hk_system_tests::Record;
+use hk_system_tests::servers::{Server, whole_lines};
 
 use crate::office::{Office, Running, assert_says, numbers, records, wait_until};
 use crate::simulated::{MARKER, Simulated};
 
 /// The whole lines of a file that is being written.
 pub fn lines_of(office: &Office, name: &str) -> String {
-    let mut text = fs::read_to_string(office.path(name)).unwrap_or_default();
-    text.truncate(text.rfind('\n').map_or(0, |end| end + 1));
-    text
+    whole_lines(&office.path(name))
+}
+
+pub fn scrape(address: &str) -> String {
+    let (mut stream, mut page) = (TcpStream::connect(address).unwrap(), String::new());
+    stream.write_all(b"GET /metrics HTTP/1.1\r\nHost: test\r\n\r\n").unwrap();
+    stream.read_to_string(&mut page).unwrap();
+    page.split_once("\r\n\r\n").unwrap().1.into()
 }
 
 /// The value of a metric of one host. After a space, `name` may give another label.
 pub fn metric(address: &str, name: &str, host: &str) -> Option<f64> {
-    let (mut stream, mut page) = (TcpStream::connect(address).unwrap(), String::new());
-    stream.write_all(b"GET /metrics HTTP/1.1\r\nHost: test\r\n\r\n").unwrap();
-    stream.read_to_string(&mut page).unwrap();
+    let page = scrape(address);
     let (name, label) = name.split_once(' ').unwrap_or((name, ""));
     let start = format!("hitchhiker_{name}{{host=\"{host}\",");
     page.lines()
@@ -36,42 +38,14 @@ pub fn metric(address: &str, name: &str, host: &str) -> Option<f64> {
         .ok()
 }
 
-/// Starts an rsyslog that writes each message's host and text to `syslog.txt`. Returns its URL.
-fn rsyslog(office: &Office) -> (Running, String) {
-    let root = must(debian::unpack_for_host(&["rsyslog", "libestr0", "libfastjson4"]));
-    let libraries = root.join(format!("usr/lib/{}-linux-gnu", std::env::consts::ARCH));
-    let [port, output, severities, settings, pid] =
-        ["rsyslog.port", "syslog.txt", "severities.txt", "rsyslog.conf", "rsyslog.pid"]
-            .map(|name| office.path(name));
-    let text = format!(
-        r#"module(load="imtcp")
-input(type="imtcp" address="127.0.0.1" port="0" listenPortFileName={port:?})
-template(name="parts" type="string" string="%protocol-version% %hostname% %msg%\n")
-template(name="severity" type="string" string="%syslogseverity%\n")
-action(type="omfile" file={severities:?} template="severity")
-action(type="omfile" file={output:?} template="parts")
-"#
-    );
-    fs::write(&settings, text).unwrap();
-    let mut command = Command::new(root.join("usr/sbin/rsyslogd"));
-    command
-        .arg("-n")
-        .arg("-f")
-        .arg(settings)
-        .arg("-i")
-        .arg(pid)
-        .arg("-M")
-        .arg(libraries.join("rsyslog"));
-    let mut server = Running::start(command.env("LD_LIBRARY_PATH", libraries));
-    let read_port = || fs::read_to_string(&port).ok()?.trim().parse::<u16>().ok();
-    wait_until("rsyslog listens", || {
-        assert_eq!(server.0.try_wait().unwrap(), None, "rsyslog ended");
-        read_port().is_some()
-    });
-    (server, format!("tcp://127.0.0.1:{}", read_port().unwrap()))
+/// With its URL.
+fn rsyslog(office: &Office) -> (Server, String) {
+    let server = Server::rsyslog(&office.path(""), None);
+    let url = server.url.clone();
+    (server, url)
 }
 
-fn syslogged(office: &Office) -> Vec<Record> {
+pub fn syslogged(office: &Office) -> Vec<Record> {
     let parse =
         |line: &str| Record::parse(line.strip_prefix("1 web ").unwrap_or_else(|| panic!("{line}")));
     lines_of(office, "syslog.txt").lines().map(parse).collect()
@@ -195,7 +169,7 @@ fn send(office: &Office, host: &Simulated, destination: &[&str]) -> String {
     office.on(host, &words).args(destination).ok()
 }
 
-fn markers_in(office: &Office, name: &str) -> Vec<i64> {
+pub fn markers_in(office: &Office, name: &str) -> Vec<i64> {
     numbers(&records(&lines_of(office, name)))
 }
 

@@ -7,6 +7,7 @@ mod office;
 mod simulated;
 
 mod enrol;
+mod feeds;
 mod fetch;
 mod fleet;
 mod forward;

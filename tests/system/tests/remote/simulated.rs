@@ -144,6 +144,11 @@ impl Simulated {
         }
     }
 
+    /// Nothing is drained.
+    pub fn cut_power(&self) {
+        self.running.lock().unwrap().take();
+    }
+
     /// Boots whatever is now at the disk's path.
     pub fn reboot(&self, image: &Image) -> Result<(), Refusal> {
         self.power_off();

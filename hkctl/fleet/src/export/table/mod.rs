@@ -118,9 +118,8 @@ impl Table {
     }
 
     fn partition(&self, host: &Host, day: i64) -> Partition {
-        let date = &rfc3339(day.saturating_mul(DAY_NANOS))[..10];
-        let folder = self.root.join(format!("host={}/day={date}", percent_encoded(&host.name)));
-        Partition { folder, prefix: format!("{:.16}-", percent_encoded(&host.id)) }
+        let (folder, prefix) = partition(host, day.saturating_mul(DAY_NANOS));
+        Partition { folder: self.root.join(folder), prefix }
     }
 
     fn create(&mut self, host: &Arc<Host>, day: i64) -> Result<OpenFile, TableError> {
@@ -173,4 +172,36 @@ fn percent_encoded(name: &str) -> String {
         _ => format!("%{byte:02X}"),
     };
     name.bytes().map(encode).collect()
+}
+
+/// One file of the table.
+pub struct ParquetFile<W: io::Write + Send>(SerializedFileWriter<W>, RowGroup);
+
+impl<W: io::Write + Send> ParquetFile<W> {
+    pub fn new(out: W) -> Result<Self, TableError> {
+        let properties = WriterProperties::builder().set_compression(Compression::SNAPPY).build();
+        Ok(Self(
+            SerializedFileWriter::new(out, columns::schema()?, properties.into())?,
+            RowGroup::new(),
+        ))
+    }
+
+    pub fn push(&mut self, event: &Event) -> Result<(), TableError> {
+        if self.1.bytes >= ROW_GROUP_BYTES {
+            std::mem::replace(&mut self.1, RowGroup::new()).write(&mut self.0)?;
+        }
+        self.1.push(event);
+        Ok(())
+    }
+
+    pub fn finish(mut self) -> Result<W, TableError> {
+        self.1.write(&mut self.0)?;
+        Ok(self.0.into_inner()?)
+    }
+}
+
+/// The folder of a host's records of that time, and how the names of its files start.
+pub fn partition(host: &Host, time: i64) -> (String, String) {
+    let folder = format!("host={}/day={}", percent_encoded(&host.name), &rfc3339(time)[..10]);
+    (folder, format!("{:.16}-", percent_encoded(&host.id)))
 }

@@ -17,7 +17,7 @@ fn play(name: &str, script: &str) -> Host {
     host
 }
 
-static SERVICE: LazyLock<Host> = LazyLock::new(|| play("service", include_str!("service.sh")));
+pub static SERVICE: LazyLock<Host> = LazyLock::new(|| play("service", include_str!("service.sh")));
 
 /// When the server had been set up.
 fn beginning(host: &Host) -> String {

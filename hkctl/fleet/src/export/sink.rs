@@ -1,0 +1,113 @@
+//! What a forwarder needs of a file or a server.
+
+use std::time::{Duration, Instant};
+
+use anyhow::Result;
+use hk_event::search::texts;
+use hk_event::{Alarm, Bytes, Cursor, Event, Field, Host, Kind};
+
+/// One record, as [`Sink::encode`] made it.
+#[derive(Clone, Copy)]
+pub struct Message<'a> {
+    pub host: &'a Host,
+    pub bytes: &'a [u8],
+}
+
+/// The server will never take these very records, though it may take others.
+#[derive(Debug, thiserror::Error)]
+#[error("{0}")]
+pub struct Refused(pub String);
+
+/// The server asks for a pause.
+#[derive(Debug, thiserror::Error)]
+#[error("{0}")]
+pub struct Busy(pub String, pub Duration);
+
+/// Several threads use it at once, each for other hosts.
+pub trait Sink: Send + Sync {
+    /// The same however the destination was spelled. It may hold a secret.
+    fn identity(&self) -> String;
+
+    /// What people are shown of that.
+    fn shown(&self) -> String {
+        self.identity()
+    }
+
+    fn encode(&self, event: &Event, out: &mut Vec<u8>);
+
+    /// How many messages [`Self::send`] takes at once.
+    fn max_messages(&self) -> usize {
+        usize::MAX
+    }
+
+    /// Returns how many of them the server says it has dropped. After an error, all are in doubt.
+    fn send(&self, messages: &[Message<'_>]) -> Result<u64>;
+
+    /// Whether what was sent may yet be lost, until [`Self::settle`] says otherwise.
+    fn needs_settling(&self) -> bool {
+        false
+    }
+
+    /// Returns a time: all that was sent before it has arrived. With `is_last`, nothing follows.
+    fn settle(&self, _is_last: bool) -> Result<Instant> {
+        Ok(Instant::now())
+    }
+
+    /// The cursor of the host's last record, from a destination that can be read back.
+    fn last_cursor(&self, _host_id: &str) -> Result<Option<Cursor>> {
+        Ok(None)
+    }
+
+    /// Whether a cursor of the first release's, which names no destination, can be this one's.
+    fn may_have_been_used(&self) -> bool {
+        false
+    }
+}
+
+/// By syslog's numbers, from 1 for an alert to 6 for information.
+pub fn severity(event: &Event) -> u8 {
+    match (Alarm::of(event), event.get(Field::Rule).and(event.text(Field::Level))) {
+        (Some(Alarm::Violation | Alarm::Tamper), _) => 1,
+        (Some(_), _) | (_, Some(b"critical")) => 2,
+        (_, Some(b"high")) => 3,
+        _ if !event.verified => 3,
+        (_, Some(b"medium")) => 4,
+        (_, None) if matches!(event.kind, Kind::Syscall | Kind::App | Kind::Net) => 6,
+        _ => 5,
+    }
+}
+
+/// Has `write` append the event. Past `max_bytes`, its longest strings are cut and it says so.
+pub fn write_within(
+    event: &Event,
+    max_bytes: usize,
+    out: &mut Vec<u8>,
+    write: impl Fn(&Event, &mut Vec<u8>),
+) {
+    let (start, mut longest) = (out.len(), max_bytes);
+    write(event, out);
+    while out.len() - start > max_bytes && longest > 0 {
+        longest = longest * 3 / 4;
+        out.truncate(start);
+        write(&shortened(event, longest), out);
+    }
+}
+
+/// With no string, nor the arguments together, over `longest` bytes.
+fn shortened(event: &Event, longest: usize) -> Event {
+    let cut = |text: &[u8], len: usize| -> Bytes {
+        let len = str::from_utf8(text).map_or(len, |text| text.floor_char_boundary(len));
+        text[..len.min(text.len())].into()
+    };
+    let mut event = Event { truncated: true, ..event.clone() };
+    texts::rewrite(&mut event, |_, text| (text.len() > longest).then(|| cut(text, longest)));
+    if let Some(argv) = &mut event.argv {
+        let within = |room: &mut usize, arg: &Bytes| {
+            let kept = (*room > 0).then(|| cut(arg, *room));
+            *room = room.saturating_sub(arg.len() + 1);
+            kept
+        };
+        *argv = argv.iter().scan(longest, within).collect();
+    }
+    event
+}

@@ -1,0 +1,250 @@
+//! Reads a host's archive behind a cursor, and selects what one destination gets.
+
+use std::sync::Mutex;
+use std::sync::atomic::Ordering;
+use std::time::{Duration, Instant};
+
+use anyhow::{Context, Result};
+use hk_event::decode::Tail;
+use hk_event::search::Filter;
+use hk_event::{Alarm, Cursor, Event};
+use hk_evidence::Fault;
+
+use super::alerts::Watch;
+use super::bookmark::Bookmark;
+use super::job::{Job, Next};
+use super::{Destination, Forwarder, Service, Way};
+use crate::lock;
+
+/// How long damage waits to be mended, so that a host that is down does not hold up its records.
+const MENDING_TIME: Duration = Duration::from_secs(30);
+const LOOK_AGAIN: Duration = Duration::from_secs(1);
+/// After this many periods with no word from a host, its last records wait no longer.
+pub const PATIENT_POLLS: u32 = 4;
+
+/// One destination, and each host's way to it.
+pub struct Route<'a> {
+    pub destination: &'a Destination,
+    pub job: Job,
+    pub progress: Vec<Mutex<Progress>>,
+    /// Records that the server took and then dropped, without saying whose.
+    pub dropped: Mutex<u64>,
+    bookmarks: Vec<Mutex<Option<Bookmark>>>,
+    lanes: Vec<Mutex<Lane<'a>>>,
+}
+
+#[derive(Default)]
+pub struct Progress {
+    /// How far in the archive the destination has got.
+    pub position: u64,
+    pub behind_since: Option<Instant>,
+    pub sent: u64,
+    pub send_errors: u64,
+    pub limited: u64,
+}
+
+#[derive(Default)]
+struct Lane<'a> {
+    feed: Option<Feed<'a>>,
+    /// The damage that the host has been asked to mend, and when.
+    known_faults: Vec<Fault>,
+    asked: Option<Instant>,
+}
+
+struct Feed<'a> {
+    tail: Tail,
+    choice: Choice<'a>,
+}
+
+struct Choice<'a> {
+    destination: &'a Destination,
+    filter: Filter,
+    watch: Option<Watch<'a>>,
+    /// Records up to here were sent before. They are read for what they say of later ones.
+    start: Option<Cursor>,
+    last: Option<Cursor>,
+}
+
+/// What holds once all that a turn gave out is delivered.
+pub struct Turn {
+    pub cursor: Option<Cursor>,
+    position: u64,
+    started: Instant,
+    next: Next,
+    /// With `--once`, damage that was stepped over.
+    fault: Option<Fault>,
+}
+
+/// Takes a record and, unless it is an alert, the cursor that it moves the destination to.
+pub type Out<'a> = &'a mut dyn FnMut(&Event, Option<Cursor>) -> Result<()>;
+
+impl<'a> Route<'a> {
+    pub fn new(destination: &'a Destination, forwarder: &Forwarder) -> Self {
+        let hosts = forwarder.hosts.len();
+        let pace = if let Way::Tables(_, every) = destination.way { every } else { Duration::ZERO };
+        let name = format!("{} ({})", destination.name, destination.way.shown());
+        Self {
+            destination,
+            job: Job::new(name, hosts, pace, forwarder.once),
+            progress: (0..hosts).map(|_| Mutex::default()).collect(),
+            dropped: Mutex::default(),
+            bookmarks: (0..hosts).map(|_| Mutex::default()).collect(),
+            lanes: (0..hosts).map(|_| Mutex::default()).collect(),
+        }
+    }
+
+    pub fn with_bookmark<T>(
+        &self,
+        number: usize,
+        act: impl FnOnce(&mut Bookmark) -> T,
+    ) -> Option<T> {
+        lock(&self.bookmarks[number]).as_mut().map(act)
+    }
+
+    fn open(&self, service: &Service<'_>, number: usize) -> Result<Feed<'a>> {
+        let (destination, log) = (self.destination, service.hosts[number].custody()?.read()?);
+        let start = match self.with_bookmark(number, |bookmark| bookmark.sent) {
+            Some(sent) => sent,
+            None => {
+                let id = hex::encode(log.host_id());
+                let bookmark = Bookmark::open(service.cursors, &id, destination)?;
+                lock(&self.bookmarks[number]).insert(bookmark).sent
+            }
+        };
+        let mut progress = lock(&self.progress[number]);
+        progress.position = progress.position.max(start.map_or(0, |start| start.resume));
+        let from = start.map(|start| Cursor { sequence: 0, offset: 0, ..start });
+        let (filter, watch) = (
+            Filter::new(destination.filter.clone()),
+            destination.alerting.as_ref().map(Watch::new),
+        );
+        let choice = Choice { destination, filter, watch, start, last: None };
+        Ok(Feed { tail: Tail::new(log, from, true), choice })
+    }
+
+    /// Gives `out` what is new, and stops early after a segment if `is_enough`.
+    pub fn advance(
+        &self,
+        service: &Service<'_>,
+        number: usize,
+        is_enough: &dyn Fn() -> bool,
+        out: Out<'_>,
+    ) -> Result<Turn> {
+        let (host, lane) = (&service.hosts[number], &mut *lock(&self.lanes[number]));
+        let (Forwarder { once, poll, .. }, news) = (service.forwarder, *lock(&host.news));
+        let (started, position) = (Instant::now(), lock(&self.progress[number]).position);
+        let mut turn = Turn { cursor: None, position, started, next: Next::More, fault: None };
+        if host.needs_mending.load(Ordering::Relaxed)
+            && lane.asked.is_some_and(|asked| asked.elapsed() < MENDING_TIME)
+        {
+            return Ok(Turn { next: Next::Rest(Some(started + LOOK_AGAIN)), ..turn });
+        }
+        let Feed { tail, choice } = match &mut lane.feed {
+            Some(feed) => feed.tail.reader_mut().refresh().map(|()| feed)?,
+            none => none.insert(self.open(service, number)?),
+        };
+
+        choice.release(false, out)?;
+        let has_more = loop {
+            let segment = tail.reader_mut().next_segment()?;
+            let faults = tail.reader().faults();
+            if let Some(new) = faults.iter().find(|it| !once && !lane.known_faults.contains(it)) {
+                // The cursor passes damage only after the host has had a chance to replace it.
+                let new = new.clone();
+                (lane.known_faults, lane.asked) = (faults, Some(Instant::now()));
+                host.needs_mending.store(true, Ordering::Relaxed);
+                return Err(new).context("the archive fails verification");
+            }
+            let Some(segment) = segment else {
+                turn.fault = faults.into_iter().next().filter(|_| *once);
+                break false;
+            };
+            tail.push(&segment, |event| choice.take(event, out))?;
+            turn.position = turn.position.max(segment.header.end());
+            if is_enough() {
+                break true;
+            }
+        };
+        if !has_more {
+            // The last moments wait until the other CPUs' records of them must have come.
+            let patience = news.grown + *poll * PATIENT_POLLS;
+            let is_quiet = (news.is_quiet || started >= patience) && *lock(&host.news) == news;
+            tail.catch_up(is_quiet, |event| choice.take(event, out))?;
+            choice.release(*once, out)?;
+            let is_holding = choice.watch.as_ref().is_some_and(|it| it.oldest_held().is_some());
+            let times = [(!is_quiet).then_some(patience), is_holding.then(|| started + LOOK_AGAIN)];
+            turn.next = Next::Rest(times.into_iter().flatten().min());
+            turn.position = turn.position.max(news.end);
+        }
+        if let Some(watch) = &mut choice.watch {
+            lock(&self.progress[number]).limited += std::mem::take(&mut watch.limited);
+        }
+        Ok(Turn { cursor: choice.cursor(), ..turn })
+    }
+
+    /// After an error the host starts again from its cursor.
+    pub fn finish(&self, service: &Service<'_>, number: usize, turn: Result<Turn>) {
+        let host = &service.hosts[number];
+        if turn.is_err()
+            || service.forwarder.once && !matches!(turn, Ok(Turn { next: Next::More, .. }))
+        {
+            lock(&self.lanes[number]).feed = None;
+        }
+        let next = turn.and_then(|Turn { position, started, next, fault, .. }| {
+            let mut progress = lock(&self.progress[number]);
+            progress.position = position;
+            if position >= lock(&host.news).end {
+                progress.behind_since = None;
+            } else if !matches!(next, Next::More) {
+                progress.behind_since = Some(started);
+            }
+            fault.map_or(Ok(next), Err).context("the archive fails verification; the rest was sent")
+        });
+        self.job.finish(number, host, next);
+    }
+}
+
+impl Choice<'_> {
+    fn take(&mut self, mut event: Event, out: Out<'_>) -> Result<()> {
+        let Destination { selection, redactor, .. } = self.destination;
+        let place = |cursor: Cursor| (cursor.boot, cursor.sequence, cursor.offset);
+        let is_new = Some(place(event.cursor)) > self.start.map(place);
+        self.last = Some(event.cursor);
+        // The filter comes first, since it must see every event to follow a subtree.
+        let is_selected =
+            self.filter.matches(&event) && selection.has(&event) || Alarm::of(&event).is_some();
+        match &mut self.watch {
+            Some(watch) => {
+                let alerts = watch.check(&event, is_selected, is_new);
+                self.give_alerts(alerts, out)
+            }
+            None if is_selected && is_new => {
+                redactor.apply(&mut event);
+                out(&event, Some(event.cursor))
+            }
+            None => Ok(()),
+        }
+    }
+
+    fn release(&mut self, all: bool, out: Out<'_>) -> Result<()> {
+        let alerts = self.watch.as_mut().map(|watch| watch.release(all));
+        self.give_alerts(alerts.unwrap_or_default(), out)
+    }
+
+    /// The rules saw what the host recorded, and the destination sees what is left of it.
+    fn give_alerts(&self, alerts: Vec<Event>, out: Out<'_>) -> Result<()> {
+        alerts.into_iter().try_for_each(|mut alert| {
+            self.destination.redactor.apply(&mut alert);
+            out(&alert, None)
+        })
+    }
+
+    /// It stays before any alert that is held back, so that a restart raises that again.
+    fn cursor(&self) -> Option<Cursor> {
+        let before = |held: Cursor| match held.offset.checked_sub(1) {
+            Some(offset) => Cursor { offset, ..held },
+            None => Cursor { sequence: held.sequence.saturating_sub(1), offset: u32::MAX, ..held },
+        };
+        self.watch.as_ref().and_then(Watch::oldest_held).map(before).or(self.last)
+    }
+}

@@ -1,0 +1,88 @@
+//! Writes each host's new records as Parquet files.
+//!
+//! A file is named after the cursor at which its records start. If the forwarder is killed before
+//! it saves the next cursor, it writes that name again with the same records and perhaps more. So
+//! the table has each record exactly once, and the store never needs to be read.
+
+use std::cell::Cell;
+use std::collections::BTreeMap;
+use std::fs::File;
+
+use anyhow::Result;
+use hk_event::{Cursor, Event};
+
+use super::Service;
+use super::feed::{PATIENT_POLLS, Route};
+use crate::export::{ParquetFile, Store, partition};
+use crate::lock;
+
+/// Where files end depends only on the records, or a second try could cover less than the first.
+const MAX_ROWS: u64 = 2_000_000;
+const MAX_DAYS: usize = 3;
+const DAY_NANOS: i64 = 86_400 * 1_000_000_000;
+
+/// One host's records since its cursor.
+struct Batch<'a, 'r> {
+    route: &'a Route<'r>,
+    store: &'a Store,
+    number: usize,
+    /// Each day's folder, the start of its files' names, and its file.
+    days: BTreeMap<i64, ((String, String), ParquetFile<File>)>,
+    rows: u64,
+    last: Option<Cursor>,
+}
+
+pub fn work(service: &Service<'_>, route: &Route<'_>, store: &Store) {
+    // A host's last moments are held back at first. The file that a killed forwarder left may have
+    // them, and the one that replaces it must not have less.
+    if !service.forwarder.once {
+        std::thread::sleep(service.forwarder.poll * PATIENT_POLLS);
+    }
+    while let Some(number) = route.job.take() {
+        let mut batch = Batch { route, store, number, days: BTreeMap::new(), rows: 0, last: None };
+        let has_written = Cell::new(false);
+        let turn = route.advance(service, number, &|| has_written.get(), &mut |event, cursor| {
+            let day = event.time.div_euclid(DAY_NANOS);
+            let is_new_day = !batch.days.contains_key(&day);
+            if batch.rows == MAX_ROWS || is_new_day && batch.days.len() == MAX_DAYS {
+                batch.write()?;
+                has_written.set(true);
+            }
+            batch.last = cursor;
+            batch.push(service, day, event)
+        });
+        let turn = turn.and_then(|turn| {
+            batch.last = batch.last.max(turn.cursor);
+            batch.write().map(|()| turn)
+        });
+        route.finish(service, number, turn);
+    }
+}
+
+impl Batch<'_, '_> {
+    fn push(&mut self, service: &Service<'_>, day: i64, event: &Event) -> Result<()> {
+        self.rows += 1;
+        if let Some((_, file)) = self.days.get_mut(&day) {
+            return Ok(file.push(event)?);
+        }
+        // It has no name, so a kill leaves no plain records behind.
+        let mut file = ParquetFile::new(tempfile::tempfile_in(service.cursors)?)?;
+        file.push(event)?;
+        self.days.insert(day, (partition(&event.host, event.time), file));
+        Ok(())
+    }
+
+    fn write(&mut self) -> Result<()> {
+        let Self { route, store, number, .. } = *self;
+        let start = route.with_bookmark(number, |bookmark| bookmark.sent).flatten();
+        for ((folder, prefix), file) in std::mem::take(&mut self.days).into_values() {
+            let (name, file) =
+                (format!("{prefix}{}.parquet", start.unwrap_or_default()), file.finish()?);
+            let count = || lock(&route.progress[number]).send_errors += 1;
+            route.job.persist(count, || store.put(&folder, &name, &file))?;
+        }
+        lock(&route.progress[number]).sent += std::mem::take(&mut self.rows);
+        let Some(last) = self.last.filter(|&last| Some(last) > start) else { return Ok(()) };
+        route.with_bookmark(number, |bookmark| bookmark.save_durably(last)).unwrap_or(Ok(()))
+    }
+}

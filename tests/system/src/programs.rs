@@ -1,0 +1,75 @@
+//! Other people's programs and schemas, each installed into the cache on first use.
+
+use std::fs;
+use std::path::PathBuf;
+use std::process::Command;
+
+use hk_machine::command::{Run, tool};
+use hk_machine::{cache, files, root, tools};
+
+use crate::must;
+
+/// Python with these packages from PyPI, between spaces.
+pub fn python_with(requirements: &str) -> Command {
+    let version = must(tool("python3").arg("--version").read());
+    let name = format!("{requirements}-{}", version.trim()).replace(['=', ' '], "-");
+    let packages = must(cache::entry(&name, |folder| {
+        let mut pip = tool("python3");
+        pip.args(["-m", "pip", "install", "--quiet", "--no-compile"]).args(requirements.split(' '));
+        pip.arg("--target").arg(folder).read().map(drop)
+    }));
+    let mut python = tool("python3");
+    python.env("PYTHONPATH", packages);
+    python
+}
+
+pub(crate) fn collector() -> PathBuf {
+    let source = root().join("tests/system/collector");
+    let inputs = ["main.go", "go.sum"].map(|name| must(files::read(&source.join(name))));
+    let folder = cache::entry(&cache::name("collector", inputs), |folder| {
+        tool("go").current_dir(&source).args(["build", "-o"]).arg(folder).read().map(drop)
+    });
+    must(folder).join("collector")
+}
+
+pub(crate) fn minio() -> PathBuf {
+    const PACKAGE: &str = "minio-server=2025.01.20.14.49.07";
+    let prefix = cache::entry(&cache::name("minio", PACKAGE), |prefix| {
+        fs::remove_dir(prefix)?;
+        let mut create = tool("micromamba");
+        create.args(["create", "--yes", "--no-deps", "-c", "conda-forge", "--prefix"]).arg(prefix);
+        create.arg(PACKAGE).read().map(drop)
+    });
+    must(prefix).join("bin/minio")
+}
+
+/// A folder of the libraries through which Spark reads `s3a://`.
+pub fn spark_s3_libraries() -> PathBuf {
+    const ARTIFACTS: [&str; 3] = [
+        "org.apache.hadoop:hadoop-aws:3.5.0",
+        "software.amazon.awssdk:bundle:2.35.4",
+        "software.amazon.s3.analyticsaccelerator:analyticsaccelerator-s3:1.3.1",
+    ];
+    must(cache::entry(&cache::name("s3a", ARTIFACTS), |folder| {
+        tools::install(&[("maven", "mvn")])?;
+        ARTIFACTS.iter().try_for_each(|artifact| {
+            let mut maven = tool("mvn");
+            maven.args(["--batch-mode", "--quiet", "dependency:copy"]).current_dir(folder);
+            maven.arg(format!("-Dartifact={artifact}")).arg("-DoutputDirectory=.").read().map(drop)
+        })
+    }))
+}
+
+/// Elastic's own table of the fields of that version of its Common Schema, as JSON.
+pub fn ecs_fields(version: &str) -> PathBuf {
+    let folder = cache::entry(&format!("ecs-{version}"), |folder| {
+        tools::install(&[("npm", "npm")])?;
+        let mut npm = tool("npm");
+        npm.args(["install", "--ignore-scripts", "--no-audit", "--no-fund", "--prefix", "."]);
+        npm.arg(format!("@elastic/ecs@{version}")).current_dir(folder).read()?;
+        let print = "JSON.stringify(require('@elastic/ecs').EcsFlat)";
+        let fields = tool("node").current_dir(folder).args(["--print", print]).read()?;
+        Ok(fs::write(folder.join("fields.json"), fields)?)
+    });
+    must(folder).join("fields.json")
+}

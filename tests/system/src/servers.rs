@@ -1,0 +1,171 @@
+//! The real servers that a forwarder sends to, each on a loopback port.
+
+use std::fs::{self, File};
+use std::net::{TcpListener, TcpStream};
+use std::path::{Path, PathBuf};
+use std::process::{Child, Command};
+use std::thread;
+use std::time::Duration;
+
+use hk_machine::command::{Run, tool};
+use hk_machine::debian;
+
+use crate::{must, programs};
+
+pub const S3_BUCKET: &str = "logs";
+pub const S3_KEY: &str = "test-key";
+pub const S3_SECRET: &str = "test-secret";
+
+/// It is killed when this is dropped.
+pub struct Server {
+    pub url: String,
+    port: u16,
+    command: Command,
+    running: Option<Child>,
+    /// What it prints.
+    log: PathBuf,
+    /// The lines that it has received.
+    output: PathBuf,
+}
+
+/// One that nothing listens on.
+pub fn free_port() -> u16 {
+    must(TcpListener::bind("127.0.0.1:0").and_then(|free| free.local_addr())).port()
+}
+
+/// The whole lines of a file that is being written.
+pub fn whole_lines(path: &Path) -> String {
+    let mut bytes = fs::read(path).unwrap_or_default();
+    bytes.truncate(bytes.iter().rposition(|&byte| byte == b'\n').map_or(0, |end| end + 1));
+    must(String::from_utf8(bytes))
+}
+
+/// Makes an authority, `NAME.pem`, and one certificate of it for 127.0.0.1, as a server's or a
+/// client's: `NAME-own.pem` and `NAME-own.key`.
+pub fn make_authority(folder: &Path, name: &str) {
+    let new = "req -x509 -newkey ec -pkeyopt ec_paramgen_curve:P-256 -nodes -days 2";
+    let own = format!(
+        "-subj /CN=own -keyout {name}-own.key -out {name}-own.pem -CA {name}.pem -CAkey {name}.key \
+         -addext basicConstraints=CA:false -addext subjectAltName=IP:127.0.0.1"
+    );
+    for rest in [format!("-subj /CN={name} -keyout {name}.key -out {name}.pem"), own] {
+        must(
+            tool("openssl").current_dir(folder).args(new.split(' ').chain(rest.split(' '))).read(),
+        );
+    }
+}
+
+/// Gives an S3 client this store and its keys, and keeps it from looking for others.
+pub fn point_at_store<'a>(client: &'a mut Command, store: &Server) -> &'a mut Command {
+    client.env("AWS_ACCESS_KEY_ID", S3_KEY).env("AWS_SECRET_ACCESS_KEY", S3_SECRET);
+    client.env("AWS_ENDPOINT_URL", &store.url).env("AWS_ENDPOINT_URL_S3", &store.url);
+    client.env("AWS_REGION", "us-east-1").env("AWS_EC2_METADATA_DISABLED", "true");
+    client.env_remove("AWS_SESSION_TOKEN")
+}
+
+impl Server {
+    fn launch(scheme: &str, port: u16, mut command: Command, output: PathBuf) -> Self {
+        let log = output.with_extension("log");
+        let printed = must(File::create(&log));
+        command.stdout(must(printed.try_clone())).stderr(printed);
+        let url = format!("{scheme}://127.0.0.1:{port}");
+        let mut server = Self { url, port, command, running: None, log, output };
+        server.start();
+        server
+    }
+
+    /// It writes each message's version, host and text to `syslog.txt`, and its severity to
+    /// `severities.txt`. With an [authority](make_authority) it speaks TLS, to that one's clients.
+    pub fn rsyslog(folder: &Path, authority: Option<&str>) -> Self {
+        let packages = ["rsyslog", "rsyslog-gnutls", "libestr0", "libfastjson4"];
+        let root = must(debian::unpack_for_host(&packages));
+        let libraries = root.join(format!("usr/lib/{}-linux-gnu", std::env::consts::ARCH));
+        let [output, severities, settings] =
+            ["syslog.txt", "severities.txt", "rsyslog.conf"].map(|it| folder.join(it));
+        let module = authority.map_or(r#"module(load="imtcp")"#.into(), |name| {
+            let name = folder.join(name).display().to_string();
+            format!(
+                r#"global(defaultNetstreamDriverCAFile="{name}.pem"
+    defaultNetstreamDriverCertFile="{name}-own.pem" defaultNetstreamDriverKeyFile="{name}-own.key")
+module(load="imtcp" streamDriver.name="gtls" streamDriver.mode="1"
+    streamDriver.authMode="x509/certvalid")"#
+            )
+        });
+        let port = free_port();
+        let text = format!(
+            r#"{module}
+input(type="imtcp" address="127.0.0.1" port="{port}")
+template(name="parts" type="string" string="%protocol-version% %hostname% %msg%\n")
+template(name="severity" type="string" string="%syslogseverity%\n")
+if $inputname == "imtcp" then {{
+    action(type="omfile" file={severities:?} template="severity")
+    action(type="omfile" file={output:?} template="parts")
+}}
+"#
+        );
+        must(fs::write(&settings, text));
+        let mut command = Command::new(root.join("usr/sbin/rsyslogd"));
+        command.args(["-n", "-iNONE", "-f"]).arg(settings).arg("-M").arg(libraries.join("rsyslog"));
+        command.env("LD_LIBRARY_PATH", libraries);
+        Self::launch(if authority.is_some() { "tls" } else { "tcp" }, port, command, output)
+    }
+
+    /// The OpenTelemetry Collector, over TLS and for that [authority](make_authority)'s clients. It
+    /// writes each request as a line of JSON, before it answers.
+    pub fn collector(folder: &Path, authority: &str) -> Self {
+        let port = free_port();
+        let settings = format!(
+            "receivers: {{otlp: {{protocols: {{http: {{endpoint: '127.0.0.1:{port}', tls: {{
+  cert_file: {authority}-own.pem, key_file: {authority}-own.key, client_ca_file: {authority}.pem}}}}}}}}}}
+# With rotation it has no buffer.
+exporters: {{file: {{path: otlp.txt, rotation: {{max_megabytes: 1000}}}}}}
+service:
+  telemetry: {{metrics: {{level: none}}}}
+  pipelines: {{logs: {{receivers: [otlp], exporters: [file]}}}}
+"
+        );
+        must(fs::write(folder.join("collector.yaml"), settings));
+        let mut command = Command::new(programs::collector());
+        command.current_dir(folder).args(["--config", "file:collector.yaml"]);
+        Self::launch("https", port, command, folder.join("otlp.txt"))
+    }
+
+    /// MinIO, with [`S3_BUCKET`].
+    pub fn minio(folder: &Path) -> Self {
+        let (port, data) = (free_port(), folder.join("minio"));
+        must(fs::create_dir_all(data.join(S3_BUCKET)));
+        let mut command = Command::new(programs::minio());
+        command.args(["server", "--quiet", "--address", &format!("127.0.0.1:{port}")]).arg(data);
+        command.env("MINIO_ROOT_USER", S3_KEY).env("MINIO_ROOT_PASSWORD", S3_SECRET);
+        command.env("MINIO_UPDATE", "off").env("MINIO_BROWSER", "off").env("HOME", folder);
+        Self::launch("http", port, command, folder.join("minio.txt"))
+    }
+
+    /// Returns once it listens. It may be running already.
+    pub fn start(&mut self) {
+        let running = self.running.get_or_insert_with(|| must(self.command.spawn()));
+        while TcpStream::connect(("127.0.0.1", self.port)).is_err() {
+            let ended = must(running.try_wait());
+            assert_eq!(ended, None, "{:?}: {}", self.command, whole_lines(&self.log));
+            thread::sleep(Duration::from_millis(50));
+        }
+    }
+
+    pub fn kill(&mut self) {
+        if let Some(mut running) = self.running.take() {
+            _ = running.kill().and(running.wait());
+            // Its next life would go on from half a line.
+            _ = fs::write(&self.output, self.received());
+        }
+    }
+
+    pub fn received(&self) -> String {
+        whole_lines(&self.output)
+    }
+}
+
+impl Drop for Server {
+    fn drop(&mut self) {
+        self.kill();
+    }
+}
