@@ -77,7 +77,8 @@ impl Checkpoint {
         if sound { Ok(self) } else { Err(Error::Malformed("a checkpoint's size")) }
     }
 
-    fn text(&self, host: &Hash) -> String {
+    /// What is signed.
+    pub fn text(&self, host: &Hash) -> String {
         let Mark { position, size, root, last } = self.mark;
         let (root, last) = (BASE64.encode(root), BASE64.encode(last));
         let (origin, epoch) = (origin(host), self.epoch);
@@ -85,7 +86,8 @@ impl Checkpoint {
     }
 }
 
-fn origin(host: &Hash) -> String {
+/// The first line of a checkpoint, by which witnesses know the log.
+pub fn origin(host: &Hash) -> String {
     format!("hitchhiker/{}", hex::encode(host))
 }
 

@@ -138,6 +138,11 @@ impl SecretKey {
         Secret::new(self.0.to_bytes().into())
     }
 
+    /// The seed of the Ed25519 key with which this member submits a host's checkpoints to witnesses.
+    pub fn witness_seed(&self, host: &Hash) -> Secret {
+        self.to_secret().derive(host, "hitchhiker witness submission")
+    }
+
     pub fn public(&self) -> PublicKey {
         PublicKey::from_p256(self.0.verifying_key())
     }

@@ -12,6 +12,7 @@ pub mod checkpoint;
 pub mod codec;
 pub mod commit;
 pub mod compress;
+pub mod consistency;
 pub mod dump;
 pub mod entry;
 mod error;

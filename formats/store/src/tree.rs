@@ -27,6 +27,10 @@ impl Frontier {
         self.size
     }
 
+    pub(crate) fn peaks(&self) -> &[Hash] {
+        &self.peaks
+    }
+
     pub fn push(&mut self, leaf: Hash) {
         let kept = self.peaks.len() - self.size.trailing_ones() as usize;
         let merged = self.peaks.drain(kept..).rfold(leaf, |right, left| node_hash(&left, &right));

@@ -19,6 +19,8 @@ hk_abi::coded! {
         Rewritten = 6 => "rewritten",
         CutShort = 7 => "cut short",
         RolledBack = 8 => "rolled back",
+        /// The reader demands cosignatures that the log does not have.
+        Unwitnessed = 9 => "unwitnessed",
     }
 }
 
@@ -66,7 +68,7 @@ impl Fault {
 }
 
 impl Flaw {
-    pub(crate) fn at(self, detail: impl Into<String>) -> Fault {
+    pub fn at(self, detail: impl Into<String>) -> Fault {
         Fault { flaw: self, detail: detail.into(), place: Place::Unknown }
     }
 }

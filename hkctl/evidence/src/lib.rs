@@ -24,6 +24,7 @@ pub mod time;
 mod verify;
 mod voucher;
 mod walk;
+pub mod witness;
 
 pub use absence::{Absence, Deletion, Excuse};
 pub use admin::{Admin, Host};

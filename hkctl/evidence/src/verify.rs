@@ -13,6 +13,7 @@ use crate::log::Log;
 use crate::reader::{body_fault, check_body};
 use crate::source::{Medium, Window};
 use crate::walk::Walk;
+use crate::witness::{Demand, Reached, Witnessed};
 
 /// How far a checkpoint kept elsewhere shows that the log's end was not cut off.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -59,11 +60,22 @@ pub struct Report {
     /// The times of the first and last signed records after the last absence, by the host's clock.
     pub whole: Option<(i64, i64)>,
     pub end: End,
+    /// If that was demanded, and is so.
+    pub witnessed: Option<Witnessed>,
 }
 
 impl Log {
     /// It needs no secret. `progress` gets the position reached.
-    pub fn verify(&mut self, mut progress: impl FnMut(u64)) -> Result<Report> {
+    pub fn verify(&mut self, progress: impl FnMut(u64)) -> Result<Report> {
+        self.verify_with(None, progress)
+    }
+
+    /// The same, and it is a fault too if a demand for witnesses is not met.
+    pub fn verify_with(
+        &mut self,
+        demand: Option<&Demand>,
+        mut progress: impl FnMut(u64),
+    ) -> Result<Report> {
         let mut report = Report {
             faults: Vec::new(),
             absences: Vec::new(),
@@ -78,14 +90,27 @@ impl Log {
             rollback: Rollback::NotChecked,
             whole: None,
             end: End::Open,
+            witnessed: None,
         };
         let (mut walk, mut window) = (Walk::thorough(&Anchor::default()), Window::default());
-        let mut reached = 0;
+        // The segments since the last gap.
+        let (mut run, mut reached) = (0..0, None);
+        let sought = demand.and_then(Demand::sought);
         while let Some(step) = walk.next(self)? {
-            let Step::Segment(judged) = step else { continue };
+            let judged = match step {
+                Step::Segment(judged) => judged,
+                Step::Checkpoint(_, Some(Anchor { tree, .. }))
+                    if sought == Some(tree.size()) && run.end == tree.size() =>
+                {
+                    let until = report.whole.map(|(_, until)| until);
+                    reached = Some(Reached { root: tree.root(), segments: run.clone(), until });
+                    continue;
+                }
+                Step::Checkpoint(..) => continue,
+            };
             let header = &judged.header;
-            if std::mem::replace(&mut reached, header.index + 1) != header.index {
-                report.whole = None;
+            if std::mem::replace(&mut run.end, header.index + 1) != header.index {
+                (run.start, report.whole) = (header.index, None);
             }
             let Summary { earliest, latest, .. } = header.summary;
             if judged.signed && !header.recovered && earliest <= latest {
@@ -106,7 +131,14 @@ impl Log {
             }
             progress(header.end());
         }
-        let faults = [self.faults(&walk), self.source.audit(&walk.pruned)?].concat();
+        let mut faults = [self.faults(&walk), self.source.audit(&walk.pruned)?].concat();
+        if let Some(demand) = demand.filter(|_| faults.is_empty()) {
+            let size = walk.newest.map_or(0, |newest| newest.mark.size);
+            match demand.judge(&self.host_id(), size, reached) {
+                Ok(witnessed) => report.witnessed = Some(witnessed),
+                Err(fault) => faults.push(fault),
+            }
+        }
         if faults.is_empty() {
             self.remember(&walk)?;
         }

@@ -36,7 +36,12 @@ pub(crate) struct Walk {
 impl Walk {
     /// Checks everything from `start` on.
     pub fn thorough(start: &Anchor) -> Self {
-        let mut walk = Self { thorough: true, ..Self::quick(start.position, false) };
+        Self { thorough: true, ..Self::quick_from(start) }
+    }
+
+    /// Like [`Self::quick`], but it knows the tree.
+    pub fn quick_from(start: &Anchor) -> Self {
+        let mut walk = Self::quick(start.position, false);
         walk.chain.restart(Some(start));
         walk
     }

@@ -14,12 +14,14 @@ mod noise;
 pub mod remote;
 pub mod show;
 mod survey;
+mod witnesses;
 
 use std::sync::{Mutex, MutexGuard, PoisonError};
 
 pub use health::Health;
 pub use list::read_list;
 pub use survey::{Survey, sample_noise};
+pub use witnesses::{Round, Witnesses};
 
 fn lock<T>(shared: &Mutex<T>) -> MutexGuard<'_, T> {
     shared.lock().unwrap_or_else(PoisonError::into_inner)

@@ -32,6 +32,15 @@ pub(crate) fn collector() -> PathBuf {
     must(folder).join("collector")
 }
 
+/// The folder of `litewitness` and `witnessctl`. Later releases need a newer Go.
+pub(crate) fn litewitness() -> PathBuf {
+    let packages =
+        ["litewitness", "witnessctl"].map(|it| format!("filippo.io/torchwood/cmd/{it}@v0.6.1"));
+    must(cache::entry(&cache::name("litewitness", &packages), |folder| {
+        tool("go").env("GOBIN", folder).arg("install").args(&packages).read().map(drop)
+    }))
+}
+
 pub(crate) fn minio() -> PathBuf {
     const PACKAGE: &str = "minio-server=2025.01.20.14.49.07";
     let prefix = cache::entry(&cache::name("minio", PACKAGE), |prefix| {

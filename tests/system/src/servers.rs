@@ -1,14 +1,15 @@
 //! The real servers that a forwarder sends to, each on a loopback port.
 
 use std::fs::{self, File};
+use std::io::Read;
 use std::net::{TcpListener, TcpStream};
 use std::path::{Path, PathBuf};
-use std::process::{Child, Command};
+use std::process::{Child, Command, Stdio};
 use std::thread;
 use std::time::Duration;
 
 use hk_machine::command::{Run, tool};
-use hk_machine::debian;
+use hk_machine::{debian, files};
 
 use crate::{must, programs};
 
@@ -161,6 +162,62 @@ service:
 
     pub fn received(&self) -> String {
         whole_lines(&self.output)
+    }
+}
+
+/// A C2SP witness: `litewitness`, and the `ssh-agent` that holds its key.
+pub struct Witness {
+    pub server: Server,
+    /// Its verifier key.
+    pub key: String,
+    folder: PathBuf,
+    agent: Child,
+}
+
+impl Witness {
+    pub fn start(folder: &Path) -> Self {
+        must(fs::create_dir_all(folder));
+        let program = |name: &str, words: &str| {
+            let mut command = tool(name);
+            command
+                .current_dir(folder)
+                .env("SSH_AUTH_SOCK", "litewitness.sock")
+                .args(words.split(' '));
+            command
+        };
+        must(program("ssh-keygen", "-q -t ed25519 -f key -N").arg("").read());
+        let listed = must(program("ssh-keygen", "-l -f key").read());
+        let mut agent =
+            must(program("ssh-agent", "-D -a litewitness.sock").stdout(Stdio::piped()).spawn());
+        // It names its socket once that listens.
+        must(agent.stdout.as_mut().unwrap().read_exact(&mut [0]));
+        must(program("ssh-add", "-q key").read());
+
+        let (port, name) = (free_port(), format!("witness.test/{}", files::name(folder)));
+        let mut command = Command::new(programs::litewitness().join("litewitness"));
+        command.current_dir(folder).args(["-name", &name, "-listen", &format!("127.0.0.1:{port}")]);
+        command.args(["-key", listed.split(' ').nth(1).unwrap()]);
+        let server = Server::launch("http", port, command, folder.join("witness"));
+        let said = whole_lines(&server.log);
+        let key =
+            said.find(&format!("{name}+")).and_then(|at| said[at..].split(['"', '\n', ' ']).next());
+        let key = key.unwrap_or_else(|| panic!("no key in {said}")).into();
+        Self { server, key, folder: folder.into(), agent }
+    }
+
+    /// Has it cosign the log of this verifier key.
+    pub fn add_log(&self, key: &str) {
+        for words in [&["add-log"][..], &["add-key", "-key", key]] {
+            let mut command = Command::new(programs::litewitness().join("witnessctl"));
+            let origin = ["-origin", key.split('+').next().unwrap()];
+            must(command.current_dir(&self.folder).args(words).args(origin).read());
+        }
+    }
+}
+
+impl Drop for Witness {
+    fn drop(&mut self) {
+        _ = self.agent.kill().and_then(|()| self.agent.wait());
     }
 }
 

@@ -48,6 +48,7 @@ pub const TO_TEST: &[Package] = &[
     ("graphviz", "dot"),
     ("groff-base", "groff"),
     ("jq", "jq"),
+    ("openssh-client", "ssh-agent"),
     ("openssl", "openssl"),
     ("python3-pip", "pip3"),
     ("sbsigntool", "sbverify"),

@@ -10,6 +10,7 @@ use std::time::Duration;
 use anyhow::{Context, Result, ensure};
 use clap::parser::ValueSource;
 use clap::{ArgMatches, Command, FromArgMatches};
+use hk_fleet::Witnesses;
 use hk_fleet::forward::{DEFAULT_POLL, Forwarder, Tenancy};
 use hk_fleet::remote::{Address, DEFAULT_TIMEOUT};
 use hk_settings::units::parse_duration;
@@ -89,6 +90,14 @@ struct ServiceArgs {
     #[arg(long, value_name = "ADDR:PORT")]
     metrics: Option<SocketAddr>,
 
+    /// Have the witnesses of this C2SP policy cosign each host's archive
+    #[arg(long, value_name = "FILE")]
+    witnesses: Option<PathBuf>,
+
+    /// How often, if the archive has grown [default: 1min]
+    #[arg(long, value_name = "DURATION", value_parser = period)]
+    cosign_every: Option<Duration>,
+
     /// How often to ask each host for new records [default: 750ms]
     #[arg(long, value_name = "DURATION", value_parser = period)]
     poll: Option<Duration>,
@@ -111,6 +120,8 @@ impl ServiceArgs {
             archive: self.archive.or(file.archive),
             prune: self.prune.or(file.prune),
             metrics: self.metrics.or(file.metrics),
+            witnesses: self.witnesses.or(file.witnesses),
+            cosign_every: self.cosign_every.or(file.cosign_every),
             poll: self.poll.or(file.poll),
             timeout: self.timeout.or(file.timeout),
         }
@@ -173,6 +184,10 @@ pub fn run(args: Args) -> Result<Outcome> {
     // Now, so that a passphrase is asked for once, and a missing key is not tried for ever.
     admin.identity()?;
 
+    let witnesses = service.witnesses.as_deref().map(Witnesses::read).transpose()?;
+    ensure!(witnesses.is_some() || service.cosign_every.is_none(), needs("witnesses"));
+    let cosigning = witnesses.map(|it| it.into_chore(admin.clone(), service.cosign_every));
+
     if args.check {
         let lines = destination::list(&requests)?;
         return crate::exit::print(format!("hosts: {}\n{lines}", hosts.len()))
@@ -189,7 +204,7 @@ pub fn run(args: Args) -> Result<Outcome> {
         admin,
         archive,
         destinations,
-        chores: Vec::new(),
+        chores: Vec::from_iter(cosigning),
         prune_at: service.prune,
         once: args.once,
     };

@@ -6,6 +6,7 @@ mod changes;
 mod completions;
 mod config;
 mod confirm_image;
+mod cosign;
 mod count;
 mod detect;
 mod doctor;
@@ -41,6 +42,7 @@ pub enum Command {
     Provision(provision::Args),
     Log(log::Args),
     Verify(verify::Args),
+    Cosign(cosign::Args),
     PublicKey(public_key::Args),
     Status(status::Args),
     Fetch(fetch::Args),
@@ -78,6 +80,7 @@ impl Command {
             Self::Provision(args) => provision::run(args),
             Self::Log(args) => log::run(args),
             Self::Verify(args) => verify::run(args),
+            Self::Cosign(args) => cosign::run(args),
             Self::PublicKey(args) => public_key::run(args),
             Self::Status(args) => status::run(args),
             Self::Fetch(args) => fetch::run(args),

@@ -2,6 +2,7 @@
 
 use anyhow::{Context, Result};
 use hk_evidence::keyfile;
+use hk_evidence::witness::Submitter;
 
 use crate::exit::{self, Outcome};
 use crate::source::SourceArgs;
@@ -9,7 +10,8 @@ use crate::source::SourceArgs;
 const EXAMPLES: &str = "\
 Examples:
   hkctl public-key --admin admin --name web1 > web1.pub
-  hkctl public-key --admin admin --disk log.img";
+  hkctl public-key --admin admin --disk log.img
+  hkctl public-key --admin admin --name web1 --for-witness";
 
 /// Print a host's public key, with which anyone can verify its log
 #[derive(clap::Args)]
@@ -18,6 +20,10 @@ pub struct Args {
     /// The host's name or id, if the folder knows several and no source says which
     #[arg(long, conflicts_with = "source")]
     name: Option<String>,
+
+    /// Print the key by which a witness knows your submissions of this host's checkpoints
+    #[arg(long)]
+    for_witness: bool,
 
     #[command(flatten)]
     source: SourceArgs,
@@ -31,6 +37,10 @@ pub fn run(args: Args) -> Result<Outcome> {
         true => Some(hex::encode(args.source.open()?.host_id())),
         false => args.name,
     };
-    exit::print(keyfile::public_pem(&admin.find_host(name.as_deref())?.root)?)?;
+    let host = admin.find_host(name.as_deref())?;
+    exit::print(match args.for_witness {
+        true => Submitter::new(&admin, &host.id())?.vkey() + "\n",
+        false => keyfile::public_pem(&host.root)?,
+    })?;
     Ok(Outcome::Success)
 }

@@ -1,8 +1,10 @@
 //! `hkctl verify`
 
 use std::path::PathBuf;
+use std::time::Duration;
 
 use anyhow::{Context, Result};
+use hk_evidence::witness::{Demand, Policy, Witnessed};
 use hk_evidence::{End, Log, Medium, Report, Rollback, files, time};
 use indicatif::{ProgressBar, ProgressStyle};
 use serde_json::{Value, json};
@@ -14,7 +16,8 @@ const EXAMPLES: &str = "\
 Examples:
   hkctl verify --disk log.img --admin admin
   hkctl verify --host 192.0.2.7:4242 --admin admin --save-checkpoint web1.checkpoint
-  hkctl verify --disk log.img --public-key web1.pub --checkpoint web1.checkpoint";
+  hkctl verify --disk log.img --public-key web1.pub --checkpoint web1.checkpoint
+  hkctl verify --archive logs/web1 --public-key web1.pub --witnesses policy --cosigned-within 1h";
 
 /// Check that a log is unchanged, in order and from its host
 #[derive(clap::Args)]
@@ -27,6 +30,19 @@ pub struct Args {
     /// With --save-checkpoint: write the public key that signed it here, for other tools
     #[arg(long, value_name = "FILE", requires = "save_checkpoint")]
     save_signer: Option<PathBuf>,
+
+    /// Demand that a quorum of the witnesses in this C2SP policy has cosigned the log
+    #[arg(long, value_name = "FILE")]
+    witnesses: Option<PathBuf>,
+
+    /// The checkpoint that they cosigned, from `hkctl cosign` [default: the archive's own]
+    #[arg(long, value_name = "FILE", requires = "witnesses")]
+    cosigned: Option<PathBuf>,
+
+    /// Demand that they did so at most this long ago
+    #[arg(long, value_name = "DURATION", requires = "witnesses")]
+    #[arg(value_parser = hk_settings::units::parse_duration)]
+    cosigned_within: Option<Duration>,
 
     #[arg(long, value_enum, default_value_t = Format::Text)]
     format: Format,
@@ -43,11 +59,16 @@ enum Format {
 }
 
 pub fn run(args: Args) -> Result<Outcome> {
+    let policy = args.witnesses.as_deref().map(Policy::read).transpose()?;
     let mut log = args.source.open()?;
+    let demand =
+        |policy| Demand::new(&mut log, policy, args.cosigned.as_deref(), args.cosigned_within);
+    let demand = policy.map(demand).transpose()?;
     let start = log.contents().start();
     let style = ProgressStyle::with_template("verifying {wide_bar} {bytes}/{total_bytes}")?;
     let bar = ProgressBar::new(log.contents().end.saturating_sub(start)).with_style(style);
-    let report = log.verify(|position| bar.set_position(position.saturating_sub(start)));
+    let report = log
+        .verify_with(demand.as_ref(), |position| bar.set_position(position.saturating_sub(start)));
     bar.finish_and_clear();
     let report = report?;
     let text = match args.format {
@@ -117,10 +138,17 @@ pub fn lines(log: &Log, report: &Report) -> Vec<String> {
                 format!("the log goes on past the known checkpoint of {size} segments, which it no longer holds")
             }
         });
+        lines.extend(report.witnessed.iter().map(cosignatures));
         lines.push(verdict(report));
     }
     lines.extend(report.faults.iter().map(|fault| format!("FAILED: {fault}")));
     lines
+}
+
+fn cosignatures(Witnessed { segments, by, .. }: &Witnessed) -> String {
+    let by =
+        Vec::from_iter(by.iter().map(|(name, when)| format!("{name} at {}", time::text(*when))));
+    format!("segments {} to {} are cosigned by {}", segments.start, segments.end - 1, by.join(", "))
 }
 
 fn verdict(report: &Report) -> String {
@@ -136,7 +164,9 @@ fn verdict(report: &Report) -> String {
         End::Shutdown => "that is a signed shutdown, and later boots may have been cut off",
         End::Open => "its end is NOT proved, and may have been cut off",
     };
-    format!("OK: the log verifies, and {whole}; {end}")
+    let witnessed = report.witnessed.as_ref().and_then(|witnessed| witnessed.until);
+    let witnessed = witnessed.map(|until| format!("; it is witnessed up to {}", time::text(until)));
+    format!("OK: the log verifies, and {whole}; {end}{}", witnessed.unwrap_or_default())
 }
 
 fn object(log: &Log, report: &Report) -> Value {
@@ -162,6 +192,12 @@ fn object(log: &Log, report: &Report) -> Value {
         "recovered_segments": report.recovered,
         "unclean_boots": report.unclean_boots,
         "ledger_lacks_until": log.ledger().prefaces.last().map(|past| past.epoch),
+        "witnessed": report.witnessed.as_ref().map(|Witnessed { segments, until, by }| json!({
+            "first_segment": segments.start,
+            "last_segment": segments.end - 1,
+            "until": until.map(time::text),
+            "by": Vec::from_iter(by.iter().map(|(name, when)| json!({"witness": name, "time": time::text(*when)}))),
+        })),
         "absences": Vec::from_iter(report.absences.iter().map(ToString::to_string)),
         "faults": Vec::from_iter(faults),
     })

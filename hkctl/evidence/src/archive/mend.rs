@@ -219,8 +219,7 @@ impl Custody {
         let start = start.cloned().unwrap_or_default();
         // If the host has pruned past the end, a fetch goes on from the tombstone's tree.
         if start.position <= end {
-            let mut walk = Walk::quick(start.position, false);
-            walk.chain.restart(Some(&start));
+            let mut walk = Walk::quick_from(&start);
             let mut reached = Some(start);
             while let Some(step) = walk.next(&mut archive)? {
                 if let Step::Checkpoint(_, after) = step {

@@ -24,6 +24,7 @@ use hk_store::{Hash, Stream};
 use self::chunks::Chunks;
 pub use self::custody::Custody;
 use self::head::Head;
+pub(crate) use self::head::anchors;
 pub use self::ledger_prune::OldLedger;
 use self::ledgers::Stored;
 pub use self::mend::Mending;

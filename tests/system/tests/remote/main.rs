@@ -18,3 +18,4 @@ mod mend;
 mod prune;
 mod relay;
 mod status;
+mod witnesses;

@@ -53,6 +53,27 @@ fn a_disk_an_archive_and_a_bundle_of_format_1_are_read() {
     check(&folder, "--bundle bundle --public-key host.pub");
 }
 
+/// `litewitness` made the cosignature.
+#[test]
+fn a_cosigned_checkpoint_and_the_key_that_witnesses_know_stay_valid() {
+    let folder = unpack(scratch("released-cosigned"));
+    fs::copy(released("format-1.policy"), folder.join("policy")).unwrap();
+    let note = fs::read_to_string(released("format-1.cosigned")).unwrap();
+    for source in ["--disk log.img", "--bundle bundle"] {
+        let verify = |note: &str| {
+            fs::write(folder.join("note"), note).unwrap();
+            let demand = "--public-key host.pub --witnesses policy --cosigned note";
+            hkctl(&folder, &format!("verify {source} {demand}"))
+        };
+        verify(&note.replace('\n', " \r\n")).ok();
+        assert!(verify(&note).ok().contains("segments 0 to 46 are cosigned by w"));
+        let forged = verify(&note.replace("47\n", "46\n")).exits(1);
+        assert!(forged.stdout.contains("cosignature is wrong"), "{forged:?}");
+    }
+    let key = hkctl(&folder, "public-key --admin admin --for-witness").ok();
+    assert!(key.ends_with("+9955b4af+AffBpgNZBNngAS5GIjE+Q0SuCTy3imDiC3AGVwy1z/QI\n"), "{key}");
+}
+
 fn office(folder: &Path) -> Office {
     let admin = Admin::open(&folder.join("admin")).unwrap();
     Office { root: admin.find_host(None).unwrap().root, admin, folder: folder.into() }

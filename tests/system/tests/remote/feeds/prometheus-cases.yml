@@ -51,6 +51,19 @@ tests:
           - {labels: '{alertname="HitchhikerBacklog",destination="siem"}', value: 1}
           - {labels: '{alertname="HitchhikerRecordsDropped",destination="otel"}', value: 1}
 
+  - name: witnesses
+    interval: 1m
+    input_series:
+      - {series: 'up{job="hitchhiker"}', values: 1x20}
+      - {series: 'hitchhiker_upkeep_errors_total{task="cosign",host="db"}', values: 0 1x19}
+      - {series: 'hitchhiker_upkeep_errors_total{task="cosign",host="web"}', values: 0+1x20}
+    promql_expr_test:
+      - {expr: *firing, eval_time: 9m}
+      - expr: *firing
+        eval_time: 12m
+        exp_samples:
+          - {labels: '{alertname="HitchhikerCosigningFails",host="web"}', value: 1}
+
   - name: a forwarder that ends, and is then not scraped at all
     interval: 1m
     input_series:

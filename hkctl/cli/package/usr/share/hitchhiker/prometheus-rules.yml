@@ -50,3 +50,9 @@ groups:
         labels: {severity: warning}
         annotations:
           summary: "{{ $labels.destination }} says that it has dropped records."
+      - alert: HitchhikerCosigningFails
+        expr: increase(hitchhiker_upkeep_errors_total{task="cosign"}[5m]) > 0
+        for: 10m
+        labels: {severity: warning}
+        annotations:
+          summary: "A witness does not cosign the log of {{ $labels.host }}. `hkctl cosign` says why."
