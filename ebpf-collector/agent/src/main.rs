@@ -139,7 +139,7 @@ fn run(mut tell: PipeWriter) -> Result<()> {
     }
     drop(tell);
     if protected {
-        relay::serve(&device, settings.admin.listen).inspect_err(complain).ok();
+        relay::serve(&device, &settings.admin).inspect_err(complain).ok();
     }
     // The module still has files to be parsed.
     if is_parsing {

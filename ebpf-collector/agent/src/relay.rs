@@ -3,22 +3,26 @@
 use std::convert::Infallible;
 use std::fs::File;
 use std::io::{self, ErrorKind};
-use std::net::{SocketAddr, TcpListener};
+use std::net::{SocketAddr, TcpListener, ToSocketAddrs};
 use std::os::fd::AsRawFd;
 use std::sync::atomic::AtomicU64;
 use std::time::Duration;
 use std::{ptr, thread};
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Error, Result};
 use hk_abi::linux::{Outcome, RELAY_BYTES};
+use hk_listener::Calls;
 use hk_module::{DIRECT, RUN_MANAGER, Ran, directive};
 use hk_relay::{Pages, WORDS};
+use hk_settings::Admin;
+
+use crate::processes::Processes;
 
 const BIND_RETRY: Duration = Duration::from_secs(1);
 /// The device says when the consumer has run. This bounds the wait should it never say so.
 const CONSUMER_WAIT: Duration = Duration::from_millis(100);
 
-pub fn serve(device: &File, listen: SocketAddr) -> Result<Infallible> {
+pub fn serve(device: &File, Admin { listen, dial }: &Admin) -> Result<Infallible> {
     let pages = map(device).context("cannot map the relay")?;
     let mut seen = 0;
     let mut run = || {
@@ -28,8 +32,39 @@ pub fn serve(device: &File, listen: SocketAddr) -> Result<Infallible> {
     };
     // The policy of an earlier boot, which must not wait for the network.
     run().context("the relay cannot start")?;
-    let listener = bind(listen).with_context(|| format!("cannot listen on {listen}"))?;
-    hk_listener::serve(&listener, pages, run).context("the relay has stopped")
+    let listener = bind(*listen).with_context(|| format!("cannot listen on {listen}"))?;
+    let calls = dial.clone().map(call).transpose().context("cannot call the forwarder")?;
+    hk_listener::serve(&listener, calls.as_ref(), pages, run).context("the relay has stopped")
+}
+
+fn call(forwarder: String) -> io::Result<Calls> {
+    let failure = format!("cannot reach the forwarder at {forwarder}");
+    let complain = move |error| crate::complain(&Error::new(error).context(failure.clone()));
+    let processes = Processes::mount()?;
+    Calls::start(move || resolve(&processes, &forwarder), complain)
+}
+
+/// Looks a name up as the host would. The agent's own root is the initramfs, which has no resolver's
+/// settings. The thread ends at once, so that it keeps no file system busy at a shutdown.
+fn resolve(processes: &Processes, place: &str) -> io::Result<Vec<SocketAddr>> {
+    let look_up = || {
+        let root = processes.root(1).ok_or(io::Error::other("the host's root is out of reach"))?;
+        // SAFETY: the only string is a constant. After the first call, the others affect only this thread.
+        let has_failed = unsafe {
+            libc::unshare(libc::CLONE_FS) != 0
+                || libc::fchdir(root.0.as_raw_fd()) != 0
+                || libc::chroot(c".".as_ptr()) != 0
+        };
+        if has_failed {
+            Err(io::Error::last_os_error())
+        } else {
+            Ok(place.to_socket_addrs()?.collect())
+        }
+    };
+    thread::scope(|scope| {
+        let found = thread::Builder::new().spawn_scoped(scope, look_up)?.join();
+        found.unwrap_or_else(|_| Err(io::Error::other("the resolver has failed")))
+    })
 }
 
 /// The agent starts before the network is set up, so its address may not exist yet.

@@ -3,13 +3,17 @@
 //! It sees only TLS bytes. One thread serves every connection, and none can hold up another: a
 //! client that stops reading is not listened to until it has taken its last answer.
 
+mod dial;
+
 use std::convert::Infallible;
 use std::io::{self, ErrorKind, Read, Write};
-use std::net::{TcpListener, TcpStream};
+use std::net::{SocketAddr, TcpListener, TcpStream};
 use std::os::fd::{AsRawFd, RawFd};
 use std::time::{Duration, Instant};
 
 use hk_relay::{Answer, Event, MAX_INBOUND_BYTES, Pages, Question, SLOTS, State};
+
+pub use crate::dial::Calls;
 
 /// A manager that was suspended just past its look at the pages needs a second run.
 const RUNS_FOR_AN_ANSWER: usize = 2;
@@ -33,24 +37,32 @@ struct Relay<'a, Run> {
 /// wants to run again.
 pub fn serve(
     listener: &TcpListener,
+    calls: Option<&Calls>,
     pages: Pages<'_>,
     run: impl FnMut() -> io::Result<Option<Duration>>,
 ) -> io::Result<Infallible> {
     listener.set_nonblocking(true)?;
     let mut relay = Relay { pages, run, links: [const { None }; SLOTS], due: None };
     loop {
-        let mut waits = vec![interest(listener.as_raw_fd(), libc::POLLIN)];
-        waits.extend(relay.links.iter().map(|link| match link {
+        let mut waits = Vec::from_iter(relay.links.iter().map(|link| match link {
             Some(link) if link.unsent.is_empty() => interest(link.stream.as_raw_fd(), libc::POLLIN),
             Some(link) => interest(link.stream.as_raw_fd(), libc::POLLOUT),
             None => interest(-1, 0),
         }));
+        let doors = [listener.as_raw_fd(), calls.map_or(-1, |calls| calls.bell.as_raw_fd())];
+        waits.extend(doors.map(|door| interest(door, libc::POLLIN)));
         poll(&mut waits, relay.due.map(|due| due.saturating_duration_since(Instant::now())))?;
-        for slot in (0..SLOTS).filter(|slot| waits[slot + 1].revents != 0) {
+        for slot in (0..SLOTS).filter(|&slot| waits[slot].revents != 0) {
             relay.attend(slot)?;
         }
-        if waits[0].revents != 0 {
-            relay.accept(listener)?;
+        // A failure to accept is one client's, such as a reset while it was queued.
+        if waits[SLOTS].revents != 0
+            && let Ok(connection) = listener.accept()
+        {
+            relay.admit(connection)?;
+        }
+        if let Some(calls) = calls.filter(|_| waits[SLOTS + 1].revents != 0) {
+            relay.admit(calls.take()?)?;
         }
         if relay.due.is_some_and(|due| due <= Instant::now()) {
             relay.run_manager()?;
@@ -59,9 +71,7 @@ pub fn serve(
 }
 
 impl<Run: FnMut() -> io::Result<Option<Duration>>> Relay<'_, Run> {
-    fn accept(&mut self, listener: &TcpListener) -> io::Result<()> {
-        // A failure here is one client's, such as a reset while it was queued.
-        let Ok((stream, peer)) = listener.accept() else { return Ok(()) };
+    fn admit(&mut self, (stream, peer): (TcpStream, SocketAddr)) -> io::Result<()> {
         if stream.set_nonblocking(true).and(stream.set_nodelay(true)).is_err() {
             return Ok(());
         }

@@ -8,7 +8,7 @@
 
 use std::fs::{self, DirBuilder, File};
 use std::io::{self, Write};
-use std::net::{IpAddr, SocketAddr, TcpStream, ToSocketAddrs};
+use std::net::{IpAddr, TcpStream};
 use std::os::unix::fs::DirBuilderExt;
 use std::path::Path;
 use std::time::Duration;
@@ -66,15 +66,11 @@ fn client(key: &Secret, recorder: &PublicKey) -> Result<Client> {
 /// Connects to `ADDRESS[:PORT]`.
 fn dial(typed: &str) -> Result<TcpStream> {
     let bare = typed.trim_start_matches('[').trim_end_matches(']');
-    let addresses = match bare.parse::<IpAddr>() {
-        Ok(ip) => Ok(vec![SocketAddr::new(ip, DEFAULT_PORT)].into_iter()),
-        Err(_) if typed.contains(':') => typed.to_socket_addrs(),
-        Err(_) => (typed, DEFAULT_PORT).to_socket_addrs(),
+    let stream = match bare.parse::<IpAddr>() {
+        Ok(ip) => hk_tcp::connect((ip, DEFAULT_PORT), CONNECT_TIME),
+        Err(_) if typed.contains(':') => hk_tcp::connect(typed, CONNECT_TIME),
+        Err(_) => hk_tcp::connect((typed, DEFAULT_PORT), CONNECT_TIME),
     };
-    let mut stream = Err(io::Error::other("the name has no address"));
-    for address in addresses.with_context(|| format!("cannot find the recorder {typed:?}"))? {
-        stream = stream.or_else(|_| TcpStream::connect_timeout(&address, CONNECT_TIME));
-    }
     stream.with_context(|| format!("cannot reach the recorder at {typed}"))
 }
 

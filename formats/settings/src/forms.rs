@@ -314,6 +314,22 @@ impl Form for Listen {
     }
 }
 
+/// A forwarder's address or DNS name, or nothing.
+pub struct Dial;
+
+impl Form for Dial {
+    type Value = Option<String>;
+
+    fn read(&self, typed: &str) -> Result<Self::Value, String> {
+        let is_set = !typed.trim().is_empty();
+        is_set.then(|| units::parse_endpoint(typed, crate::DIAL_PORT)).transpose()
+    }
+
+    fn write(&self, value: &Self::Value) -> Value {
+        value.clone().unwrap_or_default().into()
+    }
+}
+
 pub struct HostId;
 
 impl Form for HostId {

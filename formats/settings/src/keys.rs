@@ -88,6 +88,7 @@ pub const KEYS: &[Key] = &[
     key!(disk.driver: Choice(Driver::ALL, Driver::name)),
     key!(disk.controller: ControllerAddress),
     key!(admin.listen: Listen),
+    key!(admin.dial: Dial),
     key!(boot.require_log: Switch),
     key!(boot.allow_no_smmu: Switch),
     key!(boot.allow_no_entropy: Switch),

@@ -19,3 +19,5 @@ pub const MAX_LIST_ENTRIES: usize = 32;
 
 /// The longest path in such a list.
 pub const MAX_PATH_BYTES: usize = 255;
+/// Where a forwarder listens for hosts, unless `admin.dial` names a port.
+const DIAL_PORT: u16 = 4244;

@@ -104,6 +104,8 @@ pub struct Disk {
 pub struct Admin {
     /// Where the agent listens for the daemon.
     pub listen: SocketAddr,
+    /// The forwarder that the agent calls: an address or a DNS name, and a port.
+    pub dial: Option<String>,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -173,7 +175,7 @@ impl Default for Settings {
                 minimum_age: Duration::from_secs(locked.minimum_age_seconds),
             },
             disk: Disk { driver: Driver::Nvme, controller: locked.controller() },
-            admin: Admin { listen: (Ipv4Addr::UNSPECIFIED, 4242).into() },
+            admin: Admin { listen: (Ipv4Addr::UNSPECIFIED, 4242).into(), dial: None },
             boot: Boot {
                 require_log: locked.has(flags::REQUIRE_LOG),
                 allow_no_smmu: locked.has(flags::ALLOW_NO_SMMU),

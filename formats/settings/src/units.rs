@@ -1,5 +1,6 @@
 //! Lengths of time and sizes, read as people type them and written one way.
 
+use std::net::SocketAddr;
 use std::time::Duration;
 
 use crate::text;
@@ -91,4 +92,22 @@ fn format(amount: u64, units: &[Unit]) -> String {
     let fits = |(worth, _): &&Unit| amount >= *worth && amount.is_multiple_of(*worth);
     let (worth, names) = units.iter().rfind(fits).unwrap_or(&units[0]);
     format!("{}{}", amount / worth, names[0])
+}
+
+/// Reads `ADDRESS[:PORT]`, where the address may be a DNS name, and writes it with its port.
+pub fn parse_endpoint(typed: &str, default_port: u16) -> Result<String, String> {
+    let place = typed.trim();
+    let bare = place.strip_prefix('[').and_then(|rest| rest.strip_suffix(']')).unwrap_or(place);
+    if let Ok(socket) = place.parse().or(bare.parse().map(|ip| SocketAddr::new(ip, default_port))) {
+        return Ok(socket.to_string());
+    }
+    let (name, port) = match place.split_once(':').filter(|_| !place.contains('/')) {
+        Some((name, port)) => (name, port.parse().map_err(|_| format!("{port:?} is not a port"))?),
+        None => (place, default_port),
+    };
+    let allowed = |byte: u8| byte.is_ascii_alphanumeric() || b"-._".contains(&byte);
+    match (1..=253).contains(&name.len()) && name.bytes().all(allowed) {
+        true => Ok(format!("{name}:{port}")),
+        false => Err(format!("{place:?} is not an address: write ADDRESS[:PORT]")),
+    }
 }

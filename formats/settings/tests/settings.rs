@@ -41,6 +41,7 @@ controller = "0xf1040000"
 
 [admin]
 listen = "[::1]:9"
+dial = "forwarder.example:4244"
 
 [boot]
 require_log = false
@@ -202,6 +203,7 @@ fn a_fault_is_named_with_its_line_and_the_nearest_spelling() {
         ("[capture]\nhashes = [true]", 2, "one value"),
         ("[disk]\ncontroller = '00:20.0'", 2, "PCI function"),
         ("[admin]\nlisten = '10.0.0.5'", 2, "a port"),
+        ("[admin]\ndial = 'tcp://forwarder'", 2, "not an address"),
         ("[boot]\nvendor_calls = [0xc4000003]", 2, "PSCI"),
         ("[boot]\nvendor_calls = [1, 2, 3, 4, 5, 6, 7, 8, 9]", 2, "the most is 8"),
         ("[store]\nzzz = 1\naaa = 2", 2, "\"zzz\""),

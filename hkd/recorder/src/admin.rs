@@ -5,12 +5,12 @@ use std::net::{SocketAddr, TcpStream};
 use std::sync::Arc;
 use std::time::Duration;
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Context, Result};
 use hk_manager::Connection;
 use hk_relay::{MAX_INBOUND_BYTES, State};
+use hk_tcp::Ticket;
 
 use crate::host::Host;
-use crate::lobby::Ticket;
 use crate::{Recorder, lock};
 
 /// `hkctl` connects again by itself.
@@ -19,12 +19,7 @@ const IDLE: Duration = Duration::from_secs(600);
 pub fn serve(recorder: &Recorder, stream: Arc<TcpStream>, stranger: Ticket) -> Result<()> {
     stream.set_read_timeout(Some(IDLE))?;
     stream.set_write_timeout(Some(IDLE))?;
-    // A client's hello is one TLS record: a header that ends in its length, and so many bytes.
-    let mut hello = vec![0; 5];
-    (&*stream).read_exact(&mut hello)?;
-    let len = usize::from(u16::from_be_bytes([hello[3], hello[4]]));
-    ensure!(len < MAX_INBOUND_BYTES - hello.len(), "that is not TLS");
-    (&*stream).take(len as u64).read_to_end(&mut hello)?;
+    let hello = hk_tcp::read_hello(&stream)?;
     let host = recorder.host_by_name(hk_tls::asked_name(&hello)).context("no such host")?;
     let peer = stream.peer_addr()?;
     let peer = SocketAddr::new(peer.ip().to_canonical(), peer.port());

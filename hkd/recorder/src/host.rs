@@ -20,6 +20,7 @@ use hk_engine::mailbox::{Mailbox, Request};
 use hk_engine::{Consumer, EAGER_BYTES, Rest};
 use hk_manager::{Daemon, Manager};
 use hk_store::Denied;
+use hk_tcp::Lobby;
 use hk_wire::link::{Hello, Terms};
 use hk_wire::{Machine, Measured};
 use zerocopy::FromZeros;
@@ -29,7 +30,6 @@ use crate::boot::Boot;
 use crate::clock::{SECOND, unix_now};
 use crate::folder::HostFolder;
 use crate::journal::Journal;
-use crate::lobby::Lobby;
 use crate::ring::Ring;
 use crate::{lock, say};
 

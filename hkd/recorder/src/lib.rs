@@ -17,7 +17,6 @@ pub mod folder;
 mod host;
 mod journal;
 mod link;
-mod lobby;
 mod ring;
 mod server;
 

@@ -9,12 +9,12 @@ use std::time::{Duration, Instant};
 use anyhow::{Context, Result, bail, ensure};
 use hk_abi::note::Value::{Bytes, Text};
 use hk_store::keys::PublicKey;
+use hk_tcp::Ticket;
 use hk_tls::Session;
 use hk_wire::link::{End, FromHost, FromRecorder, Hello, HostTag, Pulse, Token, Welcome};
 
 use crate::clock::MAX_NANOS;
 use crate::host::Host;
-use crate::lobby::Ticket;
 use crate::{Recorder, lock};
 
 const READ_BYTES: usize = 64 * 1024;

@@ -9,11 +9,11 @@ use std::thread;
 use std::time::Duration;
 
 use anyhow::{Context, Result};
+use hk_tcp::{Lobby, Ticket};
 use hk_wire::link::HostTag;
 
 use crate::folder::{self, HostFolder, State};
 use crate::host::Host;
-use crate::lobby::{Lobby, Ticket};
 use crate::{admin, entropy, link, lock, say};
 
 /// How many connections to each port may be waiting to prove a key.

@@ -107,6 +107,8 @@ pub struct Machine {
     pub admin_port: Option<u16>,
     /// The guest's port to which that leads, which is the daemon's unless this is changed.
     pub forwarded_port: u16,
+    /// The loopback port that a guest reaches with the setting `admin.dial = "10.0.2.100"`.
+    pub dial_port: Option<u16>,
     /// The external recorder that the guest enrols with. Without one, each power-on starts its own.
     pub recorder: Option<Invitation>,
     /// Files for `/opt/in/`.
@@ -153,6 +155,7 @@ impl Machine {
             log_faults: None,
             admin_port: None,
             forwarded_port: qemu::DAEMON_PORT,
+            dial_port: None,
             recorder: None,
             copies: Vec::new(),
             packages: Vec::new(),

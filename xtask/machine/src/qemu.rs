@@ -115,6 +115,8 @@ pub(crate) fn add_backends(
         Some(recorder) => recorder.forwarding()?,
         None => machine.admin_port.map(forward).unwrap_or_default(),
     };
+    let dial = machine.dial_port.map(|port| crate::recorder::way_out(4244, port)).transpose()?;
+    let forward = forward + &dial.unwrap_or_default();
     qemu.arg("-drive").arg(format!("if=none,id=root,format=raw,snapshot=on,file={root}"));
     qemu.arg("-drive");
     qemu.arg(format!("if=none,id=payload,format=raw,readonly=on,file={}", quote(&payload)));

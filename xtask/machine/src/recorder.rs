@@ -14,7 +14,7 @@ use anyhow::{Context, Result, bail, ensure};
 use crate::command::{Run, tool};
 use crate::{Machine, Part, files, tools};
 
-/// Where a guest finds the recorder. Nothing else on its network leads anywhere.
+/// Where a guest finds the recorder or a forwarder. Nothing else on its network leads anywhere.
 const GUEST_ADDRESS: &str = "10.0.2.100";
 
 /// What a guest needs in order to enrol.
@@ -31,15 +31,18 @@ impl Invitation {
         format!("{GUEST_ADDRESS} {}\n", self.token)
     }
 
-    /// The option of QEMU's `-netdev`. QEMU's own forwarding would carry only one connection.
     pub(crate) fn forwarding(&self) -> Result<String> {
-        tools::install(tools::TO_LINK)?;
-        let socat = format!(
-            "socat -lf /dev/null -b 65536 FD:0,,nodelay TCP4:127.0.0.1:{},,nodelay",
-            self.port
-        );
-        Ok(format!(",guestfwd=tcp:{GUEST_ADDRESS}:4243-cmd:{socat}"))
+        way_out(4243, self.port)
     }
+}
+
+/// The option of QEMU's `-netdev` that leads from a port of [`GUEST_ADDRESS`] to one of loopback.
+/// QEMU's own forwarding would carry only one connection.
+pub(crate) fn way_out(guest_port: u16, port: u16) -> Result<String> {
+    tools::install(tools::TO_LINK)?;
+    let socat =
+        format!("socat -lf /dev/null -b 65536 FD:0,,nodelay TCP4:127.0.0.1:{port},,nodelay");
+    Ok(format!(",guestfwd=tcp:{GUEST_ADDRESS}:{guest_port}-cmd:{socat}"))
 }
 
 /// A recorder's state folder, and the build that works on it.

@@ -3,7 +3,7 @@
 mod destination;
 mod settings;
 
-use std::net::{SocketAddr, TcpListener};
+use std::net::{IpAddr, Ipv4Addr, SocketAddr, TcpListener};
 use std::path::PathBuf;
 use std::time::Duration;
 
@@ -12,13 +12,15 @@ use clap::parser::ValueSource;
 use clap::{ArgMatches, Command, FromArgMatches};
 use hk_fleet::Witnesses;
 use hk_fleet::forward::{DEFAULT_POLL, Forwarder, Tenancy};
-use hk_fleet::remote::{Address, DEFAULT_TIMEOUT};
+use hk_fleet::remote::{Address, DEFAULT_TIMEOUT, Switchboard};
 use hk_settings::units::parse_duration;
 
 use self::destination::{DestinationArgs, Request};
 use self::settings::Settings;
 use crate::exit::Outcome;
 use crate::source::AdminArgs;
+
+const ADMIN_LISTEN: SocketAddr = SocketAddr::new(IpAddr::V4(Ipv4Addr::LOCALHOST), 4242);
 
 const EXAMPLES: &str = "\
 Examples:
@@ -90,6 +92,14 @@ struct ServiceArgs {
     #[arg(long, value_name = "ADDR:PORT")]
     metrics: Option<SocketAddr>,
 
+    /// Take calls from hosts that have the setting admin.dial, whose usual port is 4244
+    #[arg(long, value_name = "ADDR:PORT")]
+    listen: Option<SocketAddr>,
+
+    /// Where hkctl then finds those hosts, as NAME=ADDR:PORT [default: 127.0.0.1:4242]
+    #[arg(long, value_name = "ADDR:PORT")]
+    admin_listen: Option<SocketAddr>,
+
     /// Have the witnesses of this C2SP policy cosign each host's archive
     #[arg(long, value_name = "FILE")]
     witnesses: Option<PathBuf>,
@@ -120,6 +130,8 @@ impl ServiceArgs {
             archive: self.archive.or(file.archive),
             prune: self.prune.or(file.prune),
             metrics: self.metrics.or(file.metrics),
+            listen: self.listen.or(file.listen),
+            admin_listen: self.admin_listen.or(file.admin_listen),
             witnesses: self.witnesses.or(file.witnesses),
             cosign_every: self.cosign_every.or(file.cosign_every),
             poll: self.poll.or(file.poll),
@@ -188,6 +200,7 @@ pub fn run(args: Args) -> Result<Outcome> {
     ensure!(witnesses.is_some() || service.cosign_every.is_none(), needs("witnesses"));
     let cosigning = witnesses.map(|it| it.into_chore(admin.clone(), service.cosign_every));
 
+    ensure!(service.listen.is_some() || service.admin_listen.is_none(), needs("listen"));
     if args.check {
         let lines = destination::list(&requests)?;
         return crate::exit::print(format!("hosts: {}\n{lines}", hosts.len()))
@@ -197,6 +210,16 @@ pub fn run(args: Args) -> Result<Outcome> {
     let tenancy = Tenancy::take(&archive)?;
     let destinations = destination::open_all(&requests)?;
     let metrics = service.metrics.filter(|_| !args.once).map(listen).transpose()?;
+    if let Some(address) = service.listen {
+        let (hosts, clients) =
+            (bind(address)?, bind(service.admin_listen.unwrap_or(ADMIN_LISTEN))?);
+        eprintln!(
+            "Hosts dial in at {}, and are reached at {}.",
+            hosts.local_addr()?,
+            clients.local_addr()?
+        );
+        Switchboard::start(admin.clone(), hosts, clients)?;
+    }
     let forwarder = Forwarder {
         hosts,
         timeout: service.timeout.unwrap_or(DEFAULT_TIMEOUT),
@@ -214,9 +237,12 @@ pub fn run(args: Args) -> Result<Outcome> {
     last.map_or(Ok(Outcome::Success), Err)
 }
 
+fn bind(address: SocketAddr) -> Result<TcpListener> {
+    TcpListener::bind(address).with_context(|| format!("cannot listen on {address}"))
+}
+
 fn listen(address: SocketAddr) -> Result<TcpListener> {
-    let listener =
-        TcpListener::bind(address).with_context(|| format!("cannot listen on {address}"))?;
+    let listener = bind(address)?;
     eprintln!("Serving http://{}/metrics", listener.local_addr()?);
     Ok(listener)
 }

@@ -1,10 +1,10 @@
 //! Where a host is, as people write it.
 
 use std::fmt;
-use std::net::{IpAddr, SocketAddr};
 use std::str::FromStr;
 
-use anyhow::{Context, Error, Result, ensure};
+use anyhow::{Error, Result};
+use hk_settings::units::parse_endpoint;
 
 const DEFAULT_PORT: u16 = 4242;
 
@@ -25,25 +25,7 @@ impl FromStr for Address {
             Some((name, place)) => (Some(name.trim().into()), place.trim()),
             None => (None, text.trim()),
         };
-        let bare = place.strip_prefix('[').and_then(|rest| rest.strip_suffix(']')).unwrap_or(place);
-        let endpoint = if let Ok(socket) = place.parse::<SocketAddr>() {
-            socket.to_string()
-        } else if let Ok(ip) = bare.parse::<IpAddr>() {
-            SocketAddr::new(ip, DEFAULT_PORT).to_string()
-        } else {
-            let (name, port) = match place.split_once(':') {
-                Some((name, port)) => {
-                    (name, port.parse().with_context(|| format!("{port:?} is not a port"))?)
-                }
-                None => (place, DEFAULT_PORT),
-            };
-            let allowed = |byte: u8| byte.is_ascii_alphanumeric() || b"-._".contains(&byte);
-            ensure!(
-                !name.is_empty() && name.bytes().all(allowed),
-                "{text:?} is not an address: write [NAME=]ADDRESS[:PORT]"
-            );
-            format!("{name}:{port}")
-        };
+        let endpoint = parse_endpoint(place, DEFAULT_PORT).map_err(Error::msg)?;
         Ok(Self { expected, endpoint })
     }
 }

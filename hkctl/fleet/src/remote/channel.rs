@@ -1,7 +1,7 @@
 //! One TLS connection to a daemon, through a Linux that may be hostile.
 
 use std::io::{self, ErrorKind, Read, Write};
-use std::net::{TcpStream, ToSocketAddrs};
+use std::net::TcpStream;
 use std::time::{Duration, Instant};
 
 use anyhow::{Result, bail};
@@ -17,6 +17,8 @@ pub enum Outage {
     Late(Duration),
     #[error("the host hung up")]
     HungUp,
+    #[error("the host has not dialled in to that forwarder, or was not named as NAME=ADDRESS")]
+    Absent,
     #[error(transparent)]
     Network(#[from] io::Error),
     #[error(transparent)]
@@ -38,7 +40,16 @@ pub struct Channel {
 impl Channel {
     /// Connects, and returns the body of the daemon's welcome too.
     pub fn open(endpoint: &str, client: &Client, timeout: Duration) -> Result<(Self, Vec<u8>)> {
-        let (stream, mut outgoing) = (dial(endpoint, timeout)?, Vec::new());
+        Self::over(hk_tcp::connect(endpoint, timeout).map_err(Outage::from)?, client, timeout)
+    }
+
+    /// The same, on a connection that either end may have made.
+    pub fn over(stream: TcpStream, client: &Client, timeout: Duration) -> Result<(Self, Vec<u8>)> {
+        stream
+            .set_nodelay(true)
+            .and(stream.set_write_timeout(Some(timeout)))
+            .map_err(Outage::from)?;
+        let mut outgoing = Vec::new();
         let session = client.connect(&mut outgoing)?;
         let mut channel = Self { stream, session, outgoing, timeout };
         let welcome = channel.reply()?;
@@ -66,6 +77,9 @@ impl Channel {
             match self.session.receive(&buffer[..len], &mut self.outgoing) {
                 Ok(more) => plain.extend(more),
                 Err(error @ hk_tls::Error::UnknownPeer) => return Err(error.into()),
+                Err(_) if buffer[..len] == hk_tcp::call::ABSENT => {
+                    return Err(Outage::Absent.into());
+                }
                 Err(error) => return Err(Outage::Garbled(error).into()),
             }
             match Reply::from_frame(&plain)? {
@@ -92,15 +106,4 @@ impl Channel {
             }
         }
     }
-}
-
-fn dial(endpoint: &str, timeout: Duration) -> Result<TcpStream, Outage> {
-    let mut stream = Err(io::Error::other("the name has no address"));
-    for address in endpoint.to_socket_addrs()? {
-        stream = stream.or_else(|_| TcpStream::connect_timeout(&address, timeout));
-    }
-    let stream = stream?;
-    stream.set_nodelay(true)?;
-    stream.set_write_timeout(Some(timeout))?;
-    Ok(stream)
 }

@@ -97,7 +97,7 @@ impl Remote {
     }
 }
 
-fn client(admin: &Admin, hosts: &[Host]) -> Result<Client> {
+pub(super) fn client(admin: &Admin, hosts: &[Host]) -> Result<Client> {
     ensure!(!hosts.is_empty(), "{} knows no host", admin.path().display());
     let pinned = hosts.iter().map(|host| host.tls.to_p256()).collect::<Result<_, _>>()?;
     Ok(Client::new(&admin.identity()?.0, pinned, keyfile::random()?.secret().expose()))

@@ -6,8 +6,10 @@ use std::io::{BufRead, BufReader};
 use std::process::Stdio;
 
 use hk_abi::linux::Space;
+use hk_system_tests::servers::whole_lines;
 use hk_system_tests::{Host, Live, Record};
 
+use crate::dial::Ports;
 use crate::office::{Office, Running, assert_says, codes, wait_until};
 
 /// Writes what does not compress to a log file, until `/tmp/stop` exists.
@@ -19,9 +21,25 @@ fn free_the_disk(office: &Office, live: &Live) {
     assert_says(&office.on(live, &["prune", "--archive", "logs"]).exits(0), "Pruned");
 }
 
+/// The guest finds the forwarder by a name that only its own root disk knows.
+fn dial_in(office: &Office, live: &Live, ports: &Ports) {
+    let feed = ["--archive", "dialled", "--json", "dialled.jsonl", "--path", "/var/log/calls"];
+    live.sh("echo 10.0.2.100 forwarder.test >>/etc/hosts");
+    for text in ["first call", "after a restart"] {
+        let _forwarder = ports.start(office, &["guest"], &feed);
+        live.sh(&format!("echo {text} >>/var/log/calls"));
+        wait_until("it is forwarded", || whole_lines(&office.path("dialled.jsonl")).contains(text));
+        office.on(&ports.via("guest"), &["verify"]).ok();
+    }
+    let reads = office.on(live, &["log", "--format", "json", "--event", "admin_read"]).ok();
+    assert!(reads.contains("10.0.2.100"), "{reads}");
+}
+
 #[test]
 fn a_live_host_is_administered() {
-    let host = Host::new("administered").reachable();
+    let ports = Ports::free();
+    let host = Host::new("administered").reachable().settings("[admin]\ndial = 'forwarder.test'");
+    let host = host.with(|machine| machine.dial_port = Some(ports.hosts));
     let live = host.boot();
     let office = Office::at(host.state.clone());
     let status =
@@ -41,6 +59,8 @@ fn a_live_host_is_administered() {
         assert_says(&office.on(&live, &["status"]).run(), "Noisiest");
     }
     drop(follower);
+
+    dial_in(&office, &live, &ports);
 
     // A change of keys ends the first epoch, which the ledger can then do without.
     office.colleague("carol");

@@ -6,6 +6,7 @@ mod member;
 mod office;
 mod simulated;
 
+mod dial;
 mod enrol;
 mod feeds;
 mod fetch;

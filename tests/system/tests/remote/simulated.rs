@@ -1,6 +1,6 @@
 //! A host without a guest: the real consumer, manager and listener, on a loopback port.
 
-use std::net::TcpListener;
+use std::net::{Ipv4Addr, TcpListener};
 use std::ops::Range;
 use std::path::{Path, PathBuf};
 use std::sync::atomic::AtomicU64;
@@ -14,6 +14,7 @@ use hk_abi::note::{self, Field, Value};
 use hk_abi::seal::{Kind, Origin};
 use hk_engine::mailbox::{Mailbox, Request};
 use hk_engine::{Consumer, Monitor, Refusal, Rest};
+use hk_listener::Calls;
 use hk_manager::{Daemon, Manager};
 use hk_record::{Body, Encoder, Text};
 use hk_relay::{Answer, Event, Pages, Question, WORDS};
@@ -122,12 +123,22 @@ pub struct Simulated {
 
 impl Simulated {
     pub fn start(disk: &Path) -> Self {
+        Self::serve(disk, None)
+    }
+
+    /// It also calls a forwarder on this loopback port.
+    pub fn dialling(disk: &Path, port: u16) -> Self {
+        let resolve = move || Ok(vec![(Ipv4Addr::LOCALHOST, port).into()]);
+        Self::serve(disk, Some(Calls::start(resolve, drop).unwrap()))
+    }
+
+    fn serve(disk: &Path, calls: Option<Calls>) -> Self {
         let running = Arc::new(Mutex::new(Some(Boot::begin(disk, &Image::default()).unwrap())));
         let listener = TcpListener::bind("127.0.0.1:0").unwrap();
         let address = listener.local_addr().unwrap().to_string();
         let (served, pages) = (running.clone(), Pages::new(blank_pages()));
         thread::spawn(move || {
-            hk_listener::serve(&listener, pages, || {
+            hk_listener::serve(&listener, calls.as_ref(), pages, || {
                 match &mut *served.lock().unwrap() {
                     Some((_, manager)) => _ = manager.serve(pages),
                     None => pages.serve(|_| Answer::CLOSED),

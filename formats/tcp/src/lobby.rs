@@ -2,9 +2,7 @@
 
 use std::collections::BTreeMap;
 use std::net::{Shutdown, TcpStream};
-use std::sync::{Arc, Mutex};
-
-use crate::lock;
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
 /// The next ticket's number, and the connections by theirs.
 type Seats = (u64, BTreeMap<u64, Arc<TcpStream>>);
@@ -24,7 +22,7 @@ impl Lobby {
     }
 
     pub fn enter(&self, stream: &Arc<TcpStream>) -> Ticket {
-        let (next, seats) = &mut *lock(&self.seats);
+        let (next, seats) = &mut *self.seats();
         if seats.len() >= self.capacity
             && let Some((_, oldest)) = seats.pop_first()
         {
@@ -36,12 +34,16 @@ impl Lobby {
     }
 
     pub fn is_empty(&self) -> bool {
-        lock(&self.seats).1.is_empty()
+        self.seats().1.is_empty()
+    }
+
+    fn seats(&self) -> MutexGuard<'_, Seats> {
+        self.seats.lock().unwrap_or_else(PoisonError::into_inner)
     }
 }
 
 impl Drop for Ticket {
     fn drop(&mut self) {
-        lock(&self.0.seats).1.remove(&self.1);
+        self.0.seats().1.remove(&self.1);
     }
 }
