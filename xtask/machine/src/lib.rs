@@ -16,6 +16,7 @@ mod guest;
 mod machine;
 pub mod qemu;
 pub mod recorder;
+pub mod simulated;
 pub mod tools;
 pub mod tpm;
 pub mod u_boot;
