@@ -79,6 +79,17 @@ impl Parser {
         *bytes = fields.rest;
         Ok(Some(Record { mono: clock.nanos(self.ticks), tid: self.tid, body }))
     }
+
+    /// Just after a [`Body::Enter`], takes the next record only if it is that call's [`Body::Exit`]
+    /// at the same time and with no file, and returns its result. Most calls end so.
+    #[inline]
+    pub fn parse_return(&self, bytes: &mut &[u8]) -> Option<i64> {
+        let (&layout::RETURN, rest) = bytes.split_first()? else { return None };
+        let mut fields = FieldReader::new(layout::RETURN, rest);
+        let ret = fields.one_more().ok().filter(|_| self.version != 1)?;
+        *bytes = fields.rest;
+        Some(unzigzag(ret))
+    }
 }
 
 impl<'a> Iterator for Pieces<'a> {

@@ -37,7 +37,7 @@ impl Secret {
     }
 
     /// HKDF-SHA-256, with this as the input key.
-    pub(crate) fn derive(&self, salt: &[u8], label: &str) -> Self {
+    pub fn derive(&self, salt: &[u8], label: &str) -> Self {
         let mut derived = Self::new([0; 32]);
         Hkdf::<Sha256>::new(Some(salt), self.expose())
             .expand(label.as_bytes(), &mut *derived.0)
@@ -50,7 +50,7 @@ impl Secret {
         dump::Key { epoch, secret: *self.derive(&[], "hitchhiker dump key").expose() }
     }
 
-    pub(crate) fn data_key(&self) -> DataKey {
+    pub fn data_key(&self) -> DataKey {
         DataKey(Zeroizing::new(core::array::from_fn(|index| self.0[index])))
     }
 }

@@ -3,7 +3,7 @@
 use alloc::vec;
 use alloc::vec::Vec;
 
-use hk_abi::seal::{self, SealHeader, Seals};
+use hk_abi::seal::{self, Kind, Origin, SealHeader, Seals};
 
 use crate::codec::take_tag;
 use crate::keys::{DataKey, TAG_BYTES};
@@ -31,7 +31,7 @@ structure! {
         pub latest: i64,
         /// The union of its seals' `pids`.
         pub pids: u64,
-        /// The union of its seals' `kinds`.
+        /// The union of its seals' `kinds`, with [`Summary::DAEMON`] for the daemon's `system` notes.
         pub kinds: u16,
         /// Some of it was sealed before Linux first told the time.
         pub untimed: bool,
@@ -42,11 +42,21 @@ impl Summary {
     pub const EMPTY: Self =
         Self { earliest: i64::MAX, latest: i64::MIN, pids: 0, kinds: 0, untimed: false };
 
+    /// The daemon notes every administrator's visit. With a bit of their own, such notes do not make
+    /// each reader look there for the monitor's. Format 1 has `system` for both.
+    pub const DAEMON: u16 = 1 << 15;
+
+    /// Whether one of its seals claims a record of this kind.
+    pub fn may_hold(&self, kind: Kind) -> bool {
+        self.kinds & (kind.bit() | if kind == Kind::System { Self::DAEMON } else { 0 }) != 0
+    }
+
     /// Adds a seal. The clock may have been stepped inside it, from the offset that the seal
     /// before it had.
     pub fn add(&mut self, seal: &SealHeader, earlier_offset: i64) {
         self.pids |= seal.pids;
-        self.kinds |= seal.kinds;
+        let is_daemons = (seal.origin, seal.kinds) == (Origin::Daemon as u8, Kind::System.bit());
+        self.kinds |= if is_daemons { Self::DAEMON } else { seal.kinds };
         self.untimed |= seal.wall_offset == 0;
         for offset in [earlier_offset, seal.wall_offset].into_iter().filter(|&offset| offset != 0) {
             self.earliest = self.earliest.min(offset.saturating_add_unsigned(seal.opened));

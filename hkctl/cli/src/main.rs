@@ -6,12 +6,17 @@ mod commands;
 mod exit;
 mod input;
 mod live;
+mod progress;
 mod rules;
 mod source;
 
 use std::process::ExitCode;
 
 use clap::Parser;
+
+/// Records are made on one thread and freed on another, which glibc's allocator does slowly.
+#[global_allocator]
+static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
 
 const AFTER_HELP: &str = "\
 Examples:

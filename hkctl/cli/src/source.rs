@@ -1,10 +1,15 @@
 //! The flags that name a log and its keys.
 
 use std::path::PathBuf;
+use std::sync::{Arc, OnceLock};
 
-use anyhow::{Context, Result, bail};
-use hk_evidence::{Admin, Archive, Bundle, Disk, Log, Source, Trust, keyfile};
+use anyhow::{Context, Result, bail, ensure};
+use hk_event::text::escaped;
+use hk_evidence::{Admin, Archive, Bundle, Disk, Log, Source, Trust, is_called, keyfile};
 use hk_fleet::remote::{Address, DEFAULT_TIMEOUT, Remote};
+use hk_settings::text::suggestion;
+
+use crate::exit::{self, Outcome};
 
 /// For commands that always need a folder.
 #[derive(clap::Args)]
@@ -28,7 +33,7 @@ impl AdminArgs {
     }
 }
 
-#[derive(clap::Args)]
+#[derive(Clone, Default, clap::Args)]
 #[command(next_help_heading = "Source", group = clap::ArgGroup::new("source"))]
 pub struct SourceArgs {
     /// A log disk, or an image of one. It is never written to
@@ -39,13 +44,17 @@ pub struct SourceArgs {
     #[arg(long, value_name = "[NAME=]ADDR:PORT", group = "source", requires = "admin")]
     pub host: Option<Address>,
 
-    /// One host's folder of an archive, or an archive that holds only one
+    /// An archive of one host or many, or one host's folder of it
     #[arg(long, value_name = "DIR", group = "source")]
     pub archive: Option<PathBuf>,
 
     /// A file from `hkctl evidence`, which needs only --public-key
     #[arg(long, value_name = "FILE", group = "source")]
     pub bundle: Option<PathBuf>,
+
+    /// Only this host, by its name or id
+    #[arg(long, value_delimiter = ',')]
+    pub name: Vec<String>,
 
     /// The folder of your key, and of the hosts' public keys
     #[arg(long, value_name = "DIR")]
@@ -62,9 +71,85 @@ pub struct SourceArgs {
     /// A checkpoint that was kept elsewhere, which the log must hold
     #[arg(long, value_name = "FILE")]
     pub checkpoint: Option<PathBuf>,
+
+    /// All hosts and passes share it, so that a passphrase is asked for once.
+    #[arg(skip)]
+    opened: Arc<OnceLock<Option<Admin>>>,
+
+    #[arg(skip)]
+    label: Option<String>,
 }
 
 impl SourceArgs {
+    pub fn of_archive(archive: PathBuf, name: Vec<String>, keys: AdminArgs) -> Self {
+        let (archive, admin) = (Some(archive), Some(keys.admin));
+        Self { archive, name, admin, identity: keys.identity, ..Self::default() }
+    }
+
+    /// The name of its host, if that is one of several.
+    pub fn label(&self) -> Option<&str> {
+        self.label.as_deref()
+    }
+
+    /// What a progress bar calls this work on its host.
+    pub fn task(&self, verb: &str) -> String {
+        self.label().map_or(verb.into(), |host| format!("{verb} {host}"))
+    }
+
+    /// A source for each host that is meant, in the order of their names. There is at least one.
+    pub fn hosts(&self) -> Result<Vec<Self>> {
+        let Some(archive) = &self.archive else { return Ok(vec![self.clone()]) };
+        let mut hosts = Vec::new();
+        for folder in Archive::hosts_in(archive)? {
+            let name = escaped(folder.file_name().unwrap_or_default().as_encoded_bytes());
+            hosts.push((name, folder));
+        }
+        ensure!(!hosts.is_empty(), "{} is no archive: `hkctl fetch` makes one", archive.display());
+        if !self.name.is_empty() {
+            // A folder may have any name, and two hosts may have one.
+            let identify = |(name, folder): &(String, PathBuf)| {
+                let id = Archive::open(folder).map(|archive| archive.host()).unwrap_or_default();
+                let known = self.admin()?.map(|admin| admin.host(&id)).transpose()?.flatten();
+                Ok((known.map_or(name.clone(), |host| host.name), id))
+            };
+            let known = hosts.iter().map(identify).collect::<Result<Vec<_>>>()?;
+            for wanted in &self.name {
+                ensure!(
+                    known.iter().any(|(name, id)| is_called(name, id, wanted)),
+                    "{} holds no host called {wanted}{}",
+                    archive.display(),
+                    suggestion(wanted, known.iter().map(|(name, _)| name.as_str()))
+                );
+            }
+            let mut known = known.iter();
+            hosts.retain(|_| known.next().is_some_and(|(name, id)| self.means(name, id)));
+        }
+        hosts.sort();
+        let are_several = hosts.len() > 1;
+        let source = |(name, folder)| Self {
+            archive: Some(folder),
+            name: Vec::new(),
+            label: are_several.then_some(name).or(self.label.clone()),
+            ..self.clone()
+        };
+        Ok(hosts.into_iter().map(source).collect())
+    }
+
+    fn means(&self, name: &str, id: &hk_store::Hash) -> bool {
+        self.name.is_empty() || self.name.iter().any(|wanted| is_called(name, id, wanted))
+    }
+
+    /// Runs a command for each host in turn. An error of one of several is named, and ends no other.
+    pub fn for_each_host(&self, mut run: impl FnMut(&Self) -> Result<Outcome>) -> Result<Outcome> {
+        let hosts = self.hosts()?;
+        hosts.iter().try_fold(Outcome::Success, |outcome, host| match run(host) {
+            Err(error) if hosts.len() > 1 && !exit::is_fatal(&error) => {
+                Ok(outcome.and(exit::explain(host.label(), &error)))
+            }
+            ended => Ok(outcome.and(ended?)),
+        })
+    }
+
     pub fn is_given(&self) -> bool {
         self.disk.is_some()
             || self.host.is_some()
@@ -74,7 +159,11 @@ impl SourceArgs {
 
     pub fn admin(&self) -> Result<Option<Admin>> {
         let open = |admin| AdminArgs { admin, identity: self.identity.clone() }.open();
-        self.admin.clone().map(open).transpose()
+        if let Some(admin) = self.opened.get() {
+            return Ok(admin.clone());
+        }
+        let admin = self.admin.clone().map(open).transpose()?;
+        Ok(self.opened.get_or_init(|| admin).clone())
     }
 
     /// A connection to the host, if that is the source.
@@ -88,6 +177,7 @@ impl SourceArgs {
             .map(Some)
     }
 
+    /// The log of the one host that is meant.
     pub fn open(&self) -> Result<Log> {
         let trust = Trust {
             admin: self.admin()?,
@@ -97,7 +187,10 @@ impl SourceArgs {
         let source: Box<dyn Source> = if let Some(path) = &self.disk {
             Box::new(Disk::open(path)?)
         } else if let Some(path) = &self.archive {
-            Box::new(Archive::open(path)?)
+            let [Self { archive: Some(folder), .. }] = &self.hosts()?[..] else {
+                bail!("{} holds several hosts, and this is about one: add --name", path.display())
+            };
+            return Log::open(Box::new(Archive::open(folder)?), trust);
         } else if let Some(path) = &self.bundle {
             Box::new(Bundle::open(path)?)
         } else if let Some(remote) = self.connect(trust.admin.as_ref())? {
@@ -105,6 +198,9 @@ impl SourceArgs {
         } else {
             bail!("name a log with --disk, --host, --archive or --bundle")
         };
-        Log::open(source, trust)
+        let log = Log::open(source, trust)?;
+        let name = log.host_name();
+        ensure!(self.means(name, &log.host_id()), "this log is of {name}, which --name leaves out");
+        Ok(log)
     }
 }

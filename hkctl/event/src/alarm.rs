@@ -3,6 +3,8 @@
 //! No filter of the forwarder drops them, syslog has them at a high severity, and `status` and the
 //! metrics count them. This is the one place that says which they are.
 
+use hk_store::segment::Summary;
+
 use crate::{Event, Kind, Name, Origin};
 
 hk_abi::coded! {
@@ -28,8 +30,9 @@ hk_abi::coded! {
 }
 
 impl Alarm {
-    /// The kinds of record that can be alarms, as bits.
-    pub const KINDS: u16 = Kind::Gap.bit() | Kind::Violation.bit() | Kind::System.bit();
+    /// The kinds of record that can be alarms, as the bits of a segment's summary.
+    pub const KINDS: u16 =
+        Kind::Gap.bit() | Kind::Violation.bit() | Kind::System.bit() | Summary::DAEMON;
 
     pub fn of(event: &Event) -> Option<Self> {
         Some(match (event.kind, event.origin, &event.name) {

@@ -195,7 +195,9 @@ pub struct Outline<'a> {
     pub process: Option<&'a Process>,
     /// Of the file behind its first descriptor.
     pub path: Option<&'a [u8]>,
-    /// Its event may have other paths than that.
+    /// Or the socket behind it.
+    pub socket: Option<&'a Socket>,
+    /// Its event may have other paths or addresses than those.
     pub names_more: bool,
 }
 

@@ -32,24 +32,28 @@ pub enum Type {
 macro_rules! fields {
     (
         computed |$event:ident| { $($computed:ident $c_name:literal $c_type:ident = $get:expr;)+ }
+        described |$of:ident| { $($described:ident $d_name:literal $d_type:ident = $d_get:expr;)+ }
         process { $($process:ident $p_name:literal = $member:ident;)+ }
         stored { $($stored:ident $s_name:literal $s_type:ident;)+ }
         rare { $($rare:ident $r_name:literal $r_type:ident;)+ }
     ) => {
         #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
         pub enum Field {
-            $($computed,)+ $($process,)+ $($stored,)+ $($rare,)+
+            $($computed,)+ $($described,)+ $($process,)+ $($stored,)+ $($rare,)+
         }
 
         impl Field {
             /// A field's place here is its value as a number.
-            pub const ALL: &[Self] =
-                &[$(Self::$computed,)+ $(Self::$process,)+ $(Self::$stored,)+ $(Self::$rare,)+];
+            pub const ALL: &[Self] = &[
+                $(Self::$computed,)+ $(Self::$described,)+ $(Self::$process,)+
+                $(Self::$stored,)+ $(Self::$rare,)+
+            ];
 
             #[inline]
             pub const fn name(self) -> &'static str {
                 match self {
-                    $(Self::$computed => $c_name,)+ $(Self::$process => $p_name,)+
+                    $(Self::$computed => $c_name,)+ $(Self::$described => $d_name,)+
+                    $(Self::$process => $p_name,)+
                     $(Self::$stored => $s_name,)+ $(Self::$rare => $r_name,)+
                 }
             }
@@ -57,7 +61,8 @@ macro_rules! fields {
             #[inline]
             pub const fn of_type(self) -> Type {
                 match self {
-                    $(Self::$computed => Type::$c_type,)+ $(Self::$process => Type::Name,)+
+                    $(Self::$computed => Type::$c_type,)+ $(Self::$described => Type::$d_type,)+
+                    $(Self::$process => Type::Name,)+
                     $(Self::$stored => Type::$s_type,)+ $(Self::$rare => Type::$r_type,)+
                 }
             }
@@ -79,6 +84,10 @@ macro_rules! fields {
                 let $event = self;
                 match field {
                     $(Field::$computed => $get,)+
+                    $(Field::$described => {
+                        let $of = self.process.as_deref()?;
+                        $d_get
+                    })+
                     $(Field::$process => bytes(&self.process.as_ref()?.$member),)+
                     _ => self.field(field).map(Into::into),
                 }
@@ -92,9 +101,7 @@ macro_rules! fields {
                     visitor.field(Field::$computed, value);
                 })+
                 if let Some(process) = &self.process {
-                    $(if let Some(value) = bytes(&process.$member) {
-                        visitor.field(Field::$process, value);
-                    })+
+                    visitor.process(process);
                 }
                 for (key, value) in &self.fields {
                     match key {
@@ -106,6 +113,18 @@ macro_rules! fields {
         }
 
         impl Process {
+            /// Shows `visitor` the fields that every event of this description has alike.
+            #[inline]
+            pub fn visit<'e>(&'e self, visitor: &mut (impl Visitor<'e> + ?Sized)) {
+                let $of = self;
+                $(if let Some(value) = $d_get {
+                    visitor.field(Field::$described, value);
+                })+
+                $(if let Some(value) = bytes(&self.$member) {
+                    visitor.field(Field::$process, value);
+                })+
+            }
+
             /// Its names and paths, other than `comm` and `exe`.
             pub(crate) fn names(&self) -> impl Iterator<Item = &Bytes> {
                 [$(&self.$member,)+].into_iter().flatten()
@@ -159,22 +178,24 @@ fields! {
         TimeSuspect "time_suspect" Flag = mark(e.time_suspect);
         Spooled "spooled" Flag = mark(e.spooled);
         InDoubt "in_doubt" Flag = mark(e.in_doubt);
-        Pid "pid" Number = id(e, |process| Some(process.pid));
+        Pid "pid" Number = e.pid().and_then(number);
         Tid "tid" Number = number(e.tid).filter(|_| e.tid != 0);
-        Ppid "ppid" Number = id(e, |process| Some(process.ppid));
-        Uid "uid" Number = id(e, |process| Some(process.uid));
-        Euid "euid" Number = id(e, |process| Some(process.euid));
-        Gid "gid" Number = id(e, |process| Some(process.gid));
-        Egid "egid" Number = id(e, |process| Some(process.egid));
-        Auid "auid" Number = id(e, |process| process.auid);
-        Session "session" Number = id(e, |process| process.session);
-        MountNamespace "mount_namespace" Number = id(e, |process| process.mount_namespace);
-        Capabilities "capabilities" Words = e.process.as_ref().filter(|p| p.capabilities != 0)
-            .map(|process| ValueRef::Bits(process.capabilities, names::capabilities));
-        Comm "comm" Name = e.process.as_ref().map(|process| ValueRef::Text(&process.comm));
-        Exe "exe" Name = exe(e).map(|exe| ValueRef::Text(&exe.path));
-        ExeDeleted "exe_deleted" Flag = mark(exe(e).is_some_and(|exe| exe.deleted));
-        ExeInMemory "exe_in_memory" Flag = mark(exe(e).is_some_and(|exe| exe.in_memory));
+    }
+    described |p| {
+        Ppid "ppid" Number = number(p.ppid);
+        Uid "uid" Number = number(p.uid);
+        Euid "euid" Number = number(p.euid);
+        Gid "gid" Number = number(p.gid);
+        Egid "egid" Number = number(p.egid);
+        Auid "auid" Number = p.auid.and_then(number);
+        Session "session" Number = p.session.and_then(number);
+        MountNamespace "mount_namespace" Number = p.mount_namespace.and_then(number);
+        Capabilities "capabilities" Words =
+            (p.capabilities != 0).then_some(ValueRef::Bits(p.capabilities, names::capabilities));
+        Comm "comm" Name = Some(ValueRef::Text(&p.comm));
+        Exe "exe" Name = p.exe_path().map(ValueRef::Text);
+        ExeDeleted "exe_deleted" Flag = mark(p.exe.as_ref().is_some_and(|exe| exe.deleted));
+        ExeInMemory "exe_in_memory" Flag = mark(p.exe.as_ref().is_some_and(|exe| exe.in_memory));
     }
     process {
         Cwd "cwd" = cwd;
@@ -391,6 +412,12 @@ pub trait Visitor<'e> {
     fn field(&mut self, field: Field, value: ValueRef<'e>);
 
     fn unlisted(&mut self, name: &'e str, value: ValueRef<'e>);
+
+    /// Many events share one description, so a visitor may remember what it made of it.
+    #[inline]
+    fn process(&mut self, process: &'e Arc<Process>) {
+        process.visit(self);
+    }
 }
 
 #[inline]
@@ -421,18 +448,8 @@ fn mark(set: bool) -> Option<ValueRef<'static>> {
     set.then_some(ValueRef::Flag(true))
 }
 
-#[inline]
-fn id(event: &Event, member: impl Fn(&Process) -> Option<u32>) -> Option<ValueRef<'static>> {
-    number(member(event.process.as_ref()?)?)
-}
-
 /// The file, if the call found one and not just its name is known.
 #[inline]
 fn found(event: &Event) -> Option<&File> {
     event.file.as_deref().filter(|file| file.inode != 0)
-}
-
-#[inline]
-fn exe(event: &Event) -> Option<&File> {
-    event.process.as_ref()?.exe.as_deref()
 }

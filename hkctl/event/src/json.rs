@@ -1,9 +1,13 @@
 //! An event as one line of JSON.
 
 use std::io::Write;
+use std::sync::Arc;
+
+use rustc_hash::FxHashMap;
 
 use crate::text::{hex, is_unsafe};
-use crate::{Event, Field, ValueRef, Visitor, split_pair};
+use crate::time::Clock;
+use crate::{Event, Field, Host, Process, ValueRef, Visitor, split_pair};
 
 /// Appends the event and a newline. The result is always UTF-8, and holds no control character.
 pub fn write(event: &Event, out: &mut Vec<u8>) {
@@ -11,6 +15,73 @@ pub fn write(event: &Event, out: &mut Vec<u8>) {
     event.visit(&mut object);
     object.finish();
     out.push(b'\n');
+}
+
+/// Writes the same as [`write`], and faster, since it remembers what many events share.
+#[derive(Default)]
+pub struct Writer {
+    /// The members of each description, by its address. Holding it keeps that address its own.
+    processes: FxHashMap<usize, (Arc<Process>, Vec<u8>)>,
+    host: Option<(Arc<Host>, Vec<u8>)>,
+    clock: Clock,
+}
+
+impl Writer {
+    const MAX_PROCESSES: usize = 1024;
+
+    pub fn write(&mut self, event: &Event, out: &mut Vec<u8>) {
+        self.host.take_if(|(host, _)| *host != event.host);
+        self.host.get_or_insert_with(|| {
+            let mut members = Vec::new();
+            let mut object = Object::new(&mut members);
+            for field in [Field::Host, Field::HostId] {
+                event.get(field).into_iter().for_each(|value| object.field(field, value));
+            }
+            (event.host.clone(), members)
+        });
+        let mut line = Line { object: Object::new(out), writer: self };
+        event.visit(&mut line);
+        line.object.finish();
+        out.push(b'\n');
+    }
+}
+
+struct Line<'a> {
+    object: Object<'a>,
+    writer: &'a mut Writer,
+}
+
+impl<'e> Visitor<'e> for Line<'_> {
+    #[inline(always)]
+    fn field(&mut self, field: Field, value: ValueRef<'e>) {
+        match (field, value, &self.writer.host) {
+            (Field::Time, ValueRef::Time(nanos), _) => {
+                let stamp = self.writer.clock.stamp(nanos);
+                quoted(self.object.key(field.name()), |out| out.extend_from_slice(&stamp));
+            }
+            (Field::Host, _, Some((_, members))) => self.object.out.extend_from_slice(members),
+            (Field::HostId, _, Some(_)) => {}
+            _ => self.object.field(field, value),
+        }
+    }
+
+    fn unlisted(&mut self, name: &'e str, value: ValueRef<'e>) {
+        self.object.member(name, value);
+    }
+
+    #[inline]
+    fn process(&mut self, process: &'e Arc<Process>) {
+        let known = &mut self.writer.processes;
+        if known.len() == Writer::MAX_PROCESSES {
+            known.clear();
+        }
+        let (_, members) = known.entry(Arc::as_ptr(process).addr()).or_insert_with(|| {
+            let mut members = Vec::new();
+            process.visit(&mut Object::new(&mut members));
+            (process.clone(), members)
+        });
+        self.object.out.extend_from_slice(members);
+    }
 }
 
 /// An object that is being written.
@@ -22,7 +93,19 @@ pub struct Object<'a> {
 impl<'e> Visitor<'e> for Object<'_> {
     #[inline(always)]
     fn field(&mut self, field: Field, value: ValueRef<'e>) {
-        self.member(field.name(), value);
+        // The commonest values come first, where the field's name is still a constant.
+        match value {
+            ValueRef::Number(_) | ValueRef::Signed(_) | ValueRef::Flag(_) => {
+                value.write(self.key(field.name()));
+            }
+            ValueRef::Text(text) if is_plain(text) => {
+                quoted(self.key(field.name()), |out| out.extend_from_slice(text));
+            }
+            ValueRef::Text(_) | ValueRef::Texts(_) | ValueRef::Pairs(_) => {
+                self.member(field.name(), value)
+            }
+            _ => self::value(value, self.key(field.name())),
+        }
     }
 
     fn unlisted(&mut self, name: &'e str, value: ValueRef<'e>) {
@@ -83,7 +166,7 @@ impl<'a> Object<'a> {
     }
 
     /// Starts a member, whose value the caller must append.
-    #[inline]
+    #[inline(always)]
     pub fn key(&mut self, name: &str) -> &mut Vec<u8> {
         self.out.extend_from_slice(b",\"");
         self.out.extend_from_slice(name.as_bytes());
@@ -92,12 +175,21 @@ impl<'a> Object<'a> {
     }
 }
 
-#[inline]
+#[inline(always)]
 pub fn value(value: ValueRef<'_>, out: &mut Vec<u8>) {
     match value {
         ValueRef::Number(_) | ValueRef::Signed(_) | ValueRef::Flag(_) => value.write(out),
         ValueRef::Text(text) => string(text, out),
-        ValueRef::Numbers(_) => listed(value, *b"[]", out, |item, out| item.write(out)),
+        ValueRef::Numbers(numbers) => {
+            let mut digits = itoa::Buffer::new();
+            out.push(b'[');
+            for &number in numbers {
+                out.extend_from_slice(digits.format(number).as_bytes());
+                out.push(b',');
+            }
+            out.pop_if(|last| *last == b',');
+            out.push(b']');
+        }
         ValueRef::Texts(_) | ValueRef::Bits(..) => {
             listed(value, *b"[]", out, |item, out| string(&item.to_bytes(), out));
         }

@@ -1,7 +1,8 @@
 //! One thing that happened on a host.
 //!
-//! [`decode`] makes events out of sealed records, [`search`] selects and redacts them, and [`text`],
-//! [`json`], [`schema`] and [`audit`] print them.
+//! [`decode`] makes events out of sealed records, and [`scan`] does so on all cores, with an archive's
+//! [`index`]. [`search`] selects and redacts them, and [`text`], [`json`], [`schema`] and
+//! [`audit`] print them.
 //!
 //! Whatever a host chose is [`Bytes`]: it may be any bytes, and only the writers here make it safe
 //! to show.
@@ -15,10 +16,13 @@ mod cursor;
 pub mod decode;
 mod event;
 mod field;
+pub mod index;
 pub mod json;
 mod name;
 pub mod names;
+pub mod parallel;
 pub mod samples;
+pub mod scan;
 pub mod schema;
 pub mod search;
 pub mod text;
@@ -34,4 +38,4 @@ pub use hk_abi::seal::{Kind, Origin};
 pub use hk_syscalls::Abi;
 pub use name::Name;
 pub use time::rfc3339;
-pub use value::{BitNames, Value, ValueRef, split_pair};
+pub use value::{BitNames, Value, ValueRef, split_pair, write_ip};

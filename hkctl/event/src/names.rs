@@ -2,6 +2,8 @@
 
 use hk_syscalls::Arg;
 
+use crate::ValueRef;
+
 #[rustfmt::skip]
 const ERRORS: [&str; 134] = [
     "", "EPERM", "ENOENT", "ESRCH", "EINTR", "EIO", "ENXIO", "E2BIG", "ENOEXEC", "EBADF", "ECHILD",
@@ -186,37 +188,47 @@ fn family(number: u64) -> Option<&'static str> {
 }
 
 /// An argument as a C programmer would write it.
-pub fn argument(role: Arg, register: u64) -> String {
+pub fn write_argument(role: Arg, register: u64, out: &mut Vec<u8>) {
     let value = if role.is_32_bits() { u64::from(register as u32) } else { register };
     let low = |mask: u64, name: Option<&'static str>| name.map(|name| (mask, name));
-    match role {
-        Arg::DirFd if value as i32 == AT_FDCWD => "AT_FDCWD".into(),
-        Arg::Int | Arg::Fd | Arg::DirFd | Arg::Pid | Arg::Id => (value as i32).to_string(),
-        Arg::Long => (value as i64).to_string(),
-        Arg::Size => value.to_string(),
-        Arg::Pointer | Arg::Path | Arg::Text | Arg::Address if value == 0 => "NULL".into(),
-        Arg::Pointer | Arg::Path | Arg::Text | Arg::Address | Arg::Flags | Arg::Word => {
-            flags(value, None, &[])
+    let word = |word: &'static str| ValueRef::Text(word.as_bytes());
+    let named = |name: Option<&'static str>| name.map_or(ValueRef::Number(value), word);
+    let mut flags = |low, bits| write_flags(value, low, bits, out);
+    let plain = match role {
+        Arg::DirFd if value as i32 == AT_FDCWD => word("AT_FDCWD"),
+        Arg::Int | Arg::Fd | Arg::DirFd | Arg::Pid | Arg::Id => {
+            ValueRef::Signed((value as i32).into())
         }
-        Arg::Mode => format!("0{:03o}", value as u16),
-        Arg::Signal => signal(value).map_or_else(|| value.to_string(), String::from),
-        Arg::Family => family(value).map_or_else(|| value.to_string(), String::from),
-        Arg::Protection if value == 0 => "PROT_NONE".into(),
-        Arg::Protection => flags(value, None, PROTECTION),
-        Arg::Access if value == 0 => "F_OK".into(),
-        Arg::Access => flags(value, None, ACCESS),
-        Arg::MapFlags => flags(value, None, MAP),
-        Arg::AtFlags => flags(value, None, AT),
-        Arg::OpenFlags => flags(value, low(3, listed(&OPEN_MODES, value & 3)), OPEN),
-        Arg::CloneFlags => flags(value, low(0x7f, signal(value & 0x7f)), CLONE),
-        Arg::SocketType => flags(value, low(0xf, listed(&SOCKET_TYPES, value & 0xf)), SOCKET),
-    }
+        Arg::Long => ValueRef::Signed(value as i64),
+        Arg::Size => ValueRef::Number(value),
+        Arg::Pointer | Arg::Path | Arg::Text | Arg::Address if value == 0 => word("NULL"),
+        Arg::Flags | Arg::Word if value == 0 => word("0"),
+        Arg::Pointer | Arg::Path | Arg::Text | Arg::Address | Arg::Flags | Arg::Word => {
+            ValueRef::Address(value)
+        }
+        Arg::Mode => return out.extend(format!("0{:03o}", value as u16).bytes()),
+        Arg::Signal => named(signal(value)),
+        Arg::Family => named(family(value)),
+        Arg::Protection if value == 0 => word("PROT_NONE"),
+        Arg::Protection => return flags(None, PROTECTION),
+        Arg::Access if value == 0 => word("F_OK"),
+        Arg::Access => return flags(None, ACCESS),
+        Arg::MapFlags => return flags(None, MAP),
+        Arg::AtFlags => return flags(None, AT),
+        Arg::OpenFlags => return flags(low(3, listed(&OPEN_MODES, value & 3)), OPEN),
+        Arg::CloneFlags => return flags(low(0x7f, signal(value & 0x7f)), CLONE),
+        Arg::SocketType => return flags(low(0xf, listed(&SOCKET_TYPES, value & 0xf)), SOCKET),
+    };
+    plain.write(out);
 }
 
-fn flags(value: u64, low: Option<(u64, &str)>, bits: Bits) -> String {
-    let mut text = String::new();
-    each_flag(value, low, bits, &mut |name| text.extend(["|", name]));
-    text.get(1..).unwrap_or("0").into()
+fn write_flags(value: u64, low: Option<(u64, &str)>, bits: Bits, out: &mut Vec<u8>) {
+    let start = out.len();
+    each_flag(value, low, bits, &mut |name| {
+        out.extend((out.len() > start).then_some(b'|'));
+        out.extend_from_slice(name.as_bytes());
+    });
+    out.extend((out.len() == start).then_some(b'0'));
 }
 
 /// `low` is the mask and the name of a number that shares the word with the flags.
@@ -255,7 +267,9 @@ mod tests {
             (Arg::Signal, 34, "34"),
             (Arg::AtFlags, 0, "0"),
         ] {
-            assert_eq!(argument(role, value), text);
+            let mut out = b"(".to_vec();
+            write_argument(role, value, &mut out);
+            assert_eq!(String::from_utf8_lossy(&out[1..]), text);
         }
     }
 

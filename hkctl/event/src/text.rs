@@ -37,7 +37,15 @@ pub fn escaped(bytes: &[u8]) -> String {
 }
 
 /// Also escapes the `delimiters`, so that the bytes cannot pose as the next column.
-fn escape(bytes: &[u8], delimiters: &[u8], out: &mut Vec<u8>) {
+fn escape<const N: usize>(bytes: &[u8], delimiters: &[u8; N], out: &mut Vec<u8>) {
+    // With no early exit, the compiler can take many bytes at once.
+    let is_plain = |byte: u8| {
+        let is_delimiter = delimiters.iter().fold(false, |is, &it| is | (it == byte));
+        (b' '..=b'~').contains(&byte) & (byte != b'\\') & !is_delimiter
+    };
+    if bytes.iter().fold(true, |all, &byte| all & is_plain(byte)) {
+        return out.extend_from_slice(bytes);
+    }
     let as_codes = |bytes: &[u8], out: &mut Vec<u8>| {
         for &byte in bytes {
             out.extend_from_slice(b"\\x");
@@ -69,9 +77,21 @@ pub(crate) fn hex(bytes: &[u8], out: &mut Vec<u8>) {
 
 /// Appends the event and a newline.
 pub fn write(event: &Event, style: Style, out: &mut Vec<u8>) {
+    write_line(event, false, style, out);
+}
+
+/// The same, with the host's name after the time.
+pub fn write_with_host(event: &Event, style: Style, out: &mut Vec<u8>) {
+    write_line(event, true, style, out);
+}
+
+fn write_line(event: &Event, names_host: bool, style: Style, out: &mut Vec<u8>) {
     let mut line = Line { out, style };
     line.painted(DIM, |line| line.out.extend_from_slice(&time::stamp(event.time)));
     line.put(" ");
+    if names_host {
+        line.column("", 12, |line| escape(event.host.name.as_bytes(), b" ", line.out));
+    }
     line.column(kind_colour(event.kind), 9, |line| line.put(event.kind.name()));
     line.column("", 8, |line| match &event.process {
         Some(process) => match &process.user {
@@ -83,7 +103,9 @@ pub fn write(event: &Event, style: Style, out: &mut Vec<u8>) {
     line.column("", 20, |line| match &event.process {
         Some(process) => {
             escape(&process.comm, b" [", line.out);
-            line.show(format_args!("[{}]", process.pid));
+            line.put("[");
+            ValueRef::Number(process.pid.into()).write(line.out);
+            line.put("]");
         }
         None => line.put(event.origin.name()),
     });
@@ -145,7 +167,8 @@ impl Line<'_> {
         }
         if let Some(socket) = &event.socket {
             if let Some(proto) = socket.proto {
-                self.show(format_args!(" {}", proto.name()));
+                self.put(" ");
+                self.put(proto.name());
             }
             for end in [crate::Field::Local, crate::Field::Remote] {
                 if let Some(address) = event.get(end) {
@@ -183,7 +206,7 @@ impl Line<'_> {
         self.listed(roles.iter().zip(call.args()), |line, (&role, &register)| {
             match is_path(role).then(|| files.next()).flatten() {
                 Some((_, file)) => line.file(file),
-                None => line.put(&names::argument(role, register)),
+                None => names::write_argument(role, register, line.out),
             }
         });
         self.put(")");
@@ -202,7 +225,7 @@ impl Line<'_> {
             (Some(ret), None) if syscall.is_some_and(|call| call.returns == Returns::Address) => {
                 self.show(format_args!("{ret:#x}"));
             }
-            (Some(ret), None) => self.show(ret),
+            (Some(ret), None) => ValueRef::Signed(ret).write(self.out),
         }
     }
 
@@ -228,7 +251,7 @@ impl Line<'_> {
     }
 
     fn label(&mut self, name: &str) {
-        self.painted(DIM, |line| line.show(format_args!(" {name}=")));
+        self.painted(DIM, |line| [" ", name, "="].into_iter().for_each(|text| line.put(text)));
     }
 
     fn quoted(&mut self, bytes: &[u8]) {

@@ -10,6 +10,23 @@ pub fn rfc3339(nanos: i64) -> String {
     String::from_utf8_lossy(&stamp(nanos)).into_owned()
 }
 
+/// Makes the text of each second once.
+#[derive(Default)]
+pub(crate) struct Clock(Option<(i64, [u8; 30])>);
+
+impl Clock {
+    #[inline]
+    pub fn stamp(&mut self, nanos: i64) -> [u8; 30] {
+        let second = nanos.div_euclid(NANOS_PER_SECOND);
+        self.0.take_if(|(known, _)| *known != second);
+        let (_, mut text) = *self.0.get_or_insert_with(|| (second, stamp(nanos)));
+        // The leading 1 keeps the zeros.
+        let padded = nanos.rem_euclid(NANOS_PER_SECOND) + NANOS_PER_SECOND;
+        text[20..29].copy_from_slice(&itoa::Buffer::new().format(padded as u32).as_bytes()[1..]);
+        text
+    }
+}
+
 pub(crate) fn stamp(nanos: i64) -> [u8; 30] {
     let second = Timestamp::from_second(nanos.div_euclid(NANOS_PER_SECOND)).unwrap_or_default();
     let civil = Offset::UTC.to_datetime(second);

@@ -2,7 +2,7 @@
 
 use std::borrow::Cow;
 use std::io::Write;
-use std::net::SocketAddr;
+use std::net::{IpAddr, SocketAddr};
 use std::sync::Arc;
 
 use crate::text::hex;
@@ -76,14 +76,19 @@ impl<'e> From<&'e Value> for ValueRef<'e> {
 
 impl<'e> ValueRef<'e> {
     /// Appends it with no quotes or escapes. A list has spaces between its items.
-    #[inline]
+    #[inline(always)]
     pub fn write(self, out: &mut Vec<u8>) {
         match self {
             Self::Number(number) => integer(number, out),
             Self::Signed(number) => integer(number, out),
             Self::Flag(flag) => out.extend_from_slice(if flag { b"true" } else { b"false" }),
             Self::Text(text) => out.extend_from_slice(text),
-            Self::Address(address) => _ = write!(out, "{address:#x}"),
+            Self::Address(address) => {
+                out.extend_from_slice(b"0x");
+                let digit =
+                    |place: u32| b"0123456789abcdef"[(address >> (4 * place)) as usize & 15];
+                out.extend((0..=(address | 1).ilog2() / 4).rev().map(digit));
+            }
             Self::Octal(mode) => {
                 out.extend((0..7).rev().map(|digit| b'0' + (mode >> (3 * digit) & 7) as u8));
             }
@@ -98,6 +103,11 @@ impl<'e> ValueRef<'e> {
                 integer(id, out);
             }
             Self::UnknownCall(number) => _ = write!(out, "syscall_{number}"),
+            Self::Endpoint(SocketAddr::V4(address)) => {
+                write_ip((*address.ip()).into(), out);
+                out.push(b':');
+                integer(address.port(), out);
+            }
             Self::Endpoint(address) => _ = write!(out, "{address}"),
             Self::Numbers(_) | Self::Texts(_) | Self::Pairs(_) | Self::Bits(..) => self.join(out),
         }
@@ -135,6 +145,19 @@ impl<'e> ValueRef<'e> {
             _ => each(self),
         }
     }
+}
+
+/// Appends what `Display` would, in a fraction of its time.
+pub fn write_ip(address: IpAddr, out: &mut Vec<u8>) {
+    let IpAddr::V4(address) = address else {
+        _ = write!(out, "{address}");
+        return;
+    };
+    for octet in address.octets() {
+        integer(octet, out);
+        out.push(b'.');
+    }
+    out.pop();
 }
 
 /// The name and the value in `NAME=VALUE`.

@@ -42,6 +42,11 @@ impl Host {
     }
 }
 
+/// Whether what a user has `typed` is the host's name, or the start of its id.
+pub fn is_called(name: &str, id: &Hash, typed: &str) -> bool {
+    name == typed || (typed.len() >= MIN_ID_PREFIX && hex::encode(id).starts_with(typed))
+}
+
 #[derive(Clone)]
 pub struct Admin {
     path: PathBuf,
@@ -145,12 +150,7 @@ impl Admin {
             return Ok(host);
         }
         let mut hosts = self.hosts()?;
-        hosts.retain(|host| {
-            name.is_none_or(|name| {
-                host.name == name
-                    || (name.len() >= MIN_ID_PREFIX && hex::encode(host.id()).starts_with(name))
-            })
-        });
+        hosts.retain(|host| name.is_none_or(|name| is_called(&host.name, &host.id(), name)));
         let folder = self.path.display();
         match (hosts.len(), name) {
             (1, _) => Ok(hosts.remove(0)),

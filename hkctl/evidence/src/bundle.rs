@@ -275,7 +275,7 @@ impl Log {
 
     fn manifest(&self, asked: &RangeInclusive<i64>, excerpt: &Excerpt) -> Result<String> {
         let Excerpt { indices, summary, checkpoint, .. } = excerpt;
-        let kinds = Kind::ALL.iter().filter(|kind| summary.kinds & kind.bit() != 0);
+        let kinds = Kind::ALL.iter().filter(|kind| summary.may_hold(**kind));
         let kinds: Vec<_> = kinds.map(|kind| kind.name()).collect();
         Ok(format!(
             "\nHitchhiker evidence from {name}, host {id}\n\

@@ -4,6 +4,7 @@ use std::collections::VecDeque;
 
 use anyhow::Result;
 use hk_abi::seal::Seals;
+use hk_store::keys::DataKey;
 use hk_store::segment::{Content, Header};
 use hk_store::{checkpoint, dump};
 
@@ -11,7 +12,7 @@ use crate::absence::Absence;
 use crate::chain::{Judged, Step};
 use crate::fault::{Fault, Flaw};
 use crate::log::Log;
-use crate::source::Window;
+use crate::source::{Source, Window};
 use crate::walk::Walk;
 
 /// Which segments to read. The default is all.
@@ -45,6 +46,29 @@ impl Segment {
     }
 }
 
+/// A segment with its keys. Opening it is most of the work of reading, and needs no [`Log`].
+pub struct Encrypted {
+    header: Header,
+    verified: bool,
+    body: Vec<u8>,
+    key: DataKey,
+    dump_key: Option<hk_abi::dump::Key>,
+}
+
+impl Encrypted {
+    pub fn open(&self) -> Result<Segment, Fault> {
+        let Content { mut run, .. } = self.content()?;
+        self.dump_key.iter().for_each(|key| dump::apply_key(key, &mut run));
+        Ok(Segment { header: self.header, verified: self.verified, run })
+    }
+
+    fn content(&self) -> Result<Content, Fault> {
+        check_body(&self.header, &self.body)?;
+        let opened = self.header.open(&mut self.body.clone(), &self.key);
+        opened.map_err(|error| body_fault(&self.header, error))
+    }
+}
+
 pub struct Reader {
     log: Log,
     walk: Walk,
@@ -59,6 +83,25 @@ pub struct Reader {
 }
 
 impl Log {
+    /// `None` if this reader lacks a key, and then the body is mostly not fetched.
+    pub(crate) fn encrypted(
+        &mut self,
+        judged: &Judged,
+        body: impl FnOnce(&mut dyn Source) -> Result<Vec<u8>>,
+    ) -> Result<Option<Encrypted>> {
+        let (header, verified) = (judged.header, judged.signed && !judged.header.recovered);
+        let Some(key) = self.segment_key(header.index)? else { return Ok(None) };
+        let body = body(&mut *self.source)?;
+        let mut segment = Encrypted { header, verified, body, key, dump_key: None };
+        if header.recovered
+            && let Ok(Content { dump_epoch: Some(epoch), .. }) = segment.content()
+        {
+            let Some(key) = self.dump_key(epoch)? else { return Ok(None) };
+            segment.dump_key = Some(key);
+        }
+        Ok(Some(segment))
+    }
+
     pub fn read(self, selection: Selection) -> Reader {
         Reader {
             log: self,
@@ -154,10 +197,6 @@ impl Reader {
 
     fn open(&mut self, judged: &Judged) -> Result<Option<Segment>> {
         let header = judged.header;
-        let Some(key) = self.log.segment_key(header.index)? else {
-            self.locked += 1;
-            return Ok(None);
-        };
         let horizon = || {
             let mut end = header.end();
             for next in self.chosen.iter().map(|next| &next.header) {
@@ -169,25 +208,12 @@ impl Reader {
             end
         };
         let range = header.body_position()..header.end();
-        let body = self.window.get(&mut *self.log.source, range, horizon)?;
-        match check_body(&header, body).and_then(|()| {
-            header.open(&mut body.to_vec(), &key).map_err(|error| body_fault(&header, error))
-        }) {
-            Ok(Content { mut run, dump_epoch }) => {
-                if let Some(epoch) = dump_epoch {
-                    let Some(key) = self.log.dump_key(epoch)? else {
-                        self.locked += 1;
-                        return Ok(None);
-                    };
-                    dump::apply_key(&key, &mut run);
-                }
-                Ok(Some(Segment { header, verified: judged.signed && !header.recovered, run }))
-            }
-            Err(fault) => {
-                self.walk.chain.fault(fault);
-                Ok(None)
-            }
-        }
+        let body = |source: &mut dyn Source| Ok(self.window.get(source, range, horizon)?.to_vec());
+        let Some(segment) = self.log.encrypted(judged, body)? else {
+            self.locked += 1;
+            return Ok(None);
+        };
+        Ok(segment.open().map_err(|fault| self.walk.chain.fault(fault)).ok())
     }
 }
 

@@ -1,5 +1,7 @@
 //! Checks every byte of a log.
 
+use std::ops::RangeInclusive;
+
 use anyhow::Result;
 use hk_store::checkpoint::Checkpoint;
 use hk_store::ledger::Cause;
@@ -14,6 +16,8 @@ use crate::reader::{body_fault, check_body};
 use crate::source::{Medium, Window};
 use crate::walk::Walk;
 use crate::witness::{Demand, Reached, Witnessed};
+
+const ALL_TIMES: RangeInclusive<i64> = i64::MIN..=i64::MAX;
 
 /// How far a checkpoint kept elsewhere shows that the log's end was not cut off.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -74,6 +78,24 @@ impl Log {
     pub fn verify_with(
         &mut self,
         demand: Option<&Demand>,
+        progress: impl FnMut(u64),
+    ) -> Result<Report> {
+        self.check(&ALL_TIMES, demand, progress)
+    }
+
+    /// Verifies the segments of these times. Of the others it checks the headers alone.
+    pub fn verify_times(
+        &mut self,
+        times: &RangeInclusive<i64>,
+        progress: impl FnMut(u64),
+    ) -> Result<Report> {
+        self.check(times, None, progress)
+    }
+
+    fn check(
+        &mut self,
+        times: &RangeInclusive<i64>,
+        demand: Option<&Demand>,
         mut progress: impl FnMut(u64),
     ) -> Result<Report> {
         let mut report = Report {
@@ -92,9 +114,12 @@ impl Log {
             end: End::Open,
             witnessed: None,
         };
-        let (mut walk, mut window) = (Walk::thorough(&Anchor::default()), Window::default());
+        let mut walk = match *times == ALL_TIMES {
+            true => Walk::thorough(&Anchor::default()),
+            false => Walk::quick(0, false),
+        };
         // The segments since the last gap.
-        let (mut run, mut reached) = (0..0, None);
+        let (mut run, mut reached, mut window) = (0..0, None, Window::default());
         let sought = demand.and_then(Demand::sought);
         while let Some(step) = walk.next(self)? {
             let judged = match step {
@@ -111,6 +136,9 @@ impl Log {
             let header = &judged.header;
             if std::mem::replace(&mut run.end, header.index + 1) != header.index {
                 (run.start, report.whole) = (header.index, None);
+            }
+            if !header.summary.overlaps(*times.start(), *times.end()) {
+                continue;
             }
             let Summary { earliest, latest, .. } = header.summary;
             if judged.signed && !header.recovered && earliest <= latest {

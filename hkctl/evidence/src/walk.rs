@@ -73,6 +73,15 @@ impl Walk {
         self.ended = false;
     }
 
+    /// Goes on from the entry at `position`, unless it is past that already.
+    pub fn jump(&mut self, position: u64) {
+        if position > self.position {
+            let faults = std::mem::take(&mut self.chain.faults);
+            (self.position, self.chain) = (position, Chain::default());
+            self.chain.faults = faults;
+        }
+    }
+
     pub fn next(&mut self, log: &mut Log) -> Result<Option<Step>> {
         while self.chain.steps.is_empty() && !self.ended {
             let extent = log.contents.extents.iter().find(|extent| extent.end > self.position);

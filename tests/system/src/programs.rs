@@ -11,16 +11,7 @@ use crate::must;
 
 /// Python with these packages from PyPI, between spaces.
 pub fn python_with(requirements: &str) -> Command {
-    let version = must(tool("python3").arg("--version").read());
-    let name = format!("{requirements}-{}", version.trim()).replace(['=', ' '], "-");
-    let packages = must(cache::entry(&name, |folder| {
-        let mut pip = tool("python3");
-        pip.args(["-m", "pip", "install", "--quiet", "--no-compile"]).args(requirements.split(' '));
-        pip.arg("--target").arg(folder).read().map(drop)
-    }));
-    let mut python = tool("python3");
-    python.env("PYTHONPATH", packages);
-    python
+    must(tools::python_with(requirements))
 }
 
 pub(crate) fn collector() -> PathBuf {

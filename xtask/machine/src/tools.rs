@@ -169,3 +169,17 @@ pub fn bpf_linker() -> Result<PathBuf> {
     })?;
     Ok(prefix.join("bin/bpf-linker"))
 }
+
+/// Python with these packages from PyPI, between spaces.
+pub fn python_with(requirements: &str) -> Result<Command> {
+    let version = tool("python3").arg("--version").read()?;
+    let name = format!("{requirements}-{}", version.trim()).replace(['=', ' '], "-");
+    let packages = cache::entry(&name, |folder| {
+        let mut pip = tool("python3");
+        pip.args(["-m", "pip", "install", "--quiet", "--no-compile"]).args(requirements.split(' '));
+        pip.arg("--target").arg(folder).read().map(drop)
+    })?;
+    let mut python = tool("python3");
+    python.env("PYTHONPATH", packages);
+    Ok(python)
+}

@@ -49,8 +49,13 @@ enum Format {
     Json,
 }
 
-pub fn run(Args { policy, root, from_boot, again, format, source }: Args) -> Result<Outcome> {
-    let policy = Policy::load(&policy)?;
+pub fn run(args: Args) -> Result<Outcome> {
+    let policy = Policy::load(&args.policy)?;
+    args.source.for_each_host(|source| judge(&args, &policy, source))
+}
+
+fn judge(args: &Args, policy: &Policy, source: &SourceArgs) -> Result<Outcome> {
+    let &Args { from_boot, again, format, .. } = args;
     let claims = match source.remote()?.map(|mut remote| remote.attest()).transpose() {
         Err(error) if error.is::<BadQuote>() => {
             eprintln!("hkctl: NOT TRUSTED: {error:#}");
@@ -61,8 +66,8 @@ pub fn run(Args { policy, root, from_boot, again, format, source }: Args) -> Res
     let log = source.open()?;
     let admin = source.admin()?.filter(|_| !again);
     let folder = admin.map(|admin| admin.host_folder(&log.host_id()));
-    let verdict =
-        Question { policy: &policy, from_boot, root, folder }.answer(log, claims.as_ref())?;
+    let verdict = Question { policy, from_boot, root: args.root.clone(), folder }
+        .answer(log, claims.as_ref())?;
     let text = match format {
         Format::Text => verdict.to_string(),
         Format::Json => serde_json::to_string(&verdict)? + "\n",

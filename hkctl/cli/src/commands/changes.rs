@@ -5,7 +5,7 @@ use hk_detect::provenance::changes::Changes;
 use hk_event::search::RedactArgs;
 
 use crate::exit::{self, Outcome};
-use crate::input::Input;
+use crate::input::{Input, Order};
 
 const EXAMPLES: &str = "\
 Examples:
@@ -36,7 +36,9 @@ enum Format {
 
 pub fn run(args: Args) -> Result<Outcome> {
     let mut changes = Changes::default();
-    let outcome = args.input.for_each_redacted(&args.redaction, |event| Ok(changes.add(event)?))?;
+    let outcome = args
+        .input
+        .for_each_redacted(Order::Time, &args.redaction, |event| Ok(changes.add(event)?))?;
     let with_host = changes.spans_hosts();
     changes.files().iter().try_for_each(|file| match args.format {
         Format::Text => exit::print(file.line(with_host)),

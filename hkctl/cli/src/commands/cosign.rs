@@ -6,7 +6,7 @@ use anyhow::{Context, Result, ensure};
 use hk_evidence::{Admin, Bundle, Fault, Log, files};
 use hk_fleet::{Round, Witnesses};
 
-use crate::exit::Outcome;
+use crate::exit::{self, Outcome};
 use crate::source::SourceArgs;
 
 const EXAMPLES: &str = "\
@@ -40,16 +40,24 @@ pub struct Args {
 
 pub fn run(args: Args) -> Result<Outcome> {
     let witnesses = Witnesses::read(&args.witnesses)?;
-    let admin = args.source.admin()?.context("witnesses know your key: give --admin DIR")?;
+    ensure!(
+        args.out.is_none() || args.source.hosts()?.len() == 1,
+        "a checkpoint is of one host: add --name"
+    );
+    args.source.for_each_host(|source| cosign(&args, &witnesses, source))
+}
+
+fn cosign(args: &Args, witnesses: &Witnesses, source: &SourceArgs) -> Result<Outcome> {
+    let admin = source.admin()?.context("witnesses know your key: give --admin DIR")?;
     ensure!(
         args.source.bundle.is_none(),
         "name the bundle with --for-bundle, and its whole log as the source"
     );
-    let mut log = args.source.open()?;
+    let mut log = source.open()?;
     let bundled = args.for_bundle.as_deref().map(|path| size_of(path, &log, &admin)).transpose()?;
 
     let Round { cosigned, by, errors } = witnesses.cosign(&mut log, &admin)?;
-    errors.iter().for_each(|error| eprintln!("hkctl: {error:#}"));
+    errors.iter().for_each(|error| exit::warn(source.label(), format_args!("{error:#}")));
     let is_disputed = errors.iter().any(|error| error.is::<Fault>());
     ensure!(cosigned.is_some() || is_disputed, "too few witnesses cosigned for a quorum");
     if let Some(mut cosigned) = cosigned {

@@ -9,7 +9,7 @@ use hk_event::text::escaped;
 use hk_event::{ValueRef, json, rfc3339};
 
 use crate::exit::{self, Outcome};
-use crate::input::Input;
+use crate::input::{Input, Order};
 
 const MAX_GROUPS: usize = 1_000_000;
 
@@ -55,7 +55,7 @@ struct Group {
 
 pub fn run(args: Args) -> Result<Outcome> {
     let mut groups = HashMap::<Vec<Option<Vec<u8>>>, Group>::new();
-    let outcome = args.input.for_each_redacted(&args.redaction, |event| {
+    let outcome = args.input.for_each_redacted(Order::Any, &args.redaction, |event| {
         let values = || args.fields.iter().map(|field| (field, field.get(event)));
         let key =
             values().map(|(_, value)| value.map(|value| value.to_bytes().into_owned())).collect();
@@ -74,7 +74,9 @@ pub fn run(args: Args) -> Result<Outcome> {
             }
             Group { records: 0, times: [event.time; 2], is_trusted: true, text }
         });
-        (group.records, group.times[1]) = (group.records + 1, event.time);
+        let [first, last] = group.times;
+        group.times = [first.min(event.time), last.max(event.time)];
+        group.records += 1;
         group.is_trusted &= event.verified && !event.in_doubt;
         ensure!(
             groups.len() <= MAX_GROUPS,

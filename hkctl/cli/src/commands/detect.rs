@@ -87,14 +87,15 @@ pub fn run(args: Args) -> Result<Outcome> {
         folder: if args.position.follow { Folder::live() } else { Folder::default() },
         start: Instant::now(),
         tallies: BTreeMap::new(),
+        names_host: args.input.source.hosts()?.len() > 1,
     };
     let background = Background { from_start: false, wanted };
     let outcome = args.input.read(&args.position, Some(background), |item| match item {
-        Item::Selected(event) => {
-            detector.check(&event).into_iter().try_for_each(|alert| output.add(alert))
-        }
-        Item::Background(event) => {
-            detector.observe(&event);
+        Item::Selected(events) => events.iter().try_for_each(|event| {
+            detector.check(event).into_iter().try_for_each(|alert| output.add(alert))
+        }),
+        Item::Background(events) => {
+            events.iter().for_each(|event| detector.observe(event));
             Ok(())
         }
         Item::CaughtUp => output.release(output.now() - FOLD_SECONDS),
@@ -118,6 +119,7 @@ struct Output<'a> {
     start: Instant,
     /// By the rule's address.
     tallies: BTreeMap<*const Rule, Tally<'a>>,
+    names_host: bool,
 }
 
 impl<'a> Output<'a> {
@@ -153,7 +155,7 @@ impl<'a> Output<'a> {
         self.redactor.apply(&mut alert.event);
         let mut line = Vec::new();
         match self.args.format {
-            Format::Text => alert.write_text(&mut line),
+            Format::Text => alert.write_text(self.names_host, &mut line),
             Format::Json => json::write(&alert.event, &mut line),
         }
         exit::print(line)

@@ -7,7 +7,7 @@ use hk_event::search::RedactArgs;
 use hk_fleet::export::Table;
 
 use crate::exit::Outcome;
-use crate::input::Input;
+use crate::input::{Input, Order};
 
 const EXAMPLES: &str = "\
 Examples:
@@ -36,8 +36,11 @@ pub struct Args {
 pub fn run(args: Args) -> Result<Outcome> {
     let mut table = Table::new(&args.parquet);
     let failure = || format!("cannot export to {}", args.parquet.display());
-    let push = |event: &_| table.push(event).with_context(failure);
-    let outcome = args.input.for_each_redacted(&args.redaction, push)?;
+    let redactor = args.redaction.redactor(false)?;
+    let outcome = args.input.for_each(Order::Any, |mut event| {
+        redactor.apply(&mut event);
+        table.push(event).with_context(failure)
+    })?;
     let (records, days) = table.finish(args.force).with_context(failure)?;
     eprintln!("hkctl: records exported: {records}, days: {days}");
     Ok(outcome)

@@ -3,16 +3,14 @@
 use std::path::PathBuf;
 
 use anyhow::Result;
+use hk_event::index;
 use hk_evidence::{Custody, Disk, Log, Mending, Source};
 use hk_fleet::remote::{Address, Remote};
 use hk_fleet::show;
-use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
 
 use crate::exit::Outcome;
 use crate::live::Access;
-
-const BAR: &str =
-    "{wide_bar} {binary_bytes} of {binary_total_bytes}, {binary_bytes_per_sec}, {eta} left";
+use crate::progress::Progress;
 
 const EXAMPLES: &str = "\
 Examples:
@@ -44,6 +42,10 @@ pub struct Args {
     /// Made if it is missing. One archive holds many hosts
     #[arg(long, value_name = "DIR")]
     archive: PathBuf,
+
+    /// Leave the search index as it is, so that no record is decrypted
+    #[arg(long)]
+    no_index: bool,
 }
 
 pub fn run(args: Args) -> Result<Outcome> {
@@ -56,14 +58,19 @@ pub fn run(args: Args) -> Result<Outcome> {
     let mut log = Log::open(source, admin.clone().into())?;
     let custody = Custody::open(&args.archive, &log, &admin)?;
     let outcome = tell(&custody.mend(Some(&mut log))?);
-    let style = ProgressStyle::with_template(BAR)?;
-    let bar = ProgressBar::no_length().with_style(style).with_finish(ProgressFinish::AndClear);
-    let bytes = custody.fetch(&mut log, |done, total| {
-        bar.set_length(total);
-        bar.set_position(done);
-    })?;
-    drop(bar);
+    let progress = Progress::new("fetching");
+    let bytes = custody.fetch(&mut log, |done, total| progress.show(done, total))?;
+    drop(progress);
     eprintln!("Fetched {} from {}.", show::size(bytes), log.host_name());
+    if !args.no_index {
+        let progress = Progress::new("indexing");
+        let indexed = index::update(custody.read()?, &mut |done, total| progress.show(done, total));
+        drop(progress);
+        // Searches are only slower for it.
+        if let Err(error) = indexed {
+            eprintln!("hkctl: the records are in the archive, but not in its index: {error:#}");
+        }
+    }
     Ok(outcome)
 }
 

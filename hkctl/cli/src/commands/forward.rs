@@ -10,8 +10,10 @@ use std::time::Duration;
 use anyhow::{Context, Result, ensure};
 use clap::parser::ValueSource;
 use clap::{ArgMatches, Command, FromArgMatches};
+use hk_event::index;
+use hk_evidence::Custody;
 use hk_fleet::Witnesses;
-use hk_fleet::forward::{DEFAULT_POLL, Forwarder, Tenancy};
+use hk_fleet::forward::{Chore, DEFAULT_POLL, Forwarder, Tenancy};
 use hk_fleet::remote::{Address, DEFAULT_TIMEOUT, Switchboard};
 use hk_settings::units::parse_duration;
 
@@ -21,6 +23,8 @@ use crate::exit::Outcome;
 use crate::source::AdminArgs;
 
 const ADMIN_LISTEN: SocketAddr = SocketAddr::new(IpAddr::V4(Ipv4Addr::LOCALHOST), 4242);
+/// A search reads whatever is newer than the index.
+const INDEX_EVERY: Duration = Duration::from_secs(60);
 
 const EXAMPLES: &str = "\
 Examples:
@@ -227,7 +231,7 @@ pub fn run(args: Args) -> Result<Outcome> {
         admin,
         archive,
         destinations,
-        chores: Vec::from_iter(cosigning),
+        chores: cosigning.into_iter().chain([indexing()]).collect(),
         prune_at: service.prune,
         once: args.once,
     };
@@ -235,6 +239,12 @@ pub fn run(args: Args) -> Result<Outcome> {
     let last = errors.pop();
     errors.iter().for_each(|error| eprintln!("hkctl: {error:#}"));
     last.map_or(Ok(Outcome::Success), Err)
+}
+
+/// Damage is left to the follower, which mends it. A block with damage just gets no entry.
+fn indexing() -> Chore {
+    let run = |archive: &Custody| index::update(archive.read()?, &mut |_, _| {}).map(drop);
+    Chore { name: "index", every: INDEX_EVERY, is_periodic: false, run: Box::new(run) }
 }
 
 fn bind(address: SocketAddr) -> Result<TcpListener> {

@@ -1,18 +1,19 @@
 //! `hkctl log`
 
 use std::io::IsTerminal;
+use std::sync::Arc;
 
 use anyhow::{Result, ensure};
+use hk_event::parallel::{self, Pool};
 use hk_event::schema::Schema;
 use hk_event::search::{RedactArgs, Redactor};
 use hk_event::text::{self, Style};
-use hk_event::{Event, Kind, json};
+use hk_event::{Event, Kind, audit, json};
 
 use crate::exit::{self, Outcome};
 use crate::input::{Input, Item, Position};
 
-/// As much as a pipe holds.
-const BUFFER_BYTES: usize = 64 * 1024;
+const MIN_PAGE_EVENTS: usize = 64;
 
 const EXAMPLES: &str = "\
 Examples:
@@ -65,26 +66,26 @@ pub fn run(mut args: Args) -> Result<Outcome> {
         ensure!(kinds.iter().all(|&kind| kind == Kind::App), "only the kind app has raw bytes");
         *kinds = vec![Kind::App];
     }
-    let mut printer = Printer {
+    let printer = Printer {
         format: args.format,
         style: style(args.color),
-        redactor: args.redaction.redactor(false)?,
-        audit: hk_event::audit::Writer::default(),
-        buffer: Vec::new(),
+        names_host: args.input.source.hosts()?.len() > 1,
+        redactor: Arc::new(args.redaction.redactor(false)?),
         is_terminal: std::io::stdout().is_terminal(),
-        incomplete: 0,
-        doubtful: 0,
     };
+    // auditd's format numbers its events, so one thread must see them all.
+    let threads = if args.format == Format::Audit { 1 } else { parallel::cores() };
+    let workers = Pool::new(threads, || printer.clone().worker());
+    let mut output = Output { workers, spare: Page::default(), incomplete: 0, doubtful: 0 };
     let outcome = args.input.read(&args.position, None, |item| match item {
-        Item::Selected(mut event) => printer.print(&mut event),
+        Item::Selected(events) => output.add(events),
         Item::Background(_) => Ok(()),
-        Item::CaughtUp => printer.flush(),
+        Item::CaughtUp => output.flush(),
     });
-    let outcome = printer.flush().and(outcome);
-    for (count, fault) in [
-        (printer.incomplete, "cut short or left out"),
-        (printer.doubtful, "unverified or in doubt"),
-    ] {
+    let outcome = output.flush().and(outcome);
+    for (count, fault) in
+        [(output.incomplete, "cut short or left out"), (output.doubtful, "unverified or in doubt")]
+    {
         if count > 0 {
             eprintln!("hkctl: writes that are {fault}: {count}; --format text marks them");
         }
@@ -103,53 +104,94 @@ fn style(color: clap::ColorChoice) -> Style {
     }
 }
 
-struct Printer {
-    format: Format,
-    style: Style,
-    redactor: Redactor,
-    audit: hk_event::audit::Writer,
-    buffer: Vec<u8>,
-    is_terminal: bool,
+/// Events, which a worker turns into their text.
+#[derive(Default)]
+struct Page {
+    events: Vec<Event>,
+    text: Vec<u8>,
     /// Raw bytes have no place for a mark, so such records are counted.
     incomplete: u64,
     doubtful: u64,
 }
 
-impl Printer {
-    fn print(&mut self, event: &mut Event) -> Result<()> {
-        self.redactor.apply(event);
-        match self.format {
-            Format::Text => text::write(event, self.style, &mut self.buffer),
-            Format::Json => json::write(event, &mut self.buffer),
-            Format::Ecs => Schema::Ecs.write(event, &mut self.buffer),
-            Format::Ocsf => Schema::Ocsf.write(event, &mut self.buffer),
-            Format::Audit => self.audit.write(event, &mut self.buffer),
-            Format::Raw => self.raw(event),
-        }
-        if self.buffer.len() < BUFFER_BYTES { Ok(()) } else { self.flush() }
-    }
+struct Output {
+    workers: Pool<Page>,
+    spare: Page,
+    incomplete: u64,
+    doubtful: u64,
+}
 
-    fn raw(&mut self, event: &Event) {
-        let message = event.message.as_deref().unwrap_or_default();
-        let is_whole = !event.truncated && event.message.is_some();
-        self.incomplete += u64::from(!is_whole);
-        self.doubtful += u64::from(!event.verified || event.in_doubt);
-        if self.is_terminal {
-            // A terminal would act on what the host wrote.
-            let lines: Vec<_> = message.split(|&byte| byte == b'\n').map(text::escaped).collect();
-            self.buffer.extend(lines.join("\n").bytes());
-        } else {
-            self.buffer.extend_from_slice(message);
-        }
-        let is_datagram = event.file.as_ref().is_none_or(|file| !file.is_regular());
-        if (is_datagram || !is_whole) && !message.ends_with(b"\n") {
-            self.buffer.push(b'\n');
-        }
+impl Output {
+    fn add(&mut self, events: Vec<Event>) -> Result<()> {
+        // A search that finds little shows each find at once.
+        let is_sparse = events.len() < MIN_PAGE_EVENTS;
+        let page = Page { events, ..std::mem::take(&mut self.spare) };
+        self.workers.give(page).map_or(Ok(()), |oldest| self.print(oldest))?;
+        if is_sparse { self.flush() } else { Ok(()) }
     }
 
     fn flush(&mut self) -> Result<()> {
-        let printed = exit::print(&self.buffer);
-        self.buffer.clear();
-        printed
+        while let Some(page) = self.workers.take() {
+            self.print(page)?;
+        }
+        Ok(())
+    }
+
+    fn print(&mut self, Page { mut text, incomplete, doubtful, .. }: Page) -> Result<()> {
+        (self.incomplete, self.doubtful) = (self.incomplete + incomplete, self.doubtful + doubtful);
+        exit::print(&text)?;
+        text.clear();
+        self.spare.text = text;
+        Ok(())
+    }
+}
+
+#[derive(Clone)]
+struct Printer {
+    format: Format,
+    style: Style,
+    names_host: bool,
+    redactor: Arc<Redactor>,
+    is_terminal: bool,
+}
+
+impl Printer {
+    fn worker(self) -> impl FnMut(&mut Page) {
+        let (mut json, mut audit) = (json::Writer::default(), audit::Writer::new(self.names_host));
+        move |page| {
+            for event in &mut std::mem::take(&mut page.events) {
+                self.redactor.apply(event);
+                let out = &mut page.text;
+                match self.format {
+                    Format::Text if self.names_host => {
+                        text::write_with_host(event, self.style, out)
+                    }
+                    Format::Text => text::write(event, self.style, out),
+                    Format::Json => json.write(event, out),
+                    Format::Ecs => Schema::Ecs.write(event, out),
+                    Format::Ocsf => Schema::Ocsf.write(event, out),
+                    Format::Audit => audit.write(event, out),
+                    Format::Raw => self.raw(event, page),
+                }
+            }
+        }
+    }
+
+    fn raw(&self, event: &Event, page: &mut Page) {
+        let message = event.message.as_deref().unwrap_or_default();
+        let is_whole = !event.truncated && event.message.is_some();
+        page.incomplete += u64::from(!is_whole);
+        page.doubtful += u64::from(!event.verified || event.in_doubt);
+        if self.is_terminal {
+            // A terminal would act on what the host wrote.
+            let lines: Vec<_> = message.split(|&byte| byte == b'\n').map(text::escaped).collect();
+            page.text.extend(lines.join("\n").bytes());
+        } else {
+            page.text.extend_from_slice(message);
+        }
+        let is_datagram = event.file.as_ref().is_none_or(|file| !file.is_regular());
+        if (is_datagram || !is_whole) && !message.ends_with(b"\n") {
+            page.text.push(b'\n');
+        }
     }
 }

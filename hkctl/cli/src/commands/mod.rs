@@ -17,6 +17,7 @@ mod fetch;
 mod forward;
 mod hold;
 mod image;
+mod index;
 mod key;
 mod log;
 mod man;
@@ -46,6 +47,7 @@ pub enum Command {
     PublicKey(public_key::Args),
     Status(status::Args),
     Fetch(fetch::Args),
+    Index(index::Args),
     Prune(prune::Args),
     Forward(forward::Args),
     Key(key::Args),
@@ -84,6 +86,7 @@ impl Command {
             Self::PublicKey(args) => public_key::run(args),
             Self::Status(args) => status::run(args),
             Self::Fetch(args) => fetch::run(args),
+            Self::Index(args) => index::run(args),
             Self::Prune(args) => prune::run(args),
             Self::Forward(args) => forward::run(args),
             Self::Key(args) => key::run(args),

@@ -7,7 +7,7 @@ use hk_detect::attest::{Learner, Policy, Tracing};
 use hk_store::order::Action;
 
 use crate::exit::Outcome;
-use crate::input::Input;
+use crate::input::{Input, Order};
 use crate::live::HostArgs;
 
 const EXAMPLES: &str = "\
@@ -100,7 +100,7 @@ fn learn(Learn { out, from, program, root, input }: Learn) -> Result<Outcome> {
     let mut learner =
         Learner::new(from.as_deref().map(Policy::load).transpose()?.unwrap_or_default(), &program);
     if input.source.is_given() {
-        let outcome = input.for_each(|event| {
+        let outcome = input.for_each(Order::HostByHost, |event| {
             learner.observe(&event);
             Ok(())
         })?;

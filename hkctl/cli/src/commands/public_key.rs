@@ -1,6 +1,6 @@
 //! `hkctl public-key`
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, bail};
 use hk_evidence::keyfile;
 use hk_evidence::witness::Submitter;
 
@@ -17,10 +17,6 @@ Examples:
 #[derive(clap::Args)]
 #[command(after_help = EXAMPLES)]
 pub struct Args {
-    /// The host's name or id, if the folder knows several and no source says which
-    #[arg(long, conflicts_with = "source")]
-    name: Option<String>,
-
     /// Print the key by which a witness knows your submissions of this host's checkpoints
     #[arg(long)]
     for_witness: bool,
@@ -33,9 +29,10 @@ pub fn run(args: Args) -> Result<Outcome> {
     // Never the key that a log claims for itself: a forged log would bring its own.
     let admin =
         args.source.admin()?.context("a host's public key is in its folder: give --admin DIR")?;
-    let name = match args.source.is_given() {
-        true => Some(hex::encode(args.source.open()?.host_id())),
-        false => args.name,
+    let name = match &args.source.name[..] {
+        _ if args.source.is_given() => Some(hex::encode(args.source.open()?.host_id())),
+        [] | [_] => args.source.name.first().cloned(),
+        _ => bail!("give one --name, since this prints one key"),
     };
     let host = admin.find_host(name.as_deref())?;
     exit::print(match args.for_witness {

@@ -1,8 +1,8 @@
 //! `hkctl report`
 
-use std::fs::{self, File};
+use std::fs::{self, DirBuilder, File};
 use std::io::{Read, Write};
-use std::os::unix::fs::{FileTypeExt, OpenOptionsExt};
+use std::os::unix::fs::{DirBuilderExt, FileTypeExt, OpenOptionsExt};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
@@ -10,11 +10,13 @@ use anyhow::{Context, Result, ensure};
 
 use hk_detect::provenance::Subject;
 use hk_detect::provenance::report::{Report, Verification};
-use hk_event::search::RedactArgs;
+use hk_detect::sigma::Rules;
+use hk_event::search::{RedactArgs, TimeRange};
 
 use super::trace::{not_found, subjects};
 use crate::exit::{self, Outcome};
-use crate::input::{Background, Input, Item};
+use crate::input::{Background, Input, Item, Order};
+use crate::progress::Progress;
 use crate::rules::RuleArgs;
 
 const EXAMPLES: &str = "\
@@ -26,8 +28,8 @@ Examples:
 #[derive(clap::Args)]
 #[command(after_help = EXAMPLES)]
 pub struct Args {
-    /// Where to write it, in place of standard output
-    #[arg(long, value_name = "FILE")]
+    /// Where to write it, in place of standard output. For several hosts, a folder for a page each
+    #[arg(long, value_name = "FILE|DIR")]
     out: Option<PathBuf>,
 
     /// Draw what led to this and what came of it, ahead of any incident
@@ -46,22 +48,43 @@ pub struct Args {
 
 pub fn run(args: Args) -> Result<Outcome> {
     let rules = args.rules.load()?;
-    // Reading skips what the filters leave out, and the verdict is on the whole log. It comes
-    // first, since reading remembers the newest checkpoint.
-    let mut log = args.input.source.open()?;
-    let checked = log.verify(|_| ())?;
-    let findings = super::verify::lines(&log, &checked).into_iter().skip(1);
-    let findings = findings.map(|line| line.trim_start_matches("OK: ").to_owned()).collect();
-    let mut verification = Verification { passed: checked.faults.is_empty(), findings };
-    drop(log);
+    if args.input.source.hosts()?.len() > 1 {
+        let folder =
+            args.out.as_ref().context("each host gets a page: give --out DIR, or --name")?;
+        let made = DirBuilder::new().recursive(true).mode(0o700).create(folder);
+        made.with_context(|| format!("cannot make the folder {}", folder.display()))?;
+    }
+    let (mut is_written, mut missing) = (false, None);
+    let outcome = args.input.for_each_host(|input| {
+        let (outcome, page) = render(&args, &rules, input)?;
+        let Ok(page) = page.map_err(|subject| missing = Some(subject)) else { return Ok(outcome) };
+        let path = args.out.as_ref().map(|out| match input.source.label() {
+            Some(host) => out.join(format!("{host}.html")),
+            None => out.clone(),
+        });
+        match path {
+            None => exit::print(page)?,
+            Some(path) => {
+                save(&path, &page).with_context(|| format!("cannot write {}", path.display()))?
+            }
+        }
+        is_written = true;
+        Ok(outcome)
+    })?;
+    missing.filter(|_| !is_written).map_or(Ok(outcome), |subject| not_found(&subject, outcome))
+}
 
-    let mut report = Report::new(&rules, args.redaction.redactor(false)?, args.trace.clone());
+/// One host's page, or a subject that none of its records mentions.
+fn render(args: &Args, rules: &Rules, input: &Input) -> Result<(Outcome, Result<String, Subject>)> {
+    // It comes first, since reading remembers the newest checkpoint.
+    let mut verification = verify(input)?;
+    let mut report = Report::new(rules, args.redaction.redactor(false)?, args.trace.clone());
     let background = Background { from_start: false, wanted: Arc::new(|_| true) };
     let read = loop {
-        let read = args.input.in_time_order(Some(background.clone()), &mut |item| {
+        let read = input.search(Order::Time, Some(background.clone()), &mut |item| {
             match item {
-                Item::Selected(event) => report.add(event)?,
-                Item::Background(event) => report.observe(&event),
+                Item::Selected(events) => events.into_iter().try_for_each(|it| report.add(it))?,
+                Item::Background(events) => events.iter().for_each(|it| report.observe(it)),
                 Item::CaughtUp => {}
             }
             Ok(())
@@ -73,19 +96,25 @@ pub fn run(args: Args) -> Result<Outcome> {
     verification.passed &= read == Outcome::Success;
     let outcome = if verification.passed { Outcome::Success } else { Outcome::Unverified };
     if outcome != read {
-        eprintln!("hkctl: verification failed outside the selected records; the report says where");
+        let message = "verification failed outside the selected records; the report says where";
+        exit::warn(input.source.label(), message);
     }
-    let page = match report.finish(&verification) {
-        Ok(page) => page,
-        Err(subject) => return not_found(&subject, outcome),
-    };
-    match &args.out {
-        None => exit::print(page)?,
-        Some(path) => {
-            save(path, &page).with_context(|| format!("cannot write {}", path.display()))?
-        }
+    Ok((outcome, report.finish(&verification)))
+}
+
+/// Reading skips what the filters leave out, so the verdict has a pass of its own.
+fn verify(input: &Input) -> Result<Verification> {
+    let (mut log, progress) = (input.source.open()?, Progress::new(input.source.task("verifying")));
+    let checked = log.verify_times(&input.filter.time.nanos(), progress.of_positions(&log))?;
+    let findings = super::verify::lines(&log, &checked).into_iter().skip(1);
+    let mut findings = Vec::from_iter(findings.map(|line| line.trim_start_matches("OK: ").into()));
+    let TimeRange { since, until } = input.filter.time;
+    if since.or(until).is_some() {
+        let limit = "outside the report's time only the segments' headers were checked; \
+                     `hkctl verify` reads their bodies too";
+        findings.insert(0, limit.into());
     }
-    Ok(outcome)
+    Ok(Verification { passed: checked.faults.is_empty(), findings })
 }
 
 /// Replaces only an earlier report, since a slip of the hand could name the log itself.

@@ -8,7 +8,7 @@ use hk_detect::provenance::{Detail, Direction, Inquiry, Reach, Subject, dot, tex
 use hk_event::search::RedactArgs;
 
 use crate::exit::{self, Outcome};
-use crate::input::Input;
+use crate::input::{Input, Order};
 
 const EXAMPLES: &str = "\
 Examples:
@@ -89,21 +89,26 @@ pub fn run(args: Args) -> Result<Outcome> {
         },
         depth: args.depth.map(NonZeroUsize::get),
     };
-    let mut inquiry = Inquiry::new(args.subject.clone(), reach);
-    let outcome = loop {
-        let outcome =
-            args.input.for_each_redacted(&args.redaction, |event| Ok(inquiry.add(event)?))?;
-        if !inquiry.wants_another_pass() {
-            break outcome;
-        }
-    };
-    inquiry.graph().caveats().iter().for_each(|caveat| eprintln!("hkctl: {caveat}"));
-    let Some(trace) = inquiry.trace() else {
-        return not_found(&args.subject, outcome);
-    };
-    exit::print(match args.format {
-        Format::Text => text::trace(&trace, &args.subject),
-        Format::Dot => dot::trace(&trace),
+    let mut is_found = false;
+    let outcome = args.input.for_each_host(|input| {
+        let (mut inquiry, host) = (Inquiry::new(args.subject.clone(), reach), input.source.label());
+        let outcome = loop {
+            let add = |event: &_| Ok(inquiry.add(event)?);
+            let outcome = input.for_each_redacted(Order::Time, &args.redaction, add)?;
+            if !inquiry.wants_another_pass() {
+                break outcome;
+            }
+        };
+        inquiry.graph().caveats().iter().for_each(|caveat| exit::warn(host, caveat));
+        let Some(trace) = inquiry.trace() else { return Ok(outcome) };
+        is_found = true;
+        // Graphviz takes such a line as a comment.
+        host.into_iter().try_for_each(|host| exit::print(format!("# {host}\n")))?;
+        exit::print(match args.format {
+            Format::Text => text::trace(&trace, &args.subject),
+            Format::Dot => dot::trace(&trace),
+        })?;
+        Ok(outcome)
     })?;
-    Ok(outcome)
+    if is_found { Ok(outcome) } else { not_found(&args.subject, outcome) }
 }

@@ -7,7 +7,7 @@ use hk_detect::provenance::tree::Tree;
 use hk_event::search::RedactArgs;
 
 use crate::exit::{self, Outcome};
-use crate::input::{Background, Input, Item};
+use crate::input::{Background, Input, Item, Order};
 
 const EXAMPLES: &str = "\
 Examples:
@@ -27,18 +27,26 @@ pub struct Args {
 }
 
 pub fn run(args: Args) -> Result<Outcome> {
-    let (mut tree, redactor) = (Tree::default(), args.redaction.redactor(false)?);
-    let background = Background { from_start: true, wanted: Arc::new(|_| true) };
-    let outcome = args.input.in_time_order(Some(background), &mut |item| {
-        let (mut event, is_selected) = match item {
-            Item::Selected(event) => (event, true),
-            Item::Background(event) => (event, false),
-            Item::CaughtUp => return Ok(()),
-        };
-        redactor.apply(&mut event);
-        Ok(tree.add(&event, is_selected)?)
-    })?;
-    tree.graph().caveats().iter().for_each(|caveat| eprintln!("hkctl: {caveat}"));
-    tree.lines().try_for_each(exit::print)?;
-    Ok(outcome)
+    let redactor = args.redaction.redactor(false)?;
+    args.input.for_each_host(|input| {
+        let (mut tree, host) = (Tree::default(), input.source.label());
+        let background = Background { from_start: true, wanted: Arc::new(|_| true) };
+        let outcome = input.search(Order::Time, Some(background), &mut |item| {
+            let (mut events, is_selected) = match item {
+                Item::Selected(events) => (events, true),
+                Item::Background(events) => (events, false),
+                Item::CaughtUp => return Ok(()),
+            };
+            events.iter_mut().try_for_each(|event| {
+                redactor.apply(event);
+                Ok(tree.add(event, is_selected)?)
+            })
+        })?;
+        tree.graph().caveats().iter().for_each(|caveat| exit::warn(host, caveat));
+        let mut lines = tree.lines().peekable();
+        let heading = host.filter(|_| lines.peek().is_some()).map(|host| format!("# {host}\n"));
+        heading.into_iter().try_for_each(exit::print)?;
+        lines.try_for_each(exit::print)?;
+        Ok(outcome)
+    })
 }

@@ -3,13 +3,13 @@
 use std::path::PathBuf;
 use std::time::Duration;
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, ensure};
 use hk_evidence::witness::{Demand, Policy, Witnessed};
 use hk_evidence::{End, Log, Medium, Report, Rollback, files, time};
-use indicatif::{ProgressBar, ProgressStyle};
 use serde_json::{Value, json};
 
 use crate::exit::{self, Outcome};
+use crate::progress::Progress;
 use crate::source::SourceArgs;
 
 const EXAMPLES: &str = "\
@@ -59,18 +59,23 @@ enum Format {
 }
 
 pub fn run(args: Args) -> Result<Outcome> {
+    let files = [&args.save_checkpoint, &args.source.checkpoint, &args.cosigned];
+    ensure!(
+        files.iter().all(|file| file.is_none()) || args.source.hosts()?.len() == 1,
+        "a checkpoint is of one host: add --name"
+    );
+    args.source.for_each_host(|source| verify(&args, source))
+}
+
+fn verify(args: &Args, source: &SourceArgs) -> Result<Outcome> {
     let policy = args.witnesses.as_deref().map(Policy::read).transpose()?;
-    let mut log = args.source.open()?;
+    let mut log = source.open()?;
     let demand =
         |policy| Demand::new(&mut log, policy, args.cosigned.as_deref(), args.cosigned_within);
     let demand = policy.map(demand).transpose()?;
-    let start = log.contents().start();
-    let style = ProgressStyle::with_template("verifying {wide_bar} {bytes}/{total_bytes}")?;
-    let bar = ProgressBar::new(log.contents().end.saturating_sub(start)).with_style(style);
-    let report = log
-        .verify_with(demand.as_ref(), |position| bar.set_position(position.saturating_sub(start)));
-    bar.finish_and_clear();
-    let report = report?;
+    let progress = Progress::new(source.task("verifying"));
+    let report = log.verify_with(demand.as_ref(), progress.of_positions(&log))?;
+    drop(progress);
     let text = match args.format {
         Format::Text => lines(&log, &report).join("\n"),
         Format::Json => object(&log, &report).to_string(),
@@ -82,8 +87,9 @@ pub fn run(args: Args) -> Result<Outcome> {
     if let Some(path) = &args.save_checkpoint {
         let newest = report.newest.context("the log has no checkpoint yet")?;
         files::replace(path, log.note(&newest)?.as_bytes(), files::PUBLIC)?;
-        if let Some((path, signer)) = args.save_signer.zip(log.ledger().signer_of(&newest)) {
-            hk_evidence::keyfile::write_public(&path, signer)?;
+        if let Some((path, signer)) = args.save_signer.as_ref().zip(log.ledger().signer_of(&newest))
+        {
+            hk_evidence::keyfile::write_public(path, signer)?;
         }
     }
     Ok(Outcome::Success)

@@ -151,10 +151,11 @@ impl<'r> Alert<'r> {
     }
 
     /// Appends one line: the level, the title and the record, and then its context.
-    pub fn write_text(&self, out: &mut Vec<u8>) {
+    pub fn write_text(&self, names_host: bool, out: &mut Vec<u8>) {
         let Self { rule, event } = self;
         out.extend(escaped(format!("[{}] {}: ", rule.level.name(), rule.title).as_bytes()).bytes());
-        text::write(&self.record(), Style::Plain, out);
+        let write = if names_host { text::write_with_host } else { text::write };
+        write(&self.record(), Style::Plain, out);
         out.pop();
         let has_process = event.process.is_some();
         let command =

@@ -123,7 +123,9 @@ impl Record<'_> {
                 };
                 let roles = call.syscall().map_or(&[][..], |syscall| syscall.args);
                 if let Some((&role, &register)) = roles.iter().zip(call.args()).nth(number.into()) {
-                    each(ValueRef::Text(hk_event::names::argument(role, register).as_bytes()));
+                    let mut text = Vec::new();
+                    hk_event::names::write_argument(role, register, &mut text);
+                    each(ValueRef::Text(&text));
                 }
             }
             (Operand::Audit(_), _) => {}

@@ -151,6 +151,7 @@ fn each_rule_fires_on_its_story_and_is_quiet_on_the_other() {
             number: call.number,
             process: None,
             path: None,
+            socket: None,
             names_more: false,
         };
         event.call.as_ref().is_none_or(|call| sieve(&outline(call)))

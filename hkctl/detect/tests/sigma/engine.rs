@@ -300,7 +300,7 @@ fn an_exception_silences_only_what_it_names_and_a_slip_in_one_is_an_error() {
 
 fn line(alert: &Alert<'_>) -> String {
     let mut line = Vec::new();
-    alert.write_text(&mut line);
+    alert.write_text(false, &mut line);
     String::from_utf8(line).unwrap()
 }
 

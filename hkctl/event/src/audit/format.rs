@@ -3,14 +3,14 @@
 use std::fmt::Display;
 use std::io::Write;
 use std::net::SocketAddr;
-use std::sync::Arc;
 
 use rustc_hash::FxHashMap;
 
 use crate::audit::{KEY_SEPARATOR, UNSET, architecture};
 use crate::search::succeeded;
+use crate::text::escaped;
 use crate::{
-    Abi, Bytes, Call, Change, Event, Field, File, Host, Kind, Name, Process, Side, Value, ValueRef,
+    Abi, Bytes, Call, Change, Event, Field, File, Kind, Name, Process, Side, Value, ValueRef,
 };
 
 /// The most bytes of one value in a line. auditd's tools cut lines at 8,970 bytes, and hexadecimal
@@ -38,16 +38,26 @@ pub const USER_TYPES: [&str; 39] = [
 #[derive(Default)]
 pub struct Writer {
     serial: u64,
-    /// The host's names, as its records have shown them.
-    users: FxHashMap<u32, Bytes>,
-    host: Arc<Host>,
+    /// By its id, each host's names, as its records have shown them.
+    users: FxHashMap<String, FxHashMap<u32, Bytes>>,
+    names_node: bool,
 }
 
 impl Writer {
+    /// With `names_node` each line starts with its host, as in a log that auditd gathers from many.
+    pub fn new(names_node: bool) -> Self {
+        Self { names_node, ..Self::default() }
+    }
+
     pub fn write(&mut self, event: &Event, out: &mut Vec<u8>) {
         self.serial += 1;
-        self.learn_users(event);
-        let mut lines = Lines { event, serial: self.serial, users: &self.users, out };
+        let users = match self.users.get_mut(&event.host.id) {
+            Some(users) => users,
+            None => self.users.entry(event.host.id.clone()).or_default(),
+        };
+        learn_users(users, event);
+        let mut lines =
+            Lines { event, serial: self.serial, users, names_node: self.names_node, out };
         // auditd sees a call at its exit, when an exec has changed the program and perhaps the ids.
         match (&event.call, event.process_after()) {
             (Some(call), Some(process)) if event.op.is_none() => lines.call(call, process),
@@ -56,16 +66,16 @@ impl Writer {
         }
         self.serial = lines.serial;
     }
+}
 
-    fn learn_users(&mut self, event: &Event) {
-        if self.host != event.host || self.users.len() > MAX_USERS {
-            (self.host, self.users) = (event.host.clone(), FxHashMap::default());
-        }
-        let Some(process) = event.process_after() else { return };
-        let user = process.host_user.as_ref().or(process.user.as_ref());
-        for (id, name) in [(Some(process.uid), user), (process.auid, process.login_user.as_ref())] {
-            self.users.extend(id.zip(name.cloned()));
-        }
+fn learn_users(users: &mut FxHashMap<u32, Bytes>, event: &Event) {
+    if users.len() > MAX_USERS {
+        users.clear();
+    }
+    let Some(process) = event.process_after() else { return };
+    let user = process.host_user.as_ref().or(process.user.as_ref());
+    for (id, name) in [(Some(process.uid), user), (process.auid, process.login_user.as_ref())] {
+        users.extend(id.zip(name.cloned()));
     }
 }
 
@@ -73,6 +83,7 @@ struct Lines<'a> {
     event: &'a Event,
     serial: u64,
     users: &'a FxHashMap<u32, Bytes>,
+    names_node: bool,
     out: &'a mut Vec<u8>,
 }
 
@@ -378,6 +389,10 @@ impl Lines<'_> {
     }
 
     fn header(&mut self, kind: impl Display) {
+        if self.names_node {
+            let name = escaped(self.event.host.name.as_bytes()).replace(' ', "\\x20");
+            self.put(format_args!("node={name} "));
+        }
         let (millis, serial) = (self.event.time.max(0) / 1_000_000, self.serial);
         self.put(format_args!(
             "type={kind} msg=audit({}.{:03}:{serial}):",

@@ -13,6 +13,28 @@ pub(crate) fn operation(opcode: u8) -> &'static str {
     hk_syscalls::URING_OPERATIONS.get(usize::from(opcode)).copied().unwrap_or("unknown")
 }
 
+/// Of a call that has nothing but its descriptor.
+#[inline]
+pub(crate) fn outline<'a>(
+    call: hk_record::Call,
+    process: Option<&'a Process>,
+    object: Option<&'a Object>,
+) -> Outline<'a> {
+    let (file, socket) = match object {
+        Some(Object::File(file)) => (Some(file), None),
+        Some(Object::Socket(socket)) => (None, Some(&**socket)),
+        None => (None, None),
+    };
+    Outline {
+        abi: if call.arm32 { Abi::Arm32 } else { Abi::Arm64 },
+        number: call.number,
+        process,
+        path: file.map(|file| &*file.path),
+        socket,
+        names_more: file.is_some_and(|file| file.origin.is_some()),
+    }
+}
+
 #[derive(Clone)]
 pub(crate) struct OpenCall {
     /// Of its first record.
@@ -60,19 +82,10 @@ impl OpenCall {
 
     #[inline]
     pub fn outline(&self, returns_object: bool) -> Outline<'_> {
-        let file = match &self.request.object {
-            Some(Object::File(file)) => Some(file),
-            _ => None,
-        };
-        Outline {
-            abi: self.abi(),
-            number: self.request.call.number,
-            process: self.stamp.process.as_deref(),
-            path: file.map(|file| &*file.path),
-            names_more: returns_object
-                || !self.subjects.is_empty()
-                || file.is_some_and(|file| file.origin.is_some()),
-        }
+        let Request { call, object, .. } = &self.request;
+        let outline = outline(*call, self.stamp.process.as_deref(), object.as_ref());
+        let names_more = outline.names_more || returns_object || !self.subjects.is_empty();
+        Outline { names_more, ..outline }
     }
 
     /// `None` if the settings exclude it.

@@ -5,8 +5,9 @@ use std::sync::Arc;
 use hk_record::{self as record, Address, Body, Slot, UNSET, file_flags, text_flags};
 use rustc_hash::FxHashMap;
 
+use crate::decode::focus::Focus;
 use crate::decode::fragment::{Code, Denial, Name, Object, Part, Request, Stamp, Subject};
-use crate::decode::{container, reached, sockets, standalone, weight};
+use crate::decode::{container, paths, reached, sockets, standalone, weight};
 use crate::{Bytes, File, Host, Kind, Process};
 
 /// An honest generation stays far below this.
@@ -17,6 +18,7 @@ pub(crate) struct Context {
     pub host: Arc<Host>,
     /// The first that Linux claimed, for what was sealed before it claimed any.
     pub wall_offset: i64,
+    pub focus: Focus,
 }
 
 #[derive(Default)]
@@ -25,7 +27,7 @@ pub(crate) struct Descriptions {
     thread_bytes: usize,
     objects: Vec<Option<Object>>,
     /// The lookup of io_uring's that the next subject belongs to.
-    of_lookup: Option<u32>,
+    pub of_lookup: Option<u32>,
     /// Whose records these are.
     pub current: Option<Arc<Process>>,
 }
@@ -55,6 +57,7 @@ impl Descriptions {
                 self.learn(body);
                 return None;
             }
+            Body::Message { .. } if !context.focus.has_lines => Part::Nothing,
             Body::Renumbered { old_tid } => Part::Renumbered { old_tid },
             Body::Ended { status } => Part::Ended { status },
             Body::Submit { request, opcode, file } => {
@@ -100,7 +103,12 @@ impl Descriptions {
 
     #[inline]
     pub fn get(&self, slot: Option<Slot>) -> Option<Object> {
-        self.objects.get(usize::from(slot?))?.clone()
+        self.peek(slot).cloned()
+    }
+
+    #[inline]
+    pub fn peek(&self, slot: Option<Slot>) -> Option<&Object> {
+        self.objects.get(usize::from(slot?))?.as_ref()
     }
 
     pub fn forget_objects(&mut self) {
@@ -137,12 +145,22 @@ impl Descriptions {
     }
 
     fn set(&mut self, slot: Slot, object: Object) {
-        self.objects.resize(usize::from(Slot::MAX) + 1, None);
+        if self.objects.is_empty() {
+            self.objects.resize(usize::from(Slot::MAX) + 1, None);
+        }
         self.objects[usize::from(slot)] = Some(object);
     }
 
     fn name(&self, position: u8, base: Option<Slot>, text: &[u8]) -> Name {
-        Name { position, base: self.get(base).and_then(Object::into_file), text: text.into() }
+        let (base, text) = (self.get(base).and_then(Object::into_file), text.into());
+        Name { position, base, text, root: self.current.as_ref().and_then(|it| it.root.clone()) }
+    }
+
+    fn unix_address(&self, name: &[u8]) -> Bytes {
+        match sockets::unix_name(name) {
+            name if name.starts_with(b"@") => name,
+            name => paths::absolute(self.current.as_deref(), None, &name).into(),
+        }
     }
 
     fn subject(&self, body: Body<'_>) -> Option<Subject> {
@@ -150,7 +168,7 @@ impl Descriptions {
             Body::Name { arg, base, name } => Subject::Name(self.name(arg, base, name)),
             Body::Descriptor { file, .. } => Subject::Descriptor(self.get(Some(file))?),
             Body::Address(Address::Inet(address)) => Subject::Inet(address),
-            Body::Address(Address::Unix(name)) => Subject::Unix(sockets::unix_name(name)),
+            Body::Address(Address::Unix(name)) => Subject::Unix(self.unix_address(name)),
             Body::Address(other) => Subject::Vsock(sockets::vsock(other)?),
             Body::Reached { arg, file, name } => Subject::Reached {
                 position: arg,
@@ -192,7 +210,9 @@ impl Descriptions {
 }
 
 pub(crate) fn joined(pieces: record::Pieces<'_>) -> Vec<u8> {
-    pieces.collect::<Vec<_>>().concat()
+    let mut bytes = Vec::new();
+    pieces.for_each(|piece| bytes.extend_from_slice(piece));
+    bytes
 }
 
 fn process(thread: &record::Thread<'_>) -> Process {

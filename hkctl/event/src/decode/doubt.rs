@@ -2,7 +2,17 @@
 
 use std::collections::BTreeMap;
 
-use crate::{Event, Field, Name, Origin};
+use hk_store::segment::Header;
+
+use crate::{Event, Field, Kind, Name, Origin};
+
+pub(crate) fn may_hold_doubt(header: &Header) -> bool {
+    header.summary.kinds & Kind::System.bit() != 0
+}
+
+pub(crate) fn is_doubt(event: &Event) -> bool {
+    event.origin == Origin::Monitor && event.name == Name::Doubt
+}
 
 /// For each boot, the earliest such moment. Doubt lasts until the boot ends.
 #[derive(Clone, Default)]
@@ -11,7 +21,7 @@ pub(crate) struct Doubts(BTreeMap<u64, u64>);
 impl Doubts {
     #[inline]
     pub fn learn(&mut self, event: &Event) {
-        if event.origin == Origin::Monitor && event.name == Name::Doubt {
+        if is_doubt(event) {
             let since = event.number(Field::Since).unwrap_or(event.mono);
             let earliest = self.0.entry(event.boot).or_insert(since);
             *earliest = since.min(*earliest);

@@ -5,6 +5,7 @@ use std::sync::Arc;
 use hk_record::{Call, CodeRole, Denier, Structure};
 
 use crate::decode::network::Step;
+use crate::decode::paths;
 use crate::{Bytes, Cursor, Event, File, Host, Kind, Process, Socket};
 
 pub(crate) struct Fragment {
@@ -27,11 +28,16 @@ pub(crate) struct Stamp {
 
 impl Stamp {
     #[inline]
+    pub fn time(&self) -> i64 {
+        self.wall_offset.saturating_add_unsigned(self.mono)
+    }
+
+    #[inline]
     pub fn event(self, host: &Arc<Host>, kind: Kind) -> Event {
         let mut event = Event::new(host.clone(), kind);
         event.boot = self.cursor.boot;
         event.mono = self.mono;
-        event.time = self.wall_offset.saturating_add_unsigned(self.mono);
+        event.time = self.time();
         event.cursor = self.cursor;
         event.verified = self.verified;
         event.time_suspect = self.time_suspect;
@@ -57,6 +63,12 @@ pub(crate) enum Part {
         ret: i64,
         object: Option<Object>,
     },
+    /// An entry and its exit with nothing between, and the offset of that exit.
+    Call(Request, i64, u32),
+    /// Such a call that is out of focus. It still shows that its thread is in no other.
+    Passed,
+    /// Any other record that is.
+    Nothing,
     Query(Request, i64),
     Denied(Request, Denial),
     Subject(Subject),
@@ -134,6 +146,7 @@ pub(crate) enum Subject {
     Name(Name),
     Descriptor(Object),
     Inet(std::net::SocketAddr),
+    /// From the host's root, or else an abstract name.
     Unix(Bytes),
     Vsock(Bytes),
     Reached {
@@ -170,6 +183,16 @@ pub(crate) struct Name {
     pub position: u8,
     pub base: Option<Arc<File>>,
     pub text: Bytes,
+    /// The thread's own, if that is changed.
+    pub root: Option<Bytes>,
+}
+
+impl Name {
+    /// From the host's root, if it is a path.
+    pub fn path(&self) -> Vec<u8> {
+        let base = self.base.as_ref().map_or(&b"/"[..], |base| &base.path);
+        paths::join(base, &self.text, self.root.as_deref())
+    }
 }
 
 #[derive(Clone)]

@@ -3,6 +3,7 @@
 use std::collections::VecDeque;
 use std::sync::Arc;
 
+use hk_abi::seal;
 use hk_record::{ADDRESS_ARG, Call, UNSET};
 use hk_syscalls::Returns;
 use rustc_hash::FxHashMap;
@@ -22,7 +23,7 @@ const MAX_HELD_BYTES: usize = 48 << 20;
 const MAX_SUBJECTS: usize = 128;
 
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
-enum Key {
+pub(crate) enum Key {
     /// The call that this thread is in.
     Thread(u32),
     /// The subjects that this thread's query will claim.
@@ -89,6 +90,14 @@ impl Joiner {
                 self.begin(Key::Thread(tid), call);
             }
             Part::Exit { call, ret, object } => self.exit(stamp, call, ret, object),
+            Part::Call(request, ret, exit) => {
+                self.leave_calls(&stamp);
+                let mut call = OpenCall::new(stamp, request);
+                call.stamp.cursor.offset = exit;
+                self.make_event(call, Some(ret), None);
+            }
+            Part::Passed => self.leave_calls(&stamp),
+            Part::Nothing => {}
             Part::Query(request, ret) => {
                 let call = self.claim_subjects(stamp, request);
                 self.emit(call, Some(ret), None);
@@ -149,25 +158,34 @@ impl Joiner {
         }
     }
 
-    /// Gives up on every open call. Their cursors rise from `cursor`, which no record has. A
-    /// connection waits on until its boot ends, since a search skips what has no part of it.
-    pub fn abandon_all(&mut self, mut cursor: Cursor, ends_boot: bool) {
-        let is_call = |(key, _): &(Key, _)| !matches!(key, Key::Early(_));
-        let mut calls: Vec<_> = self.open.drain().filter(is_call).map(|(_, call)| call).collect();
-        calls.sort_unstable_by_key(|call| call.stamp.cursor);
-        for mut call in calls {
-            cursor.offset += 1;
-            call.stamp.cursor = cursor;
+    /// Gives up on every open call. Their cursors lie above `last`'s records, and depend on no other
+    /// open call. A connection waits on until its boot ends, since a search skips what has no part
+    /// of it.
+    pub fn abandon_all(&mut self, last: Cursor, ends_boot: bool) {
+        let mut previous = seal::MAX_BYTES as u32;
+        let mut cursor = |rank: u32| {
+            previous = (seal::MAX_BYTES as u32 + rank).max(previous + 1);
+            Cursor { offset: previous, ..last }
+        };
+        let ranked = |(key, call)| match key {
+            Key::Thread(tid) => Some((tid % (1 << 29), call)),
+            Key::Operation(request) => Some(((1 << 29) + request % (1 << 29), call)),
+            Key::Early(_) => None,
+        };
+        let mut calls: Vec<(u32, OpenCall)> = self.open.drain().filter_map(ranked).collect();
+        calls.sort_unstable_by_key(|(rank, call)| (*rank, call.stamp.cursor));
+        for (rank, mut call) in calls {
+            call.stamp.cursor = cursor(rank);
             self.emit(call, None, None);
         }
         if ends_boot {
-            let mut events = Vec::from_iter(
-                std::mem::take(&mut self.network).waiting().map(|it| it.unanswered()),
-            );
-            events.sort_unstable_by_key(|event| event.cursor);
-            for event in events {
-                cursor.offset += 1;
-                self.ready.push_back(Event { cursor, ..event });
+            let network = std::mem::take(&mut self.network);
+            let mut events = Vec::from_iter(network.unfinished().map(|(inode, place, waiting)| {
+                ((1 << 30) + (inode % (1 << 27)) as u32 * 8 + place as u32, waiting.unanswered())
+            }));
+            events.sort_unstable_by_key(|(rank, event)| (*rank, event.cursor));
+            for (rank, event) in events {
+                self.ready.push_back(Event { cursor: cursor(rank), ..event });
             }
             (self.lines, self.tools) = Default::default();
         }
@@ -176,10 +194,27 @@ impl Joiner {
         self.held_bytes = 0;
     }
 
+    pub fn open_calls(&self) -> impl Iterator<Item = (Key, &OpenCall)> {
+        self.open.iter().map(|(&key, call)| (key, call))
+    }
+
+    pub fn call_of(&self, tid: u32) -> Option<&OpenCall> {
+        self.open.get(&Key::Thread(tid))
+    }
+
     /// The calls that are under way and have not been shown as pending.
     pub fn unannounced(&mut self) -> impl Iterator<Item = &mut OpenCall> {
         let calls = self.open.iter_mut().filter(|(key, _)| !matches!(key, Key::Early(_)));
         calls.map(|(_, call)| call).filter(|call| !call.announced)
+    }
+
+    /// The thread has made a whole call, so it is in no other.
+    #[inline]
+    fn leave_calls(&mut self, stamp: &Stamp) {
+        if !self.open.is_empty() {
+            self.release(Key::Early(stamp.tid));
+            self.abandon(Key::Thread(stamp.tid), stamp);
+        }
     }
 
     /// For a call whose only record follows its subjects.
@@ -281,8 +316,7 @@ impl Joiner {
 
     /// A line that is sent on an unconnected socket goes where its call says.
     fn address_line(&self, line: &mut Event) {
-        let is_nameless = line.path().is_some_and(|path| path.starts_with(b"socket:["));
-        let call = self.open.get(&Key::Thread(line.tid)).filter(|_| is_nameless);
+        let call = self.call_of(line.tid).filter(|_| is_unaddressed(line));
         if let Some(Subject::Unix(path)) = call.and_then(|call| call.subjects.last()) {
             line.file = Some(File::named(path));
         }
@@ -328,17 +362,20 @@ impl Joiner {
     }
 
     #[inline]
-    fn hold(&mut self, key: Key, call: OpenCall) {
+    pub fn hold(&mut self, key: Key, call: OpenCall) {
         self.held_bytes += call.weight;
         self.open.insert(key, call);
     }
 
     #[inline]
-    fn release(&mut self, key: Key) -> Option<OpenCall> {
+    pub fn release(&mut self, key: Key) -> Option<OpenCall> {
         if let Key::Thread(tid) = key
             && !self.submitting.is_empty()
         {
             self.submitting.remove(&tid);
+        }
+        if self.open.is_empty() {
+            return None;
         }
         let call = self.open.remove(&key)?;
         self.held_bytes -= call.weight;
@@ -355,18 +392,33 @@ impl Joiner {
         Some(call)
     }
 
+    /// Whether the sieve lets the call through. With `names_more`, it may have further paths.
+    #[inline]
+    pub fn passes(&self, call: &OpenCall, names_more: bool) -> bool {
+        self.sieve.as_ref().is_none_or(|sieve| {
+            call.op.is_some() || call.is_kernels || sieve(&call.outline(names_more))
+        })
+    }
+
     #[inline]
     fn emit(&mut self, call: OpenCall, ret: Option<i64>, object: Option<Object>) {
-        let passes = |sieve: &Sieve| {
-            call.op.is_some() || call.is_kernels || sieve(&call.outline(object.is_some()))
-        };
-        if self.sieve.as_ref().is_none_or(passes)
-            && let Some(mut event) = call.event(&self.host, ret, object)
-        {
+        if self.passes(&call, object.is_some()) {
+            self.make_event(call, ret, object);
+        }
+    }
+
+    #[inline]
+    fn make_event(&mut self, call: OpenCall, ret: Option<i64>, object: Option<Object>) {
+        if let Some(mut event) = call.event(&self.host, ret, object) {
             self.network.name_remote(&mut event);
             self.ready.push_back(event);
         }
     }
+}
+
+/// Whether a line was sent on a socket that has no name.
+pub(crate) fn is_unaddressed(line: &Event) -> bool {
+    line.path().is_some_and(|path| path.starts_with(b"socket:["))
 }
 
 #[inline]

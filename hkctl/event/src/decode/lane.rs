@@ -4,11 +4,13 @@ use std::collections::VecDeque;
 
 use hk_abi::note::Note;
 use hk_abi::seal::{Method, SealHeader};
-use hk_record::{Error, Parser};
+use hk_record::{Body, Error, Parser};
 
+use crate::decode::call::outline;
 use crate::decode::describe::{Context, Descriptions};
-use crate::decode::fragment::{Fragment, Part, Stamp};
-use crate::decode::standalone;
+use crate::decode::focus::Focus;
+use crate::decode::fragment::{Fragment, Part, Request, Stamp};
+use crate::decode::{Sieve, standalone};
 use crate::{Cursor, Origin};
 
 pub(crate) struct Seal {
@@ -45,6 +47,13 @@ impl Seal {
     }
 }
 
+/// How far a snapshot has shown a lane, which a later generation's seal may show again.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) struct Overlap {
+    position: u64,
+    reported: Option<u64>,
+}
+
 #[derive(Default)]
 pub(crate) struct Lane {
     seals: VecDeque<Seal>,
@@ -60,11 +69,21 @@ pub(crate) struct Lane {
     tainted: bool,
     /// The next seal is read from its start for its descriptions, even if a snapshot has shown that.
     has_forgotten: bool,
+    /// The last seal was a snapshot.
+    is_ahead: bool,
     /// The next fragment.
     pub head: Option<Fragment>,
 }
 
 impl Lane {
+    pub fn after(Overlap { position, reported }: Overlap) -> Self {
+        Self { position, reported, has_forgotten: true, is_ahead: true, ..Self::default() }
+    }
+
+    pub fn overlap(&self) -> Option<Overlap> {
+        self.is_ahead.then_some(Overlap { position: self.position, reported: self.reported })
+    }
+
     pub fn push(&mut self, mut seal: Seal) {
         self.tainted |= !seal.verified;
         seal.verified = !self.tainted;
@@ -111,13 +130,30 @@ impl Lane {
                 Ok(None) => break None,
                 Err(error) => break Some(error),
             };
-            let stamp = seal.stamp(offset, record.mono, context);
-            offset = seal.bytes.len() - rest.len();
-            let stamp = |descriptions: &Descriptions| Stamp {
-                tid: record.tid,
-                process: descriptions.current.clone(),
-                ..stamp
-            };
+            let record_offset = std::mem::replace(&mut offset, seal.bytes.len() - rest.len());
+            if context.focus.ignores(&record, self.descriptions.of_lookup.is_some()) {
+                continue;
+            }
+            let bare_stamp =
+                || Stamp { tid: record.tid, ..seal.stamp(record_offset, record.mono, context) };
+            if let Body::Enter { call, args, file } = record.body
+                && offset > seen
+                && let Some(ret) = self.parser.parse_return(&mut rest)
+            {
+                let (mut stamp, Focus { times, sieve, .. }) = (bare_stamp(), &context.focus);
+                let (process, object) = (&self.descriptions.current, self.descriptions.peek(file));
+                let is_sifted = |sieve: &Sieve| sieve(&outline(call, process.as_deref(), object));
+                let mut part = Part::Passed;
+                if times.contains(&stamp.time()) && sieve.as_ref().is_none_or(is_sifted) {
+                    let request = Request { call, args: Some(args), object: object.cloned() };
+                    (stamp.process, part) =
+                        (process.clone(), Part::Call(request, ret, offset as u32));
+                }
+                self.head = Some(Fragment { stamp, part });
+                self.offset = Some(seal.bytes.len() - rest.len());
+                return true;
+            }
+            let stamp = |it: &Descriptions| Stamp { process: it.current.clone(), ..bare_stamp() };
             if let Some((stamp, part)) = self.descriptions.resolve(record.body, context, stamp)
                 && offset > seen
             {
@@ -137,6 +173,7 @@ impl Lane {
             self.head = Some(unreadable(unread, &cause, stamp, context));
         }
         let end = if is_snapshot { stopped } else { stopped.saturating_add(unread as u64) };
+        self.is_ahead = is_snapshot || end < self.position;
         self.position = self.position.max(end);
         if is_damaged && !is_snapshot {
             // The lost bytes may have given a slot to another file.

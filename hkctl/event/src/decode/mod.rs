@@ -1,38 +1,40 @@
 //! Joins sealed records into events.
 //!
-//! Each CPU's seals are parsed by a `lane`, which resolves its descriptions. The `decoder` merges
-//! the lanes by time, and `join` makes one event of a call's fragments, as
-//! `network` does of a connection's. `time_order` or
-//! `store_order` then sorts the events. All of Linux's bytes may be hostile: no input panics, costs
-//! unbounded memory, or changes what an earlier seal says.
+//! Each CPU's seals are parsed by a `lane`, which resolves its descriptions. `merge` puts the
+//! lanes' fragments in order of time, and `join` makes one event of a call's, as `network` does of a
+//! connection's. `store_order` then sorts the events; [`crate::scan`] uses the same parts on many
+//! cores. All of Linux's bytes may be hostile: no input panics, costs unbounded memory, or changes
+//! what an earlier seal says.
 
-mod call;
+pub(crate) mod call;
 mod container;
-mod decoder;
+pub(crate) mod decoder;
 mod describe;
-mod dns;
-mod doubt;
-mod fragment;
-mod join;
+pub(crate) mod dns;
+pub(crate) mod doubt;
+pub(crate) mod focus;
+pub(crate) mod fragment;
+pub(crate) mod join;
 mod lane;
 mod lines;
 mod login;
-mod network;
-mod paths;
+pub(crate) mod merge;
+pub(crate) mod network;
+pub(crate) mod paths;
 mod reached;
-mod read;
+pub(crate) mod read;
 mod sockets;
 mod standalone;
 mod store_order;
 mod structures;
 mod subjects;
-mod time_order;
-mod weight;
+pub(crate) mod weight;
 
-pub use decoder::Batch;
 pub use join::Sieve;
-pub use read::{Scope, Tail, in_store_order, in_time_order};
+pub use merge::Batch;
+pub use read::{Tail, in_store_order};
 pub use store_order::StoreOrder;
+pub use weight::Scale;
 
 #[cfg(test)]
 mod tests;

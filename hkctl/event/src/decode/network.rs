@@ -1,9 +1,11 @@
 //! Joins each attempt with its outcome and each DNS question with its answer, by their socket, and
 //! remembers which name led to which address.
 
-use std::collections::{HashMap, VecDeque};
+use std::collections::VecDeque;
 use std::net::IpAddr;
 use std::sync::Arc;
+
+use rustc_hash::FxHashMap;
 
 use crate::decode::dns::{self, Answer, Message, Response};
 use crate::decode::fragment::Stamp;
@@ -92,10 +94,10 @@ impl Out<'_> {
 #[derive(Default)]
 pub(crate) struct Network {
     /// By their inodes.
-    sockets: HashMap<u64, State>,
+    sockets: FxHashMap<u64, State>,
     held_bytes: usize,
     /// The newer names, and the older.
-    names: [HashMap<IpAddr, Bytes>; 2],
+    names: [FxHashMap<IpAddr, Bytes>; 2],
 }
 
 impl Network {
@@ -210,8 +212,29 @@ impl Network {
         }
     }
 
+    pub fn has_names(&self) -> bool {
+        !self.names[0].is_empty()
+    }
+
+    pub fn knows(&self, address: IpAddr) -> bool {
+        self.names.iter().any(|all| all.contains_key(&address))
+    }
+
+    /// The same names, with nothing that waits.
+    pub fn names_only(&self) -> Self {
+        Self { names: self.names.clone(), ..Self::default() }
+    }
+
     pub fn waiting(&mut self) -> impl Iterator<Item = &mut Waiting> {
         self.sockets.values_mut().flat_map(State::waiting)
+    }
+
+    /// Each event that waits, with its socket's inode and its place among that socket's.
+    pub fn unfinished(&self) -> impl Iterator<Item = (u64, usize, &Waiting)> {
+        self.sockets.iter().flat_map(|(&inode, State { attempt, questions, .. })| {
+            let all = attempt.iter().chain(questions.iter().map(|(_, question)| question));
+            all.enumerate().map(move |(place, waiting)| (inode, place, waiting))
+        })
     }
 }
 

@@ -1,5 +1,14 @@
 //! Makes the names that calls were given absolute.
 
+use crate::Process;
+
+/// Without a base, from where the process itself would start.
+pub(crate) fn absolute(process: Option<&Process>, base: Option<&[u8]>, name: &[u8]) -> Vec<u8> {
+    let root = process.and_then(|process| process.root.as_deref());
+    let own = if name.starts_with(b"/") { root } else { process.and_then(|p| p.cwd.as_deref()) };
+    join(base.or(own).unwrap_or_default(), name, root)
+}
+
 /// The path that `name` has when looked up from the folder `base`, even if it starts with a slash.
 ///
 /// `..` is taken by its spelling and stops at `root`, the process's own.

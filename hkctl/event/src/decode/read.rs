@@ -1,102 +1,20 @@
-//! The two ways to read a log: in order of time, and in the store's order.
+//! Reads a log in the store's order, which a reader can stop and resume.
 
-use std::ops::RangeInclusive;
 use std::sync::Arc;
 
 use anyhow::Result;
-use hk_abi::seal::pid_bit;
 use hk_evidence::{Log, Reader, Segment, Selection};
 use hk_store::segment::Header;
 
-use crate::decode::decoder::{Batch, Decoder};
-use crate::decode::join::Sieve;
+use crate::decode::doubt::may_hold_doubt;
 use crate::decode::store_order::StoreOrder;
-use crate::decode::time_order::{self, Limits, Sink};
-use crate::{Cursor, Event, Host, Kind};
+use crate::{Cursor, Event, Host};
 
 /// How much of the store before a cursor is decoded again, for the calls that were under way.
 const LOOKBACK_BYTES: u64 = 32 << 20;
 
-/// What a search is about, so that generations without it are not read. An empty list means all.
-/// Events outside the scope may still come.
-#[derive(Clone)]
-pub struct Scope {
-    pub times: RangeInclusive<i64>,
-    pub boots: Vec<u64>,
-    pub kinds: Vec<Kind>,
-    pub pids: Vec<u32>,
-    pub sieve: Option<Sieve>,
-}
-
-impl Scope {
-    fn wants(&self, header: &Header) -> bool {
-        let summary = &header.summary;
-        // Decoding makes events of these kinds out of other records.
-        let is_derived = |kind| matches!(kind, Kind::System | Kind::Gap | Kind::Attest);
-        let has_kind = |&kind: &Kind| is_derived(kind) || summary.kinds & kind.bit() != 0;
-        // A call's result may come at any later time.
-        let shows_calls = self.kinds.is_empty() || self.kinds.contains(&Kind::Syscall);
-        let until = if shows_calls { i64::MAX } else { *self.times.end() };
-        let has_matches = summary.overlaps(*self.times.start(), until)
-            && (self.kinds.is_empty() || self.kinds.iter().any(has_kind))
-            && (self.pids.is_empty()
-                || self.pids.iter().any(|&pid| summary.pids & pid_bit(pid) != 0));
-        (self.boots.is_empty() || self.boots.contains(&header.boot))
-            && (has_matches || may_hold_doubt(header))
-    }
-}
-
-fn may_hold_doubt(header: &Header) -> bool {
-    header.summary.kinds & Kind::System.bit() != 0
-}
-
-fn host(log: &Log) -> Arc<Host> {
+pub(crate) fn host(log: &Log) -> Arc<Host> {
     Arc::new(Host { name: log.host_name().into(), id: hex::encode(log.host_id()) })
-}
-
-fn batch(segment: &Segment) -> Batch<'_> {
-    let Segment { header, verified, run } = segment;
-    Batch { boot: header.boot, resume: header.generation_position, verified: *verified, seals: run }
-}
-
-/// Gives `out` the events by boot and then by `mono`, and returns the reader with its findings.
-///
-/// `keep` spares events the sorting. It sees them in no order, perhaps more than once, and must
-/// answer alike each time.
-pub fn in_time_order(
-    log: Log,
-    scope: &Scope,
-    keep: &mut dyn FnMut(&mut Event) -> bool,
-    out: &mut dyn FnMut(Event) -> Result<()>,
-) -> Result<Reader> {
-    let host = host(&log);
-    let selection = || {
-        let scope = scope.clone();
-        Selection { wanted: Box::new(move |header| scope.wants(header)), ..Selection::default() }
-    };
-    let mut reader = log.read(selection());
-    let pass = |sink: Sink<'_, anyhow::Error>| {
-        reader.restart(selection());
-        let mut decoder = Decoder::new(host.clone(), !scope.pids.is_empty());
-        decoder.joiner.sieve = scope.sieve.clone();
-        loop {
-            let segment = reader.next_segment()?;
-            match &segment {
-                Some(segment) => decoder.push(batch(segment)),
-                None => decoder.end(),
-            }
-            while let Some(mut event) = decoder.next() {
-                if keep(&mut event) {
-                    sink(event)?;
-                }
-            }
-            if segment.is_none() {
-                return Ok(decoder.doubts);
-            }
-        }
-    };
-    time_order::sort(Limits::DEFAULT, pass, out)?;
-    Ok(reader)
 }
 
 /// Gives `out` the events of the selected generations alone, in the store's order.
@@ -161,7 +79,7 @@ impl Tail {
         segment: &Segment,
         mut out: impl FnMut(Event) -> Result<()>,
     ) -> Result<()> {
-        self.order.push(batch(segment), &mut out)
+        self.order.push(segment.into(), &mut out)
     }
 
     /// After the last segment. The last moments wait, unless the host is known to be `quiet`.
@@ -177,7 +95,7 @@ impl Tail {
     fn read(&mut self, out: &mut impl FnMut(Event) -> Result<()>) -> Result<bool> {
         let mut any = false;
         while let Some(segment) = self.reader.next_segment()? {
-            self.order.push(batch(&segment), out)?;
+            self.order.push((&segment).into(), out)?;
             any = true;
         }
         Ok(any)

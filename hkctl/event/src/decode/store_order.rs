@@ -2,7 +2,8 @@
 
 use std::sync::Arc;
 
-use crate::decode::decoder::{Batch, Decoder};
+use crate::decode::decoder::Decoder;
+use crate::decode::merge::Batch;
 use crate::decode::weight;
 use crate::{Cursor, Event, Host};
 
@@ -26,7 +27,7 @@ pub struct StoreOrder {
 impl StoreOrder {
     /// Gives what lies behind `after`. With `announces`, a blocked call comes first as pending.
     pub fn new(host: Arc<Host>, after: Option<Cursor>, announces: bool) -> Self {
-        Self { decoder: Decoder::new(host, false), after, announces, waiting: Vec::new() }
+        Self { decoder: Decoder::new(host), after, announces, waiting: Vec::new() }
     }
 
     pub fn push<E>(
@@ -34,7 +35,7 @@ impl StoreOrder {
         batch: Batch<'_>,
         out: &mut impl FnMut(Event) -> Result<(), E>,
     ) -> Result<(), E> {
-        self.decoder.push(batch);
+        self.decoder.merge.push(batch);
         self.run(false, out)
     }
 
@@ -44,7 +45,7 @@ impl StoreOrder {
         quiet: bool,
         out: &mut impl FnMut(Event) -> Result<(), E>,
     ) -> Result<(), E> {
-        self.decoder.catch_up(if quiet { 0 } else { PATIENCE_NANOS });
+        self.decoder.merge.catch_up(if quiet { 0 } else { PATIENCE_NANOS });
         self.run(quiet, out)?;
         // A forwarder has thousands of these at rest.
         self.waiting.shrink_to_fit();
@@ -92,8 +93,8 @@ impl StoreOrder {
 
     /// A pending call has the cursor of its entry, so a `patient` reader stops before a young one.
     fn announce(&mut self, frontier: Option<Cursor>, patient: bool) -> Option<Cursor> {
-        let (host, doubts) = (self.decoder.host().clone(), self.decoder.doubts.clone());
-        let blocked_before = self.decoder.now.saturating_sub(PATIENCE_NANOS);
+        let (host, doubts) = (self.decoder.merge.host().clone(), self.decoder.doubts.clone());
+        let blocked_before = self.decoder.merge.now.saturating_sub(PATIENCE_NANOS);
         let joiner = &mut self.decoder.joiner;
         let mut begun =
             Vec::from_iter(joiner.unannounced().map(|call| (call.stamp.mono, call.stamp.cursor)));

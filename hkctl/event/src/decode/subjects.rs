@@ -72,8 +72,7 @@ pub(crate) fn apply(event: &mut Event, syscall: Option<&Syscall>, subjects: &[Su
                 *if name == "bind" { local } else { remote } = Some(address);
                 event.socket = Some(socket.into());
             }
-            Subject::Unix(path) if path.starts_with(b"@") => event.file = Some(File::named(&path)),
-            Subject::Unix(path) => event.file = Some(File::named(&absolute(event, None, &path))),
+            Subject::Unix(path) => event.file = Some(File::named(&path)),
             Subject::Target { pid, tid } if syscall.is_some_and(|s| s.returns == Returns::Pid) => {
                 event.set(
                     if pid == tid { Field::Child } else { Field::Thread },
@@ -184,9 +183,7 @@ fn named(event: &mut Event, syscall: Option<&Syscall>, name: &Name) {
         None if name.text.is_empty() => return,
         base => {
             let truncated = base.as_ref().is_some_and(|base| base.truncated);
-            let path =
-                absolute(event, Some(base.as_ref().map_or(b"/", |base| &base.path)), &name.text);
-            File { path: path.into(), truncated, ..File::default() }.into()
+            File { path: name.path().into(), truncated, ..File::default() }.into()
         }
     };
     let as_given = side.as_given();
@@ -197,14 +194,6 @@ fn named(event: &mut Event, syscall: Option<&Syscall>, name: &Name) {
     *side.file_mut(event) = Some(file);
 }
 
-/// Without a base, from where the process itself would start.
-fn absolute(event: &Event, base: Option<&[u8]>, name: &[u8]) -> Vec<u8> {
-    let process = event.process.as_deref();
-    let root = process.and_then(|process| process.root.as_deref());
-    let own = if name.starts_with(b"/") { root } else { process.and_then(|p| p.cwd.as_deref()) };
-    paths::join(base.or(own).unwrap_or_default(), name, root)
-}
-
 /// As with a hard link, `path` is what is linked to and `path2` the new name.
 fn symbolic_link(event: &mut Event, subjects: &[Subject]) -> Option<()> {
     let content = subjects.iter().find_map(|subject| match subject {
@@ -213,7 +202,7 @@ fn symbolic_link(event: &mut Event, subjects: &[Subject]) -> Option<()> {
     })?;
     let link = event.file2.take().or(event.file.take())?;
     let folder = (!content.starts_with(b"/")).then(|| paths::parent(&link.path));
-    event.file = Some(File::named(&absolute(event, folder, content)));
+    event.file = Some(File::named(&paths::absolute(event.process.as_deref(), folder, content)));
     event.file2 = Some(link);
     event.set(Field::Target, Value::Text(content.clone()));
     Some(())

@@ -6,9 +6,10 @@ use std::str::FromStr;
 use hk_settings::text::suggestion;
 use regex::bytes::Regex;
 
+use crate::index::terms::Clause;
 use crate::search::logic::{Logic, Tokens};
-use crate::search::patterns::{CallPattern, event_name, wildcard};
-use crate::search::{AddressPattern, Budget, Period, login_address};
+use crate::search::patterns::{CallPattern, DigestPattern, event_name, wildcard};
+use crate::search::{AddressPattern, Budget, PathPattern, Period, login_address};
 use crate::{Event, Field, Kind, Origin, Protocol, Side, Type, ValueRef, names, split_pair};
 
 const MAX_BYTES: usize = 64 * 1024;
@@ -96,7 +97,8 @@ pub struct Condition(Logic<Test>);
 #[derive(Clone, Debug)]
 enum Test {
     Exists(Selector),
-    Text(Selector, Regex),
+    /// With the terms that the index can look for.
+    Text(Selector, Regex, Option<Clause>),
     /// The value must stand in one of these orders to the range.
     Compare(Selector, &'static [Ordering], i128, i128),
     Address(Field, AddressPattern),
@@ -116,6 +118,10 @@ impl FromStr for Condition {
 }
 
 impl Condition {
+    pub(crate) fn clauses(&self) -> Vec<Clause> {
+        clauses(&self.0)
+    }
+
     pub fn matches(&self, event: &Event) -> bool {
         self.0.holds(&mut |test| test.holds(event))
     }
@@ -193,19 +199,46 @@ fn test(
         (_, of_type) => {
             check_word(selector, value)?;
             let case = if matches!(of_type, Type::Word | Type::Words) { "i" } else { "" };
-            return text(
-                selector,
-                &format!("(?{case}s-u)^{}$", wildcard(value.as_bytes())),
-                budget,
-            );
+            let pattern = format!("(?{case}s-u)^{}$", wildcard(value.as_bytes()));
+            Test::Text(selector.clone(), compile(&pattern, budget)?, exact_clause(selector, value))
         }
     }))
 }
 
 fn text(selector: &Selector, pattern: &str, budget: &mut Budget) -> Result<Logic<Test>, String> {
+    Ok(Logic::Test(Test::Text(selector.clone(), compile(pattern, budget)?, None)))
+}
+
+fn compile(pattern: &str, budget: &mut Budget) -> Result<Regex, String> {
     budget.spend_on_regex(pattern)?;
-    let regex = Regex::new(pattern).map_err(|error| error.to_string())?;
-    Ok(Logic::Test(Test::Text(selector.clone(), regex)))
+    Regex::new(pattern).map_err(|error| error.to_string())
+}
+
+fn exact_clause(selector: &Selector, value: &str) -> Option<Clause> {
+    let path = PathPattern::Below(value.into());
+    match selector {
+        _ if value.contains(['*', '?']) => None,
+        Selector::Field(Field::Path | Field::Path2 | Field::Resolved | Field::Resolved2) => {
+            path.clause()
+        }
+        Selector::Field(Field::Exe) => path.program_clause(),
+        Selector::Field(Field::Comm) => Some(Clause::of_comm(value.as_bytes())),
+        Selector::Field(Field::Sha256) => value.parse::<DigestPattern>().ok()?.clause(),
+        _ => None,
+    }
+}
+
+/// Each holds for every event that matches.
+fn clauses(logic: &Logic<Test>) -> Vec<Clause> {
+    let clause = match logic {
+        Logic::All(parts) => return parts.iter().flat_map(clauses).collect(),
+        Logic::Any(parts) => Clause::any(parts.iter().map(|part| clauses(part).pop())),
+        Logic::Test(Test::Text(_, _, clause)) => clause.clone(),
+        Logic::Test(Test::Address(_, pattern)) => pattern.clause(),
+        Logic::Test(Test::Call(pattern)) => pattern.clause(),
+        Logic::Test(Test::Exists(_) | Test::Compare(..)) | Logic::Not(_) => None,
+    };
+    Vec::from_iter(clause)
 }
 
 /// Refuses a value that the field never has, which would find nothing without a word.
@@ -244,7 +277,7 @@ impl Test {
             Self::Exists(selector) => {
                 !matches!(selector.get(event), None | Some(ValueRef::Flag(false)))
             }
-            Self::Text(selector, regex) => {
+            Self::Text(selector, regex, _) => {
                 any(selector, &|value| regex.is_match(&value.to_bytes()))
             }
             Self::Compare(selector, orders, first, last) => any(selector, &|value| {

@@ -2,9 +2,10 @@
 
 use std::ops::RangeInclusive;
 
+use crate::index::terms::{Clause, Term};
 use crate::search::patterns::{COMM_BYTES, UserPattern};
 use crate::search::subtree::Subtree;
-use crate::search::{FilterArgs, PathPattern, is_exec, login_address, texts};
+use crate::search::{AddressPattern, FilterArgs, PathPattern, is_exec, login_address, texts};
 use crate::{Event, Field, Kind, Operation, Outline, Process};
 
 #[derive(Clone, Debug)]
@@ -37,9 +38,15 @@ impl Filter {
 
     /// Must see every event that the hints below leave, in order, to follow a subtree.
     pub fn matches(&mut self, event: &Event) -> bool {
+        (!self.needs_order() || self.subtree.holds(&self.args.subtree, event))
+            && self.matches_alone(event)
+    }
+
+    /// The same, for a filter that does not [need order](Self::needs_order).
+    #[inline]
+    pub fn matches_alone(&self, event: &Event) -> bool {
         let args = &self.args;
-        (args.subtree.is_empty() || self.subtree.holds(&args.subtree, event))
-            && self.times.contains(&event.time)
+        self.times.contains(&event.time)
             && allows(&args.boot, |&boot| boot == event.boot)
             && allows(&args.kind, |&kind| kind == event.kind)
             && allows(&args.syscall, |call| call.matches(event))
@@ -51,12 +58,16 @@ impl Filter {
     pub fn may_match(&self, call: &Outline<'_>) -> bool {
         let args = &self.args;
         let is_on = |pattern: &PathPattern| call.path.is_some_and(|path| pattern.matches(path));
+        let ends = call.socket.map_or([None; 2], |socket| [socket.local, socket.remote]);
+        let is_with = |it: &AddressPattern| ends.into_iter().flatten().any(|end| it.matches(end));
         let starts_program = || call.operation() == Some(Operation::Exec);
         self.needs_order()
             || allows(&args.syscall, |pattern| pattern.has(call.abi, call.number))
                 && allows(&args.kind, |&kind| kind == Kind::Syscall)
+                && args.event.is_empty()
                 && (call.names_more || allows(&args.path, is_on))
                 && (call.names_more || args.sha256.is_empty())
+                && (call.names_more || allows(&args.address, is_with))
                 && (!self.needs_process
                     || call.process.is_some_and(|process| self.is_by(process, process))
                     || starts_program())
@@ -65,6 +76,41 @@ impl Filter {
     /// Whether an answer depends on the events that came before.
     pub fn needs_order(&self) -> bool {
         !self.args.subtree.is_empty()
+    }
+
+    /// Whether an answer can depend on the name that an address was resolved from.
+    pub fn needs_names(&self) -> bool {
+        self.args.text.len() + self.args.regex.len() + self.args.conditions.len() > 0
+    }
+
+    /// What an archive's index can look for. Each holds for every event that matches.
+    pub fn clauses(&self) -> Vec<Clause> {
+        fn of<T>(values: &[T], clause: impl Fn(&T) -> Option<Clause>) -> Option<Clause> {
+            Clause::any(values.iter().map(clause))
+        }
+        let (args, one) = (&self.args, |term| Some(Clause::new([term])));
+        let mut clauses = Vec::from_iter(
+            [
+                of(&args.path, PathPattern::clause),
+                of(&args.exe, PathPattern::program_clause),
+                of(&args.sha256, |digest| digest.clause()),
+                of(&args.address, |address| address.clause()),
+                of(&args.syscall, |call| call.clause()),
+                of(&args.user, UserPattern::clause),
+                of(&args.login_user, UserPattern::clause),
+                of(&args.comm, |comm| Some(Clause::of_comm(comm.as_bytes()))),
+                of(&args.pid, |&pid| one(Term::Pid.number(pid))),
+                of(&args.session, |&session| one(Term::Session.number(session))),
+                of(&args.event, |name| one(Term::Event.text(name.as_str().as_bytes()))),
+            ]
+            .into_iter()
+            .flatten(),
+        );
+        match &args.conditions[..] {
+            [only] => clauses.extend(only.clauses()),
+            several => clauses.extend(of(several, |condition| condition.clauses().pop())),
+        }
+        if self.needs_order() { Vec::new() } else { clauses }
     }
 
     /// Records of other kinds need not be read. Empty means every kind.

@@ -7,6 +7,7 @@ use std::str::FromStr;
 use hk_settings::text;
 use regex::bytes::Regex;
 
+use crate::index::terms::{Clause, Term};
 use crate::search::succeeded;
 use crate::{Abi, Bytes, Event, Name, Process, Value, names};
 
@@ -60,7 +61,8 @@ pub enum PathPattern {
     Below(Vec<u8>),
     /// The last names of a path.
     Ending(Vec<u8>),
-    Wildcard(Regex),
+    /// With the last of its names that has no wildcard.
+    Wildcard(Regex, Option<Vec<u8>>),
 }
 
 impl PathPattern {
@@ -71,7 +73,9 @@ impl PathPattern {
         if relative.iter().any(|byte| b"*?".contains(byte)) {
             let start = if is_absolute { "^/" } else { "(?:^|/)" };
             let regex = Regex::new(&format!("(?s-u){start}{}$", wildcard(&relative)));
-            return regex.map(Self::Wildcard).map_err(|error| error.to_string());
+            let is_plain = |name: &&[u8]| !name.iter().any(|byte| b"*?".contains(byte));
+            let name = relative.rsplit(|&byte| byte == b'/').find(is_plain).map(Vec::from);
+            return Ok(Self::Wildcard(regex.map_err(|error| error.to_string())?, name));
         }
         match (is_absolute, relative.is_empty()) {
             (true, true) => Ok(Self::Below(Vec::new())),
@@ -95,7 +99,7 @@ impl PathPattern {
                     let beside = without_usr(exe).strip_prefix(without_usr(folder));
                     is_called(name) && beside.is_some_and(|name| !name.contains(&b'/'))
                 }
-                Self::Wildcard(_) => false,
+                Self::Wildcard(..) => false,
             }
     }
 
@@ -103,8 +107,41 @@ impl PathPattern {
         match self {
             Self::Below(top) => matches!(path.strip_prefix(&top[..]), Some([] | [b'/', ..])),
             Self::Ending(end) => matches!(path.strip_suffix(&end[..]), Some([] | [.., b'/'])),
-            Self::Wildcard(regex) => regex.is_match(path),
+            Self::Wildcard(regex, _) => regex.is_match(path),
         }
+    }
+
+    /// A name that every matching path has.
+    fn name(&self) -> Option<&[u8]> {
+        match self {
+            Self::Below(path) | Self::Ending(path) => path.rsplit(|&byte| byte == b'/').next(),
+            Self::Wildcard(_, name) => name.as_deref(),
+        }
+    }
+
+    fn term(&self, [whole, each]: [Term; 2]) -> Option<u64> {
+        Some(if let Self::Below(top) = self { whole.path(top) } else { each.text(self.name()?) })
+    }
+
+    fn clause_of(&self, terms: impl IntoIterator<Item = u64>) -> Option<Clause> {
+        // A reader makes up the names of sockets.
+        let name =
+            self.name().filter(|name| !name.starts_with(b"@") && !name.starts_with(b"socket:"));
+        let clause = Clause::new(terms);
+        Some(name.into_iter().fold(clause, |clause, name| clause.with_needles(&[name])))
+    }
+
+    pub(crate) fn clause(&self) -> Option<Clause> {
+        self.clause_of([
+            self.term([Term::Path, Term::PathName])?,
+            Term::LinkName.text(self.name()?),
+        ])
+    }
+
+    pub(crate) fn program_clause(&self) -> Option<Clause> {
+        let called = if let Self::Ending(name) = self { name } else { self.name()? };
+        let by_path = self.clause_of([self.term([Term::Exe, Term::ExeName])?]);
+        Clause::any([by_path, Some(Clause::of_comm(called))])
     }
 }
 
@@ -149,6 +186,11 @@ impl FromStr for DigestPattern {
 }
 
 impl DigestPattern {
+    pub(crate) fn clause(&self) -> Option<Clause> {
+        let start = hex::decode(self.0.get(..8)?).ok()?;
+        Some(Clause::new([Term::Digest.text(&start)]).with_needles(&[&start]))
+    }
+
     pub fn matches(&self, event: &Event) -> bool {
         event.fields.iter().any(|(key, value)| {
             matches!(value, Value::Binary(digest) if key.name().ends_with("sha256") && hex::encode(digest).starts_with(&self.0))
@@ -196,6 +238,12 @@ fn bits(ip: IpAddr) -> (u128, u32) {
 }
 
 impl AddressPattern {
+    pub(crate) fn clause(&self) -> Option<Clause> {
+        let exact = self.network.filter(|&(ip, length)| length == bits(ip).1);
+        let term = exact.map(|(ip, _)| Term::address(ip));
+        Some(Clause::new([term.or(self.port.map(|port| Term::Port.number(port)))?]))
+    }
+
     pub fn matches(&self, address: SocketAddr) -> bool {
         let in_network = |(network, length)| {
             let ((ours, width), (theirs, their_width)) =
@@ -221,6 +269,16 @@ impl FromStr for UserPattern {
 }
 
 impl UserPattern {
+    pub(crate) fn clause(&self) -> Option<Clause> {
+        Some(Clause::new(match self {
+            &Self::Id(id) => vec![Term::UserId.number(id)],
+            Self::Name(name) => {
+                let root = (name == "root").then_some(Term::UserId.number(0_u32));
+                root.into_iter().chain([Term::UserName.text(name.as_bytes())]).collect()
+            }
+        }))
+    }
+
     pub fn matches(&self, ids: &[u32], names: &[&Option<Bytes>]) -> bool {
         match self {
             Self::Id(id) => ids.contains(id),
@@ -269,6 +327,13 @@ impl FromStr for CallPattern {
 }
 
 impl CallPattern {
+    pub(crate) fn clause(&self) -> Option<Clause> {
+        let calls = self.numbers.iter().map(|&(abi, number)| Term::call(abi, number));
+        let is_operation =
+            self.names.iter().any(|name| hk_syscalls::URING_OPERATIONS.contains(name));
+        Some(Clause::new(calls.chain(is_operation.then(Term::operation))))
+    }
+
     pub fn matches(&self, event: &Event) -> bool {
         event.call.as_ref().is_some_and(|call| self.has(call.abi, call.number))
             || event.op.is_some_and(|op| self.names.contains(&op))

@@ -182,6 +182,7 @@ impl Custody {
             // Every gap, in case an earlier expiry was cut off here.
             let mut chunks = Chunks::new(&self.folder);
             head.gaps().try_for_each(|gap| chunks.erase(gap))?;
+            crate::index::erase(&self.folder, &Vec::from_iter(head.gaps()))?;
         }
         Ok(expiry)
     }

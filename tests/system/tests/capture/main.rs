@@ -4,6 +4,7 @@ mod audit_tools;
 mod choices;
 mod day;
 mod fairness;
+mod indexed;
 mod pressure;
 mod reading;
 mod runtimes;

@@ -238,3 +238,15 @@ fn a_damaged_cursor_skips_no_record() {
         assert_eq!(markers_in(&office, "out.jsonl"), Vec::from_iter(0..=number));
     }
 }
+
+#[test]
+fn the_forwarder_keeps_the_index_up() {
+    let (office, web) = Office::with_host("indexed");
+    let index = || office.hkctl(&["index", "--archive", "logs"]).exits(0).stderr;
+    web.mark(0..2000);
+    office.on(&web, &["fetch", "--archive", "logs", "--no-index"]).ok();
+    assert!(!index().contains(" 0 B"));
+    web.mark(2000..4000);
+    office.on(&web, &["forward", "--archive", "logs", "--once"]).ok();
+    assert_eq!(index(), "Indexed 0 B of web.\n");
+}

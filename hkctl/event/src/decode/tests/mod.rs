@@ -11,9 +11,9 @@ use hk_abi::seal::{ALIGN, Method, SealHeader};
 use hk_record::{Body, Call, Encoder, File, Thread, UNSET};
 use zerocopy::IntoBytes;
 
-use crate::decode::decoder::{Batch, Decoder};
+use crate::decode::Batch;
+use crate::decode::decoder::Decoder;
 use crate::decode::store_order::StoreOrder;
-use crate::decode::time_order::{self, Limits, Sink};
 use crate::{Abi, Cursor, Event, Kind, Origin, text};
 
 /// A log with one seal in each segment.
@@ -71,14 +71,13 @@ impl Log {
     }
 
     fn in_time_order(&self) -> Vec<Event> {
-        let pass = |sink: Sink<'_, Infallible>| {
-            let mut decoder = Decoder::new(Default::default(), false);
-            self.batches().for_each(|batch| decoder.push(batch));
-            decoder.end();
-            std::iter::from_fn(|| decoder.next()).try_for_each(sink)?;
-            Ok(decoder.doubts)
-        };
-        collect(|out| time_order::sort(Limits::DEFAULT, pass, out))
+        let mut decoder = Decoder::new(Default::default());
+        self.batches().for_each(|batch| decoder.merge.push(batch));
+        decoder.end();
+        let mut events = Vec::from_iter(std::iter::from_fn(|| decoder.next()));
+        events.iter_mut().for_each(|event| decoder.doubts.mark(event));
+        events.sort_by_key(|event| (event.boot, event.mono));
+        events
     }
 
     fn in_store_order(&self, after: Option<Cursor>) -> Vec<Event> {
@@ -94,7 +93,9 @@ impl Log {
     }
 }
 
-fn collect(read: impl FnOnce(Sink<'_, Infallible>) -> Result<(), Infallible>) -> Vec<Event> {
+type Sink<'a> = &'a mut dyn FnMut(Event) -> Result<(), Infallible>;
+
+fn collect(read: impl FnOnce(Sink<'_>) -> Result<(), Infallible>) -> Vec<Event> {
     let mut events = Vec::new();
     let Ok(()) = read(&mut |event| {
         events.push(event);

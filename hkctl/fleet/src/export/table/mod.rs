@@ -1,27 +1,33 @@
 //! A Parquet table, partitioned as Hive does: `host=NAME/day=2026-03-01/`.
 
-mod columns;
+mod column;
+mod encoding;
+mod rows;
 mod spool;
 
 use std::collections::BTreeMap;
 use std::fs::{self, DirBuilder, File};
-use std::io;
+use std::io::{self, Write};
 use std::ops::Range;
 use std::os::unix::fs::DirBuilderExt;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
+use hk_event::decode::Scale;
+use hk_event::parallel::{self, Pool};
 use hk_event::{Event, Host, rfc3339};
-use parquet::basic::Compression;
 use parquet::errors::ParquetError;
-use parquet::file::properties::WriterProperties;
 use parquet::file::reader::{FileReader, SerializedFileReader};
 use parquet::file::writer::SerializedFileWriter;
 
-use columns::RowGroup;
+use column::Chunk;
+use rows::RowGroup;
 use spool::Spool;
 
-const ROW_GROUP_BYTES: usize = 16 * 1024 * 1024;
+/// Of one file, whose footer is held in memory until it ends.
+const MAX_ROW_GROUPS: usize = 64;
+/// A slow call comes among the events of a later day, and a clock can step.
+const MAX_OPEN_DAYS: usize = 4;
 const DAY_NANOS: i64 = 86_400 * 1_000_000_000;
 
 #[derive(Debug, thiserror::Error)]
@@ -44,27 +50,79 @@ struct Partition {
     prefix: String,
 }
 
-/// Where in the spool a day's files lie. A clock that steps over midnight makes several.
+/// Where in the spool a day's files lie.
 #[derive(Default)]
 struct Written {
     files: Vec<Range<u64>>,
     rows: u64,
 }
 
+/// One file of a table, for events of one host and day.
+pub struct ParquetFile<W: Write + Send> {
+    writer: SerializedFileWriter<W>,
+    group: RowGroup,
+    scale: Scale,
+    bytes: usize,
+}
+
+impl<W: Write + Send> ParquetFile<W> {
+    pub fn new(out: W) -> Result<Self, TableError> {
+        let writer = rows::start_file(out)?;
+        Ok(Self { writer, group: RowGroup::new(), scale: Scale::default(), bytes: 0 })
+    }
+
+    pub fn push(&mut self, event: &Event) -> Result<(), TableError> {
+        self.group.push(event);
+        self.bytes += self.scale.weigh(event);
+        if self.group.rows >= rows::MAX_ROWS || self.bytes >= rows::MAX_BYTES {
+            self.bytes = 0;
+            rows::append(self.group.finish()?, &mut self.writer)?;
+        }
+        Ok(())
+    }
+
+    pub fn finish(mut self) -> Result<W, TableError> {
+        if self.group.rows > 0 {
+            rows::append(self.group.finish()?, &mut self.writer)?;
+        }
+        Ok(self.writer.into_inner()?)
+    }
+}
+
+/// The folder of a host's day in a table, and how the names of that host's files start there.
+pub fn partition(host: &Host, time: i64) -> (String, String) {
+    let folder = format!("host={}/day={}", percent_encoded(&host.name), &rfc3339(time)[..10]);
+    (folder, format!("{:.16}-", percent_encoded(&host.id)))
+}
+
 struct OpenFile {
-    host: Arc<Host>,
-    day: i64,
+    partition: Partition,
     writer: SerializedFileWriter<File>,
     start: u64,
-    group: RowGroup,
     rows: u64,
 }
 
-/// An export. It replaces each day that it has records of, and changes no record until it is
-/// finished.
+/// A row group's host, a time in its day, and its pages.
+type Encoded = (Arc<Host>, i64, Result<Vec<Chunk>, ParquetError>);
+
+/// A row group's events, which a worker turns into its pages.
+#[derive(Default)]
+struct Group {
+    events: Vec<Event>,
+    bytes: usize,
+    encoded: Option<Encoded>,
+}
+
+/// An export, encoded on all cores. It replaces each day that it has records of, and changes no
+/// record until it is finished.
 pub struct Table {
     root: PathBuf,
-    /// Made with the first record.
+    /// By their days. All are of one host.
+    filling: Vec<(i64, Group)>,
+    spare: Option<Group>,
+    scale: Scale,
+    workers: Pool<Group>,
+    /// Made with the first row group.
     spool: Option<Spool>,
     open: Option<OpenFile>,
     written: BTreeMap<Partition, Written>,
@@ -72,29 +130,77 @@ pub struct Table {
 
 impl Table {
     pub fn new(root: &Path) -> Self {
-        Self { root: root.into(), spool: None, open: None, written: BTreeMap::new() }
+        let workers = Pool::new(parallel::cores(), || {
+            let mut rows = RowGroup::new();
+            move |group: &mut Group| {
+                let Some(Event { host, time, .. }) = group.events.first().cloned() else { return };
+                group.events.drain(..).for_each(|event| rows.push(&event));
+                (group.bytes, group.encoded) = (0, Some((host, time, rows.finish())));
+            }
+        });
+        let (filling, spare, scale, spool, open, written) = Default::default();
+        Self { root: root.into(), filling, spare, scale, workers, spool, open, written }
     }
 
-    pub fn push(&mut self, event: &Event) -> Result<(), TableError> {
+    #[inline]
+    pub fn push(&mut self, event: Event) -> Result<(), TableError> {
         let day = event.time.div_euclid(DAY_NANOS);
-        if self.open.as_ref().is_some_and(|open| open.day != day || open.host != event.host) {
+        let is_its = |(other, group): &(i64, Group)| {
+            *other == day && group.events.last().is_some_and(|last| last.host == event.host)
+        };
+        let place = match self.filling.iter().rposition(is_its) {
+            Some(place) => place,
+            None => self.start_group(day, &event.host)?,
+        };
+        let (_, group) = &mut self.filling[place];
+        group.bytes += self.scale.weigh(&event);
+        group.events.push(event);
+        if group.events.len() >= rows::MAX_ROWS || group.bytes >= rows::MAX_BYTES {
+            self.encode(place)?;
+        }
+        Ok(())
+    }
+
+    fn start_group(&mut self, day: i64, host: &Arc<Host>) -> Result<usize, TableError> {
+        let is_others =
+            |(_, group): &(i64, Group)| group.events.iter().take(1).any(|it| it.host != *host);
+        while self.filling.len() >= MAX_OPEN_DAYS || self.filling.first().is_some_and(is_others) {
+            self.encode(0)?;
+        }
+        self.filling.push((day, self.spare.take().unwrap_or_default()));
+        Ok(self.filling.len() - 1)
+    }
+
+    fn encode(&mut self, place: usize) -> Result<(), TableError> {
+        let (_, group) = self.filling.remove(place);
+        self.workers.give(group).map_or(Ok(()), |oldest| self.write(oldest))
+    }
+
+    fn write(&mut self, mut group: Group) -> Result<(), TableError> {
+        let Some((host, time, chunks)) = group.encoded.take() else { return Ok(()) };
+        let (chunks, (folder, prefix)) = (chunks?, partition(&host, time));
+        let partition = Partition { folder: self.root.join(folder), prefix };
+        self.spare = Some(group);
+        let is_done = |open: &OpenFile| {
+            open.partition != partition || open.writer.flushed_row_groups().len() >= MAX_ROW_GROUPS
+        };
+        if self.open.as_ref().is_some_and(is_done) {
             self.close()?;
         }
-        let open = match self.open.take() {
-            Some(open) => open,
-            None => self.create(&event.host, day)?,
-        };
+        let open = self.open.take().map_or_else(|| self.create(partition), Ok)?;
         let open = self.open.insert(open);
-        if open.group.bytes >= ROW_GROUP_BYTES {
-            std::mem::replace(&mut open.group, RowGroup::new()).write(&mut open.writer)?;
-        }
-        open.rows += 1;
-        open.group.push(event);
-        Ok(())
+        open.rows += chunks.first().map_or(0, |(_, closed)| closed.rows_written);
+        Ok(rows::append(chunks, &mut open.writer)?)
     }
 
     /// Returns how many records and days it wrote. Only `force` lets a day lose records.
     pub fn finish(mut self, force: bool) -> Result<(u64, usize), TableError> {
+        while !self.filling.is_empty() {
+            self.encode(0)?;
+        }
+        while let Some(group) = self.workers.take() {
+            self.write(group)?;
+        }
         self.close()?;
         for (partition, written) in self.written.iter().filter(|_| !force) {
             let (old, new) = (partition.rows()?, written.rows);
@@ -117,26 +223,17 @@ impl Table {
         Ok(totals)
     }
 
-    fn partition(&self, host: &Host, day: i64) -> Partition {
-        let (folder, prefix) = partition(host, day.saturating_mul(DAY_NANOS));
-        Partition { folder: self.root.join(folder), prefix }
-    }
-
-    fn create(&mut self, host: &Arc<Host>, day: i64) -> Result<OpenFile, TableError> {
-        let folder = self.partition(host, day).folder;
-        DirBuilder::new().recursive(true).mode(0o700).create(&folder)?;
-        let spool = self.spool.take().map_or_else(|| Spool::new(&folder), Ok)?;
+    fn create(&mut self, partition: Partition) -> Result<OpenFile, TableError> {
+        DirBuilder::new().recursive(true).mode(0o700).create(&partition.folder)?;
+        let spool = self.spool.take().map_or_else(|| Spool::new(&partition.folder), Ok)?;
         let (file, start) = self.spool.insert(spool).append()?;
-        let properties = WriterProperties::builder().set_compression(Compression::SNAPPY).build();
-        let writer = SerializedFileWriter::new(file, columns::schema()?, properties.into())?;
-        Ok(OpenFile { host: host.clone(), day, writer, start, group: RowGroup::new(), rows: 0 })
+        Ok(OpenFile { partition, writer: rows::start_file(file)?, start, rows: 0 })
     }
 
     fn close(&mut self) -> Result<(), TableError> {
-        let Some(mut open) = self.open.take() else { return Ok(()) };
-        open.group.write(&mut open.writer)?;
+        let Some(open) = self.open.take() else { return Ok(()) };
         let end = open.writer.into_inner()?.metadata()?.len();
-        let written = self.written.entry(self.partition(&open.host, open.day)).or_default();
+        let written = self.written.entry(open.partition).or_default();
         written.files.push(open.start..end);
         written.rows += open.rows;
         Ok(())
@@ -172,36 +269,4 @@ fn percent_encoded(name: &str) -> String {
         _ => format!("%{byte:02X}"),
     };
     name.bytes().map(encode).collect()
-}
-
-/// One file of the table.
-pub struct ParquetFile<W: io::Write + Send>(SerializedFileWriter<W>, RowGroup);
-
-impl<W: io::Write + Send> ParquetFile<W> {
-    pub fn new(out: W) -> Result<Self, TableError> {
-        let properties = WriterProperties::builder().set_compression(Compression::SNAPPY).build();
-        Ok(Self(
-            SerializedFileWriter::new(out, columns::schema()?, properties.into())?,
-            RowGroup::new(),
-        ))
-    }
-
-    pub fn push(&mut self, event: &Event) -> Result<(), TableError> {
-        if self.1.bytes >= ROW_GROUP_BYTES {
-            std::mem::replace(&mut self.1, RowGroup::new()).write(&mut self.0)?;
-        }
-        self.1.push(event);
-        Ok(())
-    }
-
-    pub fn finish(mut self) -> Result<W, TableError> {
-        self.1.write(&mut self.0)?;
-        Ok(self.0.into_inner()?)
-    }
-}
-
-/// The folder of a host's records of that time, and how the names of its files start.
-pub fn partition(host: &Host, time: i64) -> (String, String) {
-    let folder = format!("host={}/day={}", percent_encoded(&host.name), &rfc3339(time)[..10]);
-    (folder, format!("{:.16}-", percent_encoded(&host.id)))
 }

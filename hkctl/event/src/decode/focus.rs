@@ -1,0 +1,41 @@
+//! Lets a lane leave out what its reader would only throw away.
+
+use std::ops::RangeInclusive;
+use std::sync::Arc;
+
+use hk_record::{Body, Net, NetEvent, Record};
+use rustc_hash::FxHashSet;
+
+use crate::decode::Sieve;
+
+#[derive(Clone)]
+pub(crate) struct Focus {
+    /// A call that returns at once is wanted only within these times, and if the sieve takes it.
+    pub times: RangeInclusive<i64>,
+    pub sieve: Option<Sieve>,
+    /// Whether log lines are wanted, or needed for later ones.
+    pub has_lines: bool,
+    /// If only the calls that these threads have under way are wanted, no other's is read.
+    pub threads: Option<Arc<FxHashSet<u32>>>,
+}
+
+impl Default for Focus {
+    fn default() -> Self {
+        Self { times: i64::MIN..=i64::MAX, sieve: None, has_lines: true, threads: None }
+    }
+}
+
+impl Focus {
+    /// Whether the record is a part of another thread's call, and can end nothing else.
+    #[inline]
+    pub fn ignores(&self, Record { tid, body, .. }: &Record<'_>, is_of_lookup: bool) -> bool {
+        let Some(threads) = &self.threads else { return false };
+        let is_threads_own = match body {
+            Body::Enter { .. } | Body::Exit { .. } | Body::Query { .. } => true,
+            Body::Message { .. } | Body::Net(Net { event: NetEvent::Accept, .. }) => true,
+            Body::Name { .. } | Body::Reached { .. } | Body::Argv(_) => !is_of_lookup,
+            _ => false,
+        };
+        is_threads_own && !threads.contains(tid)
+    }
+}

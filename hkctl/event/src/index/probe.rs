@@ -1,0 +1,148 @@
+//! Reads one block to learn what its events of interest need from other blocks.
+
+use hk_evidence::Encrypted;
+use rustc_hash::{FxHashMap, FxHashSet};
+
+use crate::Cursor;
+use crate::decode::fragment::{Fragment, Part};
+use crate::decode::merge::{Merge, Sink};
+use crate::decode::network::{Network, Step};
+use crate::index::links::{self, Effect, Link};
+use crate::index::terms::{Clause, Terms};
+use crate::scan::parse_block;
+
+/// A fragment's number. Those that make up one event share a root.
+type Node = u32;
+
+#[derive(Default)]
+pub(crate) struct Probe {
+    parents: Vec<Node>,
+    /// The fragments that have a term of the search.
+    hits: Vec<Node>,
+    /// Each reader of a state, with the fragment that set it.
+    reads: Vec<(Node, Node)>,
+    /// The fragments that depend on a state from before the block.
+    heads: Vec<(Node, Link)>,
+    /// For each link, the first fragment that changes it, unless that replaces its state.
+    first: FxHashMap<Link, Option<Node>>,
+    /// And the last, unless that ends it.
+    last: FxHashMap<Link, Option<Node>>,
+    pub is_broken: bool,
+}
+
+/// The links whose earlier and later fragments are needed.
+#[derive(Default)]
+pub(crate) struct Needs {
+    pub earlier: FxHashSet<Link>,
+    pub later: FxHashSet<Link>,
+}
+
+struct Prober<F> {
+    probe: Probe,
+    terms: Terms<F>,
+    network: Network,
+    links: Vec<(Link, Effect)>,
+}
+
+impl<F: FnMut(u64) -> bool> Sink for Prober<F> {
+    fn take(&mut self, fragment: Fragment) {
+        let node = self.probe.parents.len() as Node;
+        self.probe.parents.push(node);
+        self.probe.is_broken |= !fragment.stamp.verified;
+        self.probe.hits.extend(self.terms.fragment(&fragment).then_some(node));
+        links::for_each(&fragment, |link, effect| self.links.push((link, effect)));
+        if let Part::Network { socket, step } = fragment.part
+            && matches!(*step, Step::Dns { .. })
+        {
+            self.network.take(&fragment.stamp, socket, *step, &mut Default::default());
+        }
+        for (link, effect) in self.links.drain(..) {
+            let is_answer = effect == Effect::Continues
+                && matches!(link, Link::Name(address) if self.network.knows(address));
+            self.probe.add(node, link, if is_answer { Effect::Begins } else { effect });
+        }
+    }
+
+    fn interrupt(&mut self, _: Cursor, _: bool) {
+        self.probe.is_broken = true;
+    }
+}
+
+impl Probe {
+    pub fn of(segments: &[Encrypted], clause: &Clause) -> Self {
+        let terms = Terms::new(|term| clause.terms.contains(&term));
+        let (probe, network, links) = Default::default();
+        let mut prober = Prober { probe, terms, network, links };
+        let (_, faults) = parse_block(segments, Merge::default(), &mut prober, |_| true);
+        let mut probe = prober.probe;
+        probe.is_broken |= !faults.is_empty();
+        // A parent is never later than its child.
+        for node in 0..probe.parents.len() {
+            probe.parents[node] = probe.parents[probe.parents[node] as usize];
+        }
+        probe
+    }
+
+    fn root(&self, mut node: Node) -> Node {
+        while self.parents[node as usize] != node {
+            node = self.parents[node as usize];
+        }
+        node
+    }
+
+    fn add(&mut self, node: Node, link: Link, effect: Effect) {
+        let depends = !matches!(effect, Effect::Begins | Effect::Resets);
+        let before = match effect {
+            Effect::Reads => self.last.get(&link).copied(),
+            Effect::Begins | Effect::Continues => self.last.insert(link, Some(node)),
+            Effect::Ends | Effect::Resets => self.last.insert(link, None),
+        };
+        match before {
+            None => {
+                self.heads.extend(depends.then_some((node, link)));
+                if effect != Effect::Reads {
+                    self.first.insert(link, depends.then_some(node));
+                }
+            }
+            Some(Some(setter)) if effect == Effect::Reads => self.reads.push((node, setter)),
+            Some(Some(earlier)) if depends => {
+                let (ours, theirs) = (self.root(node), self.root(earlier));
+                self.parents[ours.max(theirs) as usize] = ours.min(theirs);
+                self.parents[node as usize] = ours.min(theirs);
+            }
+            Some(_) => {}
+        }
+    }
+
+    pub fn has_hits(&self) -> bool {
+        !self.hits.is_empty()
+    }
+
+    pub fn needs_of_hits(&self) -> Needs {
+        self.needs(self.hits.iter().copied())
+    }
+
+    /// `None` if the block does not change the link, and otherwise the fragment that goes on from
+    /// its state before the block, or that leaves its state after it.
+    pub fn edge(&self, link: Link, is_start: bool) -> Option<Option<Node>> {
+        if is_start { &self.first } else { &self.last }.get(&link).copied()
+    }
+
+    /// What the events of these fragments need.
+    pub fn needs(&self, nodes: impl Iterator<Item = Node>) -> Needs {
+        let root = |node: Node| self.parents[node as usize] as usize;
+        let mut is_needed = vec![false; self.parents.len()];
+        nodes.for_each(|node| is_needed[root(node)] = true);
+        for &(reader, setter) in self.reads.iter().rev() {
+            is_needed[root(setter)] |= is_needed[root(reader)];
+        }
+        let heads = self.heads.iter().filter(|&&(node, _)| is_needed[root(node)]);
+        let tails = self.last.iter().filter(|(link, node)| {
+            link.is_awaited() && node.is_some_and(|node| is_needed[root(node)])
+        });
+        Needs {
+            earlier: heads.map(|&(_, link)| link).collect(),
+            later: tails.map(|(&link, _)| link).collect(),
+        }
+    }
+}

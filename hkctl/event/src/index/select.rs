@@ -1,0 +1,210 @@
+//! Chooses the blocks that a search must read.
+//!
+//! The index names the blocks that may have a term. An event there may have begun in an earlier
+//! block or end in a later one, so those are chosen too. They are found by reading, with the index
+//! only to say where not to look. Decoding the chosen blocks then gives every matching event just as
+//! the whole log would.
+
+use std::collections::{BTreeMap, BTreeSet, VecDeque};
+use std::ops::Range;
+
+use anyhow::Result;
+use hk_evidence::Position;
+use hk_evidence::index::Part;
+use rustc_hash::{FxHashMap, FxHashSet};
+
+use crate::index::bloom::Bloom;
+use crate::index::links::Link;
+use crate::index::needles;
+use crate::index::probe::{Needs, Probe};
+use crate::index::terms::Clause;
+use crate::parallel;
+use crate::scan::{Scope, Shelf};
+
+const KEPT_PROBES: usize = 8;
+const FIRST_LOOKS: usize = 8;
+/// With no index to say where a link leads, every block on the way is probed, so that is given up sooner.
+const COST_OF_BLIND_PROBE: usize = 8;
+
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+enum Way {
+    Earlier,
+    Later,
+}
+
+/// Of the blocks in `range`, those that are needed, unless that takes reading over `most`.
+pub(crate) fn select(
+    shelf: &mut Shelf,
+    range: Range<usize>,
+    scope: &Scope,
+    most: usize,
+) -> Result<Option<Vec<usize>>> {
+    let Some((clause, hits)) = rarest(shelf, range.clone(), scope, most)? else { return Ok(None) };
+    let (position, chosen, probes, asked, open) = Default::default();
+    let mut selector =
+        Selector { shelf, range, clause, position, chosen, probes, asked, open, most };
+    for numbers in hits.chunks(2 * parallel::cores()) {
+        let read = |&number: &usize| selector.shelf.blocks.read(number, &mut selector.position);
+        let blocks = numbers.iter().map(read).collect::<Result<Vec<_>>>()?;
+        let probes = parallel::map(blocks, |segments| Probe::of(&segments, clause));
+        for (&number, probe) in numbers.iter().zip(probes) {
+            // A block that is damaged is read, so that the damage is named.
+            if probe.has_hits() || probe.is_broken {
+                selector.chosen.insert(number);
+                selector.ask(number, probe.needs_of_hits());
+            }
+            selector.keep(number, probe);
+        }
+    }
+    while selector.open.iter().any(|open| !open.is_empty()) {
+        if !(selector.sweep(Way::Earlier)? && selector.sweep(Way::Later)?) {
+            return Ok(None);
+        }
+    }
+    Ok(Some(selector.chosen.into_iter().collect()))
+}
+
+/// One event's fragments may have two clauses' terms in two blocks, so only one clause can be used.
+fn rarest<'c>(
+    shelf: &mut Shelf,
+    range: Range<usize>,
+    scope: &'c Scope,
+    most: usize,
+) -> Result<Option<(&'c Clause, Vec<usize>)>> {
+    let mut candidates = Vec::from_iter(scope.clauses.iter().map(|clause| (clause, Vec::new())));
+    let mut unindexed = Vec::new();
+    for number in range {
+        let (block, index) = (&shelf.blocks.all[number], shelf.index.as_mut());
+        match index.filter(|_| !candidates.is_empty()).and_then(|it| it.read(block, Part::Terms)) {
+            None => unindexed.push(number),
+            Some(terms) => {
+                let terms = Bloom(terms);
+                candidates.retain_mut(|(clause, hits)| {
+                    hits.extend(
+                        clause.terms.iter().any(|&it| terms.may_hold(it)).then_some(number),
+                    );
+                    hits.len() <= most
+                });
+            }
+        }
+    }
+    // Past the searched time, looking through the rest could cost more than the search itself.
+    let is_worth_a_look = |clause: &Clause| clause.needles.is_some() && unindexed.len() <= 6 * most;
+    candidates
+        .retain(|(clause, hits)| is_worth_a_look(clause) || hits.len() + unindexed.len() <= most);
+    let (mut position, mut done) = (Position::default(), 0);
+    let total = unindexed.iter().map(|&number| shelf.blocks.all[number].bytes()).sum();
+    // A term that most of the first blocks have is taken to be common.
+    let mut allowed =
+        FIRST_LOOKS + candidates.iter().map(|(_, hits)| hits.len()).max().unwrap_or(0);
+    for numbers in unindexed.chunks(4 * parallel::cores()) {
+        if candidates.is_empty() {
+            break;
+        }
+        let read = |&number: &usize| shelf.blocks.read(number, &mut position);
+        let blocks = numbers.iter().map(read).collect::<Result<Vec<_>>>()?;
+        let clauses = Vec::from_iter(candidates.iter().map(|&(clause, _)| clause));
+        let answers = parallel::map(blocks, |segments| needles::may_hold(&segments, &clauses));
+        for (&number, answers) in numbers.iter().zip(answers) {
+            let holders = candidates.iter_mut().zip(answers).filter(|&(_, may_hold)| may_hold);
+            holders.for_each(|((_, hits), _)| hits.push(number));
+            done += shelf.blocks.all[number].bytes();
+        }
+        allowed += numbers.len() / 2;
+        candidates.retain(|(_, hits)| hits.len() <= most.min(allowed));
+        (scope.progress)(done, total);
+    }
+    let mut rarest = candidates.into_iter().min_by_key(|(_, hits)| hits.len());
+    rarest.iter_mut().for_each(|(_, hits)| hits.sort_unstable());
+    Ok(rarest)
+}
+
+struct Selector<'a> {
+    shelf: &'a mut Shelf,
+    range: Range<usize>,
+    clause: &'a Clause,
+    position: Position,
+    chosen: BTreeSet<usize>,
+    probes: VecDeque<(usize, Probe)>,
+    asked: FxHashSet<(usize, Way, Link)>,
+    /// For each way, the links that each block needs followed.
+    open: [BTreeMap<usize, Vec<Link>>; 2],
+    /// How many more blocks may be probed.
+    most: usize,
+}
+
+impl Selector<'_> {
+    fn ask(&mut self, number: usize, Needs { earlier, later }: Needs) {
+        for (way, links) in [(Way::Earlier, earlier), (Way::Later, later)] {
+            for link in links.into_iter().filter(|&link| self.asked.insert((number, way, link))) {
+                self.open[way as usize].entry(number).or_default().push(link);
+            }
+        }
+    }
+
+    fn keep(&mut self, number: usize, probe: Probe) {
+        self.probes.truncate(KEPT_PROBES - 1);
+        self.probes.push_front((number, probe));
+    }
+
+    fn probe(&mut self, number: usize) -> Result<Probe> {
+        let kept = self.probes.iter().position(|&(kept, _)| kept == number);
+        if let Some((_, probe)) = kept.and_then(|place| self.probes.remove(place)) {
+            return Ok(probe);
+        }
+        let cost = if self.shelf.is_indexed(number) { 1 } else { COST_OF_BLIND_PROBE };
+        self.most = self.most.saturating_sub(cost);
+        Ok(Probe::of(&self.shelf.blocks.read(number, &mut self.position)?, self.clause))
+    }
+
+    /// Follows each open link to the nearest block that changes it. False if that takes too many.
+    fn sweep(&mut self, way: Way) -> Result<bool> {
+        let mut numbers = Vec::from_iter(self.range.clone());
+        if way == Way::Earlier {
+            numbers.reverse();
+        }
+        // Each link that is being followed, with the furthest block back that asked for it.
+        let (mut links, mut boot) = (FxHashMap::<Link, usize>::default(), None);
+        for number in numbers {
+            if boot.replace(self.shelf.blocks.all[number].boot)
+                != Some(self.shelf.blocks.all[number].boot)
+            {
+                links.clear();
+            }
+            if !links.is_empty() {
+                if self.most == 0 {
+                    return Ok(false);
+                }
+                self.visit(number, way, &mut links)?;
+            }
+            for link in self.open[way as usize].remove(&number).unwrap_or_default() {
+                links.entry(link).or_insert(number);
+            }
+        }
+        Ok(true)
+    }
+
+    fn visit(&mut self, number: usize, way: Way, links: &mut FxHashMap<Link, usize>) -> Result<()> {
+        // A call that is still open ends there.
+        if way == Way::Later && self.shelf.ends_run(number) {
+            self.chosen.insert(number);
+        }
+        let changed = self.shelf.links(number);
+        if changed.is_some_and(|changed| !links.keys().any(|link| changed.may_hold(link.hash()))) {
+            return Ok(());
+        }
+        let (probe, mut nodes) = (self.probe(number)?, Vec::new());
+        self.chosen.extend(probe.is_broken.then_some(number));
+        links.retain(|&link, &mut asker| {
+            let Some(node) = probe.edge(link, way == Way::Later) else { return true };
+            // Any open in between may have emptied the file, and with it the unfinished line.
+            let is_line = node.is_some() && matches!(link, Link::Line(..));
+            self.chosen.extend(number..=if is_line { asker } else { number });
+            nodes.extend(node);
+            false
+        });
+        self.ask(number, probe.needs(nodes.into_iter()));
+        self.keep(number, probe);
+        Ok(())
+    }
+}

@@ -1,0 +1,303 @@
+//! Decodes one block on a thread of its own.
+//!
+//! A worker makes the events that lie wholly in its block and are soon over, which is nearly all.
+//! The other fragments go to the one [`super::stream`], which has seen what came before.
+
+use std::sync::Arc;
+use std::sync::mpsc::{self, Receiver, SyncSender};
+use std::thread;
+
+use hk_evidence::{Encrypted, Fault};
+use rustc_hash::FxHashSet;
+
+use crate::decode::Scale;
+use crate::decode::call::OpenCall;
+use crate::decode::focus::Focus;
+use crate::decode::fragment::{Fragment, Object, Part, Subject};
+use crate::decode::join::{Joiner, Key, is_unaddressed};
+use crate::decode::merge::{Inheritance, Merge, Sink};
+use crate::index::bloom::Bloom;
+use crate::index::links::{Accepted, Links};
+use crate::scan::Setting;
+use crate::{Cursor, Event, Host, Kind};
+
+/// A slice has so many fragments, whatever the search keeps of them.
+const SLICE_FRAGMENTS: usize = 2048;
+/// Slices are sent together until they weigh this much.
+const MESSAGE_BYTES: usize = 256 * 1024;
+
+/// What only the stream can deal with.
+#[allow(clippy::large_enum_variant, reason = "nearly all are fragments")]
+pub(super) enum Piece {
+    Fragment(Fragment),
+    /// A call that was begun here.
+    Open(Key, Box<OpenCall>),
+    /// Seals are missing after this one.
+    Interruption(Cursor),
+}
+
+/// A stretch of a block. When it ends, the worker holds no open call.
+#[derive(Default)]
+pub(super) struct Slice {
+    pub events: Vec<Event>,
+    /// Each with the number of events before it.
+    pub pieces: Vec<(usize, Piece)>,
+    /// The time of its last fragment.
+    pub time: u64,
+    /// Only a block's last slice has this.
+    pub end: Option<Box<End>>,
+}
+
+pub(super) struct End {
+    pub last: Option<Cursor>,
+    pub bequest: Inheritance,
+    pub links: Option<Bloom>,
+    pub faults: Vec<Fault>,
+}
+
+pub(super) enum Message {
+    /// The number of the block's first seal.
+    Start(Option<u64>),
+    Slices(Vec<Slice>),
+}
+
+pub(super) struct Task {
+    pub segments: Arc<[Encrypted]>,
+    pub inherited: Inheritance,
+    /// Whether the events that lie wholly in the block are wanted.
+    pub makes_events: bool,
+    pub collects_links: bool,
+    /// As in [`Focus`].
+    pub has_lines: bool,
+    pub threads: Option<Arc<FxHashSet<u32>>>,
+    /// How far the worker may get ahead of its reader.
+    pub buffer_bytes: usize,
+}
+
+/// Gives `sink` the fragments of a block, for as long as `goes_on` says so. Returns the merge, and
+/// what is wrong with the segments that did not open.
+pub(crate) fn parse_block<S: Sink>(
+    segments: &[Encrypted],
+    mut merge: Merge,
+    sink: &mut S,
+    goes_on: impl Fn(&S) -> bool,
+) -> (Merge, Vec<Fault>) {
+    let mut faults = Vec::new();
+    for segment in segments.iter().map(Some).chain([None]) {
+        match segment.map(Encrypted::open) {
+            _ if !goes_on(sink) => break,
+            Some(Ok(segment)) => merge.push((&segment).into()),
+            Some(Err(fault)) => faults.push(fault),
+            None => merge.end(),
+        }
+        while goes_on(sink) && merge.advance(sink) {}
+    }
+    (merge, faults)
+}
+
+/// The worker ends when the result is dropped.
+pub(super) fn start(setting: Arc<Setting>, task: Task) -> Receiver<Message> {
+    let (sender, receiver) = mpsc::sync_channel(1 + task.buffer_bytes / (2 * MESSAGE_BYTES));
+    thread::spawn(move || {
+        let first = task.segments.first().and_then(|segment| segment.open().ok());
+        let first = first.and_then(|first| Some(first.seals().next()?.header.sequence));
+        // A copy of its own, or all cores would fight over one reference count.
+        let host = Arc::new(Host::clone(&setting.host));
+        let mut worker = Worker::new(&setting, &task, host.clone(), sender);
+        worker.is_heard = worker.sender.send(Message::Start(first)).is_ok();
+        let (times, sieve) = (setting.scope.times.clone(), worker.joiner.sieve.clone());
+        let focus = Focus { times, sieve, has_lines: task.has_lines, threads: task.threads };
+        let merge = Merge::new(host, task.inherited).with_focus(focus);
+        let (merge, faults) = parse_block(&task.segments, merge, &mut worker, |it| it.is_heard);
+        let links = worker.links.take().map(|links| links.finish(usize::MAX));
+        let end = End { last: merge.last(), bequest: merge.bequest(), links, faults };
+        worker.slice.end = Some(end.into());
+        worker.cut();
+    });
+    receiver
+}
+
+struct Worker<'a> {
+    setting: &'a Setting,
+    makes_events: bool,
+    joiner: Joiner,
+    /// The threads for which the stream holds nothing, so that their calls can be joined here.
+    own: FxHashSet<u32>,
+    last_own: Option<u32>,
+    accepted: Accepted,
+    links: Option<Links>,
+    slice: Slice,
+    fragments: usize,
+    scale: Scale,
+    waiting: Vec<Slice>,
+    waiting_bytes: usize,
+    sender: SyncSender<Message>,
+    is_heard: bool,
+}
+
+impl Sink for Worker<'_> {
+    #[inline]
+    fn take(&mut self, fragment: Fragment) {
+        self.slice.time = fragment.stamp.mono;
+        if let Some(links) = &mut self.links {
+            links.add(&fragment);
+        }
+        if self.is_local(&fragment) {
+            self.joiner.take(fragment);
+            if !self.joiner.ready.is_empty() {
+                self.collect();
+            }
+        } else {
+            self.pass_on(Piece::Fragment(fragment));
+        }
+        self.fragments += 1;
+        if self.fragments == SLICE_FRAGMENTS {
+            self.cut();
+        }
+    }
+
+    fn interrupt(&mut self, last: Cursor, _: bool) {
+        self.links.iter_mut().for_each(|links| links.is_broken = true);
+        self.give_up_open_calls();
+        self.pass_on(Piece::Interruption(last));
+    }
+}
+
+impl<'a> Worker<'a> {
+    fn new(
+        setting: &'a Setting,
+        task: &Task,
+        host: Arc<Host>,
+        sender: SyncSender<Message>,
+    ) -> Self {
+        let mut joiner = Joiner::new(host);
+        joiner.sieve = match task.makes_events {
+            true => setting.scope.sieve.clone(),
+            false => Some(Arc::new(|_| false)),
+        };
+        Self {
+            setting,
+            makes_events: task.makes_events,
+            joiner,
+            own: FxHashSet::default(),
+            last_own: None,
+            accepted: Accepted::default(),
+            links: task.collects_links.then(Links::default),
+            slice: Slice::default(),
+            fragments: 0,
+            scale: Scale::default(),
+            waiting: Vec::new(),
+            waiting_bytes: 0,
+            sender,
+            is_heard: true,
+        }
+    }
+
+    /// If it is not, the stream first gets whatever it needs to join the fragment.
+    #[inline]
+    fn is_local(&mut self, Fragment { stamp, part }: &Fragment) -> bool {
+        let tid = stamp.tid;
+        match part {
+            // The stream knows which logs have an unfinished line, and what each tool was given.
+            Part::Exit { object: Some(Object::File(_)), .. }
+                if self.joiner.call_of(tid).is_some_and(OpenCall::starts_file) =>
+            {
+                self.give_up(tid);
+                self.own.insert(tid);
+                false
+            }
+            Part::Subject(Subject::Argv { .. }) | Part::Submit { .. } | Part::KernelExec(_) => {
+                self.give_up(tid);
+                false
+            }
+            Part::Nothing => true,
+            Part::Call(..)
+            | Part::Passed
+            | Part::Exit { .. }
+            | Part::Query(..)
+            | Part::Denied(..)
+            | Part::Ended { .. } => self.is_own(tid) || !self.own.insert(tid),
+            Part::Enter(_) | Part::Subject(_) => self.is_own(tid),
+            &Part::Renumbered { old_tid } => {
+                [tid, old_tid].into_iter().for_each(|tid| self.give_up(tid));
+                false
+            }
+            Part::Whole(event) if event.kind == Kind::App => {
+                if is_unaddressed(event) {
+                    self.give_up(tid);
+                }
+                false
+            }
+            Part::Whole(event) => {
+                self.accepted.observe(part);
+                event.kind != Kind::Auth
+            }
+            Part::Network { .. } => self.accepted.observe(part),
+            Part::SubmitName { .. }
+            | Part::Lookup { .. }
+            | Part::OfLookup { .. }
+            | Part::Complete { .. } => false,
+        }
+    }
+
+    #[inline]
+    fn is_own(&mut self, tid: u32) -> bool {
+        if self.last_own != Some(tid) {
+            self.last_own = self.own.get(&tid).copied();
+        }
+        self.last_own.is_some()
+    }
+
+    fn collect(&mut self) {
+        while let Some(mut event) = self.joiner.ready.pop_front() {
+            if self.makes_events && self.setting.keeps_unnamed(&mut event) {
+                self.waiting_bytes += self.scale.weigh(&event);
+                self.slice.events.push(event);
+            }
+        }
+    }
+
+    #[inline]
+    fn pass_on(&mut self, piece: Piece) {
+        self.waiting_bytes += 2 * size_of::<Piece>();
+        self.slice.pieces.push((self.slice.events.len(), piece));
+    }
+
+    fn give_up(&mut self, tid: u32) {
+        self.own.remove(&tid);
+        self.last_own = None;
+        for key in [Key::Thread(tid), Key::Early(tid)] {
+            if let Some(call) = self.joiner.release(key) {
+                self.pass_on(Piece::Open(key, call.into()));
+            }
+        }
+    }
+
+    fn give_up_open_calls(&mut self) {
+        for key in Vec::from_iter(self.joiner.open_calls().map(|(key, _)| key)) {
+            if let Key::Thread(tid) | Key::Early(tid) = key {
+                self.give_up(tid);
+            }
+        }
+    }
+
+    fn cut(&mut self) {
+        self.give_up_open_calls();
+        // The stream adds its own events to these.
+        let room = self.slice.events.len() + self.slice.events.len() / 4;
+        let next = Slice {
+            events: Vec::with_capacity(room),
+            pieces: Vec::with_capacity(self.slice.pieces.len() + 16),
+            time: self.slice.time,
+            end: None,
+        };
+        let is_last = self.slice.end.is_some();
+        self.waiting.push(std::mem::replace(&mut self.slice, next));
+        self.fragments = 0;
+        if is_last || self.waiting_bytes >= MESSAGE_BYTES {
+            self.waiting_bytes = 0;
+            let message = Message::Slices(std::mem::take(&mut self.waiting));
+            self.is_heard = self.sender.send(message).is_ok();
+        }
+    }
+}
