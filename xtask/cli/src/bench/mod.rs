@@ -1,6 +1,8 @@
 //! `cargo xtask bench`: one file a part, each of which adds figures to the [`Report`].
 
+mod archive;
 mod boot;
+mod cost;
 mod disk;
 mod plot;
 mod recorder;
@@ -41,6 +43,7 @@ const PARTS: &[(&str, Measure)] = &[
     ("boot", boot::run),
     ("disk", disk::run),
     ("search", search::run),
+    ("archive", archive::run),
 ];
 
 #[derive(clap::Args)]

@@ -7,11 +7,12 @@ use std::io::{BufRead, BufReader};
 use std::path::PathBuf;
 use std::process::{Command, Stdio};
 
-use anyhow::{Result, bail, ensure};
+use anyhow::{Result, ensure};
 use hk_machine::command::{Run, tool};
 use hk_machine::{Machine, Part, debian, root};
 
 use super::Report;
+use super::cost::{median, once};
 
 /// About 100,000 records, of which a fifth name a path.
 const ROUND: &str = "repeat-call getpid 30000; repeat-call read 40000; repeat-call open 9000; \
@@ -49,7 +50,7 @@ pub fn run(report: &mut Report) -> Result<()> {
             ("trace", search.command("trace", &[NEEDLE])),
             ("report", search.command("report", &[])),
         ] {
-            let cost = measure(&command)?;
+            let cost = median(&command)?;
             report.figure(format!("{name} log, {task}"), records / cost.seconds, "records/s");
             report.figure(format!("{name} log, {task}, peak memory"), cost.mib, "MiB");
         }
@@ -106,7 +107,7 @@ impl Search {
             [ausearch.read()?.matches("type=SYSCALL").count(), ours.read()?.lines().count()];
         ensure!(found[0] == found[1] && found[0] > 0, "the two searches found {found:?} calls");
 
-        let (theirs, ours) = (measure(&ausearch)?, measure(&ours)?);
+        let (theirs, ours) = (median(&ausearch)?, median(&ours)?);
         report.figure("hkctl log", 1000.0 * ours.seconds, "ms");
         for (name, seconds) in [
             ("ausearch, as recorded, at least", as_recorded),
@@ -119,37 +120,7 @@ impl Search {
     }
 }
 
-struct Cost {
-    seconds: f64,
-    mib: f64,
-}
-
-/// The median of three runs.
-fn measure(command: &Command) -> Result<Cost> {
-    let mut costs = [time(command, "")?, time(command, "")?, time(command, "")?];
-    costs.sort_by(|a, b| a.seconds.total_cmp(&b.seconds));
-    let [_, median, _] = costs;
-    Ok(median)
-}
-
 /// The CPU time of one run, which is killed at the limit.
 fn limited_seconds(command: &Command, limit: u32) -> Result<f64> {
-    Ok(time(command, &format!("ulimit -t {limit}; trap 'exit 0' EXIT"))?.seconds)
-}
-
-/// One run, after the shell's `setup`, with the output thrown away.
-fn time(command: &Command, setup: &str) -> Result<Cost> {
-    // bash's `time` counts milliseconds, and GNU's only hundredths.
-    const TIMED: &str = r#"TIMEFORMAT='%3U %3S'
-        { time /usr/bin/time --format=%M "$@" >/dev/null; } 2>&1"#;
-    let mut timed = Command::new("bash");
-    timed.args(["-c", &format!("{setup}\n{TIMED}"), "bash"]);
-    timed.arg(command.get_program()).args(command.get_args()).env("LC_ALL", "C");
-    timed.envs(command.get_envs().filter_map(|(name, value)| Some((name, value?))));
-    let said = timed.read()?;
-    let numbers = said.split_whitespace().rev().map_while(|word| word.parse::<f64>().ok());
-    let [system, user, kib] = numbers.take(3).collect::<Vec<_>>()[..] else {
-        bail!("{command:?} was not timed: {said}")
-    };
-    Ok(Cost { seconds: user + system, mib: kib / 1024.0 })
+    Ok(once(command, &format!("ulimit -t {limit}; trap 'exit 0' EXIT"))?.seconds)
 }
