@@ -2,9 +2,9 @@
 
 use std::path::PathBuf;
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, ensure};
 use hk_event::search::RedactArgs;
-use hk_fleet::export::Table;
+use hk_fleet::export::{Store, Table};
 
 use crate::exit::Outcome;
 use crate::input::{Input, Order};
@@ -34,6 +34,11 @@ pub struct Args {
 }
 
 pub fn run(args: Args) -> Result<Outcome> {
+    ensure!(
+        !Store::is_in(&args.parquet),
+        "a forwarder fills {}, so records would come twice: use another folder",
+        args.parquet.display()
+    );
     let mut table = Table::new(&args.parquet);
     let failure = || format!("cannot export to {}", args.parquet.display());
     let redactor = args.redaction.redactor(false)?;

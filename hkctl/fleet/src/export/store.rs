@@ -17,6 +17,9 @@ use crate::net::{self, Tls};
 /// For one file, which may have a hundred megabytes.
 const TIME_OUT: Duration = Duration::from_secs(600);
 
+/// An empty file that tells a forwarder's table from an exported one. Query engines pass over it.
+const MARK: &str = "_forwarded";
+
 pub enum Store {
     Folder(PathBuf),
     Bucket(Box<Bucket>),
@@ -50,8 +53,17 @@ impl Store {
         match place.split_once("://") {
             None => {
                 let cannot = || format!("cannot make {place}");
-                make_folder(Path::new(place)).with_context(cannot)?;
-                Ok(Self::Folder(Path::new(place).canonicalize().with_context(cannot)?))
+                let root = Path::new(place);
+                make_folder(root).with_context(cannot)?;
+                if !Self::is_in(root) {
+                    let mut names = fs::read_dir(root)?.flatten().map(|entry| entry.file_name());
+                    ensure!(
+                        !names.any(|name| name.as_encoded_bytes().starts_with(b"host=")),
+                        "{place} holds an export, whose records would come twice: use another folder"
+                    );
+                    File::create(root.join(MARK)).with_context(cannot)?;
+                }
+                Ok(Self::Folder(root.canonicalize().with_context(cannot)?))
             }
             Some((scheme, rest)) => {
                 ensure!(
@@ -61,6 +73,11 @@ impl Store {
                 Ok(Self::Bucket(Box::new(Bucket::open(rest, endpoint, region, tls)?)))
             }
         }
+    }
+
+    /// Whether a forwarder keeps a table in this folder.
+    pub fn is_in(folder: &Path) -> bool {
+        folder.join(MARK).exists()
     }
 
     pub fn identity(&self) -> String {

@@ -62,6 +62,21 @@ fn the_archive_is_sent_while_its_host_is_down() {
 }
 
 #[test]
+fn a_table_is_either_exported_or_forwarded() {
+    let (office, web) = Office::with_host("two-tables");
+    web.mark(0..3);
+    let export = |table| office.on(&web, &["export", "--parquet", table]);
+    let forward =
+        |table| office.on(&web, &["forward", "--once", "--archive", "logs", "--parquet", table]);
+    for _ in 0..2 {
+        export("exported").ok();
+        forward("forwarded").ok();
+    }
+    assert_says(&export("forwarded").exits(2), "would come twice");
+    assert_says(&forward("exported").exits(2), "would come twice");
+}
+
+#[test]
 fn a_mistake_is_refused_by_its_line_and_nothing_is_made() {
     let (office, web) = Office::with_host("mistakes");
     for (rest, cause) in [
