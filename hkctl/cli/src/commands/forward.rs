@@ -13,7 +13,7 @@ use clap::{ArgMatches, Command, FromArgMatches};
 use hk_event::index;
 use hk_evidence::Custody;
 use hk_fleet::Witnesses;
-use hk_fleet::forward::{Chore, DEFAULT_POLL, Forwarder, Tenancy};
+use hk_fleet::forward::{Chore, Forwarder, Tenancy, default_poll};
 use hk_fleet::remote::{Address, DEFAULT_TIMEOUT, Switchboard};
 use hk_settings::units::parse_duration;
 
@@ -112,7 +112,7 @@ struct ServiceArgs {
     #[arg(long, value_name = "DURATION", value_parser = period)]
     cosign_every: Option<Duration>,
 
-    /// How often to ask each host for new records [default: 750ms]
+    /// How often to ask each host for new records [default: 750ms, or more past 75 hosts a core]
     #[arg(long, value_name = "DURATION", value_parser = period)]
     poll: Option<Duration>,
 
@@ -225,9 +225,9 @@ pub fn run(args: Args) -> Result<Outcome> {
         Switchboard::start(admin.clone(), hosts, clients)?;
     }
     let forwarder = Forwarder {
+        poll: service.poll.unwrap_or(default_poll(hosts.len())),
         hosts,
         timeout: service.timeout.unwrap_or(DEFAULT_TIMEOUT),
-        poll: service.poll.unwrap_or(DEFAULT_POLL),
         admin,
         archive,
         destinations,

@@ -44,7 +44,18 @@ use crate::remote::Address;
 
 /// Two fetches that find nothing more between them release a host's last records, and those must
 /// become alerts within two seconds.
-pub const DEFAULT_POLL: Duration = Duration::from_millis(750);
+const SHORTEST_DEFAULT_POLL: Duration = Duration::from_millis(750);
+/// Four times what a fetch costs a core, mostly in signatures and waits for the disk.
+const POLL_SHARE: Duration = Duration::from_millis(10);
+
+/// A fleet that is asked more often than the cores can bear would starve the destinations.
+pub fn default_poll(hosts: usize) -> Duration {
+    SHORTEST_DEFAULT_POLL.max(POLL_SHARE.mul_f64(hosts as f64 / cores() as f64))
+}
+
+fn cores() -> usize {
+    thread::available_parallelism().map_or(1, usize::from)
+}
 
 pub struct Forwarder {
     pub hosts: Vec<Address>,
@@ -175,7 +186,7 @@ impl Service<'_> {
             spawn(scope, move || scrapes::serve(&listener, || metrics::render(self)));
         }
         // Even on one core there are several, since each may wait for a server or a disk.
-        let workers = thread::available_parallelism().map_or(1, usize::from).clamp(4, 16);
+        let workers = cores().clamp(4, 16);
         for route in &self.routes {
             spawn(scope, move || match &route.destination.way {
                 Way::Messages(sink) => courier::run(self, route, &**sink, workers),
