@@ -4,10 +4,12 @@ mod archive;
 mod boot;
 mod cost;
 mod disk;
+mod forward;
 mod plot;
 mod recorder;
 pub mod recording;
 mod search;
+mod simulated;
 mod tampering;
 mod tracing;
 
@@ -40,6 +42,8 @@ const PARTS: &[(&str, Measure)] = &[
     ("wall-clock", wall_clock::run),
     ("external", recorder::overhead),
     ("recorder", recorder::capacity),
+    ("alerts", forward::alerts),
+    ("fleet", forward::fleet),
     ("boot", boot::run),
     ("disk", disk::run),
     ("search", search::run),
