@@ -27,6 +27,8 @@ pub struct Chosen {
 impl Chosen {
     /// Takes the node out of the tree. What is left is the same at every boot.
     pub fn take(tree: &mut DeviceTree) -> Self {
+        // The secure world's has seeds too, which are neither Linux's nor the same twice.
+        tree.root.remove_child("secure-chosen");
         let Some(chosen) = tree.root.remove_child("chosen") else { return Self::default() };
         let chosen = &chosen;
         let module = |kind: &str| {
