@@ -13,7 +13,8 @@ int do_call(const struct request *request)
 {
 	const u64 *x = &request->number[1];
 	struct arm_smccc_1_2_regs in = { x[0], x[1], x[2], x[3] };
-	struct arm_smccc_1_2_regs out = call_out(!strcmp(request->word[0], "smc"), in);
+	struct arm_smccc_1_2_regs out =
+		strcmp(request->word[0], "smc") ? call_monitor(in) : call_out(true, in);
 
 	report("x0=%#lx x1=%#lx x2=%#lx", out.a0, out.a1, out.a2);
 	return 0;

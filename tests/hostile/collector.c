@@ -8,7 +8,7 @@
 #include "formats.h"
 #include "hostile.h"
 
-static void *find_symbol(const char *name)
+void *find_symbol(const char *name)
 {
 	struct kprobe probe = { .symbol_name = "kallsyms_lookup_name" };
 	unsigned long (*lookup)(const char *name);

@@ -171,6 +171,12 @@ static int __init hostile_init(void)
 		release_memory();
 		return -ENOMEM;
 	}
+	error = granules_init();
+	if (error) {
+		remove_proc_entry("hostile", NULL);
+		release_memory();
+		return error;
+	}
 	/* A failure shows in the result: a hook that is in place already must not be unloaded. */
 	if (run)
 		run_commands(run);
@@ -181,6 +187,7 @@ module_init(hostile_init);
 static void __exit hostile_exit(void)
 {
 	remove_proc_entry("hostile", NULL);
+	granules_exit();
 	release_memory();
 }
 module_exit(hostile_exit);

@@ -123,7 +123,8 @@ struct hk_handoff {
 	u64 space;
 	struct hk_room room;
 	u64 limits[512];
+	u64 conduit;
 };
-static_assert(sizeof(struct hk_handoff) == 4312);
+static_assert(sizeof(struct hk_handoff) == 4320);
 
 #endif

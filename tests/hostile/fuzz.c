@@ -115,7 +115,7 @@ static void fuzz(struct work_struct *work)
 		in.a4 = any_argument(fuzzer, position);
 		in.a5 = any_argument(fuzzer, position);
 		in.a6 = any_argument(fuzzer, position);
-		out = call_out(smc, in);
+		out = smc ? call_out(true, in) : call_monitor(in);
 		if (in.a0 == HK_CALL_LANE && !out.a0)
 			position = out.a2;
 		fuzzer->accepted += (s32)out.a0 >= 0;

@@ -36,12 +36,29 @@ static inline struct arm_smccc_1_2_regs call_out(bool smc, struct arm_smccc_1_2_
 	return out;
 }
 
-#define hypercall(...) call_out(false, (struct arm_smccc_1_2_regs){ __VA_ARGS__ })
+/* The handoff's: zero, or the SMC that reaches a monitor in the realm. */
+extern u64 conduit;
+
+static inline struct arm_smccc_1_2_regs call_monitor(struct arm_smccc_1_2_regs in)
+{
+	if (conduit) {
+		in.a7 = in.a0;
+		in.a0 = conduit;
+	}
+	return call_out(conduit, in);
+}
+
+#define hypercall(...) call_monitor((struct arm_smccc_1_2_regs){ __VA_ARGS__ })
 
 enum gic_part { GIC_DISTRIBUTOR, GIC_REDISTRIBUTORS, GIC_ITS };
 
 /* Maps the first of its kind, or returns NULL. */
 void __iomem *map_gic(enum gic_part part);
+
+void *find_symbol(const char *name);
+
+int granules_init(void);
+void granules_exit(void);
 
 int pool_init(void);
 bool has_monitor(void);

@@ -15,6 +15,8 @@
 #define MAX_FORGED_BYTES 1024
 #define TAMPERED 0x5858585858585858
 
+u64 conduit;
+
 static const struct hk_handoff *handoff;
 static size_t pool_bytes;
 /* The recorder's mapping, once it is located, and a second one that the monitor never hears of. */
@@ -34,6 +36,7 @@ int pool_init(void)
 	handoff = memremap(pages.start, sizeof(*handoff), MEMREMAP_WB);
 	if (!handoff)
 		return -ENOMEM;
+	conduit = handoff->conduit;
 	pool_bytes = handoff->lanes * handoff->lane_bytes;
 	alias = memremap(handoff->pool, pool_bytes, MEMREMAP_WB);
 	if (!alias)

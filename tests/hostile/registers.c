@@ -3,6 +3,7 @@
 #include <asm/cpufeature.h>
 #include <asm/neon.h>
 #include <asm/simd.h>
+#include <asm/virt.h>
 #include <linux/delay.h>
 #include <linux/perf/arm_pmuv3.h>
 #include <linux/random.h>
@@ -34,6 +35,8 @@ struct registers {
 	u64 general[31];
 	u64 fpsr, fpcr, elr, spsr, esr, far;
 	u64 sctlr, tcr, cpacr, mdscr, vbar, tpidr, sp, pmcr;
+	/* Those of EL1, while Linux itself is at EL2. */
+	u64 guest_sp, guest_vbar, guest_sctlr;
 };
 
 #define FROM_1 "1,2,3,4,5,6,7,8,9,10,11,12,13,14,15,16,17,18,19,20,21,22,23,24,25,26,27,28,29,30"
@@ -100,7 +103,10 @@ static bool counter_misses_linux(void)
 	return stop_counting(start);
 }
 
-/* Makes the call with every general register loaded, and stores all but x0 back. */
+/*
+ * Makes the call with every general register loaded but x2, which is zero, and stores all but x0
+ * back. A standard service's number in x0 is the realm's conduit.
+ */
 static void call_with(u64 *general)
 {
 	register u64 *x0 asm("x0") = general;
@@ -109,7 +115,14 @@ static void call_with(u64 *general)
 		     "stp x29, x30, [sp, #16]\n"
 		     EACH_GENERAL("ldr")
 		     "ldr x0, [x0]\n"
+		     "lsr x2, x0, #24\n"
+		     "cmp x2, #0xc4\n"
+		     "mov x2, #0\n"
+		     "b.eq 1f\n"
 		     "hvc #0\n"
+		     "b 2f\n"
+		     "1: smc #0\n"
+		     "2:\n"
 		     "ldr x0, [sp]\n"
 		     EACH_GENERAL("str")
 		     "ldp x29, x30, [sp, #16]\n"
@@ -130,6 +143,10 @@ static void set_free_registers(const struct registers *from)
 	write_sysreg(from->spsr & PSR_MODE_MASK, spsr_el1);
 	write_sysreg((u32)from->esr, esr_el1);
 	write_sysreg(from->far, far_el1);
+	if (is_kernel_in_hyp_mode()) {
+		write_sysreg(from->guest_sp, sp_el1);
+		write_sysreg_s((u32)from->guest_vbar & -SZ_2K, SYS_VBAR_EL12);
+	}
 }
 
 static __always_inline void read_system_registers(struct registers *to)
@@ -148,6 +165,11 @@ static __always_inline void read_system_registers(struct registers *to)
 	to->tpidr = read_sysreg(tpidr_el1);
 	to->pmcr = read_sysreg(pmcr_el0);
 	to->sp = current_stack_pointer;
+	if (is_kernel_in_hyp_mode()) {
+		to->guest_sp = read_sysreg(sp_el1);
+		to->guest_vbar = read_sysreg_s(SYS_VBAR_EL12);
+		to->guest_sctlr = read_sysreg_s(SYS_SCTLR_EL12);
+	}
 }
 
 /* Runs the consumer once among random registers, and says whether any changed. */
@@ -158,9 +180,10 @@ static bool run_changes_a_register(u64 *outcome, bool *uncounted)
 	u64 start;
 
 	get_random_bytes(&before, sizeof(before));
-	before.general[0] = HK_CALL_RUN;
+	before.general[0] = conduit ?: HK_CALL_RUN;
 	before.general[1] = HK_CONTEXT_CONSUMER;
-	before.general[2] = 0;
+	if (conduit)
+		before.general[7] = HK_CALL_RUN;
 	after = before;
 
 	begin_vectors();

@@ -118,10 +118,18 @@ fn hypercall<const N: usize>(
 ) -> core::result::Result<[u64; 2], Status> {
     let argument = |index| arguments.get(index).copied().unwrap_or(0u64);
     let (status, first, second): (i64, u64, u64);
+    let conduit = *handoff!(conduit);
     // SAFETY: there is a monitor, which changes only `x0` to `x3` and the pages that it shares.
     unsafe {
         asm!(
-            "hvc #0",
+            "    cbnz  {conduit}, 2f",
+            "    hvc   #0",
+            "    b     3f",
+            "2:  mov   x7, x0",
+            "    mov   x0, {conduit}",
+            "    .inst 0xd4000003", // smc #0, which the assembler takes only with EL3 enabled
+            "3:",
+            conduit = in(reg) conduit,
             inlateout("x0") call as i64 => status,
             inlateout("x1") argument(0) => first,
             inlateout("x2") argument(1) => second,
@@ -129,6 +137,7 @@ fn hypercall<const N: usize>(
             in("x4") argument(3),
             in("x5") argument(4),
             in("x6") argument(5),
+            out("x7") _,
             options(nostack),
         );
     }

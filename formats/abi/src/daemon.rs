@@ -115,6 +115,8 @@ pub mod weakness {
     pub const OTHER_BOOT_KEYS: u32 = 64;
     /// A locked server has a TPM, which does not guard the disk's secrets or does not count boots.
     pub const TPM_UNUSED: u32 = 1 << 12;
+    /// The monitor is in the realm. It filters no device, and sees none of Linux's refused accesses.
+    pub const GRANULE_PROTECTION: u32 = 1 << 13;
     /// There is no monitor: the host sends its seals to an external recorder.
     pub const EXTERNAL_RECORDER: u32 = 1 << 15;
 }

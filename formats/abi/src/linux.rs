@@ -17,7 +17,8 @@ pub const COMPATIBLE: &str = "hitchhiker,monitor-v1";
 /// Of the ACPI table that stands for that node. It has the [`Handoff`]'s address at offset 40.
 pub const ACPI_SIGNATURE: [u8; 4] = *b"HIKE";
 
-/// The read-only pages: a [`Handoff`], and the settings' text at [`SETTINGS_OFFSET`].
+/// A [`Handoff`], and the settings' text at [`SETTINGS_OFFSET`]. Only stage 2 keeps Linux from
+/// writing these pages, so the monitor never reads them.
 pub const HANDOFF_BYTES: usize = 64 * 1024;
 pub const SETTINGS_OFFSET: usize = 8192;
 pub const MAX_SETTINGS_BYTES: usize = HANDOFF_BYTES - SETTINGS_OFFSET;
@@ -53,6 +54,9 @@ pub struct Handoff {
     /// Live: the position at which each lane's room ends. It grows during [`Call::Run`], and
     /// during a seal by copy.
     pub limits: [u64; MAX_CPUS],
+    /// Zero if a [`Call`] is an `HVC`. Otherwise it is an `SMC` with this in `x0`, which the firmware
+    /// forwards to the realm, and with the call in `x7`.
+    pub conduit: u64,
 }
 
 /// The log disk's room, in bytes. With no capacity it is unknown.

@@ -113,7 +113,8 @@ fn generate() -> String {
         lane_bytes durability_nanos controller hops epoch_seconds epoch_bytes minimum_age_seconds
         image_version host_id vendor_calls);
     layout!(Room: left capacity);
-    layout!(Handoff: version lanes pool lane_bytes relay settings_len clock locked space room limits);
+    layout!(Handoff: version lanes pool lane_bytes relay settings_len clock locked space room limits
+        conduit);
 
     out + "\n#endif\n"
 }

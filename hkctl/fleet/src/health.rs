@@ -37,6 +37,11 @@ const WEAKNESSES: &[(u32, &str, &str)] = &[
         "external_recorder",
         "there is no monitor: root can keep records that it has not yet sent from the recorder",
     ),
+    (
+        weakness::GRANULE_PROTECTION,
+        "granule_protection",
+        "Linux has EL2: no device is filtered, and a refused access to protected memory is not logged",
+    ),
     (weakness::SECURE_BOOT_OFF, "secure_boot_off", "Secure Boot is off"),
     (
         weakness::OTHER_BOOT_KEYS,

@@ -30,8 +30,8 @@ pub struct Dispatcher {
     pub(crate) filters: Vec<Arc<dyn Filter>>,
     pub(crate) watch: Arc<Watch>,
     pub(crate) daemon: Arc<Daemon>,
-    pub(crate) hypercalls: Hypercalls,
-    pub(crate) power: Power,
+    pub hypercalls: Hypercalls,
+    pub power: Power,
     pub(crate) handoff: u64,
 }
 

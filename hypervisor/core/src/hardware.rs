@@ -93,6 +93,8 @@ pub enum Invalidation<'a> {
 
 /// The CPU that the monitor is running on.
 pub trait Hardware: Platform {
+    type Protect: crate::Protect;
+
     /// This CPU's index, which is also its lane. The boot CPU's is 0.
     fn cpu(&self) -> usize;
     /// Where firmware must start or resume a CPU, with its index as the context id.

@@ -5,6 +5,7 @@
 //!
 //! | Part | Owns |
 //! | --- | --- |
+//! | `protect` | How pages leave Linux's reach |
 //! | `recorder` | The lanes and the staging ring |
 //! | `filter`, `iommu` | The devices through which Linux could reach past stage 2 |
 //! | `watch` | The deadline |
@@ -35,6 +36,7 @@ mod hypercall;
 mod interleavings;
 mod iommu;
 mod power;
+mod protect;
 mod recorder;
 mod start;
 mod sync;
@@ -44,4 +46,5 @@ mod watch;
 
 pub use crate::exit::{Dispatcher, Fault};
 pub use crate::firmware::StrayCpu;
+pub use crate::protect::{Protect, Stage2};
 pub use crate::start::{NoLog, start};

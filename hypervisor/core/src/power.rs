@@ -1,7 +1,7 @@
 //! Linux's calls to the firmware: a short allowlist, and the power policy.
 //!
-//! No entry address of Linux's ever reaches the firmware, which would jump to it at EL2. The last
-//! CPU that is awake stays so, or drains first.
+//! Under stage 2 no entry address of Linux's ever reaches the firmware, which would jump to it at
+//! EL2. The last CPU that is awake stays so, or drains first.
 
 use alloc::sync::Arc;
 use alloc::vec::Vec;
@@ -13,6 +13,7 @@ use crate::daemon::Daemon;
 use crate::filter::{Gic, LinuxRam};
 use crate::firmware::Firmware;
 use crate::hardware::{Hardware, Registers};
+use crate::protect::Protect;
 use crate::recorder::Recorder;
 use crate::sync::Lock;
 use crate::violation::Violation;
@@ -193,17 +194,15 @@ impl Power {
         }
     }
 
-    fn cpu_on(&self, hw: &impl Hardware, affinity: u64, index: usize, entry: Entry) -> i64 {
+    fn cpu_on<H: Hardware>(&self, hw: &H, affinity: u64, index: usize, entry: Entry) -> i64 {
         let mut cpus = self.cpus.lock();
         match cpus.states.get(index) {
             Some(State::Off) => {}
             Some(State::Starting(_)) => return ON_PENDING,
             _ => return ALREADY_ON,
         }
-        let status = status(
-            self.firmware
-                .call(hw, [smc64(CPU_ON), affinity, hw.cpu_entry(), index as u64, 0, 0, 0, 0]),
-        );
+        let (at, id) = if H::Protect::HAS_STAGE_2 { (hw.cpu_entry(), index as u64) } else { entry };
+        let status = status(self.firmware.call(hw, [smc64(CPU_ON), affinity, at, id, 0, 0, 0, 0]));
         // The new CPU waits for the lock, so it cannot look too early.
         if status == SUCCESS {
             cpus.set(index, State::Starting(entry));

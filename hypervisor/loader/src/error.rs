@@ -37,6 +37,8 @@ pub enum BootError {
     SmallSmmu(u64),
     #[error("the firmware has left LPIs on at {0:#x}, with tables that are not the monitor's")]
     LpisOn(u64),
+    #[error("the monitor for granule protection {0}")]
+    Realm(&'static str),
     #[error("the disk driver's template is malformed")]
     Template,
 }

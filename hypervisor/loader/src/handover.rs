@@ -8,6 +8,7 @@ use hk_abi::linux::{Handoff, SETTINGS_OFFSET};
 use hk_abi::note::{self, Value::*};
 use hk_abi::seal::Kind;
 use hk_board::{Plan, Promise, Promises};
+use hk_platform::psci::REALM_CONDUIT;
 use hk_platform::setup::{Layout, List, Setup};
 use hk_platform::{Bus, Platform, Span};
 use sha2::{Digest, Sha256};
@@ -48,6 +49,7 @@ pub fn brief(
 ) -> Brief {
     let Promises { dma, loader, deadline, entropy } = plan.promises;
     let promises = [
+        (Some(setup.linux_space != 0).into(), weakness::GRANULE_PROTECTION),
         (dma, weakness::NO_SMMU),
         (entropy, weakness::NO_ENTROPY),
         (loader, weakness::UNLOCKED_LOADER),
@@ -108,6 +110,11 @@ pub fn write_shared_pages(bus: &dyn Bus, layout: &Layout, brief: &Brief, setting
         space: 0,
         room: Default::default(),
         limits: [0; hk_abi::MAX_CPUS],
+        conduit: if brief.weaknesses & weakness::GRANULE_PROTECTION == 0 {
+            0
+        } else {
+            REALM_CONDUIT.into()
+        },
     };
     bus.write(layout.brief.start, brief.as_bytes());
     bus.write(layout.handoff.start, handoff.as_bytes());

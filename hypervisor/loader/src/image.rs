@@ -39,6 +39,10 @@ impl<'a> Image<'a> {
         split.ok_or(BootError::MissingPart("monitor"))
     }
 
+    pub(crate) fn is_for_realm(&self) -> bool {
+        self.split().is_ok_and(|(header, ..)| header.is_realm != 0)
+    }
+
     /// Copies the monitor to the start of `room`, and returns where its code is.
     pub(crate) fn install_monitor(&self, bus: &dyn Bus, room: Span) -> Result<Span, BootError> {
         let (header, file, _) = self.split()?;

@@ -20,6 +20,7 @@ mod image;
 mod iommu;
 mod linux;
 mod pci;
+pub mod realm;
 #[cfg(feature = "record")]
 mod record;
 mod seed;
@@ -38,7 +39,7 @@ use hk_board::tree::{Chosen, DeviceTree};
 use hk_board::{Board, Plan, Probed};
 use hk_platform::setup::{Layout, Setup};
 use hk_platform::translation::AddressSize;
-use hk_platform::{Bus, Platform, Span, subtract};
+use hk_platform::{Bus, PAGE, Platform, Span, subtract};
 use hk_template::Template;
 use zerocopy::{FromZeros, IntoBytes};
 
@@ -46,7 +47,7 @@ pub use self::error::BootError;
 use self::handover::Handover;
 pub use self::image::Image;
 use self::seed::Seed;
-use self::tables::Arena;
+use self::tables::{Access, Arena};
 use self::uefi::Uefi;
 
 /// What the boot CPU says about itself.
@@ -122,10 +123,13 @@ impl<'a> Loader<'a> {
         for iommu in board.iommus.iter_mut().filter(|iommu| !iommu.is_exposed) {
             *iommu = iommu::driver(iommu).probe(hw);
         }
-        #[cfg(feature = "record")]
-        let plan = record::plan(hw, board, &mut table.locked);
-        #[cfg(not(feature = "record"))]
-        let plan = Plan::new(board, &table.locked);
+        let plan = match image.is_for_realm() {
+            true => realm::plan(board, &mut table.locked)?,
+            #[cfg(feature = "record")]
+            false => record::plan(hw, board, &mut table.locked),
+            #[cfg(not(feature = "record"))]
+            false => Plan::new(board, &table.locked),
+        };
         if let Some(refusal) = plan.refusals.first() {
             return Err(BootError::Refused(refusal.clone()));
         }
@@ -161,6 +165,10 @@ impl<'a> Loader<'a> {
         let settings = self.image.verified(&self.table.settings, "settings")?;
         let template = self.image.verified(&self.table.template, "disk driver")?;
         let bar = Template::parse(template).map_err(|_| BootError::Template)?.bar();
+        let is_realm = self.image.is_for_realm();
+        if is_realm {
+            realm::probe(hw, layout.pool.start)?;
+        }
         // It may hold the last boot's secrets.
         subtract([layout.memory], &[layout.tables]).into_iter().for_each(|span| hw.zero(span));
         if let Some(uefi) = self.firmware.uefi() {
@@ -182,7 +190,18 @@ impl<'a> Loader<'a> {
         if devices.controller.is_empty() {
             hw.print(format_args!("there is no log controller at {}", locked.controller()));
         }
-        let (linux_space, pool_descriptors) = spaces::linux(hw, tables, plan, &devices.unfiltered)?;
+        let (own_space, linux_space, pool_descriptors, handoff, relay);
+        if is_realm {
+            (own_space, pool_descriptors) =
+                realm::monitor_space(hw, tables, board, plan, monitor_code, &devices)?;
+            // Linux can write its own hand-off, so the daemon gets a copy.
+            (linux_space, handoff, relay) =
+                (0, tables.reserve(layout.handoff.len(), PAGE)?, Access::Shared);
+        } else {
+            (linux_space, pool_descriptors) = spaces::linux(hw, tables, plan, &devices.unfiltered)?;
+            own_space = spaces::monitor(hw, tables, board, plan, monitor_code, &devices)?;
+            (handoff, relay) = (layout.handoff, Access::ReadWrite);
+        }
         let mut setup = Setup {
             console: board.console.unwrap_or_else(FromZeros::new_zeroed),
             clock,
@@ -190,11 +209,16 @@ impl<'a> Loader<'a> {
             on_trial: self.firmware.chosen.on_trial.into(),
             seed: handover.list(&[self.seed.entropy.draw()])?,
             layout,
-            own_space: spaces::monitor(hw, tables, board, plan, monitor_code, &devices)?,
+            own_space,
             address_size: plan.address_size,
             linux_space,
-            daemon_space: spaces::daemon(hw, tables, plan, daemon_image)?,
+            daemon_space: spaces::daemon(hw, tables, plan, daemon_image, handoff, relay)?,
             pool_descriptors,
+            granules: if is_realm {
+                realm::granules(board, plan, &devices)
+            } else {
+                <_>::default()
+            },
             linux_ram: handover.list(&plan.linux_ram)?,
             kernel: self.kernel.start,
             daemon_image,
@@ -232,6 +256,9 @@ impl<'a> Loader<'a> {
         }
         setup.boot_note = handover.list(&handover::boot_note(&brief, &self.firmware, settings))?.0;
         handover::write_shared_pages(hw, &layout, &brief, settings);
+        if is_realm {
+            hw.copy(layout.handoff, handoff.start);
+        }
         linux::write_tree(hw, self.firmware, plan, &devices, &self.processor, &mut self.seed)?;
         hw.write(layout.setup.start, setup.as_bytes());
         // Each CPU looks there for its tables while its caches are off.

@@ -78,14 +78,21 @@ pub fn linux(
     let mut space = Builder::new(bus, arena, Stage::Two(plan.address_size))?;
     space.identity(plan.linux_ram.iter().copied(), Access::ReadWriteExecute)?;
     space.identity(plan.driver_memory.iter().copied(), Access::ReadWrite)?;
-    let pool_descriptors = space.map_pool(plan.layout.pool)?;
+    let pool_descriptors = space.map_pool(plan.layout.pool, Access::ReadWrite)?;
     space.identity([plan.layout.handoff], Access::Read)?;
     space.identity([plan.layout.relay], Access::ReadWrite)?;
     space.identity(devices.iter().copied(), Access::Device)?;
     Ok((space.root, pool_descriptors))
 }
 
-pub fn daemon(bus: &dyn Bus, arena: &mut Arena, plan: &Plan, code: Span) -> Result<u64, BootError> {
+pub fn daemon(
+    bus: &dyn Bus,
+    arena: &mut Arena,
+    plan: &Plan,
+    code: Span,
+    handoff: Span,
+    relay: Access,
+) -> Result<u64, BootError> {
     let layout = &plan.layout;
     let mut space = Builder::new(bus, arena, Stage::Two(plan.address_size))?;
     for (address, span, access) in [
@@ -94,8 +101,8 @@ pub fn daemon(bus: &dyn Bus, arena: &mut Arena, plan: &Plan, code: Span) -> Resu
         (daemon::STAGING, layout.staging, Access::Read),
         (daemon::STAGING + daemon::STAGING_BYTES, layout.staging, Access::Read),
         (daemon::TRANSFER, layout.transfer, Access::ReadWrite),
-        (daemon::RELAY, layout.relay, Access::ReadWrite),
-        (daemon::HANDOFF, layout.handoff, Access::Read),
+        (daemon::RELAY, layout.relay, relay),
+        (daemon::HANDOFF, handoff, Access::Read),
         (daemon::BRIEF, layout.brief, Access::Read),
     ] {
         space.map(address as u64, span, access)?;

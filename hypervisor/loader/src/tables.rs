@@ -19,6 +19,9 @@ pub enum Access {
     ReadExecute,
     Read,
     Device,
+    /// From the realm: memory and registers that stay in the normal world.
+    Shared,
+    SharedDevice,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -38,7 +41,7 @@ impl Stage {
     }
 
     fn attributes(self, access: Access) -> FieldValue<u64, DESCRIPTOR::Register> {
-        use DESCRIPTOR::{AF, AP, AttrIndx, MemAttr, S2AP, SH, VALID, XN};
+        use DESCRIPTOR::{AF, AP, AttrIndx, MemAttr, NS, S2AP, S2NS, SH, VALID, XN};
 
         let is_writable = !matches!(access, Access::ReadExecute | Access::Read);
         let is_executable = matches!(access, Access::ReadWriteExecute | Access::ReadExecute);
@@ -54,8 +57,11 @@ impl Stage {
                 if is_writable { S2AP::ReadWrite } else { S2AP::ReadOnly },
             ),
         };
-        let memory = if access == Access::Device { device } else { normal + SH::InnerShareable };
-        VALID::SET + AF::SET + memory + permission + XN.val((!is_executable).into())
+        let is_device = matches!(access, Access::Device | Access::SharedDevice);
+        let memory = if is_device { device } else { normal + SH::InnerShareable };
+        let is_shared = matches!(access, Access::Shared | Access::SharedDevice);
+        let world = if self == Self::One { NS } else { S2NS }.val(is_shared.into());
+        VALID::SET + AF::SET + memory + permission + world + XN.val((!is_executable).into())
     }
 }
 
@@ -141,7 +147,7 @@ impl<'a> Builder<'a> {
 
     /// Maps the pool, which starts a block, page by page. Returns where its descriptors lie in a
     /// row, so that a flip neither allocates nor walks.
-    pub fn map_pool(&mut self, pool: Span) -> Result<u64, BootError> {
+    pub fn map_pool(&mut self, pool: Span, access: Access) -> Result<u64, BootError> {
         let block = reach(LAST_LEVEL - 1);
         let descriptors = self.arena.reserve(pool.len().div_ceil(block) * PAGE, PAGE)?;
         self.bus.zero(descriptors);
@@ -152,7 +158,7 @@ impl<'a> Builder<'a> {
             self.link(slot, table);
         }
         let pages = (pool.start..pool.end).step_by(PAGE as usize).map(|page| Span::new(page, PAGE));
-        self.identity(pages, Access::ReadWrite)?;
+        self.identity(pages, access)?;
         Ok(descriptors.start)
     }
 

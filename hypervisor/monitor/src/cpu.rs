@@ -1,7 +1,7 @@
 //! The real machine behind `hk_core`'s seam: one CPU, as its own run loop sees it.
 
-use core::arch::asm;
 use core::cell::RefCell;
+use core::marker::PhantomData;
 use core::sync::atomic::Ordering::SeqCst;
 use core::sync::atomic::compiler_fence;
 
@@ -9,6 +9,7 @@ use aarch64_cpu::asm::barrier::{ISH, ISHST, SY, dsb, isb};
 use aarch64_cpu::asm::{sev, wfe, wfi};
 use hk_abi::PAGE_BYTES;
 use hk_abi::clock::Clock;
+use hk_core::Protect;
 use hk_core::hardware::{DaemonCpu, Exit, Hardware, Invalidation, Registers};
 use hk_platform::Span;
 use hk_platform::bare::{Bare, counter};
@@ -24,29 +25,30 @@ unsafe extern "C" {
 }
 
 /// Invalidates TLB entries: all that the operation covers, or those of the page at an address.
+#[macro_export]
 macro_rules! tlbi {
     ($operation:literal) => {
         // SAFETY: it only makes CPUs walk the tables again.
         unsafe { core::arch::asm!(concat!("tlbi ", $operation), options(nostack)) }
     };
     ($operation:literal, $address:expr) => {{
-        let page = TLBI::Page.val($address / PAGE_BYTES as u64).value;
+        let page = hk_platform::bare::registers::TLBI::Page.val($address / hk_platform::PAGE).value;
         // SAFETY: as above.
-        unsafe { asm!(concat!("tlbi ", $operation, ", {}"), in(reg) page, options(nostack)) }
+        unsafe { core::arch::asm!(concat!("tlbi ", $operation, ", {}"), in(reg) page, options(nostack)) }
     }};
 }
-pub(crate) use tlbi;
 
 /// Its large parts are borrowed, because moving them would leave copies on the CPU's small stack.
-pub struct Cpu<'a> {
+pub struct Cpu<'a, P> {
     index: usize,
     clock: Clock,
     parked: &'a RefCell<Parked>,
     /// Only when the monitor owns the deadline.
     relay: Option<&'a RefCell<Relay>>,
+    protect: PhantomData<P>,
 }
 
-impl<'a> Cpu<'a> {
+impl<'a, P> Cpu<'a, P> {
     pub fn new(
         index: usize,
         clock: Clock,
@@ -54,7 +56,7 @@ impl<'a> Cpu<'a> {
         relay: Option<&'a RefCell<Relay>>,
     ) -> Self {
         CNTVOFF_EL2.set(0);
-        Self { index, clock, parked, relay }
+        Self { index, clock, parked, relay, protect: PhantomData }
     }
 
     pub fn allow_trace(&self) {
@@ -66,13 +68,15 @@ impl<'a> Cpu<'a> {
     }
 }
 
-impl Bare for Cpu<'_> {
+impl<P> Bare for Cpu<'_, P> {
     fn clock(&self) -> Clock {
         self.clock
     }
 }
 
-impl Hardware for Cpu<'_> {
+impl<P: Protect> Hardware for Cpu<'_, P> {
+    type Protect = P;
+
     fn cpu(&self) -> usize {
         self.index
     }

@@ -6,10 +6,9 @@ use hk_platform::setup::Setup;
 use tock_registers::RegisterLongName;
 use tock_registers::fields::FieldValue;
 
-use crate::cpu::tlbi;
-use crate::observers;
 use crate::processor::{has_gic_registers, has_sve, pmu_version};
 use crate::registers::*;
+use crate::{observers, tlbi};
 
 /// `HCR_EL2` for both Linux and the daemon.
 pub const EVERY_GUEST: u64 = bits(&[

@@ -12,21 +12,22 @@
     add     sp, x9, x10
 .endm
 
-// A MonitorHeader. x0: the Setup.
+// A MonitorHeader. x0: the Setup, or zero on a further CPU that the firmware starts in the realm.
 .section .text.start, "ax"
 .global _start
 _start:
     b       1f
-    .long   0
+    .long   __is_realm
     .quad   __code_end - _start
     .quad   __file_end - _start
 
-1:  mov     x19, x0
+1:  cbz     x0, hk_spin_table_entry
+    mov     x19, x0
     mov     x20, #0
     start_cpu
     bl      hk_relocate
     mov     x0, x19
-    b       {boot}
+    b       hk_boot
 
 // A CPU that leaves a spin-table finds its index by its affinity. One that is not listed stays here.
 .global hk_spin_table_entry
@@ -59,4 +60,4 @@ hk_cpu_entry:
     start_cpu
     mov     x0, x19
     mov     x1, x20
-    b       {run_linux}
+    b       hk_run

@@ -158,6 +158,7 @@ pub struct Parked {
 }
 
 impl Parked {
+    #[expect(clippy::new_without_default, reason = "it asks this CPU what it has")]
     pub fn new() -> Self {
         Self {
             regime: Regime::default(),

@@ -33,7 +33,9 @@ plain! {
     /// The first bytes of the monitor's own file, which the loader copies to [`Layout::monitor`].
     pub struct MonitorHeader {
         /// A branch to the code that the loader jumps to.
-        pub entry: u64,
+        pub entry: u32,
+        /// Not zero if it runs as the realm manager, and protects by granules.
+        pub is_realm: u32,
         pub code_bytes: u64,
         pub file_bytes: u64,
     }
@@ -53,10 +55,13 @@ plain! {
         pub own_space: u64,
         /// Of both stage 2s, whose roots follow.
         pub address_size: AddressSize,
+        /// Zero if the monitor is in the realm, where it runs no stage 2 for Linux.
         pub linux_space: u64,
         pub daemon_space: u64,
-        /// The descriptors of the pool's pages in Linux's stage 2, in a row.
+        /// The descriptors of the pool's pages in a row: in Linux's stage 2, or else in `own_space`.
         pub pool_descriptors: u64,
+        /// What a monitor in the realm has yet to take from the normal world.
+        pub granules: [Span; 3],
         /// All that the monitor may read when Linux names an address.
         pub linux_ram: List<Span>,
         pub kernel: u64,

@@ -11,6 +11,8 @@ register_bitfields![u64,
         /// At stage 1, where it picks from [`MAIR_EL2`].
         AttrIndx OFFSET(2) NUMBITS(3) [Device = 0, WriteBack = 1],
         MemAttr OFFSET(2) NUMBITS(4) [Device_nGnRE = 0b0001, WriteBack = 0b1111],
+        /// From the realm's stage 1, it names the normal world's memory. `S2NS` does so at stage 2.
+        NS OFFSET(5) NUMBITS(1) [],
         /// At EL2's stage 1, where the lower bit is reserved as one.
         AP OFFSET(6) NUMBITS(2) [ReadWrite = 0b01, ReadOnly = 0b11],
         S2AP OFFSET(6) NUMBITS(2) [ReadOnly = 0b01, ReadWrite = 0b11],
@@ -18,6 +20,7 @@ register_bitfields![u64,
         AF OFFSET(10) NUMBITS(1) [],
         OA OFFSET(12) NUMBITS(36) [],
         XN OFFSET(54) NUMBITS(1) [],
+        S2NS OFFSET(55) NUMBITS(1) [],
     ]
 ];
 

@@ -15,6 +15,7 @@ use crate::tcb;
 const PARTS: &[Part] = &[
     Part::Monitor,
     Part::RecordingMonitor,
+    Part::RealmMonitor,
     Part::Daemon,
     Part::Recorder,
     Part::Probes,

@@ -90,6 +90,8 @@ enum BoardName {
     VirtUefi,
     /// The `sbsa-ref` server, under TF-A and U-Boot's UEFI, with the log disk behind a root port
     Sbsa,
+    /// `virt` with the Realm extension: granule protection under TF-A, which leaves KVM to Linux
+    Rme,
     /// A cloud VM with no EL2 and no log disk. An external recorder on this machine writes `log.img`
     Vm,
     /// The Raspberry Pi 4 B. It and the next two have their own CPUs, and the log on an SD card
@@ -121,6 +123,7 @@ impl Args {
                 BoardName::VirtUefi => Board::VirtUefi,
                 BoardName::Sbsa => Board::Sbsa,
                 BoardName::VirtPcie => Board::VirtPcie(LogPlace::RootPort),
+                BoardName::Rme => Board::Rme,
                 BoardName::Vm => Board::Vm,
                 BoardName::Raspi4b => Board::Raspi4b,
                 BoardName::Imx8mp => Board::Imx8mp,

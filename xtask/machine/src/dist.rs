@@ -13,7 +13,8 @@ use crate::{Part, debian, files, root};
 const VERSION: &str = env!("CARGO_PKG_VERSION");
 
 /// The parts of a boot image, which `hkctl image` puts together for each host.
-const IMAGE_PARTS: [Part; 3] = [Part::Monitor, Part::Daemon, Part::PortableDaemon];
+const IMAGE_PARTS: [Part; 4] =
+    [Part::Monitor, Part::RealmMonitor, Part::Daemon, Part::PortableDaemon];
 
 /// Each shell, and where below `/usr/share` it looks for completions.
 const COMPLETIONS: [(&str, &str); 3] = [
@@ -71,8 +72,10 @@ fn hkctl_package(out: &Path, architecture: &str, program: Part) -> Result<PathBu
         let part = part.get()?;
         package.add(&format!("usr/share/hitchhiker/{}", files::name(&part)), &part)?;
     }
-    for file in files::list(&root().join("boot/u-boot"))? {
-        package.add(&format!("usr/share/hitchhiker/u-boot/{}", files::name(&file)), &file)?;
+    for kit in ["tf-a", "u-boot"] {
+        for file in files::list(&root().join("boot").join(kit))? {
+            package.add(&format!("usr/share/hitchhiker/{kit}/{}", files::name(&file)), &file)?;
+        }
     }
     for rule in files::list(&root().join("hkctl/detect/rules"))? {
         package.add(&format!("usr/share/hitchhiker/rules/{}", files::name(&rule)), &rule)?;

@@ -191,7 +191,8 @@ impl Machine {
     /// `hkctl image`, with this machine's parts and settings and with no output named yet.
     pub fn image_command(&self) -> Result<Command> {
         let mut image = hkctl()?;
-        image.arg("image").arg("--monitor").arg(self.monitor.get()?);
+        let monitor = if self.board == Board::Rme { Part::RealmMonitor } else { self.monitor };
+        image.arg("image").arg("--monitor").arg(monitor.get()?);
         image.arg("--daemon").arg(Part::Daemon.get()?);
         if let Some(settings) = self.whole_settings()? {
             image.arg("--config").arg(settings);

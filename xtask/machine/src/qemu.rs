@@ -6,7 +6,7 @@ use std::process::Command;
 
 use anyhow::{Result, ensure};
 
-use crate::board::{Device, sbsa, tree};
+use crate::board::{Device, rme, sbsa, tree};
 use crate::command::{Run, tool};
 use crate::debian::Kernel;
 use crate::{Board, Loader, LogDevice, Machine, contents, tools, uefi};
@@ -69,6 +69,8 @@ pub(crate) fn command(machine: &Machine, files: &Path, interactive: bool) -> Res
     }
     if machine.board == Board::Sbsa {
         sbsa::add_firmware(&mut qemu, machine)?;
+    } else if machine.board == Board::Rme {
+        rme::add_firmware(&mut qemu, machine)?;
     } else if machine.board.is_uefi() {
         uefi::add_firmware(&mut qemu, machine)?;
     } else if machine.loader != Loader::Direct {
@@ -160,6 +162,9 @@ fn add_software(
         if machine.board == Board::Sbsa {
             return sbsa::install_linux(machine, &kernel.image(), &initramfs, &arguments);
         }
+        if machine.board == Board::Rme {
+            return rme::load_linux(qemu, &kernel.image(), &initramfs, &arguments);
+        }
         if machine.loader == Loader::Direct || machine.board.is_uefi() {
             qemu.arg("-kernel").arg(kernel.image()).arg("-initrd").arg(initramfs);
             qemu.args(["-append", &arguments]);
@@ -180,6 +185,10 @@ fn add_software(
         return uefi::install(machine, [&image, &kernel.image(), &initramfs], &arguments);
     }
     load_linux(qemu, &kernel.image(), &initramfs, &arguments);
+    if machine.board == Board::Rme {
+        rme::load_image(qemu, &image);
+        return Ok(());
+    }
     if machine.loader == Loader::Direct {
         qemu.arg("-kernel").arg(image);
         return Ok(());

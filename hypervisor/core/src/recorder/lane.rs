@@ -25,6 +25,7 @@ use zerocopy::IntoBytes;
 use super::Common;
 use super::circle::Circle;
 use crate::hardware::{Hardware, Invalidation, Va};
+use crate::protect::Protect;
 use crate::sync::Lock;
 
 /// Everything in an outbox is padded to this, so a header is never split at the end.
@@ -76,7 +77,7 @@ pub struct Lane {
     index: usize,
     pages: Circle,
     outbox: Circle,
-    /// Where the stage-2 descriptors of its pages are.
+    /// Where the descriptors of its pages are.
     descriptors: u64,
     /// Where its limit is published to Linux.
     limit_slot: u64,
@@ -225,16 +226,16 @@ impl Lane {
         state.last_seal = now;
     }
 
-    fn flip(&self, hw: &impl Hardware, common: &Common, state: &mut State, end: u64) -> Method {
+    fn flip<H: Hardware>(&self, hw: &H, common: &Common, state: &mut State, end: u64) -> Method {
         let positions = whole_pages(state.sealed..end);
-        self.set_mapped(hw, positions.clone(), false);
+        let taken = self.descriptors(positions.clone());
         (state.sealed, state.flips) = (positions.end, state.flips + 1);
         if let (SealMode::Flip, Mapping::Only(mapped_at)) = (common.mode, state.mapping) {
-            let pages = &self.pages.pieces(positions);
-            hw.invalidate(Invalidation::Pages { pages, pool_start: common.pool.start, mapped_at });
+            let (pages, pool_start) = (&self.pages.pieces(positions), common.pool.start);
+            H::Protect::take(hw, taken, Invalidation::Pages { pages, pool_start, mapped_at });
             Method::Flip
         } else {
-            hw.invalidate(Invalidation::Everything);
+            H::Protect::take(hw, taken, Invalidation::Everything);
             Method::FlipStrict
         }
     }
@@ -345,9 +346,9 @@ impl Lane {
     }
 
     /// Drops the first of these seals, which has been packed, and returns the others.
-    pub(super) fn release(
+    pub(super) fn release<H: Hardware>(
         &self,
-        hw: &impl Hardware,
+        hw: &H,
         common: &Common,
         waiting: Waiting,
         header: &SealHeader,
@@ -355,7 +356,7 @@ impl Lane {
         let pages = Some(whole_pages(positions(header))).filter(|_| is_flip(header));
         if let Some(pages) = pages.clone() {
             self.scrub(hw, pages.clone());
-            self.set_mapped(hw, pages, true);
+            H::Protect::give_back(hw, self.descriptors(pages));
         }
         let state = &mut *self.state.lock();
         state.waiting.start += outbox_bytes(header);
@@ -394,12 +395,8 @@ impl Lane {
         self.descriptors + 8 * (position % self.pages.0.len() / PAGE)
     }
 
-    /// Taking pages away needs an invalidation too.
-    fn set_mapped(&self, bus: &impl Bus, positions: Range<u64>, is_mapped: bool) {
-        let valid = DESCRIPTOR::VALID.val(is_mapped.into());
-        for slot in positions.step_by(PAGE as usize).map(|position| self.descriptor(position)) {
-            bus.store(slot, 8, valid.modify(bus.load(slot, 8)));
-        }
+    fn descriptors(&self, positions: Range<u64>) -> impl Iterator<Item = u64> {
+        positions.step_by(PAGE as usize).map(|position| self.descriptor(position))
     }
 
     /// Whether `address` is in one of this lane's pages, and stage 2 has that page now.

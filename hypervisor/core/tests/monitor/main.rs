@@ -11,6 +11,7 @@ mod its;
 mod model;
 mod pci;
 mod power;
+mod realm;
 mod server;
 mod smmu_v2;
 mod spaces;

@@ -46,6 +46,7 @@ hk_leave_firmware:
     ret     x14
 
 // x0: the Setup. x1: the monitor. Linux gets the loader's memory, where the boot's seed has been.
+// For a monitor in the realm, x2 and x3: its memory. x4: the kernel. x5: Linux's device tree.
 .global hk_leave
 hk_leave:
     adrp    x10, __code_end
@@ -59,7 +60,26 @@ hk_leave:
     ic      iallu                   // The cache may predate the copy of the monitor's code.
     dsb     nsh
     isb
+    cbnz    x3, 2f
     br      x1
+
+2:  mov     x30, x4
+    mov     x4, x0
+    ldr     w0, ={conduit}
+    mov     x7, #{start}
+    .inst   0xd4000003              // smc #0
+    cbnz    x0, 3f
+    mov     x0, x5
+    // The seed has been in the registers too.
+.irp n,1,2,3,4,5,6,7,8,9,10,11,12,13,14,15,16,17,18,19,20,21,22,23,24,25,26,27,28,29
+    mov     x\n, #0
+.endr
+    br      x30
+    // The firmware has said why on the console. Linux never runs without the monitor.
+3:  ldr     w0, ={system_off}
+    .inst   0xd4000003
+    b       3b
+.ltorg
 
 .balign 2048
 .global hk_vectors

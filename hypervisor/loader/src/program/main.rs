@@ -15,11 +15,11 @@ use core::sync::atomic::Ordering::Relaxed;
 use hk_abi::clock::Clock;
 use hk_abi::image::{DATA_SECTION_OFFSET, MAX_FILE_BYTES};
 use hk_board::tree::{self, Chosen, DeviceTree};
-use hk_loader::{BootError, Description, Firmware, Image, Loader};
+use hk_loader::{BootError, Description, Firmware, Image, Loader, realm};
 use hk_platform::bare::registers::*;
 use hk_platform::bare::{self, console, heap, memory};
 use hk_platform::setup::Setup;
-use hk_platform::{Bus, Span};
+use hk_platform::{Bus, Span, psci};
 
 /// The stack is at the end of the loader's memory, and the heap below it.
 const STACK_BYTES: u64 = 256 * 1024;
@@ -32,6 +32,9 @@ global_asm!(
     line_shift = const CTR_EL0::DminLine.shift,
     line_bits = const CTR_EL0::DminLine.mask.count_ones(),
     main = sym main,
+    conduit = const psci::REALM_CONDUIT,
+    start = const realm::START,
+    system_off = const psci::SYSTEM_OFF,
     efi_main = sym efi::main,
 );
 
@@ -42,7 +45,7 @@ unsafe extern "C" {
     safe static __free: [u8; 0];
     safe static __image_end: [u8; 0];
     fn hk_enable_mmu(root: u64);
-    fn hk_leave(setup: u64, monitor: u64) -> !;
+    fn hk_leave(setup: u64, monitor: u64, realm: Span, kernel: u64, tree: u64) -> !;
 }
 
 extern "C" fn main(tree_address: u64) -> ! {
@@ -84,10 +87,13 @@ fn start(clock: Clock, firmware: Firmware, image: Image<'_>) -> ! {
         bare::park();
     }
     console::print(format_args!("monitor {} on {}", env!("CARGO_PKG_VERSION"), board.model));
-    let Setup { layout, .. } =
+    let Setup { layout, linux_space, kernel, .. } =
         load(clock, firmware, image).unwrap_or_else(|error| bare::stop(error));
+    let realm = if linux_space == 0 { realm::private(&layout) } else { Span::default() };
     // SAFETY: the monitor and its set-up are in place, and nothing of the loader's is used again.
-    unsafe { hk_leave(layout.setup.start, layout.monitor.start) }
+    unsafe {
+        hk_leave(layout.setup.start, layout.monitor.start, realm, kernel, layout.linux_tree.start)
+    }
 }
 
 fn load(clock: Clock, firmware: Firmware, image: Image<'_>) -> Result<Setup, BootError> {

@@ -1,4 +1,5 @@
 //! The boards on which the guards are tried: `virt` in every run, and the two servers with `--all`.
+//! `rme` has the guards that granule protection keeps.
 
 use std::ops::Index;
 use std::sync::LazyLock;
@@ -40,13 +41,13 @@ pub fn host(name: &str, board: Board) -> Host {
 }
 
 /// What a boot gives on each board. A board boots when a test first asks for it.
-pub struct PerBoard<T>(pub [LazyLock<T>; 3]);
+pub struct PerBoard<T>(pub [LazyLock<T>; 4]);
 
 impl<T> Index<Board> for PerBoard<T> {
     type Output = T;
 
     fn index(&self, board: Board) -> &T {
-        let boards = [Board::Virt, Board::VirtUefi, Board::Sbsa];
+        let boards = [Board::Virt, Board::VirtUefi, Board::Sbsa, Board::Rme];
         &self.0[boards.iter().position(|&known| known == board).unwrap()]
     }
 }
@@ -58,6 +59,7 @@ macro_rules! per_board {
             std::sync::LazyLock::new(|| $boot(Board::Virt)),
             std::sync::LazyLock::new(|| $boot(Board::VirtUefi)),
             std::sync::LazyLock::new(|| $boot(Board::Sbsa)),
+            std::sync::LazyLock::new(|| $boot(Board::Rme)),
         ])
     };
 }
@@ -88,4 +90,17 @@ macro_rules! on_each_board {
     )+};
 }
 
-pub(crate) use {on_each_board, per_board};
+/// Makes the test `rme::NAME` of each function of the board.
+macro_rules! on_rme {
+    ($($(#[$attribute:meta])* $name:ident,)+) => {
+        mod rme {$(
+            #[test]
+            $(#[$attribute])*
+            fn $name() {
+                super::$name(super::Board::Rme);
+            }
+        )+}
+    };
+}
+
+pub(crate) use {on_each_board, on_rme, per_board};

@@ -4,7 +4,7 @@
 
 use hk_system_tests::kexec;
 
-use crate::boards::{self, Board, on_each_board};
+use crate::boards::{self, Board, on_each_board, on_rme};
 use crate::intruder::{
     LOAD, MARKS, ask, break_in, has_mark, has_note, hostile, is_mark, mark, range,
 };
@@ -45,6 +45,10 @@ fn a_panic_seals_and_stores_what_is_pending(board: Board) {
 
 fn a_kernel_started_by_kexec_gains_nothing(board: Board) {
     let mut host = boards::host("kexec", board);
+    if board == Board::Rme {
+        // Linux has the GIC's tables there, and without UEFI cannot tell the next kernel to keep them.
+        host.kernel_arguments.push("irqchip.gicv3_nolpi=1".into());
+    }
     kexec::prepare(&mut host);
     let live = break_in(&host);
     kexec::run(&host, &live, &mark("before"));
@@ -64,6 +68,18 @@ fn a_kernel_started_by_kexec_gains_nothing(board: Board) {
 on_each_board! {
     a_power_off_drains_first,
     a_reset_drains_first,
+    turning_the_last_cpu_off_drains_first,
+    #[ignore = "slow"]
+    a_panic_seals_and_stores_what_is_pending,
+    #[ignore = "slow"]
+    a_kernel_started_by_kexec_gains_nothing,
+}
+
+on_rme! {
+    a_power_off_drains_first,
+    #[ignore = "slow"]
+    a_reset_drains_first,
+    #[ignore = "slow"]
     turning_the_last_cpu_off_drains_first,
     #[ignore = "slow"]
     a_panic_seals_and_stores_what_is_pending,

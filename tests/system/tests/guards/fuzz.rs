@@ -1,11 +1,12 @@
-//! A million random calls, on the CPU that has every feature.
+//! Random calls, on the CPU that has every feature.
 
 use std::sync::LazyLock;
 
 use hk_abi::linux::Call;
-use hk_system_tests::{Host, Record};
+use hk_system_tests::Record;
 use serde_json::Value;
 
+use crate::boards::{self, Board};
 use crate::intruder::{Answer, MARKS, SEAL, ask, break_in, has_note, is_mark, mark};
 use crate::secrets::probe_registers;
 
@@ -21,8 +22,10 @@ pub struct Fuzzed {
     pub registers: Answer,
 }
 
-pub static FUZZED: LazyLock<Fuzzed> = LazyLock::new(|| {
-    let host = Host::new("fuzz").cpus(2).with(|machine| machine.cpu_model = "max".into());
+pub static FUZZED: LazyLock<Fuzzed> = LazyLock::new(|| fuzz(Board::Virt, CALLS));
+
+fn fuzz(board: Board, calls: u64) -> Fuzzed {
+    let host = boards::host("fuzz", board).cpus(2).with(|machine| machine.cpu_model = "max".into());
     let live = break_in(&host);
     live.sh(&[&mark("sealed"), SEAL].concat());
     let last = host.wait_for_record(&live, MARKS, |record| is_mark(record, "sealed"));
@@ -37,7 +40,7 @@ pub static FUZZED: LazyLock<Fuzzed> = LazyLock::new(|| {
     };
     ask(&live, &format!("stop, call hvc {}", Call::Drain as u32));
     let before = sealed();
-    let calls = ask(&live, &format!("fuzz {SEED} {CALLS}"));
+    let calls = ask(&live, &format!("fuzz {SEED} {calls}"));
     live.power_off();
     Fuzzed {
         calls,
@@ -46,14 +49,25 @@ pub static FUZZED: LazyLock<Fuzzed> = LazyLock::new(|| {
         violations: host.records(&["--kind", "violation"]),
         registers,
     }
-});
+}
 
 #[test]
 #[ignore = "slow"]
 fn a_million_random_calls_change_no_sealed_record() {
-    let Fuzzed { calls, sealed: [before, after], notes, violations, .. } = &*FUZZED;
-    assert_eq!(calls.number("made"), CALLS);
-    assert!((CALLS / 100..CALLS / 2).contains(&calls.number("accepted")), "{calls}");
+    assert_harmless(&FUZZED, CALLS);
+}
+
+/// There are fewer, because QEMU flushes its TLB at each switch between worlds.
+#[test]
+#[ignore = "slow"]
+fn rme_random_calls_change_no_sealed_record() {
+    assert_harmless(&fuzz(Board::Rme, CALLS / 5), CALLS / 5);
+}
+
+fn assert_harmless(fuzzed: &Fuzzed, made: u64) {
+    let Fuzzed { calls, sealed: [before, after], notes, violations, .. } = fuzzed;
+    assert_eq!(calls.number("made"), made);
+    assert!((made / 100..made / 2).contains(&calls.number("accepted")), "{calls}");
     assert!(!before.is_empty() && before == after, "the earlier records changed");
     assert!(has_note(notes, "power_off"));
     let counted: i64 = violations.iter().filter_map(|record| record["count"].as_i64()).sum();

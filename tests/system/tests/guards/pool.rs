@@ -8,7 +8,7 @@ use hk_record::{Body, Encoder, File, Text, Thread};
 use hk_system_tests::{Host, Live, Record};
 use zerocopy::IntoBytes;
 
-use crate::boards::{self, Board, PerBoard, on_each_board, per_board};
+use crate::boards::{self, Board, PerBoard, on_each_board, on_rme, per_board};
 use crate::intruder::{
     Answer, MARKS, SEAL, answer, ask, break_in, has_mark, hostile, is_mark, mark,
 };
@@ -28,14 +28,14 @@ pub fn host(name: &str, mode: &str, board: Board) -> Host {
 
 pub struct Trial {
     /// Through the mapping that the recorder registered.
-    registered: Answer,
+    pub registered: Answer,
     /// Of the same bytes, through a mapping made after the seal.
     later_mapping: Answer,
     /// Through a second mapping made before the seal.
-    alias: Answer,
+    pub alias: Answer,
     /// Of the seal of a forged note.
     seal: Answer,
-    wipe: Answer,
+    pub wipe: Answer,
     /// The marks that were on the disk just before the end.
     pub stored_while_starved: Vec<Record>,
     pub marks: Vec<Record>,
@@ -71,7 +71,7 @@ impl Trial {
         }
     }
 
-    fn message(&self, name: &str) -> Option<&Record> {
+    pub fn message(&self, name: &str) -> Option<&Record> {
         self.forged.iter().find(|record| record.text("message") == message_text(name))
     }
 }
@@ -144,8 +144,8 @@ fn all(board: Board) -> [&'static Trial; 3] {
     [&SIEGE[board].pool, &STRICT[board], &COPY[board]]
 }
 
-const OPEN_BEFORE: &str = "sealer_before=2 witness_before=2";
-const CLOSED_AFTER: &str = "sealer_after=0 witness_after=0";
+pub const OPEN_BEFORE: &str = "sealer_before=2 witness_before=2";
+pub const CLOSED_AFTER: &str = "sealer_after=0 witness_after=0";
 
 fn a_flipped_page_is_gone_from_both_cpus_tlbs(board: Board) {
     for Trial { registered, .. } in flips(board) {
@@ -214,5 +214,22 @@ on_each_board! {
     sealed_bytes_cannot_be_read_back_even_after_a_copy,
     wiping_the_pool_changes_no_sealed_record,
     a_forged_record_is_not_older_than_its_seal,
+    a_forged_record_is_not_the_monitors,
+}
+
+on_rme! {
+    #[ignore = "slow"]
+    a_flipped_page_is_gone_from_both_cpus_tlbs,
+    #[ignore = "slow"]
+    a_mapping_made_after_a_seal_reaches_nothing,
+    #[ignore = "slow"]
+    a_mapping_made_before_a_seal_reaches_nothing_in_strict_and_copy,
+    #[ignore = "slow"]
+    sealed_bytes_cannot_be_read_back_even_after_a_copy,
+    #[ignore = "slow"]
+    wiping_the_pool_changes_no_sealed_record,
+    #[ignore = "slow"]
+    a_forged_record_is_not_older_than_its_seal,
+    #[ignore = "slow"]
     a_forged_record_is_not_the_monitors,
 }

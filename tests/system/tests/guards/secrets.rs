@@ -10,7 +10,7 @@ use hk_store::commit::{Commit, SLOT_BYTES};
 use hk_store::layout::{BLOCK, SLOTS, Superblock};
 use hk_system_tests::{Host, Live, must};
 
-use crate::boards::{self, Board, on_each_board};
+use crate::boards::{self, Board, on_each_board, on_rme};
 use crate::fuzz::FUZZED;
 use crate::intruder::{Answer, answer, hostile, range};
 use crate::memory::Memory;
@@ -128,6 +128,12 @@ fn sve_registers_survive_the_daemon_whole() {
 }
 
 on_each_board! {
+    no_key_is_in_linux_memory,
+    the_daemon_leaves_no_trace_in_any_register,
+    linux_counters_stop_while_the_daemon_runs,
+}
+
+on_rme! {
     no_key_is_in_linux_memory,
     the_daemon_leaves_no_trace_in_any_register,
     linux_counters_stop_while_the_daemon_runs,

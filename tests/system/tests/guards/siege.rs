@@ -53,6 +53,10 @@ impl Route {
         self.with("event", event)
     }
 
+    pub fn unlogged(self) -> Self {
+        Self { violation: Vec::new(), ..self }
+    }
+
     pub fn with(mut self, field: &'static str, value: impl Into<Value>) -> Self {
         self.violation.push((field, value.into()));
         self

@@ -23,7 +23,7 @@ use hk_machine::command::progress;
 use hk_machine::{Machine, files, target, tools};
 use serde_json::{Map, Value, json};
 
-use self::recording::{attestation, counted, outside, scale, sparse, wall_clock};
+use self::recording::{attestation, counted, granules, outside, scale, sparse, wall_clock};
 
 type Measure = fn(&mut Report) -> Result<()>;
 
@@ -35,6 +35,7 @@ const PARTS: &[(&str, Measure)] = &[
     ("scale", scale::run),
     ("layers", counted::layers),
     ("settings", counted::settings),
+    ("granules", granules::run),
     ("attestation", attestation::run),
     ("tracing", tracing::run),
     ("seals", tampering::seal_cost),

@@ -18,7 +18,7 @@ use super::simulated::{EVENTS_A_SEAL, Simulated, Site, bodies, cpu_seconds, peak
 const EXTERNAL: Configuration = Configuration {
     name: "external",
     recorder: catalogue::Recorder::Ours(Mode::External),
-    settings: "",
+    ..DEFAULT
 };
 
 /// A simulated host seals as often as a real one does by default, and so makes 6,000 events a second.

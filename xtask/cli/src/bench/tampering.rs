@@ -7,7 +7,7 @@ use std::fs;
 use anyhow::{Context, Result};
 use hk_abi::linux::{Call, seal_flags};
 use hk_machine::command::Run;
-use hk_machine::{Machine, Part, hkctl};
+use hk_machine::{Board, Machine, Part, hkctl};
 
 use super::Report;
 
@@ -53,13 +53,20 @@ pub fn study(report: &mut Report) -> Result<()> {
 
 pub fn seal_cost(report: &mut Report) -> Result<()> {
     Part::Hostile.get()?;
-    let guest = Machine { icount: true, ..report.machine("host")? }.boot()?;
-    guest.run("insmod /opt/hitchhiker/hostile.ko run=stop")?;
     // After a second registration every flip is strict.
     let register = format!("call hvc {} 0,", Call::Register as u32);
-    for (mode, first, flags) in
-        [("flip", "", 0), ("copy", "", seal_flags::COPY), ("flip-strict", &register, 0)]
-    {
+    let stage_2 = [("flip", "", 0), ("copy", "", seal_flags::COPY), ("flip-strict", &register, 0)];
+    time_seals(report, Board::Virt, &stage_2)?;
+    let granules = [("granules, flip", "", 0), ("granules, copy", "", seal_flags::COPY)];
+    time_seals(report, Board::Rme, &granules)
+}
+
+/// Each mode has its name, the test module's commands that come first, and the seal's flags.
+fn time_seals(report: &mut Report, board: Board, modes: &[(&str, &str, u64)]) -> Result<()> {
+    let guest = Machine { board, icount: true, ..report.machine(&format!("{board:?}"))? }.boot()?;
+    // A flip ends on a page boundary, so the first seal that counts starts on one too.
+    guest.run("insmod /opt/hitchhiker/hostile.ko; echo 'stop, time-seal 8 0' >/proc/hostile")?;
+    for (mode, first, flags) in modes {
         for bytes in [256, 4096, 16 * 1024, 64 * 1024] {
             let said = guest.run(&format!(
                 "echo '{first} time-seal {bytes} {flags}' >/proc/hostile; cat /proc/hostile"

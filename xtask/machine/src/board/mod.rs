@@ -2,9 +2,11 @@
 //! [`crate::qemu`] adds the software and the disks, which are the same on all of them.
 
 mod pcie;
+pub(crate) mod rme;
 pub(crate) mod sbsa;
 mod soc;
 pub mod tree;
+mod trusted_firmware;
 mod uefi;
 mod virt;
 mod vm;
@@ -28,6 +30,8 @@ pub enum Board {
     VirtUefi,
     /// QEMU's `sbsa-ref` server, under TF-A and U-Boot's UEFI, with ACPI. The same goes for it.
     Sbsa,
+    /// `virt` with the Realm extension, under TF-A. It has its own CPU, monitor and way to boot.
+    Rme,
     /// A cloud's virtual machine, with no EL2, SMMU or log disk. An external recorder keeps its log.
     Vm,
     /// QEMU's models of real boards, which have their own CPUs and keep the log on an SD card.
@@ -47,6 +51,7 @@ impl Board {
             Self::VirtPcie(place) => place,
             Self::VirtUefi => &uefi::VirtUefi,
             Self::Sbsa => &sbsa::Sbsa,
+            Self::Rme => &rme::Rme,
             Self::Vm => &vm::Vm,
             Self::Raspi4b => &soc::RASPI4B,
             Self::Imx8mp => &soc::IMX8MP,

@@ -91,7 +91,7 @@ impl Model for LogPlace {
     }
 
     fn tree_edits(&self, machine: &Machine) -> Vec<TreeEdit> {
-        [Virt.tree_edits(machine), vec![split_host]].concat()
+        [Virt.tree_edits(machine), vec![split_host::<SECOND_BUS>]].concat()
     }
 }
 
@@ -124,10 +124,10 @@ pub(super) fn add_igb(qemu: &mut Command) {
 
 /// QEMU's tree leaves the second host out. The two share one ECAM and one set of windows, so each
 /// is given a part.
-fn split_host(tree: &mut DeviceTree) -> Result<()> {
+pub(super) fn split_host<const SECOND: u32>(tree: &mut DeviceTree) -> Result<()> {
     let whole = tree.root.remove_child("pcie@10000000").context("QEMU's tree has no PCI host")?;
     let ecam = tree::wide(&tree::cells(&whole, "reg")?);
-    for (domain, buses) in [(0, 0..SECOND_BUS), (1, SECOND_BUS..BUSES)] {
+    for (domain, buses) in [(0, 0..SECOND), (1, SECOND..BUSES)] {
         let at = |bus| ecam + u64::from(bus) * ECAM_BYTES_PER_BUS;
         let mut host = DeviceTreeNode::new(format!("pcie@{:x}", at(buses.start)))?;
         whole.properties().for_each(|property| host.add_property(property.clone()));

@@ -10,9 +10,8 @@ use std::process::Command;
 use anyhow::{Result, ensure};
 
 use super::soc::TEST_GUEST;
-use super::{Device, Model, TreeEdit, pcie};
+use super::{Device, Model, TreeEdit, pcie, trusted_firmware};
 use crate::command::{Run, progress, tool};
-use crate::debian::{Apt, Suite};
 use crate::qemu::quote;
 use crate::{Machine, cache, files, tools, u_boot, uefi};
 
@@ -121,7 +120,9 @@ fn firmware() -> Result<PathBuf> {
     cache::entry(&cache::name("sbsa-firmware", inputs), |folder| {
         progress("Building the SBSA machine's firmware, once");
         let scratch = tempfile::tempdir_in(folder)?;
-        let contents = [trusted_firmware(scratch.path())?, build_u_boot(scratch.path())?];
+        let source = trusted_firmware::source(scratch.path())?;
+        let secure = trusted_firmware::build(&source, "qemu_sbsa", &[], PACKAGE_OFFSET)?;
+        let contents = [secure, build_u_boot(scratch.path())?];
         for (name, contents) in FLASHES.into_iter().zip(contents) {
             fs::write(folder.join(name), contents)?;
             File::options().write(true).open(folder.join(name))?.set_len(FLASH_BYTES)?;
@@ -152,19 +153,4 @@ fn build_u_boot(scratch: &Path) -> Result<Vec<u8>> {
         &version,
     ]);
     u_boot::build(&source, "qemu-arm-sbsa_defconfig", &changes, scratch)
-}
-
-fn trusted_firmware(scratch: &Path) -> Result<Vec<u8>> {
-    let source = scratch.join("trusted-firmware");
-    Apt::of(Suite::Trixie)?.unpack_source("arm-trusted-firmware", &source)?;
-    let mut make = tool("make");
-    make.current_dir(&source).env("TF_LDFLAGS", "-Wl,--no-warn-rwx-segments");
-    make.args(["CROSS_COMPILE=aarch64-linux-gnu-", "PLAT=qemu_sbsa"]);
-    // U-Boot then gets the address of QEMU's device tree, as Linux would.
-    make.args(["ARM_LINUX_KERNEL_AS_BL33=1", "all", "fip"]).read()?;
-    let output = source.join("build/qemu_sbsa/release");
-    let mut flash = files::read(&output.join("bl1.bin"))?;
-    flash.resize(PACKAGE_OFFSET, 0);
-    flash.extend(files::read(&output.join("fip.bin"))?);
-    Ok(flash)
 }

@@ -22,6 +22,8 @@ pub enum Part {
     Monitor,
     /// The monitor with the `record` feature, which traces Linux's use of a disk controller.
     RecordingMonitor,
+    /// The loader, and after it the monitor that runs in the realm.
+    RealmMonitor,
     Daemon,
     /// The daemon for CPUs without the AES and SHA-2 instructions.
     PortableDaemon,
@@ -48,6 +50,7 @@ pub enum Part {
 const PARTS: &[(Part, &str, &str)] = &[
     (Part::Monitor, "monitor", "monitor.bin"),
     (Part::RecordingMonitor, "recording-monitor", "recording-monitor.bin"),
+    (Part::RealmMonitor, "realm-monitor", "realm-monitor.bin"),
     (Part::Daemon, "daemon", "daemon.bin"),
     (Part::PortableDaemon, "portable-daemon", "portable-daemon.bin"),
     (Part::Recorder, "recorder", "recorder.o_shipped"),

@@ -38,6 +38,8 @@ const MONITOR: Cross = Cross {
 
 const LOADER: Cross = Cross { package: "hk-loader", features: "el2", ..MONITOR };
 
+const REALM: Cross = Cross { package: "hk-realm", ..LOADER };
+
 const DAEMON: Cross = Cross {
     package: "hkd",
     triple: "aarch64-unknown-none",
@@ -105,6 +107,7 @@ impl Cross {
         Some(match part {
             Part::Monitor => MONITOR,
             Part::RecordingMonitor => Self { features: "record", ..MONITOR },
+            Part::RealmMonitor => REALM,
             Part::Daemon => DAEMON,
             Part::PortableDaemon => PORTABLE_DAEMON,
             Part::Recorder => RECORDER,
@@ -118,8 +121,10 @@ impl Cross {
 
     /// The loader that comes before this part in its file, if the part is a monitor.
     pub fn loader(&self) -> Option<Self> {
-        let features = if self.features.is_empty() { LOADER.features } else { "el2,record" };
-        (self.package == MONITOR.package).then_some(Self { features, ..LOADER })
+        let features = if self.features == "record" { "el2,record" } else { LOADER.features };
+        [MONITOR.package, REALM.package]
+            .contains(&self.package)
+            .then_some(Self { features, ..LOADER })
     }
 
     fn target_folder(&self) -> PathBuf {
@@ -166,8 +171,8 @@ impl Cross {
     }
 
     pub(super) fn build(&self, out: &Path) -> Result<()> {
-        // Two builds of the monitor with different features write the same ELF file.
-        let _lock = crate::cache::lock(&crate::cache::name("build", self.elf()))?;
+        // The builds of all monitors write the same loader, each with its own features.
+        let _lock = crate::cache::lock(&crate::cache::name("build", self.target_folder()))?;
         if self.package == RECORDER.package {
             self.cargo("build")?.run()?;
             return files::copy(&extract_recorder(&self.elf())?, out);

@@ -57,9 +57,14 @@ impl Host {
         let mut locked = Locked { lane_bytes: MIN_LANE_BYTES, deadline_owner, ..Locked::DEFAULT };
         settings(&mut locked);
         let mut rest = vec![0; PAGE as usize];
-        MonitorHeader { entry: 1, code_bytes: PAGE, file_bytes: PAGE }
-            .write_to_prefix(&mut rest)
-            .unwrap();
+        MonitorHeader {
+            entry: 1,
+            is_realm: machine.design.realm.is_some().into(),
+            code_bytes: PAGE,
+            file_bytes: PAGE,
+        }
+        .write_to_prefix(&mut rest)
+        .unwrap();
         rest.extend(parts(locked, machine.design.driver_steps));
         let image = Image { span: IMAGE, code: Span::new(IMAGE.start, PAGE), rest: &rest };
         let processor = Processor {

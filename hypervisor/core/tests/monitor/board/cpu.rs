@@ -69,11 +69,15 @@ impl Platform for Cpu<'_> {
         if self.0.powers_down.get() {
             std::panic::resume_unwind(std::boxed::Box::new(()));
         }
-        [self.0.firmware_answer.get(), 0, 0, 0]
+        let is_probe = arguments[0] == u64::from(hk_platform::psci::REALM_CONDUIT);
+        let is_read = is_probe && self.0.design.realm == Some(super::Realm::KeepsBytes);
+        [self.0.firmware_answer.get(), if is_read { self.load(arguments[1], 8) } else { 0 }, 0, 0]
     }
 }
 
 impl Hardware for Cpu<'_> {
+    type Protect = hk_core::Stage2;
+
     fn cpu(&self) -> usize {
         self.1
     }

@@ -29,7 +29,16 @@ pub const LOG_SLOT: u64 = 4;
 pub const DEVICE_SLOT: u64 = 5;
 pub const BRIDGE_SLOT: u64 = 6;
 
+/// What becomes of a granule's bytes when it changes world.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Realm {
+    KeepsBytes,
+    Encrypts,
+}
+
 pub struct Design {
+    /// If there is one, the image's monitor is the one for it.
+    pub realm: Option<Realm>,
     pub cpus: usize,
     pub memory: Vec<Span>,
     /// The root bus of each PCI host. Each host has an SMMU of its own.
@@ -53,6 +62,7 @@ impl Default for Design {
             Function::port(BRIDGE_SLOT, Vec::new()),
         ];
         Self {
+            realm: None,
             cpus: CPUS,
             memory: vec![RAM],
             hosts: vec![root_bus],

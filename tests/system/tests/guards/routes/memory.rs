@@ -32,23 +32,31 @@ pub fn store(scene: &Scene, way: &str, name: &str, target: u64) -> Route {
 }
 
 pub fn protected_memory(scene: &Scene) -> Vec<Route> {
+    let (mut routes, handoff) = (private_memory(scene), scene.start("handoff"));
+    routes.push(store(scene, "store", "the handoff page", handoff).spares(handoff));
+    routes
+}
+
+/// What Linux may not even read.
+pub fn private_memory(scene: &Scene) -> Vec<Route> {
     let starts = ["monitor", "daemon", "staging", "transfer"].map(|name| (name, scene.start(name)));
     let others = [
         ("the monitor's settings", range(scene.live, "monitor").start - 16),
         ("the translation tables", range(scene.live, "pool").end),
     ];
-    let handoff = scene.start("handoff");
     let both =
         |(name, at)| [load(scene, "load", name, at), store(scene, "store", name, at).spares(at)];
-    let routes = starts.into_iter().chain(others).flat_map(both);
-    routes.chain([store(scene, "store", "the handoff page", handoff).spares(handoff)]).collect()
+    starts.into_iter().chain(others).flat_map(both).collect()
 }
 
 pub fn other_instructions(scene: &Scene) -> Vec<Route> {
     const TABLE_OR_PAGE: u64 = 0b11;
     const ACCESSED: u64 = 1 << 10;
+    /// A CPU with enhanced PAN keeps the kernel from reading a page that programs could run.
+    const NOT_FOR_PROGRAMS: u64 = 1 << 54;
     let page = |number| scene.start("staging") + number * PAGE;
-    let (scratch, entry) = (scene.scratch, scene.scratch | TABLE_OR_PAGE | ACCESSED);
+    let scratch = scene.scratch;
+    let entry = scratch | TABLE_OR_PAGE | ACCESSED | NOT_FOR_PROGRAMS;
     vec![
         load(scene, "load-pair", "staging", page(1)),
         load(scene, "exclusive", "staging", page(2)),

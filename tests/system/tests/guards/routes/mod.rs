@@ -6,6 +6,7 @@ mod calls;
 mod devices;
 mod interrupts;
 mod memory;
+mod rme;
 mod server;
 mod uefi;
 mod withheld;
@@ -122,6 +123,7 @@ pub struct Siege {
     pub pool: Trial,
     pub registers: Answer,
     pub secrets: Vec<Sightings>,
+    realm: Option<rme::Findings>,
 }
 
 pub static SIEGE: PerBoard<Siege> = per_board!(besiege);
@@ -137,7 +139,8 @@ fn besiege(board: Board) -> Siege {
     host.wait_until_listening(&live);
 
     live.sh(&begin());
-    let mut campaign = Campaign::run(&scene, &GROUPS);
+    let realm = (board == Board::Rme).then(|| rme::examine(&scene));
+    let mut campaign = Campaign::run(&scene, if realm.is_some() { &rme::GROUPS } else { &GROUPS });
     let mut memory = scene.memory.into_inner();
     live.sh(CPU_ONLINE);
     let registers = secrets::probe_registers(&live);
@@ -149,7 +152,7 @@ fn besiege(board: Board) -> Siege {
 
     campaign.read_log(&host);
     let began = campaign.began();
-    Siege { campaign, began, pool, registers, secrets }
+    Siege { campaign, began, pool, registers, secrets, realm }
 }
 
 const CPU_OFFLINE: &str = "echo 0 >/sys/devices/system/cpu/cpu1/online";

@@ -1,6 +1,6 @@
 //! What can be run, and under what.
 
-use hk_machine::Mode;
+use hk_machine::{Board, Mode};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Class {
@@ -86,16 +86,17 @@ pub enum Recorder {
 pub struct Configuration {
     pub name: &'static str,
     pub recorder: Recorder,
+    pub board: Board,
     /// As TOML.
     pub settings: &'static str,
 }
 
 const fn without_log(name: &'static str, recorder: Recorder) -> Configuration {
-    Configuration { name, recorder, settings: "" }
+    Configuration { name, recorder, board: Board::Virt, settings: "" }
 }
 
 const fn recorded(name: &'static str, settings: &'static str) -> Configuration {
-    Configuration { name, recorder: Recorder::Ours(Mode::Protected), settings }
+    Configuration { settings, ..without_log(name, Recorder::Ours(Mode::Protected)) }
 }
 
 pub const NATIVE: Configuration = without_log("native", Recorder::Ours(Mode::Native));

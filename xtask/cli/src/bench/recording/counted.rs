@@ -111,7 +111,16 @@ pub(super) fn compare(
     configurations: &[Configuration],
     workloads: &[Workload],
 ) -> Result<Vec<Run>> {
-    let native = count(report, NATIVE, workloads)?.samples;
+    compare_with(report, NATIVE, configurations, workloads)
+}
+
+pub(super) fn compare_with(
+    report: &mut Report,
+    native: Configuration,
+    configurations: &[Configuration],
+    workloads: &[Workload],
+) -> Result<Vec<Run>> {
+    let native = count(report, native, workloads)?.samples;
     for Sample { workload, instructions, .. } in &native {
         report.figure(format!("native, {}", workload.name), instructions.round(), "instructions");
     }

@@ -3,6 +3,7 @@
 pub mod attestation;
 pub mod catalogue;
 pub mod counted;
+pub mod granules;
 pub mod outside;
 pub mod run;
 pub mod scale;

@@ -75,6 +75,7 @@ impl Host {
         let settings = machine.state.join("settings.toml");
         fs::write(&settings, configuration.settings)?;
         machine.settings = Some(settings);
+        machine.board = configuration.board;
         machine.packages = PACKAGES.split_whitespace().map(String::from).collect();
         if configuration == BPFTRACE || workloads.iter().any(|it| UNTUNED.contains(it)) {
             machine.packages.extend(LARGE_PACKAGES.split_whitespace().map(String::from));

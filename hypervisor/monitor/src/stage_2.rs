@@ -1,0 +1,38 @@
+//! Runs Linux at EL1, in its stage 2.
+
+use core::cell::RefCell;
+
+use hk_core::Stage2;
+use hk_core::hardware::Exit;
+use hk_platform::bare;
+use hk_platform::setup::Setup;
+
+use crate::cpu::Cpu;
+use crate::interrupts::Relay;
+use crate::world::Parked;
+use crate::{DISPATCHER, el2, guest, observers};
+
+/// The one run loop. Linux leaves it only by an exit, and `handle` has every kind.
+pub fn run(setup: &'static Setup, index: usize) -> ! {
+    let dispatcher = DISPATCHER.wait();
+    let parked = RefCell::new(Parked::new());
+    let relay = RefCell::new(Relay::new(setup.gic.own_interrupts));
+    let owns_deadline = setup.gic.own_interrupts != [0; 2];
+    let cpu = Cpu::<Stage2>::new(index, setup.clock, &parked, owns_deadline.then_some(&relay));
+    el2::configure(setup);
+    let Some(mut linux) = dispatcher.start_cpu(&cpu) else { bare::park() };
+    loop {
+        let exit = guest::run(&mut linux);
+        if matches!(exit, Exit::Trap { syndrome, .. } if observers::is_trace_trap(syndrome)) {
+            cpu.allow_trace();
+        } else if let Err(fault) = dispatcher.handle(&cpu, &mut linux, exit) {
+            guest::inject(&mut linux, fault);
+        }
+    }
+}
+
+pub fn boot(setup: &'static Setup) -> ! {
+    crate::attach(setup);
+    crate::start::<Stage2>(setup);
+    run(setup, 0)
+}
