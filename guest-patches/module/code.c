@@ -1,5 +1,5 @@
 // SPDX-License-Identifier: GPL-2.0 OR MIT
-/* Hashes of code, an exec's new stack, and the uprobes of a trace. */
+/* Hashes of code, an exec's new stack, and the mappings of a traced process. */
 #include "hitchhiker.h"
 
 #include <crypto/hash.h>
@@ -7,27 +7,9 @@
 #include <linux/file.h>
 #include <linux/highmem.h>
 #include <linux/magic.h>
-#include <linux/sched/mm.h>
 #include <linux/shmem_fs.h>
-#include <linux/uprobes.h>
 
 #define READ_BYTES SZ_32K
-
-struct probe {
-	struct uprobe_consumer consumer;
-	struct uprobe *uprobe;
-	struct hk_probes *set;
-	struct hk_site site;
-};
-
-struct hk_probes {
-	u32 trace, count;
-	struct mm_struct *mm;
-	struct file *program;
-	/* On an overlay, this is the inode below. */
-	struct inode *inode;
-	struct probe all[];
-};
 
 static struct crypto_shash *hasher;
 
@@ -99,79 +81,18 @@ size_t hk_copy_new_stack(struct linux_binprm *exec, u64 address, void *to, size_
 	return len;
 }
 
-static bool is_wanted(struct uprobe_consumer *consumer, struct mm_struct *mm)
-{
-	const struct hk_probes *set = container_of(consumer, struct probe, consumer)->set;
-
-	return mm == set->mm && hk_trace_has_room(set->trace);
-}
-
-#if SINCE(6, 13)
-static int on_uprobe(struct uprobe_consumer *consumer, struct pt_regs *regs, u64 *cookie)
-#else
-static int on_uprobe(struct uprobe_consumer *consumer, struct pt_regs *regs)
-#endif
-{
-	const struct probe *probe = container_of(consumer, struct probe, consumer);
-	const struct hk_probes *set = probe->set;
-
-	/* A child inherits the breakpoints, but not the trace. */
-	if (current->mm == set->mm && hk_on_site(set->trace, &probe->site, set->inode, regs))
-		return 0;
-	return UPROBE_HANDLER_REMOVE;
-}
-
-/* Gives the count of those that the kernel took, and returns null if it took none. */
-struct hk_probes *hk_set_probes(u32 trace, struct task_struct *task, struct file *program,
-				const struct hk_site *sites, u32 *count)
-{
-	struct hk_probes *set = kvzalloc(struct_size(set, all, *count), GFP_KERNEL);
-	struct mm_struct *mm = set ? get_task_mm(task) : NULL;
-
-	if (!mm) {
-		kvfree(set);
-		return NULL;
-	}
-	mmgrab(mm);
-	mmput(mm);
-	*set = (struct hk_probes){ trace, 0, mm, get_file(program), d_real_inode(file_dentry(program)) };
-	for (const struct hk_site *site = sites; site < sites + *count && hk_yield(); site++) {
-		struct probe *probe = &set->all[set->count];
-
-		*probe = (struct probe){ { .handler = on_uprobe, .filter = is_wanted }, NULL, set, *site };
-		probe->uprobe = uprobe_register(set->inode, site->offset, 0, &probe->consumer);
-		set->count += !IS_ERR(probe->uprobe);
-	}
-	*count = set->count;
-	if (!*count)
-		hk_remove_probes(set);
-	return *count ? set : NULL;
-}
-
-void hk_remove_probes(struct hk_probes *set)
-{
-	for (struct probe *probe = set->all; probe < set->all + set->count; probe++) {
-		uprobe_unregister_nosync(probe->uprobe, &probe->consumer);
-		cond_resched();
-	}
-	uprobe_unregister_sync();
-	mmdrop(set->mm);
-	fput(set->program);
-	kvfree(set);
-}
-
-/* Turns an address into an offset in the vDSO, or in a file of which it gives a reference. */
-bool hk_locate(u64 *address, struct file **file)
+/* Gives the first mapping that ends after the address, with a reference to its file. */
+bool hk_find_area(struct mm_struct *mm, u64 address, struct hk_area *found)
 {
 	const struct vm_area_struct *area;
-	bool found;
 
-	mmap_read_lock(current->mm);
-	area = vma_lookup(current->mm, *address);
-	found = area && (area->vm_file || area->vm_start == (u64)current->mm->context.vdso);
-	if (found)
-		*address += (area->vm_pgoff << PAGE_SHIFT) - area->vm_start;
-	*file = found && area->vm_file ? get_file(area->vm_file) : NULL;
-	mmap_read_unlock(current->mm);
-	return found;
+	mmap_read_lock(mm);
+	area = find_vma(mm, address);
+	if (area)
+		*found = (struct hk_area){ area->vm_start, area->vm_end, area->vm_pgoff << PAGE_SHIFT,
+					   area->vm_file ? get_file(area->vm_file) : NULL,
+					   area->vm_file ? file_user_path(area->vm_file) : NULL,
+					   area->vm_flags & VM_EXEC, area->vm_start == (u64)mm->context.vdso };
+	mmap_read_unlock(mm);
+	return area;
 }

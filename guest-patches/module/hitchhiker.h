@@ -28,15 +28,17 @@
 #define HK_VERSION_WORDS 5
 
 struct bpf_prog;
-struct hk_probes;
 struct io_kiocb;
 struct linux_binprm;
 struct sk_buff;
 struct sock;
 
-/* As in formats/module/src/parsing.rs. */
-struct hk_site {
-	u32 offset, jump, operand;
+/* As in linux/areas.rs. */
+struct hk_area {
+	u64 start, end, offset;
+	struct file *file;
+	const struct path *path;
+	bool is_code, is_vdso;
 };
 
 /* The Rust half. */
@@ -66,8 +68,6 @@ void hk_on_shutdown(const char *how);
 void hk_on_panic(const char *message);
 void hk_drain(void);
 void hk_record_message(struct file *file, const struct iov_iter *text, size_t len);
-bool hk_trace_has_room(u32 trace);
-bool hk_on_site(u32 trace, const struct hk_site *site, struct inode *program, struct pt_regs *regs);
 
 /* main.c */
 void hk_log(const char *message);
@@ -145,10 +145,7 @@ bool hk_file_version(struct inode *inode, u64 *version);
 int hk_hash_file(struct file *file, loff_t position, loff_t end, u8 *digest);
 bool hk_hash_bytes(const void *bytes, size_t len, u8 *digest);
 size_t hk_copy_new_stack(struct linux_binprm *exec, u64 address, void *to, size_t most);
-struct hk_probes *hk_set_probes(u32 trace, struct task_struct *task, struct file *program,
-				const struct hk_site *sites, u32 *count);
-void hk_remove_probes(struct hk_probes *probes);
-bool hk_locate(u64 *address, struct file **file);
+bool hk_find_area(struct mm_struct *mm, u64 address, struct hk_area *found);
 
 /* guards.c */
 void hk_pin_module(void);

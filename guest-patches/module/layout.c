@@ -17,6 +17,7 @@
 #include <linux/namei.h>
 #include <linux/security.h>
 #include <linux/tty.h>
+#include <linux/uprobes.h>
 #include <net/af_unix.h>
 #include <net/af_vsock.h>
 #include <net/inet_sock.h>
@@ -37,12 +38,17 @@ static_assert(offsetof(struct path, dentry) == 8 && !offsetof(seqlock_t, seqcoun
 static_assert(sizeof(struct iov_iter) <= 40 && sizeof(struct callback_head) == 16);
 static_assert(TASK_COMM_LEN == 16 && sizeof_field(struct tty_struct, name) == 64);
 static_assert(sizeof(struct kmsg_dump_iter) == 16 && offsetof(struct kmsg_dump_iter, next_seq) == 8);
+static_assert(sizeof(struct uprobe_consumer) <= 48 && !offsetof(struct uprobe_consumer, handler));
+static_assert(offsetof(struct uprobe_consumer, filter) == 16 && UPROBE_HANDLER_REMOVE == 1);
 static_assert(FMODE_WRITE == BIT(1) && FMODE_CREATED == BIT(20) && __O_TMPFILE == 020000000);
 
 /* The Rust half calls these directly. */
 #define SIGNATURE(function, type) static_assert(__same_type(function, type))
 SIGNATURE(fget_raw, struct file *(unsigned int));
 SIGNATURE(fput, void(struct file *));
+SIGNATURE(dentry_open, struct file *(const struct path *, int, const struct cred *));
+SIGNATURE(uprobe_register, struct uprobe *(struct inode *, loff_t, loff_t, struct uprobe_consumer *));
+SIGNATURE(uprobe_unregister_nosync, void(struct uprobe *, struct uprobe_consumer *));
 SIGNATURE(memremap, void *(resource_size_t, size_t, unsigned long));
 SIGNATURE(ktime_get_mono_fast_ns, u64(void));
 SIGNATURE(copy_from_kernel_nofault, long(void *, const void *, size_t));
@@ -92,6 +98,8 @@ static void __used define_symbols(void)
 	ADDRESS(groups_ids, group_info, gid);
 
 	MEMBER(memory_program, mm_struct, exe_file);
+	MEMBER(memory_users, mm_struct, mm_users);
+	ADDRESS(memory_holders, mm_struct, mm_count);
 
 	MEMBER(cgroups_unified, css_set, dfl_cgrp);
 	ADDRESS(cgroups_links, css_set, cgrp_links);
@@ -188,6 +196,7 @@ static void __used define_symbols(void)
 	MEMBER(exec_arguments, linux_binprm, p);
 	MEMBER(exec_strings_end, linux_binprm, exec);
 	MEMBER(exec_count, linux_binprm, argc);
+	MEMBER(exec_memory, linux_binprm, mm);
 
 	MEMBER(program_program_type, bpf_prog, type);
 	MEMBER(program_attach_type, bpf_prog, expected_attach_type);

@@ -10,6 +10,7 @@ mod probes;
 mod processes;
 mod relay;
 mod setup;
+mod sites;
 mod start;
 
 use std::fs::{self, File};

@@ -8,7 +8,7 @@ use core::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 
 use hk_lane::pressure::{self, Hold};
 
-use crate::attest::trace::{self, Limits};
+use crate::attest::{trace, watch};
 use crate::guard::selftest;
 use crate::hooks::code;
 use crate::hooks::messages::LateMessage;
@@ -22,7 +22,10 @@ pub enum Work {
     Library(OwnedFile, Range<u64>),
     Message(LateMessage),
     Surroundings,
-    Trace(Limits),
+    /// A watched program has left its policy.
+    Departure,
+    /// A traced process has mapped code.
+    Follow,
     TestExit,
     Acknowledgement,
 }
@@ -107,7 +110,8 @@ unsafe extern "C" fn hk_run_deferred(place: *mut Deferred) {
         Work::Library(file, part) => code::record_library(*file, part, true),
         Work::Message(message) => message.record(),
         Work::Surroundings => crate::surroundings::learn(false),
-        Work::Trace(limits) => trace::start_by_policy(limits),
+        Work::Departure => watch::on_departure(),
+        Work::Follow => trace::follow(),
         Work::Acknowledgement => crate::link::wait(),
         Work::TestExit => selftest::test_exit(),
     }

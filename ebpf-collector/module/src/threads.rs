@@ -66,7 +66,7 @@ pub enum Job {
     KernelLog,
     /// Lends its time to one of the daemon's compressors.
     Compress(u32),
-    EndTrace(u32),
+    CheckTrace(u32),
 }
 
 impl Job {
@@ -77,7 +77,7 @@ impl Job {
             Self::Selftest => 1,
             Self::KernelLog => 2,
             Self::Compress(index) => 3 + index % Context::COMPRESSORS.len() as u32,
-            Self::EndTrace(trace) => 6 + trace % trace::MAX_TRACES,
+            Self::CheckTrace(trace) => 6 + trace % trace::MAX_TRACES,
         }
     }
 
@@ -101,7 +101,7 @@ extern "C" fn hk_run_job(job: u32) {
         1 => selftest::repeat(),
         2 => logs::record_kernel_log(true),
         3..6 => compress(Context::COMPRESSORS[job as usize - 3]),
-        _ => trace::end(job - 6),
+        _ => trace::check(job - 6),
     }
 }
 

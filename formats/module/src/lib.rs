@@ -5,6 +5,7 @@
 #![no_std]
 #![forbid(unsafe_code)]
 
+pub mod branch;
 pub mod directive;
 pub mod link;
 pub mod parsing;

@@ -7,7 +7,6 @@ pub const MAX_PASSWD_BYTES: u64 = 1 << 20;
 pub const MAX_USER_NAME_BYTES: usize = 32;
 /// The module refuses a longer answer.
 pub const MAX_ANSWER_BYTES: usize = 16 << 20;
-pub const MAX_SITES: usize = 65536;
 
 coded! {
     pub enum Format: u32 {
@@ -65,22 +64,11 @@ pub struct Container {
     pub facts: [u8; 896],
 }
 
-/// An instruction that calls or returns.
+/// An instruction that is a [`crate::branch::Branch`].
 #[derive(Clone, Copy, Debug, PartialEq, Eq, FromBytes, IntoBytes, Immutable, KnownLayout)]
 #[repr(C)]
 pub struct Site {
-    /// In the program's file.
+    /// In its file.
     pub offset: u32,
-    /// A [`Jump`].
-    pub jump: u32,
-    /// For a direct call, the distance in bytes. Otherwise the register that holds the target.
-    pub operand: i32,
-}
-
-coded! {
-    pub enum Jump: u32 {
-        DirectCall = 0 => "direct_call",
-        IndirectCall = 1 => "indirect_call",
-        Return = 2 => "return",
-    }
+    pub word: u32,
 }

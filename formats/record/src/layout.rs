@@ -128,7 +128,7 @@ layouts! {
     26 Auth { message_type: number, text: bytes }
     27 System { event: coded, value: signed, text: bytes }
     28 Gap { cause: coded, lost: number }
-    29 Edge(Edge) { is_return: flag, place: coded, file: file, from: number, to: number }
+    29 Edge(Edge) { jump: coded, place: coded, file: file, from: number, to: number }
     30 Trace { turn: coded, pid: number, count: number }
     31 Denied { call: call, file: file, args: args, by: coded, answer: optional_signed }
     32 Dns { socket: slot, server: address, is_stream: flag, is_received: flag, data: text }
@@ -143,6 +143,8 @@ layouts! {
     41 OfLookup { lookup: number }
     42 Attempt { socket: slot, event: coded, address: address }
     43 Outcome { socket: slot, result: signed }
+    44 InLibrary { file: slot }
+    45 Granularity { granularity: coded, cause: coded, pid: number, count: number }
 }
 
 /// An enum that takes one byte.
@@ -165,4 +167,4 @@ macro_rules! coded_fields {
     )+};
 }
 
-coded_fields!(CodeRole Denier GapCause NetEvent Place Structure SystemEvent TraceTurn);
+coded_fields!(CodeRole Denier GapCause Granularity Jump NetEvent Place Structure SystemEvent TraceTurn);

@@ -209,8 +209,19 @@ pub enum Body<'a> {
         value: i64,
         text: &'a [u8],
     },
-    /// A call or a return of a traced thread.
+    /// A branch of a traced thread.
     Edge(Edge),
+    /// The next edge starts in this library, and not in the program.
+    InLibrary {
+        file: Slot,
+    },
+    /// Of no thread. The trace of `pid` now has this granularity, and `count` probes.
+    Granularity {
+        granularity: Granularity,
+        cause: TraceTurn,
+        pid: u32,
+        count: u64,
+    },
     /// Of no thread. `count` is the probes set at a start, and the edges recorded at an end.
     Trace {
         turn: TraceTurn,
@@ -482,14 +493,38 @@ coded! {
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Edge {
-    pub is_return: bool,
+    pub jump: Jump,
     pub place: Place,
     /// Of a library. The vDSO has none.
     pub file: Option<Slot>,
-    /// The instruction's offset in the program's file.
+    /// The instruction's offset in its file.
     pub from: u64,
     /// An offset in the file of that `place`, or an address where it has none.
     pub to: u64,
+}
+
+coded! {
+    pub enum Jump: u8 {
+        Call = 0 => "call",
+        Return = 1 => "return",
+        /// With no condition, to an address that is given or in a register.
+        Jump = 2 => "jump",
+        /// A conditional branch.
+        Taken = 3 => "taken",
+        NotTaken = 4 => "not_taken",
+    }
+}
+
+coded! {
+    /// What a trace records. Each takes in those before it.
+    pub enum Granularity: u8 {
+        /// Calls and returns.
+        Calls = 0 => "calls",
+        /// Jumps through a register.
+        Indirect = 1 => "indirect",
+        /// All other jumps, with or without a condition.
+        Branches = 2 => "branches",
+    }
 }
 
 coded! {
@@ -502,7 +537,7 @@ coded! {
 }
 
 coded! {
-    /// Why a trace started, ended, or could not start.
+    /// Why a trace started, grew, changed its granularity, ended, or left something out.
     pub enum TraceTurn: u8 {
         ByPolicy = 0 => "policy",
         ByOrder = 1 => "order",
@@ -512,7 +547,14 @@ coded! {
         Busy = 5 => "busy",
         /// The program is too large, not arm64's, or has no section headers.
         Unsuitable = 6 => "unsuitable",
-        /// The agent, which finds the calls and returns, is gone or did not answer.
+        /// The agent, which finds the branches, is gone or did not answer.
         NoAgent = 7 => "no_agent",
+        /// All of its processes have ended.
+        Exit = 8 => "exit",
+        Departure = 9 => "departure",
+        Calm = 10 => "calm",
+        Child = 11 => "child",
+        /// A process has mapped a program or a library that is new to the trace.
+        Mapped = 12 => "mapped",
     }
 }

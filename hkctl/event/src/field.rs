@@ -315,6 +315,9 @@ fields! {
         From "from" Number;
         To "to" Number;
         Place "place" Word;
+        FromPath "from_path" Text;
+        Taken "taken" Flag;
+        Granularity "granularity" Word;
         Probes "probes" Number;
         Edges "edges" Number;
         Cause "cause" Text;

@@ -1,196 +1,466 @@
-//! Traces one process's control flow, by a uprobe on each call and return in its program. The
-//! agent finds those instructions.
+//! Traces the control flow of a process and its children, by a uprobe on each branch that the
+//! granularity takes in. The agent finds those instructions.
+//!
+//! Each file has a set of probes for each granularity. A trace rises by adding the next sets, and
+//! falls by removing them.
 
-use core::ffi::c_void;
-use core::ptr::null_mut;
+use core::cell::UnsafeCell;
 use core::sync::atomic::Ordering::{AcqRel, Acquire, Relaxed, Release};
-use core::sync::atomic::{AtomicBool, AtomicPtr, AtomicU32, AtomicU64, AtomicUsize};
+use core::sync::atomic::{AtomicBool, AtomicU32, AtomicU64, AtomicUsize};
 
 use hk_abi::seal::Kind;
 use hk_lane::{Kernel, Request};
-use hk_module::directive::Directive;
-use hk_module::parsing::{Format, Jump, MAX_SITES, Site};
-use hk_record::{Body, Edge, Place, TraceTurn};
+use hk_module::branch::Branch;
+use hk_module::directive::{Directive, Scope};
+use hk_module::parsing::{Format, Site};
+use hk_record::{Body, Granularity, TraceTurn};
 use zerocopy::FromBytes;
 
-use crate::defer::wait_for_room;
-use crate::linux::files::{self, OwnedFile};
-use crate::linux::layout::{Inode, Registers, Task};
+use super::edges;
+use super::probes::{Probe, Probes, Spaces};
+use crate::defer::{Work, defer};
+use crate::linux::areas::Area;
+use crate::linux::heap::Bytes;
+use crate::linux::layout::{Exec, Inode, Memory, Registers, Task};
 use crate::linux::{Linux, sys};
-use crate::threads::Job;
-use crate::{Pen, agent};
+use crate::threads::{self, Job, Queue, Sleep};
+use crate::{Masked, Pen, agent};
 
 pub const MAX_TRACES: u32 = 4;
-const ATTEST: Request = Request::new(Kind::Attest).counted();
-const NANOS_PER_MILLI: u64 = 1_000_000;
+const MAX_FILES: usize = 16;
+const MAX_PROBES: usize = 262_144;
+const MAX_PROBES_A_SET: usize = 65_536;
+const STEPS: usize = Granularity::ALL.len();
 
-/// A trace ends at whichever comes first.
+pub const ATTEST: Request = Request::new(Kind::Attest).counted();
+const NANOS_PER_SECOND: u64 = 1_000_000_000;
+/// How often a trace is checked for being due to fall or to end.
+const CHECK_MILLIS: u32 = 100;
+/// A policy leaves a process alone for so many times a trace's length, which bounds what it costs.
+const REST: u64 = 60;
+
+/// What a directive asks of a trace.
 #[derive(Clone, Copy)]
-pub struct Limits {
+pub struct Terms {
     seconds: u32,
     edges: u32,
+    scope: Scope,
 }
 
-impl Limits {
-    pub fn of(directive: &Directive) -> Self {
-        Self { seconds: directive.seconds, edges: directive.edges }
+impl Terms {
+    pub fn of(directive: &Directive, scope: Scope) -> Self {
+        Self { seconds: directive.seconds, edges: directive.edges, scope }
     }
 }
 
 struct Trace {
     is_taken: AtomicBool,
-    /// It is null until every probe is in, since a call could be recorded without its return.
-    probes: AtomicPtr<c_void>,
-    pid: AtomicU32,
+    spaces: Spaces,
+    /// A bit for each set whose probes are all in. Until then a call could be recorded without
+    /// its return.
+    live: AtomicU64,
+    /// The bits of the sets that the trace starts with, and never falls below.
+    floor: AtomicU64,
     edges: AtomicU32,
     most_edges: AtomicU32,
-    /// The uptime at which it ends.
-    until: AtomicU64,
+    /// The uptime at which a process of the trace last left the policy.
+    departed: AtomicU64,
+    may_rise: AtomicBool,
+    follows_children: AtomicBool,
+    follows_libraries: AtomicBool,
+    /// A lock on `state`, which is held while its holder sleeps.
+    is_locked: AtomicBool,
+    state: UnsafeCell<Option<State>>,
+}
+
+// SAFETY: only the one who set `is_locked` uses `state`.
+unsafe impl Sync for Trace {}
+
+struct State {
+    number: u32,
+    pid: u32,
+    scope: Scope,
+    granularity: u8,
+    /// The uptime at which the trace ends.
+    until: u64,
+    files: [Option<Code>; MAX_FILES],
+}
+
+/// A file that is traced. The probes come first, so that they are dropped while it is held.
+struct Code {
+    sets: [Option<Probes>; STEPS],
+    sites: Bytes,
+    inode: Inode,
+    _area: Area,
 }
 
 static TRACES: [Trace; MAX_TRACES as usize] = [const {
     Trace {
         is_taken: AtomicBool::new(false),
-        probes: AtomicPtr::new(null_mut()),
-        pid: AtomicU32::new(0),
+        spaces: Spaces::new(),
+        live: AtomicU64::new(0),
+        floor: AtomicU64::new(0),
         edges: AtomicU32::new(0),
         most_edges: AtomicU32::new(0),
-        until: AtomicU64::new(0),
+        departed: AtomicU64::new(0),
+        may_rise: AtomicBool::new(false),
+        follows_children: AtomicBool::new(false),
+        follows_libraries: AtomicBool::new(false),
+        is_locked: AtomicBool::new(false),
+        state: UnsafeCell::new(None),
     }
 }; _];
 
-/// The start times of the processes traced lately. One trace each bounds what a policy can cost.
-static TRACED: [AtomicU64; 64] = [const { AtomicU64::new(0) }; _];
+/// The start times of the processes traced lately, and the uptimes until which they rest.
+static RESTING: [[AtomicU64; 2]; 64] = [const { [AtomicU64::new(0), AtomicU64::new(0)] }; _];
 
 fn trace(number: u32) -> &'static Trace {
     &TRACES[(number % MAX_TRACES) as usize]
 }
 
-pub fn was_traced(task: Task) -> bool {
-    TRACED.iter().any(|started| started.load(Relaxed) == task.leader().start_time())
+/// The traces that the current process is in.
+fn current() -> impl Iterator<Item = &'static Trace> {
+    let space = Task::current().memory();
+    TRACES.iter().filter(move |trace| {
+        trace.is_taken.load(Relaxed) && space.is_some_and(|space| trace.spaces.has(space))
+    })
 }
 
-pub fn record_turn(turn: TraceTurn, pid: u32, count: u32) {
+/// The bits of all the sets up to this granularity.
+fn sets_up_to(granularity: u8) -> u64 {
+    u64::MAX >> (64 - MAX_FILES * (usize::from(granularity) % STEPS + 1))
+}
+
+impl Trace {
+    fn has_room(&self) -> bool {
+        self.edges.load(Acquire) < self.most_edges.load(Relaxed)
+    }
+
+    /// Half of the edges are kept for the first granularity, so that one loop cannot take them all.
+    fn is_half_spent(&self) -> bool {
+        self.edges.load(Acquire) > self.most_edges.load(Relaxed) / 2
+    }
+
+    /// It sleeps, and gives up after so long or if the thread is killed.
+    fn with_lock<R>(
+        &self,
+        millis: Option<u32>,
+        act: impl FnOnce(&mut Option<State>) -> R,
+    ) -> Option<R> {
+        let take = || !self.is_locked.swap(true, Acquire);
+        threads::wait(Queue::Questions, Sleep::Killable, millis, take).then_some(())?;
+        // SAFETY: this thread has the lock.
+        let result = act(unsafe { &mut *self.state.get() });
+        self.is_locked.store(false, Release);
+        threads::wake(Queue::Questions);
+        Some(result)
+    }
+
+    fn end(&self, state: &mut Option<State>) {
+        self.live.store(0, Release);
+        self.may_rise.store(false, Relaxed);
+        *state = None;
+        self.spaces.release(true);
+        self.is_taken.store(false, Release);
+    }
+
+    /// Acts on the trace if it still has the current process.
+    fn as_member(&self, act: impl FnOnce(&mut State, Memory)) {
+        self.with_lock(None, |state| {
+            let space = Task::current().memory().filter(|&space| self.spaces.has(space));
+            state
+                .as_mut()
+                .zip(space)
+                .filter(|_| self.has_room())
+                .map(|(state, space)| act(state, space))
+        });
+    }
+}
+
+impl State {
+    fn probe_count(&self) -> usize {
+        self.files
+            .iter()
+            .flatten()
+            .flat_map(|code| code.sets.iter().flatten())
+            .map(|set| set.count)
+            .sum()
+    }
+
+    /// Takes in the space's program, and those of its libraries that the scope names. Returns
+    /// whether any was new.
+    fn add_files(&mut self, space: Memory, pid: u32) -> bool {
+        let (mut address, mut is_any_new) = (0, false);
+        while let Some(area) = Area::after(space, address) {
+            address = area.end;
+            let Some((inode, path)) = area.inode().zip(area.path()) else { continue };
+            let is_named = |_: Masked| self.scope.names(path.entry.text());
+            if !area.is_code
+                || !(area.is_program_of(space) || is_named(Masked::begin()))
+                || self.files.iter().flatten().any(|code| code.inode == inode)
+            {
+                continue;
+            }
+            let Some(free) = self.files.iter_mut().find(|code| code.is_none()) else {
+                record_turn(TraceTurn::Busy, pid, 0);
+                break;
+            };
+            let Some(sites) = area.open().and_then(|file| agent::parse(Format::Elf, *file)) else {
+                record_turn(TraceTurn::NoAgent, pid, 0);
+                continue;
+            };
+            *free = Some(Code { sets: Default::default(), sites, inode, _area: area });
+            is_any_new = true;
+        }
+        is_any_new
+    }
+
+    /// Adds and removes probes until each file has those of the granularity. Returns how many
+    /// there are then.
+    fn set_probes(&mut self, pid: u32) -> u32 {
+        let (number, trace) = (self.number, trace(self.number));
+        trace.live.fetch_and(sets_up_to(self.granularity), Release);
+        let (mut room, mut live) = (MAX_PROBES.saturating_sub(self.probe_count()), 0);
+        for step in 0..STEPS {
+            for (index, code) in self.files.iter_mut().enumerate() {
+                let Some(Code { sets, sites, inode, .. }) = code else { continue };
+                let (probes, set) = (&mut sets[step], (step * MAX_FILES + index) as u32);
+                if step > self.granularity.into() {
+                    *probes = None;
+                } else if probes.is_none() {
+                    let sites = <[Site]>::ref_from_bytes(sites.as_ref()).unwrap_or_default();
+                    let sites =
+                        sites.iter().copied().filter(|site| granularity_of(site) as usize == step);
+                    let wanted = sites.clone().count();
+                    let most = if wanted <= room.min(MAX_PROBES_A_SET) { wanted } else { 0 };
+                    *probes = Probes::register(number, set, *inode, sites, most);
+                    let count = probes.as_ref().map_or(0, |probes| probes.count);
+                    if count == 0 && (wanted != 0 || step == 0) {
+                        record_turn(TraceTurn::Unsuitable, pid, 0);
+                    }
+                    (room, live) = (room.saturating_sub(count), live | 1 << (set % 64));
+                }
+            }
+        }
+        trace.live.fetch_or(live, Release);
+        trace.may_rise.store(self.granularity < self.scope.finest, Relaxed);
+        self.probe_count() as u32
+    }
+
+    fn change(&mut self, granularity: u8, cause: TraceTurn) {
+        self.granularity = granularity;
+        let count = self.set_probes(self.pid);
+        // The time that a rise takes is no calm.
+        trace(self.number).departed.store(Linux::uptime(), Relaxed);
+        let granularity = Granularity::from_code(granularity).unwrap_or(Granularity::Branches);
+        record(&Body::Granularity { granularity, cause, pid: self.pid, count: count.into() });
+    }
+
+    /// Lets the trace fall if that is due, and says why it ends if it does.
+    fn check(&mut self) -> Option<TraceTurn> {
+        let (trace, now) = (trace(self.number), Linux::uptime());
+        let calm = now.saturating_sub(trace.departed.load(Relaxed)) / NANOS_PER_SECOND;
+        match () {
+            () if !trace.has_room() => return Some(TraceTurn::Volume),
+            () if now >= self.until => return Some(TraceTurn::Time),
+            () if !trace.spaces.release(false) => return Some(TraceTurn::Exit),
+            () if self.granularity <= self.scope.first => {}
+            () if trace.is_half_spent() => self.change(self.scope.first, TraceTurn::Volume),
+            () if calm >= self.scope.calm_seconds.into() => {
+                self.change(self.granularity - 1, TraceTurn::Calm)
+            }
+            () => {}
+        }
+        None
+    }
+}
+
+fn granularity_of(site: &Site) -> Granularity {
+    match Branch::decode(site.word) {
+        Some(Branch::Call { .. } | Branch::IndirectCall { .. } | Branch::Return { .. }) => {
+            Granularity::Calls
+        }
+        Some(Branch::IndirectJump { .. }) => Granularity::Indirect,
+        _ => Granularity::Branches,
+    }
+}
+
+fn record(body: &Body<'_>) {
     if let Some(mut pen) = Pen::open(ATTEST.anonymous()) {
-        pen.write(&Body::Trace { turn, pid, count: count.into() });
+        pen.write(body);
         pen.close();
     }
 }
 
-pub fn start_by_policy(limits: Limits) {
-    if !was_traced(Task::current()) {
-        start(Task::current(), TraceTurn::ByPolicy, limits);
+pub fn record_turn(turn: TraceTurn, pid: u32, count: u32) {
+    record(&Body::Trace { turn, pid, count: count.into() });
+}
+
+fn is_resting(task: Task) -> bool {
+    let (started, now) = (task.leader().start_time(), Linux::uptime());
+    RESTING.iter().any(|[whose, until]| whose.load(Relaxed) == started && now < until.load(Relaxed))
+}
+
+/// The current thread has left the policy. Returns whether that calls for [`on_departure`].
+pub fn note_departure() -> bool {
+    let Some(trace) = current().next() else { return !is_resting(Task::current()) };
+    trace.departed.store(Linux::uptime(), Relaxed);
+    trace.may_rise.load(Relaxed) && !trace.is_half_spent()
+}
+
+/// Starts a trace of the current process, or raises the one that it is in. It sleeps.
+pub fn on_departure(terms: &Terms) {
+    match current().next() {
+        Some(trace) => trace.as_member(|state, _| {
+            if state.granularity < state.scope.finest && !trace.is_half_spent() {
+                state.change(state.granularity + 1, TraceTurn::Departure);
+            }
+        }),
+        None if is_resting(Task::current()) => {}
+        None => start(Task::current(), TraceTurn::ByPolicy, terms),
     }
 }
 
 /// It sleeps, and says in the log what came of it.
-pub fn start(task: Task, cause: TraceTurn, limits: Limits) {
+pub fn start(task: Task, cause: TraceTurn, terms: &Terms) {
     static COUNT: AtomicUsize = AtomicUsize::new(0);
-    TRACED[COUNT.fetch_add(1, Relaxed) % TRACED.len()].store(task.leader().start_time(), Relaxed);
-    let pid = task.group_id();
-    let Some(number) = (0..MAX_TRACES).find(|&number| !trace(number).is_taken.swap(true, Acquire))
-    else {
-        return record_turn(TraceTurn::Busy, pid, 0);
+    let (pid, length) = (task.group_id(), u64::from(terms.seconds) * NANOS_PER_SECOND);
+    let [whose, until] = &RESTING[COUNT.fetch_add(1, Relaxed) % RESTING.len()];
+    whose.store(task.leader().start_time(), Relaxed);
+    until.store(Linux::uptime() + REST * length, Relaxed);
+    let Some(space) = sys::get_task_mm(task) else {
+        return record_turn(TraceTurn::Unsuitable, pid, 0);
     };
-    let trace = trace(number);
-    trace.pid.store(pid, Relaxed);
+    match (0..MAX_TRACES).find(|&number| !trace(number).is_taken.swap(true, Acquire)) {
+        Some(number) => {
+            let began = trace(number).with_lock(None, |place| {
+                let (scope, files) = (terms.scope, Default::default());
+                let state = place.insert(State {
+                    number,
+                    pid,
+                    scope,
+                    granularity: scope.first,
+                    until: 0,
+                    files,
+                });
+                if begin(state, space, cause, terms.edges) {
+                    state.until = Linux::uptime() + length;
+                    Job::CheckTrace(number).schedule(0);
+                } else {
+                    trace(number).end(place);
+                }
+            });
+            if began.is_none() {
+                trace(number).is_taken.store(false, Release);
+            }
+        }
+        None => record_turn(TraceTurn::Busy, pid, 0),
+    }
+    // SAFETY: it was got above.
+    unsafe { sys::mmput(space) };
+}
+
+/// Returns whether there is anything to trace. If not, the log says why.
+fn begin(state: &mut State, space: Memory, cause: TraceTurn, edges: u32) -> bool {
+    let (trace, scope) = (trace(state.number), state.scope);
     trace.edges.store(0, Relaxed);
-    trace.most_edges.store(limits.edges, Relaxed);
-    let (probes, count) = match set_probes(number, task) {
-        Ok(set) => set,
-        Err(turn) => {
-            trace.is_taken.store(false, Release);
-            return record_turn(turn, pid, 0);
+    trace.most_edges.store(edges, Relaxed);
+    trace.floor.store(sets_up_to(scope.first), Relaxed);
+    trace.follows_children.store(scope.children != 0, Relaxed);
+    trace.follows_libraries.store(scope.library_count != 0, Relaxed);
+    trace.spaces.add(space, None);
+    state.add_files(space, state.pid);
+    let count = state.set_probes(state.pid);
+    if count != 0 {
+        record_turn(cause, state.pid, count);
+        if scope.first != Granularity::Calls as u8 {
+            state.change(scope.first, cause);
         }
+    }
+    count != 0
+}
+
+/// The job that lets a trace fall, and ends it.
+pub fn check(number: u32) {
+    let trace = trace(number);
+    let goes_on = trace.with_lock(Some(CHECK_MILLIS), |place| {
+        let Some(state) = place else { return false };
+        let Some(turn) = state.check() else { return true };
+        record_turn(turn, state.pid, trace.edges.swap(trace.most_edges.load(Relaxed), AcqRel));
+        trace.end(place);
+        false
+    });
+    if goes_on != Some(false) {
+        Job::CheckTrace(number).schedule(CHECK_MILLIS);
+    }
+}
+
+fn follow_into(space: Option<Memory>, pid: u32) -> bool {
+    let mut follows = false;
+    for trace in current().filter(|trace| trace.follows_children.load(Relaxed)) {
+        match space.is_some_and(|space| trace.spaces.add(space, Task::current().memory())) {
+            true => follows = true,
+            false => record_turn(TraceTurn::Busy, pid, 0),
+        }
+    }
+    follows
+}
+
+/// A child inherits its parent's breakpoints.
+pub fn note_fork(child: Task) {
+    if child.group_id() == child.id() && follow_into(child.memory(), child.id()) {
+        record_turn(TraceTurn::Child, child.id(), 0);
+    }
+}
+
+/// The new space joins before it maps anything, so the kernel puts the known files' probes in it.
+pub fn note_exec(exec: Exec) {
+    if follow_into(exec.memory(), Task::current().group_id()) {
+        _ = defer(Work::Follow);
+    }
+}
+
+pub fn note_library() {
+    if current().any(|trace| trace.follows_libraries.load(Relaxed)) {
+        _ = defer(Work::Follow);
+    }
+}
+
+/// Puts probes in what the current process has newly mapped. It sleeps.
+pub fn follow() {
+    let pid = Task::current().group_id();
+    for trace in current() {
+        trace.as_member(|state, space| {
+            if state.add_files(space, pid) {
+                record_turn(TraceTurn::Mapped, pid, state.set_probes(pid));
+            }
+        });
+    }
+}
+
+pub extern "C" fn is_wanted(probe: &Probe, space: Memory) -> bool {
+    trace(probe.trace).has_room() && trace(probe.trace).spaces.has(space)
+}
+
+/// Called in the thread that met the probe, which may sleep. Returns 1 to have it taken out of
+/// that process.
+pub extern "C" fn on_hit(probe: &Probe, registers: Registers) -> i32 {
+    let trace = trace(probe.trace);
+    let Some(space) = Task::current().memory().filter(|&space| trace.spaces.has(space)) else {
+        return 1;
     };
-    record_turn(cause, pid, count);
-    trace
-        .until
-        .store(Linux::uptime() + u64::from(limits.seconds) * 1000 * NANOS_PER_MILLI, Relaxed);
-    trace.probes.store(probes, Release);
-    // The job finds out for itself when it is due.
-    Job::EndTrace(number).schedule(0);
-}
-
-/// Returns the probes, and how many the kernel took.
-fn set_probes(number: u32, task: Task) -> Result<(*mut c_void, u32), TraceTurn> {
-    let program = task.open_program().ok_or(TraceTurn::Unsuitable)?;
-    let answer = agent::parse(Format::Elf, *program).ok_or(TraceTurn::NoAgent)?;
-    let sites = <[Site]>::ref_from_bytes(answer.as_ref()).unwrap_or_default();
-    let mut count = if sites.len() <= MAX_SITES { sites.len() as u32 } else { 0 };
-    // SAFETY: there are at least so many sites.
-    let probes = unsafe { sys::hk_set_probes(number, task, *program, sites.as_ptr(), &mut count) };
-    if probes.is_null() { Err(TraceTurn::Unsuitable) } else { Ok((probes, count)) }
-}
-
-/// The job that ends a trace, once it is due.
-pub fn end(number: u32) {
-    let trace = trace(number);
-    let (probes, most) = (trace.probes.load(Acquire), trace.most_edges.load(Relaxed));
-    if probes.is_null() {
-        return;
-    }
-    let left = trace.until.load(Relaxed).saturating_sub(Linux::uptime()).div_ceil(NANOS_PER_MILLI);
-    if left != 0 {
-        Job::EndTrace(number).schedule(left as u32);
-        // This comes second, or the line above could put off what the last edge has asked for.
-        if hk_trace_has_room(number) {
-            return;
-        }
-    }
-    let edges = trace.edges.swap(most, AcqRel);
-    let turn = if edges == most { TraceTurn::Volume } else { TraceTurn::Time };
-    record_turn(turn, trace.pid.load(Relaxed), edges);
-    // SAFETY: they came from `hk_set_probes`, and this job never runs beside itself.
-    unsafe { sys::hk_remove_probes(probes) };
-    trace.probes.store(null_mut(), Relaxed);
-    trace.is_taken.store(false, Release);
-}
-
-#[unsafe(no_mangle)]
-extern "C" fn hk_trace_has_room(number: u32) -> bool {
-    trace(number).edges.load(Acquire) < trace(number).most_edges.load(Relaxed)
-}
-
-/// Called in the traced process, which may sleep. Returns whether the probe is to stay.
-#[unsafe(no_mangle)]
-extern "C" fn hk_on_site(number: u32, site: &Site, program: Inode, registers: Registers) -> bool {
-    let trace = trace(number);
-    if trace.probes.load(Acquire).is_null() {
-        return true;
+    if trace.live.load(Acquire) >> (probe.set % 64) & 1 == 0 {
+        return 0;
     }
     let most = trace.most_edges.load(Relaxed);
-    let Ok(before) =
-        trace.edges.fetch_update(AcqRel, Relaxed, |edges| (edges < most).then(|| edges + 1))
-    else {
-        return false;
-    };
-    let target = match Jump::from_code(site.jump) {
-        Some(Jump::DirectCall) => registers.pc().wrapping_add_signed(site.operand.into()),
-        _ => registers.general(site.operand as usize),
-    };
-    record_edge(site, program, target);
-    if before + 1 == most {
-        Job::EndTrace(number).schedule(0);
+    let next = |edges| (edges < most).then(|| edges + 1);
+    let Ok(before) = trace.edges.fetch_update(AcqRel, Relaxed, next) else { return 1 };
+    edges::record(space, probe.site, registers);
+    if before == most / 2 {
+        trace.live.fetch_and(trace.floor.load(Relaxed), Release);
     }
-    true
-}
-
-fn record_edge(site: &Site, program: Inode, mut to: u64) {
-    let mut file = None;
-    let has_offset = sys::hk_locate(&mut to, &mut file);
-    // SAFETY: the function gives a reference.
-    let file = unsafe { OwnedFile::adopt(file) };
-    let (place, library) = match file.as_deref() {
-        _ if !has_offset => (Place::Anonymous, None),
-        Some(file) if file.inode() == program => (Place::Program, None),
-        library => (Place::Library, library),
-    };
-    wait_for_room();
-    if let Some(mut pen) = Pen::open(ATTEST.unfiltered()) {
-        let file = library.and_then(|&library| files::slot_of(&mut pen, library));
-        let is_return = site.jump == Jump::Return as u32;
-        pen.write(&Body::Edge(Edge { is_return, place, file, from: site.offset.into(), to }));
-        pen.close();
+    if before == most / 2 || before + 1 == most {
+        Job::CheckTrace(probe.trace).schedule(0);
     }
+    0
 }

@@ -4,11 +4,10 @@
 use core::sync::atomic::Ordering::Relaxed;
 use core::sync::atomic::{AtomicBool, AtomicU32, AtomicU64};
 
-use hk_module::directive::{Calls, Directive, MAX_PROGRAMS, Program};
+use hk_module::directive::{self, Calls, Directive, MAX_PROGRAMS, Program};
 use hk_record::{Call, SystemEvent};
-use zerocopy::FromBytes;
 
-use super::trace::{self, Limits};
+use super::trace::{self, Terms};
 use crate::Masked;
 use crate::defer::{Work, defer};
 use crate::hooks::hashes::{self, Hash};
@@ -29,8 +28,7 @@ static LAST_CALLS: [(AtomicU64, AtomicU32); 1024] =
 
 fn policy(_: &Masked) -> Option<(&Directive, &[Program])> {
     // SAFETY: the result lives no longer than the mask.
-    let (directive, programs) = Directive::ref_from_prefix(unsafe { POLICY.get() }).ok()?;
-    Some((directive, <[Program]>::ref_from_bytes(programs).ok()?))
+    directive::rules(unsafe { POLICY.get() })
 }
 
 /// Called with each program that is about to run.
@@ -64,22 +62,31 @@ fn is_allowed(directive: &Directive, program: &Program, number: u32) -> bool {
     !follows || steps.binary_search(&step).is_ok()
 }
 
-/// The limits of the trace that this call of the current thread calls for, if any.
-fn judge(call: Call) -> Option<Limits> {
+/// Whether this call of the current thread leaves the policy, if that watches its program.
+fn departs(call: Call) -> Option<bool> {
     let (masked, task) = (Masked::begin(), Task::current());
     let (directive, programs) = policy(&masked)?;
     let inode =
         task.memory().and_then(Memory::program).and_then(File::inode_if_any).map(Inode::address)?;
     let (program, _) =
         programs.iter().zip(&INODES).find(|(_, watched)| watched.load(Relaxed) == inode)?;
-    let departs = !call.arm32 && !is_allowed(directive, program, call.number);
-    (departs && !trace::was_traced(task)).then(|| Limits::of(directive))
+    Some(!call.arm32 && !is_allowed(directive, program, call.number))
 }
 
 pub fn check_call(call: Call) {
-    if let Some(limits) = judge(call) {
-        _ = defer(Work::Trace(limits));
+    if departs(call) == Some(true) && trace::note_departure() {
+        _ = defer(Work::Departure);
     }
+}
+
+/// It sleeps.
+pub fn on_departure() {
+    let masked = Masked::begin();
+    // SAFETY: the terms are copied under the mask.
+    let terms = directive::terms(unsafe { POLICY.get() })
+        .map(|(directive, scope)| Terms::of(&directive, scope));
+    drop(masked);
+    terms.iter().for_each(trace::on_departure);
 }
 
 /// `whole` is the directive with its programs. It sleeps.

@@ -393,6 +393,7 @@ pub extern "C" fn hk_on_fork(child: Task) {
         child.registers().set_progress(Stage::Returned as u64);
         subjects::record_target(child);
         crate::defer::hold_child(child);
+        crate::attest::trace::note_fork(child);
         selftest::test_this_call();
     }
 }

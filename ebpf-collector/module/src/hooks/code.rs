@@ -15,7 +15,7 @@ use hk_record::{
 use super::calls::{EXECVE, recipe};
 use super::hashes::{self, Hash};
 use super::subjects;
-use crate::attest::watch;
+use crate::attest::{trace, watch};
 use crate::defer::{Work, defer, wait_for_room};
 use crate::device::setup;
 use crate::linux::files::{self, OwnedFile};
@@ -158,6 +158,7 @@ pub fn on_program(exec: Exec) {
     surroundings::learn(true);
     let hash = hashes::of_file(exec.file());
     watch::note_program(exec.file(), &hash);
+    trace::note_exec(exec);
     if exec.interpreter() == exec.name() {
         record_program(exec, &hash);
     } else {
@@ -171,6 +172,7 @@ fn is_hashed(file: File) -> bool {
 
 /// It may sleep.
 pub fn on_library(file: File) {
+    trace::note_library();
     // An exec maps the program, which is on record already.
     let is_program =
         sys::hk_is_execing() && Task::current().memory().and_then(Memory::program) == Some(file);

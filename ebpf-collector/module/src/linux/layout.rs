@@ -113,7 +113,7 @@ structures! {
     Terminal = terminal { &name: [u8; 64], }
     Credentials = credentials { capabilities: u64, groups: Groups, &ids: [u64; 4], }
     Groups = groups { count: u32, &ids: u8, }
-    Memory = memory { program: Option<File>, }
+    Memory = memory { program: Option<File>, users: u32, &holders: AtomicU32, }
     Cgroups = cgroups { unified: Cgroup, &links: u64, }
     Cgroup = cgroup { level: u32, node: CgroupNode, }
     CgroupNode = cgroup_node { name: *const u8, }
@@ -144,7 +144,10 @@ structures! {
         &local_v6: [u8; 16], &peer_v6: [u8; 16], &local_vsock: u8, &peer_vsock: u8,
     }
     Registers = registers { state: u64, pc: u64, first_argument: u64, number: i32, &stage: u64, }
-    Exec = exec { file: File, interpreter: u64, name: u64, arguments: u64, strings_end: u64, count: u32, }
+    Exec = exec {
+        file: File, interpreter: u64, name: u64, arguments: u64, strings_end: u64, count: u32,
+        memory: Option<Memory>,
+    }
     Program = program { program_type: u32, attach_type: u32, extra: ProgramExtra, }
     ProgramExtra = program_extra { target_name: *const u8, }
     Request = request {}

@@ -1,5 +1,6 @@
 //! Linux, as the rest of the module sees it.
 
+pub mod areas;
 pub mod cell;
 pub mod cgroups;
 pub mod files;

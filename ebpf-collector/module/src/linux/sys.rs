@@ -5,7 +5,6 @@ use core::ffi::{c_char, c_void};
 use core::sync::atomic::AtomicU32;
 
 use hk_lane::Buffer;
-use hk_module::parsing::Site;
 
 use super::layout::*;
 
@@ -19,6 +18,18 @@ unsafe extern "C" {
 
     pub safe fn fget_raw(descriptor: u32) -> Option<File>;
     pub fn fput(file: File);
+    pub fn dentry_open(path: &Path, flags: i32, credentials: Credentials) -> u64;
+    pub safe fn get_task_mm(task: Task) -> Option<Memory>;
+    pub fn mmput(space: Memory);
+    pub fn __mmdrop(space: Memory);
+    pub fn uprobe_register(
+        file: Inode,
+        offset: i64,
+        counter: i64,
+        consumer: *mut c_void,
+    ) -> *mut c_void;
+    pub fn uprobe_unregister_nosync(uprobe: *mut c_void, consumer: *mut c_void);
+    pub safe fn uprobe_unregister_sync();
     pub fn kvfree(memory: *const c_void);
     pub safe fn ktime_get_mono_fast_ns() -> u64;
     pub fn memremap(start: u64, len: usize, flags: u64) -> *mut c_void;
@@ -115,15 +126,7 @@ unsafe extern "C" {
     pub safe fn hk_hash_file(file: File, start: u64, end: u64, digest: &mut [u8; 32]) -> i32;
     pub fn hk_hash_bytes(bytes: u64, len: usize, digest: &mut [u8; 32]) -> bool;
     pub fn hk_copy_new_stack(exec: Exec, address: u64, to: *mut u8, most: usize) -> usize;
-    pub fn hk_set_probes(
-        trace: u32,
-        task: Task,
-        program: File,
-        sites: *const Site,
-        count: &mut u32,
-    ) -> *mut c_void;
-    pub fn hk_remove_probes(probes: *mut c_void);
-    pub safe fn hk_locate(address: &mut u64, file: &mut Option<File>) -> bool;
+    pub fn hk_find_area(space: Memory, address: u64, area: *mut c_void) -> bool;
 
     // guards.c
     pub safe fn hk_pin_module();
@@ -142,6 +145,11 @@ unsafe extern "C" {
 pub fn log(message: &core::ffi::CStr) {
     // SAFETY: the text ends in a zero.
     unsafe { hk_log(message.as_ptr()) }
+}
+
+/// Whether a pointer that the kernel returned is a negative errno.
+pub fn is_error(pointer: u64) -> bool {
+    (-4095..0).contains(&(pointer as i64))
 }
 
 /// A string of the kernel's, cut at `most` bytes.

@@ -15,7 +15,8 @@ Examples:
   hkctl policy learn --disk log.img --admin admin --program /usr/sbin/nginx --out web.toml
   hkctl policy learn --root /mnt/golden --from web.toml --out web.toml
   hkctl policy install --host web --admin admin --policy web.toml
-  hkctl policy trace 4711 --host web --admin admin";
+  hkctl policy trace 4711 --host web --admin admin
+  hkctl policy trace 4711 --granularity branches --library libssl --host web --admin admin";
 
 /// Learns what is normal on a host, and has the host trace what is not
 #[derive(clap::Args)]
@@ -36,7 +37,7 @@ enum Command {
         #[command(flatten)]
         host: HostArgs,
     },
-    /// Has a host trace one process's calls and returns into its log
+    /// Has a host trace a process's control flow into its log
     Trace {
         pid: u32,
 
@@ -44,9 +45,21 @@ enum Command {
         #[arg(long, default_value_t = Tracing::default().seconds)]
         seconds: u32,
 
-        /// End after so many calls and returns
+        /// End after so many edges
         #[arg(long, default_value_t = Tracing::default().edges)]
         edges: u32,
+
+        /// What to record: calls (and returns), indirect (jumps too) or branches (all of them)
+        #[arg(long, default_value = "calls")]
+        granularity: String,
+
+        /// Also trace the libraries whose names start so, or all with '*'. Repeatable
+        #[arg(long, value_name = "NAME")]
+        library: Vec<String>,
+
+        /// Leave out its children, and the programs that it executes
+        #[arg(long)]
+        no_children: bool,
 
         #[command(flatten)]
         host: HostArgs,
@@ -84,9 +97,17 @@ pub fn run(args: Args) -> Result<Outcome> {
             host.connect()?.log.give(order)?;
             eprintln!("The host has the policy, and watches {} programs.", policy.programs.len());
         }
-        Command::Trace { pid, seconds, edges, host } => {
-            let order =
-                Action::Direct(hk_detect::attest::trace_order(pid, Tracing { seconds, edges })?);
+        Command::Trace { pid, seconds, edges, granularity, library, no_children, host } => {
+            let tracing = Tracing {
+                seconds,
+                edges,
+                finest: Some(granularity.clone()),
+                granularity: Some(granularity),
+                calm_seconds: None,
+                children: Some(!no_children),
+                libraries: library,
+            };
+            let order = Action::Direct(hk_detect::attest::trace_order(pid, &tracing)?);
             host.connect()?.log.give(order)?;
             eprintln!("The host has the order. `hkctl log --kind attest` shows what comes of it.");
         }

@@ -8,8 +8,9 @@ use zerocopy::{FromZeros, IntoBytes};
 use crate::attest::calls::{ALWAYS_ALLOWED, ORDERED};
 use crate::attest::policy::{Policy, Program, Tracing};
 
-pub fn trace_order(pid: u32, tracing: Tracing) -> Result<Vec<u8>> {
-    Ok(Directive { pid, ..header(Purpose::Trace, tracing.check()?) }.as_bytes().to_vec())
+pub fn trace_order(pid: u32, tracing: &Tracing) -> Result<Vec<u8>> {
+    let header = Directive { pid, ..header(Purpose::Trace, tracing) };
+    Ok([header.as_bytes(), tracing.scope()?.as_bytes()].concat())
 }
 
 impl Policy {
@@ -35,13 +36,13 @@ impl Policy {
             program_count: programs.len() as u16,
             policy_sha256: self.sha256()?,
             ordered: bits(ORDERED.iter().copied()),
-            ..header(Purpose::Watch, self.tracing)
+            ..header(Purpose::Watch, &self.tracing)
         };
-        Ok([header.as_bytes(), programs.as_bytes()].concat())
+        Ok([header.as_bytes(), programs.as_bytes(), self.tracing.scope()?.as_bytes()].concat())
     }
 }
 
-fn header(purpose: Purpose, Tracing { seconds, edges }: Tracing) -> Directive {
+fn header(purpose: Purpose, &Tracing { seconds, edges, .. }: &Tracing) -> Directive {
     Directive {
         version: directive::VERSION,
         purpose: purpose as u8,

@@ -183,28 +183,20 @@ impl<'a> Judge<'a> {
     }
 
     fn check_flow(&mut self, event: &Event) {
-        // A trace has started or ended.
+        // A trace has started, changed or ended, so calls and returns may have gone unseen.
         if let Some(pid) = event.number(Field::TargetPid) {
-            return self.memory.stacks.forget(pid);
+            return self.memory.stacks.forget(pid, event.name != Name::TraceChanged);
         }
         let exe = event.process.as_ref().and_then(|process| process.exe_path());
         let Some(exe) = exe.filter(|_| event.field(Field::Place).is_some()).map(escaped) else {
             return;
         };
         self.memory.edges += 1;
-        let finding = match self.binaries.get(&exe, |digest| self.allowed.contains(digest)) {
-            Ok(graph) => self
-                .memory
-                .stacks
-                .follow(graph, event)
-                .map(|wrong| (Check::Edge, format!("{exe}: {wrong}"))),
-            Err(cause) => Some((
-                Check::UncheckedEdges,
-                format!("the trace of {exe} cannot be checked: {cause}"),
-            )),
-        };
-        if let Some((check, detail)) = finding {
-            self.find(event, check, detail);
+        let graph_of = |path: &str| self.binaries.get(path, |digest| self.allowed.contains(digest));
+        match self.memory.stacks.follow(&exe, event, graph_of) {
+            Ok(None) => {}
+            Ok(Some(wrong)) => self.find(event, Check::Edge, format!("{exe}: {wrong}")),
+            Err(unchecked) => self.find(event, Check::UncheckedEdges, unchecked),
         }
     }
 

@@ -1,7 +1,7 @@
 //! Learns what is normal on a host, and judges a log by it.
 //!
 //! Level 1 looks at every event: is each piece of code listed, and does each watched program keep
-//! to its calls? Level 2 looks at the calls and returns of the few processes that the host traced.
+//! to its calls? Level 2 looks at the branches of the few processes that the host traced.
 
 mod calls;
 mod code;

@@ -7,13 +7,15 @@ use std::os::unix::fs::PermissionsExt;
 use std::path::Path;
 
 use anyhow::{Context, Result, anyhow, bail, ensure};
-use hk_module::directive::{MAX_EDGES, MAX_SECONDS};
+use hk_module::directive::{MAX_EDGES, MAX_LIBRARIES, MAX_LIBRARY_BYTES, MAX_SECONDS, Scope};
+use hk_record::Granularity;
 use hk_settings::text::{self, suggestion};
 use serde::{Deserialize, Serialize};
 use sha2::{Digest, Sha256};
 use toml_parser::lexer::TokenKind;
 
 const VERSION: u32 = 1;
+const CALM_SECONDS: u32 = 2;
 const MAX_FILE_MEBIBYTES: u64 = 64;
 /// The parser takes about 100 bytes for each token, and over 1000 for each table.
 const MAX_TOKENS: usize = 4_000_000;
@@ -47,12 +49,27 @@ pub struct Policy {
     pub code: BTreeMap<String, Names>,
 }
 
-/// When a trace ends.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+/// How far a trace reaches, and when it ends. What is not given is not written back, so a policy
+/// keeps its digest.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(deny_unknown_fields, default)]
 pub struct Tracing {
     pub seconds: u32,
     pub edges: u32,
+    /// With which a trace starts.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub granularity: Option<String>,
+    /// Up to which further departures raise it.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub finest: Option<String>,
+    /// After so long with no departure, it falls by one.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub calm_seconds: Option<u32>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub children: Option<bool>,
+    /// How their files' names start, with or without a `*` at the end.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub libraries: Vec<String>,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -67,18 +84,59 @@ pub struct Program {
 
 impl Default for Tracing {
     fn default() -> Self {
-        Self { seconds: 10, edges: 100_000 }
+        let (granularity, finest, calm_seconds, children, libraries) = Default::default();
+        Self { seconds: 10, edges: 100_000, granularity, finest, calm_seconds, children, libraries }
     }
 }
 
+fn granularity(name: &str) -> Result<Granularity> {
+    let names = || Granularity::ALL.iter().map(|granularity| granularity.name());
+    Granularity::from_name(name).with_context(|| {
+        let all = Vec::from_iter(names()).join(", ");
+        format!("the granularities are {all}, and not {name:?}{}", suggestion(name, names()))
+    })
+}
+
 impl Tracing {
-    pub fn check(self) -> Result<Self> {
+    /// Checks all of it, and returns what the host needs besides the limits.
+    pub(super) fn scope(&self) -> Result<Scope> {
         ensure!(
             (1..=MAX_SECONDS).contains(&self.seconds),
             "a trace lasts 1 to {MAX_SECONDS} seconds"
         );
         ensure!((1..=MAX_EDGES).contains(&self.edges), "a trace has 1 to {MAX_EDGES} edges");
-        Ok(self)
+        let first = self.granularity.as_deref().map_or(Ok(Granularity::Calls), granularity)?;
+        let finest = self.finest.as_deref().map_or(Ok(Granularity::Branches), granularity)?;
+        ensure!(first <= finest, "`finest` is coarser than `granularity`");
+        let calm_seconds = self.calm_seconds.unwrap_or(CALM_SECONDS);
+        ensure!(
+            (1..=MAX_SECONDS).contains(&calm_seconds),
+            "a calm lasts 1 to {MAX_SECONDS} seconds"
+        );
+        ensure!(
+            self.libraries.len() <= MAX_LIBRARIES,
+            "a trace names at most {MAX_LIBRARIES} libraries"
+        );
+        let mut libraries = [[0; MAX_LIBRARY_BYTES]; MAX_LIBRARIES];
+        for (to, name) in libraries.iter_mut().zip(&self.libraries) {
+            let start = name.trim().strip_suffix('*').unwrap_or(name.trim());
+            ensure!(
+                !name.trim().is_empty()
+                    && !start.contains(['/', '*', '?', '\0'])
+                    && start.len() <= to.len(),
+                "{name:?} is no start of a library's name: give up to {MAX_LIBRARY_BYTES} bytes, \
+                 such as \"libssl\", or \"*\" for all"
+            );
+            to[..start.len()].copy_from_slice(start.as_bytes());
+        }
+        Ok(Scope {
+            first: first as u8,
+            finest: finest as u8,
+            children: self.children.unwrap_or(true).into(),
+            library_count: self.libraries.len() as u8,
+            calm_seconds,
+            libraries,
+        })
     }
 }
 
@@ -120,7 +178,7 @@ impl Policy {
         let Versioned { version } = toml::from_str(text).map_err(explain)?;
         ensure!(version == VERSION, "it is of version {version}, and this hkctl knows {VERSION}");
         let mut policy: Self = toml::from_str(text).map_err(explain)?;
-        policy.tracing.check()?;
+        policy.tracing.scope()?;
         if let Some(name) = policy.boot.keys().find(|name| !MEASUREMENTS.contains(&name.as_str())) {
             bail!("[boot] has no measurement {name:?}{}", suggestion(name, MEASUREMENTS));
         }

@@ -143,6 +143,9 @@ fn a_mistake_in_a_policy_is_named() {
         ("version = 1\n[code]\n'/a' = ['12']", "is no SHA-256"),
         ("version = 1\n[programs.'/a']\ncalls = ['opennat']", "openat"),
         ("version = 1\n[tracing]\nseconds = 601", "1 to 600"),
+        ("version = 1\n[tracing]\ngranularity = 'branchs'", "branches"),
+        ("version = 1\n[tracing]\ngranularity = 'branches'\nfinest = 'calls'", "coarser"),
+        ("version = 1\n[tracing]\nlibraries = ['/lib/libc.so.6']", "no start of a library"),
         ("version = 1\n[cod]", "line 2"),
         ("version =\u{a0}1", "no-break space"),
         (&"[".repeat(40_000_000), "over 4000000 tokens"),
@@ -162,8 +165,13 @@ fn a_saved_policy_replaces_the_old_one() {
 
 #[test]
 fn the_host_takes_what_a_policy_compiles_to() {
-    use hk_module::directive::{Purpose, purpose};
+    use hk_module::directive::{Purpose, Scope, purpose};
     let order = policy().watch_order().unwrap();
     assert_eq!(purpose(&order), Some(Purpose::Watch));
     assert_eq!(purpose(&order[..order.len() - 1]), None);
+
+    // A ledger may hold a policy of the first version, which has no scope.
+    let mut first = order[..order.len() - size_of::<Scope>()].to_vec();
+    first[0] = 1;
+    assert_eq!(purpose(&first), Some(Purpose::Watch));
 }

@@ -40,7 +40,7 @@ pub struct Verdict {
     pub records: u64,
     /// How many of them the last verdict had not seen.
     pub new_records: u64,
-    /// The calls and returns that were traced.
+    /// The branches that were traced.
     pub edges: u64,
     pub findings: Vec<Finding>,
     pub more_findings: u64,

@@ -28,6 +28,8 @@ pub(crate) struct Descriptions {
     objects: Vec<Option<Object>>,
     /// The lookup of io_uring's that the next subject belongs to.
     pub of_lookup: Option<u32>,
+    /// The library in which the next edge starts.
+    pub in_library: Option<Object>,
     /// Whose records these are.
     pub current: Option<Arc<Process>>,
 }
@@ -72,6 +74,10 @@ impl Descriptions {
                 self.of_lookup = Some(lookup);
                 return None;
             }
+            Body::InLibrary { file } => {
+                self.in_library = self.get(Some(file));
+                return None;
+            }
             Body::KernelExec { name } => Part::KernelExec(self.name(0, None, name)),
             Body::Net(_)
             | Body::Attempt { .. }
@@ -87,10 +93,12 @@ impl Descriptions {
             | Body::Auth { .. }
             | Body::System { .. }
             | Body::Edge(_)
+            | Body::Granularity { .. }
             | Body::Trace { .. }
             | Body::Gap { .. } => {
                 let stamp = stamp(self);
                 let event = standalone::event(body, self, stamp.clone(), &context.host)?;
+                self.in_library = None;
                 return Some((stamp, Part::Whole(event.into())));
             }
             _ => match (self.of_lookup.take(), self.subject(body)?) {

@@ -4,7 +4,7 @@ use std::net::SocketAddr;
 use std::sync::Arc;
 
 use hk_abi::note::{self, Note};
-use hk_record::{Body, Hook, SystemEvent, TraceTurn, text_flags};
+use hk_record::{Body, Hook, Jump, SystemEvent, TraceTurn, text_flags};
 
 use crate::decode::describe::{Descriptions, joined};
 use crate::decode::fragment::{Object, Stamp};
@@ -64,25 +64,42 @@ pub(crate) fn event(
             }
         }
         Body::Edge(edge) => {
-            let name = if edge.is_return { Name::Return } else { Name::Call };
+            let name = match edge.jump {
+                Jump::Call => Name::Call,
+                Jump::Return => Name::Return,
+                Jump::Jump => Name::Jump,
+                Jump::Taken | Jump::NotTaken => Name::Branch,
+            };
             (event.kind, event.name) = (Kind::Attest, name);
             event.file = descriptions.get(edge.file).and_then(Object::into_file);
+            if let Some(library) = descriptions.in_library.clone().and_then(Object::into_file) {
+                event.push(Field::FromPath, Value::text(&library.path[..]));
+            }
             event.push(Field::From, Value::Number(edge.from));
             event.push(Field::To, Value::Number(edge.to));
             event.push(Field::Place, Value::text(edge.place.name()));
+            if event.name == Name::Branch {
+                event.push(Field::Taken, Value::Flag(edge.jump == Jump::Taken));
+            }
+        }
+        Body::Granularity { granularity, cause, pid, count } => {
+            of_trace(&mut event, Name::TraceChanged, cause, pid);
+            event.push(Field::Granularity, Value::text(granularity.name()));
+            event.push(Field::Probes, Value::Number(count));
         }
         Body::Trace { turn, pid, count } => {
             let (name, counted) = match turn {
                 TraceTurn::ByPolicy | TraceTurn::ByOrder => {
                     (Name::TraceStarted, Some(Field::Probes))
                 }
-                TraceTurn::Time | TraceTurn::Volume => (Name::TraceEnded, Some(Field::Edges)),
+                TraceTurn::Time | TraceTurn::Volume | TraceTurn::Exit => {
+                    (Name::TraceEnded, Some(Field::Edges))
+                }
+                TraceTurn::Child => (Name::TraceExtended, None),
+                TraceTurn::Mapped => (Name::TraceExtended, Some(Field::Probes)),
                 _ => (Name::TraceRefused, None),
             };
-            (event.kind, event.name) = (Kind::Attest, name);
-            (event.process, event.tid) = (None, 0);
-            event.push(Field::TargetPid, Value::Number(pid.into()));
-            event.push(Field::Cause, Value::text(turn.name()));
+            of_trace(&mut event, name, turn, pid);
             counted.inspect(|&field| event.push(field, Value::Number(count)));
         }
         Body::Gap { cause, lost } => {
@@ -93,6 +110,13 @@ pub(crate) fn event(
         _ => return None,
     }
     Some(event)
+}
+
+fn of_trace(event: &mut Event, name: Name, cause: TraceTurn, pid: u32) {
+    (event.kind, event.name) = (Kind::Attest, name);
+    (event.process, event.tid) = (None, 0);
+    event.push(Field::TargetPid, Value::Number(pid.into()));
+    event.push(Field::Cause, Value::text(cause.name()));
 }
 
 /// Each line starts with `<PRIORITY>`, and then with `[SECONDS] ` if the kernel prints times.

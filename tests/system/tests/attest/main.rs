@@ -1,5 +1,7 @@
 //! Attestation: one boot that is learnt from, and one that is first clean and then abused.
 
+mod levels;
+
 use std::fs;
 use std::path::{Path, PathBuf};
 
@@ -55,32 +57,38 @@ fn assert_named(verdict: &Value, check: &str, words: &[&str]) {
     );
 }
 
-/// A root with the known-good greeter, which is stripped and position-independent.
-fn known_good(host: &Host) -> PathBuf {
+/// Puts a known-good program below the root. It is stripped and position-independent.
+fn known_good(root: &Path, program: &str) -> PathBuf {
     const POSITION_INDEPENDENT: u8 = 3;
-    let (built, root) = (must(Part::Guest.get()).join("greeter"), host.state.join("root"));
+    let copy = root.join(&program[1..]);
+    let built = must(Part::Guest.get()).join(copy.file_name().unwrap());
     let bytes = fs::read(&built).unwrap();
     assert_eq!(bytes[16], POSITION_INDEPENDENT);
     assert!(!bytes.windows(7).any(|name| name == b".symtab"));
     fs::create_dir_all(root.join("opt/in")).unwrap();
-    fs::copy(built, root.join(&GREETER[1..])).unwrap();
-    root
+    fs::copy(built, &copy).unwrap();
+    copy
 }
 
 #[test]
 fn a_clean_run_is_trusted_and_each_abuse_is_named() {
     let host = Host::new("attest").packages("nginx-light").reachable();
-    let root = known_good(&host);
-    let host = host.with(|machine| machine.copies = vec![root.join(&GREETER[1..])]);
+    let root = host.state.join("root");
+    let copies = [GREETER, levels::PROGRAM].map(|program| known_good(&root, program));
+    let host = host.with(|machine| machine.copies = copies.into());
     let policy = host.state.join("policy.toml");
 
     let overlay = "modprobe overlay; mount -t overlay -o lowerdir=/opt/in:/home none /opt/in";
-    host.run(&format!("set -- 3 apples\n{WORK}\n{overlay}; umount /opt/in\n/usr/bin/true"));
-    let programs = ["--program", "/usr/sbin/nginx", "--program", GREETER];
-    host.hkctl(&["policy", "learn"]).args(&programs).arg("--out").arg(&policy).ok();
+    let live = host.boot();
+    live.sh(&format!("set -- 3 apples\n{WORK}\n{overlay}; umount /opt/in"));
+    levels::good_run(&live, &root);
+    live.power_off();
+    let programs = ["/usr/sbin/nginx", GREETER, levels::PROGRAM].map(|path| ["--program", path]);
+    host.hkctl(&["policy", "learn"]).args(programs.as_flattened()).arg("--out").arg(&policy).ok();
     // However slow the machine, no trace ends before its fault.
     let learnt = fs::read_to_string(&policy).unwrap();
-    fs::write(&policy, learnt.replace("seconds = 10\n", "seconds = 600\n")).unwrap();
+    let limits = "seconds = 600\nedges = 4000\ncalm_seconds = 4\n";
+    fs::write(&policy, learnt.replace("seconds = 10\nedges = 100000\n", limits)).unwrap();
 
     let live = host.boot();
     host.wait_until_listening(&live);
@@ -115,6 +123,11 @@ fn a_clean_run_is_trusted_and_each_abuse_is_named() {
     examiner.remote(&["policy", "trace", pid.trim(), "--seconds", "1"]).ok();
     examiner.wait_for("trace_ended", "time");
     live.sh(&format!("kill {}; until umount /opt/in 2>/dev/null; do :; done", pid.trim()));
+
+    levels::every_branch_is_traced_and_so_is_a_child(&examiner);
+    levels::a_library_on_an_overlay_is_traced(&examiner);
+    levels::only_a_finer_trace_sees_a_stray_jump(&examiner);
+    levels::a_trace_rises_with_each_departure_and_falls_in_a_calm(&examiner);
 
     let said = examiner.settle(&format!(
         "{}\nprintf '%s\\n' hello redirect hello | {GREETER}",

@@ -4,7 +4,7 @@ use std::fs;
 
 use hk_abi::locked::Locked;
 use hk_evidence::Log;
-use hk_module::directive::{self, Directive, Purpose};
+use hk_module::directive::{self, Directive, Purpose, Scope};
 use hk_store::order::Action;
 use hk_system_tests::{Record, must};
 use zerocopy::{FromZeros, IntoBytes};
@@ -39,9 +39,10 @@ fn the_old_part_moves_and_the_host_keeps_its_keys_and_its_policy() {
     let (bob, carol) = (office.colleague("bob"), office.colleague("carol"));
     office.on(&web, &["key", "add", "bob", "bob/identity.pub"]).ok();
     let (version, purpose) = (directive::VERSION, Purpose::Watch as u8);
-    let policy = Directive { version, purpose, seconds: 7, ..Directive::new_zeroed() };
+    let head = Directive { version, purpose, seconds: 7, ..Directive::new_zeroed() };
+    let policy = [head.as_bytes(), Scope::new_zeroed().as_bytes()].concat();
     let mut log = must(Log::open(Box::new(office.connect(&web)), office.admin().into()));
-    must(log.give(Action::Direct(policy.as_bytes().into())));
+    must(log.give(Action::Direct(policy.clone())));
     mark_epochs(&web, 0..20);
     office.on(&web, &["fetch"]).args(&ARCHIVE).ok();
     office.on(&web, &["prune"]).args(&ARCHIVE).ok();
@@ -60,7 +61,7 @@ fn the_old_part_moves_and_the_host_keeps_its_keys_and_its_policy() {
     assert_eq!(must(log.verify(|_| {})).faults, []);
 
     must(web.reboot(&Image::default()));
-    assert_eq!(web.take_directive().as_deref(), Some(policy.as_bytes()));
+    assert_eq!(web.take_directive(), Some(policy));
     mark_epochs(&web, 20..22);
     assert!(bob.markers(&web).ends_with(&[20, 21]));
     assert_says(&office.on(&web, &["verify"]).exits(0), "the ledger lacks records up to epoch");

@@ -41,6 +41,11 @@ pub fn attach(machine: &mut Machine, detail: Detail) -> Result<()> {
     Ok(())
 }
 
+/// For a guest with clients outside, which it would time out if it skipped ahead when idle.
+pub fn idle_in_real_time(machine: &mut Machine) {
+    machine.qemu_arguments.extend(["-icount", "sleep=on"].map(String::from));
+}
+
 /// The spans of the machine's latest boot, so far.
 pub fn spans(machine: &Machine) -> Result<Vec<Span>> {
     let pair = |line: &str| {

@@ -1,10 +1,11 @@
-//! The calls that an arm64 program can make, from its bytes alone: it needs no symbols.
+//! The branches that an arm64 program or library can take, from its bytes alone: it needs no symbols.
 
 use std::collections::BTreeSet;
 
 use anyhow::{Result, ensure};
+use hk_module::branch::{self, Branch};
 use object::read::elf::ElfFile64;
-use object::{Architecture, LittleEndian, Object, ObjectSection, SectionKind};
+use object::{Architecture, LittleEndian, Object, ObjectSection, ObjectSymbol, SectionKind};
 
 /// How far from an `add` the `adrp` that it completes may be.
 const REACH: u64 = 4096;
@@ -12,9 +13,7 @@ const REACH: u64 = 4096;
 /// What an instruction does, as far as the graph cares.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Instruction {
-    Call { target: u64 },
-    IndirectCall,
-    Return,
+    Branch(Branch),
     Address { target: u64 },
     Page { register: u32, page: u64 },
     Add { register: u32, offset: u64 },
@@ -28,11 +27,7 @@ impl Instruction {
             |value: u32, bits: u32| i64::from((value << (32 - bits)) as i32 >> (32 - bits));
         let relative = signed(field(5, 19) << 2 | field(29, 2), 21);
         match word {
-            _ if word & 0xfc00_0000 == 0x9400_0000 => {
-                Self::Call { target: address.wrapping_add_signed(4 * signed(field(0, 26), 26)) }
-            }
-            _ if word & 0xffff_fc1f == 0xd63f_0000 => Self::IndirectCall,
-            _ if word & 0xffff_fc1f == 0xd65f_0000 => Self::Return,
+            _ if let Some(branch) = Branch::decode(word) => Self::Branch(branch),
             _ if word & 0x9f00_0000 == 0x1000_0000 => {
                 Self::Address { target: address.wrapping_add_signed(relative) }
             }
@@ -59,8 +54,10 @@ pub struct Graph {
     texts: Vec<Text>,
     /// Code whose address the program stores or computes: all that a pointer can honestly hold.
     address_taken: BTreeSet<u64>,
-    /// Those, and the targets of direct calls.
+    /// Where functions surely start: the targets of direct calls, and those of the unwinding table.
     functions: BTreeSet<u64>,
+    /// Whether it has the code that throws exceptions, which may go on anywhere.
+    pub unwinds: bool,
 }
 
 impl Graph {
@@ -80,16 +77,25 @@ impl Graph {
                 stored.extend(data.as_chunks().0.iter().copied().map(u64::from_le_bytes));
             }
         }
-        Ok(Self::new(texts, stored))
+        let frames = elf.section_by_name(".eh_frame");
+        let frames = frames
+            .iter()
+            .flat_map(|all| branch::functions(all.data().unwrap_or_default(), all.address()));
+        let unwinds = elf
+            .dynamic_symbols()
+            .any(|one| one.is_definition() && one.name() == Ok("_Unwind_RaiseException"));
+        Ok(Self { unwinds, ..Self::new(texts, stored, frames.map(|range| range.start).collect()) })
     }
 
-    pub fn new(texts: Vec<Text>, mut taken: Vec<u64>) -> Self {
+    pub fn new(texts: Vec<Text>, mut taken: Vec<u64>, mut functions: BTreeSet<u64>) -> Self {
         let mut pages: [Vec<(u64, u64)>; 32] = Default::default();
-        let (mut adds, mut called) = (Vec::new(), Vec::new());
+        let mut adds = Vec::new();
         for text in &texts {
             for (address, &word) in (text.address..).step_by(4).zip(&text.words) {
                 match Instruction::decode(word, address) {
-                    Instruction::Call { target } => called.push(target),
+                    Instruction::Branch(Branch::Call { distance }) => {
+                        functions.insert(address.wrapping_add_signed(distance.into()));
+                    }
                     Instruction::Address { target } => taken.push(target),
                     Instruction::Page { register, page } => {
                         pages[register as usize].push((address, page))
@@ -106,10 +112,9 @@ impl Graph {
             let near = pages[from..].iter().take_while(|&&(at, _)| at <= address + REACH);
             taken.extend(near.map(|&(_, page)| page.wrapping_add(offset)));
         }
-        let mut graph = Self { texts, address_taken: BTreeSet::new(), functions: BTreeSet::new() };
+        let mut graph = Self { texts, address_taken: BTreeSet::new(), functions, unwinds: false };
         graph.address_taken =
             taken.into_iter().filter(|&address| graph.at(address).is_some()).collect();
-        graph.functions = called.into_iter().chain(graph.address_taken.iter().copied()).collect();
         graph
     }
 
@@ -134,8 +139,29 @@ impl Graph {
         self.address_taken.contains(&address)
     }
 
-    pub fn in_one_function(&self, one: u64, other: u64) -> bool {
-        let start = |address| self.functions.range(..=address).next_back();
-        start(one) == start(other)
+    pub fn may_start_function(&self, address: u64) -> bool {
+        self.functions.contains(&address) || self.is_address_taken(address)
     }
+
+    pub fn follows_call(&self, address: u64) -> bool {
+        let before = self.at(address.wrapping_sub(4));
+        matches!(
+            before,
+            Some(Instruction::Branch(Branch::Call { .. } | Branch::IndirectCall { .. }))
+        )
+    }
+
+    /// Whether no function surely starts between the two.
+    pub fn may_share_function(&self, one: u64, other: u64) -> bool {
+        none_between(&self.functions, one, other)
+    }
+
+    /// Whether no function even may start between the two.
+    pub fn share_function(&self, one: u64, other: u64) -> bool {
+        self.may_share_function(one, other) && none_between(&self.address_taken, one, other)
+    }
+}
+
+fn none_between(starts: &BTreeSet<u64>, one: u64, other: u64) -> bool {
+    starts.range(..=one.max(other)).next_back().is_none_or(|&start| start <= one.min(other))
 }

@@ -8,6 +8,7 @@ use hk_machine::{Guest, Machine, root};
 use super::catalogue::{Class, DEFAULT, WORKLOADS, Workload};
 use super::counted::compare;
 use crate::bench::Report;
+use crate::profile::plugin;
 
 const FUNCTIONS: &str = "xtask/cli/src/bench/recording/workloads.sh";
 const ROUNDS: usize = 8;
@@ -33,8 +34,7 @@ pub fn run(report: &mut Report) -> Result<()> {
 /// Forwards a loopback port to the one in `workloads.sh`.
 pub fn prepare(machine: &mut Machine) {
     (machine.admin_port, machine.forwarded_port) = (Some(0), 8080);
-    // An idle guest that skipped ahead would time its clients out.
-    machine.qemu_arguments.extend(["-icount", "sleep=on"].map(String::from));
+    plugin::idle_in_real_time(machine);
 }
 
 /// Returns what `measure` printed.
