@@ -13,7 +13,7 @@ const KINDS: [&str; 6] = ["mask", "timer", "gic", "storm", "spin", "panic"];
 
 /// Lets every timer run out, so that the next record starts a whole deadline, and lets no other
 /// task use that deadline up.
-const FALL_QUIET: &str = "chrt --fifo --pid 50 $$; sleep 0.3\n";
+pub const FALL_QUIET: &str = "chrt --fifo --pid 50 $$; sleep 0.3\n";
 
 fn host(name: &str, owner: &str, board: Board) -> Host {
     let protection = format!("deadline = '{DEADLINE_MICROS}us'\ndeadline_owner = '{owner}'");

@@ -12,3 +12,4 @@ mod pool;
 mod routes;
 mod secrets;
 mod siege;
+mod synchronous;

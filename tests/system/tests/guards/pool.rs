@@ -14,8 +14,8 @@ use crate::intruder::{
 };
 use crate::routes::SIEGE;
 
-const CPU_OFF: u32 = 0x8400_0002;
-const SYSTEM_RESET: u32 = 0x8400_0009;
+pub const CPU_OFF: u32 = 0x8400_0002;
+pub const SYSTEM_RESET: u32 = 0x8400_0009;
 
 /// The monitor must not run the daemon by itself here. A starved producer is held at half a lane,
 /// and these have room for a flip after each of its records.
