@@ -1,6 +1,7 @@
 //! `cargo xtask bench`: one file a part, each of which adds figures to the [`Report`].
 
 mod archive;
+mod blocks;
 mod boot;
 mod cost;
 mod disk;
@@ -8,6 +9,7 @@ mod forward;
 mod plot;
 mod recorder;
 pub mod recording;
+mod retrieval;
 mod search;
 mod simulated;
 mod tampering;
@@ -49,6 +51,8 @@ const PARTS: &[(&str, Measure)] = &[
     ("disk", disk::run),
     ("search", search::run),
     ("archive", archive::run),
+    ("retrieval", retrieval::run),
+    ("blocks", blocks::run),
 ];
 
 #[derive(clap::Args)]

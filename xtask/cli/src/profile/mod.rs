@@ -1,7 +1,7 @@
 //! `cargo xtask profile`: which functions a workload of the benchmark spends its instructions in.
 
 pub mod plugin;
-mod symbols;
+pub mod symbols;
 
 use std::collections::BTreeMap;
 use std::fs;

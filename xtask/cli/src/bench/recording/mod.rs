@@ -8,5 +8,5 @@ pub mod outside;
 pub mod run;
 pub mod scale;
 pub mod sparse;
-mod stored;
+pub mod stored;
 pub mod wall_clock;

@@ -16,7 +16,7 @@ pub struct Stored {
     /// System calls, log lines and network events.
     pub events: u64,
     pub getpids: u64,
-    /// Calls and returns of a traced process.
+    /// Branches of a traced process.
     pub edges: u64,
     /// On the disk, with headers and checkpoints.
     pub bytes: u64,
@@ -31,10 +31,18 @@ struct Scan {
     is_running: bool,
 }
 
+pub fn open(machine: &Machine) -> Result<Log> {
+    Log::open(Box::new(Disk::open(&machine.log())?), Admin::open(&machine.admin())?.into())
+}
+
 /// Fails on a gap, and on a log that does not verify.
 pub fn read(machine: &Machine) -> Result<Vec<Stored>> {
-    let (disk, admin) = (Disk::open(&machine.log())?, Admin::open(&machine.admin())?);
-    let mut reader = Log::open(Box::new(disk), admin.into())?.read(Selection::default());
+    read_from(machine, 0)
+}
+
+/// `from` is the position of a boot's first entry.
+pub fn read_from(machine: &Machine, from: u64) -> Result<Vec<Stored>> {
+    let mut reader = open(machine)?.read(Selection { from, ..Selection::default() });
     let (mut scan, mut position) = (Scan::default(), 0);
     while let Some(segment) = reader.next_segment()? {
         ensure!(segment.verified, "a segment is not verified");
