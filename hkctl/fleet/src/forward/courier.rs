@@ -42,7 +42,11 @@ struct Courier<'a, 'r> {
 
 pub fn run(service: &Service<'_>, route: &Route<'_>, sink: &dyn Sink, workers: usize) {
     let settle = |is_last| {
-        let until = route.job.persist(|| {}, || sink.settle(is_last))?;
+        // With nothing on its way this succeeds unseen, which must not count as an answer.
+        let until = match is_last {
+            true => route.job.persist(|| {}, || sink.settle(true))?,
+            false => sink.settle(false)?,
+        };
         let mut numbers = 0..service.hosts.len();
         numbers.try_for_each(|it| route.with_bookmark(it, |it| it.settle(until)).unwrap_or(Ok(())))
     };

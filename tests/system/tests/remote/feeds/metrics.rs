@@ -53,7 +53,7 @@ fn a_backlog_shows_for_the_destination_that_is_down_and_stalled_clients_block_no
     wait_until("one has all and the other has failed", || {
         read("sent_records_total \"up\"") > 0.0
             && read("backlog_bytes \"up\"") == 0.0
-            && read("send_errors_total \"down\"") > 0.0
+            && read("send_errors_total \"down\"") > 4.0
             && read("healthy") == 1.0
     });
     assert!(read("backlog_bytes \"down\"") > 0.0 && read("backlog_seconds \"down\"") > 0.0);
