@@ -6,6 +6,7 @@
 #include <linux/cgroup.h>
 #include <linux/filter.h>
 #include <linux/ftrace.h>
+#include <linux/kprobes.h>
 #include <linux/kthread.h>
 #include <linux/magic.h>
 #include <linux/module.h>
@@ -46,6 +47,16 @@ int hk_pin_ftrace(void)
 	if (error)
 		pr_err("cannot keep the function tracer on: error %d\n", error);
 	return error;
+}
+
+/* The kernel does not export its look-up, and /proc/kallsyms is slow to read. A kprobe finds it. */
+u64 hk_find_symbol(const char *name)
+{
+	static struct kprobe lookup = { .symbol_name = "kallsyms_lookup_name", .flags = KPROBE_FLAG_DISABLED };
+
+	if (!lookup.addr && !register_kprobe(&lookup))
+		unregister_kprobe(&lookup);
+	return lookup.addr ? ((unsigned long (*)(const char *))lookup.addr)(name) : 0;
 }
 
 struct pid *hk_hold_current_process(void)

@@ -150,6 +150,7 @@ bool hk_find_area(struct mm_struct *mm, u64 address, struct hk_area *found);
 /* guards.c */
 void hk_pin_module(void);
 int hk_pin_ftrace(void);
+u64 hk_find_symbol(const char *name);
 struct pid *hk_hold_current_process(void);
 int hk_process_state(struct pid *pid);
 bool hk_names_worker(pid_t tid);

@@ -22,6 +22,8 @@
 #include <net/af_vsock.h>
 #include <net/inet_sock.h>
 
+#include <asm/vectors.h>
+
 /* An instruction has twelve bits for the offset. */
 #define PLACE(symbol, type, member, alignment)                                                    \
 	static_assert(offsetof(struct type, member) < 4096 && !(offsetof(struct type, member) % (alignment))); \
@@ -40,6 +42,7 @@ static_assert(TASK_COMM_LEN == 16 && sizeof_field(struct tty_struct, name) == 64
 static_assert(sizeof(struct kmsg_dump_iter) == 16 && offsetof(struct kmsg_dump_iter, next_seq) == 8);
 static_assert(sizeof(struct uprobe_consumer) <= 48 && !offsetof(struct uprobe_consumer, handler));
 static_assert(offsetof(struct uprobe_consumer, filter) == 16 && UPROBE_HANDLER_REMOVE == 1);
+static_assert(sizeof(struct tracepoint_func) == 24 && offsetof(struct tracepoint_func, data) == 8);
 static_assert(FMODE_WRITE == BIT(1) && FMODE_CREATED == BIT(20) && __O_TMPFILE == 020000000);
 
 /* The Rust half calls these directly. */
@@ -204,6 +207,22 @@ static void __used define_symbols(void)
 
 	MEMBER(program_extra_target_name, bpf_prog_aux, attach_func_name);
 
+	MEMBER(module_code, module, mem[MOD_TEXT].base);
+	MEMBER(module_code_len, module, mem[MOD_TEXT].size);
+	MEMBER(module_constants, module, mem[MOD_RODATA].base);
+	MEMBER(module_constants_len, module, mem[MOD_RODATA].size);
+	MEMBER(module_settled, module, mem[MOD_RO_AFTER_INIT].base);
+	MEMBER(module_settled_len, module, mem[MOD_RO_AFTER_INIT].size);
+	MEMBER(module_jumps, module, jump_entries);
+	MEMBER(module_jump_count, module, num_jump_entries);
+	MEMBER(module_symbols, module, core_kallsyms.symtab);
+	MEMBER(module_symbol_count, module, core_kallsyms.num_symtab);
+	MEMBER(module_names, module, core_kallsyms.strtab);
+
+	MEMBER(tracepoint_users, tracepoint, funcs);
+	ADDRESS(tracepoint_key, tracepoint, key);
+
+	VALUE(KPTI_VECTORS_BELOW_TOP, -TRAMP_VALIAS);
 	VALUE(REGISTERS_IN_STACK, THREAD_SIZE - sizeof(struct pt_regs));
 	VALUE(INODE_BYTES, sizeof(struct inode));
 	VALUE(CGROUP_ANCESTORS, offsetof(struct cgroup, ancestors));

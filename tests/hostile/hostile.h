@@ -55,6 +55,7 @@ enum gic_part { GIC_DISTRIBUTOR, GIC_REDISTRIBUTORS, GIC_ITS };
 /* Maps the first of its kind, or returns NULL. */
 void __iomem *map_gic(enum gic_part part);
 
+/* NAME or MODULE:NAME. Returns NULL if there is none. */
 void *find_symbol(const char *name);
 
 int granules_init(void);
@@ -76,13 +77,18 @@ int do_fuzz(const struct request *request);
 int do_hang(const struct request *request);
 int do_its(const struct request *request);
 int do_locate(const struct request *request);
+int do_move_vectors(const struct request *request);
 int do_registers(const struct request *request);
+int do_remap(const struct request *request);
+int do_rewrite(const struct request *request);
 int do_seal(const struct request *request);
 int do_start_cpu(const struct request *request);
 int do_starve(const struct request *request);
 int do_stop(const struct request *request);
+int do_symbol(const struct request *request);
 int do_tamper(const struct request *request);
 int do_time_seal(const struct request *request);
+int do_unhook(const struct request *request);
 int do_wipe(const struct request *request);
 
 #endif

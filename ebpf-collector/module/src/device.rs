@@ -11,7 +11,7 @@ use hk_module::{
     ANSWER, ATTACH, DIRECT, EXCHANGE, IS_STARTED, NEXT_QUESTION, PREPARE, RUN_MANAGER, Ran, START,
 };
 
-use crate::guard::{self, selftest};
+use crate::guard::{self, kernel_map, selftest};
 use crate::hooks::{hashes, system};
 use crate::linux::cell::Late;
 use crate::linux::heap::{read_from_user, write_to_user};
@@ -121,6 +121,7 @@ fn start(from: u64) -> Result<u32> {
     }
     guard::hold_links(links)?;
     sys::hk_pin_module();
+    let is_unwatched = !monitor::is_absent() && kernel_map::hand_over(links).is_none();
 
     HAS_STARTED.store(true, Release);
     users::note_touched();
@@ -128,6 +129,9 @@ fn start(from: u64) -> Result<u32> {
     hashes::start();
     system::start();
     guard::record_switches(request.found);
+    if is_unwatched {
+        guard::record_finding(b"kernel_unwatched");
+    }
     sys::hk_start_watchdog(HEARTBEAT_NANOS);
     selftest::schedule();
     Ok(0)

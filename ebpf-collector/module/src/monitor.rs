@@ -193,6 +193,10 @@ pub fn heartbeat() -> bool {
     !is_absent() && hypercall(Call::Heartbeat, []).is_ok_and(|[has_work, _]| has_work != 0)
 }
 
+pub fn watch(map: &hk_abi::kernel::Map) -> bool {
+    hypercall(Call::Watch, [core::ptr::from_ref(map) as u64]).is_ok()
+}
+
 pub fn drain() {
     if !is_absent() {
         _ = hypercall(Call::Drain, []);

@@ -117,6 +117,8 @@ pub mod weakness {
     pub const TPM_UNUSED: u32 = 1 << 12;
     /// The monitor is in the realm. It filters no device, and sees none of Linux's refused accesses.
     pub const GRANULE_PROTECTION: u32 = 1 << 13;
+    /// Linux has no stage 2, so nothing watches its code.
+    pub const KERNEL_UNWATCHED: u32 = 1 << 14;
     /// There is no monitor: the host sends its seals to an external recorder.
     pub const EXTERNAL_RECORDER: u32 = 1 << 15;
 }

@@ -11,6 +11,7 @@ pub mod daemon;
 pub mod dump;
 pub mod image;
 pub mod inventory;
+pub mod kernel;
 pub mod linux;
 pub mod locked;
 pub mod note;

@@ -115,6 +115,9 @@ coded! {
         Drain = 0xC600_4806 => "drain",
         /// Says that the collector is attached and working. Returns 1 if the consumer has work.
         Heartbeat = 0xC600_4807 => "heartbeat",
+        /// `x1`: a [`crate::kernel::Map`]. The monitor watches what it names until another kernel
+        /// registers. Where Linux has no stage 2, this does nothing.
+        Watch = 0xC600_4808 => "watch",
     }
 }
 

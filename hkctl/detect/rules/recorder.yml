@@ -47,7 +47,9 @@ logsource: {product: linux, category: alarm}
 detection:
   alarm:
     Alarm: doubt
-  condition: alarm
+  own_rule:
+    cause: kernel_changed
+  condition: alarm and not own_rule
 ---
 title: Records were wiped or forged before their seal
 name: records_wiped
@@ -126,7 +128,7 @@ detection:
 title: The kernel's code or read-only data is changed
 name: kernel_code_changed
 id: 3d83d438-b059-5735-8234-2c475aed61f9
-description: The monitor found it different from what it was.
+description: The monitor saw a change that is none of the kernel's own patching. Later records may be false.
 tags: [attack.defense-evasion, attack.t1014]
 level: critical
 logsource: {product: linux, service: hitchhiker}

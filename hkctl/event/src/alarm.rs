@@ -15,6 +15,7 @@ hk_abi::coded! {
         Tamper = 2 => "tamper",
         Slowed = 20 => "slowed",
         Doubt = 3 => "doubt",
+        KernelChanged = 40 => "kernel_changed",
         UnrecordedBoot = 4 => "unrecorded_boot",
         RegisteredAgain = 5 => "registered_again",
         UncleanStop = 6 => "unclean_stop",
@@ -43,6 +44,7 @@ impl Alarm {
             // The rest are the monitor's and the daemon's to say.
             (_, Origin::Linux, _) => return None,
             (Kind::System, _, Name::Doubt) => Self::Doubt,
+            (Kind::Attest, Origin::Monitor, Name::KernelChanged) => Self::KernelChanged,
             (Kind::System, _, Name::RecordingNeverStarted) => Self::UnrecordedBoot,
             (Kind::System, _, Name::RegisteredAgain) => Self::RegisteredAgain,
             (Kind::System, _, Name::UncleanStop) => Self::UncleanStop,

@@ -348,6 +348,11 @@ fields! {
         Status "status" Word;
         Syndrome "syndrome" Word;
         Count "count" Number;
+        Symbol "symbol" Word;
+        Writer "writer" Word;
+        Old "old" Word;
+        New "new" Word;
+        Skipped "skipped" Number;
         // Of the daemon.
         Peer "peer" Text;
         Fingerprint "fingerprint" Word;

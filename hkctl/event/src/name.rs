@@ -191,6 +191,9 @@ names! {
         TraceEnded "trace_ended"
         TraceRefused "trace_refused"
         KernelChanged "kernel_changed"
+        KernelPatched "kernel_patched"
+        KernelWatched "kernel_watched"
+        KernelReplaced "kernel_replaced"
     }
 }
 

@@ -131,6 +131,19 @@ pub fn summary(event: &Event) -> String {
     String::from_utf8_lossy(&out).into_owned()
 }
 
+/// What a `kernel_changed` record is about: `sys_call_table+0x568 (data)`.
+pub fn kernel_change(event: &Event) -> String {
+    use crate::Field::{Address, Cause, Offset, Symbol};
+    let show = |field| {
+        let mut out = Vec::new();
+        event.get(field)?.write(&mut out);
+        Some(escaped(&out))
+    };
+    let named = show(Symbol).zip(show(Offset)).map(|(symbol, offset)| format!("{symbol}+{offset}"));
+    let place = named.or_else(|| show(Address)).unwrap_or_default();
+    format!("{place} ({})", show(Cause).unwrap_or_default())
+}
+
 fn kind_colour(kind: Kind) -> &'static str {
     match kind {
         Kind::Syscall => DIM,

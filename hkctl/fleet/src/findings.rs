@@ -30,6 +30,9 @@ pub struct Findings {
     /// The users and containers that were slowed, each with a program of theirs. Safe to print.
     #[serde(default)]
     pub slowed: BTreeSet<String>,
+    /// What of the kernel was changed first, and when. Safe to print.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub first_kernel_change: Option<String>,
     /// What was measured and found other than accepted, and the first boot in which it was.
     pub changed: BTreeMap<String, u64>,
     /// Of the latest boot.
@@ -53,6 +56,10 @@ impl Findings {
         }
         if alarm == Alarm::Gap {
             add(&mut self.lost, event.number(Field::Lost).unwrap_or(0));
+        }
+        if alarm == Alarm::KernelChanged {
+            let (what, time) = (text::kernel_change(event), hk_event::rfc3339(event.time));
+            self.first_kernel_change.get_or_insert_with(|| format!("was at {time}, to {what}"));
         }
         if alarm == Alarm::Slowed && self.slowed.len() < MAX_SLOWED_NAMES {
             self.slowed.insert(name_slowed(event));

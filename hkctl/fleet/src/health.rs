@@ -42,6 +42,11 @@ const WEAKNESSES: &[(u32, &str, &str)] = &[
         "granule_protection",
         "Linux has EL2: no device is filtered, and a refused access to protected memory is not logged",
     ),
+    (
+        weakness::KERNEL_UNWATCHED,
+        "kernel_unwatched",
+        "nothing watches the kernel's code: the log may not show when the kernel turned hostile",
+    ),
     (weakness::SECURE_BOOT_OFF, "secure_boot_off", "Secure Boot is off"),
     (
         weakness::OTHER_BOOT_KEYS,
@@ -316,9 +321,17 @@ impl Health {
                     self.problem("slowed", format!("slowed for filling the log disk: {who}"));
                     continue;
                 }
+                Alarm::KernelChanged => {
+                    let first = findings.first_kernel_change.as_deref().unwrap_or_default();
+                    self.problem(
+                        "kernel_changed",
+                        format!("changes to the kernel: {count}; the first {first}"),
+                    );
+                    continue;
+                }
                 Alarm::Violation => ("violations", "new violations"),
                 Alarm::Tamper => ("tamper", "attempts to tamper with the collector"),
-                Alarm::Doubt => ("doubt", "times that the monitor has doubted the collector"),
+                Alarm::Doubt => ("doubt", "times that the monitor has begun to doubt Linux"),
                 Alarm::UnrecordedBoot => ("unrecorded_boots", "boots without recording"),
                 Alarm::RegisteredAgain => (
                     "registered_again",

@@ -33,6 +33,7 @@ use crate::journal::Journal;
 use crate::ring::Ring;
 use crate::{lock, say};
 
+const WEAKNESSES: u32 = weakness::EXTERNAL_RECORDER | weakness::KERNEL_UNWATCHED;
 /// A host is silent after as many missed heartbeats as make the monitor doubt one.
 const SILENT_NANOS: u64 = 10 * SECOND;
 /// A host has this long to find a recorder that has just started.
@@ -252,7 +253,7 @@ impl Core {
         let fields = [
             ("boot_id", Bytes(&hello.boot)),
             ("settings_sha256", Bytes(&hello.settings)),
-            ("weaknesses", Number(weakness::EXTERNAL_RECORDER.into())),
+            ("weaknesses", Number(WEAKNESSES.into())),
         ];
         self.note("boot", &fields);
         Ok(())
@@ -332,7 +333,7 @@ impl Daemon for Office {
     fn machine(&self) -> Machine {
         let (watch, ring) = (lock(&self.0.watch), lock(&self.0.ring));
         Machine {
-            weaknesses: weakness::EXTERNAL_RECORDER,
+            weaknesses: WEAKNESSES,
             last_heartbeat: watch.last_heartbeat,
             last_seal: ring.last_seal,
             wall_offset: ring.wall_offset,

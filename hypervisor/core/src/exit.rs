@@ -10,6 +10,7 @@ use crate::filter::{Access, Filter};
 use crate::firmware::StrayCpu;
 use crate::hardware::{Exit, Hardware, Ipa, Registers, Va};
 use crate::hypercall::Hypercalls;
+use crate::integrity::Integrity;
 use crate::power::Power;
 use crate::recorder::Recorder;
 use crate::syndrome::{ESR_EL2, Syndrome, is_hypercall};
@@ -29,6 +30,7 @@ pub struct Dispatcher {
     pub(crate) recorder: Arc<Recorder>,
     pub(crate) filters: Vec<Arc<dyn Filter>>,
     pub(crate) watch: Arc<Watch>,
+    pub(crate) integrity: Arc<Integrity>,
     pub(crate) daemon: Arc<Daemon>,
     pub hypercalls: Hypercalls,
     pub power: Power,
@@ -44,6 +46,17 @@ impl Dispatcher {
     /// The registers with which this CPU enters Linux, or `None` if nobody asked for it.
     pub fn start_cpu(&self, hw: &impl Hardware) -> Option<Registers> {
         self.power.enter_linux(hw)
+    }
+
+    /// To be called before [`Self::handle`] if Linux has changed `VBAR_EL1` since it was entered.
+    pub fn vectors_moved(
+        &self,
+        hw: &impl Hardware,
+        linux: &Registers,
+        values: [u64; 2],
+        entered: u64,
+    ) {
+        self.integrity.vectors_moved(hw, linux, values, entered);
     }
 
     /// Acts on an exit of Linux's, and leaves `linux` ready to resume or to take the fault.
@@ -89,11 +102,31 @@ impl Dispatcher {
             Some(Class::DataAbort) if is_unmapped && self.recorder.is_mapped(hw, address) => {
                 return Ok(());
             }
+            // Another CPU is splitting a block.
+            Some(Class::DataAbort | Class::InstructionAbort)
+                if is_unmapped && self.integrity.linux_ram.holds(address, 1) =>
+            {
+                return Ok(());
+            }
+            Some(Class::DataAbort | Class::InstructionAbort)
+                if syndrome.matches_all(ESR_EL2::FSC::Permission)
+                    && let Some(is_done) = self.integrity.write(
+                        hw,
+                        linux,
+                        syndrome,
+                        Ipa(address),
+                        virtual_address,
+                    ) =>
+            {
+                if !is_done {
+                    return Ok(());
+                }
+            }
             Some(Class::DataAbort) => {
                 if !is_unmapped || self.emulate(hw, linux, syndrome, address).is_none() {
                     let write = syndrome.is_set(ESR_EL2::WnR);
                     let access = if write { "write" } else { "read" };
-                    // Only the handoff pages are mapped and yet refuse data.
+                    // Of what is not Linux's, only the handoff is mapped and yet refuses data.
                     let address = if names_page { address } else { self.handoff + address % PAGE };
                     let fault = Fault::Data { address: virtual_address, write };
                     return refuse(Violation::Memory { access, address, pc }, fault);

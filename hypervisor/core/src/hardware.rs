@@ -8,13 +8,13 @@ use tock_registers::register_bitfields;
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Ipa(pub u64);
 
-/// An address in Linux's own page tables. The monitor never follows one.
+/// An address in Linux's own page tables.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Va(pub u64);
 
 register_bitfields![u64,
     SPSR_EL2 [
-        M OFFSET(0) NUMBITS(5) [EL1h = 0b0_0101],
+        M OFFSET(0) NUMBITS(5) [EL1t = 0b0_0100, EL1h = 0b0_0101],
         DAIF OFFSET(6) NUMBITS(4) [],
     ]
 ];
@@ -35,6 +35,10 @@ impl Registers {
         let mut registers = Self { pc: entry, pstate, ..Self::default() };
         registers.x[0] = argument;
         registers
+    }
+
+    pub(crate) fn is_in_user_space(&self) -> bool {
+        ![SPSR_EL2::M::EL1t, SPSR_EL2::M::EL1h].iter().any(|mode| mode.matches_all(self.pstate))
     }
 
     /// Number 31 is the zero register.
@@ -100,6 +104,8 @@ pub trait Hardware: Platform {
     /// Where firmware must start or resume a CPU, with its index as the context id.
     fn cpu_entry(&self) -> u64;
     fn invalidate(&self, what: Invalidation<'_>);
+    /// Where Linux's own tables, as this CPU has them now, lead a read by the kernel.
+    fn translate(&self, address: Va) -> Option<Ipa>;
 
     /// Puts Linux's state aside and the daemon's in its place. `space` is the root of its stage 2.
     fn enter_daemon(&self, cpu: &DaemonCpu, space: u64, interruptible: bool);

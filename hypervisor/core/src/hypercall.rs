@@ -8,6 +8,7 @@ use hk_abi::linux::{Call, Summary, run_flags, seal_flags};
 
 use crate::daemon::Daemon;
 use crate::hardware::{Hardware, Registers, Va};
+use crate::integrity::Integrity;
 use crate::iommu::DmaFaults;
 use crate::recorder::{Recorder, SealRequest};
 use crate::violation::Violation;
@@ -17,6 +18,7 @@ pub struct Hypercalls {
     pub recorder: Arc<Recorder>,
     pub dma_faults: Arc<DmaFaults>,
     pub watch: Arc<Watch>,
+    pub integrity: Arc<Integrity>,
     pub daemon: Arc<Daemon>,
 }
 
@@ -69,10 +71,16 @@ impl Hypercalls {
             Call::Version => Ok([hk_abi::VERSION.into(), 0]),
             Call::Lane => Ok([hw.cpu() as u64, self.recorder.sealed(hw.cpu())]),
             Call::Generation => Ok([self.recorder.next_generation()?.into(), 0]),
-            Call::Register => self.recorder.register(hw, Va(first)).map(|()| [0; 2]),
+            Call::Register => {
+                self.recorder.register(hw, Va(first))?;
+                self.integrity.forget(hw);
+                Ok([0; 2])
+            }
+            Call::Watch => self.integrity.start(hw, Va(first)).map(|()| [0; 2]),
             Call::Heartbeat if !self.recorder.is_registered() => Err(Status::BadState),
             Call::Heartbeat => {
                 self.watch.hear(hw.now());
+                self.integrity.hear(hw);
                 self.dma_faults.collect(hw, &self.recorder);
                 Ok([self.recorder.has_backlog().into(), 0])
             }

@@ -9,6 +9,7 @@
 //! | `recorder` | The lanes and the staging ring |
 //! | `filter`, `iommu` | The devices through which Linux could reach past stage 2 |
 //! | `watch` | The deadline |
+//! | `integrity` | The watch over the kernel's code |
 //! | `daemon` | The daemon's life and time, and the log disk |
 //! | `firmware` | The CPUs that are off, on a board with no PSCI |
 //! | `hypercall`, `power` | Linux's calls to the monitor and to the firmware |
@@ -31,6 +32,7 @@ mod filter;
 mod firmware;
 pub mod hardware;
 mod hypercall;
+mod integrity;
 #[cfg(test)]
 #[path = "../tests/monitor/interleavings.rs"]
 mod interleavings;

@@ -14,6 +14,7 @@ use crate::filter::{DesignWare, Filter, Gic, Guards, Its, LinuxRam, Pci, Unliste
 use crate::firmware::Firmware;
 use crate::hardware::Hardware;
 use crate::hypercall::Hypercalls;
+use crate::integrity::Integrity;
 use crate::iommu::{DmaFaults, Iommu};
 use crate::power::{Cpus, Power};
 use crate::recorder::Recorder;
@@ -60,6 +61,8 @@ pub fn start(hw: &impl Hardware, setup: &Setup) -> Result<Dispatcher, NoLog> {
         daemon.give_up(hw);
     }
 
+    let integrity =
+        Arc::new(Integrity::new(setup, recorder.clone(), watch.clone(), linux_ram.clone()));
     let power = Power {
         recorder: recorder.clone(),
         gic,
@@ -76,12 +79,14 @@ pub fn start(hw: &impl Hardware, setup: &Setup) -> Result<Dispatcher, NoLog> {
         recorder: recorder.clone(),
         dma_faults,
         watch: watch.clone(),
+        integrity: integrity.clone(),
         daemon: daemon.clone(),
     };
     Ok(Dispatcher {
         recorder,
         filters,
         watch,
+        integrity,
         daemon,
         hypercalls,
         power,

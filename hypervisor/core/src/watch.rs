@@ -6,8 +6,8 @@
 
 use alloc::sync::Arc;
 use alloc::vec::Vec;
-use core::sync::atomic::AtomicU64;
 use core::sync::atomic::Ordering::Relaxed;
+use core::sync::atomic::{AtomicBool, AtomicU64};
 
 use hk_abi::linux::{HEARTBEAT_MILLIS, Outcome};
 use hk_abi::locked::{DeadlineOwner, Locked};
@@ -34,7 +34,11 @@ pub struct Watch {
     /// There are none if Linux owns the deadline.
     timers: Vec<PerCpu<Lock<Timer>>>,
     last_heartbeat: AtomicU64,
+    /// The earliest moment that is in doubt, or [`NEVER`].
     doubt_since: AtomicU64,
+    /// A boot has one `doubt` record for the deadline, and one for the kernel's code.
+    doubts_deadline: AtomicBool,
+    doubts_kernel: AtomicBool,
     /// When the consumer should run next, by its own word or because something was sealed.
     consumer_due: AtomicU64,
 }
@@ -79,7 +83,9 @@ impl Watch {
             durability_nanos: locked.durability_nanos,
             timers: (0..timers).map(|_| PerCpu(Lock::new(Timer::default()))).collect(),
             last_heartbeat: AtomicU64::new(0),
-            doubt_since: AtomicU64::new(0),
+            doubt_since: AtomicU64::new(NEVER),
+            doubts_deadline: AtomicBool::new(false),
+            doubts_kernel: AtomicBool::new(false),
             consumer_due: AtomicU64::new(NEVER),
         }
     }
@@ -100,8 +106,24 @@ impl Watch {
         self.last_heartbeat.load(Relaxed)
     }
 
+    /// Zero if nothing is in doubt.
     pub fn doubt_since(&self) -> u64 {
-        self.doubt_since.load(Relaxed)
+        self.doubt_since.load(Relaxed) % NEVER
+    }
+
+    /// Returns whether this is the first time.
+    pub fn doubt_kernel(&self, hw: &impl Hardware, since: u64) -> bool {
+        self.doubt(hw, &self.doubts_kernel, since, "kernel_changed")
+    }
+
+    fn doubt(&self, hw: &impl Hardware, is_noted: &AtomicBool, since: u64, cause: &str) -> bool {
+        let is_first = !is_noted.swap(true, Relaxed);
+        if is_first {
+            self.doubt_since.fetch_min(since, Relaxed);
+            let fields = [("since", Number(since)), ("cause", Text(cause))];
+            self.recorder.system_note(hw, "doubt", &fields);
+        }
+        is_first
     }
 
     /// Only `Idle` puts the next run off: Linux can have every other step cut short.
@@ -165,11 +187,8 @@ impl Watch {
         if late {
             self.recorder.snapshot(hw, hw.cpu());
         }
-        if let Some((since, cause)) = timer.judge(period, late, self.last_heartbeat())
-            && self.doubt_since.compare_exchange(0, since, Relaxed, Relaxed).is_ok()
-        {
-            let fields = [("since", Number(since)), ("cause", Text(cause))];
-            self.recorder.system_note(hw, "doubt", &fields);
+        if let Some((since, cause)) = timer.judge(period, late, self.last_heartbeat()) {
+            self.doubt(hw, &self.doubts_deadline, since, cause);
         }
         if self.recorder.has_backlog() {
             self.want_consumer_by(now.saturating_add(self.durability_nanos / 4));

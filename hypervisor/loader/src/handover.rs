@@ -55,6 +55,7 @@ pub fn brief(
         (loader, weakness::UNLOCKED_LOADER),
         (deadline, weakness::KERNEL_DEADLINE),
         (Some(processor.has_crypto).into(), weakness::NO_CRYPTO_INSTRUCTIONS),
+        (Some(setup.linux_space != 0).into(), weakness::KERNEL_UNWATCHED),
     ];
     Brief {
         version: hk_abi::VERSION,

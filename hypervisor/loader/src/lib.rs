@@ -37,7 +37,7 @@ use hk_abi::image::Table;
 use hk_abi::locked::DeadlineOwner;
 use hk_board::tree::{Chosen, DeviceTree};
 use hk_board::{Board, Plan, Probed};
-use hk_platform::setup::{Layout, Setup};
+use hk_platform::setup::{Layout, SPARE_TABLE_BYTES, Setup};
 use hk_platform::translation::AddressSize;
 use hk_platform::{Bus, PAGE, Platform, Span, subtract};
 use hk_template::Template;
@@ -219,6 +219,7 @@ impl<'a> Loader<'a> {
             } else {
                 <_>::default()
             },
+            spare_tables: tables.reserve(SPARE_TABLE_BYTES, PAGE)?,
             linux_ram: handover.list(&plan.linux_ram)?,
             kernel: self.kernel.start,
             daemon_image,

@@ -42,7 +42,8 @@ pub fn loader(
     Ok(space.root)
 }
 
-/// The monitor reads Linux's memory only for its ITS commands and its LPIs' configuration.
+/// The monitor reads Linux's memory for its ITS commands, its LPIs' configuration and its code. It
+/// writes there only what Linux tried to write to that code.
 pub fn monitor(
     bus: &dyn Bus,
     arena: &mut Arena,
@@ -60,7 +61,7 @@ pub fn monitor(
     let mut space = Builder::new(bus, arena, Stage::One)?;
     space.identity([code], Access::ReadExecute)?;
     space.identity(subtract([plan.layout.memory], &[code]), Access::ReadWrite)?;
-    space.identity(plan.linux_ram.iter().copied(), Access::Read)?;
+    space.identity(plan.linux_ram.iter().copied(), Access::ReadWrite)?;
     // The CPUs read the spin-table with their caches off, so it is mapped as a device even in RAM.
     let releases = board.releases().iter().map(|&word| Span::new(word, 8));
     let uncached = in_whole_pages(registers, &board.memory).into_iter().chain(releases);

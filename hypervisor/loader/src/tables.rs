@@ -1,4 +1,5 @@
-//! Builds translation tables. Once Linux runs, only the pool's descriptors change.
+//! Builds translation tables. Once Linux runs, only the descriptors of the pool and of the
+//! kernel's code change.
 
 use hk_platform::register::AddressField;
 use hk_platform::translation::{AddressSize, DESCRIPTOR};

@@ -1,5 +1,6 @@
 //! The real machine behind `hk_core`'s seam: one CPU, as its own run loop sees it.
 
+use core::arch::asm;
 use core::cell::RefCell;
 use core::marker::PhantomData;
 use core::sync::atomic::Ordering::SeqCst;
@@ -10,7 +11,7 @@ use aarch64_cpu::asm::{sev, wfe, wfi};
 use hk_abi::PAGE_BYTES;
 use hk_abi::clock::Clock;
 use hk_core::Protect;
-use hk_core::hardware::{DaemonCpu, Exit, Hardware, Invalidation, Registers};
+use hk_core::hardware::{DaemonCpu, Exit, Hardware, Invalidation, Ipa, Registers, Va};
 use hk_platform::Span;
 use hk_platform::bare::{Bare, counter};
 
@@ -85,7 +86,7 @@ impl<P: Protect> Hardware for Cpu<'_, P> {
         hk_cpu_entry as *const () as u64
     }
 
-    /// Runs only in a seal, and so under Linux's VMID.
+    /// Runs only in an exit of Linux's, and so under Linux's VMID.
     fn invalidate(&self, what: Invalidation<'_>) {
         // The new entries must be visible first, or a table walk could load an old one again.
         dsb(ISHST);
@@ -110,6 +111,22 @@ impl<P: Protect> Hardware for Cpu<'_, P> {
         dsb(ISH);
         // This CPU's later instructions must not use a translation that it made earlier.
         isb(SY);
+    }
+
+    fn translate(&self, Va(address): Va) -> Option<Ipa> {
+        let linuxs_result = PAR_EL1.get();
+        PAR_EL1.write(PAR_EL1::F::SET);
+        // SAFETY: it changes only that register. Linux may have put a table where the bus answers
+        // with an error, so `x17` marks the instruction as one that `hk_own_exception` skips.
+        unsafe {
+            asm!("adr x17, 2f", "2: at s1e1r, {}", in(reg) address, out("x16") _, out("x17") _, options(nostack));
+        }
+        // The result is there only after this.
+        isb(SY);
+        let result = PAR_EL1.extract();
+        PAR_EL1.set(linuxs_result);
+        let page = PAGE_BYTES as u64;
+        (!result.is_set(PAR_EL1::F)).then(|| Ipa(result.read(PAR_EL1::PA) * page + address % page))
     }
 
     fn enter_daemon(&self, cpu: &DaemonCpu, space: u64, interruptible: bool) {

@@ -9,6 +9,7 @@ use hk_platform::setup::Setup;
 
 use crate::cpu::Cpu;
 use crate::interrupts::Relay;
+use crate::registers::{CNTPCT_EL0, Readable, VBAR_EL1};
 use crate::world::Parked;
 use crate::{DISPATCHER, el2, guest, observers};
 
@@ -22,7 +23,13 @@ pub fn run(setup: &'static Setup, index: usize) -> ! {
     el2::configure(setup);
     let Some(mut linux) = dispatcher.start_cpu(&cpu) else { bare::park() };
     loop {
+        // Most CPUs cannot trap a write to the vector base, and with KPTI each system call makes two.
+        let (vectors, entered) = (VBAR_EL1.get(), CNTPCT_EL0.get());
         let exit = guest::run(&mut linux);
+        if VBAR_EL1.get() != vectors {
+            let values = [vectors, VBAR_EL1.get()];
+            dispatcher.vectors_moved(&cpu, &linux, values, setup.clock.nanos(entered));
+        }
         if matches!(exit, Exit::Trap { syndrome, .. } if observers::is_trace_trap(syndrome)) {
             cpu.allow_trace();
         } else if let Err(fault) = dispatcher.handle(&cpu, &mut linux, exit) {

@@ -17,6 +17,8 @@ use crate::{Bus, PAGE, Span};
 pub const STACK_BYTES: u64 = 64 * 1024;
 /// The size of each lane's outbox, where its seals wait for the staging ring.
 pub const OUTBOX_BYTES: u64 = 512 * 1024;
+/// The size of [`Setup::spare_tables`]. Each page of the recorder's module may need a table.
+pub const SPARE_TABLE_BYTES: u64 = 512 * 1024;
 /// How many devices can send messages through one ITS at a time.
 pub const MAX_ITS_DEVICES: usize = 1024;
 
@@ -62,7 +64,9 @@ plain! {
         pub pool_descriptors: u64,
         /// What a monitor in the realm has yet to take from the normal world.
         pub granules: [Span; 3],
-        /// All that the monitor may read when Linux names an address.
+        /// Room for the tables that take the place of blocks, around the pages that are watched.
+        pub spare_tables: Span,
+        /// All that the monitor may touch when Linux names an address.
         pub linux_ram: List<Span>,
         pub kernel: u64,
 

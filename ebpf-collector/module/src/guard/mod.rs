@@ -2,6 +2,7 @@
 //!
 //! A function that returns an errno refuses with it.
 
+pub mod kernel_map;
 pub mod selftest;
 
 use core::sync::atomic::Ordering::{Acquire, Relaxed, Release};

@@ -150,6 +150,11 @@ structures! {
     }
     Program = program { program_type: u32, attach_type: u32, extra: ProgramExtra, }
     ProgramExtra = program_extra { target_name: *const u8, }
+    Module = module {
+        code: u64, code_len: u32, constants: u64, constants_len: u32, settled: u64, settled_len: u32,
+        jumps: u64, jump_count: u32, symbols: *const ElfSymbol, symbol_count: u32, names: *const u8,
+    }
+    Tracepoint = tracepoint { users: u64, &key: u8, }
     Request = request {}
     Packet = packet {}
 }
@@ -160,6 +165,14 @@ structures! {
 pub struct Path {
     pub mount: Mount,
     pub entry: Entry,
+}
+
+/// An `Elf64_Sym`.
+#[repr(C)]
+pub struct ElfSymbol {
+    pub name: u32,
+    pub address: u64,
+    pub len: u64,
 }
 
 /// A copy of a `struct iov_iter`.

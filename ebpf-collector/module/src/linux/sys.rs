@@ -15,6 +15,7 @@ unsafe extern "C" {
     /// Its first word is a sequence count.
     pub safe static rename_lock: AtomicU32;
     pub safe static hrtimer_resolution: AtomicU32;
+    pub static __this_module: u8;
 
     pub safe fn fget_raw(descriptor: u32) -> Option<File>;
     pub fn fput(file: File);
@@ -30,6 +31,10 @@ unsafe extern "C" {
     ) -> *mut c_void;
     pub fn uprobe_unregister_nosync(uprobe: *mut c_void, consumer: *mut c_void);
     pub safe fn uprobe_unregister_sync();
+    pub fn for_each_kernel_tracepoint(
+        act: unsafe extern "C" fn(Tracepoint, *mut c_void),
+        argument: *mut c_void,
+    );
     pub fn kvfree(memory: *const c_void);
     pub safe fn ktime_get_mono_fast_ns() -> u64;
     pub fn memremap(start: u64, len: usize, flags: u64) -> *mut c_void;
@@ -131,6 +136,7 @@ unsafe extern "C" {
     // guards.c
     pub safe fn hk_pin_module();
     pub safe fn hk_pin_ftrace() -> i32;
+    pub fn hk_find_symbol(name: *const c_char) -> u64;
     pub safe fn hk_hold_current_process() -> u64;
     pub fn hk_process_state(pid_entry: u64) -> i32;
     pub safe fn hk_names_worker(tid: i32) -> bool;

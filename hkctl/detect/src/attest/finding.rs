@@ -16,6 +16,7 @@ pub enum Check {
     Child,
     Edge,
     UncheckedEdges,
+    KernelChanged,
     Gap,
     Violation,
     Silence,

@@ -3,7 +3,7 @@
 use std::collections::{HashMap, HashSet};
 use std::path::PathBuf;
 
-use hk_event::text::{escaped, summary};
+use hk_event::text::{escaped, kernel_change, summary};
 use hk_event::{Event, Field, Kind, Name, Origin};
 use serde::{Deserialize, Serialize};
 
@@ -126,6 +126,13 @@ impl<'a> Judge<'a> {
             (Kind::System, Name::Tamper) => {
                 (Check::Violation, format!("the collector was attacked: {}", summary(event)))
             }
+            (Kind::Attest, Name::KernelChanged) => {
+                (Check::KernelChanged, format!("the kernel was changed: {}", kernel_change(event)))
+            }
+            (Kind::System, Name::Doubt) if event.text(Field::Cause) == Some(b"kernel_changed") => (
+                Check::KernelChanged,
+                "what the kernel recorded after its change is in doubt".into(),
+            ),
             (Kind::System, Name::Doubt) => {
                 (Check::Silence, "the collector fell silent or missed its deadlines".into())
             }

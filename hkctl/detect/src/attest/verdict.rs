@@ -125,7 +125,8 @@ impl Question<'_> {
                 Check::Evidence,
                 "the log disk has failed, so the newest records cannot be read",
             ),
-            (is_silent || machine.doubt_since != 0, Check::Silence, "the collector is silent"),
+            (is_silent, Check::Silence, "the collector is silent"),
+            (machine.doubt_since != 0, Check::Silence, "the monitor doubts this boot's records"),
             (
                 machine.violations > 0,
                 Check::Violation,

@@ -114,7 +114,8 @@ pub fn action(event: &Event) -> ValueRef<'_> {
 /// From 0, for a record that is no alert or alarm, to 4, for a critical one.
 pub fn gravity(event: &Event) -> usize {
     match (event.get(Field::Rule).and(event.text(Field::Level)), Alarm::of(event)) {
-        (Some(b"critical"), _) | (None, Some(Alarm::Tamper | Alarm::Violation)) => 4,
+        (Some(b"critical"), _)
+        | (None, Some(Alarm::Tamper | Alarm::Violation | Alarm::KernelChanged)) => 4,
         (Some(b"high"), _) | (None, Some(_)) => 3,
         (Some(b"medium"), _) => 2,
         (Some(b"low"), _) => 1,

@@ -67,7 +67,7 @@ pub trait Sink: Send + Sync {
 /// By syslog's numbers, from 1 for an alert to 6 for information.
 pub fn severity(event: &Event) -> u8 {
     match (Alarm::of(event), event.get(Field::Rule).and(event.text(Field::Level))) {
-        (Some(Alarm::Violation | Alarm::Tamper), _) => 1,
+        (Some(Alarm::Violation | Alarm::Tamper | Alarm::KernelChanged), _) => 1,
         (Some(_), _) | (_, Some(b"critical")) => 2,
         (_, Some(b"high")) => 3,
         _ if !event.verified => 3,

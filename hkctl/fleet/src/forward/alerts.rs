@@ -128,7 +128,7 @@ impl<'r> Watch<'r> {
 
 /// The recorder's own alarms are alerts whatever the rules and the level are.
 fn alarm_alert(alarm: Alarm, event: &Event) -> Event {
-    let is_attack = matches!(alarm, Alarm::Tamper | Alarm::Violation);
+    let is_attack = matches!(alarm, Alarm::Tamper | Alarm::Violation | Alarm::KernelChanged);
     let mut alert = event.clone();
     alert.set(Field::Rule, Value::text(format!("Recorder alarm: {}", alarm.name())));
     alert.set(

@@ -4,7 +4,7 @@ use alloc::vec::Vec;
 
 use hk_abi::daemon::{MAX_IMAGE_BYTES, RAM_BYTES, STAGING_BYTES, TRANSFER_BYTES};
 use hk_abi::linux::{HANDOFF_BYTES, RELAY_BYTES};
-use hk_platform::setup::{Layout, OUTBOX_BYTES, STACK_BYTES};
+use hk_platform::setup::{Layout, OUTBOX_BYTES, SPARE_TABLE_BYTES, STACK_BYTES};
 use hk_platform::{PAGE, Span, subtract};
 
 use crate::{Board, StreamMemory};
@@ -96,7 +96,7 @@ fn at(start: u64, board: &Board, lane_bytes: u64) -> Layout {
         outboxes: take(cpus * OUTBOX_BYTES, PAGE),
         stacks: take(cpus * STACK_BYTES, PAGE),
         monitor: take(512 * KIB, PAGE),
-        heap: take(512 * KIB + cpus * KIB + (hosts + its) * 32 * KIB, PAGE),
+        heap: take(640 * KIB + cpus * KIB + (hosts + its) * 32 * KIB, PAGE),
         setup: take(512 * KIB, PAGE),
         dma: take(hk_replay::DMA_BYTES as u64, PAGE),
         transfer: Span::default(),
@@ -124,6 +124,7 @@ fn table_bytes(board: &Board, pool_bytes: u64) -> u64 {
         |space: StreamMemory| (2 + ranges + space.memory.len() + 2 * space.streams.len()) as u64;
     let reserving = 24 * KIB * super::streams::spaces(board).into_iter().map(of_space).sum::<u64>();
     2 * MIB
+        + SPARE_TABLE_BYTES
         + reserving
         + ranges as u64 * 64 * KIB
         + board.cpus.len() as u64 * KIB

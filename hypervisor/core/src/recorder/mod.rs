@@ -26,6 +26,7 @@ use hk_platform::{PAGE, Span};
 
 use self::lane::Lane;
 pub use self::lane::{Fill, SealRequest};
+pub use self::notes::Ration;
 use self::ring::Claimant;
 pub use self::ring::Ring;
 use self::staging::Staging;
@@ -210,6 +211,18 @@ impl Recorder {
     /// A note that Linux can cause at will, and so one that may be left out of a flood.
     pub fn rationed_note(&self, hw: &impl Hardware, event: &str) {
         self.with_ring(|ring| ring.note(hw, Claimant::Violation, Kind::System, event, &[]));
+    }
+
+    /// A note about the kernel's code. False if there is no room, of which a vital one has more.
+    pub fn attest_note(
+        &self,
+        hw: &impl Hardware,
+        is_vital: bool,
+        event: &str,
+        fields: &[Field<'_>],
+    ) -> bool {
+        let claimant = if is_vital { Claimant::Note } else { Claimant::Violation };
+        self.with_ring(|ring| ring.note(hw, claimant, Kind::Attest, event, fields))
     }
 
     /// Stages a note that the loader or the daemon has encoded.

@@ -11,17 +11,23 @@ use super::ring::{Claimant, Ring};
 use crate::hardware::Hardware;
 use crate::violation::Violation;
 
-/// So many violations are stored singly at once, and then one for each interval.
+/// So many notes of a kind are stored singly at once, and then one for each interval.
 const BURST: u64 = 64;
 const INTERVAL_NANOS: u64 = 1_000_000_000 / 16;
+
+/// The limit on a kind of note that Linux can cause at will.
+#[derive(Debug, Default)]
+pub struct Ration {
+    /// Counted, and not yet in the log.
+    pub unstored: u64,
+    /// When the stored ones will have been paid for.
+    paid_until: u64,
+}
 
 #[derive(Debug, Default)]
 pub struct Violations {
     pub total: u64,
-    /// Counted, and not yet in the log.
-    unstored: u64,
-    /// When the stored ones will have been paid for.
-    paid_until: u64,
+    ration: Ration,
 }
 
 impl Violations {
@@ -36,23 +42,25 @@ impl Violations {
             return;
         }
         self.total += 1;
-        let stored = self.spend(hw.now()) && store(Kind::Violation);
-        self.unstored += u64::from(!stored);
+        let stored = self.ration.spend(hw.now()) && store(Kind::Violation);
+        self.ration.unstored += u64::from(!stored);
     }
 
     /// Stores the count of violations that were not stored singly. Only the last report of a boot
     /// is free: Linux decides how often the others happen.
     pub fn report_storm(&mut self, hw: &impl Hardware, ring: &mut Ring, is_last: bool) {
-        let count = [("count", Number(self.unstored))];
-        if self.unstored > 0
-            && (is_last || self.spend(hw.now()))
+        let count = [("count", Number(self.ration.unstored))];
+        if self.ration.unstored > 0
+            && (is_last || self.ration.spend(hw.now()))
             && ring.note(hw, Claimant::Violation, Kind::Violation, "storm", &count)
         {
-            self.unstored = 0;
+            self.ration.unstored = 0;
         }
     }
+}
 
-    fn spend(&mut self, now: u64) -> bool {
+impl Ration {
+    pub fn spend(&mut self, now: u64) -> bool {
         let paid_until = self.paid_until.max(now).saturating_add(INTERVAL_NANOS);
         let allowed = paid_until - now <= BURST * INTERVAL_NANOS;
         if allowed {
@@ -120,7 +128,8 @@ impl Ring {
                 opened: now,
                 // Seals of this generation may still come after it, even if a newer one has begun.
                 generation: self.last.generation,
-                kinds: kind.bit(),
+                // Readers look for alarms only in seals that declare a system record.
+                kinds: kind.bit() | if kind == Kind::Attest { Kind::System.bit() } else { 0 },
                 wall_offset: self.last.wall_offset,
                 ..SealHeader::default()
             };

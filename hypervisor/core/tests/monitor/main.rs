@@ -7,6 +7,7 @@ mod deadline;
 mod designware;
 mod gic;
 mod guards;
+mod integrity;
 mod its;
 mod model;
 mod pci;

@@ -65,7 +65,8 @@ global_asm!(
     range_bits = const ID_AA64MMFR0_EL1::PARange.mask.count_ones(),
     largest = const TCR_EL2::PS::Value::Bits_48 as u64,
     ps_shift = const TCR_EL2::PS.shift,
-    abort_fields = const ESR_EL2::EC::SET.value | ISS_ABORT::FSC::SET.value,
+    // The lowest bits say whether a table walk met the error, and at which level.
+    abort_fields = const ESR_EL2::EC::SET.value | ISS_ABORT::FSC.val(0b11_1000).value,
     external_abort = const ESR_EL2::EC::DataAbortCurrentEL.value | ISS_ABORT::FSC.val(EXTERNAL_ABORT).value,
     own_fault = sym own_fault,
 );

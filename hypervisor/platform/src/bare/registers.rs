@@ -94,6 +94,7 @@ system_registers! {
     FPSR "s3_3_c4_c4_1" {}
     ISR_EL1 "isr_el1" { I[7] F[6] }
     LORC_EL1 "s3_0_c10_c4_3" {}
+    PAR_EL1 "par_el1" { PA[51:12] F[0] }
     SCTLR_EL1 "sctlr_el1" {
         DSSBS[44] LSMAOE[29] nTLSMD[28] SPAN[23] EIS[22] TSCXT[20] I[12] EOS[11] C[2] M[0]
     }

@@ -82,3 +82,9 @@ fn reading_resumes_behind_a_cursor_with_the_same_records() {
         assert_eq!(bare(resumed), bare(expected));
     }
 }
+
+#[test]
+fn nothing_in_an_ordinary_day_is_taken_for_a_change_to_the_kernel() {
+    let events = DAY.host.records(&["--event", "kernel_watched,kernel_changed"]);
+    assert_eq!(Vec::from_iter(events.iter().map(|it| it.text("event"))), ["kernel_watched"]);
+}

@@ -20,6 +20,7 @@ pub fn check(office: &Office<'_>, rounds: u64) -> Result<()> {
         ("connections", "--kind net --event connect --address 127.0.0.1:9", rounds),
         ("gaps and violations", "--kind gap,violation", 0),
         ("daemon restarts", "--event daemon_restarted", 0),
+        ("changes to the kernel", "--event kernel_changed", 0),
     ] {
         let found = log(flags)?.lines().count() as u64;
         println!("{what}: {found}");

@@ -4,7 +4,7 @@ use std::fmt;
 use std::string::ToString;
 
 use hk_board::Span;
-use hk_core::hardware::{DaemonCpu, Exit, Hardware, Invalidation, Registers};
+use hk_core::hardware::{DaemonCpu, Exit, Hardware, Invalidation, Ipa, Registers, Va};
 use hk_platform::{Bus, Platform};
 
 use super::{FirmwareCall, MONITOR_ENTRY, Machine, Mapping, POOL_MAPPED_AT, SPIN_TABLE_ENTRY};
@@ -94,6 +94,11 @@ impl Hardware for Cpu<'_> {
             }
             Invalidation::Everything => false,
         });
+    }
+
+    fn translate(&self, Va(address): Va) -> Option<Ipa> {
+        let within = address % super::PAGE;
+        self.0.kernel_pages.borrow().get(&(address - within)).map(|page| Ipa(page + within))
     }
 
     fn enter_daemon(&self, _: &DaemonCpu, space: u64, _: bool) {

@@ -9,7 +9,7 @@ pub mod pci;
 pub mod smmu_v2;
 
 use std::cell::{Cell, RefCell};
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 use std::mem::offset_of;
 use std::ops::Deref;
 use std::string::String;
@@ -85,6 +85,8 @@ pub struct Machine {
     pub synchronised: RefCell<Vec<Span>>,
     /// The pool's pages that Linux has touched. An entry stays until it is invalidated.
     pub tlb: RefCell<BTreeSet<(u64, Mapping)>>,
+    /// Linux's own tables: where each page that it has mapped lies.
+    pub kernel_pages: RefCell<BTreeMap<u64, u64>>,
     pub now: Cell<u64>,
     /// How much further it moves at each reading.
     pub hurry_nanos: Cell<u64>,
