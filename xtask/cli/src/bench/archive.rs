@@ -31,9 +31,11 @@ pub fn run(report: &mut Report) -> Result<()> {
     for (name, records) in ["small", "large"].into_iter().zip(sizes) {
         let archive = Archive::new(report.folder(name)?, name, records, report)?;
         archive.index(report)?;
-        archive.read_all(report)?;
+        archive.convert(report)?;
         archive.search(report)?;
         fs::remove_dir_all(archive.table())?;
+        archive.investigate(report)?;
+        fs::remove_dir_all(archive.folder)?;
     }
     Ok(())
 }
@@ -94,14 +96,22 @@ impl Archive {
         Ok(())
     }
 
-    fn read_all(&self, report: &mut Report) -> Result<()> {
+    fn convert(&self, report: &mut Report) -> Result<()> {
         let mut export = self.hkctl("export", &["--parquet"]);
         export.arg(self.table());
         for (task, command) in [
             ("scan", self.hkctl("log", &["--no-index", "--path", simulated::INTRUDER_PATH])),
             ("JSON", self.hkctl("log", &["--format", "json"])),
-            ("text", self.hkctl("log", &[])),
             ("Parquet", export),
+        ] {
+            self.rate(report, task, &command)?;
+        }
+        Ok(())
+    }
+
+    fn investigate(&self, report: &mut Report) -> Result<()> {
+        for (task, command) in [
+            ("scan that decodes all", self.hkctl("log", &["--address", "203.0.113.0/24"])),
             ("count", self.hkctl("count", &["exe,syscall"])),
             ("detect", self.hkctl("detect", &["--summary"])),
             ("tree", self.hkctl("tree", &["--exe", simulated::INTRUDER_PROGRAM])),
