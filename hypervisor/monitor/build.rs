@@ -5,8 +5,8 @@ fn main() {
     println!("cargo::rerun-if-changed={script}");
     // The plan's layout has this much for it.
     let room = "--defsym=__file_room=0 --defsym=__memory_room=512K";
-    let is_realm = u8::from(env!("CARGO_PKG_NAME") == "hk-realm");
-    println!("cargo::rustc-link-arg-bins=--defsym=__is_realm={is_realm}");
+    println!("cargo::rustc-link-arg-bin=hk-monitor=--defsym=__is_realm=0");
+    println!("cargo::rustc-link-arg-bin=hk-realm=--defsym=__is_realm=1");
     for argument in
         room.split(' ').chain(["-T", script, "-pie", "--no-dynamic-linker", "-znorelro"])
     {

@@ -1,5 +1,5 @@
 /* SPDX-License-Identifier: GPL-2.0 OR MIT */
-/* Generated from formats/ by `HK_UPDATE=1 cargo test -p hk-module`. Do not edit. */
+/* Generated from formats/ by `HK_UPDATE=1 cargo test -p hk-record`. Do not edit. */
 #ifndef HK_FORMATS_H
 #define HK_FORMATS_H
 

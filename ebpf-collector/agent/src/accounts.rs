@@ -6,7 +6,7 @@ use std::os::fd::AsRawFd;
 use std::os::unix::process::CommandExt;
 use std::process::{Command, Stdio};
 
-use hk_module::parsing::{MAX_PASSWD_BYTES, User};
+use hk_record::module::parsing::{MAX_PASSWD_BYTES, User};
 
 use crate::processes::Processes;
 

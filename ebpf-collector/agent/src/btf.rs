@@ -7,7 +7,7 @@ use std::fs;
 use std::path::Path;
 
 use anyhow::{Context, Result, ensure};
-use hk_module::setup::ABSENT;
+use hk_record::module::setup::ABSENT;
 use object::read::elf::ElfFile64;
 use object::{LittleEndian, Object, ObjectSection};
 
@@ -32,7 +32,7 @@ pub struct Types {
 impl Types {
     pub fn of_running_kernel() -> Result<Self> {
         let mut types = Self::default();
-        for name in ["vmlinux", hk_module::NAME] {
+        for name in ["vmlinux", hk_record::module::NAME] {
             let path = format!("{FOLDER}/{name}");
             let bytes =
                 fs::read(&path).with_context(|| format!("cannot read the BTF in {path}"))?;

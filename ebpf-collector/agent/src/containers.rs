@@ -10,7 +10,7 @@ use std::os::unix::ffi::OsStrExt;
 use std::os::unix::fs::MetadataExt;
 use std::path::Path;
 
-use hk_module::parsing::{Container, MAX_CONTAINER_USERS, User};
+use hk_record::module::parsing::{Container, MAX_CONTAINER_USERS, User};
 use serde_json::Value;
 use zerocopy::IntoBytes;
 

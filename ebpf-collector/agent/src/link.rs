@@ -1,19 +1,18 @@
 //! Joins the module to an external recorder, on a host that has no monitor.
 
 use std::fs::{self, File};
-use std::io;
-use std::os::fd::{AsRawFd, RawFd};
+use std::os::fd::{AsFd, AsRawFd, BorrowedFd};
 use std::path::Path;
 use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::Relaxed;
-use std::thread;
 use std::time::{Duration, Instant};
+use std::{io, thread};
 
 use anyhow::{Context, Result};
 use hk_abi::locked::{DeadlineOwner, Locked};
 use hk_abi::seal::{SealHeader, stored_bytes};
-use hk_module::link::{Attach, Exchange, Heard, Told};
 use hk_record::Parser;
+use hk_record::module::link::{Attach, Exchange, Heard, Told};
 use hk_settings::Settings;
 use hk_uplink::{Collector, Enrolment, Uplink};
 use zerocopy::{FromBytes, IntoBytes};
@@ -67,7 +66,9 @@ pub fn attach(device: &File, settings: &Settings, enrolment: Enrolment) -> Resul
     };
     let attach = Attach { locked, wait_millis: enrolment.terms.wait_nanos / 1_000_000 };
     // SAFETY: the request reads an `Attach`, which outlives the call.
-    if unsafe { libc::ioctl(device.as_raw_fd(), hk_module::ATTACH as _, &raw const attach) } < 0 {
+    if unsafe { libc::ioctl(device.as_raw_fd(), hk_record::module::ATTACH as _, &raw const attach) }
+        < 0
+    {
         return Err(io::Error::last_os_error())
             .context("the module has another agent, or records without one");
     }
@@ -100,9 +101,9 @@ pub fn serve(uplink: Uplink<Module>) -> Result<()> {
     uplink.run()
 }
 
-impl AsRawFd for Module {
-    fn as_raw_fd(&self) -> RawFd {
-        self.device.as_raw_fd()
+impl AsFd for Module {
+    fn as_fd(&self) -> BorrowedFd<'_> {
+        self.device.as_fd()
     }
 }
 
@@ -123,7 +124,13 @@ impl Collector for Module {
         let (start, capacity) = (buffer.as_mut_ptr() as u64, buffer.len() as u64);
         let mut exchange = Exchange { told, buffer: start, capacity, heard: Heard::default() };
         // SAFETY: the request reads and writes the `Exchange`, and writes within the buffer.
-        if unsafe { libc::ioctl(self.as_raw_fd(), hk_module::EXCHANGE as _, &raw mut exchange) } < 0
+        if unsafe {
+            libc::ioctl(
+                self.device.as_raw_fd(),
+                hk_record::module::EXCHANGE as _,
+                &raw mut exchange,
+            )
+        } < 0
         {
             return Err(io::Error::last_os_error());
         }

@@ -21,8 +21,8 @@ use std::process::ExitCode;
 use std::thread;
 
 use anyhow::{Context, Result, bail};
-use hk_module::setup::Field;
-use hk_module::{DEVICE, IS_STARTED};
+use hk_record::module::setup::Field;
+use hk_record::module::{DEVICE, IS_STARTED};
 use hk_settings::Settings;
 use hk_uplink::Enrolment;
 

@@ -7,7 +7,7 @@ use std::os::unix::fs::FileExt;
 use std::thread;
 
 use anyhow::Context;
-use hk_module::parsing::{Answer, Format, Question};
+use hk_record::module::parsing::{Answer, Format, Question};
 use zerocopy::IntoBytes;
 
 use crate::processes::Processes;
@@ -22,7 +22,11 @@ pub fn serve(device: &File) -> io::Result<()> {
             let mut question = Question::default();
             // SAFETY: this request writes one `Question` through the pointer.
             if unsafe {
-                libc::ioctl(device.as_raw_fd(), hk_module::NEXT_QUESTION as _, &raw mut question)
+                libc::ioctl(
+                    device.as_raw_fd(),
+                    hk_record::module::NEXT_QUESTION as _,
+                    &raw mut question,
+                )
             } < 0
             {
                 match io::Error::last_os_error() {
@@ -60,7 +64,7 @@ fn answer(device: &File, question: Question, file: Option<File>, processes: Opti
     let answer =
         Answer { serial: question.serial, bytes: bytes.as_ptr() as u64, len: bytes.len() as u64 };
     // SAFETY: this request reads an `Answer` and its bytes, which outlive the call.
-    unsafe { libc::ioctl(device.as_raw_fd(), hk_module::ANSWER as _, &raw const answer) };
+    unsafe { libc::ioctl(device.as_raw_fd(), hk_record::module::ANSWER as _, &raw const answer) };
 }
 
 /// Reads a file whose own position others share.

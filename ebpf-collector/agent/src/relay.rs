@@ -10,11 +10,12 @@ use std::time::Duration;
 use std::{ptr, thread};
 
 use anyhow::{Context, Error, Result};
+use hk_abi::directive;
 use hk_abi::linux::{Outcome, RELAY_BYTES};
-use hk_listener::Calls;
-use hk_module::{DIRECT, RUN_MANAGER, Ran, directive};
-use hk_relay::{Pages, WORDS};
+use hk_record::module::{DIRECT, RUN_MANAGER, Ran};
 use hk_settings::Admin;
+use hk_uplink::listener::Calls;
+use hk_wire::relay::{Pages, WORDS};
 
 use crate::processes::Processes;
 
@@ -34,7 +35,8 @@ pub fn serve(device: &File, Admin { listen, dial }: &Admin) -> Result<Infallible
     run().context("the relay cannot start")?;
     let listener = bind(*listen).with_context(|| format!("cannot listen on {listen}"))?;
     let calls = dial.clone().map(call).transpose().context("cannot call the forwarder")?;
-    hk_listener::serve(&listener, calls.as_ref(), pages, run).context("the relay has stopped")
+    hk_uplink::listener::serve(&listener, calls.as_ref(), pages, run)
+        .context("the relay has stopped")
 }
 
 fn call(forwarder: String) -> io::Result<Calls> {
@@ -114,7 +116,7 @@ fn run_manager(device: &File) -> io::Result<Option<Duration>> {
             }
             Some(Outcome::More | Outcome::Interrupted) => {}
             Some(Outcome::Waiting | Outcome::Busy) => {
-                hk_listener::wait_until_readable(device, CONSUMER_WAIT)?;
+                hk_uplink::listener::wait_until_readable(device, CONSUMER_WAIT)?;
             }
             Some(Outcome::Dead) | None => return Err(io::Error::other("the daemon is gone")),
         }

@@ -6,11 +6,11 @@ use std::os::fd::AsRawFd;
 
 use anyhow::{Context, Result, ensure};
 use hk_abi::locked::Policy;
-use hk_module::setup::{
+use hk_record::module::setup::{
     CALLS, MAX_RULE_PATH_BYTES, NO_ARG, Recipe, Rule, Setup, Special, call_flags, rule_flags,
 };
+use hk_record::syscalls::{Abi, Arg, Effect, Returns, Syscall};
 use hk_settings::Settings;
-use hk_syscalls::{Abi, Arg, Effect, Returns, Syscall};
 use zerocopy::FromZeros;
 
 pub fn prepare(device: &File, settings: &Settings, offsets: &[u32]) -> Result<()> {
@@ -26,7 +26,9 @@ pub fn prepare(device: &File, settings: &Settings, offsets: &[u32]) -> Result<()
     setup.rules_in_use = setup.rules().iter().fold(0, |all, rule| all | u32::from(rule.flags));
 
     // SAFETY: the request reads a `Setup`, which outlives the call.
-    if unsafe { libc::ioctl(device.as_raw_fd(), hk_module::PREPARE as _, &raw const setup) } < 0 {
+    if unsafe { libc::ioctl(device.as_raw_fd(), hk_record::module::PREPARE as _, &raw const setup) }
+        < 0
+    {
         return Err(io::Error::last_os_error()).context("the module refused the settings");
     }
     Ok(())
@@ -46,7 +48,8 @@ fn recipes(settings: &Settings) -> Vec<Recipe> {
         ..Recipe::new_zeroed()
     };
     let of_abi = |abi| {
-        let calls = (0..CALLS as u32).map(move |number| hk_syscalls::by_number(abi, number));
+        let calls =
+            (0..CALLS as u32).map(move |number| hk_record::syscalls::by_number(abi, number));
         calls.map(|call| call.map_or(unknown, |call| recipe(call, settings)))
     };
     of_abi(Abi::Arm64).chain(of_abi(Abi::Arm32)).collect()
@@ -151,7 +154,7 @@ mod tests {
     use super::*;
 
     fn recipe_of(settings: &str, abi: Abi, name: &str) -> Recipe {
-        let number = hk_syscalls::by_name(abi, name).unwrap().0 as usize;
+        let number = hk_record::syscalls::by_name(abi, name).unwrap().0 as usize;
         recipes(&Settings::parse(settings).unwrap())[abi as usize * CALLS + number]
     }
 

@@ -6,8 +6,8 @@
 use std::io::{Read, Seek};
 use std::ops::Range;
 
-use hk_module::branch::{self, Branch};
-use hk_module::parsing::Site;
+use hk_record::module::branch::{self, Branch};
+use hk_record::module::parsing::Site;
 use object::elf::{EM_AARCH64, FileHeader64, SHF_EXECINSTR, SectionHeader64};
 use object::read::elf::{FileHeader, SectionHeader};
 use object::{LittleEndian, ReadCache, ReadRef};
@@ -25,7 +25,7 @@ pub fn find(file: impl Read + Seek) -> Option<Vec<Site>> {
         return None;
     }
     let sections = header.section_headers(order, data).ok()?.iter();
-    let code = sections.filter(|section| section.sh_flags(order) & u64::from(SHF_EXECINSTR) != 0);
+    let code = sections.filter(|section| section.sh_flags(order).contains(SHF_EXECINSTR));
     let range = |section: &SectionHeader64<_>| {
         let (start, len) = section.file_range(order)?;
         let end = start

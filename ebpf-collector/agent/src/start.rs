@@ -5,8 +5,8 @@ use std::io;
 use std::os::fd::{AsRawFd, OwnedFd};
 
 use anyhow::{Context, Result, bail};
-use hk_module::setup::{Start, found_flags};
 use hk_record::Hook;
+use hk_record::module::setup::{Start, found_flags};
 use zerocopy::FromZeros;
 
 use crate::setup::fill;
@@ -39,7 +39,9 @@ pub fn start(device: &File, links: &[OwnedFd], found: u32) -> Result<()> {
     start.link_count =
         fill(&mut start.links, &Vec::from_iter(links.iter().map(AsRawFd::as_raw_fd)))?;
     // SAFETY: the request reads a `Start`, which outlives the call.
-    match unsafe { libc::ioctl(device.as_raw_fd(), hk_module::START as _, &raw const start) } {
+    match unsafe {
+        libc::ioctl(device.as_raw_fd(), hk_record::module::START as _, &raw const start)
+    } {
         ..0 => Err(io::Error::last_os_error()).context("the module refused to start: see dmesg"),
         0 => Ok(()),
         silent if silent == 1 << Hook::Lsm as u8 => {

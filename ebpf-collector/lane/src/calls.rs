@@ -1,7 +1,7 @@
 //! The records of a system call's entry and exit, in every case. [`crate::quick`] has the usual one.
 
 use hk_abi::seal::Kind;
-use hk_module::setup::{NO_ARG, Recipe, call_flags, rule_flags};
+use hk_record::module::setup::{NO_ARG, Recipe, call_flags, rule_flags};
 use hk_record::{Body, Call, Denier, MAX_ARGS, Slot, UNSET};
 
 use crate::seal::{seal_everything, seal_own};

@@ -1,6 +1,6 @@
 //! Describes each file and socket to a lane's reader on first use, and again when it changes.
 
-use hk_module::setup::{MAX_RULE_PATH_BYTES, Setup, rule_flags};
+use hk_record::module::setup::{MAX_RULE_PATH_BYTES, Setup, rule_flags};
 use hk_record::{Body, File, Slot};
 
 use crate::kernel::same;

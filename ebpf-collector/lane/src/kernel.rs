@@ -6,7 +6,7 @@ use hk_abi::Status;
 use hk_abi::clock::Clock;
 use hk_abi::linux::{Outcome, Room, Space, Summary};
 use hk_abi::locked::Locked;
-use hk_module::setup::Setup;
+use hk_record::module::setup::Setup;
 use hk_record::{GapCause, MAX_PATH_BYTES, Slot, Thread};
 
 use crate::pressure::Hold;

@@ -2,7 +2,7 @@
 
 use hk_abi::linux::Space;
 use hk_abi::seal::{self, Kind, pid_bit};
-use hk_module::setup::rule_flags;
+use hk_record::module::setup::rule_flags;
 use hk_record::{Body, GapCause, MAX_MESSAGE_BYTES, SystemEvent};
 
 use crate::lane::{Held, State, append, append_call};

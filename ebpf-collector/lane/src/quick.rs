@@ -3,8 +3,8 @@
 //! Nothing here calls a function before its last step, so it saves no registers. Whenever there is
 //! more to do, a function writes nothing and returns false, and [`crate::calls`] does it all.
 
-use hk_module::setup::NO_ARG;
-use hk_module::setup::rule_flags::EXCLUDE_PATH;
+use hk_record::module::setup::NO_ARG;
+use hk_record::module::setup::rule_flags::EXCLUDE_PATH;
 use hk_record::{Body, MAX_CALL_BYTES, Slot};
 
 use crate::calls::{Arguments, SystemCall};

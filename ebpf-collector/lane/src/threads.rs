@@ -3,8 +3,8 @@
 //! Every call compares the thread with its description, so no way of changing it is overlooked.
 
 use hk_abi::seal::pid_bit;
-use hk_module::setup::rule_flags::{EXCLUDE_PROGRAM, NEVER_HOLD};
 use hk_record::Body;
+use hk_record::module::setup::rule_flags::{EXCLUDE_PROGRAM, NEVER_HOLD};
 
 use crate::kernel::same;
 use crate::lane::{Held, append};

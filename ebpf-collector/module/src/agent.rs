@@ -3,7 +3,7 @@
 use core::sync::atomic::AtomicU64;
 use core::sync::atomic::Ordering::Relaxed;
 
-use hk_module::parsing::{Answer, Format, MAX_ANSWER_BYTES, Question};
+use hk_record::module::parsing::{Answer, Format, MAX_ANSWER_BYTES, Question};
 
 use crate::linux::cell::Shared;
 use crate::linux::files::OwnedFile;

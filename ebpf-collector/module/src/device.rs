@@ -6,8 +6,8 @@ use core::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 use hk_abi::daemon::Context;
 use hk_abi::linux::Outcome;
 use hk_lane::worker::{self, HEARTBEAT_NANOS};
-use hk_module::setup::{Field, Setup, Start};
-use hk_module::{
+use hk_record::module::setup::{Field, Setup, Start};
+use hk_record::module::{
     ANSWER, ATTACH, DIRECT, EXCHANGE, IS_STARTED, NEXT_QUESTION, PREPARE, RUN_MANAGER, Ran, START,
 };
 

@@ -13,8 +13,8 @@ use hk_abi::seal::{self, HEADER_BYTES, Method, Origin, SealHeader};
 use hk_abi::{MAX_CPUS, Status};
 use hk_lane::seal::{seal_everything, seal_own};
 use hk_lane::{Kernel, Summary, gaps};
-use hk_module::link::{Attach, Exchange, Heard, Told, told_flags};
 use hk_record::GapCause;
+use hk_record::module::link::{Attach, Exchange, Heard, Told, told_flags};
 
 use crate::defer::{Work, defer};
 use crate::linux::cell::Shared;

@@ -15,7 +15,7 @@ use hk_abi::locked::{Locked, Policy};
 use hk_abi::{MAX_CPUS, Status};
 use hk_lane::pressure::run_for_room;
 use hk_lane::{Kernel, Lane, Placement, Summary};
-use hk_module::link::Told;
+use hk_record::module::link::Told;
 
 use crate::link;
 use crate::linux::cell::Late;

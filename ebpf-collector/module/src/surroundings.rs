@@ -5,8 +5,10 @@ use core::sync::atomic::AtomicU64;
 use core::sync::atomic::Ordering::Relaxed;
 
 use hk_lane::{Kernel, Role, Task as _};
-use hk_module::parsing::{Container, Format, MAX_CONTAINER_USERS, MAX_USER_NAME_BYTES, User};
 use hk_record::UNSET;
+use hk_record::module::parsing::{
+    Container, Format, MAX_CONTAINER_USERS, MAX_USER_NAME_BYTES, User,
+};
 use zerocopy::FromBytes;
 
 use crate::defer::{Work, defer};

@@ -3,7 +3,7 @@
 use core::sync::atomic::AtomicBool;
 use core::sync::atomic::Ordering::Relaxed;
 
-use hk_module::parsing::{Format, User};
+use hk_record::module::parsing::{Format, User};
 use zerocopy::FromBytes;
 
 use crate::agent;

@@ -2,8 +2,8 @@
 
 use aya_ebpf::macros::fentry;
 use aya_ebpf::programs::FEntryContext;
-use hk_module::report::{Address, Report};
 use hk_record::Structure;
+use hk_record::module::report::{Address, Report};
 
 use crate::kernel::{ALLOW, peek, report};
 

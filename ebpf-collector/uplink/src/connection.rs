@@ -4,8 +4,8 @@ use std::io::{ErrorKind, Read, Write};
 use std::net::TcpStream;
 
 use anyhow::{Result, bail};
-use hk_tls::{Client, Session};
 use hk_wire::link::{FromHost, FromRecorder};
+use hk_wire::tls::{Client, Session};
 
 pub struct Connection {
     pub stream: TcpStream,
@@ -75,7 +75,7 @@ impl Connection {
                 Err(error) => return Err(error.into()),
             };
             match self.session.receive(&buffer[..len], &mut self.outgoing) {
-                Err(hk_tls::Error::UnknownPeer) => {
+                Err(hk_wire::tls::Error::UnknownPeer) => {
                     bail!("what answers there is not the token's recorder")
                 }
                 plain => self.incoming.extend(plain?),

@@ -17,8 +17,8 @@ use anyhow::{Context, Result, bail};
 use hk_store::codec::take_tag;
 use hk_store::keys::{PublicKey, Random, Secret, SecretKey};
 use hk_store::{Codec, structure};
-use hk_tls::Client;
 use hk_wire::link::{DEFAULT_PORT, FromHost, FromRecorder, HostTag, Terms, Token};
+use hk_wire::tls::Client;
 
 use crate::Connection;
 
@@ -67,9 +67,9 @@ fn client(key: &Secret, recorder: &PublicKey) -> Result<Client> {
 fn dial(typed: &str) -> Result<TcpStream> {
     let bare = typed.trim_start_matches('[').trim_end_matches(']');
     let stream = match bare.parse::<IpAddr>() {
-        Ok(ip) => hk_tcp::connect((ip, DEFAULT_PORT), CONNECT_TIME),
-        Err(_) if typed.contains(':') => hk_tcp::connect(typed, CONNECT_TIME),
-        Err(_) => hk_tcp::connect((typed, DEFAULT_PORT), CONNECT_TIME),
+        Ok(ip) => hk_wire::tcp::connect((ip, DEFAULT_PORT), CONNECT_TIME),
+        Err(_) if typed.contains(':') => hk_wire::tcp::connect(typed, CONNECT_TIME),
+        Err(_) => hk_wire::tcp::connect((typed, DEFAULT_PORT), CONNECT_TIME),
     };
     stream.with_context(|| format!("cannot reach the recorder at {typed}"))
 }

@@ -13,19 +13,20 @@
 mod backlog;
 mod connection;
 mod enrolment;
+pub mod listener;
 mod pump;
 mod session;
 
 use std::io::{self, Write};
-use std::os::fd::AsRawFd;
+use std::os::fd::AsFd;
 
 pub use connection::Connection;
 pub use enrolment::{Enrolment, enrol};
-use hk_module::link::{Heard, Told};
+use hk_record::module::link::{Heard, Told};
 pub use pump::Uplink;
 
 /// Its descriptor is readable when an exchange may have news.
-pub trait Collector: AsRawFd {
+pub trait Collector: AsFd {
     /// Passes on the recorder's progress, and puts the oldest seals that fit into `buffer`.
     fn exchange(&mut self, told: Told, buffer: &mut [u8]) -> io::Result<Heard>;
 

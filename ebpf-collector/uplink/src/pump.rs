@@ -5,20 +5,21 @@
 //! spool, and once that is full the collector counts what it loses.
 
 use std::collections::VecDeque;
-use std::os::fd::AsRawFd;
+use std::os::fd::AsFd;
 use std::path::PathBuf;
 use std::thread::{self, JoinHandle};
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, anyhow};
 use hk_abi::linux::{Room, Space};
-use hk_listener::{interest, poll};
-use hk_module::link::{Heard, Told, told_flags};
 use hk_record::GapCause;
+use hk_record::module::link::{Heard, Told, told_flags};
 use hk_store::{Hash, sha256};
 use hk_wire::link::{BootId, Hello, MAX_RUN_BYTES, Progress, Pulse, WINDOW_BYTES};
+use rustix::event::PollFlags;
 
 use crate::backlog::Backlog;
+use crate::listener::poll;
 use crate::session::{News, Session};
 use crate::{Collector, Connection, Enrolment, say};
 
@@ -346,17 +347,16 @@ impl<C: Collector> Uplink<C> {
 
     fn pause(&self) -> Result<()> {
         let (socket, limit) = match &self.link {
-            Link::Down { until } => {
-                (interest(-1, 0), until.saturating_duration_since(Instant::now()))
-            }
-            Link::Dialling(_) => (interest(-1, 0), DIAL_TICK),
+            Link::Down { until } => (None, until.saturating_duration_since(Instant::now())),
+            Link::Dialling(_) => (None, DIAL_TICK),
             Link::Up(session) => {
-                let writes = if session.connection.unsent() > 0 { libc::POLLOUT } else { 0 };
-                let socket = interest(session.connection.stream.as_raw_fd(), libc::POLLIN | writes);
-                (socket, session.until_pulse().unwrap_or(TICK))
+                let mut events = PollFlags::IN;
+                events.set(PollFlags::OUT, session.connection.unsent() > 0);
+                let socket = (session.connection.stream.as_fd(), events);
+                (Some(socket), session.until_pulse().unwrap_or(TICK))
             }
         };
-        let collector = interest(self.collector.as_raw_fd(), libc::POLLIN);
-        Ok(poll(&mut [collector, socket], Some(limit.min(TICK)))?)
+        poll(&[Some((self.collector.as_fd(), PollFlags::IN)), socket], Some(limit.min(TICK)))?;
+        Ok(())
     }
 }

@@ -8,6 +8,7 @@
 pub mod clock;
 pub mod controller;
 pub mod daemon;
+pub mod directive;
 pub mod dump;
 pub mod image;
 pub mod inventory;

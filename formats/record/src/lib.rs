@@ -17,8 +17,10 @@ mod address;
 mod encode;
 mod history;
 mod layout;
+pub mod module;
 mod parse;
 mod records;
+pub mod syscalls;
 mod write;
 
 pub use address::Address;

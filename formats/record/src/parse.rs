@@ -6,7 +6,8 @@ use hk_abi::clock::Clock;
 
 use crate::history::History;
 use crate::layout::{self, Coded};
-use crate::{Address, MAX_ARGS, TAG_ARM32, TAG_FILE, TAG_MASK, UNSET, VERSION, records::*};
+use crate::records::*;
+use crate::{Address, MAX_ARGS, TAG_ARM32, TAG_FILE, TAG_MASK, UNSET, VERSION};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Error {

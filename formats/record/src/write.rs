@@ -2,7 +2,8 @@
 
 use crate::history::History;
 use crate::layout::{self, Coded};
-use crate::{Address, MAX_ARGS, MAX_PIECE_BYTES, TAG_ARM32, TAG_FILE, UNSET, VERSION, records::*};
+use crate::records::*;
+use crate::{Address, MAX_ARGS, MAX_PIECE_BYTES, TAG_ARM32, TAG_FILE, UNSET, VERSION};
 
 /// The most that a number takes.
 pub(crate) const NUMBER_BYTES: usize = 10;

@@ -187,10 +187,10 @@ impl Form for Call {
 
     fn read(&self, typed: &str) -> Result<String, String> {
         let name = text::fold(typed);
-        if hk_syscalls::names().any(|known| known == name) {
+        if hk_record::syscalls::names().any(|known| known == name) {
             return Ok(name);
         }
-        let hint = text::suggestion(typed, hk_syscalls::names());
+        let hint = text::suggestion(typed, hk_record::syscalls::names());
         Err(format!("{typed:?} is no system call of arm64 or 32-bit Arm{hint}"))
     }
 

@@ -8,7 +8,7 @@ use hk_abi::coded;
 use hk_abi::controller::Controller;
 use hk_abi::inventory::Range;
 use hk_abi::locked::{DeadlineOwner, Locked, Policy, SealMode, WhenFull, flags};
-use hk_syscalls::{Abi, Effect};
+use hk_record::syscalls::{Abi, Effect};
 
 /// What keeps a host reachable over the network.
 const NETWORK_SERVICES: &str = "/usr/lib/systemd/systemd-networkd /usr/sbin/NetworkManager \
@@ -135,7 +135,7 @@ impl Server {
 }
 
 fn critical_calls() -> Vec<String> {
-    let calls = [Abi::Arm64, Abi::Arm32].into_iter().flat_map(hk_syscalls::all);
+    let calls = [Abi::Arm64, Abi::Arm32].into_iter().flat_map(hk_record::syscalls::all);
     let critical = calls.filter(|(_, call)| call.effect == Effect::Critical);
     critical.map(|(_, call)| call.name.into()).collect::<BTreeSet<_>>().into_iter().collect()
 }

@@ -27,10 +27,9 @@ pub mod segment;
 mod status;
 pub mod tree;
 
-use sha2::{Digest, Sha256};
-
 pub use codec::Codec;
 pub use error::{Denied, Error};
+use sha2::{Digest, Sha256};
 pub use status::{Status, Synced};
 
 /// The last byte of the tag of each structure that format 2 left as it was.

@@ -7,12 +7,18 @@
 #![forbid(unsafe_code)]
 
 extern crate alloc;
+#[cfg(feature = "tcp")]
+extern crate std;
 
 mod frame;
 pub mod link;
 mod message;
 mod quote;
+pub mod relay;
 mod report;
+#[cfg(feature = "tcp")]
+pub mod tcp;
+pub mod tls;
 
 pub use frame::{Error, MAX_REPLY_BYTES, MAX_REQUEST_BYTES, VERSION};
 pub use message::{MAX_READ_BYTES, Reply, Request, Welcome};

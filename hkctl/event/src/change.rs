@@ -108,7 +108,7 @@ impl Operation {
 
 impl Outline<'_> {
     pub fn operation(&self) -> Option<Operation> {
-        Operation::named(hk_syscalls::by_number(self.abi, self.number)?.name)
+        Operation::named(hk_record::syscalls::by_number(self.abi, self.number)?.name)
     }
 }
 

@@ -4,7 +4,7 @@ use std::borrow::Cow;
 use std::net::SocketAddr;
 use std::sync::Arc;
 
-use hk_syscalls::{Abi, Syscall};
+use hk_record::syscalls::{Abi, Syscall};
 
 use crate::{Cursor, Field, Key, Kind, Name, Origin, Side, Value};
 
@@ -163,7 +163,7 @@ pub struct Call {
 
 impl Call {
     pub fn syscall(&self) -> Option<&'static Syscall> {
-        hk_syscalls::by_number(self.abi, self.number)
+        hk_record::syscalls::by_number(self.abi, self.number)
     }
 
     /// A number that no table has is `syscall_N`.

@@ -5,7 +5,7 @@
 
 use std::sync::Arc;
 
-use hk_syscalls::Abi;
+use hk_record::syscalls::Abi;
 
 use crate::{Bytes, Event, File, Process, ValueRef, names};
 

@@ -35,7 +35,7 @@ pub use cursor::{BadCursor, Cursor};
 pub use event::{Bytes, Call, Event, File, Host, Outline, Process, Protocol, Socket};
 pub use field::{Field, Key, Type, Visitor};
 pub use hk_abi::seal::{Kind, Origin};
-pub use hk_syscalls::Abi;
+pub use hk_record::syscalls::Abi;
 pub use name::Name;
 pub use time::rfc3339;
 pub use value::{BitNames, Value, ValueRef, split_pair, write_ip};

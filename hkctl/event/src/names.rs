@@ -1,6 +1,6 @@
 //! The names of errors, signals and flags on Arm Linux.
 
-use hk_syscalls::Arg;
+use hk_record::syscalls::Arg;
 
 use crate::ValueRef;
 

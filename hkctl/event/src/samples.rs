@@ -42,7 +42,7 @@ impl Story {
     }
 
     pub fn call(&mut self, actor: &Actor, name: &str, ret: i64) -> &mut Event {
-        let (number, _) = hk_syscalls::by_name(Abi::Arm64, name).expect("a call of arm64");
+        let (number, _) = hk_record::syscalls::by_name(Abi::Arm64, name).expect("a call of arm64");
         let event = self.event(actor, Kind::Syscall, "");
         event.call = Some(Call { number, arg_count: 4, ret: Some(ret), ..Call::default() });
         event

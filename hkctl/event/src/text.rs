@@ -2,7 +2,7 @@
 
 use std::io::Write;
 
-use hk_syscalls::{Arg, Returns};
+use hk_record::syscalls::{Arg, Returns};
 
 use crate::{Call, Event, File, Kind, Name, ValueRef, names, time};
 

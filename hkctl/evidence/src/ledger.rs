@@ -1,8 +1,8 @@
 //! A host's ledger, checked from its root key on.
 
 use anyhow::{Result, ensure};
+use hk_abi::directive::{self, Purpose};
 use hk_abi::locked::WhenFull;
-use hk_module::directive::{self, Purpose};
 use hk_store::checkpoint::Checkpoint;
 use hk_store::keys::{PublicKey, SecretKey};
 use hk_store::ledger::{Body, Epoch, Genesis, Record, records};

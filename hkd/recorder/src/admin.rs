@@ -6,9 +6,9 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::{Context, Result};
-use hk_manager::Connection;
-use hk_relay::{MAX_INBOUND_BYTES, State};
-use hk_tcp::Ticket;
+use hk_wire::relay::{MAX_INBOUND_BYTES, State};
+use hk_wire::tcp::Ticket;
+use hkd::manager::Connection;
 
 use crate::host::Host;
 use crate::{Recorder, lock};
@@ -19,8 +19,8 @@ const IDLE: Duration = Duration::from_secs(600);
 pub fn serve(recorder: &Recorder, stream: Arc<TcpStream>, stranger: Ticket) -> Result<()> {
     stream.set_read_timeout(Some(IDLE))?;
     stream.set_write_timeout(Some(IDLE))?;
-    let hello = hk_tcp::read_hello(&stream)?;
-    let host = recorder.host_by_name(hk_tls::asked_name(&hello)).context("no such host")?;
+    let hello = hk_wire::tcp::read_hello(&stream)?;
+    let host = recorder.host_by_name(hk_wire::tls::asked_name(&hello)).context("no such host")?;
     let peer = stream.peer_addr()?;
     let peer = SocketAddr::new(peer.ip().to_canonical(), peer.port());
     let mut connection = lock(&host.manager).accept(peer).context("TLS cannot start")?;

@@ -12,9 +12,9 @@ use hk_abi::daemon::{Operation, TRANSFER_BYTES};
 use hk_abi::linux::{Outcome, Room, Space};
 use hk_abi::seal::SealHeader;
 use hk_abi::{BLOCK_BYTES, Status, dump};
-use hk_engine::Monitor;
 use hk_store::commit::Progress;
 use hk_store::layout::Region;
+use hkd::engine::Monitor;
 
 use crate::clock::Clock;
 use crate::lock;
@@ -88,10 +88,10 @@ impl Monitor for Board {
 
     fn pause(&mut self, _: Outcome) {}
 
-    fn ring(&mut self) -> hk_engine::Ring {
+    fn ring(&mut self) -> hkd::engine::Ring {
         self.copy.extend_from_slice(&lock(&self.ring).bytes[self.copy.len()..]);
         let staged = self.released + self.copy.len() as u64;
-        hk_engine::Ring { released: self.released, staged, draining: self.is_draining }
+        hkd::engine::Ring { released: self.released, staged, draining: self.is_draining }
     }
 
     fn staged(&self, positions: Range<u64>) -> &[u8] {

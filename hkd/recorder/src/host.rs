@@ -16,13 +16,13 @@ use hk_abi::BLOCK_BYTES;
 use hk_abi::daemon::{Brief, weakness};
 use hk_abi::note::Field;
 use hk_abi::note::Value::{Bytes, Number, Text};
-use hk_engine::mailbox::{Mailbox, Request};
-use hk_engine::{Consumer, EAGER_BYTES, Rest};
-use hk_manager::{Daemon, Manager};
 use hk_store::Denied;
-use hk_tcp::Lobby;
 use hk_wire::link::{Hello, Terms};
+use hk_wire::tcp::Lobby;
 use hk_wire::{Machine, Measured};
+use hkd::engine::mailbox::{Mailbox, Request};
+use hkd::engine::{Consumer, EAGER_BYTES, Rest};
+use hkd::manager::{Daemon, Manager};
 use zerocopy::FromZeros;
 
 use crate::board::Board;
@@ -127,10 +127,10 @@ impl Host {
         core.start_watch();
         let manager = Manager::new(Office(core.clone()))?;
         Ok(Self {
-            server_name: hk_tls::server_name(&manager.public_key().to_p256()?),
+            server_name: hk_wire::tls::server_name(&manager.public_key().to_p256()?),
             manager: Mutex::new(manager),
             core,
-            administrators: Lobby::new(hk_relay::SLOTS),
+            administrators: Lobby::new(hk_wire::relay::SLOTS),
             link: Lobby::new(1),
             feeding: Mutex::new(()),
             greeting: Mutex::new(()),

@@ -9,9 +9,9 @@ use std::time::{Duration, Instant};
 use anyhow::{Context, Result, bail, ensure};
 use hk_abi::note::Value::{Bytes, Text};
 use hk_store::keys::PublicKey;
-use hk_tcp::Ticket;
-use hk_tls::Session;
 use hk_wire::link::{End, FromHost, FromRecorder, Hello, HostTag, Pulse, Token, Welcome};
+use hk_wire::tcp::Ticket;
+use hk_wire::tls::Session;
 
 use crate::clock::MAX_NANOS;
 use crate::host::Host;

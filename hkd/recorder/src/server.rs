@@ -9,8 +9,8 @@ use std::thread;
 use std::time::Duration;
 
 use anyhow::{Context, Result};
-use hk_tcp::{Lobby, Ticket};
 use hk_wire::link::HostTag;
+use hk_wire::tcp::{Lobby, Ticket};
 
 use crate::folder::{self, HostFolder, State};
 use crate::host::Host;
@@ -32,7 +32,7 @@ enum Slot {
 pub struct Recorder {
     state: State,
     runtime: PathBuf,
-    pub(crate) tls: hk_tls::Server,
+    pub(crate) tls: hk_wire::tls::Server,
     hosts: Arc<Mutex<BTreeMap<String, Slot>>>,
     _only_one: File,
 }
@@ -45,7 +45,7 @@ impl Recorder {
         hosts: TcpListener,
         administrators: TcpListener,
     ) -> Result<Arc<Self>> {
-        let tls = hk_tls::Server::new(&state.key()?.0, &entropy());
+        let tls = hk_wire::tls::Server::new(&state.key()?.0, &entropy());
         let only_one = File::open(&state.0)?;
         only_one
             .try_lock()

@@ -3,11 +3,10 @@
 //! Locks are taken in this order: the ending, the consumer, the manager, the disk, any one other,
 //! the staging ring, one lane.
 
-#[cfg(not(test))]
-pub use spin::mutex::{SpinMutex as Lock, SpinMutexGuard as Guard};
-
 #[cfg(test)]
 pub use model::{Guard, Lock};
+#[cfg(not(test))]
+pub use spin::mutex::{SpinMutex as Lock, SpinMutexGuard as Guard};
 
 /// One CPU's state, on cache lines that no other CPU's state shares.
 #[repr(align(128))]

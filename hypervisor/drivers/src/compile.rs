@@ -5,7 +5,7 @@ use std::iter::Peekable;
 use std::str::SplitWhitespace;
 
 use anyhow::{Context, Result, bail, ensure};
-use hk_template::{
+use hk_replay::template::{
     Action, Guard, Header, MAGIC, MAX_STEPS, Operand, Program, Space, Step, Template, VARIABLES,
     Variable,
 };

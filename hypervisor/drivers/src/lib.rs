@@ -11,7 +11,6 @@ mod synthesize;
 pub mod trace;
 
 use anyhow::{Context, Result, bail};
-
 pub use compile::compile;
 use mmc::Host;
 pub use synthesize::{blank, synthesize};

@@ -4,7 +4,7 @@
 //! the voltage and the way to move data by the controller's capabilities, and the commands by the
 //! kind of card. They make only 32-bit accesses, which are all that some controllers take.
 
-use hk_template::{CARD_CLOCK, DATA_OFFSET, PORT_BYTES};
+use hk_replay::template::{CARD_CLOCK, DATA_OFFSET, PORT_BYTES};
 
 use crate::compile::FIRST_LINE;
 

@@ -5,7 +5,8 @@ use core::marker::PhantomData;
 
 use hk_abi::daemon::{Brief, Measurements, Tpm, weakness};
 use hk_abi::linux::{Handoff, SETTINGS_OFFSET};
-use hk_abi::note::{self, Value::*};
+use hk_abi::note::Value::*;
+use hk_abi::note::{self};
 use hk_abi::seal::Kind;
 use hk_board::{Plan, Promise, Promises};
 use hk_platform::psci::REALM_CONDUIT;

@@ -1,10 +1,9 @@
 //! The boot image's parts, and the check of each against its digest.
 
-use hk_abi::PAGE_BYTES;
 use hk_abi::image::{MAGIC, Part, Table};
 use hk_abi::inventory::Range;
 use hk_abi::locked::{self, DeadlineOwner, Locked, SealMode};
-use hk_abi::{daemon, linux};
+use hk_abi::{PAGE_BYTES, daemon, linux};
 use hk_platform::setup::MonitorHeader;
 use hk_platform::{Bus, Span};
 use sha2::{Digest, Sha256};

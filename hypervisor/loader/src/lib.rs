@@ -40,7 +40,7 @@ use hk_board::{Board, Plan, Probed};
 use hk_platform::setup::{Layout, SPARE_TABLE_BYTES, Setup};
 use hk_platform::translation::AddressSize;
 use hk_platform::{Bus, PAGE, Platform, Span, subtract};
-use hk_template::Template;
+use hk_replay::template::Template;
 use zerocopy::{FromZeros, IntoBytes};
 
 pub use self::error::BootError;

@@ -1,9 +1,8 @@
 //! What a template must prove before its first step runs.
 
-use hk_template::{
+use crate::template::{
     Action, DATA_OFFSET, DMA_BYTES, PORT_BYTES, Program, Space, Step, Template, VARIABLES,
 };
-
 use crate::{Error, Position};
 
 pub fn check(template: &Template, register_bytes: u32) -> Result<(), Error> {

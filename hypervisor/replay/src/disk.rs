@@ -4,10 +4,10 @@ use core::task::{Poll, ready};
 
 use hk_abi::daemon::{Operation, TRANSFER_BYTES};
 use hk_abi::{BLOCK_BYTES, PAGE_BYTES};
-use hk_template::{DMA_BYTES, Program, Template, VARIABLES, Variable};
 
 use crate::check::check;
 use crate::run::{Run, Variables};
+use crate::template::{DMA_BYTES, Program, Template, VARIABLES, Variable};
 use crate::{Controller, Error};
 
 /// How often an operation is tried, with a reset before each retry, until it fails.

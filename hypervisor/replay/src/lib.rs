@@ -10,12 +10,13 @@
 mod check;
 mod disk;
 mod run;
+pub mod template;
 
 pub use disk::{ATTEMPTS, Disk};
-pub use hk_template::{DATA_OFFSET, DMA_BYTES};
 pub use run::MAX_REPEATS;
 
-use hk_template::Program;
+use crate::template::Program;
+pub use crate::template::{DATA_OFFSET, DMA_BYTES};
 
 /// The hardware. Widths are in bytes, and accesses are aligned and take effect in order.
 pub trait Controller {

@@ -2,8 +2,7 @@
 
 use core::task::{Poll, ready};
 
-use hk_template::{Action, PORT_BYTES, Program, Space, Step, Template, VARIABLES};
-
+use crate::template::{Action, PORT_BYTES, Program, Space, Step, Template, VARIABLES};
 use crate::{Controller, Error, Position};
 
 /// How often one run may go back, over all its loops.

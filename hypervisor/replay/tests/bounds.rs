@@ -4,10 +4,10 @@
 use std::cell::Cell;
 
 use hk_abi::daemon::Operation;
-use hk_replay::{ATTEMPTS, Controller, DATA_OFFSET, DMA_BYTES, Disk, Error, MAX_REPEATS};
-use hk_template::{
+use hk_replay::template::{
     Action, Guard, Header, MAGIC, Operand, Program, Space, Step, Template, Variable,
 };
+use hk_replay::{ATTEMPTS, Controller, DATA_OFFSET, DMA_BYTES, Disk, Error, MAX_REPEATS};
 use proptest::collection::vec;
 use proptest::prelude::*;
 use proptest::sample::select;

@@ -4,8 +4,8 @@ use std::collections::BTreeSet;
 use std::task::Poll;
 
 use hk_abi::daemon::Operation::{self, Flush, Read, Write};
+use hk_replay::template::Template;
 use hk_replay::{ATTEMPTS, Controller, Disk, Error};
-use hk_template::Template;
 use proptest::collection::vec;
 use proptest::prelude::*;
 use proptest::sample::select;

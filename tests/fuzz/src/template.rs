@@ -1,8 +1,8 @@
 //! A disk driver's template, as text or compiled. One that is accepted stays in its bounds and ends.
 
 use hk_abi::daemon::Operation;
+use hk_replay::template::Template;
 use hk_replay::{Controller, DMA_BYTES, Disk};
-use hk_template::Template;
 
 use crate::Seeds;
 

@@ -5,9 +5,9 @@ use std::path::{Path, PathBuf};
 use std::sync::LazyLock;
 
 use anyhow::{Result, ensure};
-use hk_machine::command::{Run, tool};
-use hk_machine::debian::Kernel;
-use hk_machine::{contents, files, qemu, root};
+use xtask::command::{Run, tool};
+use xtask::debian::Kernel;
+use xtask::{contents, files, qemu, root};
 
 use crate::system_disk::{self, IMAGE, PARTITION_OFFSET};
 use crate::{Host, Live, must, scratch, u_boot};

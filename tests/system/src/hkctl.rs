@@ -1,11 +1,10 @@
 //! Runs `hkctl`, and reads its JSON records.
 
 use std::ffi::OsStr;
-use std::fmt;
 use std::io::{self, BufRead, BufReader};
 use std::ops::Deref;
 use std::process::{Command, Stdio};
-use std::thread;
+use std::{fmt, thread};
 
 use serde_json::Value;
 
@@ -23,7 +22,7 @@ pub struct Ran {
 
 impl Hkctl {
     pub fn new(words: &[&str]) -> Self {
-        Self(must(hk_machine::hkctl())).args(words)
+        Self(must(xtask::hkctl())).args(words)
     }
 
     pub fn arg(mut self, word: impl AsRef<OsStr>) -> Self {

@@ -7,7 +7,7 @@ use std::sync::Mutex;
 use std::time::Duration;
 use std::{env, thread};
 
-use hk_machine::{Machine, files, target};
+use xtask::{Machine, files, target};
 
 use crate::{Hkctl, Live, Ran, Record, must};
 

@@ -1,6 +1,6 @@
 //! Starts a second kernel in a running guest.
 
-use hk_machine::{contents, files, qemu};
+use xtask::{contents, files, qemu};
 
 use crate::{Host, Live, must};
 

@@ -19,7 +19,7 @@ pub mod servers;
 pub mod system_disk;
 pub mod u_boot;
 
-pub use hk_machine::{self as machine, Loader, LogDevice, Machine, Mode, Output, Part};
+pub use xtask::{self as machine, Loader, LogDevice, Machine, Mode, Output, Part};
 
 pub use crate::boot_chain::BootChain;
 pub use crate::hkctl::{Hkctl, Ran, Record};

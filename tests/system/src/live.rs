@@ -2,7 +2,7 @@
 
 use std::ops::Deref;
 
-use hk_machine::Guest;
+use xtask::Guest;
 
 use crate::must;
 

@@ -4,8 +4,8 @@ use std::fs;
 use std::path::PathBuf;
 use std::process::Command;
 
-use hk_machine::command::{Run, tool};
-use hk_machine::{cache, files, root, tools};
+use xtask::command::{Run, tool};
+use xtask::{cache, files, root, tools};
 
 use crate::must;
 

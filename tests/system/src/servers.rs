@@ -8,8 +8,8 @@ use std::process::{Child, Command, Stdio};
 use std::thread;
 use std::time::Duration;
 
-use hk_machine::command::{Run, tool};
-use hk_machine::{debian, files};
+use xtask::command::{Run, tool};
+use xtask::{debian, files};
 
 use crate::{must, programs};
 

@@ -5,7 +5,7 @@ use std::os::unix::fs::FileExt;
 use std::path::PathBuf;
 
 use anyhow::Result;
-use hk_machine::{Loader, Machine, qemu};
+use xtask::{Loader, Machine, qemu};
 
 pub const IMAGE: &str = "system.img";
 pub const PARTITION_OFFSET: u32 = 1 << 20;

@@ -3,9 +3,9 @@
 use std::path::{Path, PathBuf};
 
 use anyhow::Result;
-use hk_machine::command::{Run, tool};
-pub use hk_machine::u_boot::source;
-use hk_machine::{Machine, cache, files, qemu, root};
+use xtask::command::{Run, tool};
+pub use xtask::u_boot::source;
+use xtask::{Machine, cache, files, qemu, root};
 
 use crate::Host;
 

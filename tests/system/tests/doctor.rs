@@ -1,7 +1,7 @@
 //! `hkctl doctor` as a command. The `hk-setup` crate tests its answers.
 
-use hk_machine::debian::Kernel;
 use hk_system_tests::{Hkctl, Record, must};
+use xtask::debian::Kernel;
 
 #[test]
 fn the_exit_status_gives_the_verdict() {

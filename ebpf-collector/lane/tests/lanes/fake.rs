@@ -14,7 +14,7 @@ use hk_lane::pressure::Hold;
 use hk_lane::{
     Account, Buffer, FileKey, Kernel, Lane, Object, Pen, Placement, Recorder, Role, Summary, Task,
 };
-use hk_module::setup::{Rule, Setup};
+use hk_record::module::setup::{Rule, Setup};
 use hk_record::{Body, Parser, Record, Slot, Thread, UNSET};
 use zerocopy::FromZeros;
 

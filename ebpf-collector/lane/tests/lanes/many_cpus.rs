@@ -5,7 +5,7 @@ use hk_lane::calls::SystemCall;
 use hk_lane::generations::Generations;
 use hk_lane::seal::{on_deadline, seal_everything};
 use hk_record::Call;
-use hk_syscalls::Abi;
+use hk_record::syscalls::Abi;
 
 use crate::fake::{Fake, File, boot, world};
 use crate::{PLAIN, call, message, query, query_file, story, story_of};
@@ -16,7 +16,7 @@ fn run_on(cpu: usize, tid: u32) {
 
 /// Makes a critical call, and returns the lanes that it sealed.
 fn sealed_by(abi: Abi, name: &str, first_argument: u64) -> Vec<u32> {
-    let number = hk_syscalls::by_name(abi, name).unwrap().0;
+    let number = hk_record::syscalls::by_name(abi, name).unwrap().0;
     let made = call(&PLAIN, number, [first_argument, 0, 0, 0, 0, 0]);
     let made = SystemCall { call: Call { number, arm32: abi == Abi::Arm32 }, ..made };
     world(|world| world.seals.clear());
@@ -59,7 +59,7 @@ fn only_calls_that_change_the_kernels_code_or_end_it_seal_every_cpu() {
         sealed_by(abi, name, first_argument).contains(&1)
     };
     for abi in [Abi::Arm64, Abi::Arm32] {
-        for (_, call) in hk_syscalls::all(abi) {
+        for (_, call) in hk_record::syscalls::all(abi) {
             let expected = everywhere.split(' ').any(|name| name == call.name);
             assert_eq!(seals_the_other(abi, call.name, 5), expected, "{}", call.name);
         }

@@ -1,7 +1,7 @@
 //! Where a probed instruction is about to go, as a record.
 
-use hk_module::branch::Branch;
-use hk_module::parsing::Site;
+use hk_record::module::branch::Branch;
+use hk_record::module::parsing::Site;
 use hk_record::{Body, Edge, Jump, Place};
 
 use super::trace::ATTEST;

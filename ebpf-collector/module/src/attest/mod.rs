@@ -5,7 +5,7 @@ mod probes;
 pub mod trace;
 pub mod watch;
 
-use hk_module::directive::{self, Directive, Purpose};
+use hk_abi::directive::{self, Directive, Purpose};
 use hk_record::TraceTurn;
 
 use self::trace::Terms;

@@ -8,11 +8,11 @@ use core::cell::UnsafeCell;
 use core::sync::atomic::Ordering::{AcqRel, Acquire, Relaxed, Release};
 use core::sync::atomic::{AtomicBool, AtomicU32, AtomicU64, AtomicUsize};
 
+use hk_abi::directive::{Directive, Scope};
 use hk_abi::seal::Kind;
 use hk_lane::{Kernel, Request};
-use hk_module::branch::Branch;
-use hk_module::directive::{Directive, Scope};
-use hk_module::parsing::{Format, Site};
+use hk_record::module::branch::Branch;
+use hk_record::module::parsing::{Format, Site};
 use hk_record::{Body, Granularity, TraceTurn};
 use zerocopy::FromBytes;
 

@@ -4,7 +4,7 @@
 use core::sync::atomic::Ordering::Relaxed;
 use core::sync::atomic::{AtomicBool, AtomicU32, AtomicU64};
 
-use hk_module::directive::{self, Calls, Directive, MAX_PROGRAMS, Program};
+use hk_abi::directive::{self, Calls, Directive, MAX_PROGRAMS, Program};
 use hk_record::{Call, SystemEvent};
 
 use super::trace::{self, Terms};

@@ -9,7 +9,7 @@ use core::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 use core::sync::atomic::{AtomicBool, AtomicU64};
 
 use hk_lane::{Kernel, gaps};
-use hk_module::setup::{MAX_PROBES, Special, found_flags};
+use hk_record::module::setup::{MAX_PROBES, Special, found_flags};
 use hk_record::{GapCause, Hook, SystemEvent};
 
 use crate::agent::{self, is_agent};

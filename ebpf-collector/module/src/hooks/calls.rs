@@ -6,11 +6,11 @@ use core::sync::atomic::Ordering::Relaxed;
 use hk_abi::seal::Kind;
 use hk_lane::calls::{self, Arguments};
 use hk_lane::{Request, quick};
-use hk_module::setup::call_flags::{
+use hk_record::module::setup::call_flags::{
     CRITICAL, ENDS_SIMPLY, EXCLUDED, HAS_EXTRAS, IS_SIMPLE, QUERY, RETURNS_FD, WAITS,
 };
-use hk_module::setup::rule_flags::APP_LOG;
-use hk_module::setup::{CALLS, NO_ARG, Recipe, Special};
+use hk_record::module::setup::rule_flags::APP_LOG;
+use hk_record::module::setup::{CALLS, NO_ARG, Recipe, Special};
 use hk_record::{Body, Call, Denier, Hook, Structure, UNSET};
 
 use super::{hashes, messages, net, subjects, system};

@@ -6,7 +6,7 @@ use hk_abi::locked::Policy;
 use hk_abi::seal::Kind;
 use hk_lane::seal::seal_own;
 use hk_lane::{Request, gaps};
-use hk_module::setup::{MAX_VARIABLES, call_flags, rule_flags};
+use hk_record::module::setup::{MAX_VARIABLES, call_flags, rule_flags};
 use hk_record::{
     Body, Call, Code, CodeRole, GapCause, MAX_ARGV_BYTES, MAX_MESSAGE_BYTES, MAX_PATH_BYTES, Text,
     text_flags,

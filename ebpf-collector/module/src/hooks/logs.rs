@@ -6,8 +6,8 @@ use core::sync::atomic::Ordering::{AcqRel, Acquire, Relaxed, Release};
 use core::sync::atomic::{AtomicBool, AtomicU64};
 
 use hk_lane::{gaps, rules_for};
-use hk_module::setup::Setup;
-use hk_module::setup::rule_flags::{APP_LOG, EXCLUDE_PATH, NOT_APP_LOG};
+use hk_record::module::setup::Setup;
+use hk_record::module::setup::rule_flags::{APP_LOG, EXCLUDE_PATH, NOT_APP_LOG};
 use hk_record::{GapCause, SystemEvent};
 
 use super::system::{self, By};

@@ -5,10 +5,10 @@
 
 use hk_abi::seal::Kind;
 use hk_lane::{Kernel, Request};
-use hk_module::report::Goal;
-use hk_module::setup::Special;
-use hk_module::setup::call_flags::{CRITICAL, QUERY};
-use hk_module::setup::rule_flags::{APP_LOG, EXCLUDE_PATH};
+use hk_record::module::report::Goal;
+use hk_record::module::setup::Special;
+use hk_record::module::setup::call_flags::{CRITICAL, QUERY};
+use hk_record::module::setup::rule_flags::{APP_LOG, EXCLUDE_PATH};
 use hk_record::{ADDRESS_ARG, Body, MAX_ARGS, Slot, Structure};
 
 use super::calls::{self, Stage, SystemCall};

@@ -6,8 +6,8 @@ use core::ptr::null;
 use hk_abi::seal::Kind;
 use hk_lane::pressure::hold_due;
 use hk_lane::{Request, gaps};
-use hk_module::setup::Special;
-use hk_module::setup::rule_flags::{APP_LOG, EXCLUDE_PATH, OMIT_MESSAGES};
+use hk_record::module::setup::Special;
+use hk_record::module::setup::rule_flags::{APP_LOG, EXCLUDE_PATH, OMIT_MESSAGES};
 use hk_record::{Address, Body, GapCause, MAX_MESSAGE_BYTES, Text, text_flags};
 
 use super::calls::SystemCall;

@@ -12,7 +12,7 @@ mod subjects;
 pub mod system;
 mod uring;
 
-use hk_module::report::{Report, Sockaddr};
+use hk_record::module::report::{Report, Sockaddr};
 use hk_record::{CodeRole, MAX_PATH_BYTES, NetEvent, Structure};
 
 use self::lookups::Name;

@@ -4,8 +4,8 @@ use core::mem::MaybeUninit;
 
 use hk_abi::seal::Kind;
 use hk_lane::Request;
-use hk_module::setup::Special;
-use hk_module::setup::call_flags::CRITICAL;
+use hk_record::module::setup::Special;
+use hk_record::module::setup::call_flags::CRITICAL;
 use hk_record::{Body, MAX_GROUPS, MAX_PATH_BYTES, Structure};
 
 use super::calls::{self, SystemCall};
@@ -74,7 +74,7 @@ pub fn record_from_user_memory(call: SystemCall, arguments: u8) {
             pen.write(&Body::Name { arg, base: None, name: text });
         }
         pen.close();
-        if call.recipe.is(Special::DeleteModule) && text == hk_module::NAME.as_bytes() {
+        if call.recipe.is(Special::DeleteModule) && text == hk_record::module::NAME.as_bytes() {
             guard::record_tamper(b"unload_module");
         }
     }

@@ -2,8 +2,8 @@
 
 use hk_abi::seal::Kind;
 use hk_lane::Kernel;
-use hk_module::report::{self, Target};
-use hk_module::setup::Field;
+use hk_record::module::report::{self, Target};
+use hk_record::module::setup::Field;
 use hk_record::{Body, Structure};
 
 use super::lookups::{self, Name};

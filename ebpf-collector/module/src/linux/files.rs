@@ -6,7 +6,7 @@ use core::sync::atomic::Ordering::Acquire;
 use core::sync::atomic::fence;
 
 use hk_lane::{Buffer, FileKey, Object};
-use hk_module::setup::Setup;
+use hk_record::module::setup::Setup;
 use hk_record::{Body, Slot};
 
 use super::layout::{File, Inode, Path, Task};

@@ -24,7 +24,7 @@ use hk_abi::linux::{Outcome, Room, Space};
 use hk_abi::locked::Locked;
 use hk_lane::pressure::Hold;
 use hk_lane::{Kernel, Recorder, Summary};
-use hk_module::setup::Setup;
+use hk_record::module::setup::Setup;
 use hk_record::{GapCause, Slot};
 
 use self::files::Descriptor;

@@ -5,8 +5,8 @@ use core::iter::successors;
 
 use hk_abi::MAX_CPUS;
 use hk_lane::Kernel;
-use hk_module::setup::{ABSENT, Field};
 use hk_record::MAX_PATH_BYTES;
+use hk_record::module::setup::{ABSENT, Field};
 
 use super::cell::Shared;
 use super::layout::{Entry, FileSystem, Mount, Namespace, Path, Task};

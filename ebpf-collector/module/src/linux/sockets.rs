@@ -5,7 +5,7 @@ use core::sync::atomic::AtomicU64;
 use core::sync::atomic::Ordering::Relaxed;
 
 use hk_lane::{Buffer, FileKey, Object};
-use hk_module::setup::{ABSENT, Field};
+use hk_record::module::setup::{ABSENT, Field};
 use hk_record::{Address, Body, Slot};
 
 use super::files::pair;

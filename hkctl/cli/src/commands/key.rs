@@ -4,8 +4,7 @@ use std::fmt::Write;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, ensure};
-use hk_evidence::keyfile;
-use hk_evidence::{Admin, Custody, Log};
+use hk_evidence::{Admin, Custody, Log, keyfile};
 use hk_store::Denied;
 use hk_store::order::Action;
 use hk_store::roster::{Member, Role};

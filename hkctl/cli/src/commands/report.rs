@@ -7,7 +7,6 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use anyhow::{Context, Result, ensure};
-
 use hk_detect::provenance::Subject;
 use hk_detect::provenance::report::{Report, Verification};
 use hk_detect::sigma::Rules;

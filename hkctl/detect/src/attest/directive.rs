@@ -1,8 +1,8 @@
 //! The part of a policy that the host needs, to start a trace by itself.
 
 use anyhow::{Context, Result, ensure};
+use hk_abi::directive::{self, Calls, Directive, MAX_PROGRAMS, MAX_STEPS, Purpose};
 use hk_event::Abi;
-use hk_module::directive::{self, Calls, Directive, MAX_PROGRAMS, MAX_STEPS, Purpose};
 use zerocopy::{FromZeros, IntoBytes};
 
 use crate::attest::calls::{ALWAYS_ALLOWED, ORDERED};
@@ -71,7 +71,7 @@ fn compile(program: &Program) -> Result<directive::Program> {
 }
 
 fn number(call: &str) -> Option<u32> {
-    hk_syscalls::by_name(Abi::Arm64, call).map(|(number, _)| number)
+    hk_record::syscalls::by_name(Abi::Arm64, call).map(|(number, _)| number)
 }
 
 fn bits<'a>(calls: impl Iterator<Item = &'a str>) -> Calls {

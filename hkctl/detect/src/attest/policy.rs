@@ -7,7 +7,7 @@ use std::os::unix::fs::PermissionsExt;
 use std::path::Path;
 
 use anyhow::{Context, Result, anyhow, bail, ensure};
-use hk_module::directive::{MAX_EDGES, MAX_LIBRARIES, MAX_LIBRARY_BYTES, MAX_SECONDS, Scope};
+use hk_abi::directive::{MAX_EDGES, MAX_LIBRARIES, MAX_LIBRARY_BYTES, MAX_SECONDS, Scope};
 use hk_record::Granularity;
 use hk_settings::text::{self, suggestion};
 use serde::{Deserialize, Serialize};
@@ -196,12 +196,13 @@ impl Policy {
                 .chain(program.after.keys())
                 .chain(program.after.values().flatten());
             let is_known = |call: &str| {
-                call.starts_with("syscall_") || hk_syscalls::names().any(|name| name == call)
+                call.starts_with("syscall_")
+                    || hk_record::syscalls::names().any(|name| name == call)
             };
             if let Some(call) = calls.find(|call| !is_known(call)) {
                 bail!(
                     "{path:?}: there is no call {call:?}{}",
-                    suggestion(call, hk_syscalls::names())
+                    suggestion(call, hk_record::syscalls::names())
                 );
             }
         }

@@ -29,7 +29,7 @@ fn boot(kernel: u8) -> Event {
 }
 
 fn call(exe: &str, name: &str) -> Event {
-    let (number, _) = hk_syscalls::by_name(Abi::Arm64, name).unwrap();
+    let (number, _) = hk_record::syscalls::by_name(Abi::Arm64, name).unwrap();
     let process = Process { pid: 7, exe: Some(File::named(exe.as_bytes())), ..Process::default() };
     let call = Call { abi: Abi::Arm64, number, ret: Some(0), id: number.into(), ..Call::default() };
     Event {
@@ -165,7 +165,7 @@ fn a_saved_policy_replaces_the_old_one() {
 
 #[test]
 fn the_host_takes_what_a_policy_compiles_to() {
-    use hk_module::directive::{Purpose, Scope, purpose};
+    use hk_abi::directive::{Purpose, Scope, purpose};
     let order = policy().watch_order().unwrap();
     assert_eq!(purpose(&order), Some(Purpose::Watch));
     assert_eq!(purpose(&order[..order.len() - 1]), None);

@@ -126,7 +126,7 @@ impl Index {
                     .any(|(_, d)| given(d, &self.operands, known).as_constant() != Some(false))
         };
         let calls = [Abi::Arm64, Abi::Arm32].into_iter().flat_map(|abi| {
-            let unwanted = hk_syscalls::all(abi).filter(|(_, call)| !is_wanted(call.name));
+            let unwanted = hk_record::syscalls::all(abi).filter(|(_, call)| !is_wanted(call.name));
             unwanted.map(move |(number, _)| (abi as u8, number))
         });
         calls.collect()

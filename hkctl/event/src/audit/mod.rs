@@ -5,9 +5,10 @@ mod parse;
 mod rule;
 mod rules;
 
-use crate::Abi;
 pub use format::{USER_TYPES, Writer, name_type, user_type};
 pub use rules::{Rules, Unused};
+
+use crate::Abi;
 
 /// Between the keys in an event's `key` field.
 const KEY_SEPARATOR: u8 = b',';

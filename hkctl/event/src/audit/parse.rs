@@ -174,8 +174,8 @@ impl<'a> Draft<'a> {
 /// A name of either ABI is good, since rules written for x86-64 name `open` beside `openat`.
 fn call(name: &str, abi: Abi) -> Result<&'static str, String> {
     match name.parse() {
-        Ok(number) => hk_syscalls::by_number(abi, number).map(|call| call.name),
-        Err(_) => hk_syscalls::names().find(|&known| known == name),
+        Ok(number) => hk_record::syscalls::by_number(abi, number).map(|call| call.name),
+        Err(_) => hk_record::syscalls::names().find(|&known| known == name),
     }
     .ok_or_else(|| format!("Arm has no system call `{name}`"))
 }

@@ -1,6 +1,6 @@
 //! One rule of auditd's, and whether it matches an event.
 
-use hk_syscalls::{Arg, Syscall};
+use hk_record::syscalls::{Arg, Syscall};
 
 use crate::audit::{UNSET, architecture};
 use crate::{Abi, Call, Event, File, Process};

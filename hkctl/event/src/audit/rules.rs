@@ -70,7 +70,7 @@ impl Rules {
         let selecting = || self.rules.iter().filter(|rule| !rule.never);
         let (wanted, others): (Vec<_>, Vec<_>) = [Abi::Arm64, Abi::Arm32]
             .into_iter()
-            .flat_map(hk_syscalls::all)
+            .flat_map(hk_record::syscalls::all)
             .partition(|(_, call)| selecting().any(|rule| rule.concerns(call)));
         (!others.is_empty()).then(|| wanted.iter().map(|(_, call)| call.name).collect())
     }
@@ -80,9 +80,8 @@ impl Rules {
 mod tests {
     use std::sync::Arc;
 
-    use crate::{Call, File, Process};
-
     use super::*;
+    use crate::{Call, File, Process};
 
     const RULES: &str = "\
         ## Comments and blank lines are fine.\r\n\r\n\
@@ -98,7 +97,7 @@ mod tests {
 
     fn call(name: &str, registers: [u64; 3], ret: i64, path: &str, process: Process) -> Event {
         let mut event = Event::new(Arc::default(), Kind::Syscall);
-        let number = hk_syscalls::by_name(Abi::Arm64, name).unwrap().0;
+        let number = hk_record::syscalls::by_name(Abi::Arm64, name).unwrap().0;
         let mut call = Call { number, arg_count: 3, ret: Some(ret), ..Call::default() };
         call.registers[..3].copy_from_slice(&registers);
         event.call = Some(call);

@@ -10,7 +10,7 @@ pub(crate) const IO_URING_ENTER: u32 = 426;
 pub(crate) const EXECVE: u32 = 221;
 
 pub(crate) fn operation(opcode: u8) -> &'static str {
-    hk_syscalls::URING_OPERATIONS.get(usize::from(opcode)).copied().unwrap_or("unknown")
+    hk_record::syscalls::URING_OPERATIONS.get(usize::from(opcode)).copied().unwrap_or("unknown")
 }
 
 /// Of a call that has nothing but its descriptor.
@@ -97,7 +97,7 @@ impl OpenCall {
             return None;
         }
         let (abi, Request { call, args, object }) = (self.abi(), self.request);
-        let syscall = hk_syscalls::by_number(abi, call.number);
+        let syscall = hk_record::syscalls::by_number(abi, call.number);
         let mut event = self.stamp.event(host, Kind::Syscall);
         event.op = self.op;
         event.call = Some(Call {

@@ -4,8 +4,8 @@ use std::collections::VecDeque;
 use std::sync::Arc;
 
 use hk_abi::seal;
+use hk_record::syscalls::Returns;
 use hk_record::{ADDRESS_ARG, Call, UNSET};
-use hk_syscalls::Returns;
 use rustc_hash::FxHashMap;
 
 use crate::decode::call::{self, EXECVE, IO_URING_ENTER, OpenCall};
@@ -233,7 +233,7 @@ impl Joiner {
     #[inline]
     fn begin(&mut self, key: Key, mut call: OpenCall) {
         self.abandon(key, &call.stamp);
-        let syscall = hk_syscalls::by_number(call.abi(), call.request.call.number);
+        let syscall = hk_record::syscalls::by_number(call.abi(), call.request.call.number);
         if syscall.is_some_and(|syscall| syscall.returns == Returns::Never)
             || self.held_bytes > MAX_HELD_BYTES
         {

@@ -60,7 +60,7 @@ fn leaves_file_alone(event: &Event) -> bool {
         }
         Some(Operation::Read | Operation::Copy | Operation::Map | Operation::Exec) => true,
         Some(_) => false,
-        None => call.effect == hk_syscalls::Effect::Query,
+        None => call.effect == hk_record::syscalls::Effect::Query,
     }
 }
 

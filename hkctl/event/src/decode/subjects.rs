@@ -2,8 +2,8 @@
 
 use std::sync::Arc;
 
+use hk_record::syscalls::{Arg, Returns, Syscall};
 use hk_record::{ADDRESS_ARG, CodeRole, MAX_GROUPS};
-use hk_syscalls::{Arg, Returns, Syscall};
 
 use crate::decode::fragment::{Code, Denial, Name, Object, Subject};
 use crate::decode::reached::resolve;

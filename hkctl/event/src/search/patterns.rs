@@ -154,7 +154,7 @@ pub(crate) fn event_name(typed: &str) -> Result<Name, String> {
     let is_meant = |name: &&Name| text::fold(name.as_str()) == text::fold(typed);
     let known = || Name::ALL.iter().map(|(_, name)| name);
     known().find(is_meant).cloned().ok_or_else(|| {
-        let hint = match hk_syscalls::names().any(|call| call == typed) {
+        let hint = match hk_record::syscalls::names().any(|call| call == typed) {
             true => "; it is a system call, for --syscall".into(),
             false => text::suggestion(typed, known().map(Name::as_str)),
         };
@@ -309,7 +309,7 @@ impl FromStr for CallPattern {
         if let Some(Ok(number)) = name.strip_prefix("syscall_").map(str::parse) {
             return Ok(Self { names: Vec::new(), numbers: abis.map(|abi| (abi, number)).into() });
         }
-        let known = || hk_syscalls::names().chain(hk_syscalls::URING_OPERATIONS);
+        let known = || hk_record::syscalls::names().chain(hk_record::syscalls::URING_OPERATIONS);
         let regex = Regex::new(&format!("(?-u)^{}$", wildcard(name.as_bytes())));
         let regex = regex.map_err(|error| error.to_string())?;
         let mut names: Vec<_> = known().filter(|name| regex.is_match(name.as_bytes())).collect();
@@ -319,7 +319,8 @@ impl FromStr for CallPattern {
         if names.is_empty() {
             return Err(format!("no call has this name{}", text::suggestion(typed, known())));
         }
-        let numbered = |abi| hk_syscalls::all(abi).map(move |(number, call)| (abi, number, call));
+        let numbered =
+            |abi| hk_record::syscalls::all(abi).map(move |(number, call)| (abi, number, call));
         let numbers = abis.into_iter().flat_map(numbered);
         let numbers = numbers.filter(|(.., call)| names.contains(&call.name));
         Ok(Self { numbers: numbers.map(|(abi, number, _)| (abi, number)).collect(), names })
@@ -330,7 +331,7 @@ impl CallPattern {
     pub(crate) fn clause(&self) -> Option<Clause> {
         let calls = self.numbers.iter().map(|&(abi, number)| Term::call(abi, number));
         let is_operation =
-            self.names.iter().any(|name| hk_syscalls::URING_OPERATIONS.contains(name));
+            self.names.iter().any(|name| hk_record::syscalls::URING_OPERATIONS.contains(name));
         Some(Clause::new(calls.chain(is_operation.then(Term::operation))))
     }
 

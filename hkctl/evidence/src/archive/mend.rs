@@ -3,9 +3,8 @@
 use std::ops::Range;
 
 use anyhow::{Context, Result, ensure};
-use hk_store::checkpoint;
 use hk_store::tree::Anchor;
-use hk_store::{Hash, Stream, sha256};
+use hk_store::{Hash, Stream, checkpoint, sha256};
 
 use super::chunks::{self, Chunks};
 use super::custody::entry_bytes;

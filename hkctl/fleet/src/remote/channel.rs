@@ -5,7 +5,7 @@ use std::net::TcpStream;
 use std::time::{Duration, Instant};
 
 use anyhow::{Result, bail};
-use hk_tls::{Client, Session, VerifyingKey};
+use hk_wire::tls::{Client, Session, VerifyingKey};
 use hk_wire::{Reply, Request};
 
 const READ_BYTES: usize = 64 * 1024;
@@ -22,7 +22,7 @@ pub enum Outage {
     #[error(transparent)]
     Network(#[from] io::Error),
     #[error(transparent)]
-    Garbled(hk_tls::Error),
+    Garbled(hk_wire::tls::Error),
 }
 
 /// Whether a host could not be reached, as opposed to its saying no or being another host.
@@ -40,7 +40,7 @@ pub struct Channel {
 impl Channel {
     /// Connects, and returns the body of the daemon's welcome too.
     pub fn open(endpoint: &str, client: &Client, timeout: Duration) -> Result<(Self, Vec<u8>)> {
-        Self::over(hk_tcp::connect(endpoint, timeout).map_err(Outage::from)?, client, timeout)
+        Self::over(hk_wire::tcp::connect(endpoint, timeout).map_err(Outage::from)?, client, timeout)
     }
 
     /// The same, on a connection that either end may have made.
@@ -76,8 +76,8 @@ impl Channel {
             let len = self.read(&mut buffer, self.timeout.saturating_sub(start.elapsed()))?;
             match self.session.receive(&buffer[..len], &mut self.outgoing) {
                 Ok(more) => plain.extend(more),
-                Err(error @ hk_tls::Error::UnknownPeer) => return Err(error.into()),
-                Err(_) if buffer[..len] == hk_tcp::call::ABSENT => {
+                Err(error @ hk_wire::tls::Error::UnknownPeer) => return Err(error.into()),
+                Err(_) if buffer[..len] == hk_wire::tcp::call::ABSENT => {
                     return Err(Outage::Absent.into());
                 }
                 Err(error) => return Err(Outage::Garbled(error).into()),

@@ -8,7 +8,7 @@ use hk_evidence::{Admin, Contents, Host, Source, keyfile};
 use hk_store::keys::PublicKey;
 use hk_store::order::Order;
 use hk_store::{Codec, Denied, Hash, Stream};
-use hk_tls::Client;
+use hk_wire::tls::Client;
 use hk_wire::{Claims, MAX_READ_BYTES, Quote, Report, Request, Welcome};
 
 use crate::remote::Address;
@@ -46,7 +46,7 @@ impl Remote {
         let opened = Channel::open(&address.endpoint, &client(admin, &hosts)?, timeout);
         let (channel, welcome) = opened
             .map_err(|error| match error.downcast_ref() {
-                Some(hk_tls::Error::UnknownPeer) => anyhow!("the host there is not {wanted}"),
+                Some(hk_wire::tls::Error::UnknownPeer) => anyhow!("the host there is not {wanted}"),
                 _ => error,
             })
             .with_context(|| format!("cannot connect to {address}"))?;

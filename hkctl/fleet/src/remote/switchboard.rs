@@ -12,9 +12,9 @@ use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, anyhow, ensure};
 use hk_evidence::Admin;
-use hk_tcp::call::{self, Token};
-use hk_tcp::{Lobby, Ticket};
-use hk_tls::Client;
+use hk_wire::tcp::call::{self, Token};
+use hk_wire::tcp::{Lobby, Ticket};
+use hk_wire::tls::Client;
 
 use super::channel::Channel;
 use super::client::client;
@@ -74,7 +74,7 @@ impl Switchboard {
             let served = listener.accept().and_then(|(stream, _)| {
                 stream.set_nodelay(true)?;
                 stream.set_read_timeout(Some(HANDSHAKE_TIME))?;
-                hk_tcp::keep_alive(&stream)?;
+                hk_wire::tcp::keep_alive(&stream)?;
                 let (board, stream) = (self.clone(), Arc::new(stream));
                 let ticket = strangers.enter(&stream);
                 thread::Builder::new().spawn(move || handler(&board, stream, ticket))
@@ -134,12 +134,12 @@ impl Switchboard {
     fn identify(&self, call: TcpStream) -> Result<String> {
         let opened = Channel::over(call, &self.client()?, HANDSHAKE_TIME);
         let (channel, _) = opened.map_err(|error| match error.downcast_ref() {
-            Some(hk_tls::Error::UnknownPeer) => {
+            Some(hk_wire::tls::Error::UnknownPeer) => {
                 anyhow!("{} does not know that host", self.admin.path().display())
             }
             _ => error,
         })?;
-        channel.peer().map(hk_tls::server_name).context("it proved no key")
+        channel.peer().map(hk_wire::tls::server_name).context("it proved no key")
     }
 
     fn client(&self) -> Result<Client> {
@@ -156,10 +156,11 @@ impl Switchboard {
 
     /// Carries a client's connection to the host that it names, until either ends it.
     fn join(&self, client: Arc<TcpStream>, stranger: Ticket) -> Result<()> {
-        let hello = hk_tcp::read_hello(&client)?;
+        let hello = hk_wire::tcp::read_hello(&client)?;
         // However many hosts are down, those who wait for them must displace no other client.
         drop(stranger);
-        let Some(host) = hk_tls::asked_name(&hello).and_then(|name| self.take_call(name)) else {
+        let Some(host) = hk_wire::tls::asked_name(&hello).and_then(|name| self.take_call(name))
+        else {
             return Ok((&*client).write_all(&call::ABSENT)?);
         };
         client.set_read_timeout(None)?;

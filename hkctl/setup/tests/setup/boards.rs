@@ -6,10 +6,10 @@ use std::path::{Path, PathBuf};
 use hk_abi::controller::Controller;
 use hk_abi::locked::Locked;
 use hk_board::Promise;
-use hk_machine::command::Run;
-use hk_machine::debian::Flavour;
-use hk_machine::{files, qemu, tools};
 use hk_setup::doctor::{Report, Verdict, examine_host, examine_tree};
+use xtask::command::Run;
+use xtask::debian::Flavour;
+use xtask::{files, qemu, tools};
 
 fn debian_tree(name: &str) -> PathBuf {
     Flavour::Bookworm.fetch().unwrap().device_trees().join(name)

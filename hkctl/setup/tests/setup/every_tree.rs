@@ -10,11 +10,11 @@ use dtoolkit::{Node, Property};
 use hk_abi::locked::Locked;
 use hk_board::tree::{self, Chosen, DeviceTree, LinuxTree};
 use hk_board::{Board, Device, Dma, Plan, Promise, Span};
-use hk_machine::debian::Flavour;
-use hk_machine::files;
 use hk_platform::translation::AddressSize;
 use hk_settings::Settings;
 use hk_setup::doctor::{Report, Verdict, examine_tree};
+use xtask::debian::Flavour;
+use xtask::files;
 
 /// Parts of the names of nodes that reach memory, whatever the plan's own lists say.
 const MASTERS: [&str; 16] = [

@@ -8,8 +8,8 @@ use hk_abi::controller::Controller;
 use hk_abi::locked::{Locked, flags};
 use hk_board::tree::{self, Chosen, LinuxTree};
 use hk_board::{Plan, Promise, Reason, Span, Supply};
-use hk_machine::debian::Flavour;
 use hk_platform::setup::CardClock;
+use xtask::debian::Flavour;
 
 const ROCK_5B: &str = "rockchip/rk3588-rock-5b.dtb";
 const EMMC: u64 = 0xfe2e_0000;

@@ -10,8 +10,8 @@ use hk_abi::seal::{HEADER_BYTES, SealHeader, stored_bytes};
 use hk_abi::{BLOCK_BYTES, Status, dump};
 use hk_platform::Span;
 use hk_platform::setup::{CardClock, Setup};
+use hk_replay::template::{CARD_CLOCK, Template};
 use hk_replay::{Controller, Disk, Error};
-use hk_template::{CARD_CLOCK, Template};
 use zerocopy::IntoBytes;
 
 use crate::hardware::Hardware;

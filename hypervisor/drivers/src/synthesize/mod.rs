@@ -9,12 +9,12 @@ mod writer;
 
 use anyhow::{Context, Result, ensure};
 use hk_abi::daemon::Operation;
-use hk_template::Program;
+use hk_replay::template::Program;
+use moves::{Move, Moves, Place, Verb};
+use writer::Writer;
 
 use crate::class::{Class, Keep, Then};
 use crate::trace::Trace;
-use moves::{Move, Moves, Place, Verb};
-use writer::Writer;
 
 /// Fewer samples could agree with a wrong formula by chance.
 const MIN_SAMPLES: usize = 16;

@@ -2,7 +2,7 @@
 
 use anyhow::{Context, Result, ensure};
 use hk_abi::PAGE_BYTES;
-use hk_template::{DATA_OFFSET, Program};
+use hk_replay::template::{DATA_OFFSET, Program};
 
 use super::fit::fit;
 use super::moves::{Move, Place, Value, Verb};

@@ -53,4 +53,5 @@ macro_rules! records {
     };
 }
 
-use {record, records};
+use record;
+use records;

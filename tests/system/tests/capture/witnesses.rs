@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::path::{Component, Path, PathBuf};
 use std::sync::LazyLock;
 
-use hk_syscalls::{Abi, Arg};
+use hk_record::syscalls::{Abi, Arg};
 use hk_system_tests::{Host, Record};
 
 use crate::{record, records};
@@ -70,7 +70,7 @@ fn agrees_with_strace(record: &Record, line: &str) -> bool {
         }
         [] => false,
     };
-    let roles = hk_syscalls::by_name(Abi::Arm64, name).expect(line).1.args;
+    let roles = hk_record::syscalls::by_name(Abi::Arm64, name).expect(line).1.args;
     // strace prints a path whole, and any other string as `""...`.
     let same_paths =
         arguments.split(", ").zip(roles).filter(|(_, role)| **role == Arg::Path).all(
@@ -136,7 +136,8 @@ fn auditd_sees_no_call_that_the_log_lacks() {
     }
     for lines in events.values() {
         let number = |name| field(lines[0], name).unwrap().parse::<u32>().unwrap();
-        let name = hk_syscalls::by_number(Abi::Arm64, number("syscall")).expect(lines[0]).name;
+        let name =
+            hk_record::syscalls::by_number(Abi::Arm64, number("syscall")).expect(lines[0]).name;
         let candidates = recorded.entry((number("pid").into(), name)).or_default();
         match candidates.iter().position(|record| agrees_with_auditd(record, lines)) {
             Some(index) => candidates.remove(index),

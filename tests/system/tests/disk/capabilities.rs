@@ -1,8 +1,8 @@
 //! The templates on controllers and cards that differ from QEMU's usual ones.
 
-use hk_machine::LogDevice::{Ahci, Sdhci};
 use hk_replay::Error;
-use hk_template::CARD_CLOCK;
+use hk_replay::template::CARD_CLOCK;
+use xtask::LogDevice::{Ahci, Sdhci};
 
 use crate::replay::so_many_transfers_match_the_image;
 use crate::rig::{Platform, Rig, Setup};

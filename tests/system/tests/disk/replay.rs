@@ -1,8 +1,8 @@
 //! The shipped templates against QEMU's controllers.
 
 use hk_abi::BLOCK_BYTES;
-use hk_machine::LogDevice::{self, Ahci, Nvme, Sdhci};
 use hk_replay::{ATTEMPTS, Error};
+use xtask::LogDevice::{self, Ahci, Nvme, Sdhci};
 
 use crate::rig::{Rig, Setup};
 

@@ -11,10 +11,10 @@ use std::time::Instant;
 
 use hk_abi::BLOCK_BYTES;
 use hk_abi::daemon::Operation;
-use hk_machine::{LogDevice, qemu, tools};
+use hk_replay::template::Template;
 use hk_replay::{Controller, DATA_OFFSET, Disk, Error};
-use hk_template::Template;
 use tempfile::NamedTempFile;
+use xtask::{LogDevice, qemu, tools};
 
 /// The configuration space of PCI 00:04.0.
 const CONFIGURATION: u64 = 0x3f00_0000 + (4 << 15);

@@ -103,4 +103,6 @@ macro_rules! on_rme {
     };
 }
 
-pub(crate) use {on_each_board, on_rme, per_board};
+pub(crate) use on_each_board;
+pub(crate) use on_rme;
+pub(crate) use per_board;

@@ -1,10 +1,9 @@
 //! Whatever fails, nothing that was acknowledged is lost or doubled.
 
-use std::fs;
 use std::path::Path;
 use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::Relaxed;
-use std::thread;
+use std::{fs, thread};
 
 use hk_abi::linux::Space;
 use hk_record::GapCause;

@@ -3,7 +3,7 @@
 use std::collections::VecDeque;
 use std::io::{self, Read, Write};
 use std::ops::Range;
-use std::os::fd::{AsRawFd, RawFd};
+use std::os::fd::{AsFd, BorrowedFd};
 use std::os::unix::net::UnixStream;
 use std::path::Path;
 use std::sync::{Arc, Mutex, MutexGuard};
@@ -11,7 +11,7 @@ use std::thread::{self, JoinHandle};
 use std::time::Instant;
 
 use hk_abi::seal::{ALIGN, Kind, Method, Origin, SealHeader};
-use hk_module::link::{Heard, Told, told_flags};
+use hk_record::module::link::{Heard, Told, told_flags};
 use hk_record::{Body, Encoder, Text};
 use hk_system_tests::must;
 use hk_uplink::{Collector, Enrolment, Uplink};
@@ -69,9 +69,9 @@ struct Module {
     bell: UnixStream,
 }
 
-impl AsRawFd for Module {
-    fn as_raw_fd(&self) -> RawFd {
-        self.bell.as_raw_fd()
+impl AsFd for Module {
+    fn as_fd(&self) -> BorrowedFd<'_> {
+        self.bell.as_fd()
     }
 }
 

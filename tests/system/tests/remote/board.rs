@@ -10,9 +10,9 @@ use hk_abi::linux::{Outcome, Room, Space};
 use hk_abi::note::Note;
 use hk_abi::seal::{ALIGN, Kind, Method, Origin, SealHeader};
 use hk_abi::{BLOCK_BYTES, Status};
-use hk_engine::{Monitor, Ring};
 use hk_store::layout::Region;
 use hk_wire::Machine;
+use hkd::engine::{Monitor, Ring};
 use zerocopy::IntoBytes;
 
 pub struct Board {

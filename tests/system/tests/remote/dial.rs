@@ -6,7 +6,7 @@ use std::net::TcpStream;
 
 use hk_system_tests::servers::{free_port, whole_lines};
 use hk_system_tests::{Hkctl, must, scratch};
-use hk_tcp::call::TAG;
+use hk_wire::tcp::call::TAG;
 
 use crate::office::{Office, Reachable, Running, assert_says, numbers, records, wait_until};
 use crate::simulated::{Image, MARKER, Simulated};

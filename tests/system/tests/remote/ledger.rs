@@ -2,9 +2,9 @@
 
 use std::fs;
 
+use hk_abi::directive::{self, Directive, Purpose, Scope};
 use hk_abi::locked::Locked;
 use hk_evidence::Log;
-use hk_module::directive::{self, Directive, Purpose, Scope};
 use hk_store::order::Action;
 use hk_system_tests::{Record, must};
 use zerocopy::{FromZeros, IntoBytes};

@@ -7,8 +7,8 @@ use std::time::Duration;
 
 use hk_abi::linux::Space;
 use hk_abi::locked::Locked;
-use hk_engine::Refusal;
 use hk_system_tests::{BootChain, Host, Live, Record};
+use hkd::engine::Refusal;
 
 use crate::office::{Office, Reachable};
 use crate::simulated::{Image, MARKER, Simulated};

@@ -5,10 +5,10 @@ use std::net::{TcpListener, TcpStream};
 use std::sync::atomic::Ordering;
 
 use hk_abi::locked::WhenFull;
-use hk_relay::{Answer, Event, MAX_INBOUND_BYTES, Pages, Question, SLOTS, State};
 use hk_store::order::{Action, Order};
 use hk_store::{Codec, Denied};
-use hk_tls::{Client, Session};
+use hk_wire::relay::{Answer, Event, MAX_INBOUND_BYTES, Pages, Question, SLOTS, State};
+use hk_wire::tls::{Client, Session};
 use hk_wire::{Reply, Request};
 use proptest::prelude::*;
 use proptest::test_runner::{Config, RngSeed, TestRunner};

@@ -12,14 +12,14 @@ use hk_abi::linux::Space;
 use hk_abi::locked::Locked;
 use hk_abi::note::{self, Field, Value};
 use hk_abi::seal::{Kind, Origin};
-use hk_engine::mailbox::{Mailbox, Request};
-use hk_engine::{Consumer, Monitor, Refusal, Rest};
-use hk_listener::Calls;
-use hk_manager::{Daemon, Manager};
 use hk_record::{Body, Encoder, Text};
-use hk_relay::{Answer, Event, Pages, Question, WORDS};
 use hk_store::Denied;
+use hk_uplink::listener::Calls;
 use hk_wire::Machine;
+use hk_wire::relay::{Answer, Event, Pages, Question, WORDS};
+use hkd::engine::mailbox::{Mailbox, Request};
+use hkd::engine::{Consumer, Monitor, Refusal, Rest};
+use hkd::manager::{Daemon, Manager};
 use zerocopy::FromZeros;
 
 use crate::board::Board;
@@ -138,7 +138,7 @@ impl Simulated {
         let address = listener.local_addr().unwrap().to_string();
         let (served, pages) = (running.clone(), Pages::new(blank_pages()));
         thread::spawn(move || {
-            hk_listener::serve(&listener, calls.as_ref(), pages, || {
+            hk_uplink::listener::serve(&listener, calls.as_ref(), pages, || {
                 match &mut *served.lock().unwrap() {
                     Some((_, manager)) => _ = manager.serve(pages),
                     None => pages.serve(|_| Answer::CLOSED),

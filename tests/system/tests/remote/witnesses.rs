@@ -4,9 +4,9 @@ use std::fs;
 use std::thread::sleep;
 use std::time::Duration;
 
-use hk_machine::root;
 use hk_system_tests::servers::{Witness, free_port};
 use hk_system_tests::{Hkctl, Record, must};
+use xtask::root;
 
 use crate::office::{Office, Running, assert_says, wait_until};
 use crate::simulated::{Image, Simulated};

@@ -4,7 +4,6 @@ use std::path::{Path, PathBuf};
 
 use hk_abi::daemon::{Brief, Tpm, weakness};
 use hk_abi::locked::{Locked, flags};
-use hk_engine::Refusal;
 use hk_evidence::Admin;
 use hk_store::commit::SLOT_BYTES;
 use hk_store::keys::Secret;
@@ -13,6 +12,7 @@ use hk_store::order::Action;
 use hk_store::roster::{Member, Role};
 use hk_store::{Error, sha256};
 use hk_system_tests::Hkctl;
+use hkd::engine::Refusal;
 use zerocopy::FromZeros;
 
 use crate::board::{Board, Platter};

@@ -9,8 +9,8 @@ use hk_abi::daemon::{Operation, TRANSFER_BYTES};
 use hk_abi::linux::{Outcome, Room, Space};
 use hk_abi::seal::{ALIGN, Kind, Method, Origin, SealHeader};
 use hk_abi::{BLOCK_BYTES, Status, dump};
-use hk_engine::{Monitor, Ring, Workbench};
 use hk_store::layout::{BLOCK, Region};
+use hkd::engine::{Monitor, Ring, Workbench};
 use zerocopy::IntoBytes;
 
 /// The blocks that are not zeros. A copy is cheap.

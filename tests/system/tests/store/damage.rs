@@ -1,9 +1,9 @@
 //! A disk that has lost a whole flash block, with a superblock and a commit slot in it.
 
 use hk_abi::locked::Locked;
-use hk_engine::Refusal;
 use hk_store::Error;
 use hk_store::layout::{BLOCK, LEDGER_BLOCK, MIN_DISK_BLOCKS, SLOTS, Superblock};
+use hkd::engine::Refusal;
 
 use crate::board::{Board, Platter};
 use crate::rig::{Office, Rig, layout};

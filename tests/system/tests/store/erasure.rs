@@ -2,10 +2,10 @@
 
 use std::collections::HashSet;
 
-use hk_engine::Rest;
-use hk_engine::mailbox::Request;
 use hk_store::Stream;
 use hk_store::entry::Entry;
+use hkd::engine::Rest;
+use hkd::engine::mailbox::Request;
 
 use crate::board::{Event, Platter};
 use crate::power_cuts::cut_everywhere;

@@ -4,8 +4,8 @@ use std::fs;
 use std::path::PathBuf;
 
 use hk_abi::daemon::{BRIEF, Call};
-use hk_machine::Part;
 use hk_system_tests::{Hkctl, Host, Live};
+use xtask::Part;
 
 const MARKER: &str = "/tmp/marker";
 

@@ -5,7 +5,6 @@ use std::sync::mpsc;
 use anyhow::Result;
 use hk_abi::linux::Space;
 use hk_abi::locked::Locked;
-use hk_engine::mailbox::Request;
 use hk_evidence::{Contents, Custody, Disk, Fault, Flaw, Log, Source, keyfile};
 use hk_store::commit::Erasure;
 use hk_store::layout::BLOCK;
@@ -13,6 +12,7 @@ use hk_store::ledger::{Record, records};
 use hk_store::order::{Action, LedgerCut, Order};
 use hk_store::preface::Preface;
 use hk_store::{Codec, Denied, Hash, Stream};
+use hkd::engine::mailbox::Request;
 
 use crate::board::{Board, Platter};
 use crate::power_cuts::cut_everywhere;

@@ -2,13 +2,13 @@
 
 use hk_abi::linux::Space;
 use hk_abi::locked::{Locked, WhenFull};
-use hk_engine::mailbox::Request;
-use hk_engine::{Refusal, Workbench};
 use hk_evidence::keyfile;
 use hk_store::ledger::Cause;
 use hk_store::order::{Action, Order, Tombstone};
 use hk_store::roster::{Member, Role};
 use hk_store::{Codec, Denied, Error};
+use hkd::engine::mailbox::Request;
+use hkd::engine::{Refusal, Workbench};
 
 use crate::board::{Board, Platter};
 use crate::rig::{Office, Rig, SECOND, commit, layout, noise};

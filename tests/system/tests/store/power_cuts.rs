@@ -5,12 +5,12 @@ use std::thread;
 
 use hk_abi::linux::Space;
 use hk_abi::locked::Locked;
-use hk_engine::mailbox::Request;
 use hk_store::keys::PublicKey;
 use hk_store::layout::BLOCK;
 use hk_store::order::Action;
 use hk_store::roster::{Member, Role};
 use hk_store::{Stream, sha256};
+use hkd::engine::mailbox::Request;
 
 use crate::board::{Board, Event, Platter};
 use crate::rig::{Office, Rig, SECOND, commit, noise, read, stream};

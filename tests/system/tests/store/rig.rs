@@ -8,8 +8,6 @@ use hk_abi::daemon::Brief;
 use hk_abi::locked::Locked;
 use hk_abi::note::Note;
 use hk_abi::seal::Origin;
-use hk_engine::mailbox::{Mailbox, Request};
-use hk_engine::{Consumer, Refusal, Rest};
 use hk_evidence::provision::{Target, provision};
 use hk_evidence::{Admin, Disk, Fault, Log, Report, Selection, Source, Trust};
 use hk_store::commit::{Commit, SLOT_BYTES};
@@ -19,6 +17,8 @@ use hk_store::layout::{BLOCK, Superblock};
 use hk_store::order::{Action, Order};
 use hk_store::{Codec, Denied, Stream, sha256};
 use hk_system_tests::scratch;
+use hkd::engine::mailbox::{Mailbox, Request};
+use hkd::engine::{Consumer, Refusal, Rest};
 use zerocopy::FromZeros;
 
 use crate::board::{Board, Platter};

@@ -9,7 +9,7 @@ use std::sync::LazyLock;
 use std::{env, fs};
 
 use audit::{Event, Line};
-use hk_syscalls::{Abi, Arg, Syscall};
+use hk_record::syscalls::{Abi, Arg, Syscall};
 use hk_system_tests::machine::debian::Apt;
 use hk_system_tests::{Host, Record, must, scratch};
 
@@ -42,7 +42,7 @@ type Key = (i64, &'static str, Vec<u64>, Option<i64>);
 
 fn their_key(event: &Event<'_>) -> (Key, &'static Syscall) {
     let line = event.call();
-    let call = hk_syscalls::by_number(Abi::Arm64, line.number("syscall").unwrap() as u32);
+    let call = hk_record::syscalls::by_number(Abi::Arm64, line.number("syscall").unwrap() as u32);
     let call = call.expect(line.0);
     let argument = |name| u64::from_str_radix(line.field(name).unwrap(), 16).unwrap();
     let arguments = ["a0", "a1", "a2", "a3"].into_iter().take(call.args.len()).map(argument);

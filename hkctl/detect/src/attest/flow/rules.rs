@@ -2,7 +2,7 @@
 
 use std::fmt;
 
-use hk_module::branch::Branch;
+use hk_record::module::branch::Branch;
 use serde::{Deserialize, Serialize};
 
 use super::graph::{Graph, Instruction};

@@ -9,16 +9,16 @@ mod page;
 mod story;
 mod summary;
 
+use findings::Findings;
 use hk_event::Event;
 use hk_event::search::Redactor;
+use incident::Origins;
+use summary::Summary;
 
 use crate::provenance::builder::Builder;
 use crate::provenance::forget::{Answer, Pins};
 use crate::provenance::{Detail, Reach, Subject, TooLarge, Trace};
 use crate::sigma::{Detector, Level, Rules};
-use findings::Findings;
-use incident::Origins;
-use summary::Summary;
 
 /// Of an incident's edges, a sweep keeps this many, the earliest processes' first.
 const MAX_INCIDENT_EDGES: usize = 200_000;

@@ -114,7 +114,7 @@ fn encode(records: &[(u64, Body<'_>)]) -> Vec<u8> {
 }
 
 fn call(name: &str) -> Call {
-    Call { number: hk_syscalls::by_name(Abi::Arm64, name).unwrap().0, arm32: false }
+    Call { number: hk_record::syscalls::by_name(Abi::Arm64, name).unwrap().0, arm32: false }
 }
 
 fn thread(tid: u32, exe: &str) -> Body<'_> {

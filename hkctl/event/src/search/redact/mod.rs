@@ -15,11 +15,11 @@ use std::sync::Arc;
 
 use aho_corasick::{AhoCorasick, AhoCorasickKind, MatchKind};
 use regex::bytes::Regex;
+use words::Line;
 
 use crate::search::Budget;
 use crate::search::texts::{self, Role};
 use crate::{Bytes, Event, Field, Value};
-use words::Line;
 
 const MASK: &[u8] = b"[redacted]";
 /// How many encodings may lie one inside another, as with a URL in a quoted script in hexadecimal.

@@ -13,14 +13,13 @@ use std::os::unix::fs::DirBuilderExt;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
+use column::Chunk;
 use hk_event::decode::Scale;
 use hk_event::parallel::{self, Pool};
 use hk_event::{Event, Host, rfc3339};
 use parquet::errors::ParquetError;
 use parquet::file::reader::{FileReader, SerializedFileReader};
 use parquet::file::writer::SerializedFileWriter;
-
-use column::Chunk;
 use rows::RowGroup;
 use spool::Spool;
 

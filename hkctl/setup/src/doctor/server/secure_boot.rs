@@ -2,10 +2,10 @@
 
 use std::path::Path;
 
-use crate::secure_boot::{OWNER_NAME, Variable, list};
 use serde::Serialize;
 
 use crate::doctor::host::entries;
+use crate::secure_boot::{OWNER_NAME, Variable, list};
 
 const MAX_VARIABLE_BYTES: u64 = 1 << 20;
 

@@ -239,7 +239,7 @@ fn followers_past_a_hosts_sixteen_connections_wait_their_turn() {
     web.mark(0..1);
     let follow = ["log", "--follow", "--format", "json", "--event", MARKER];
     let start = |_| Running::start(office.on(&web, &follow).0.stdout(Stdio::piped()));
-    let mut followers = Vec::from_iter((0..hk_relay::SLOTS + 4).map(start));
+    let mut followers = Vec::from_iter((0..hk_wire::relay::SLOTS + 4).map(start));
     let outputs =
         followers.iter_mut().map(|it| BufReader::new(it.0.stdout.take().unwrap()).lines());
     let mut outputs = Vec::from_iter(outputs);
