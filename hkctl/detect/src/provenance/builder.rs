@@ -7,12 +7,14 @@ use hk_event::{Bytes, Event, Field, Kind, Name, Operation, Process, Side};
 use rustc_hash::{FxHashMap, FxHashSet};
 
 use crate::provenance::action::{self, Object, actions};
-use crate::provenance::forget::{FIRST_SWEEP, Pins};
 use crate::provenance::graph::*;
+use crate::provenance::keep::Pins;
 use crate::provenance::requests::{Requests, UnixSockets, is_wait};
 use crate::provenance::trace::{is_book, is_routine};
 use crate::provenance::{Detail, Subject};
 
+/// Nothing is dropped from a graph with fewer nodes, edges and notes than this.
+const FIRST_SWEEP: usize = 300_000;
 /// Nodes and edges together. It bounds the graph's memory.
 const MAX_PARTS: usize = 4_000_000;
 const MAX_NOTES: usize = 500_000;
@@ -95,7 +97,14 @@ impl Builder {
 
     /// For a process tree, which takes far less memory.
     pub fn processes_only() -> Self {
-        Self { processes_only: true, ..Self::new(Vec::new(), Detail::Relevant) }
+        // Its sweeps keep less, so they can come sooner.
+        let (first_sweep, next_sweep) = (FIRST_SWEEP / 10, FIRST_SWEEP / 10);
+        Self {
+            processes_only: true,
+            first_sweep,
+            next_sweep,
+            ..Self::new(Vec::new(), Detail::Relevant)
+        }
     }
 
     /// Starts again from an empty graph.

@@ -8,8 +8,7 @@ use rustc_hash::FxHashMap;
 
 use crate::provenance::TooLarge;
 use crate::provenance::action::{Object, file};
-use crate::provenance::graph::{Stamp, process_name, user_name, word};
-use crate::provenance::text::time;
+use crate::provenance::graph::{Stamp, process_name, time, user_name, word};
 
 const MAX_FILES: usize = 4_000_000;
 const MAX_ACTORS: usize = 3;

@@ -7,51 +7,19 @@
 use std::cmp::Reverse;
 use std::collections::VecDeque;
 
-use hk_event::Bytes;
 use rustc_hash::FxHashSet;
 
 use crate::provenance::builder::Builder;
-use crate::provenance::graph::{EdgeId, Graph, Moment, Node, NodeId, Relation, Thing};
+use crate::provenance::graph::{Graph, Moment, NodeId, Relation, Thing};
+use crate::provenance::keep::Answer;
 use crate::provenance::trace::is_routine;
 
-/// Nothing is dropped from a graph with fewer nodes, edges and notes than this.
-pub const FIRST_SWEEP: usize = 300_000;
 /// Of edges that are kept in case they matter later, in all and for one node.
 const SPARE_EDGES: usize = 100_000;
 const SPARE_INPUTS: usize = 500;
 const SPARE_NOTES: usize = 24;
 /// What was used within this many events may well be used again, though it seems to have ended.
 const RECENT: Moment = 20_000;
-
-/// What a sweep must keep.
-#[derive(Default)]
-pub struct Answer {
-    pub nodes: FxHashSet<NodeId>,
-    pub edges: FxHashSet<EdgeId>,
-    pub notes: FxHashSet<Moment>,
-}
-
-/// What keeps all its inputs. A file goes by its path, and anything else by its first moment.
-#[derive(Clone, Default)]
-pub struct Pins {
-    paths: FxHashSet<Bytes>,
-    moments: FxHashSet<Moment>,
-}
-
-impl Pins {
-    /// Returns whether it is new.
-    pub fn add(&mut self, node: &Node) -> bool {
-        match &node.thing {
-            Thing::File(path) => self.paths.insert(path.clone()),
-            _ => self.moments.insert(node.stamp.moment),
-        }
-    }
-
-    pub fn has(&self, node: &Node) -> bool {
-        node.path()
-            .map_or(self.moments.contains(&node.stamp.moment), |path| self.paths.contains(path))
-    }
-}
 
 impl Builder {
     pub fn is_due_for_sweep(&self) -> bool {

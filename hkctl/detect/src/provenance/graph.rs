@@ -1,70 +1,16 @@
 //! Things on a host, and what each did to another.
 
 use std::net::SocketAddr;
-use std::ops::{Index, IndexMut};
 use std::sync::Arc;
 
 use hk_event::text::escaped;
-use hk_event::{Bytes, Event, Field, Name, Process};
+use hk_event::{Bytes, Event, Field, Name, Process, rfc3339};
 use hk_settings::units::format_size;
-use rustc_hash::FxHashMap;
+
+use crate::provenance::arena::Arena;
 
 pub type NodeId = usize;
 pub type EdgeId = usize;
-
-/// Holds things under ids that rise and are never used again.
-#[derive(Debug)]
-pub struct Arena<T> {
-    items: FxHashMap<usize, T>,
-    next: usize,
-}
-
-impl<T> Default for Arena<T> {
-    fn default() -> Self {
-        Self { items: FxHashMap::default(), next: 0 }
-    }
-}
-
-impl<T> Arena<T> {
-    pub fn push(&mut self, item: T) -> usize {
-        self.next += 1;
-        self.items.insert(self.next, item);
-        self.next
-    }
-
-    pub fn len(&self) -> usize {
-        self.items.len()
-    }
-
-    pub fn has(&self, id: usize) -> bool {
-        self.items.contains_key(&id)
-    }
-
-    /// The oldest first.
-    pub fn ids(&self) -> std::vec::IntoIter<usize> {
-        let mut ids: Vec<_> = self.items.keys().copied().collect();
-        ids.sort_unstable();
-        ids.into_iter()
-    }
-
-    pub fn retain(&mut self, mut keep: impl FnMut(usize, &mut T) -> bool) {
-        self.items.retain(|&id, item| keep(id, item));
-    }
-}
-
-impl<T> Index<usize> for Arena<T> {
-    type Output = T;
-
-    fn index(&self, id: usize) -> &T {
-        &self.items[&id]
-    }
-}
-
-impl<T> IndexMut<usize> for Arena<T> {
-    fn index_mut(&mut self, id: usize) -> &mut T {
-        self.items.get_mut(&id).expect("an id is dropped together with its thing")
-    }
-}
 
 /// An event's place among those that were read. Unlike the wall clock, it never steps back.
 pub type Moment = u64;
@@ -481,4 +427,12 @@ pub fn clipped(text: String, limit: usize) -> String {
         return text;
     }
     text.chars().take(limit - 1).chain(['…']).collect()
+}
+
+/// Stands in a column of times, and is as wide as one.
+pub const NO_TIME: &str = "(not in these records)  ";
+
+/// To the millisecond.
+pub fn time(nanos: i64) -> String {
+    format!("{}Z", &rfc3339(nanos)[..23])
 }

@@ -5,12 +5,14 @@
 //! [`Subject`], and an [`Inquiry`] reads a log for one.
 
 mod action;
+mod arena;
 mod builder;
 pub mod changes;
 pub mod dot;
 mod forget;
 mod graph;
 mod inquiry;
+mod keep;
 pub mod report;
 mod requests;
 mod steps;

@@ -3,8 +3,9 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::fmt::Write;
 
-use crate::provenance::graph::{Edge, EdgeId, NodeId, Relation, Stamp, Tally, Thing, amount, word};
-use crate::provenance::text::{NO_TIME, time};
+use crate::provenance::graph::{
+    Edge, EdgeId, NO_TIME, NodeId, Relation, Stamp, Tally, Thing, amount, time, word,
+};
 use crate::provenance::{Detail, Graph, Trace};
 
 /// With the headings and the notes on what is left out, a trace stays under 100 lines.

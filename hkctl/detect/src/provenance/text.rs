@@ -2,21 +2,11 @@
 
 use std::fmt::Write;
 
-use hk_event::rfc3339;
-
 use crate::provenance::steps::{Step, Steps, steps};
 use crate::provenance::{Detail, Direction, Subject, Trace};
 
 /// Past this many processes of one pid, only the newest get a story each.
 const MAX_STORIES: usize = 4;
-
-/// Stands in a column of times, and is as wide as one.
-pub(crate) const NO_TIME: &str = "(not in these records)  ";
-
-/// To the millisecond.
-pub(crate) fn time(nanos: i64) -> String {
-    format!("{}Z", &rfc3339(nanos)[..23])
-}
 
 /// Processes that only share a pid have a story each.
 pub fn trace(trace: &Trace, subject: &Subject) -> String {

@@ -5,8 +5,8 @@
 use std::cmp::Reverse;
 use std::collections::{BTreeMap, BTreeSet, BinaryHeap};
 
-use crate::provenance::forget::{Answer, Pins};
 use crate::provenance::graph::{Edge, EdgeId, Graph, Moment, NodeId, Note, Relation};
+use crate::provenance::keep::{Answer, Pins};
 
 /// What nearly every program reads. It counts only if the log shows a change to it.
 const ROUTINE: [&str; 8] = [

@@ -6,9 +6,8 @@ use hk_event::Event;
 use rustc_hash::FxHashSet;
 
 use crate::provenance::builder::Builder;
-use crate::provenance::forget::Answer;
-use crate::provenance::graph::{Node, NodeId, Relation, Task};
-use crate::provenance::text::{NO_TIME, time};
+use crate::provenance::graph::{NO_TIME, Node, NodeId, Relation, Task, time};
+use crate::provenance::keep::Answer;
 use crate::provenance::{Graph, TooLarge};
 
 /// Deeper processes are drawn at this depth, or a chain of forks would make the output quadratic.

@@ -6,7 +6,7 @@ use hk_event::Kind;
 
 use super::html::number;
 use super::summary::Activity;
-use crate::provenance::text::time;
+use crate::provenance::graph::time;
 
 /// One strip for each kind of record. The darker, the more.
 pub fn strips(activity: &Activity) -> String {

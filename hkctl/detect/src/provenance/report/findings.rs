@@ -5,10 +5,9 @@ use std::collections::BTreeMap;
 
 use hk_event::Cursor;
 
+use super::deed::what;
 use super::html::{Row, number, table};
-use super::story::what;
-use crate::provenance::graph::{NodeId, clipped};
-use crate::provenance::text::time;
+use crate::provenance::graph::{NodeId, clipped, time};
 use crate::sigma::{Alert, Folder, Level, Rule};
 
 /// Of each level, and of each rule. Further ones are only counted.

@@ -1,6 +1,7 @@
 //! One HTML file that needs no network, and no script but for its search box.
 
 mod activity;
+mod deed;
 mod drawing;
 mod findings;
 mod html;
@@ -13,22 +14,16 @@ use findings::Findings;
 use hk_event::Event;
 use hk_event::search::Redactor;
 use incident::Origins;
+pub use page::Verification;
 use summary::Summary;
 
 use crate::provenance::builder::Builder;
-use crate::provenance::forget::{Answer, Pins};
+use crate::provenance::keep::{Answer, Pins};
 use crate::provenance::{Detail, Reach, Subject, TooLarge, Trace};
 use crate::sigma::{Detector, Level, Rules};
 
 /// Of an incident's edges, a sweep keeps this many, the earliest processes' first.
 const MAX_INCIDENT_EDGES: usize = 200_000;
-
-/// What checking the evidence found.
-pub struct Verification {
-    pub passed: bool,
-    /// What was checked, what was not, and each fault.
-    pub findings: Vec<String>,
-}
 
 pub struct Report<'r> {
     rules: &'r Rules,

@@ -7,15 +7,21 @@ use super::findings::Findings;
 use super::html::{Row, escape, number, remark, section, table};
 use super::incident::{Incident, Origins};
 use super::summary::{MAX_ROWS, Recent, Summary};
-use super::{Verification, activity, drawing, story};
-use crate::provenance::graph::NodeId;
+use super::{activity, drawing, story};
+use crate::provenance::graph::{NodeId, time};
 use crate::provenance::steps::steps;
-use crate::provenance::text::time;
 use crate::provenance::{Graph, Trace, tree};
 
 const STYLE: &str = include_str!("page.css");
 const SCRIPT: &str = include_str!("page.js");
 const MAX_STEPS: usize = 1000;
+
+/// What checking the evidence found.
+pub struct Verification {
+    pub passed: bool,
+    /// What was checked, what was not, and each fault.
+    pub findings: Vec<String>,
+}
 
 pub struct Page<'a> {
     pub graph: &'a Graph,

@@ -10,9 +10,9 @@ use hk_event::{Event, Field, Host, Kind, Name};
 use super::html::Row;
 use crate::provenance::action::actions;
 use crate::provenance::graph::{
-    Relation, Stamp, amount, auth_summary, clipped, is_routine_auth, process_name, user_name, word,
+    Relation, Stamp, amount, auth_summary, clipped, is_routine_auth, process_name, time, user_name,
+    word,
 };
-use crate::provenance::text::time;
 
 /// Of each table.
 pub const MAX_ROWS: usize = 5000;
