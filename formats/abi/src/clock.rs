@@ -19,6 +19,7 @@ impl Clock {
         Self { origin, scale: (NANOS_PER_SECOND << 32) / hertz.max(1) }
     }
 
+    #[inline]
     pub fn nanos(self, counter: u64) -> u64 {
         ((u128::from(counter.saturating_sub(self.origin)) * u128::from(self.scale)) >> 32) as u64
     }

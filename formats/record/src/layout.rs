@@ -8,6 +8,8 @@ use crate::write::{Field, FieldWriter, NUMBER_BYTES, Sink};
 
 /// The type of [`Body::Start`], whose fields set the clock and so are no part of its body.
 pub(crate) const START: u8 = 1;
+/// The type of [`Body::Enter`], as the table below has it.
+pub(crate) const ENTER: u8 = 6;
 /// The type of a short [`Body::Exit`], which has neither its call nor a time.
 pub(crate) const RETURN: u8 = 63;
 /// In place of a call's number: the number follows.
@@ -36,7 +38,7 @@ macro_rules! layouts {
             [$($tag),+].contains(&tag)
         }
 
-        #[inline]
+        #[inline(always)]
         pub(crate) fn read<'a>(tag: u8, from: &mut FieldReader<'a>, history: &History) -> Result<Body<'a>> {
             match tag {
                 $($tag => {

@@ -49,10 +49,27 @@ impl Parser {
     /// committed. Only a record changes `bytes` or the parser.
     #[inline]
     pub fn parse<'a>(&mut self, bytes: &mut &'a [u8]) -> Result<Option<Record<'a>>> {
-        let Some((&header @ 1.., rest)) = bytes.split_first() else { return Ok(None) };
+        match bytes.first() {
+            Some(&header @ 1..) => self.parse_as(header & TAG_MASK, bytes).map(Some),
+            _ => Ok(None),
+        }
+    }
+
+    /// The same, but it takes only a [`Body::Enter`]. Half of all records are one, and a caller that
+    /// knows the type keeps its fields in registers.
+    #[inline(always)]
+    pub fn parse_entry<'a>(&mut self, bytes: &mut &'a [u8]) -> Option<Record<'a>> {
+        if bytes.first()? & TAG_MASK != layout::ENTER {
+            return None;
+        }
+        self.parse_as(layout::ENTER, bytes).ok()
+    }
+
+    #[inline(always)]
+    fn parse_as<'a>(&mut self, tag: u8, bytes: &mut &'a [u8]) -> Result<Record<'a>> {
+        let (&header, rest) = bytes.split_first().ok_or(Error::Cut)?;
         let mut fields = FieldReader::new(header, rest);
         (fields.version, fields.slot) = (self.version, self.history.slot);
-        let tag = header & TAG_MASK;
         if !layout::is_known(tag) && tag != layout::RETURN {
             return Err(Error::Malformed);
         }
@@ -78,12 +95,12 @@ impl Parser {
             _ => {}
         }
         *bytes = fields.rest;
-        Ok(Some(Record { mono: clock.nanos(self.ticks), tid: self.tid, body }))
+        Ok(Record { mono: clock.nanos(self.ticks), tid: self.tid, body })
     }
 
     /// Just after a [`Body::Enter`], takes the next record only if it is that call's [`Body::Exit`]
     /// at the same time and with no file, and returns its result. Most calls end so.
-    #[inline]
+    #[inline(always)]
     pub fn parse_return(&self, bytes: &mut &[u8]) -> Option<i64> {
         let (&layout::RETURN, rest) = bytes.split_first()? else { return None };
         let mut fields = FieldReader::new(layout::RETURN, rest);
@@ -123,7 +140,7 @@ pub(crate) struct FieldReader<'a> {
 }
 
 impl<'a> FieldReader<'a> {
-    #[inline]
+    #[inline(always)]
     fn new(header: u8, rest: &'a [u8]) -> Self {
         Self {
             version: VERSION,
@@ -144,26 +161,26 @@ impl<'a> FieldReader<'a> {
         }
     }
 
-    #[inline]
+    #[inline(always)]
     fn short_exit(&mut self, history: &History) -> Result<Body<'a>> {
         let call = history.latest().filter(|_| self.version != 1).ok_or(Error::Malformed)?;
         Ok(Body::Exit { call, file: self.file()?, ret: unzigzag(self.one_more()?) })
     }
 
     /// Reads a number that was stored with one added, so that it is never zero.
-    #[inline]
+    #[inline(always)]
     fn one_more(&mut self) -> Result<u64> {
         self.number::<u64>()?.checked_sub(1).ok_or(Error::Malformed)
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn slot(&mut self) -> Result<Slot> {
         let byte = self.byte()?;
         self.slot = if self.version == 1 { byte } else { self.slot.wrapping_add(byte) };
         Ok(self.slot)
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn call(&mut self) -> Result<Call> {
         let number = match self.version {
             1 => self.number()?,
@@ -176,7 +193,7 @@ impl<'a> FieldReader<'a> {
         Ok(self.call)
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn args(&mut self, history: &History) -> Result<[u64; MAX_ARGS]> {
         let (mut args, mut changed) = (history.last(self.call, self.version), self.byte()?);
         while changed != 0 {
@@ -216,7 +233,7 @@ impl<'a> FieldReader<'a> {
         Ok(self.bytes()?.try_into().ok())
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn file(&mut self) -> Result<Option<Slot>> {
         if self.header & TAG_FILE == 0 { Ok(None) } else { self.slot().map(Some) }
     }
@@ -240,17 +257,18 @@ impl<'a> FieldReader<'a> {
         T::from_byte(self.byte()?).ok_or(Error::Malformed)
     }
 
+    #[inline]
     pub fn bytes(&mut self) -> Result<&'a [u8]> {
         let len: usize = self.number()?;
         self.rest.split_off(..len).ok_or(Error::Cut)
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn signed<T: TryFrom<i64>>(&mut self) -> Result<T> {
         T::try_from(unzigzag(self.number()?)).map_err(|_| Error::Malformed)
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn number<T: TryFrom<u64>>(&mut self) -> Result<T> {
         let (mut number, mut shift) = (0, 0);
         while shift < u64::BITS {
@@ -264,7 +282,7 @@ impl<'a> FieldReader<'a> {
         Err(Error::Malformed)
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn byte(&mut self) -> Result<u8> {
         self.rest.split_off_first().copied().ok_or(Error::Cut)
     }

@@ -113,6 +113,11 @@ impl Outline<'_> {
 }
 
 impl Event {
+    /// Each name that either of its files goes by.
+    pub fn paths(&self) -> impl Iterator<Item = &[u8]> {
+        Side::First.paths(self).chain(Side::Second.paths(self))
+    }
+
     /// The name of its io_uring operation, or else of its call.
     #[inline]
     pub fn call_name(&self) -> Option<&'static str> {

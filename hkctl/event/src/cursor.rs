@@ -17,11 +17,10 @@ pub struct Cursor {
 
 impl Cursor {
     pub(crate) fn write(self, out: &mut Vec<u8>) {
-        let mut digits = itoa::Buffer::new();
         out.extend_from_slice(b"c1");
         for number in [self.boot, self.sequence, self.offset.into(), self.resume] {
             out.push(b'-');
-            out.extend_from_slice(digits.format(number).as_bytes());
+            crate::digits::decimal(number, out);
         }
     }
 }

@@ -6,12 +6,11 @@ use std::sync::Arc;
 
 use hk_record::syscalls::{Abi, Syscall};
 
-use crate::{Cursor, Field, Key, Kind, Name, Origin, Side, Value};
+use crate::{Bytes, Cursor, Field, Key, Kind, Name, Origin, Value};
 
+/// The kernel cuts a process's name to this length.
+pub(crate) const COMM_BYTES: usize = 15;
 const S_IFMT: u32 = 0o17_0000;
-
-/// A string as the host had it: not always UTF-8, and never to be trusted.
-pub type Bytes = Arc<[u8]>;
 
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Host {
@@ -162,6 +161,7 @@ pub struct Call {
 }
 
 impl Call {
+    #[inline]
     pub fn syscall(&self) -> Option<&'static Syscall> {
         hk_record::syscalls::by_number(self.abi, self.number)
     }
@@ -174,10 +174,12 @@ impl Call {
         }
     }
 
+    #[inline]
     pub fn args(&self) -> &[u64] {
         &self.registers[..usize::from(self.arg_count).min(6)]
     }
 
+    #[inline]
     pub fn errno(&self) -> Option<u16> {
         self.ret.filter(|ret| (-4095..0).contains(ret)).map(|ret| -ret as u16)
     }
@@ -243,6 +245,7 @@ pub struct Event {
 
 impl Event {
     /// A verified event of Linux's at the start of the first boot, with nothing else set.
+    #[inline]
     pub fn new(host: Arc<Host>, kind: Kind) -> Self {
         Self {
             host,
@@ -272,10 +275,24 @@ impl Event {
         }
     }
 
+    /// Brings into this core's cache what these events point to. Another core has just written it,
+    /// and loads that do not depend on each other wait for it together.
+    pub fn prefetch(events: &[Self]) {
+        let touch = |event: &Self| {
+            let socket = event.socket.as_ref().map(|socket| socket.inode);
+            let last =
+                |text: Option<&[u8]>| text.and_then(<[u8]>::last).map_or(0, |&byte| byte.into());
+            socket.unwrap_or(0) ^ last(event.path()) ^ last(event.message.as_deref())
+        };
+        std::hint::black_box(events.iter().fold(0, |all, event| all ^ touch(event)));
+    }
+
+    #[inline]
     pub fn pid(&self) -> Option<u32> {
         self.process.as_ref().map(|process| process.pid)
     }
 
+    #[inline]
     pub fn path(&self) -> Option<&[u8]> {
         self.file.as_ref().map(|file| &*file.path)
     }
@@ -285,6 +302,7 @@ impl Event {
         self.text(Field::Resolved).or(self.path())
     }
 
+    #[inline]
     pub fn path2(&self) -> Option<&[u8]> {
         self.file2.as_ref().map(|file| &*file.path)
     }
@@ -292,11 +310,6 @@ impl Event {
     /// Where `path2` led, if a symbolic link made that another place; otherwise `path2`.
     pub fn resolved_path2(&self) -> Option<&[u8]> {
         self.text(Field::Resolved2).or(self.path2())
-    }
-
-    /// Each name that either of its files goes by.
-    pub fn paths(&self) -> impl Iterator<Item = &[u8]> {
-        Side::First.paths(self).chain(Side::Second.paths(self))
     }
 
     /// The process as it was when its call returned.
@@ -337,11 +350,13 @@ impl Event {
     }
 
     /// The call's name, if this is a known call.
+    #[inline]
     pub fn syscall(&self) -> Option<&'static str> {
         Some(self.call.as_ref()?.syscall()?.name)
     }
 
     /// What kept the call from running: `seccomp` or `ptrace`.
+    #[inline]
     pub fn denied_by(&self) -> Option<&[u8]> {
         self.text(Field::DeniedBy)
     }
@@ -365,6 +380,7 @@ impl Event {
         }
     }
 
+    #[inline]
     pub fn text(&self, field: Field) -> Option<&[u8]> {
         match self.field(field)? {
             Value::Text(text) => Some(text),

@@ -58,6 +58,18 @@ macro_rules! fields {
                 }
             }
 
+            /// The name as it starts a member of a JSON object, behind another.
+            #[inline]
+            pub(crate) const fn json_key(self) -> &'static str {
+                match self {
+                    $(Self::$computed => concat!(",\"", $c_name, "\":"),)+
+                    $(Self::$described => concat!(",\"", $d_name, "\":"),)+
+                    $(Self::$process => concat!(",\"", $p_name, "\":"),)+
+                    $(Self::$stored => concat!(",\"", $s_name, "\":"),)+
+                    $(Self::$rare => concat!(",\"", $r_name, "\":"),)+
+                }
+            }
+
             #[inline]
             pub const fn of_type(self) -> Type {
                 match self {

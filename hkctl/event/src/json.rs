@@ -5,8 +5,8 @@ use std::sync::Arc;
 
 use rustc_hash::FxHashMap;
 
-use crate::text::{hex, is_unsafe};
-use crate::time::Clock;
+use crate::digits::{self, hex};
+use crate::text::is_unsafe;
 use crate::{Event, Field, Host, Process, ValueRef, Visitor, split_pair};
 
 /// Appends the event and a newline. The result is always UTF-8, and holds no control character.
@@ -23,14 +23,13 @@ pub struct Writer {
     /// The members of each description, by its address. Holding it keeps that address its own.
     processes: FxHashMap<usize, (Arc<Process>, Vec<u8>)>,
     host: Option<(Arc<Host>, Vec<u8>)>,
-    clock: Clock,
 }
 
 impl Writer {
     const MAX_PROCESSES: usize = 1024;
 
     pub fn write(&mut self, event: &Event, out: &mut Vec<u8>) {
-        self.host.take_if(|(host, _)| *host != event.host);
+        self.host.take_if(|(host, _)| !Arc::ptr_eq(host, &event.host));
         self.host.get_or_insert_with(|| {
             let mut members = Vec::new();
             let mut object = Object::new(&mut members);
@@ -54,13 +53,9 @@ struct Line<'a> {
 impl<'e> Visitor<'e> for Line<'_> {
     #[inline(always)]
     fn field(&mut self, field: Field, value: ValueRef<'e>) {
-        match (field, value, &self.writer.host) {
-            (Field::Time, ValueRef::Time(nanos), _) => {
-                let stamp = self.writer.clock.stamp(nanos);
-                quoted(self.object.key(field.name()), |out| out.extend_from_slice(&stamp));
-            }
-            (Field::Host, _, Some((_, members))) => self.object.out.extend_from_slice(members),
-            (Field::HostId, _, Some(_)) => {}
+        match (field, &self.writer.host) {
+            (Field::Host, Some((_, members))) => self.object.out.extend_from_slice(members),
+            (Field::HostId, Some(_)) => {}
             _ => self.object.field(field, value),
         }
     }
@@ -96,15 +91,15 @@ impl<'e> Visitor<'e> for Object<'_> {
         // The commonest values come first, where the field's name is still a constant.
         match value {
             ValueRef::Number(_) | ValueRef::Signed(_) | ValueRef::Flag(_) => {
-                value.write(self.key(field.name()));
+                value.write(self.start(field));
             }
             ValueRef::Text(text) if is_plain(text) => {
-                quoted(self.key(field.name()), |out| out.extend_from_slice(text));
+                quoted(self.start(field), |out| out.extend_from_slice(text));
             }
             ValueRef::Text(_) | ValueRef::Texts(_) | ValueRef::Pairs(_) => {
                 self.member(field.name(), value)
             }
-            _ => self::value(value, self.key(field.name())),
+            _ => self::value(value, self.start(field)),
         }
     }
 
@@ -165,6 +160,13 @@ impl<'a> Object<'a> {
         }
     }
 
+    /// The same as [`Self::key`], in one step.
+    #[inline(always)]
+    fn start(&mut self, field: Field) -> &mut Vec<u8> {
+        self.out.extend_from_slice(field.json_key().as_bytes());
+        self.out
+    }
+
     /// Starts a member, whose value the caller must append.
     #[inline(always)]
     pub fn key(&mut self, name: &str) -> &mut Vec<u8> {
@@ -181,10 +183,9 @@ pub fn value(value: ValueRef<'_>, out: &mut Vec<u8>) {
         ValueRef::Number(_) | ValueRef::Signed(_) | ValueRef::Flag(_) => value.write(out),
         ValueRef::Text(text) => string(text, out),
         ValueRef::Numbers(numbers) => {
-            let mut digits = itoa::Buffer::new();
             out.push(b'[');
             for &number in numbers {
-                out.extend_from_slice(digits.format(number).as_bytes());
+                digits::decimal(number, out);
                 out.push(b',');
             }
             out.pop_if(|last| *last == b',');
@@ -200,7 +201,11 @@ pub fn value(value: ValueRef<'_>, out: &mut Vec<u8>) {
             out.push(b':');
             string(text, out);
         }),
-        _ => quoted(out, |out| value.write(out)),
+        _ => {
+            out.push(b'"');
+            value.write(out);
+            out.push(b'"');
+        }
     }
 }
 
@@ -222,7 +227,7 @@ fn listed(
     out.push(close);
 }
 
-#[inline]
+#[inline(always)]
 fn quoted(out: &mut Vec<u8>, content: impl FnOnce(&mut Vec<u8>)) {
     out.push(b'"');
     content(out);

@@ -4,6 +4,7 @@ use std::io::Write;
 
 use hk_record::syscalls::{Arg, Returns};
 
+use crate::digits::hex;
 use crate::{Call, Event, File, Kind, Name, ValueRef, names, time};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -70,11 +71,6 @@ fn escape<const N: usize>(bytes: &[u8], delimiters: &[u8; N], out: &mut Vec<u8>)
     }
 }
 
-pub(crate) fn hex(bytes: &[u8], out: &mut Vec<u8>) {
-    let digit = |nibble: u8| b"0123456789abcdef"[usize::from(nibble)];
-    out.extend(bytes.iter().flat_map(|byte| [digit(byte >> 4), digit(byte & 0xf)]));
-}
-
 /// Appends the event and a newline.
 pub fn write(event: &Event, style: Style, out: &mut Vec<u8>) {
     write_line(event, false, style, out);
@@ -96,7 +92,7 @@ fn write_line(event: &Event, names_host: bool, style: Style, out: &mut Vec<u8>) 
     line.column("", 8, |line| match &event.process {
         Some(process) => match &process.user {
             Some(user) => escape(user, b" ", line.out),
-            None => line.show(process.uid),
+            None => ValueRef::Number(process.uid.into()).write(line.out),
         },
         None => line.put("-"),
     });
@@ -236,7 +232,7 @@ impl Line<'_> {
                 None => line.show(ret),
             }),
             (Some(ret), None) if syscall.is_some_and(|call| call.returns == Returns::Address) => {
-                self.show(format_args!("{ret:#x}"));
+                ValueRef::Address(ret.cast_unsigned()).write(self.out);
             }
             (Some(ret), None) => ValueRef::Signed(ret).write(self.out),
         }
@@ -263,8 +259,13 @@ impl Line<'_> {
         }
     }
 
+    #[inline(always)]
     fn label(&mut self, name: &str) {
-        self.painted(DIM, |line| [" ", name, "="].into_iter().for_each(|text| line.put(text)));
+        self.painted(DIM, |line| {
+            line.put(" ");
+            line.put(name);
+            line.put("=");
+        });
     }
 
     fn quoted(&mut self, bytes: &[u8]) {
@@ -282,15 +283,18 @@ impl Line<'_> {
         }
     }
 
+    #[inline(always)]
     fn column(&mut self, colour: &str, width: usize, content: impl FnOnce(&mut Self)) {
         self.painted(colour, |line| {
             let start = line.out.len();
             content(line);
             let width = if line.style == Style::Plain { 0 } else { width };
-            line.out.resize(line.out.len().max(start + width) + 1, b' ');
+            line.out.resize(line.out.len().max(start + width), b' ');
+            line.out.push(b' ');
         });
     }
 
+    #[inline(always)]
     fn painted(&mut self, colour: &str, content: impl FnOnce(&mut Self)) {
         if self.style != Style::Coloured || colour.is_empty() {
             return content(self);
@@ -300,6 +304,7 @@ impl Line<'_> {
         self.put("\x1b[0m");
     }
 
+    #[inline(always)]
     fn put(&mut self, text: &str) {
         self.out.extend_from_slice(text.as_bytes());
     }

@@ -1,7 +1,11 @@
 //! Wall-clock times as text.
 
+use std::cell::Cell;
+
 use jiff::Timestamp;
 use jiff::tz::Offset;
+
+use crate::digits;
 
 const NANOS_PER_SECOND: i64 = 1_000_000_000;
 
@@ -10,25 +14,25 @@ pub fn rfc3339(nanos: i64) -> String {
     String::from_utf8_lossy(&stamp(nanos)).into_owned()
 }
 
-/// Makes the text of each second once.
-#[derive(Default)]
-pub(crate) struct Clock(Option<(i64, [u8; 30])>);
-
-impl Clock {
-    #[inline]
-    pub fn stamp(&mut self, nanos: i64) -> [u8; 30] {
-        let second = nanos.div_euclid(NANOS_PER_SECOND);
-        self.0.take_if(|(known, _)| *known != second);
-        let (_, mut text) = *self.0.get_or_insert_with(|| (second, stamp(nanos)));
-        // The leading 1 keeps the zeros.
-        let padded = nanos.rem_euclid(NANOS_PER_SECOND) + NANOS_PER_SECOND;
-        text[20..29].copy_from_slice(&itoa::Buffer::new().format(padded as u32).as_bytes()[1..]);
-        text
-    }
+thread_local! {
+    /// The second that was written last, and its text. Most events share it.
+    static LAST: Cell<(i64, [u8; 30])> = const { Cell::new((0, *b"1970-01-01T00:00:00.000000000Z")) };
 }
 
+#[inline]
 pub(crate) fn stamp(nanos: i64) -> [u8; 30] {
-    let second = Timestamp::from_second(nanos.div_euclid(NANOS_PER_SECOND)).unwrap_or_default();
+    let second = nanos.div_euclid(NANOS_PER_SECOND);
+    if LAST.get().0 != second {
+        LAST.set((second, of_second(second)));
+    }
+    let ((_, mut text), fraction) = (LAST.get(), nanos.rem_euclid(NANOS_PER_SECOND).unsigned_abs());
+    text[20] = b'0' + (fraction / 100_000_000) as u8;
+    text[21..29].copy_from_slice(&digits::last_eight(fraction));
+    text
+}
+
+fn of_second(second: i64) -> [u8; 30] {
+    let second = Timestamp::from_second(second).unwrap_or_default();
     let civil = Offset::UTC.to_datetime(second);
     let mut text = *b"0000-00-00T00:00:00.000000000Z";
     for (digits, mut value) in [
@@ -38,7 +42,6 @@ pub(crate) fn stamp(nanos: i64) -> [u8; 30] {
         (11..13, civil.hour() as u32),
         (14..16, civil.minute() as u32),
         (17..19, civil.second() as u32),
-        (20..29, nanos.rem_euclid(NANOS_PER_SECOND) as u32),
     ] {
         for digit in text[digits].iter_mut().rev() {
             *digit = b'0' + (value % 10) as u8;

@@ -5,8 +5,10 @@ use std::io::Write;
 use std::net::{IpAddr, SocketAddr};
 use std::sync::Arc;
 
-use crate::text::hex;
-use crate::{Bytes, Cursor, time};
+use crate::{Cursor, digits, time};
+
+/// A string as the host had it: not always UTF-8, and never to be trusted.
+pub type Bytes = Arc<[u8]>;
 
 /// The value of one of [`crate::Event::fields`].
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -79,34 +81,29 @@ impl<'e> ValueRef<'e> {
     #[inline(always)]
     pub fn write(self, out: &mut Vec<u8>) {
         match self {
-            Self::Number(number) => integer(number, out),
-            Self::Signed(number) => integer(number, out),
+            Self::Number(number) => digits::decimal(number, out),
+            Self::Signed(number) => digits::signed(number, out),
             Self::Flag(flag) => out.extend_from_slice(if flag { b"true" } else { b"false" }),
             Self::Text(text) => out.extend_from_slice(text),
-            Self::Address(address) => {
-                out.extend_from_slice(b"0x");
-                let digit =
-                    |place: u32| b"0123456789abcdef"[(address >> (4 * place)) as usize & 15];
-                out.extend((0..=(address | 1).ilog2() / 4).rev().map(digit));
-            }
-            Self::Octal(mode) => {
-                out.extend((0..7).rev().map(|digit| b'0' + (mode >> (3 * digit) & 7) as u8));
-            }
-            Self::Binary(bytes) => hex(bytes, out),
+            Self::Address(address) => digits::address(address, out),
+            Self::Octal(mode) => out.extend_from_slice(&std::array::from_fn::<_, 7, _>(|place| {
+                b'0' + (mode >> (18 - 3 * place) & 7) as u8
+            })),
+            Self::Binary(bytes) => digits::hex(bytes, out),
             Self::Time(nanos) => out.extend_from_slice(&time::stamp(nanos)),
             Self::Cursor(cursor) => cursor.write(out),
             Self::CallId(boot, tid, id) => {
-                integer(boot, out);
+                digits::decimal(boot, out);
                 out.push(b'-');
-                integer(tid, out);
+                digits::decimal(tid.into(), out);
                 out.push(b'-');
-                integer(id, out);
+                digits::decimal(id, out);
             }
             Self::UnknownCall(number) => _ = write!(out, "syscall_{number}"),
             Self::Endpoint(SocketAddr::V4(address)) => {
                 write_ip((*address.ip()).into(), out);
                 out.push(b':');
-                integer(address.port(), out);
+                digits::decimal(address.port().into(), out);
             }
             Self::Endpoint(address) => _ = write!(out, "{address}"),
             Self::Numbers(_) | Self::Texts(_) | Self::Pairs(_) | Self::Bits(..) => self.join(out),
@@ -154,7 +151,7 @@ pub fn write_ip(address: IpAddr, out: &mut Vec<u8>) {
         return;
     };
     for octet in address.octets() {
-        integer(octet, out);
+        digits::decimal(octet.into(), out);
         out.push(b'.');
     }
     out.pop();
@@ -166,9 +163,4 @@ pub fn split_pair(pair: &[u8]) -> (&[u8], &[u8]) {
         Some(at) => (&pair[..at], &pair[at + 1..]),
         None => (pair, b""),
     }
-}
-
-#[inline]
-fn integer(number: impl itoa::Integer, out: &mut Vec<u8>) {
-    out.extend_from_slice(itoa::Buffer::new().format(number).as_bytes());
 }

@@ -13,6 +13,9 @@ use crate::archive::span;
 use crate::fault::Fault;
 
 const SKIM_WINDOW_BYTES: u64 = 16 * 1024;
+/// Behind a long body, only a checkpoint and the next header are worth reading.
+const SHORT_SKIM_WINDOW_BYTES: u64 = 2 * entry::MAX_HEAD_BYTES as u64;
+const LONG_BODY_BYTES: u64 = 4096;
 const SKIM_BYTES: usize = 64 * 1024;
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -80,14 +83,16 @@ pub trait Source: Send {
     /// The first entries from `from` to `until`, as [`entry::skim`] gives them. There are none
     /// only if the entry at `from` is damaged.
     fn skim(&mut self, mut from: u64, until: u64) -> Result<Vec<u8>> {
-        let mut heads = Vec::new();
+        let (mut heads, mut len) = (Vec::new(), SHORT_SKIM_WINDOW_BYTES);
         while from < until && heads.len() < SKIM_BYTES {
             let mut window = Vec::new();
-            append(self, Stream::Entries, from..until.min(from + SKIM_WINDOW_BYTES), &mut window)?;
-            match entry::skim(&window, from, &mut heads) {
-                next if next == from => break,
-                next => from = next,
+            append(self, Stream::Entries, from..until.min(from + len), &mut window)?;
+            let next = entry::skim(&window, from, &mut heads);
+            if next == from {
+                break;
             }
+            let is_long = next - from > len + LONG_BODY_BYTES;
+            (from, len) = (next, if is_long { SHORT_SKIM_WINDOW_BYTES } else { SKIM_WINDOW_BYTES });
         }
         Ok(heads)
     }

@@ -10,7 +10,7 @@ fn an_export_that_is_killed_leaves_no_file() {
     // So many days that the first have been written out.
     for (day, mut event) in (0..40).zip(events.into_iter().cycle()) {
         event.time += day * 86_400 * 1_000_000_000;
-        table.push(event).unwrap();
+        table.push(vec![event]).unwrap();
     }
     // A killed process runs no destructor.
     std::mem::forget(table);

@@ -158,7 +158,7 @@ fn a_destination_has_a_default_transport_and_port() {
 
 fn export(root: &Path, events: &[Event], force: bool) -> Result<(u64, usize), TableError> {
     let mut table = Table::new(root);
-    events.iter().try_for_each(|event| table.push(event.clone()))?;
+    events.iter().try_for_each(|event| table.push(vec![event.clone()]))?;
     table.finish(force)
 }
 

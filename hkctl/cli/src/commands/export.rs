@@ -7,7 +7,7 @@ use hk_event::search::RedactArgs;
 use hk_fleet::export::{Store, Table};
 
 use crate::exit::Outcome;
-use crate::input::{Input, Order};
+use crate::input::{Input, Item, Order};
 
 const EXAMPLES: &str = "\
 Examples:
@@ -42,9 +42,10 @@ pub fn run(args: Args) -> Result<Outcome> {
     let mut table = Table::new(&args.parquet);
     let failure = || format!("cannot export to {}", args.parquet.display());
     let redactor = args.redaction.redactor(false)?;
-    let outcome = args.input.for_each(Order::Any, |mut event| {
-        redactor.apply(&mut event);
-        table.push(event).with_context(failure)
+    let outcome = args.input.search(Order::Any, None, &mut |item| {
+        let Item::Selected(mut events) = item else { return Ok(()) };
+        events.iter_mut().for_each(|event| redactor.apply(event));
+        table.push(events).with_context(failure)
     })?;
     let (records, days) = table.finish(args.force).with_context(failure)?;
     eprintln!("hkctl: records exported: {records}, days: {days}");

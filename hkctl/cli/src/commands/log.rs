@@ -4,11 +4,10 @@ use std::io::IsTerminal;
 use std::sync::Arc;
 
 use anyhow::{Result, ensure};
-use hk_event::parallel::{self, Pool};
 use hk_event::schema::Schema;
 use hk_event::search::{RedactArgs, Redactor};
 use hk_event::text::{self, Style};
-use hk_event::{Event, Kind, audit, json};
+use hk_event::{Event, Kind, Pool, audit, json, parallel};
 
 use crate::exit::{self, Outcome};
 use crate::input::{Input, Item, Position};
@@ -73,8 +72,13 @@ pub fn run(mut args: Args) -> Result<Outcome> {
         redactor: Arc::new(args.redaction.redactor(false)?),
         is_terminal: std::io::stdout().is_terminal(),
     };
-    // auditd's format numbers its events, so one thread must see them all.
-    let threads = if args.format == Format::Audit { 1 } else { parallel::cores() };
+    // One core decodes and this one orders. Moving an event to another core costs half as much as
+    // printing it. auditd's format numbers its events, so one thread must see them all.
+    let threads = match parallel::cores() {
+        ..=2 => 0,
+        _ if args.format == Format::Audit => 1,
+        cores => cores - 1,
+    };
     let workers = Pool::new(threads, || printer.clone().worker());
     let mut output = Output { workers, spare: Page::default(), incomplete: 0, doubtful: 0 };
     let outcome = args.input.read(&args.position, None, |item| match item {
@@ -159,6 +163,7 @@ impl Printer {
     fn worker(self) -> impl FnMut(&mut Page) {
         let (mut json, mut audit) = (json::Writer::default(), audit::Writer::new(self.names_host));
         move |page| {
+            Event::prefetch(&page.events);
             for event in &mut std::mem::take(&mut page.events) {
                 self.redactor.apply(event);
                 let out = &mut page.text;

@@ -53,7 +53,7 @@ pub(crate) struct OpenCall {
 }
 
 impl OpenCall {
-    #[inline]
+    #[inline(always)]
     pub fn new(stamp: Stamp, request: Request) -> Self {
         Self {
             stamp,
@@ -88,41 +88,49 @@ impl OpenCall {
         Outline { names_more, ..outline }
     }
 
-    /// `None` if the settings exclude it.
-    #[inline]
-    pub fn event(self, host: &Arc<Host>, ret: Option<i64>, got: Option<Object>) -> Option<Event> {
+    /// Adds its event to `out`, unless the settings exclude it. The call is of no use afterwards.
+    #[inline(always)]
+    pub fn finish<'e>(
+        &mut self,
+        host: &Arc<Host>,
+        (ret, got): (Option<i64>, Option<Object>),
+        out: &'e mut Vec<Event>,
+    ) -> Option<&'e mut Event> {
         if self.subjects.iter().any(|subject| matches!(subject, Subject::Excluded))
             && !self.subjects.iter().any(|subject| matches!(subject, Subject::Reached { .. }))
         {
             return None;
         }
-        let (abi, Request { call, args, object }) = (self.abi(), self.request);
+        let (abi, Request { call, args, .. }) = (self.abi(), &self.request);
         let syscall = hk_record::syscalls::by_number(abi, call.number);
-        let mut event = self.stamp.event(host, Kind::Syscall);
-        event.op = self.op;
-        event.call = Some(Call {
+        let call = Call {
             abi,
             number: call.number,
             registers: args.unwrap_or_default(),
             arg_count: args.map_or(0, |_| syscall.map_or(6, |syscall| syscall.args.len() as u8)),
             ret,
-            id: event.mono,
+            id: self.stamp.mono,
             pending: false,
             open_flags: None,
             clone_flags: None,
-            after: self.after,
-        });
+            after: self.after.take(),
+        };
+        // An event is large, so it is made where it stays.
+        out.extend(std::iter::once_with(|| Event::new(host.clone(), Kind::Syscall)));
+        let (event, object) = (out.last_mut()?, self.request.object.take());
+        std::mem::take(&mut self.stamp).apply(event);
+        (event.op, event.call) = (self.op, Some(call));
         if let Some(object) = object {
-            subjects::first(&mut event, object);
+            subjects::first(event, object);
         }
         if !self.subjects.is_empty() {
-            subjects::apply(&mut event, syscall.filter(|_| self.op.is_none()), &self.subjects);
+            subjects::apply(event, syscall.filter(|_| self.op.is_none()), &self.subjects);
         }
         if let Some(object) = got {
-            subjects::returned(&mut event, object, &self.subjects);
+            subjects::returned(event, object, &self.subjects);
         }
-        syscall.inspect(|syscall| structures::name_command(&mut event, syscall.name));
-        reached::show_origins(&mut event);
+        syscall.inspect(|syscall| structures::name_command(event, syscall.name));
+        reached::show_origins(event);
         if self.is_kernels {
             (event.kind, event.name, event.call) = (Kind::System, Name::KernelExec, None);
             match ret {

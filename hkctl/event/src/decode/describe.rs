@@ -6,7 +6,7 @@ use hk_record::{self as record, Address, Body, Slot, UNSET, file_flags, text_fla
 use rustc_hash::FxHashMap;
 
 use crate::decode::focus::Focus;
-use crate::decode::fragment::{Code, Denial, Name, Object, Part, Request, Stamp, Subject};
+use crate::decode::fragment::{Code, Denial, Name, Object, Part, Request, Stamp, Subject, joined};
 use crate::decode::{container, paths, reached, sockets, standalone, weight};
 use crate::{Bytes, File, Host, Kind, Process};
 
@@ -29,22 +29,22 @@ pub(crate) struct Descriptions {
     /// The lookup of io_uring's that the next subject belongs to.
     pub of_lookup: Option<u32>,
     /// The library in which the next edge starts.
-    pub in_library: Option<Object>,
+    in_library: Option<Object>,
     /// Whose records these are.
     pub current: Option<Arc<Process>>,
 }
 
 impl Descriptions {
     /// Takes in a description, or resolves what another record refers to.
-    #[inline]
+    #[inline(always)]
     pub fn resolve(
         &mut self,
-        body: Body<'_>,
+        body: &Body<'_>,
         context: &Context,
         stamp: impl FnOnce(&Self) -> Stamp,
     ) -> Option<(Stamp, Part)> {
         let request = |call, args, file| Request { call, args: Some(args), object: self.get(file) };
-        let part = match body {
+        let part = match *body {
             Body::Enter { call, args, file } => Part::Enter(request(call, args, file)),
             Body::Query { call, args, file, ret } => Part::Query(request(call, args, file), ret),
             Body::Denied { call, args, file, by, answer } => {
@@ -85,8 +85,8 @@ impl Descriptions {
             | Body::Dns { .. }
             | Body::Question { .. } => {
                 let stamp = stamp(self);
-                let event = stamp.clone().event(&context.host, Kind::Net);
-                return Some((stamp, sockets::part(body, self, event)?));
+                let event = Box::new(stamp.clone().event(&context.host, Kind::Net));
+                return Some((stamp, sockets::part(body, |slot| self.peek(Some(slot)), event)?));
             }
             Body::Message { .. }
             | Body::Mapping { .. }
@@ -97,9 +97,11 @@ impl Descriptions {
             | Body::Trace { .. }
             | Body::Gap { .. } => {
                 let stamp = stamp(self);
-                let event = standalone::event(body, self, stamp.clone(), &context.host)?;
-                self.in_library = None;
-                return Some((stamp, Part::Whole(event.into())));
+                let library = self.in_library.take().and_then(Object::into_file);
+                let described = |slot| self.get(slot)?.into_file();
+                let event =
+                    standalone::event(body, described, library, stamp.clone(), &context.host)?;
+                return Some((stamp, Part::Whole(event)));
             }
             _ => match (self.of_lookup.take(), self.subject(body)?) {
                 (Some(lookup), subject) => Part::OfLookup { lookup, subject },
@@ -123,10 +125,10 @@ impl Descriptions {
         self.objects.clear();
     }
 
-    fn learn(&mut self, body: Body<'_>) {
+    fn learn(&mut self, body: &Body<'_>) {
         match body {
             Body::Thread(thread) => {
-                let mut process = process(&thread);
+                let mut process = process(thread);
                 if let Some(old) = self.threads.get(&thread.tid)
                     && (process.exe.is_none() && old.started == process.started)
                 {
@@ -145,9 +147,9 @@ impl Descriptions {
                 }
                 self.current = Some(process);
             }
-            Body::Switch { tid } => self.current = self.threads.get(&tid).cloned(),
-            Body::File(file) => self.set(file.slot, Object::File(self::file(&file).into())),
-            Body::Socket(socket) => self.set(socket.slot, sockets::object(&socket)),
+            Body::Switch { tid } => self.current = self.threads.get(tid).cloned(),
+            Body::File(file) => self.set(file.slot, Object::File(self::file(file).into())),
+            Body::Socket(socket) => self.set(socket.slot, sockets::object(socket)),
             _ => self.current = None,
         }
     }
@@ -171,8 +173,8 @@ impl Descriptions {
         }
     }
 
-    fn subject(&self, body: Body<'_>) -> Option<Subject> {
-        Some(match body {
+    fn subject(&self, body: &Body<'_>) -> Option<Subject> {
+        Some(match *body {
             Body::Name { arg, base, name } => Subject::Name(self.name(arg, base, name)),
             Body::Descriptor { file, .. } => Subject::Descriptor(self.get(Some(file))?),
             Body::Address(Address::Inet(address)) => Subject::Inet(address),
@@ -215,12 +217,6 @@ impl Descriptions {
             _ => return None,
         })
     }
-}
-
-pub(crate) fn joined(pieces: record::Pieces<'_>) -> Vec<u8> {
-    let mut bytes = Vec::new();
-    pieces.for_each(|piece| bytes.extend_from_slice(piece));
-    bytes
 }
 
 fn process(thread: &record::Thread<'_>) -> Process {

@@ -26,16 +26,20 @@ impl Default for Focus {
 }
 
 impl Focus {
+    #[inline]
+    pub fn ignores_thread(&self, tid: u32) -> bool {
+        self.threads.as_ref().is_some_and(|threads| !threads.contains(&tid))
+    }
+
     /// Whether the record is a part of another thread's call, and can end nothing else.
     #[inline]
     pub fn ignores(&self, Record { tid, body, .. }: &Record<'_>, is_of_lookup: bool) -> bool {
-        let Some(threads) = &self.threads else { return false };
-        let is_threads_own = match body {
-            Body::Enter { .. } | Body::Exit { .. } | Body::Query { .. } => true,
-            Body::Message { .. } | Body::Net(Net { event: NetEvent::Accept, .. }) => true,
-            Body::Name { .. } | Body::Reached { .. } | Body::Argv(_) => !is_of_lookup,
-            _ => false,
-        };
-        is_threads_own && !threads.contains(tid)
+        self.ignores_thread(*tid)
+            && match body {
+                Body::Enter { .. } | Body::Exit { .. } | Body::Query { .. } => true,
+                Body::Message { .. } | Body::Net(Net { event: NetEvent::Accept, .. }) => true,
+                Body::Name { .. } | Body::Reached { .. } | Body::Argv(_) => !is_of_lookup,
+                _ => false,
+            }
     }
 }

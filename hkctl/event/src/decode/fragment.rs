@@ -1,16 +1,24 @@
 //! A record, once its lane's descriptions are resolved and before it is joined with others.
 
+use std::borrow::Cow;
 use std::sync::Arc;
 
 use hk_record::{Call, CodeRole, Denier, Structure};
 
-use crate::decode::network::Step;
 use crate::decode::paths;
 use crate::{Bytes, Cursor, Event, File, Host, Kind, Process, Socket};
 
 pub(crate) struct Fragment {
     pub stamp: Stamp,
     pub part: Part,
+}
+
+/// Takes fragments in order of time.
+pub(crate) trait Sink {
+    fn take(&mut self, fragment: Fragment);
+
+    /// Seals are missing after the one at `last`, or its boot has ended.
+    fn interrupt(&mut self, last: Cursor, ends_boot: bool);
 }
 
 /// When a record was made, by whom, and how far it can be trusted.
@@ -32,9 +40,15 @@ impl Stamp {
         self.wall_offset.saturating_add_unsigned(self.mono)
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn event(self, host: &Arc<Host>, kind: Kind) -> Event {
         let mut event = Event::new(host.clone(), kind);
+        self.apply(&mut event);
+        event
+    }
+
+    #[inline(always)]
+    pub fn apply(self, event: &mut Event) {
         event.boot = self.cursor.boot;
         event.mono = self.mono;
         event.time = self.time();
@@ -44,7 +58,6 @@ impl Stamp {
         event.spooled = self.spooled;
         event.tid = self.tid;
         event.process = self.process;
-        event
     }
 
     /// An event is no better than the least of its records.
@@ -108,6 +121,22 @@ pub(crate) enum Part {
     },
     /// An event that needs no other record.
     Whole(Box<Event>),
+}
+
+/// One record of a connection or of a DNS exchange.
+pub(crate) enum Step {
+    Attempt(Box<Event>),
+    /// The socket as it then was, and zero or a negative errno.
+    Outcome(Socket, i32),
+    Close(Box<Event>),
+    /// The event is what each question in the data starts from.
+    Dns {
+        event: Box<Event>,
+        is_stream: bool,
+        is_received: bool,
+        data: Vec<u8>,
+        is_cut: bool,
+    },
 }
 
 #[derive(Clone)]
@@ -189,9 +218,12 @@ pub(crate) struct Name {
 
 impl Name {
     /// From the host's root, if it is a path.
-    pub fn path(&self) -> Vec<u8> {
+    pub fn path(&self) -> Bytes {
         let base = self.base.as_ref().map_or(&b"/"[..], |base| &base.path);
-        paths::join(base, &self.text, self.root.as_deref())
+        if base == b"/" && paths::is_normal(&self.text) {
+            return self.text.clone();
+        }
+        paths::join(base, &self.text, self.root.as_deref()).into()
     }
 }
 
@@ -221,4 +253,11 @@ impl Subject {
                 _ => 0,
             }
     }
+}
+
+/// Most texts are in one piece, which needs no copy.
+pub(crate) fn joined(mut pieces: hk_record::Pieces<'_>) -> Cow<'_, [u8]> {
+    let mut bytes = Cow::Borrowed(pieces.next().unwrap_or_default());
+    pieces.for_each(|piece| bytes.to_mut().extend_from_slice(piece));
+    bytes
 }

@@ -1,6 +1,5 @@
 //! Joins the fragments of calls, which it is given in order of time.
 
-use std::collections::VecDeque;
 use std::sync::Arc;
 
 use hk_abi::seal;
@@ -36,7 +35,7 @@ pub type Sieve = Arc<dyn Fn(&Outline<'_>) -> bool + Send + Sync>;
 
 pub(crate) struct Joiner {
     host: Arc<Host>,
-    open: FxHashMap<Key, OpenCall>,
+    open: FxHashMap<Key, Box<OpenCall>>,
     /// The operation that each thread in `io_uring_enter` submitted last.
     submitting: FxHashMap<u32, u32>,
     /// The operation that each lookup is for, and which of its paths that is.
@@ -46,7 +45,7 @@ pub(crate) struct Joiner {
     tools: Tools,
     pub network: Network,
     pub sieve: Option<Sieve>,
-    pub ready: VecDeque<Event>,
+    pub ready: Vec<Event>,
 }
 
 impl Joiner {
@@ -67,10 +66,28 @@ impl Joiner {
     }
 
     /// A record completes at most two events. It has at least two bytes, so each gets a cursor.
-    #[inline]
+    #[inline(always)]
     pub fn take(&mut self, Fragment { stamp, part }: Fragment) {
+        match part {
+            Part::Call(request, ret, exit) => {
+                self.leave_calls(&stamp);
+                let mut call = OpenCall::new(stamp, request);
+                call.stamp.cursor.offset = exit;
+                self.make_event(&mut call, Some(ret), None);
+            }
+            Part::Passed => self.leave_calls(&stamp),
+            Part::Enter(request) => {
+                self.release(Key::Early(stamp.tid));
+                self.begin(Key::Thread(stamp.tid), OpenCall::new(stamp, request).into());
+            }
+            part => self.take_other(stamp, part),
+        }
+    }
+
+    fn take_other(&mut self, stamp: Stamp, part: Part) {
         let tid = stamp.tid;
         match part {
+            Part::Call(..) | Part::Passed | Part::Enter(_) | Part::Nothing => {}
             Part::Whole(mut event) => {
                 match event.kind {
                     Kind::App => {
@@ -82,34 +99,21 @@ impl Joiner {
                     _ => {}
                 }
                 reached::show_origins(&mut event);
-                self.ready.push_back(*event);
-            }
-            Part::Enter(request) => {
-                self.release(Key::Early(tid));
-                let call = OpenCall::new(stamp, request);
-                self.begin(Key::Thread(tid), call);
+                self.ready.push(*event);
             }
             Part::Exit { call, ret, object } => self.exit(stamp, call, ret, object),
-            Part::Call(request, ret, exit) => {
-                self.leave_calls(&stamp);
-                let mut call = OpenCall::new(stamp, request);
-                call.stamp.cursor.offset = exit;
-                self.make_event(call, Some(ret), None);
-            }
-            Part::Passed => self.leave_calls(&stamp),
-            Part::Nothing => {}
             Part::Query(request, ret) => {
-                let call = self.claim_subjects(stamp, request);
-                self.emit(call, Some(ret), None);
+                let mut call = self.claim_subjects(stamp, request);
+                self.emit(&mut call, Some(ret), None);
             }
             Part::Denied(request, denial) => {
                 let mut call = self.claim_subjects(stamp, request);
                 call.subjects.push(Subject::Denied(denial));
-                self.emit(call, None, None);
+                self.emit(&mut call, None, None);
             }
             Part::Subject(subject) => self.subject(stamp, subject),
             Part::Renumbered { old_tid } => {
-                self.abandon(Key::Thread(tid), &stamp);
+                self.abandon(Key::Thread(tid), stamp.cursor);
                 if let Some(call) = self.release(Key::Thread(old_tid)) {
                     self.hold(Key::Thread(tid), call);
                 }
@@ -122,7 +126,7 @@ impl Joiner {
                 let call = Call { number: IO_URING_ENTER, arm32: false };
                 let mut call = OpenCall::new(stamp, Request { call, args: None, object });
                 call.op = Some(call::operation(opcode));
-                self.begin(Key::Operation(request), call);
+                self.begin(Key::Operation(request), call.into());
             }
             Part::SubmitName { request, name } => {
                 self.add(Key::Operation(request), &stamp, Subject::Name(name));
@@ -142,7 +146,7 @@ impl Joiner {
             Part::KernelExec(name) => {
                 let call = Call { number: EXECVE, arm32: false };
                 let call = OpenCall::new(stamp.clone(), Request { call, args: None, object: None });
-                self.begin(Key::Thread(tid), OpenCall { is_kernels: true, ..call });
+                self.begin(Key::Thread(tid), OpenCall { is_kernels: true, ..call }.into());
                 self.add(Key::Thread(tid), &stamp, Subject::Name(name));
             }
             Part::Network { socket, step } => {
@@ -152,7 +156,7 @@ impl Joiner {
                 let key = Key::Operation(request);
                 let call = if more { self.open.get(&key).cloned() } else { self.release(key) };
                 if let Some(call) = call {
-                    self.emit(completed(call, &stamp), Some(result.into()), None);
+                    self.emit(&mut completed(call, &stamp), Some(result.into()), None);
                 }
             }
         }
@@ -172,11 +176,11 @@ impl Joiner {
             Key::Operation(request) => Some(((1 << 29) + request % (1 << 29), call)),
             Key::Early(_) => None,
         };
-        let mut calls: Vec<(u32, OpenCall)> = self.open.drain().filter_map(ranked).collect();
+        let mut calls: Vec<(u32, Box<OpenCall>)> = self.open.drain().filter_map(ranked).collect();
         calls.sort_unstable_by_key(|(rank, call)| (*rank, call.stamp.cursor));
         for (rank, mut call) in calls {
             call.stamp.cursor = cursor(rank);
-            self.emit(call, None, None);
+            self.emit(&mut call, None, None);
         }
         if ends_boot {
             let network = std::mem::take(&mut self.network);
@@ -185,7 +189,7 @@ impl Joiner {
             }));
             events.sort_unstable_by_key(|(rank, event)| (*rank, event.cursor));
             for (rank, event) in events {
-                self.ready.push_back(Event { cursor: cursor(rank), ..event });
+                self.ready.push(Event { cursor: cursor(rank), ..event });
             }
             (self.lines, self.tools) = Default::default();
         }
@@ -195,25 +199,25 @@ impl Joiner {
     }
 
     pub fn open_calls(&self) -> impl Iterator<Item = (Key, &OpenCall)> {
-        self.open.iter().map(|(&key, call)| (key, call))
+        self.open.iter().map(|(&key, call)| (key, &**call))
     }
 
     pub fn call_of(&self, tid: u32) -> Option<&OpenCall> {
-        self.open.get(&Key::Thread(tid))
+        self.open.get(&Key::Thread(tid)).map(|call| &**call)
     }
 
     /// The calls that are under way and have not been shown as pending.
     pub fn unannounced(&mut self) -> impl Iterator<Item = &mut OpenCall> {
         let calls = self.open.iter_mut().filter(|(key, _)| !matches!(key, Key::Early(_)));
-        calls.map(|(_, call)| call).filter(|call| !call.announced)
+        calls.map(|(_, call)| &mut **call).filter(|call| !call.announced)
     }
 
     /// The thread has made a whole call, so it is in no other.
-    #[inline]
+    #[inline(always)]
     fn leave_calls(&mut self, stamp: &Stamp) {
         if !self.open.is_empty() {
             self.release(Key::Early(stamp.tid));
-            self.abandon(Key::Thread(stamp.tid), stamp);
+            self.abandon(Key::Thread(stamp.tid), stamp.cursor);
         }
     }
 
@@ -221,7 +225,7 @@ impl Joiner {
     #[inline]
     fn claim_subjects(&mut self, stamp: Stamp, request: Request) -> OpenCall {
         let tid = stamp.tid;
-        self.abandon(Key::Thread(tid), &stamp);
+        self.abandon(Key::Thread(tid), stamp.cursor);
         let mut call = OpenCall::new(stamp, request);
         if let Some(early) = self.release(Key::Early(tid)) {
             call.stamp.weaken(&early.stamp);
@@ -231,13 +235,13 @@ impl Joiner {
     }
 
     #[inline]
-    fn begin(&mut self, key: Key, mut call: OpenCall) {
-        self.abandon(key, &call.stamp);
+    fn begin(&mut self, key: Key, mut call: Box<OpenCall>) {
+        self.abandon(key, call.stamp.cursor);
         let syscall = hk_record::syscalls::by_number(call.abi(), call.request.call.number);
         if syscall.is_some_and(|syscall| syscall.returns == Returns::Never)
             || self.held_bytes > MAX_HELD_BYTES
         {
-            return self.emit(call, None, None);
+            return self.emit(&mut call, None, None);
         }
         call.weight = size_of::<OpenCall>()
             + call.stamp.process.as_deref().map_or(0, weight::of_process)
@@ -263,16 +267,16 @@ impl Joiner {
                 {
                     self.lines.take(file);
                 }
-                return self.emit(completed(open, &stamp), Some(ret), object);
+                return self.emit(&mut completed(open, &stamp), Some(ret), object);
             }
-            Some(other) => self.emit(displaced(other, &stamp), None, None),
+            Some(other) => self.emit(&mut displaced(other, stamp.cursor), None, None),
             None => {}
         }
         let early = self.release(Key::Early(stamp.tid));
         if call.number != UNSET {
             let mut orphan = OpenCall::new(stamp, Request { call, args: None, object: None });
             orphan.subjects = early.map(|early| early.subjects).unwrap_or_default();
-            self.emit(orphan, Some(ret), object);
+            self.emit(&mut orphan, Some(ret), object);
         }
     }
 
@@ -283,7 +287,7 @@ impl Joiner {
             event.push(Field::Role, Value::text(code.role.name()));
             event.push(Field::Sha256, Value::Binary(digest.clone()));
             reached::show_origins(&mut event);
-            self.ready.push_back(event);
+            self.ready.push(event);
         }
         if let (Subject::Argv { argv: Some(argv), .. }, Some(process)) = (&subject, &stamp.process)
         {
@@ -309,7 +313,7 @@ impl Joiner {
         {
             let request = Request { call: Call::default(), args: None, object: None };
             let early = OpenCall::new(Stamp { process: None, ..stamp.clone() }, request);
-            self.hold(key, OpenCall { weight: size_of::<OpenCall>(), ..early });
+            self.hold(key, OpenCall { weight: size_of::<OpenCall>(), ..early }.into());
         }
         self.add(key, &stamp, subject);
     }
@@ -340,7 +344,7 @@ impl Joiner {
         if let Some(call) = self.release(Key::Thread(stamp.tid)) {
             // The kernel ends its thread if the program cannot be started.
             let ret = call.is_kernels.then_some(-1);
-            self.emit(displaced(call, &stamp), ret, None);
+            self.emit(&mut displaced(call, stamp.cursor), ret, None);
         }
         self.release(Key::Early(stamp.tid));
         let signal = status & 0x7f;
@@ -349,26 +353,26 @@ impl Joiner {
             let name = names::signal(signal.into()).map_or(signal.to_string(), String::from);
             event.name = Name::ProcessKilled;
             event.push(Field::Signal, Value::text(name));
-            self.ready.push_back(event);
+            self.ready.push(event);
         }
     }
 
     /// A later record shows that this call will never have its result.
     #[inline]
-    fn abandon(&mut self, key: Key, later: &Stamp) {
+    fn abandon(&mut self, key: Key, later: Cursor) {
         if let Some(call) = self.release(key) {
-            self.emit(displaced(call, later), None, None);
+            self.emit(&mut displaced(call, later), None, None);
         }
     }
 
     #[inline]
-    pub fn hold(&mut self, key: Key, call: OpenCall) {
+    pub fn hold(&mut self, key: Key, call: Box<OpenCall>) {
         self.held_bytes += call.weight;
         self.open.insert(key, call);
     }
 
     #[inline]
-    pub fn release(&mut self, key: Key) -> Option<OpenCall> {
+    pub fn release(&mut self, key: Key) -> Option<Box<OpenCall>> {
         if let Key::Thread(tid) = key
             && !self.submitting.is_empty()
         {
@@ -400,18 +404,16 @@ impl Joiner {
         })
     }
 
-    #[inline]
-    fn emit(&mut self, call: OpenCall, ret: Option<i64>, object: Option<Object>) {
-        if self.passes(&call, object.is_some()) {
+    fn emit(&mut self, call: &mut OpenCall, ret: Option<i64>, object: Option<Object>) {
+        if self.passes(call, object.is_some()) {
             self.make_event(call, ret, object);
         }
     }
 
-    #[inline]
-    fn make_event(&mut self, call: OpenCall, ret: Option<i64>, object: Option<Object>) {
-        if let Some(mut event) = call.event(&self.host, ret, object) {
-            self.network.name_remote(&mut event);
-            self.ready.push_back(event);
+    #[inline(always)]
+    fn make_event(&mut self, call: &mut OpenCall, ret: Option<i64>, object: Option<Object>) {
+        if let Some(event) = call.finish(&self.host, (ret, object), &mut self.ready) {
+            self.network.name_remote(event);
         }
     }
 }
@@ -422,13 +424,13 @@ pub(crate) fn is_unaddressed(line: &Event) -> bool {
 }
 
 #[inline]
-fn completed(mut call: OpenCall, last: &Stamp) -> OpenCall {
+fn completed(mut call: Box<OpenCall>, last: &Stamp) -> Box<OpenCall> {
     call.stamp.weaken(last);
     call.stamp.cursor = last.cursor;
     call
 }
 
-fn displaced(mut call: OpenCall, later: &Stamp) -> OpenCall {
-    call.stamp.cursor = Cursor { offset: later.cursor.offset + 1, ..later.cursor };
+fn displaced(mut call: Box<OpenCall>, later: Cursor) -> Box<OpenCall> {
+    call.stamp.cursor = Cursor { offset: later.offset + 1, ..later };
     call
 }

@@ -4,12 +4,12 @@ use std::collections::VecDeque;
 
 use hk_abi::note::Note;
 use hk_abi::seal::{Method, SealHeader};
-use hk_record::{Body, Error, Parser};
+use hk_record::{Body, Error, Parser, Record};
 
 use crate::decode::call::outline;
 use crate::decode::describe::{Context, Descriptions};
 use crate::decode::focus::Focus;
-use crate::decode::fragment::{Fragment, Part, Request, Stamp};
+use crate::decode::fragment::{Fragment, Part, Request, Sink, Stamp};
 use crate::decode::{Sieve, standalone};
 use crate::{Cursor, Origin};
 
@@ -28,7 +28,7 @@ impl Seal {
     }
 
     /// Holds Linux's claim of a time to the seal's window.
-    #[inline]
+    #[inline(always)]
     fn stamp(&self, offset: usize, claimed: u64, context: &Context) -> Stamp {
         let mono = claimed.max(self.header.opened).min(self.header.sealed);
         Stamp {
@@ -52,6 +52,38 @@ impl Seal {
 pub(crate) struct Overlap {
     position: u64,
     reported: Option<u64>,
+}
+
+/// Where a lane's fragments go for as long as they are the earliest of all lanes.
+pub(crate) struct Run<'a, S> {
+    sink: &'a mut S,
+    /// The time of the other lanes' earliest fragment.
+    before: u64,
+    room: usize,
+    /// Of the last fragment that went to the sink.
+    pub last_time: Option<u64>,
+}
+
+impl<'a, S: Sink> Run<'a, S> {
+    /// A run is short, since a reader acts on the events only between two runs.
+    const MAX_FRAGMENTS: usize = 128;
+
+    pub fn new(sink: &'a mut S, before: u64) -> Self {
+        Self { sink, before, room: Self::MAX_FRAGMENTS, last_time: None }
+    }
+
+    /// Returns whether the run goes on. If it does not, the fragment becomes the `head`.
+    #[inline(always)]
+    fn offer(&mut self, fragment: Fragment, head: &mut Option<Fragment>) -> bool {
+        let goes_on = fragment.stamp.mono < self.before && self.room > 0;
+        if goes_on {
+            (self.room, self.last_time) = (self.room - 1, Some(fragment.stamp.mono));
+            self.sink.take(fragment);
+        } else {
+            *head = Some(fragment);
+        }
+        goes_on
+    }
 }
 
 #[derive(Default)]
@@ -100,20 +132,20 @@ impl Lane {
         Some(self.seals.front()?.cursor(self.offset.unwrap_or(0)))
     }
 
-    /// Reads on until there is a [`Lane::head`] or no seal is left.
+    /// Reads on until there is a [`Lane::head`] or no seal is left. Returns the head's time.
     #[inline]
-    pub fn fill(&mut self, context: &Context) {
+    pub fn advance(&mut self, context: &Context, run: &mut Run<'_, impl Sink>) -> u64 {
         while self.head.is_none() && !self.seals.is_empty() {
-            if !self.read(context) {
+            if !self.read(context, run) {
                 self.seals.pop_front();
                 self.offset = None;
             }
         }
+        self.head.as_ref().map_or(u64::MAX, |head| head.stamp.mono)
     }
 
-    /// Reads the first seal up to its next fragment. False when the seal is done with.
-    #[inline]
-    fn read(&mut self, context: &Context) -> bool {
+    /// Reads the first seal up to the end of the run. False when the seal is done with.
+    fn read(&mut self, context: &Context, run: &mut Run<'_, impl Sink>) -> bool {
         let seal = &self.seals[0];
         if seal.header.origin != Origin::Linux as u8 {
             self.head = Some(note(seal, context));
@@ -123,41 +155,73 @@ impl Lane {
         let seen = self.position.saturating_sub(start).min(seal.bytes.len() as u64) as usize;
         let first = if std::mem::take(&mut self.has_forgotten) { 0 } else { seen };
         let mut offset = self.offset.unwrap_or(first);
+        let Self { parser, descriptions, head, .. } = self;
         let error = loop {
-            let mut rest = &seal.bytes[offset..];
-            let record = match self.parser.parse(&mut rest) {
-                Ok(Some(record)) => record,
-                Ok(None) => break None,
-                Err(error) => break Some(error),
-            };
-            let record_offset = std::mem::replace(&mut offset, seal.bytes.len() - rest.len());
-            if context.focus.ignores(&record, self.descriptions.of_lookup.is_some()) {
-                continue;
-            }
-            let bare_stamp =
-                || Stamp { tid: record.tid, ..seal.stamp(record_offset, record.mono, context) };
-            if let Body::Enter { call, args, file } = record.body
-                && offset > seen
-                && let Some(ret) = self.parser.parse_return(&mut rest)
-            {
-                let (mut stamp, Focus { times, sieve, .. }) = (bare_stamp(), &context.focus);
-                let (process, object) = (&self.descriptions.current, self.descriptions.peek(file));
-                let is_sifted = |sieve: &Sieve| sieve(&outline(call, process.as_deref(), object));
-                let mut part = Part::Passed;
-                if times.contains(&stamp.time()) && sieve.as_ref().is_none_or(is_sifted) {
-                    let request = Request { call, args: Some(args), object: object.cloned() };
-                    (stamp.process, part) =
-                        (process.clone(), Part::Call(request, ret, offset as u32));
-                }
-                self.head = Some(Fragment { stamp, part });
-                self.offset = Some(seal.bytes.len() - rest.len());
-                return true;
-            }
-            let stamp = |it: &Descriptions| Stamp { process: it.current.clone(), ..bare_stamp() };
-            if let Some((stamp, part)) = self.descriptions.resolve(record.body, context, stamp)
-                && offset > seen
-            {
-                (self.head, self.offset) = (Some(Fragment { stamp, part }), Some(offset));
+            let (mut rest, record_offset) = (&seal.bytes[offset..], offset);
+            let offset_of = |rest: &[u8]| seal.bytes.len() - rest.len();
+            let bare_stamp = |mono, tid| Stamp { tid, ..seal.stamp(record_offset, mono, context) };
+            let goes_on =
+                if let Some(Record { mono, tid, body: Body::Enter { call, args, file } }) =
+                    parser.parse_entry(&mut rest)
+                {
+                    offset = offset_of(rest);
+                    if offset <= seen {
+                        continue;
+                    }
+                    let (exit, ret) = (offset as u32, parser.parse_return(&mut rest));
+                    offset = offset_of(rest);
+                    if context.focus.ignores_thread(tid) {
+                        continue;
+                    }
+                    let (mut stamp, Focus { times, sieve, .. }) =
+                        (bare_stamp(mono, tid), &context.focus);
+                    let (process, object) = (&descriptions.current, descriptions.peek(file));
+                    let request = || Request { call, args: Some(args), object: object.cloned() };
+                    let is_sifted =
+                        |sieve: &Sieve| sieve(&outline(call, process.as_deref(), object));
+                    match ret {
+                        None => {
+                            stamp.process = process.clone();
+                            run.offer(Fragment { stamp, part: Part::Enter(request()) }, head)
+                        }
+                        Some(ret)
+                            if times.contains(&stamp.time())
+                                && sieve.as_ref().is_none_or(is_sifted) =>
+                        {
+                            stamp.process = process.clone();
+                            run.offer(
+                                Fragment { stamp, part: Part::Call(request(), ret, exit) },
+                                head,
+                            )
+                        }
+                        Some(_) => run.offer(Fragment { stamp, part: Part::Passed }, head),
+                    }
+                } else {
+                    // It is borrowed, since a copy would be as large as the largest kind of record.
+                    let parsed = parser.parse(&mut rest);
+                    let record = match &parsed {
+                        Ok(Some(record)) => record,
+                        Ok(None) => break None,
+                        &Err(error) => break Some(error),
+                    };
+                    offset = offset_of(rest);
+                    if context.focus.ignores(record, descriptions.of_lookup.is_some()) {
+                        continue;
+                    }
+                    let &Record { mono, tid, ref body } = record;
+                    let stamp = |it: &Descriptions| Stamp {
+                        process: it.current.clone(),
+                        ..bare_stamp(mono, tid)
+                    };
+                    match descriptions.resolve(body, context, stamp) {
+                        Some((stamp, part)) if offset > seen => {
+                            run.offer(Fragment { stamp, part }, head)
+                        }
+                        _ => true,
+                    }
+                };
+            if !goes_on {
+                self.offset = Some(offset);
                 return true;
             }
         };

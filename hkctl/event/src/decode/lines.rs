@@ -1,8 +1,7 @@
 //! Puts together the lines that reach a log in more than one write.
 
-use std::collections::HashMap;
-
 use hk_record::MAX_MESSAGE_BYTES;
+use rustc_hash::FxHashMap;
 
 use crate::{Event, Field, File, Value};
 
@@ -15,7 +14,7 @@ const JOURNAL_STREAM: &[u8] = b"/run/systemd/journal/stdout";
 #[derive(Default)]
 pub(crate) struct Lines {
     /// By device and inode: what has been written since the last newline.
-    begun: HashMap<(u32, u64), Vec<u8>>,
+    begun: FxHashMap<(u32, u64), Vec<u8>>,
     held_bytes: usize,
 }
 

@@ -13,8 +13,8 @@ use hk_evidence::Segment;
 
 use crate::decode::describe::Context;
 use crate::decode::focus::Focus;
-use crate::decode::fragment::Fragment;
-use crate::decode::lane::{Lane, Overlap, Seal};
+use crate::decode::fragment::Sink;
+use crate::decode::lane::{Lane, Overlap, Run, Seal};
 use crate::{Cursor, Host, Origin};
 
 /// More than an honest generation, whose size grows with the number of lanes.
@@ -36,14 +36,6 @@ impl<'a> From<&'a Segment> for Batch<'a> {
         let (boot, resume) = (header.boot, header.generation_position);
         Self { boot, resume, verified: *verified, seals: run }
     }
-}
-
-/// Takes fragments in order of time.
-pub(crate) trait Sink {
-    fn take(&mut self, fragment: Fragment);
-
-    /// Seals are missing after the one at `last`, or its boot has ended.
-    fn interrupt(&mut self, last: Cursor, ends_boot: bool);
 }
 
 /// The little that parsing a generation needs from the earlier ones of its boot.
@@ -162,7 +154,7 @@ impl Merge {
         heads.chain(unread).chain(self.incoming.front().map(|seal| seal.cursor(0))).min()
     }
 
-    /// Gives the sink at most one fragment. False when it needs more seals.
+    /// Gives the sink a few fragments, or none. False when it needs more seals.
     #[inline]
     pub fn advance(&mut self, sink: &mut impl Sink) -> bool {
         self.give_earliest(sink) || self.admit(sink)
@@ -174,20 +166,24 @@ impl Merge {
             return false;
         }
         if self.times.is_empty() {
-            self.times.extend(self.lanes.iter_mut().map(|lane| head_time(lane, &self.context)));
+            let mut run = Run::new(&mut *sink, 0);
+            self.times
+                .extend(self.lanes.iter_mut().map(|lane| lane.advance(&self.context, &mut run)));
         }
-        let (mut earliest, mut time) = (usize::MAX, self.limit);
+        let (mut earliest, mut time, mut next_time) = (usize::MAX, self.limit, self.limit);
         for (index, &head) in self.times.iter().enumerate() {
+            next_time = next_time.min(head.max(time));
             if head < time {
                 (earliest, time) = (index, head);
             }
         }
         let Some(lane) = self.lanes.get_mut(earliest) else { return false };
-        self.now = time;
         if let Some(fragment) = lane.head.take() {
             sink.take(fragment);
         }
-        self.times[earliest] = head_time(lane, &self.context);
+        let mut run = Run::new(sink, next_time);
+        self.times[earliest] = lane.advance(&self.context, &mut run);
+        self.now = run.last_time.unwrap_or(time);
         true
     }
 
@@ -248,10 +244,4 @@ impl Merge {
         self.waiting_bytes = 0;
         std::mem::replace(&mut self.limit, u64::MAX) != u64::MAX
     }
-}
-
-#[inline]
-fn head_time(lane: &mut Lane, context: &Context) -> u64 {
-    lane.fill(context);
-    lane.head.as_ref().map_or(u64::MAX, |head| head.stamp.mono)
 }

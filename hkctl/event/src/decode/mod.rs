@@ -6,6 +6,7 @@
 //! cores. All of Linux's bytes may be hostile: no input panics, costs unbounded memory, or changes
 //! what an earlier seal says.
 
+pub(crate) mod block;
 pub(crate) mod call;
 mod container;
 pub(crate) mod decoder;

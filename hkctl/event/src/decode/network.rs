@@ -1,14 +1,13 @@
 //! Joins each attempt with its outcome and each DNS question with its answer, by their socket, and
 //! remembers which name led to which address.
 
-use std::collections::VecDeque;
 use std::net::IpAddr;
 use std::sync::Arc;
 
 use rustc_hash::FxHashMap;
 
 use crate::decode::dns::{self, Answer, Message, Response};
-use crate::decode::fragment::Stamp;
+use crate::decode::fragment::{Stamp, Step};
 use crate::decode::weight;
 use crate::{Bytes, Cursor, Event, Field, Name, Socket, Value, names};
 
@@ -18,21 +17,6 @@ const MAX_HELD_BYTES: usize = 32 << 20;
 const MAX_QUESTIONS: usize = 6;
 /// The newest names are kept: at least this many, and at most twice as many.
 const NAMES: usize = 65536;
-
-pub(crate) enum Step {
-    Attempt(Event),
-    /// The socket as it then was, and zero or a negative errno.
-    Outcome(Socket, i32),
-    Close(Event),
-    /// The event is what each question in the data starts from.
-    Dns {
-        event: Event,
-        is_stream: bool,
-        is_received: bool,
-        data: Vec<u8>,
-        is_cut: bool,
-    },
-}
 
 pub(crate) struct Waiting {
     pub event: Event,
@@ -73,7 +57,7 @@ impl State {
 struct Out<'a> {
     stamp: &'a Stamp,
     next: Cursor,
-    ready: &'a mut VecDeque<Event>,
+    ready: &'a mut Vec<Event>,
 }
 
 impl Out<'_> {
@@ -83,11 +67,12 @@ impl Out<'_> {
         cursor
     }
 
+    #[inline]
     fn push(&mut self, mut event: Event) {
         event.cursor = self.cursor();
         event.verified &= self.stamp.verified;
         event.time_suspect |= self.stamp.time_suspect;
-        self.ready.push_back(event);
+        self.ready.push(event);
     }
 }
 
@@ -97,11 +82,11 @@ pub(crate) struct Network {
     sockets: FxHashMap<u64, State>,
     held_bytes: usize,
     /// The newer names, and the older.
-    names: [FxHashMap<IpAddr, Bytes>; 2],
+    names: [FxHashMap<u128, Bytes>; 2],
 }
 
 impl Network {
-    pub fn take(&mut self, stamp: &Stamp, socket: u64, step: Step, ready: &mut VecDeque<Event>) {
+    pub fn take(&mut self, stamp: &Stamp, socket: u64, step: Step, ready: &mut Vec<Event>) {
         let mut out = Out { stamp, next: stamp.cursor, ready };
         let mut state = self.sockets.remove(&socket).unwrap_or_default();
         self.held_bytes -= state.weight();
@@ -111,7 +96,9 @@ impl Network {
             Step::Attempt(mut event) => {
                 self.name_remote(&mut event);
                 out.cursor();
-                if let Some(earlier) = state.attempt.replace(Waiting { event, announced: false }) {
+                if let Some(earlier) =
+                    state.attempt.replace(Waiting { event: *event, announced: false })
+                {
                     out.push(earlier.unanswered());
                 }
             }
@@ -142,7 +129,7 @@ impl Network {
         }
         if let Some(mut event) = close {
             self.name_remote(&mut event);
-            out.push(event);
+            out.push(*event);
         }
         if let weight @ 1.. = state.weight() {
             self.held_bytes += weight;
@@ -193,7 +180,7 @@ impl Network {
                 if self.names[0].len() >= NAMES {
                     self.names[1] = std::mem::take(&mut self.names[0]);
                 }
-                self.names[0].insert(address.to_canonical(), name.clone());
+                self.names[0].insert(bits(address), name.clone());
                 address.to_string().as_bytes().into()
             }
         });
@@ -204,20 +191,21 @@ impl Network {
     /// Adds the name that was last resolved to the event's peer.
     #[inline]
     pub fn name_remote(&self, event: &mut Event) {
-        if let Some(remote) = event.socket.as_ref().and_then(|socket| socket.remote)
-            && let Some(name) =
-                self.names.iter().find_map(|all| all.get(&remote.ip().to_canonical()))
+        if self.has_names()
+            && let Some(remote) = event.socket.as_ref().and_then(|socket| socket.remote)
+            && let Some(name) = self.name_of(remote.ip())
         {
             event.push(Field::RemoteName, Value::Text(name.clone()));
         }
     }
 
+    #[inline]
     pub fn has_names(&self) -> bool {
         !self.names[0].is_empty()
     }
 
-    pub fn knows(&self, address: IpAddr) -> bool {
-        self.names.iter().any(|all| all.contains_key(&address))
+    pub fn name_of(&self, address: IpAddr) -> Option<&Bytes> {
+        self.names.iter().find_map(|all| all.get(&bits(address)))
     }
 
     /// The same names, with nothing that waits.
@@ -235,6 +223,14 @@ impl Network {
             let all = attempt.iter().chain(questions.iter().map(|(_, question)| question));
             all.enumerate().map(move |(place, waiting)| (inode, place, waiting))
         })
+    }
+}
+
+/// The same for an IPv4 address and for its form in IPv6.
+fn bits(address: IpAddr) -> u128 {
+    match address {
+        IpAddr::V4(address) => address.to_ipv6_mapped().to_bits(),
+        IpAddr::V6(address) => address.to_bits(),
     }
 }
 

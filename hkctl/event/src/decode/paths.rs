@@ -34,15 +34,25 @@ pub(crate) fn join(base: &[u8], name: &[u8], root: Option<&[u8]>) -> Vec<u8> {
     path
 }
 
+/// True only for an absolute path that [`join`] would leave as it is.
+pub(crate) fn is_normal(path: &[u8]) -> bool {
+    let pairs = path.iter().zip(path.get(1..).unwrap_or_default());
+    // With no early exit, the compiler can take many bytes at once.
+    let is_odd = pairs.fold(false, |is, (&a, &b)| is | (a == b'/') & ((b == b'/') | (b == b'.')));
+    path.starts_with(b"/") && !path.ends_with(b"/") && !is_odd
+}
+
 pub(crate) fn parent(path: &[u8]) -> &[u8] {
     &path[..path.iter().rposition(|&byte| byte == b'/').unwrap_or(0)]
 }
 
 /// Whether `..` follows a component that could be a symbolic link, so that [`join`] may be wrong.
 pub(crate) fn backtracks(name: &[u8]) -> bool {
-    name.split(|&byte| byte == b'/')
-        .skip_while(|component| matches!(*component, b"" | b"." | b".."))
-        .any(|component| component == b"..")
+    !is_normal(name)
+        && name
+            .split(|&byte| byte == b'/')
+            .skip_while(|component| matches!(*component, b"" | b"." | b".."))
+            .any(|component| component == b"..")
 }
 
 #[cfg(test)]
@@ -62,6 +72,9 @@ mod tests {
             ("/tmp/file", "", "/tmp/file"),
         ] {
             assert_eq!(join(base.as_bytes(), name.as_bytes(), Some(b"/jail")), path.as_bytes());
+        }
+        for name in ["/a/b.c", "/", "/a/", "/a//b", "/a/./b", "/a/..", "a", ""].map(str::as_bytes) {
+            assert_eq!(is_normal(name), name == b"/a/b.c");
         }
         assert!(backtracks(b"link/../x") && !backtracks(b"../../x..y"));
     }

@@ -1,13 +1,11 @@
 //! What a socket's description and its records say.
 
 use std::net::SocketAddr;
-use std::sync::Arc;
 
 use hk_record::{self as record, Address, Body, Net, NetEvent, Slot, text_flags};
 
-use crate::decode::describe::{Descriptions, joined};
-use crate::decode::fragment::{Object, Part};
-use crate::decode::network::{Step, note_result};
+use crate::decode::fragment::{Object, Part, Step, joined};
+use crate::decode::network::note_result;
 use crate::{Bytes, Event, Field, File, Name, Protocol, Socket, Value};
 
 const AF_UNIX: u16 = 1;
@@ -80,9 +78,13 @@ pub(crate) fn unix_name(name: &[u8]) -> Bytes {
 }
 
 /// Turns a record of the network into its event, or into a step towards one.
-pub(crate) fn part(body: Body<'_>, descriptions: &Descriptions, mut event: Event) -> Option<Part> {
-    let described = |slot: Slot| match descriptions.get(Some(slot)) {
-        Some(Object::Socket(socket)) => Arc::unwrap_or_clone(socket),
+pub(crate) fn part<'d>(
+    body: &Body<'_>,
+    described: impl Fn(Slot) -> Option<&'d Object>,
+    mut event: Box<Event>,
+) -> Option<Part> {
+    let described = |slot: Slot| match described(slot) {
+        Some(Object::Socket(socket)) => Socket::clone(socket),
         _ => Socket::default(),
     };
     let mut begin = |name: Name, slot, address| {
@@ -99,7 +101,7 @@ pub(crate) fn part(body: Body<'_>, descriptions: &Descriptions, mut event: Event
         (event.name, event.socket) = (name, Some(socket.into()));
         facts
     };
-    let (socket, step) = match body {
+    let (socket, step) = match *body {
         Body::Net(Net { event: name, socket, address, result, sent, received }) => {
             let (socket, proto) = begin(name.name().into(), socket, address);
             // Nothing counts these protocols' bytes.
@@ -113,7 +115,7 @@ pub(crate) fn part(body: Body<'_>, descriptions: &Descriptions, mut event: Event
             }
             note_result(&mut event, result);
             if name != NetEvent::Close {
-                return Some(Part::Whole(event.into()));
+                return Some(Part::Whole(event));
             }
             (socket, Step::Close(event))
         }
@@ -121,7 +123,7 @@ pub(crate) fn part(body: Body<'_>, descriptions: &Descriptions, mut event: Event
             begin(Name::Dns, socket, server);
             event.push(Field::Question, Value::text(name));
             event.push(Field::QuestionType, Value::Number(record_type.into()));
-            return Some(Part::Whole(event.into()));
+            return Some(Part::Whole(event));
         }
         Body::Attempt { event: name, socket, address } => {
             (begin(name.name().into(), socket, address).0, Step::Attempt(event))
@@ -132,7 +134,7 @@ pub(crate) fn part(body: Body<'_>, descriptions: &Descriptions, mut event: Event
         }
         Body::Dns { socket, server, is_stream, is_received, data } => {
             let is_cut = data.flags & text_flags::TRUNCATED != 0;
-            let (socket, data) = (begin(Name::Dns, socket, server).0, joined(data.pieces));
+            let (socket, data) = (begin(Name::Dns, socket, server).0, joined(data.pieces).into());
             (socket, Step::Dns { event, is_stream, is_received, data, is_cut })
         }
         _ => return None,

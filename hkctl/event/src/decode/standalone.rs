@@ -4,24 +4,24 @@ use std::net::SocketAddr;
 use std::sync::Arc;
 
 use hk_abi::note::{self, Note};
-use hk_record::{Body, Hook, Jump, SystemEvent, TraceTurn, text_flags};
+use hk_record::{Body, Hook, Jump, Slot, SystemEvent, TraceTurn, text_flags};
 
-use crate::decode::describe::{Descriptions, joined};
-use crate::decode::fragment::{Object, Stamp};
+use crate::decode::fragment::{Stamp, joined};
 use crate::decode::login;
-use crate::{Event, Field, Host, Key, Kind, Name, Origin, Socket, Value};
+use crate::{Event, Field, File, Host, Key, Kind, Name, Origin, Socket, Value};
 
 pub(crate) fn event(
-    body: Body<'_>,
-    descriptions: &Descriptions,
+    body: &Body<'_>,
+    described: impl Fn(Option<Slot>) -> Option<Arc<File>>,
+    library: Option<Arc<File>>,
     stamp: Stamp,
     host: &Arc<Host>,
-) -> Option<Event> {
-    let mut event = stamp.event(host, Kind::System);
-    match body {
+) -> Option<Box<Event>> {
+    let mut event = Box::new(stamp.event(host, Kind::System));
+    match *body {
         Body::Message { file, text } => {
             event.kind = Kind::App;
-            event.file = descriptions.get(Some(file)).and_then(Object::into_file);
+            event.file = described(Some(file));
             event.truncated = text.flags & text_flags::TRUNCATED != 0;
             match text.flags & text_flags::OMITTED {
                 0 => event.message = Some(joined(text.pieces).into()),
@@ -30,7 +30,7 @@ pub(crate) fn event(
         }
         Body::Mapping { file, offset, len, sha256 } => {
             (event.kind, event.name) = (Kind::Attest, Name::Hash);
-            event.file = descriptions.get(Some(file)).and_then(Object::into_file);
+            event.file = described(Some(file));
             event.push(Field::Role, Value::text("mapping"));
             event.push(Field::Offset, Value::Address(offset));
             event.push(Field::Length, Value::Number(len));
@@ -71,8 +71,8 @@ pub(crate) fn event(
                 Jump::Taken | Jump::NotTaken => Name::Branch,
             };
             (event.kind, event.name) = (Kind::Attest, name);
-            event.file = descriptions.get(edge.file).and_then(Object::into_file);
-            if let Some(library) = descriptions.in_library.clone().and_then(Object::into_file) {
+            event.file = described(edge.file);
+            if let Some(library) = library {
                 event.push(Field::FromPath, Value::text(&library.path[..]));
             }
             event.push(Field::From, Value::Number(edge.from));

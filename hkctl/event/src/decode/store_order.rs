@@ -113,12 +113,11 @@ impl StoreOrder {
         for call in self.decoder.joiner.unannounced() {
             call.announced = is_before(call.stamp.cursor, frontier);
             if call.announced
-                && let Some(mut event) = call.clone().event(&host, None, None)
+                && let Some(event) = call.clone().finish(&host, (None, None), &mut self.waiting)
             {
                 event.pending = true;
                 event.call.iter_mut().for_each(|call| call.pending = true);
-                doubts.mark(&mut event);
-                self.waiting.push(event);
+                doubts.mark(event);
             }
         }
         frontier

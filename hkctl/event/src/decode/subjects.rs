@@ -48,7 +48,7 @@ pub(crate) fn apply(event: &mut Event, syscall: Option<&Syscall>, subjects: &[Su
     {
         event.set(Field::Created, Value::Flag(true));
     }
-    for subject in subjects.iter().cloned() {
+    for subject in subjects.iter().filter(|it| !matches!(it, Subject::Name(_))).cloned() {
         match subject {
             Subject::Name(_) | Subject::Lookup(_) | Subject::Excluded => {}
             Subject::Reached { file, .. } if is_symlink => resolve(event, Side::Second, file),
@@ -183,7 +183,7 @@ fn named(event: &mut Event, syscall: Option<&Syscall>, name: &Name) {
         None if name.text.is_empty() => return,
         base => {
             let truncated = base.as_ref().is_some_and(|base| base.truncated);
-            File { path: name.path().into(), truncated, ..File::default() }.into()
+            File { path: name.path(), truncated, ..File::default() }.into()
         }
     };
     let as_given = side.as_given();

@@ -5,9 +5,8 @@ use std::net::IpAddr;
 use rustc_hash::FxHashSet;
 
 use crate::decode::dns::{self, Answer};
-use crate::decode::fragment::{Fragment, Object, Part, Subject};
+use crate::decode::fragment::{Fragment, Object, Part, Step, Subject};
 use crate::decode::join::is_unaddressed;
-use crate::decode::network::Step;
 use crate::index::bloom::{Bloom, mix};
 use crate::index::terms::Term;
 use crate::{Event, Kind, Name, Socket};

@@ -12,18 +12,18 @@ pub(crate) mod terms;
 
 use anyhow::{Context, Result};
 use hk_evidence::index::{Index, Part};
-use hk_evidence::{Blocks, Encrypted, Fault, Log, Position};
+use hk_evidence::{Block, Blocks, Encrypted, Fault, Log, Position};
 use rustc_hash::FxHashSet;
 
 use self::bloom::Bloom;
 use self::links::Links;
 pub use self::terms::Clause;
 use self::terms::Terms;
+use crate::Cursor;
+use crate::decode::block::{blocks_at_once, map_blocks, parse_block};
 use crate::decode::doubt::is_doubt;
-use crate::decode::fragment::{self, Fragment};
-use crate::decode::merge::{Merge, Sink};
-use crate::scan::parse_block;
-use crate::{Cursor, parallel};
+use crate::decode::fragment::{self, Fragment, Sink};
+use crate::decode::merge::Merge;
 
 /// About one block in 7,000 then claims a term that it lacks.
 const BITS_A_TERM: usize = 20;
@@ -62,24 +62,19 @@ fn build(log: Log, checks: bool, progress: &mut dyn FnMut(u64, u64)) -> Result<I
     let mut blocks = Blocks::list(log, &index.blocks(), |_| false, |_| {})?;
     index.retain(&blocks.all)?;
     let room = |bytes: u64| (bytes as usize / MAX_SHARE).saturating_sub(ENTRY_BYTES);
-    let new = Vec::from_iter(
-        blocks
-            .all
-            .iter()
-            .copied()
-            .enumerate()
-            .filter(|(_, block)| !index.has(block) && room(block.bytes()) >= MIN_FILTER_BYTES),
-    );
-    let total = new.iter().map(|(_, block)| block.bytes()).sum();
+    let all = blocks.all.clone();
+    let is_new = |block: &Block| !index.has(block) && room(block.bytes()) >= MIN_FILTER_BYTES;
+    let new = Vec::from_iter((0..all.len()).filter(|&number| is_new(&all[number])));
+    let total = new.iter().map(|&number| all[number].bytes()).sum();
     let (mut position, mut done, mut bytes) = (Position::default(), 0, 0);
-    for some in new.chunks(4 * parallel::cores()) {
-        let read = |&(number, block)| Ok((block, blocks.read(number, &mut position)?));
-        let read: Vec<(hk_evidence::Block, _)> = some.iter().map(read).collect::<Result<_>>()?;
-        let filters = parallel::map(read, |(block, segments)| {
+    for numbers in new.chunks(blocks_at_once()) {
+        let filters = map_blocks(&mut blocks, numbers, &mut position, |number, segments| {
+            let block = &all[number];
             let is_whole = segments.len() as u64 == block.next - block.first;
-            (block, is_whole.then(|| filters(&segments, room(block.bytes()))))
-        });
-        for (block, filters) in filters {
+            is_whole.then(|| filters(segments, room(block.bytes())))
+        })?;
+        for (number, filters) in filters {
+            let block = all[number];
             match filters {
                 Some(Ok(Some([links, terms]))) => {
                     index.add(&block, links.0, terms.0)?;

@@ -4,12 +4,12 @@ use hk_evidence::Encrypted;
 use rustc_hash::{FxHashMap, FxHashSet};
 
 use crate::Cursor;
-use crate::decode::fragment::{Fragment, Part};
-use crate::decode::merge::{Merge, Sink};
-use crate::decode::network::{Network, Step};
+use crate::decode::block::parse_block;
+use crate::decode::fragment::{Fragment, Part, Sink, Step};
+use crate::decode::merge::Merge;
+use crate::decode::network::Network;
 use crate::index::links::{self, Effect, Link};
 use crate::index::terms::{Clause, Terms};
-use crate::scan::parse_block;
 
 /// A fragment's number. Those that make up one event share a root.
 type Node = u32;
@@ -58,7 +58,7 @@ impl<F: FnMut(u64) -> bool> Sink for Prober<F> {
         }
         for (link, effect) in self.links.drain(..) {
             let is_answer = effect == Effect::Continues
-                && matches!(link, Link::Name(address) if self.network.knows(address));
+                && matches!(link, Link::Name(address) if self.network.name_of(address).is_some());
             self.probe.add(node, link, if is_answer { Effect::Begins } else { effect });
         }
     }

@@ -13,13 +13,14 @@ use hk_evidence::Position;
 use hk_evidence::index::Part;
 use rustc_hash::{FxHashMap, FxHashSet};
 
+use crate::decode::block::{blocks_at_once, map_blocks};
 use crate::index::bloom::Bloom;
 use crate::index::links::Link;
 use crate::index::needles;
 use crate::index::probe::{Needs, Probe};
 use crate::index::terms::Clause;
-use crate::parallel;
-use crate::scan::{Scope, Shelf};
+use crate::scan::Scope;
+use crate::scan::shelf::Shelf;
 
 const KEPT_PROBES: usize = 8;
 const FIRST_LOOKS: usize = 8;
@@ -43,11 +44,10 @@ pub(crate) fn select(
     let (position, chosen, probes, asked, open) = Default::default();
     let mut selector =
         Selector { shelf, range, clause, position, chosen, probes, asked, open, most };
-    for numbers in hits.chunks(2 * parallel::cores()) {
-        let read = |&number: &usize| selector.shelf.blocks.read(number, &mut selector.position);
-        let blocks = numbers.iter().map(read).collect::<Result<Vec<_>>>()?;
-        let probes = parallel::map(blocks, |segments| Probe::of(&segments, clause));
-        for (&number, probe) in numbers.iter().zip(probes) {
+    for numbers in hits.chunks(blocks_at_once()) {
+        let Selector { shelf, position, .. } = &mut selector;
+        let probe = |_, segments: &_| Probe::of(segments, clause);
+        for (number, probe) in map_blocks(&mut shelf.blocks, numbers, position, probe)? {
             // A block that is damaged is read, so that the damage is named.
             if probe.has_hits() || probe.is_broken {
                 selector.chosen.insert(number);
@@ -97,15 +97,13 @@ fn rarest<'c>(
     // A term that most of the first blocks have is taken to be common.
     let mut allowed =
         FIRST_LOOKS + candidates.iter().map(|(_, hits)| hits.len()).max().unwrap_or(0);
-    for numbers in unindexed.chunks(4 * parallel::cores()) {
+    for numbers in unindexed.chunks(blocks_at_once()) {
         if candidates.is_empty() {
             break;
         }
-        let read = |&number: &usize| shelf.blocks.read(number, &mut position);
-        let blocks = numbers.iter().map(read).collect::<Result<Vec<_>>>()?;
         let clauses = Vec::from_iter(candidates.iter().map(|&(clause, _)| clause));
-        let answers = parallel::map(blocks, |segments| needles::may_hold(&segments, &clauses));
-        for (&number, answers) in numbers.iter().zip(answers) {
+        let look = |_, segments: &_| needles::may_hold(segments, &clauses);
+        for (number, answers) in map_blocks(&mut shelf.blocks, numbers, &mut position, look)? {
             let holders = candidates.iter_mut().zip(answers).filter(|&(_, may_hold)| may_hold);
             holders.for_each(|((_, hits), _)| hits.push(number));
             done += shelf.blocks.all[number].bytes();

@@ -9,10 +9,10 @@ use std::sync::Arc;
 use rustc_hash::FxHashMap;
 
 use crate::decode::call::IO_URING_ENTER;
-use crate::decode::fragment::{self, Fragment, Object, Part, Request, Subject};
-use crate::decode::network::Step;
+use crate::decode::fragment::{self, Fragment, Object, Part, Request, Step, Subject};
+use crate::event::COMM_BYTES;
 use crate::index::bloom::{hash, mix};
-use crate::search::{COMM_BYTES, login_address};
+use crate::search::login_address;
 use crate::{Abi, Event, File, Name, Process, Socket, Value};
 
 /// An event can match only if it has one of these terms.

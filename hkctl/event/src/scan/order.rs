@@ -9,16 +9,18 @@ use anyhow::Result;
 use rustc_hash::FxHashMap;
 
 use crate::decode::Scale;
+use crate::scan::scope::Moment;
 use crate::scan::shelf::Shelf;
 use crate::scan::stream::{Identity, Output, Stream};
-use crate::scan::{BATCH_EVENTS, Moment};
 use crate::{Cursor, Event};
 
+/// So many events and their text fit in a core's cache.
+pub(super) const BATCH_EVENTS: usize = 512;
 /// An event is slow if it stays open for so many slices. The scout takes fewer, to be safe.
 const SLOW_SLICES: usize = 8;
 const SCOUTS_SLOW_SLICES: usize = 6;
 /// Generations overlap a little in time, so the events of this many slices always wait.
-const SLACK_SLICES: usize = 2;
+const SLACK_SLICES: usize = 4;
 /// The first scout reads so many blocks in full, and each later one twice as many.
 const FIRST_SCOUT_BLOCKS: usize = 8;
 /// One operation of io_uring can complete any number of times, each at the time of its submission.
@@ -106,7 +108,7 @@ impl Order {
         if std::mem::take(&mut self.is_held_up) && self.bytes > max_bytes {
             self.scout(stream, shelf, max_bytes)?;
         }
-        while let Some(Output { mut events, joined_from, place, moment, ends_block }) =
+        while let Some(Output { mut events, bytes, joined_from, place, moment, ends_block }) =
             stream.next(shelf)?
         {
             if !self.expected.is_empty() || !stream.foreseen.is_empty() {
@@ -119,7 +121,7 @@ impl Order {
             if stream.is_past_plan() && !self.has_overflowed {
                 stream.foreseen.extend(self.expected.drain().map(|(_, identity)| identity));
             }
-            self.add(events);
+            self.add(events, bytes);
             self.is_held_up = false;
             self.recent.push(moment);
             self.place = place;
@@ -144,17 +146,18 @@ impl Order {
         Ok(Some(self.release(END)).filter(|events| !events.is_empty()))
     }
 
-    fn add(&mut self, events: Vec<Event>) {
+    fn add(&mut self, events: Vec<Event>, bytes: usize) {
         if events.is_empty() {
             return;
         }
-        let (slab, mut scale) =
-            (self.first_slab.wrapping_add(self.slabs.len() as u32), Scale::default());
-        let mut bytes = (events.capacity() - events.len()) * size_of::<Event>();
-        for (place, event) in (0..).zip(&events) {
-            bytes += scale.weigh(event);
-            self.waiting.push_back(Waiting { rank: rank(event), slab, place });
-        }
+        let slab = self.first_slab.wrapping_add(self.slabs.len() as u32);
+        let bytes = bytes + (events.capacity() - events.len()) * size_of::<Event>();
+        let places = events.iter().enumerate();
+        self.waiting.extend(places.map(|(place, event)| Waiting {
+            rank: rank(event),
+            slab,
+            place: place as u32,
+        }));
         (self.fresh, self.bytes) = (self.fresh + events.len(), self.bytes + bytes);
         let left = events.len();
         self.slabs.push_back(Slab { events: events.into_iter().map(Some).collect(), left, bytes });
@@ -164,7 +167,9 @@ impl Order {
     fn release(&mut self, limit: Moment) -> Vec<Event> {
         let due = self.foreseen.partition_point(|event| rank(event).0 >= limit);
         let due = self.foreseen.split_off(due);
-        self.add(due);
+        let mut scale = Scale::default();
+        let bytes = due.iter().map(|event| scale.weigh(event)).sum();
+        self.add(due, bytes);
         if std::mem::take(&mut self.fresh) > 0 {
             self.waiting.make_contiguous().sort_by_key(|waiting| waiting.rank);
         }
@@ -178,7 +183,9 @@ impl Order {
         let mut events = Vec::with_capacity(count);
         for Waiting { slab, place, .. } in self.waiting.drain(..count) {
             let slab = &mut self.slabs[slab.wrapping_sub(self.first_slab) as usize];
-            events.extend(slab.events[place as usize].take());
+            if let Some(event) = slab.events[place as usize].take() {
+                events.push(event);
+            }
             slab.left -= 1;
             if slab.left == 0 {
                 slab.events = Vec::new();
@@ -217,7 +224,7 @@ impl Order {
                 }
             }
             blocks = blocks.saturating_sub(ends_block.into());
-            if ends_block && (blocks == 0 || bytes > max_bytes / 2 || scout.is_past_plan()) {
+            if ends_block && (blocks == 0 || bytes > 2 * max_bytes || scout.is_past_plan()) {
                 scout.finishes_before.get_or_insert(moment.max(self.recent.ago(0)));
             }
         }

@@ -8,15 +8,16 @@ use anyhow::{Context, Result, bail};
 use hk_evidence::{Encrypted, Position};
 use rustc_hash::FxHashSet;
 
+use crate::decode::Scale;
 use crate::decode::call::OpenCall;
-use crate::decode::fragment::{Fragment, Part};
+use crate::decode::fragment::{Fragment, Part, Step};
 use crate::decode::join::{Joiner, Key};
 use crate::decode::merge::Inheritance;
-use crate::decode::network::Step;
 use crate::index::links::Link;
-use crate::scan::shelf::{Plan, Shelf, has_pid};
+use crate::scan::plan::{Plan, has_pid};
+use crate::scan::scope::{Moment, Setting};
+use crate::scan::shelf::Shelf;
 use crate::scan::worker::{self, End, Message, Piece, Slice, Task};
-use crate::scan::{Moment, Setting};
 use crate::{Cursor, Event, Kind, Operation, parallel};
 
 /// With no index, results are looked for past the searched time in as many bytes as that time has,
@@ -28,6 +29,8 @@ const THREAD_IDS: usize = 1 << 22;
 /// The events that one slice completed.
 pub(super) struct Output {
     pub events: Vec<Event>,
+    /// Roughly the memory that those hold.
+    pub bytes: usize,
     /// From here on they were joined by the stream, and may have begun long ago.
     pub joined_from: usize,
     /// The numbers of the block and of its slice, which are the same in every stream.
@@ -243,8 +246,8 @@ impl Stream {
             event.call.iter_mut().for_each(|call| call.pending = true);
         }
         let (mut events, place, moment) = (Vec::new(), (usize::MAX, 0), (u64::MAX, 0));
-        self.take_ready(&mut events);
-        Output { events, joined_from: 0, place, moment, ends_block: true }
+        let bytes = self.take_ready(&mut events);
+        Output { events, bytes, joined_from: 0, place, moment, ends_block: true }
     }
 
     fn interrupt(&mut self, ends_boot: bool) {
@@ -367,7 +370,7 @@ impl Stream {
     fn join(
         &mut self,
         shelf: &mut Shelf,
-        Slice { mut events, pieces, time, end }: Slice,
+        Slice { mut events, bytes, pieces, time, end }: Slice,
     ) -> Output {
         let mut named = 0;
         for (before, piece) in pieces {
@@ -382,7 +385,7 @@ impl Stream {
                         self.joiner.take(fragment);
                     }
                 }
-                Piece::Open(key, call) => self.joiner.hold(key, *call),
+                Piece::Open(key, call) => self.joiner.hold(key, call),
                 Piece::Interruption(last) => {
                     self.last = Some(last);
                     self.interrupt(false);
@@ -398,9 +401,9 @@ impl Stream {
         self.yielded += events.len();
         let (joined_from, ends_block) = (events.len(), end.is_some());
         end.into_iter().for_each(|end| self.end_block(shelf, number, *end));
-        self.take_ready(&mut events);
+        let bytes = bytes + self.take_ready(&mut events);
         let moment = (shelf.blocks.all[number].boot, time);
-        Output { events, joined_from, place: (number, slices), moment, ends_block }
+        Output { events, bytes, joined_from, place: (number, slices), moment, ends_block }
     }
 
     fn name(&self, events: &mut [Event]) {
@@ -435,12 +438,13 @@ impl Stream {
         is_orphan
     }
 
-    fn take_ready(&mut self, events: &mut Vec<Event>) {
-        while let Some(mut event) = self.joiner.ready.pop_front() {
-            if self.setting.keeps(&mut event) {
-                events.push(event);
-            }
-        }
+    /// Adds the events that it has joined itself, and returns their weight.
+    fn take_ready(&mut self, events: &mut Vec<Event>) -> usize {
+        let (ready, mut scale) = (&mut self.joiner.ready, Scale::default());
+        ready.retain_mut(|event| self.setting.keeps(event));
+        let bytes = ready.iter().map(|event| scale.weigh(event)).sum();
+        events.append(ready);
+        bytes
     }
 
     fn end_block(&mut self, shelf: &mut Shelf, number: usize, end: End) {

@@ -11,20 +11,21 @@ use hk_evidence::{Encrypted, Fault};
 use rustc_hash::FxHashSet;
 
 use crate::decode::Scale;
+use crate::decode::block::parse_block;
 use crate::decode::call::OpenCall;
 use crate::decode::focus::Focus;
-use crate::decode::fragment::{Fragment, Object, Part, Subject};
+use crate::decode::fragment::{Fragment, Object, Part, Sink, Subject};
 use crate::decode::join::{Joiner, Key, is_unaddressed};
-use crate::decode::merge::{Inheritance, Merge, Sink};
+use crate::decode::merge::{Inheritance, Merge};
 use crate::index::bloom::Bloom;
 use crate::index::links::{Accepted, Links};
-use crate::scan::Setting;
+use crate::scan::scope::Setting;
 use crate::{Cursor, Event, Host, Kind};
 
 /// A slice has so many fragments, whatever the search keeps of them.
-const SLICE_FRAGMENTS: usize = 2048;
+const SLICE_FRAGMENTS: usize = 1024;
 /// Slices are sent together until they weigh this much.
-const MESSAGE_BYTES: usize = 256 * 1024;
+const MESSAGE_BYTES: usize = 512 * 1024;
 
 /// What only the stream can deal with.
 #[allow(clippy::large_enum_variant, reason = "nearly all are fragments")]
@@ -40,6 +41,8 @@ pub(super) enum Piece {
 #[derive(Default)]
 pub(super) struct Slice {
     pub events: Vec<Event>,
+    /// Roughly the memory that those hold.
+    pub bytes: usize,
     /// Each with the number of events before it.
     pub pieces: Vec<(usize, Piece)>,
     /// The time of its last fragment.
@@ -74,27 +77,6 @@ pub(super) struct Task {
     pub buffer_bytes: usize,
 }
 
-/// Gives `sink` the fragments of a block, for as long as `goes_on` says so. Returns the merge, and
-/// what is wrong with the segments that did not open.
-pub(crate) fn parse_block<S: Sink>(
-    segments: &[Encrypted],
-    mut merge: Merge,
-    sink: &mut S,
-    goes_on: impl Fn(&S) -> bool,
-) -> (Merge, Vec<Fault>) {
-    let mut faults = Vec::new();
-    for segment in segments.iter().map(Some).chain([None]) {
-        match segment.map(Encrypted::open) {
-            _ if !goes_on(sink) => break,
-            Some(Ok(segment)) => merge.push((&segment).into()),
-            Some(Err(fault)) => faults.push(fault),
-            None => merge.end(),
-        }
-        while goes_on(sink) && merge.advance(sink) {}
-    }
-    (merge, faults)
-}
-
 /// The worker ends when the result is dropped.
 pub(super) fn start(setting: Arc<Setting>, task: Task) -> Receiver<Message> {
     let (sender, receiver) = mpsc::sync_channel(1 + task.buffer_bytes / (2 * MESSAGE_BYTES));
@@ -120,7 +102,10 @@ pub(super) fn start(setting: Arc<Setting>, task: Task) -> Receiver<Message> {
 struct Worker<'a> {
     setting: &'a Setting,
     makes_events: bool,
+    /// Its `ready` events become the slice's.
     joiner: Joiner,
+    /// How many of those the search has taken.
+    kept: usize,
     /// The threads for which the stream holds nothing, so that their calls can be joined here.
     own: FxHashSet<u32>,
     last_own: Option<u32>,
@@ -136,19 +121,17 @@ struct Worker<'a> {
 }
 
 impl Sink for Worker<'_> {
-    #[inline]
+    #[inline(always)]
     fn take(&mut self, fragment: Fragment) {
         self.slice.time = fragment.stamp.mono;
-        if let Some(links) = &mut self.links {
-            links.add(&fragment);
-        }
-        if self.is_local(&fragment) {
+        let is_call = matches!(fragment.part, Part::Call(..) | Part::Passed | Part::Enter(_));
+        if is_call && self.last_own == Some(fragment.stamp.tid) && self.links.is_none() {
             self.joiner.take(fragment);
-            if !self.joiner.ready.is_empty() {
-                self.collect();
-            }
         } else {
-            self.pass_on(Piece::Fragment(fragment));
+            self.route(fragment);
+        }
+        if self.joiner.ready.len() > self.kept {
+            self.collect();
         }
         self.fragments += 1;
         if self.fragments == SLICE_FRAGMENTS {
@@ -179,6 +162,7 @@ impl<'a> Worker<'a> {
             setting,
             makes_events: task.makes_events,
             joiner,
+            kept: 0,
             own: FxHashSet::default(),
             last_own: None,
             accepted: Accepted::default(),
@@ -190,6 +174,17 @@ impl<'a> Worker<'a> {
             waiting_bytes: 0,
             sender,
             is_heard: true,
+        }
+    }
+
+    #[inline(never)]
+    fn route(&mut self, fragment: Fragment) {
+        if let Some(links) = &mut self.links {
+            links.add(&fragment);
+        }
+        match self.is_local(&fragment) {
+            true => self.joiner.take(fragment),
+            false => self.pass_on(Piece::Fragment(fragment)),
         }
     }
 
@@ -249,10 +244,14 @@ impl<'a> Worker<'a> {
     }
 
     fn collect(&mut self) {
-        while let Some(mut event) = self.joiner.ready.pop_front() {
-            if self.makes_events && self.setting.keeps_unnamed(&mut event) {
-                self.waiting_bytes += self.scale.weigh(&event);
-                self.slice.events.push(event);
+        let events = &mut self.joiner.ready;
+        while let Some(event) = events.get_mut(self.kept) {
+            if self.makes_events && self.setting.keeps_unnamed(event) {
+                self.slice.bytes += self.scale.weigh(event);
+                self.kept += 1;
+            } else {
+                events[self.kept..].rotate_left(1);
+                events.truncate(events.len() - 1);
             }
         }
     }
@@ -260,7 +259,7 @@ impl<'a> Worker<'a> {
     #[inline]
     fn pass_on(&mut self, piece: Piece) {
         self.waiting_bytes += 2 * size_of::<Piece>();
-        self.slice.pieces.push((self.slice.events.len(), piece));
+        self.slice.pieces.push((self.kept, piece));
     }
 
     fn give_up(&mut self, tid: u32) {
@@ -268,7 +267,7 @@ impl<'a> Worker<'a> {
         self.last_own = None;
         for key in [Key::Thread(tid), Key::Early(tid)] {
             if let Some(call) = self.joiner.release(key) {
-                self.pass_on(Piece::Open(key, call.into()));
+                self.pass_on(Piece::Open(key, call));
             }
         }
     }
@@ -284,14 +283,15 @@ impl<'a> Worker<'a> {
     fn cut(&mut self) {
         self.give_up_open_calls();
         // The stream adds its own events to these.
-        let room = self.slice.events.len() + self.slice.events.len() / 4;
-        let next = Slice {
-            events: Vec::with_capacity(room),
-            pieces: Vec::with_capacity(self.slice.pieces.len() + 16),
-            time: self.slice.time,
-            end: None,
-        };
+        let kept = std::mem::take(&mut self.kept);
+        if kept > 0 {
+            let next = Vec::with_capacity(kept + kept / 4);
+            self.slice.events = std::mem::replace(&mut self.joiner.ready, next);
+        }
+        let pieces = Vec::with_capacity(self.slice.pieces.len() + 16);
+        let next = Slice { pieces, time: self.slice.time, ..Slice::default() };
         let is_last = self.slice.end.is_some();
+        self.waiting_bytes += self.slice.bytes;
         self.waiting.push(std::mem::replace(&mut self.slice, next));
         self.fragments = 0;
         if is_last || self.waiting_bytes >= MESSAGE_BYTES {

@@ -6,8 +6,10 @@
 mod activity;
 mod document;
 mod ecs;
+mod id;
 mod ocsf;
 
+pub use self::id::record_id;
 use crate::{Cursor, Event, json};
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, clap::ValueEnum)]
@@ -44,17 +46,4 @@ pub fn place_of(head: &[u8]) -> Option<(&str, Cursor)> {
     let head = head.utf8_chunks().next()?.valid().lines().next()?;
     let text = |key| Some(head.split_once(key)?.1.split_once('"')?.0);
     Some((text("\"host_id\":\"")?, text("\"cursor\":\"")?.parse().ok()?))
-}
-
-/// Names a record among those of all hosts. A receiver can drop repeats by it.
-pub fn record_id(event: &Event) -> String {
-    let mut id = format!("{:.16}-{}", event.host.id, event.cursor);
-    // One record can raise several alerts, and an alert's repeats are an alert of their own.
-    let alert = [crate::Field::Rule, crate::Field::Repeats].map(|field| event.get(field));
-    if let [Some(rule), repeats] = alert {
-        let repeats = repeats.map(|repeats| repeats.to_bytes()).unwrap_or_default();
-        id.push('-');
-        id.push_str(&hex::encode(&hk_store::sha256(&[&rule.to_bytes(), b"\0", &repeats])[..4]));
-    }
-    id
 }

@@ -2,8 +2,9 @@
 
 use std::ops::RangeInclusive;
 
+use crate::event::COMM_BYTES;
 use crate::index::terms::{Clause, Term};
-use crate::search::patterns::{COMM_BYTES, UserPattern};
+use crate::search::patterns::UserPattern;
 use crate::search::subtree::Subtree;
 use crate::search::{AddressPattern, FilterArgs, PathPattern, is_exec, login_address, texts};
 use crate::{Event, Field, Kind, Operation, Outline, Process};

@@ -18,7 +18,6 @@ pub use condition::{Condition, Selector};
 pub use facts::{forked_child, is_exec, login_address, succeeded};
 pub use filter::Filter;
 pub use logic::{Logic, Tokens};
-pub(crate) use patterns::COMM_BYTES;
 pub use patterns::{AddressPattern, PathPattern};
 pub use period::Period;
 pub use redact::{RedactArgs, RedactError, Redactor};

@@ -7,12 +7,10 @@ use std::str::FromStr;
 use hk_settings::text;
 use regex::bytes::Regex;
 
+use crate::event::COMM_BYTES;
 use crate::index::terms::{Clause, Term};
 use crate::search::succeeded;
 use crate::{Abi, Bytes, Event, Name, Process, Value, names};
-
-/// The kernel cuts a process's name to this length.
-pub(crate) const COMM_BYTES: usize = 15;
 
 /// Calls that arm64 lacks, and those that its C library makes in their place.
 const REPLACED_CALLS: [(&str, &[&str]); 27] = [

@@ -14,4 +14,5 @@ pub use otlp::Otlp;
 pub use sink::{Busy, Message, Refused, Sink};
 pub use store::Store;
 pub use syslog::Syslog;
+pub(crate) use table::day;
 pub use table::*;

@@ -1,6 +1,7 @@
 //! A Parquet table, partitioned as Hive does: `host=NAME/day=2026-03-01/`.
 
 mod column;
+mod encoder;
 mod encoding;
 mod rows;
 mod spool;
@@ -13,10 +14,9 @@ use std::os::unix::fs::DirBuilderExt;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-use column::Chunk;
-use hk_event::decode::Scale;
-use hk_event::parallel::{self, Pool};
-use hk_event::{Event, Host, rfc3339};
+pub(crate) use encoder::day;
+use encoder::{Batch, Encoded, Encoder};
+use hk_event::{Event, Host, Pool, parallel, rfc3339};
 use parquet::errors::ParquetError;
 use parquet::file::reader::{FileReader, SerializedFileReader};
 use parquet::file::writer::SerializedFileWriter;
@@ -25,9 +25,6 @@ use spool::Spool;
 
 /// Of one file, whose footer is held in memory until it ends.
 const MAX_ROW_GROUPS: usize = 64;
-/// A slow call comes among the events of a later day, and a clock can step.
-const MAX_OPEN_DAYS: usize = 4;
-const DAY_NANOS: i64 = 86_400 * 1_000_000_000;
 
 #[derive(Debug, thiserror::Error)]
 pub enum TableError {
@@ -60,21 +57,17 @@ struct Written {
 pub struct ParquetFile<W: Write + Send> {
     writer: SerializedFileWriter<W>,
     group: RowGroup,
-    scale: Scale,
-    bytes: usize,
 }
 
 impl<W: Write + Send> ParquetFile<W> {
     pub fn new(out: W) -> Result<Self, TableError> {
         let writer = rows::start_file(out)?;
-        Ok(Self { writer, group: RowGroup::new(), scale: Scale::default(), bytes: 0 })
+        Ok(Self { writer, group: RowGroup::new() })
     }
 
     pub fn push(&mut self, event: &Event) -> Result<(), TableError> {
         self.group.push(event);
-        self.bytes += self.scale.weigh(event);
-        if self.group.rows >= rows::MAX_ROWS || self.bytes >= rows::MAX_BYTES {
-            self.bytes = 0;
+        if self.group.is_full() {
             rows::append(self.group.finish()?, &mut self.writer)?;
         }
         Ok(())
@@ -101,26 +94,13 @@ struct OpenFile {
     rows: u64,
 }
 
-/// A row group's host, a time in its day, and its pages.
-type Encoded = (Arc<Host>, i64, Result<Vec<Chunk>, ParquetError>);
-
-/// A row group's events, which a worker turns into its pages.
-#[derive(Default)]
-struct Group {
-    events: Vec<Event>,
-    bytes: usize,
-    encoded: Option<Encoded>,
-}
-
 /// An export, encoded on all cores. It replaces each day that it has records of, and changes no
 /// record until it is finished.
 pub struct Table {
     root: PathBuf,
-    /// By their days. All are of one host.
-    filling: Vec<(i64, Group)>,
-    spare: Option<Group>,
-    scale: Scale,
-    workers: Pool<Group>,
+    /// The host and the latest day of the rows that the workers hold.
+    latest: Option<(Arc<Host>, i64)>,
+    workers: Pool<Batch>,
     /// Made with the first row group.
     spool: Option<Spool>,
     open: Option<OpenFile>,
@@ -129,57 +109,41 @@ pub struct Table {
 
 impl Table {
     pub fn new(root: &Path) -> Self {
-        let workers = Pool::new(parallel::cores(), || {
-            let mut rows = RowGroup::new();
-            move |group: &mut Group| {
-                let Some(Event { host, time, .. }) = group.events.first().cloned() else { return };
-                group.events.drain(..).for_each(|event| rows.push(&event));
-                (group.bytes, group.encoded) = (0, Some((host, time, rows.finish())));
-            }
+        // The thread that calls has little to do, so it makes do as the one worker.
+        let threads = Some(parallel::cores()).filter(|&cores| cores > 1).unwrap_or(0);
+        let workers = Pool::new(threads, || {
+            let mut encoder = Encoder::default();
+            move |batch: &mut Batch| encoder.take(batch)
         });
-        let (filling, spare, scale, spool, open, written) = Default::default();
-        Self { root: root.into(), filling, spare, scale, workers, spool, open, written }
+        let (latest, spool, open, written) = Default::default();
+        Self { root: root.into(), latest, workers, spool, open, written }
     }
 
-    #[inline]
-    pub fn push(&mut self, event: Event) -> Result<(), TableError> {
-        let day = event.time.div_euclid(DAY_NANOS);
-        let is_its = |(other, group): &(i64, Group)| {
-            *other == day && group.events.last().is_some_and(|last| last.host == event.host)
-        };
-        let place = match self.filling.iter().rposition(is_its) {
-            Some(place) => place,
-            None => self.start_group(day, &event.host)?,
-        };
-        let (_, group) = &mut self.filling[place];
-        group.bytes += self.scale.weigh(&event);
-        group.events.push(event);
-        if group.events.len() >= rows::MAX_ROWS || group.bytes >= rows::MAX_BYTES {
-            self.encode(place)?;
+    /// Takes some events of one host.
+    pub fn push(&mut self, events: Vec<Event>) -> Result<(), TableError> {
+        let Some(last) = events.last() else { return Ok(()) };
+        let is_over =
+            |(host, latest): &mut (Arc<Host>, i64)| *host != last.host || *latest < day(last);
+        if self.latest.take_if(is_over).is_some() {
+            self.flush()?;
         }
-        Ok(())
+        self.latest.get_or_insert_with(|| (last.host.clone(), day(last)));
+        self.give(Batch { events, ..Batch::default() })
     }
 
-    fn start_group(&mut self, day: i64, host: &Arc<Host>) -> Result<usize, TableError> {
-        let is_others =
-            |(_, group): &(i64, Group)| group.events.iter().take(1).any(|it| it.host != *host);
-        while self.filling.len() >= MAX_OPEN_DAYS || self.filling.first().is_some_and(is_others) {
-            self.encode(0)?;
-        }
-        self.filling.push((day, self.spare.take().unwrap_or_default()));
-        Ok(self.filling.len() - 1)
+    fn give(&mut self, batch: Batch) -> Result<(), TableError> {
+        let done = self.workers.give(batch).unwrap_or_default();
+        done.groups.into_iter().try_for_each(|group| self.write(group))
     }
 
-    fn encode(&mut self, place: usize) -> Result<(), TableError> {
-        let (_, group) = self.filling.remove(place);
-        self.workers.give(group).map_or(Ok(()), |oldest| self.write(oldest))
+    /// Has each worker end its row groups.
+    fn flush(&mut self) -> Result<(), TableError> {
+        (0..self.workers.workers()).try_for_each(|_| self.give(Batch::default()))
     }
 
-    fn write(&mut self, mut group: Group) -> Result<(), TableError> {
-        let Some((host, time, chunks)) = group.encoded.take() else { return Ok(()) };
+    fn write(&mut self, Encoded { host, time, chunks }: Encoded) -> Result<(), TableError> {
         let (chunks, (folder, prefix)) = (chunks?, partition(&host, time));
         let partition = Partition { folder: self.root.join(folder), prefix };
-        self.spare = Some(group);
         let is_done = |open: &OpenFile| {
             open.partition != partition || open.writer.flushed_row_groups().len() >= MAX_ROW_GROUPS
         };
@@ -194,11 +158,9 @@ impl Table {
 
     /// Returns how many records and days it wrote. Only `force` lets a day lose records.
     pub fn finish(mut self, force: bool) -> Result<(u64, usize), TableError> {
-        while !self.filling.is_empty() {
-            self.encode(0)?;
-        }
-        while let Some(group) = self.workers.take() {
-            self.write(group)?;
+        self.flush()?;
+        while let Some(batch) = self.workers.take() {
+            batch.groups.into_iter().try_for_each(|group| self.write(group))?;
         }
         self.close()?;
         for (partition, written) in self.written.iter().filter(|_| !force) {

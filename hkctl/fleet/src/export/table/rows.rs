@@ -4,6 +4,7 @@ use std::io::Write;
 use std::ops::Range;
 use std::sync::{Arc, LazyLock};
 
+use hk_event::decode::Scale;
 use hk_event::{Event, Field, Process, Type, ValueRef, Visitor, json};
 use parquet::errors::Result;
 use parquet::file::writer::SerializedFileWriter;
@@ -13,8 +14,8 @@ use rustc_hash::FxHashMap;
 use super::column::{Chunk, Column};
 
 /// A row group ends with this many rows, or when its events take this much memory.
-pub const MAX_ROWS: usize = 65_536;
-pub const MAX_BYTES: usize = 48 << 20;
+const MAX_ROWS: usize = 65_536;
+const MAX_BYTES: usize = 48 << 20;
 
 /// These follow the fields' own columns. `extra` is a JSON object of the fields that have none.
 const ADDED: [(&str, Type); 3] =
@@ -88,6 +89,9 @@ pub struct RowGroup {
     columns: Vec<Column>,
     processes: Processes,
     pub rows: usize,
+    /// The weight of their events.
+    bytes: usize,
+    scale: Scale,
     scratch: Vec<u8>,
 }
 
@@ -97,11 +101,16 @@ impl RowGroup {
         let columns = Vec::from_iter(columns);
         let processes =
             Processes { cells: vec![Vec::new(); columns.len()], ..Processes::default() };
-        Self { columns, processes, rows: 0, scratch: Vec::new() }
+        Self { columns, processes, rows: 0, bytes: 0, scale: Scale::default(), scratch: Vec::new() }
+    }
+
+    pub fn is_full(&self) -> bool {
+        self.rows >= MAX_ROWS || self.bytes >= MAX_BYTES
     }
 
     pub fn push(&mut self, event: &Event) {
-        let Self { columns, processes, rows, scratch } = self;
+        self.bytes += self.scale.weigh(event);
+        let Self { columns, processes, rows, scratch, .. } = self;
         scratch.clear();
         processes.numbers.push(NONE);
         let mut row = Row { columns, processes, number: *rows, extra: json::Object::new(scratch) };
@@ -133,6 +142,7 @@ impl RowGroup {
             }
             cells.clear();
         }
+        self.bytes = 0;
         known.clear();
         numbers.clear();
         indices.clear();
