@@ -14,7 +14,7 @@ use anyhow::{Result, anyhow, bail};
 use hk_event::{Cursor, Event, Host};
 
 use super::feed::Route;
-use super::{Service, in_parallel, spawn};
+use super::threads::{in_parallel, spawn};
 use crate::export::{Message, Refused, Sink};
 use crate::lock;
 
@@ -40,20 +40,20 @@ struct Courier<'a, 'r> {
     failed: BTreeMap<usize, String>,
 }
 
-pub fn run(service: &Service<'_>, route: &Route<'_>, sink: &dyn Sink, workers: usize) {
+pub fn run(route: &Route<'_>, sink: &dyn Sink, workers: usize) {
     let settle = |is_last| {
         // With nothing on its way this succeeds unseen, which must not count as an answer.
         let until = match is_last {
             true => route.job.persist(|| {}, || sink.settle(true))?,
             false => sink.settle(false)?,
         };
-        let mut numbers = 0..service.hosts.len();
+        let mut numbers = 0..route.hosts.len();
         numbers.try_for_each(|it| route.with_bookmark(it, |it| it.settle(until)).unwrap_or(Ok(())))
     };
     let (working, ended) = mpsc::channel::<()>();
     thread::scope(|scope| {
         spawn(scope, move || {
-            in_parallel(workers, || work(service, route, sink));
+            in_parallel(workers, || work(route, sink));
             drop(working);
         });
         while sink.needs_settling()
@@ -71,7 +71,7 @@ pub fn run(service: &Service<'_>, route: &Route<'_>, sink: &dyn Sink, workers: u
     }
 }
 
-fn work(service: &Service<'_>, route: &Route<'_>, sink: &dyn Sink) {
+fn work(route: &Route<'_>, sink: &dyn Sink) {
     let (bytes, items, failed) = Default::default();
     let mut courier = Courier { route, sink, bytes, items, failed };
     while let Some(first) = route.job.take() {
@@ -79,14 +79,14 @@ fn work(service: &Service<'_>, route: &Route<'_>, sink: &dyn Sink) {
         let is_enough = || started.elapsed() > TURN;
         while let Some(number) = next {
             let mut push = |event: &Event, cursor| courier.push(number, event, cursor);
-            turns.push((number, route.advance(service, number, &is_enough, &mut push)));
+            turns.push((number, route.advance(number, &is_enough, &mut push)));
             next = if is_enough() { None } else { route.job.take_if_due() };
         }
         courier.deliver();
         for (number, turn) in turns {
             let turn = courier.failed.remove(&number).map_or(turn, |cause| Err(anyhow!(cause)));
             let turn = turn.and_then(|turn| courier.mark(number, turn.cursor).map(|()| turn));
-            route.finish(service, number, turn);
+            route.finish(number, turn);
         }
     }
 }

@@ -1,5 +1,6 @@
 //! Reads a host's archive behind a cursor, and selects what one destination gets.
 
+use std::path::Path;
 use std::sync::Mutex;
 use std::sync::atomic::Ordering;
 use std::time::{Duration, Instant};
@@ -12,8 +13,9 @@ use hk_evidence::Fault;
 
 use super::alerts::Watch;
 use super::bookmark::Bookmark;
+use super::config::{Destination, Forwarder, Way};
+use super::host::Host;
 use super::job::{Job, Next};
-use super::{Destination, Forwarder, Service, Way};
 use crate::lock;
 
 /// How long damage waits to be mended, so that a host that is down does not hold up its records.
@@ -25,6 +27,10 @@ pub const PATIENT_POLLS: u32 = 4;
 /// One destination, and each host's way to it.
 pub struct Route<'a> {
     pub destination: &'a Destination,
+    pub forwarder: &'a Forwarder,
+    pub hosts: &'a [Host],
+    /// The folder of the bookmarks.
+    pub cursors: &'a Path,
     pub job: Job,
     pub progress: Vec<Mutex<Progress>>,
     /// Records that the server took and then dropped, without saying whose.
@@ -79,17 +85,24 @@ pub struct Turn {
 pub type Out<'a> = &'a mut dyn FnMut(&Event, Option<Cursor>) -> Result<()>;
 
 impl<'a> Route<'a> {
-    pub fn new(destination: &'a Destination, forwarder: &Forwarder) -> Self {
-        let hosts = forwarder.hosts.len();
+    pub fn new(
+        destination: &'a Destination,
+        forwarder: &'a Forwarder,
+        hosts: &'a [Host],
+        cursors: &'a Path,
+    ) -> Self {
         let pace = if let Way::Tables(_, every) = destination.way { every } else { Duration::ZERO };
         let name = format!("{} ({})", destination.name, destination.way.shown());
         Self {
             destination,
-            job: Job::new(name, hosts, pace, forwarder.once),
-            progress: (0..hosts).map(|_| Mutex::default()).collect(),
+            forwarder,
+            hosts,
+            cursors,
+            job: Job::new(name, hosts.len(), pace, forwarder.once),
+            progress: hosts.iter().map(|_| Mutex::default()).collect(),
             dropped: Mutex::default(),
-            bookmarks: (0..hosts).map(|_| Mutex::default()).collect(),
-            lanes: (0..hosts).map(|_| Mutex::default()).collect(),
+            bookmarks: hosts.iter().map(|_| Mutex::default()).collect(),
+            lanes: hosts.iter().map(|_| Mutex::default()).collect(),
         }
     }
 
@@ -101,13 +114,13 @@ impl<'a> Route<'a> {
         lock(&self.bookmarks[number]).as_mut().map(act)
     }
 
-    fn open(&self, service: &Service<'_>, number: usize) -> Result<Feed<'a>> {
-        let (destination, log) = (self.destination, service.hosts[number].custody()?.read()?);
+    fn open(&self, number: usize) -> Result<Feed<'a>> {
+        let (destination, log) = (self.destination, self.hosts[number].custody()?.read()?);
         let start = match self.with_bookmark(number, |bookmark| bookmark.sent) {
             Some(sent) => sent,
             None => {
                 let id = hex::encode(log.host_id());
-                let bookmark = Bookmark::open(service.cursors, &id, destination)?;
+                let bookmark = Bookmark::open(self.cursors, &id, destination)?;
                 lock(&self.bookmarks[number]).insert(bookmark).sent
             }
         };
@@ -125,13 +138,12 @@ impl<'a> Route<'a> {
     /// Gives `out` what is new, and stops early after a segment if `is_enough`.
     pub fn advance(
         &self,
-        service: &Service<'_>,
         number: usize,
         is_enough: &dyn Fn() -> bool,
         out: Out<'_>,
     ) -> Result<Turn> {
-        let (host, lane) = (&service.hosts[number], &mut *lock(&self.lanes[number]));
-        let (Forwarder { once, poll, .. }, news) = (service.forwarder, *lock(&host.news));
+        let (host, lane) = (&self.hosts[number], &mut *lock(&self.lanes[number]));
+        let (Forwarder { once, poll, .. }, news) = (self.forwarder, *lock(&host.news));
         let (started, position) = (Instant::now(), lock(&self.progress[number]).position);
         let mut turn = Turn { cursor: None, position, started, next: Next::More, fault: None };
         if host.needs_mending.load(Ordering::Relaxed)
@@ -141,7 +153,7 @@ impl<'a> Route<'a> {
         }
         let Feed { tail, choice } = match &mut lane.feed {
             Some(feed) => feed.tail.reader_mut().refresh().map(|()| feed)?,
-            none => none.insert(self.open(service, number)?),
+            none => none.insert(self.open(number)?),
         };
 
         choice.release(false, out)?;
@@ -183,10 +195,10 @@ impl<'a> Route<'a> {
     }
 
     /// After an error the host starts again from its cursor.
-    pub fn finish(&self, service: &Service<'_>, number: usize, turn: Result<Turn>) {
-        let host = &service.hosts[number];
+    pub fn finish(&self, number: usize, turn: Result<Turn>) {
+        let host = &self.hosts[number];
         if turn.is_err()
-            || service.forwarder.once && !matches!(turn, Ok(Turn { next: Next::More, .. }))
+            || self.forwarder.once && !matches!(turn, Ok(Turn { next: Next::More, .. }))
         {
             lock(&self.lanes[number]).feed = None;
         }

@@ -11,15 +11,13 @@ use std::fs::File;
 use anyhow::Result;
 use hk_event::{Cursor, Event};
 
-use super::Service;
 use super::feed::{PATIENT_POLLS, Route};
-use crate::export::{ParquetFile, Store, partition};
+use crate::export::{ParquetFile, Store, day, partition};
 use crate::lock;
 
 /// Where files end depends only on the records, or a second try could cover less than the first.
 const MAX_ROWS: u64 = 2_000_000;
 const MAX_DAYS: usize = 3;
-const DAY_NANOS: i64 = 86_400 * 1_000_000_000;
 
 /// One host's records since its cursor.
 struct Batch<'a, 'r> {
@@ -32,41 +30,41 @@ struct Batch<'a, 'r> {
     last: Option<Cursor>,
 }
 
-pub fn work(service: &Service<'_>, route: &Route<'_>, store: &Store) {
+pub fn work(route: &Route<'_>, store: &Store) {
     // A host's last moments are held back at first. The file that a killed forwarder left may have
     // them, and the one that replaces it must not have less.
-    if !service.forwarder.once {
-        std::thread::sleep(service.forwarder.poll * PATIENT_POLLS);
+    if !route.forwarder.once {
+        std::thread::sleep(route.forwarder.poll * PATIENT_POLLS);
     }
     while let Some(number) = route.job.take() {
         let mut batch = Batch { route, store, number, days: BTreeMap::new(), rows: 0, last: None };
         let has_written = Cell::new(false);
-        let turn = route.advance(service, number, &|| has_written.get(), &mut |event, cursor| {
-            let day = event.time.div_euclid(DAY_NANOS);
+        let turn = route.advance(number, &|| has_written.get(), &mut |event, cursor| {
+            let day = day(event);
             let is_new_day = !batch.days.contains_key(&day);
             if batch.rows == MAX_ROWS || is_new_day && batch.days.len() == MAX_DAYS {
                 batch.write()?;
                 has_written.set(true);
             }
             batch.last = cursor;
-            batch.push(service, day, event)
+            batch.push(day, event)
         });
         let turn = turn.and_then(|turn| {
             batch.last = batch.last.max(turn.cursor);
             batch.write().map(|()| turn)
         });
-        route.finish(service, number, turn);
+        route.finish(number, turn);
     }
 }
 
 impl Batch<'_, '_> {
-    fn push(&mut self, service: &Service<'_>, day: i64, event: &Event) -> Result<()> {
+    fn push(&mut self, day: i64, event: &Event) -> Result<()> {
         self.rows += 1;
         if let Some((_, file)) = self.days.get_mut(&day) {
             return Ok(file.push(event)?);
         }
         // It has no name, so a kill leaves no plain records behind.
-        let mut file = ParquetFile::new(tempfile::tempfile_in(service.cursors)?)?;
+        let mut file = ParquetFile::new(tempfile::tempfile_in(self.route.cursors)?)?;
         file.push(event)?;
         self.days.insert(day, (partition(&event.host, event.time), file));
         Ok(())

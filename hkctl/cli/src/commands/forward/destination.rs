@@ -13,7 +13,7 @@ use hk_fleet::export::{JsonLines, Otlp, Output, Sink, Store, Syslog, Webhook};
 use hk_fleet::forward::{Alerting, Destination, Selection, Way};
 use hk_fleet::net::Tls;
 
-use super::{Given, period};
+use super::flags::{Given, period};
 use crate::exit;
 use crate::rules::RuleArgs;
 

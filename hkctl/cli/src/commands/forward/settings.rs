@@ -14,7 +14,7 @@ use toml::Spanned;
 use toml::de::{DeString, DeTable, DeValue};
 
 use super::destination::{DestinationArgs, Request};
-use super::{Given, ServiceArgs};
+use super::flags::{Given, ServiceArgs};
 
 const SECTIONS: &str = "destination";
 const MAX_DESTINATIONS: usize = 64;
