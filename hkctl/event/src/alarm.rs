@@ -8,7 +8,7 @@ use hk_store::segment::Summary;
 use crate::{Event, Kind, Name, Origin};
 
 hk_abi::coded! {
-    /// The names are stable, for scripts and metrics.
+    /// A kind of alarm. The names are stable, for scripts and metrics.
     pub enum Alarm: u8 {
         Gap = 0 => "gap",
         Violation = 1 => "violation",
@@ -41,7 +41,7 @@ impl Alarm {
             (Kind::Violation, ..) => Self::Violation,
             (Kind::System, _, Name::Tamper) => Self::Tamper,
             (Kind::System, _, Name::Slowed) => Self::Slowed,
-            // The rest are the monitor's and the daemon's to say.
+            // Only the monitor and the daemon may raise the other alarms.
             (_, Origin::Linux, _) => return None,
             (Kind::System, _, Name::Doubt) => Self::Doubt,
             (Kind::Attest, Origin::Monitor, Name::KernelChanged) => Self::KernelChanged,

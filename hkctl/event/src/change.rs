@@ -14,12 +14,13 @@ const MAP_SHARED: u64 = 1;
 hk_abi::coded! {
     pub enum Change: u8 {
         Made = 0 => "made",
-        /// This says nothing yet of its content. In format 1, the open may also have made it.
+        /// Opened for writing, perhaps with no write yet. In format 1, the open may also have made
+        /// it.
         Opened = 1 => "opened",
         /// Opened with `O_TRUNC`, or truncated to nothing.
         Emptied = 2 => "emptied",
         Written = 3 => "written",
-        /// Its mode, owner, times or extended attributes.
+        /// Its mode, owner, times or extended attributes changed.
         Attributes = 4 => "attributes",
         /// It is the new name of a link.
         Linked = 5 => "linked",
@@ -61,7 +62,7 @@ pub enum Operation {
     Open,
     Read,
     Write,
-    /// From the first file or a socket, to the second file or a socket.
+    /// Copies from the first file or a socket to the second file or a socket.
     Copy,
     Map,
     Truncate,

@@ -56,7 +56,7 @@ fn nibble(bits: u8) -> u8 {
     b"0123456789abcdef"[usize::from(bits & 15)]
 }
 
-/// In hexadecimal, behind `0x`.
+/// Appends a number in hexadecimal, after `0x`.
 pub(crate) fn address(address: u64, out: &mut Vec<u8>) {
     let zeros = (address | 1).leading_zeros() as usize / 4;
     let (shifted, end) = (address << (4 * zeros), out.len() + 18 - zeros);

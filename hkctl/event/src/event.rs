@@ -34,24 +34,24 @@ pub struct Process {
     pub egid: u32,
     pub sgid: u32,
     pub fsgid: u32,
-    /// The user who logged in.
+    /// The id of the user who logged in.
     pub auid: Option<u32>,
     pub session: Option<u32>,
     pub comm: Bytes,
-    /// Absent for a kernel thread.
+    /// The executable, which a kernel thread lacks.
     pub exe: Option<Arc<File>>,
     pub cwd: Option<Bytes>,
-    /// Absent unless it is changed.
+    /// The root folder, if it is not the host's.
     pub root: Option<Bytes>,
     pub tty: Option<Bytes>,
-    /// The effective ones, a bit each.
+    /// The effective capabilities, a bit each.
     pub capabilities: u64,
-    /// Absent for the host's own.
+    /// The inode of the mount namespace, if it is not the host's.
     pub mount_namespace: Option<u32>,
     pub cgroup: Option<Bytes>,
     /// The systemd unit.
     pub unit: Option<Bytes>,
-    /// Its id. The container runtime gives the next four.
+    /// The container's id. The container runtime gives the next four fields.
     pub container: Option<Bytes>,
     pub container_name: Option<Bytes>,
     pub image: Option<Bytes>,
@@ -59,7 +59,7 @@ pub struct Process {
     pub namespace: Option<Bytes>,
     /// The name of `uid` at the time.
     pub user: Option<Bytes>,
-    /// In a container, the host's name for `uid`, if that is another.
+    /// In a container, the host's name for `uid`, if it differs.
     pub host_user: Option<Bytes>,
     /// The name of `auid` at the time.
     pub login_user: Option<Bytes>,
@@ -74,21 +74,21 @@ impl Process {
 /// A file, or just a name where a call found no file.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct File {
-    /// From the host's root. What has no path has a name such as `pipe:[81]`.
+    /// The path from the host's root, or else a name such as `pipe:[81]`.
     pub path: Bytes,
-    /// The major number above the 20 bits of the minor.
+    /// The device: the major number above the 20 bits of the minor.
     pub device: u32,
-    /// Zero when only the name is known.
+    /// The inode, which is zero when only the name is known.
     pub inode: u64,
     /// Type and permissions, as in `st_mode`.
     pub mode: u32,
     pub uid: u32,
     pub gid: u32,
-    /// The path has lost its start.
+    /// Whether the path has lost its start.
     pub truncated: bool,
-    /// No directory holds it any more.
+    /// Whether it has been unlinked.
     pub deleted: bool,
-    /// It was never in a directory: `memfd_create` made it.
+    /// Whether `memfd_create` made it, so that it was never in a folder.
     pub in_memory: bool,
     /// The path of the file that a bind mount or an overlay shows here. An event has it as `resolved`.
     pub origin: Option<Bytes>,
@@ -100,7 +100,7 @@ impl File {
         Arc::new(Self { path: path.into(), ..Self::default() })
     }
 
-    /// These are all false where only the name is known.
+    /// Whether it is a regular file. This and the next two are false if only the name is known.
     pub fn is_regular(&self) -> bool {
         self.mode & S_IFMT == 0o10_0000
     }
@@ -133,7 +133,7 @@ pub struct Socket {
     pub proto: Option<Protocol>,
     pub local: Option<SocketAddr>,
     pub remote: Option<SocketAddr>,
-    /// A vsock socket has these in place of the two above, as `CID:PORT`.
+    /// A vsock socket's local and remote addresses, as `CID:PORT`.
     pub vsock: [Option<Bytes>; 2],
     pub inode: u64,
 }
@@ -142,19 +142,20 @@ pub struct Socket {
 pub struct Call {
     pub abi: Abi,
     pub number: u32,
-    /// The registers as they were. [`Call::args`] gives those that count.
+    /// The argument registers. [`Call::args`] gives those that the call uses.
     pub registers: [u64; 6],
     /// How many registers were recorded: none when the call's entry was lost or pruned.
     pub arg_count: u8,
-    /// A negative errno on failure. Absent if the call never returned, or was denied with no error.
+    /// The result: a negative errno on failure. It is absent if the call never returned, or was
+    /// denied with no error.
     pub ret: Option<i64>,
-    /// With the boot and the thread, this names the call.
+    /// An id that is unique together with the boot and the thread.
     pub id: u64,
-    /// It has not returned yet, and will come again when it does.
+    /// Whether it has yet to return. It then comes again when it does.
     pub pending: bool,
-    /// Of an open that passed its flags in memory, as `openat2` and io_uring do.
+    /// The flags of an open that passed them in memory, as `openat2` and io_uring do.
     pub open_flags: Option<u32>,
-    /// Of a `clone3`.
+    /// The flags of a `clone3`, which passes them in memory.
     pub clone_flags: Option<u64>,
     /// The process as it was when the call returned, if the call changed it.
     pub after: Option<Arc<Process>>,
@@ -166,7 +167,7 @@ impl Call {
         hk_record::syscalls::by_number(self.abi, self.number)
     }
 
-    /// A number that no table has is `syscall_N`.
+    /// The call's name, or `syscall_N` for an unknown number.
     pub fn name(&self) -> Cow<'static, str> {
         match self.syscall() {
             Some(syscall) => syscall.name.into(),
@@ -195,15 +196,15 @@ pub struct Outline<'a> {
     pub abi: Abi,
     pub number: u32,
     pub process: Option<&'a Process>,
-    /// Of the file behind its first descriptor.
+    /// The path of the file behind its first descriptor.
     pub path: Option<&'a [u8]>,
-    /// Or the socket behind it.
+    /// The socket behind its first descriptor.
     pub socket: Option<&'a Socket>,
-    /// Its event may have other paths or addresses than those.
+    /// Whether its event may have further paths or addresses.
     pub names_more: bool,
 }
 
-/// `docs/records.md` says which fields each kind has.
+/// One thing that happened on a host. `docs/records.md` says which fields each kind has.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Event {
     pub host: Arc<Host>,
@@ -218,10 +219,10 @@ pub struct Event {
     pub kind: Kind,
     pub name: Name,
     pub process: Option<Arc<Process>>,
-    /// Zero for an event of no thread.
+    /// The thread's id, or zero if no thread caused the event.
     pub tid: u32,
     pub call: Option<Call>,
-    /// An operation that was submitted through io_uring.
+    /// The name of the operation, if it was submitted through io_uring.
     pub op: Option<&'static str>,
     /// The `path` field: what a path or a descriptor led to. For an exec, the new program.
     pub file: Option<Arc<File>>,
@@ -231,13 +232,13 @@ pub struct Event {
     pub argv: Option<Arc<[Bytes]>>,
     pub message: Option<Bytes>,
     pub truncated: bool,
-    /// It is not complete yet, and will come again when it is.
+    /// Whether it is incomplete. It then comes again when it is complete.
     pub pending: bool,
-    /// Linux gave a time outside its seal's window. `mono` is then the nearest moment inside.
+    /// Whether Linux gave a time outside its seal's window. `mono` is then clamped to that window.
     pub time_suspect: bool,
-    /// It reached an external recorder late, and until then root could have changed it.
+    /// Whether it reached an external recorder late, so that root could have changed it until then.
     pub spooled: bool,
-    /// Linux wrote it after the moment from which the monitor doubts the collector.
+    /// Whether Linux wrote it after the time from which the monitor doubts the collector.
     pub in_doubt: bool,
     /// Everything else, such as `lost`, `sha256` and `key`.
     pub fields: Vec<(Key, Value)>,
@@ -275,8 +276,8 @@ impl Event {
         }
     }
 
-    /// Brings into this core's cache what these events point to. Another core has just written it,
-    /// and loads that do not depend on each other wait for it together.
+    /// Loads what these events point to into this core's cache. Another core has just written it,
+    /// and independent loads wait for it in parallel.
     pub fn prefetch(events: &[Self]) {
         let touch = |event: &Self| {
             let socket = event.socket.as_ref().map(|socket| socket.inode);

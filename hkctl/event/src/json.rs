@@ -20,7 +20,7 @@ pub fn write(event: &Event, out: &mut Vec<u8>) {
 /// Writes the same as [`write`], and faster, since it remembers what many events share.
 #[derive(Default)]
 pub struct Writer {
-    /// The members of each description, by its address. Holding it keeps that address its own.
+    /// Each process's JSON members, by address. Holding the `Arc` keeps the address from reuse.
     processes: FxHashMap<usize, (Arc<Process>, Vec<u8>)>,
     host: Option<(Arc<Host>, Vec<u8>)>,
 }
@@ -119,14 +119,14 @@ impl<'a> Object<'a> {
 
     pub fn finish(self) {
         match self.out.get_mut(self.start) {
-            // Each member is written behind a comma.
+            // Each member starts with a comma, so the first comma becomes the brace.
             Some(first) => *first = b'{',
             None => self.out.push(b'{'),
         }
         self.out.push(b'}');
     }
 
-    /// `name` must need no escape.
+    /// Appends a member. `name` must need no escaping.
     #[inline]
     pub fn member(&mut self, name: &str, value: ValueRef<'_>) {
         let out = self.key(name);
@@ -160,7 +160,7 @@ impl<'a> Object<'a> {
         }
     }
 
-    /// The same as [`Self::key`], in one step.
+    /// Like [`Self::key`], but copies a field's ready-made key in one step.
     #[inline(always)]
     fn start(&mut self, field: Field) -> &mut Vec<u8> {
         self.out.extend_from_slice(field.json_key().as_bytes());
@@ -234,7 +234,7 @@ fn quoted(out: &mut Vec<u8>, content: impl FnOnce(&mut Vec<u8>)) {
     out.push(b'"');
 }
 
-/// It has no early exit, so that the compiler can take many bytes at once.
+/// Whether the bytes need no escaping. It has no early exit, so that it can be vectorised.
 #[inline]
 fn is_plain(bytes: &[u8]) -> bool {
     let plain = |byte: u8| (b' '..=b'~').contains(&byte) & (byte != b'"') & (byte != b'\\');

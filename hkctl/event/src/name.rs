@@ -10,11 +10,11 @@ macro_rules! names {
         /// The `event` field.
         #[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
         pub enum Name {
-            /// Of a system call or an application's line.
+            /// A system call or an application's line, which has no name.
             #[default]
             None,
             $($($variant,)+)+
-            /// The monitor and the daemon spell their names out, so a newer one can bring its own.
+            /// A name that this release does not know, from a newer monitor or daemon.
             Unlisted(Arc<str>),
         }
 

@@ -37,7 +37,7 @@ const SIGNALS: [&str; 32] = [
     "SIGXFSZ", "SIGVTALRM", "SIGPROF", "SIGWINCH", "SIGIO", "SIGPWR", "SIGSYS",
 ];
 
-/// A name that covers several bits comes before the names of its parts.
+/// Flags and their names. A name that covers several bits comes before the names of its parts.
 type Bits = &'static [(u64, &'static str)];
 
 #[rustfmt::skip]
@@ -231,7 +231,7 @@ fn write_flags(value: u64, low: Option<(u64, &str)>, bits: Bits, out: &mut Vec<u
     out.extend((out.len() == start).then_some(b'0'));
 }
 
-/// `low` is the mask and the name of a number that shares the word with the flags.
+/// Gives `each` the name of each flag. `low` is the mask and the name of a number in the same word.
 fn each_flag(mut value: u64, low: Option<(u64, &str)>, bits: Bits, each: &mut dyn FnMut(&str)) {
     if let Some((mask, name)) = low {
         each(name);

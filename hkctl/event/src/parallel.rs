@@ -1,4 +1,4 @@
-//! Work on all cores, whose results keep their order.
+//! A parallel map that keeps the order of its results.
 
 use std::num::NonZeroUsize;
 use std::sync::{LazyLock, Mutex, PoisonError};

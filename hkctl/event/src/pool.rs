@@ -1,14 +1,14 @@
-//! Threads that take tasks in turn, and give them back in that order.
+//! A thread pool that returns its tasks in the order in which they were given.
 
 use std::sync::mpsc::{Receiver, Sender, channel};
 use std::thread;
 
-/// One reader of a log cannot keep more busy.
+/// The most threads. One reader of a log cannot keep more busy.
 const MAX_THREADS: usize = 8;
 
 type Work<T> = Box<dyn FnMut(&mut T)>;
 
-/// A task comes back whole, so that its buffers are used again.
+/// Runs a function on tasks, round-robin. A task is returned whole, so its buffers can be reused.
 pub struct Pool<T> {
     threads: Vec<(Sender<T>, Receiver<T>)>,
     /// With no threads, the caller does the work.
@@ -18,7 +18,7 @@ pub struct Pool<T> {
 }
 
 impl<T: Send + 'static> Pool<T> {
-    /// `worker` makes the function of each thread.
+    /// Starts the threads. `worker` makes the function of each one.
     pub fn new<W: FnMut(&mut T) + Send + 'static>(threads: usize, worker: impl Fn() -> W) -> Self {
         let start = |_| {
             let ((give, tasks), (done, take), mut work) = (channel::<T>(), channel(), worker());
@@ -39,12 +39,12 @@ impl<T: Send + 'static> Pool<T> {
         }
     }
 
-    /// So many tasks in a row reach every worker.
+    /// The number of workers. That many tasks in a row reach every one of them.
     pub fn workers(&self) -> usize {
         self.threads.len().max(1)
     }
 
-    /// If no more tasks may wait, this returns the oldest once it is done.
+    /// Queues a task. If the queue is full, this waits for the oldest task and returns it.
     pub fn give(&mut self, mut task: T) -> Option<T> {
         if let Some(work) = &mut self.own_work {
             work(&mut task);

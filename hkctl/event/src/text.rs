@@ -37,7 +37,7 @@ pub fn escaped(bytes: &[u8]) -> String {
     String::from_utf8_lossy(&out).into_owned()
 }
 
-/// Also escapes the `delimiters`, so that the bytes cannot pose as the next column.
+/// Appends escaped bytes. The `delimiters` are escaped too, so they cannot fake the next column.
 fn escape<const N: usize>(bytes: &[u8], delimiters: &[u8; N], out: &mut Vec<u8>) {
     // With no early exit, the compiler can take many bytes at once.
     let is_plain = |byte: u8| {
@@ -76,7 +76,7 @@ pub fn write(event: &Event, style: Style, out: &mut Vec<u8>) {
     write_line(event, false, style, out);
 }
 
-/// The same, with the host's name after the time.
+/// Like [`write`], with the host's name after the time.
 pub fn write_with_host(event: &Event, style: Style, out: &mut Vec<u8>) {
     write_line(event, true, style, out);
 }
@@ -105,7 +105,7 @@ fn write_line(event: &Event, names_host: bool, style: Style, out: &mut Vec<u8>) 
         }
         None => line.put(event.origin.name()),
     });
-    // Before anything that the host chose, so that it can neither fake nor hide them.
+    // Warnings go before the event's own text, so that the host can neither fake nor hide them.
     for (set, warning) in [
         (!event.verified, "UNVERIFIED "),
         (event.in_doubt, "IN-DOUBT "),
@@ -203,7 +203,7 @@ impl Line<'_> {
         }
     }
 
-    /// Takes a file for each argument that is a path.
+    /// Writes a call. Each argument that is a path takes the next of `files`.
     fn call<'e>(&mut self, call: &Call, files: &mut impl Iterator<Item = (&'e str, &'e File)>) {
         let roles = call.syscall().map_or(&[Arg::Word; 6][..], |syscall| syscall.args);
         let name = call.name();
@@ -310,7 +310,7 @@ impl Line<'_> {
     }
 
     fn show(&mut self, value: impl std::fmt::Display) {
-        // A vector takes every write.
+        // Writing to a vector cannot fail.
         _ = write!(self.out, "{value}");
     }
 }

@@ -22,7 +22,7 @@ pub enum Value {
     Binary(Bytes),
     Flag(bool),
     Texts(Arc<[Bytes]>),
-    /// Each is `NAME=VALUE`, as in an environment.
+    /// A list of `NAME=VALUE` pairs, as in an environment.
     Pairs(Arc<[Bytes]>),
 }
 
@@ -46,7 +46,7 @@ pub enum ValueRef<'e> {
     /// A file's type and permissions.
     Octal(u32),
     Binary(&'e [u8]),
-    /// In Unix nanoseconds.
+    /// A time in Unix nanoseconds.
     Time(i64),
     Cursor(&'e Cursor),
     /// The boot, the thread and the call's own id.
@@ -56,7 +56,7 @@ pub enum ValueRef<'e> {
     Numbers(&'e [u64]),
     Texts(&'e [Bytes]),
     Pairs(&'e [Bytes]),
-    /// A list of names.
+    /// A set of flags, which is shown as a list of names.
     Bits(u64, BitNames),
 }
 
@@ -144,7 +144,7 @@ impl<'e> ValueRef<'e> {
     }
 }
 
-/// Appends what `Display` would, in a fraction of its time.
+/// Appends an address as `Display` would, but much faster.
 pub fn write_ip(address: IpAddr, out: &mut Vec<u8>) {
     let IpAddr::V4(address) = address else {
         _ = write!(out, "{address}");

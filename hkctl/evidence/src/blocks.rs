@@ -16,7 +16,8 @@ use crate::walk::Walk;
 
 /// A block ends with the first generation that takes it to this size, as stored.
 const MIN_BYTES: u64 = 64 * 1024;
-/// Only a hostile kernel makes a longer generation. It is cut, since a block is held in memory.
+/// The largest block. Only a hostile kernel makes a longer generation, and that is split, since a
+/// block is held in memory.
 const MAX_BYTES: u64 = 256 << 20;
 
 structure! {
@@ -63,7 +64,7 @@ impl Block {
     }
 }
 
-/// One reader's place. Reading the next block from here checks no signature twice.
+/// One reader's place in the log. Reading the next block from here checks no signature twice.
 #[derive(Default)]
 pub struct Position {
     /// The walk, and the index of the segment that it gives next.
@@ -74,19 +75,19 @@ pub struct Position {
 pub struct Blocks {
     log: Log,
     pub all: Vec<Block>,
-    /// The blocks that were said to be in the log do not fit it, so none was used.
+    /// Whether the `known` blocks did not fit the log, so that none of them was used.
     pub has_refused_known: bool,
     absences: Vec<Absence>,
     faults: Vec<Fault>,
-    /// By each block's start, how many of its segments this key cannot open.
+    /// How many segments of each block this key cannot open, by the block's start.
     locked: BTreeMap<u64, u64>,
 }
 
 impl Blocks {
-    /// Checks the log's headers and lists its blocks. It passes over the headers of the blocks that
-    /// are `known`, if their hashes lead up to a header that it does check.
+    /// Checks the log's headers and lists its blocks. It skips the headers of the blocks that are
+    /// `known`, if their hashes lead up to a header that it does check.
     ///
-    /// `notes` is shown each of the other segments for which `is_noted` holds.
+    /// `visit` is given each of the other segments for which `is_wanted` holds.
     pub fn list(
         log: Log,
         known: &[Block],
@@ -96,11 +97,12 @@ impl Blocks {
         let (all, absences, faults, locked) = Default::default();
         let mut blocks = Self { log, all, has_refused_known: false, absences, faults, locked };
         let mut usable = Vec::new();
-        // A checkpoint that the reader brought may lie anywhere, and must be met.
+        // A checkpoint that the user gave may lie in any block, so then none can be skipped.
         for extent in blocks.log.contents.extents.iter().filter(|_| !blocks.log.is_given) {
             let is_inside = |block: &&Block| extent.start <= block.start && block.end <= extent.end;
             let mut inside = Vec::from_iter(known.iter().filter(is_inside));
-            // The last may have grown, and its headers vouch for the others.
+            // The last block is read again: it may have grown, and its headers vouch for the
+            // others.
             inside.pop();
             usable.extend(inside);
         }
@@ -111,7 +113,7 @@ impl Blocks {
         Ok(blocks)
     }
 
-    /// Returns whether the known blocks fit the log.
+    /// Lists the blocks, skipping the `known` ones. Returns false if those do not fit the log.
     fn walk(
         &mut self,
         mut known: &[Block],
@@ -177,7 +179,8 @@ impl Blocks {
         let block = self.all[number];
         let mut walk = match position.walk.take() {
             Some((walk, next)) if next == block.first => walk,
-            // From the start the whole tree is known, which can vouch for more beside damage.
+            // A walk from the start knows the whole Merkle tree, so it can verify more around
+            // damage.
             _ => Walk::quick(if number == 0 { 0 } else { block.start }, false),
         };
         let (mut segments, mut locked, mut last) = (Vec::new(), 0, None);
@@ -229,7 +232,7 @@ impl Blocks {
         &self.absences
     }
 
-    /// How many segments of the blocks read so far were passed over for want of their keys.
+    /// How many segments of the blocks read so far were skipped because the key cannot open them.
     pub fn locked(&self) -> u64 {
         self.locked.values().sum()
     }

@@ -21,9 +21,9 @@ use crate::log::Log;
 
 const FOLDER: &str = "index";
 const LOCK: &str = "writer.lock";
-/// It goes into the keys, so the entries of another version do not open, and are made again.
+/// The label of the keys' derivation. Entries of another version do not open, and are made again.
 const LABEL: &str = "hitchhiker index 1";
-/// A file has the entries of the blocks that start within so many positions.
+/// Each file has the entries of the blocks that start within this many bytes of the log.
 const FILE_POSITIONS: u64 = 16 << 20;
 const FRAME_BYTES: usize = 44;
 const MAX_PART_BYTES: u32 = 64 << 20;
@@ -41,7 +41,7 @@ structure! {
     }
 }
 
-/// What an entry holds. The index gives the last two no meaning.
+/// The parts of an entry. The last two are opaque bytes to this module.
 #[derive(Clone, Copy)]
 pub enum Part {
     Block,
@@ -135,7 +135,7 @@ impl Index {
         Self::new(log, false)
     }
 
-    /// The same, once no other process writes to it.
+    /// Like [`Self::open`], but waits until no other process writes to the index.
     pub fn open_to_write(log: &Log) -> Result<Option<Self>> {
         Self::new(log, true)
     }
@@ -203,7 +203,7 @@ impl Index {
         self.entries.get(&block.start).is_some_and(|(known, ..)| known == block)
     }
 
-    /// A part of the block's entry. An entry with a part that does not open is dropped.
+    /// Reads a part of the block's entry. An entry with a part that does not open is dropped.
     pub fn read(&mut self, block: &Block, part: Part) -> Option<Vec<u8>> {
         let (_, offset, frame) = self.entries.get(&block.start).filter(|it| it.0 == *block)?;
         let path = self.path(block.start);
@@ -244,7 +244,8 @@ impl Index {
         Ok(())
     }
 
-    /// Takes blocks in order. Their entries count once [`Self::save`] has run, or a file is full.
+    /// Adds a block's entry, in the log's order. It is written by [`Self::save`], or when a file is
+    /// full.
     pub fn add(&mut self, block: &Block, links: Vec<u8>, terms: Vec<u8>) -> Result<()> {
         if self.added.1.last().is_some_and(|&last| self.path(last) != self.path(block.start)) {
             self.save()?;

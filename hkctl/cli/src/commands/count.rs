@@ -49,7 +49,7 @@ struct Group {
     records: u64,
     times: [i64; 2],
     is_trusted: bool,
-    /// The fields, as the first record has them.
+    /// The group's fields, formatted from its first record.
     text: Vec<u8>,
 }
 

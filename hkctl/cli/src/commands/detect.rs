@@ -100,7 +100,7 @@ pub fn run(args: Args) -> Result<Outcome> {
         }
         Item::CaughtUp => output.release(output.now() - FOLD_SECONDS),
     });
-    // What was found before an error is still true.
+    // Alerts that were found before an error are still printed.
     detector.finish().into_iter().try_for_each(|alert| output.add(alert))?;
     output.finish(&rules).and(outcome)
 }
@@ -117,7 +117,7 @@ struct Output<'a> {
     redactor: Redactor,
     folder: Folder<'a>,
     start: Instant,
-    /// By the rule's address.
+    /// The matches of each rule, keyed by the rule's address in memory.
     tallies: BTreeMap<*const Rule, Tally<'a>>,
     names_host: bool,
 }
@@ -150,7 +150,7 @@ impl<'a> Output<'a> {
         self.folder.take_before(before).into_iter().try_for_each(|alert| self.print(alert))
     }
 
-    /// The rules saw what the host recorded, and the reader sees what is left of it.
+    /// Prints an alert. It is redacted only now, so that the rules see the original record.
     fn print(&self, mut alert: Alert<'_>) -> Result<()> {
         self.redactor.apply(&mut alert.event);
         let mut line = Vec::new();
@@ -175,7 +175,7 @@ impl<'a> Output<'a> {
     }
 }
 
-/// A rule's line in the list, or with its tally in the summary.
+/// Formats a rule's line for `--list`, or with its tally for `--summary`.
 fn row(rule: &Rule, tally: Option<&Tally<'_>>, format: Format) -> String {
     let Rule { title, id, name, description, level, tags, .. } = rule;
     if format == Format::Json {

@@ -22,7 +22,7 @@ use crate::exit::Outcome;
 use crate::source::AdminArgs;
 
 const ADMIN_LISTEN: SocketAddr = SocketAddr::new(IpAddr::V4(Ipv4Addr::LOCALHOST), 4242);
-/// A search reads whatever is newer than the index.
+/// How often the index is updated. A search reads the newer blocks without it.
 const INDEX_EVERY: Duration = Duration::from_secs(60);
 
 const EXAMPLES: &str = "\
@@ -39,7 +39,7 @@ Examples:
 #[derive(clap::Args)]
 #[command(after_help = EXAMPLES)]
 pub struct Args {
-    // It comes first, since each field takes its flags out of the matches.
+    // This must come first, since parsing a field removes its flags from clap's matches.
     #[command(flatten)]
     given: Given,
 
@@ -79,7 +79,7 @@ pub fn run(args: Args) -> Result<Outcome> {
         identity: service.identity,
     };
     let admin = keys.open()?;
-    // Now, so that a passphrase is asked for once, and a missing key is not tried for ever.
+    // Load the key now, so that a passphrase is asked for once and a missing key fails at once.
     admin.identity()?;
 
     let witnesses = service.witnesses.as_deref().map(Witnesses::read).transpose()?;
@@ -92,7 +92,7 @@ pub fn run(args: Args) -> Result<Outcome> {
         return crate::exit::print(format!("hosts: {}\n{lines}", hosts.len()))
             .map(|()| Outcome::Success);
     }
-    // Before any file is opened, since another forwarder may be writing to it.
+    // Lock before opening any file, since another forwarder may be writing to it.
     let tenancy = Tenancy::take(&archive)?;
     let destinations = destination::open_all(&requests)?;
     let metrics = service.metrics.filter(|_| !args.once).map(listen).transpose()?;
@@ -123,7 +123,7 @@ pub fn run(args: Args) -> Result<Outcome> {
     last.map_or(Ok(Outcome::Success), Err)
 }
 
-/// Damage is left to the follower, which mends it. A block with damage just gets no entry.
+/// The chore that updates the index. It skips damaged blocks, which the follower repairs.
 fn indexing() -> Chore {
     let run = |archive: &Custody| index::update(archive.read()?, &mut |_, _| {}).map(drop);
     Chore { name: "index", every: INDEX_EVERY, is_periodic: false, run: Box::new(run) }

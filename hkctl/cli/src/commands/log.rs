@@ -72,8 +72,9 @@ pub fn run(mut args: Args) -> Result<Outcome> {
         redactor: Arc::new(args.redaction.redactor(false)?),
         is_terminal: std::io::stdout().is_terminal(),
     };
-    // One core decodes and this one orders. Moving an event to another core costs half as much as
-    // printing it. auditd's format numbers its events, so one thread must see them all.
+    // One core decodes and this thread sorts, so two cores leave none to format on. Moving an event
+    // to another core costs half as much as printing it. auditd's format numbers its events, so one
+    // thread must see them all.
     let threads = match parallel::cores() {
         ..=2 => 0,
         _ if args.format == Format::Audit => 1,
@@ -108,12 +109,12 @@ fn style(color: clap::ColorChoice) -> Style {
     }
 }
 
-/// Events, which a worker turns into their text.
+/// A batch of events, and the text that a worker makes of them.
 #[derive(Default)]
 struct Page {
     events: Vec<Event>,
     text: Vec<u8>,
-    /// Raw bytes have no place for a mark, so such records are counted.
+    /// Raw output cannot mark a record as incomplete or untrusted, so these two count them.
     incomplete: u64,
     doubtful: u64,
 }
@@ -127,7 +128,7 @@ struct Output {
 
 impl Output {
     fn add(&mut self, events: Vec<Event>) -> Result<()> {
-        // A search that finds little shows each find at once.
+        // A search with few matches prints each at once.
         let is_sparse = events.len() < MIN_PAGE_EVENTS;
         let page = Page { events, ..std::mem::take(&mut self.spare) };
         self.workers.give(page).map_or(Ok(()), |oldest| self.print(oldest))?;
@@ -188,7 +189,7 @@ impl Printer {
         page.incomplete += u64::from(!is_whole);
         page.doubtful += u64::from(!event.verified || event.in_doubt);
         if self.is_terminal {
-            // A terminal would act on what the host wrote.
+            // Escape the bytes, since a terminal would act on control characters.
             let lines: Vec<_> = message.split(|&byte| byte == b'\n').map(text::escaped).collect();
             page.text.extend(lines.join("\n").bytes());
         } else {

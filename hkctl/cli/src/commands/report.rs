@@ -73,9 +73,9 @@ pub fn run(args: Args) -> Result<Outcome> {
     missing.filter(|_| !is_written).map_or(Ok(outcome), |subject| not_found(&subject, outcome))
 }
 
-/// One host's page, or a subject that none of its records mentions.
+/// Renders one host's page. The inner error is a subject that none of its records mentions.
 fn render(args: &Args, rules: &Rules, input: &Input) -> Result<(Outcome, Result<String, Subject>)> {
-    // It comes first, since reading remembers the newest checkpoint.
+    // Verify first, since reading the log updates the remembered checkpoint.
     let mut verification = verify(input)?;
     let mut report = Report::new(rules, args.redaction.redactor(false)?, args.trace.clone());
     let background = Background { from_start: false, wanted: Arc::new(|_| true) };
@@ -101,7 +101,7 @@ fn render(args: &Args, rules: &Rules, input: &Input) -> Result<(Outcome, Result<
     Ok((outcome, report.finish(&verification)))
 }
 
-/// Reading skips what the filters leave out, so the verdict has a pass of its own.
+/// Verifies the log in a pass of its own, since a search skips what the filters leave out.
 fn verify(input: &Input) -> Result<Verification> {
     let (mut log, progress) = (input.source.open()?, Progress::new(input.source.task("verifying")));
     let checked = log.verify_times(&input.filter.time.nanos(), progress.of_positions(&log))?;
@@ -116,7 +116,7 @@ fn verify(input: &Input) -> Result<Verification> {
     Ok(Verification { passed: checked.faults.is_empty(), findings })
 }
 
-/// Replaces only an earlier report, since a slip of the hand could name the log itself.
+/// Writes the page. It overwrites only an earlier report, since a typo could name the log itself.
 fn save(path: &Path, page: &str) -> Result<()> {
     let mut start = Vec::new();
     if fs::metadata(path).is_ok_and(|old| old.is_file() || old.file_type().is_block_device()) {

@@ -64,12 +64,13 @@ enum Way {
     Forward,
 }
 
-/// A host's paths need not be UTF-8.
+/// Parses a subject from raw bytes, since a host's paths need not be UTF-8.
 pub fn subjects() -> impl TypedValueParser<Value = Subject> {
     OsStringValueParser::new().try_map(|typed| Subject::new(typed.as_encoded_bytes()))
 }
 
-/// If evidence failed, that is the news: the subject may lie in what could not be read.
+/// Reports a subject that no record mentions. A failed verification keeps its exit code, since the
+/// subject may be in the part that could not be read.
 pub fn not_found(subject: &Subject, outcome: Outcome) -> Result<Outcome> {
     let cause = format!("no selected record shows {subject} being used");
     if outcome == Outcome::Success {

@@ -1,4 +1,4 @@
-//! What a reader had to leave out.
+//! The warnings of a read: missing, locked and damaged parts of the log.
 
 use hk_evidence::{Absence, Fault, Reader};
 

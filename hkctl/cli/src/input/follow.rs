@@ -1,4 +1,4 @@
-//! Reads in the store's order, without end.
+//! Implements `--follow`: reads new records in the store's order, without end.
 
 use std::time::Duration;
 
@@ -26,14 +26,14 @@ struct Follower {
 }
 
 impl Input {
-    /// Damage is named and stepped over, and a host that goes down is waited for.
+    /// Follows the hosts for ever. It reports and skips damage, and waits for a host that is down.
     pub(super) fn follow(&self, after: Option<Cursor>, each: Each<'_>) -> Result<Outcome> {
         let mut selector = Selector::new(self)?;
         // A cursor is a place in one host's log.
         let sources =
             if after.is_some() { vec![self.source.clone()] } else { self.source.hosts()? };
         let start = |source: SourceArgs| {
-            // A host that has no connection to spare hangs up, even on the first try.
+            // A busy host may refuse even the first connection, so that is retried too.
             let log = source.open().or_else(|error| wait_for_host(&source, error, each))?;
             let tail = Tail::new(log, after, true);
             Ok(Follower { source, tail, after, said: Vec::new() })
@@ -72,7 +72,7 @@ impl Follower {
     }
 }
 
-/// Passes on any error but an outage.
+/// Reopens the log once the host is back. Any error but an outage is returned at once.
 fn wait_for_host(source: &SourceArgs, error: anyhow::Error, each: Each<'_>) -> Result<Log> {
     if !is_outage(&error) {
         return Err(error);

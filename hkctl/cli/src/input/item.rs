@@ -3,20 +3,21 @@
 use hk_event::Event;
 use hk_event::decode::Sieve;
 
-/// What a reader is given.
+/// One step of reading a log.
 pub enum Item {
     Selected(Vec<Event>),
-    /// The filters leave them out, but they may say who started whom.
+    /// Events that the filters reject, but that may say which process started which.
     Background(Vec<Event>),
-    /// A follower has no more for now.
+    /// `--follow` has no more events for now.
     CaughtUp,
 }
 
 /// What a command needs besides the selected records, to know each process and its parents.
 #[derive(Clone)]
 pub struct Background {
-    /// Also from before `--since`.
+    /// Whether events from before `--since` are needed too.
     pub from_start: bool,
-    /// Calls that this turns down are of no use to the command, even if they are selected.
+    /// The system calls that the command can use. Others are dropped, even if the filters select
+    /// them.
     pub wanted: Sieve,
 }

@@ -33,7 +33,7 @@ impl Input {
         })
     }
 
-    /// The same, with each event masked first.
+    /// Gives `each` the selected events, redacted.
     pub fn for_each_redacted(
         &self,
         order: Order,
@@ -50,7 +50,7 @@ impl Input {
         })
     }
 
-    /// In the order that `position` asks for.
+    /// Reads in time order, or in the store's order if `position` has `--follow` or `--after`.
     pub fn read(
         &self,
         position: &Position,

@@ -18,14 +18,14 @@ use crate::progress::Progress;
 use crate::source::SourceArgs;
 
 const MAX_USERS: usize = 65_536;
-/// Less is read in a moment, so its index is not missed.
+/// The least unindexed size that is worth a warning. Less is read in a moment.
 const MIN_MISSED_INDEX_BYTES: u64 = 256 << 20;
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Order {
     /// The order in which they happened, by the clocks of all hosts.
     Time,
-    /// The same for one host after another, which takes no more memory for more hosts.
+    /// In time order for one host after another, so that memory does not grow with their number.
     HostByHost,
     /// Any order, which is the quickest.
     Any,
@@ -67,14 +67,14 @@ impl Input {
                 read(std::slice::from_ref(host), &scope, &mut out)
             })?,
         };
-        // Among several hosts, some are expected to lack a user.
+        // With several hosts, a user who is missing from one of them is no mistake.
         if is_empty && outcome == Outcome::Success && self.source.label().is_none() {
             self.check_users(&selector.filter)?;
         }
         Ok(outcome)
     }
 
-    /// A user's name can be checked only against the log.
+    /// Reports a `--user` name that no record has, since it is probably a typo.
     fn check_users(&self, filter: &Filter) -> Result<()> {
         let mut known = BTreeSet::new();
         let unknown = |known: &BTreeSet<hk_event::Bytes>| {
@@ -104,7 +104,7 @@ impl Input {
     }
 }
 
-/// For a search whose events are selected in order, or that needs some of the others too.
+/// The scope of a search that selects its events after sorting, or that needs background events.
 fn scope_with(background: Option<Background>, filter: Filter) -> Scope {
     let (times, boots) = (filter.times(), filter.boots().into());
     let Some(Background { from_start, wanted }) = background else {
@@ -118,7 +118,7 @@ fn scope_with(background: Option<Background>, filter: Filter) -> Scope {
     Scope { times, boots, sieve: Some(sieve), ..Scope::default() }
 }
 
-/// Reads these hosts side by side. One of several that cannot be opened is named and left out.
+/// Reads these hosts together. If one of several cannot be opened, it is reported and skipped.
 fn read(hosts: &[SourceArgs], scope: &Scope, out: Out<'_>) -> Result<Outcome> {
     let progress = Arc::new(Progress::new(match hosts {
         [host] => host.task("reading"),
@@ -130,7 +130,7 @@ fn read(hosts: &[SourceArgs], scope: &Scope, out: Out<'_>) -> Result<Outcome> {
             Arc::new(move |done, total| _ = bar.upgrade().map(|it| it.show(done, total)));
     }
     let open = |host: &SourceArgs| Scan::new(host.open()?, scope.clone());
-    // The first comes alone, since it may ask for a passphrase.
+    // Open the first host alone, since that may ask for a passphrase.
     let (first, others) = hosts.split_at(1);
     let mut opened = Vec::from_iter(first.iter().map(open));
     opened.extend(parallel::map(others.iter().collect(), open));

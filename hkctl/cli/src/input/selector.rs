@@ -11,7 +11,7 @@ use hk_event::search::Filter;
 
 use super::{Input, Item};
 
-/// Of audit rules. Every call is tried against each one.
+/// The most audit rules that are accepted, since every call is tried against each.
 const MAX_RULES: usize = 10_000;
 
 #[derive(Clone)]
@@ -19,7 +19,7 @@ pub struct Selector {
     pub filter: Filter,
     rules: Option<Arc<Rules>>,
     tag_only: bool,
-    /// By each host's id, a filter that follows a subtree there.
+    /// A copy of the filter for each host's id, since `--subtree` keeps state for one host.
     followers: HashMap<String, Filter>,
 }
 
@@ -38,7 +38,7 @@ impl Selector {
         self.rules.as_ref().is_none_or(|rules| rules.tag(event)) || self.tag_only
     }
 
-    /// For a filter that does not need order.
+    /// Whether the event is selected. It is valid only for a filter that does not need order.
     #[inline]
     pub fn keeps_alone(&self, event: &mut Event) -> bool {
         self.tag(event) && self.filter.matches_alone(event)
@@ -76,8 +76,8 @@ impl Selector {
     }
 }
 
-/// Of a folder such as `rules.d`, it takes the `.rules` files by their names, as `augenrules` does.
-/// It names each line that cannot be used.
+/// Loads audit rules, and warns of each line that cannot be used. From a folder it takes the
+/// `.rules` files in order of name, as `augenrules` does.
 pub fn load_rules(path: &Path) -> Result<Rules> {
     let unreadable = |path: &Path| format!("cannot read {path:?}");
     let mut files = BTreeSet::from([path.to_owned()]);

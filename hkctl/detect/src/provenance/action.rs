@@ -21,7 +21,7 @@ pub enum Object<'e> {
 /// Something that the event's process did, and how many bytes it moved.
 pub type Action<'e> = (Relation, Object<'e>, u64);
 
-/// At most two: a copy reads one thing and writes another.
+/// The event's actions. There are at most two: a copy reads one object and writes another.
 pub fn actions(event: &Event) -> [Option<Action<'_>>; 2] {
     use Relation::*;
     let on = |relation, object: Option<_>| object.map(|object| (relation, object, 0));
@@ -44,7 +44,7 @@ pub fn actions(event: &Event) -> [Option<Action<'_>>; 2] {
         return [None, None];
     };
     let name = event.call_name().unwrap_or_default();
-    // These two return a count of messages.
+    // `sendmmsg` and `recvmmsg` return a count of messages, not of bytes.
     let bytes = if name.ends_with("mmsg") { 0 } else { call.ret.unwrap_or(0).unsigned_abs() };
     let moved = |relation, object: Option<_>| {
         object.filter(|_| call.ret != Some(0)).map(|object| (relation, object, bytes))
@@ -118,7 +118,8 @@ fn socket(event: &Event) -> Option<Object<'_>> {
     event.file.as_ref().filter(|file| file.is_socket()).map(|file| Object::Socket(&file.path))
 }
 
-/// Leaves out what everything shares without passing data on, which would link everything.
+/// One of the event's files. Shared ones such as `/dev/null` are left out, since they pass no data
+/// on and would link every process to every other.
 pub fn file(event: &Event, side: Side) -> Option<Object<'_>> {
     const SHARED: [&str; 12] = [
         "/dev/null",
@@ -137,7 +138,7 @@ pub fn file(event: &Event, side: Side) -> Option<Object<'_>> {
     const S_IFCHR: u32 = 0o2;
     let file = if side == Side::First { &event.file } else { &event.file2 }.as_deref()?;
     let path = side.resolved(event)?;
-    // Anyone who can write to /dev can name a plain file so.
+    // A regular file always counts, since anyone who can write to /dev can give it such a name.
     let is_plain = file.is_regular() && path.starts_with(b"/");
     // A container's own devices lie below another folder.
     let in_dev = || memchr::memmem::rfind(path, b"/dev/").filter(|_| file.mode >> 12 == S_IFCHR);

@@ -1,17 +1,17 @@
-//! Holds things under ids that rise and are never used again.
+//! A vector whose items keep their ids when others are removed. An id is never reused.
 
 use std::ops::{Index, IndexMut};
 
 use rustc_hash::FxHashMap;
 
-/// The things lie side by side in the order of their ids, so memory follows their number.
+/// Items stored contiguously in order of id, so that memory is proportional to their number.
 #[derive(Debug)]
 pub struct Arena<T> {
     items: Vec<T>,
-    /// The ids of the things that the last [`Self::retain`] left, and their places.
+    /// The ids that survived the last [`Self::retain`], and the index of each in `items`.
     old_ids: Vec<usize>,
     old_places: FxHashMap<usize, usize>,
-    /// The id of the first thing since then. The others follow with no gap.
+    /// The id of the first item that was pushed since then. Later ids are consecutive.
     first_new: usize,
 }
 
@@ -40,7 +40,7 @@ impl<T> Arena<T> {
         self.place(id).is_some_and(|place| place < self.items.len())
     }
 
-    /// The oldest first.
+    /// The ids of all items, the oldest first.
     pub fn ids(&self) -> impl DoubleEndedIterator<Item = usize> + Clone {
         self.old_ids.iter().copied().chain(self.first_new..self.next_id())
     }

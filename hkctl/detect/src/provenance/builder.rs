@@ -1,4 +1,4 @@
-//! From events to the graph.
+//! Builds the provenance graph from events.
 
 use std::net::SocketAddr;
 use std::sync::Arc;
@@ -13,9 +13,9 @@ use crate::provenance::requests::{Requests, UnixSockets, is_wait};
 use crate::provenance::trace::{is_book, is_routine};
 use crate::provenance::{Detail, Subject};
 
-/// Nothing is dropped from a graph with fewer nodes, edges and notes than this.
+/// The number of nodes, edges and annotations at which the graph is first swept.
 const FIRST_SWEEP: usize = 300_000;
-/// Nodes and edges together. It bounds the graph's memory.
+/// The most nodes and edges together, which bounds the graph's memory.
 const MAX_PARTS: usize = 4_000_000;
 const MAX_NOTES: usize = 500_000;
 const MAX_ALIASES: usize = 8;
@@ -39,23 +39,23 @@ struct Connection {
     open_ends: Option<u8>,
 }
 
-/// What means nothing after a reboot.
+/// The builder's state for one boot. A reboot resets it.
 #[derive(Default)]
 struct Boot {
     host: String,
     number: u64,
     /// The newest process of each pid.
     tasks: FxHashMap<u32, NodeId>,
-    /// Children that have no record yet, with their parent and their fork.
+    /// The parent and the fork of each child that has no record yet, by the child's pid.
     forks: FxHashMap<u32, (NodeId, Stamp)>,
-    /// Children whose parent has no record yet, by its pid.
+    /// Children whose parent has no record yet, by the parent's pid.
     waiting_for_parent: FxHashMap<u32, Vec<NodeId>>,
     connections: FxHashMap<[Option<SocketAddr>; 2], Connection>,
     unix: UnixSockets,
     requests: Requests,
     /// Deleted files that may still be open, pipes, and the files of `/proc`.
     nameless: FxHashMap<Bytes, NodeId>,
-    /// Each thread's last call, if that took data in.
+    /// The edge of each thread's last call, if that call read data.
     reading: FxHashMap<u32, EdgeId>,
 }
 
@@ -63,7 +63,7 @@ struct Boot {
 pub struct Builder {
     pub graph: Graph,
     pub moment: Moment,
-    /// How many processes there were, whether or not they are still held.
+    /// How many processes were seen, including those that a sweep has dropped.
     pub processes: u64,
     pub files: FxHashMap<Bytes, NodeId>,
     pub pins: Pins,
@@ -71,16 +71,16 @@ pub struct Builder {
     pub next_sweep: usize,
     boot: Boot,
     first_boot: Option<u64>,
-    /// By each new name, the old one and the rename. Any of them may be a folder.
+    /// Each rename's old path and stamp, by its new path. A path may be a folder.
     renames: FxHashMap<Bytes, (Bytes, Stamp)>,
     edges: FxHashMap<(NodeId, NodeId, Relation), EdgeId>,
     kernel: Option<NodeId>,
     /// The files that applications log to.
     logs: FxHashSet<Bytes>,
-    /// Reads of these count, however routine they are.
+    /// The subjects of the trace. Reads of them are kept even if they are routine.
     subjects: Vec<Subject>,
     detail: Detail,
-    /// Leaves files and connections out.
+    /// Whether files and connections are left out.
     processes_only: bool,
 }
 
@@ -95,9 +95,9 @@ impl Builder {
         }
     }
 
-    /// For a process tree, which takes far less memory.
+    /// A builder for a process tree, which needs far less memory than the full graph.
     pub fn processes_only() -> Self {
-        // Its sweeps keep less, so they can come sooner.
+        // Sweeping a tree is cheap, so it can start sooner.
         let (first_sweep, next_sweep) = (FIRST_SWEEP / 10, FIRST_SWEEP / 10);
         Self {
             processes_only: true,
@@ -113,7 +113,7 @@ impl Builder {
         *self = Self { pins, first_sweep: self.first_sweep, next_sweep: self.first_sweep, ..empty };
     }
 
-    /// Takes events in the order in which they happened. Returns the process or the request.
+    /// Adds an event, in time order. Returns the node of the process or the request that acted.
     pub fn add(&mut self, event: &Event) -> Result<Option<NodeId>, TooLarge> {
         self.moment += 1;
         self.graph.gaps += u64::from(event.kind == Kind::Gap);
@@ -136,7 +136,8 @@ impl Builder {
         self.graph.parts() + self.graph.notes
     }
 
-    /// The processes that run, with their requests and the connections and pipes that they write to.
+    /// The nodes that may still be used: running processes, their requests, and open connections
+    /// and pipes.
     pub fn open_things(&self) -> Vec<NodeId> {
         let Boot { tasks, forks, connections, unix, requests, .. } = &self.boot;
         let is_running =
@@ -162,7 +163,7 @@ impl Builder {
         open
     }
 
-    /// Forgets where the things are that a sweep has dropped.
+    /// Removes the references to nodes and edges that a sweep has dropped.
     pub fn drop_references(&mut self) {
         let Graph { nodes, edges, .. } = &self.graph;
         let Boot {
@@ -271,7 +272,7 @@ impl Builder {
         node
     }
 
-    /// A hostile kernel can claim any parents, and the tree must stay a tree.
+    /// Whether `node` descends from `ancestor`. A hostile kernel could claim a cycle of parents.
     fn descends(&self, node: NodeId, ancestor: NodeId) -> bool {
         let parent = |&node: &NodeId| self.graph.nodes[node].task()?.parent;
         std::iter::successors(Some(node), parent).any(|node| node == ancestor)
@@ -282,7 +283,7 @@ impl Builder {
         self.link(parent, child, Relation::Started, fork);
     }
 
-    /// Takes in what the event says about its own process.
+    /// Records what the event says of its own process: a fork, an exec, an exit or a log line.
     fn update(&mut self, node: NodeId, actor: NodeId, event: &Event, stamp: Stamp) {
         if event.denied_by().is_some() {
             return;
@@ -299,7 +300,7 @@ impl Builder {
                 task.process = after.clone();
             }
             let commands = &mut task.commands;
-            // The first tells how it began, and the last what it is now.
+            // Keep the first commands and the newest one.
             commands.truncate(MAX_COMMANDS - 1);
             commands.push(command(event));
         } else if let (Some("exit_group"), Some(call)) = (event.syscall(), &event.call) {
@@ -311,7 +312,7 @@ impl Builder {
         }
     }
 
-    /// Its requests end with it.
+    /// Marks a process and its requests as ended.
     fn end(&mut self, process: NodeId, how: String) {
         let served =
             self.graph.outputs(process).filter(|(_, edge)| edge.relation == Relation::Served);
@@ -350,7 +351,7 @@ impl Builder {
             let place = event.path().map(|path| format!(" to {}", word(path))).unwrap_or_default();
             format!("logged {}{place}", clipped(word(line), MAX_COMMAND_CHARS))
         };
-        // Chatty applications must leave room for the logins.
+        // Log lines get half the limit, so that there is always room for logins.
         if self.graph.notes > if is_auth { 2 * MAX_NOTES } else { MAX_NOTES } {
             self.graph.dropped_notes += 1;
             return;
@@ -361,9 +362,11 @@ impl Builder {
         self.task_mut(actor).notes.push(Note { stamp, is_auth, is_login, address, text });
     }
 
-    /// Returns who acted: the process, or one of its requests.
+    /// Adds the edges of the event's actions. Returns the actor: the process, or one of its
+    /// requests.
     fn act(&mut self, task: NodeId, event: &Event, stamp: Stamp) -> NodeId {
-        // A call has the time of its entry, and a read that blocks gets data written after that.
+        // A call has the time of its entry, but a blocking read gets data that was written later.
+        // So the read is taken to last until the thread's next event.
         if let Some(read) = self.boot.reading.remove(&event.tid) {
             self.graph.edges[read].last = stamp.moment;
         }
@@ -458,7 +461,8 @@ impl Builder {
             {
                 self.link(actor, other, Relation::OpenedToWrite, stamp)
             }
-            // Every request adds a line, which it holds as a note.
+            // Link a log file to the process, not to each request, which has its line as an
+            // annotation.
             Relation::Wrote if actor != task && node.path().is_some_and(is_log) => {
                 self.link(task, other, relation, stamp)
             }
@@ -497,7 +501,7 @@ impl Builder {
         }
     }
 
-    /// Notes the accepting and the closing of connections, which make no edge.
+    /// Tracks the accepting and the closing of connections, which make no edge.
     fn track_sockets(&mut self, task: NodeId, event: &Event) {
         let closed = match (&event.call, event.file.as_deref().filter(|file| file.is_socket())) {
             (Some(call), Some(file)) if call.succeeded() => {
@@ -535,7 +539,8 @@ impl Builder {
         }
     }
 
-    /// The file that this one was before a folder above it was renamed, and that rename.
+    /// If a folder above this path was renamed: the file's node under its old path, and that
+    /// rename.
     fn before_folder_moved(&self, path: &[u8]) -> Option<(NodeId, Stamp)> {
         if self.renames.is_empty() {
             return None;
@@ -584,7 +589,8 @@ impl Builder {
     ) -> NodeId {
         let (key, opens) =
             (ends(local, remote), matches!(relation, Relation::Accepted | Relation::Connected));
-        // Its ports can be used again. On the loopback, a client may close before it is accepted.
+        // A new connection may reuse the ports of a closed one. But on the loopback a client may
+        // close before it is accepted, and that is still the same connection.
         let is_over = |old: &Connection| {
             let edges = self.graph.inputs(old.node).chain(self.graph.outputs(old.node));
             opens
@@ -624,7 +630,7 @@ impl Builder {
         Some((node, true))
     }
 
-    /// `None` for a routine read of a file that nothing has changed.
+    /// Finds or makes a file's node. Returns `None` for a routine read of an unchanged file.
     fn file(
         &mut self,
         path: &[u8],
@@ -658,7 +664,7 @@ impl Builder {
     }
 }
 
-/// The same from both ends of a connection.
+/// A connection's key, which is the same from both of its ends.
 fn ends(local: Option<SocketAddr>, remote: SocketAddr) -> [Option<SocketAddr>; 2] {
     let mut ends = [local, Some(remote)];
     ends.sort();
@@ -680,7 +686,7 @@ fn is_of_login_or_account(event: &Event) -> bool {
         )
 }
 
-/// With the real program in front if the first argument hides it.
+/// An exec's command line. The real program goes in front if `argv[0]` hides it.
 pub(crate) fn command(event: &Event) -> String {
     let program = event.path().unwrap_or_default();
     let base = |path: &'_ [u8]| path.rsplit(|&byte| byte == b'/').next().map(<[u8]>::to_vec);

@@ -16,14 +16,14 @@ const MAX_ACTORS: usize = 3;
 pub struct ChangedFile {
     host: Arc<Host>,
     path: Bytes,
-    /// Of the first change, weakened by the others.
+    /// The stamp of the first change, with the warnings of all the others.
     stamp: Stamp,
     last_time: i64,
-    /// Each once, in the order in which they last happened.
+    /// Each kind of change once, in the order in which they last happened.
     changes: Vec<Change>,
     /// The other name in its last rename or link.
     other: Option<Bytes>,
-    /// One more than is shown, if there are more.
+    /// The processes that changed it. One more than is shown is kept, to know that there are more.
     actors: Vec<String>,
 }
 
@@ -60,7 +60,7 @@ impl Changes {
         if self.files.len() > MAX_FILES { Err(TooLarge) } else { Ok(()) }
     }
 
-    /// In the order of their first changes.
+    /// The changed files, in the order of their first changes.
     pub fn files(&self) -> &[ChangedFile] {
         &self.files
     }
@@ -74,7 +74,7 @@ impl ChangedFile {
     fn add(&mut self, event: &Event, side: Side, change: Change) {
         self.stamp.weaken(Stamp::of(event, 0));
         self.last_time = event.time;
-        // Emptying is how most files begin to be written.
+        // Most writes begin by emptying the file, so "emptied" is dropped before "written".
         self.changes
             .retain(|&old| old != change && (old, change) != (Change::Emptied, Change::Written));
         self.changes.push(change);

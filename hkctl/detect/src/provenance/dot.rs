@@ -6,7 +6,7 @@ use crate::provenance::Trace;
 use crate::provenance::graph::{Edge, Relation, Thing};
 use crate::provenance::steps::is_implied;
 
-/// Graphviz refuses very long strings, and nobody reads very wide boxes.
+/// The width at which labels wrap. Graphviz refuses very long strings.
 const LINE_CHARS: usize = 60;
 
 pub fn trace(trace: &Trace) -> String {
@@ -47,7 +47,7 @@ pub fn trace(trace: &Trace) -> String {
     out + "}\n"
 }
 
-/// Graphviz acts on backslashes and on HTML's entities, even in a plain string.
+/// Quotes a label. Graphviz interprets backslashes and HTML entities even in a plain string.
 fn label(lines: &[String]) -> String {
     let mut pieces = Vec::new();
     for line in lines {

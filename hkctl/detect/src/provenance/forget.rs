@@ -1,8 +1,8 @@
-//! Keeps the graph small, however long the log is.
+//! Sweeps the graph, so that it stays small however long the log is.
 //!
-//! From time to time all is dropped that is neither a part of the answer so far, nor a possible
-//! cause of something that still exists. The causes have a budget. If the answer then turns out to
-//! rest on something that lost its past, the log is read again with that thing pinned.
+//! A sweep keeps the answer so far and, within a budget, the possible causes of whatever is still
+//! in use. If the final answer depends on a node whose inputs were dropped, the log is read again
+//! with that node pinned.
 
 use std::cmp::Reverse;
 use std::collections::VecDeque;
@@ -14,11 +14,11 @@ use crate::provenance::graph::{Graph, Moment, NodeId, Relation, Thing};
 use crate::provenance::keep::Answer;
 use crate::provenance::trace::is_routine;
 
-/// Of edges that are kept in case they matter later, in all and for one node.
+/// How many edges are kept in case they matter later: in all, and for one node.
 const SPARE_EDGES: usize = 100_000;
 const SPARE_INPUTS: usize = 500;
 const SPARE_NOTES: usize = 24;
-/// What was used within this many events may well be used again, though it seems to have ended.
+/// A node that was used within this many events is kept, even if it seems to have ended.
 const RECENT: Moment = 20_000;
 
 impl Builder {
@@ -35,7 +35,7 @@ impl Builder {
         queue.extend(self.open_things());
         let mut changed: Vec<_> =
             self.files.values().copied().filter(|&id| !graph.nodes[id].inputs.is_empty()).collect();
-        // A changed library or program would otherwise pass for an unchanged one.
+        // Keep changed libraries and programs first, or they would pass for unchanged ones.
         changed.sort_by_key(|&id| {
             (!graph.nodes[id].path().is_some_and(is_routine), Reverse(graph.nodes[id].used), id)
         });
@@ -75,7 +75,7 @@ impl Builder {
 
 impl Graph {
     fn retain(&mut self, mut kept: Answer) {
-        // A process is never without its parents, nor a request without its connection.
+        // Always keep a process's ancestors and a request's connection.
         let mut unchecked: Vec<_> = kept.nodes.iter().copied().collect();
         while let Some(id) = unchecked.pop() {
             for (edge_id, edge) in self.inputs(id) {

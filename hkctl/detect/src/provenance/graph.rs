@@ -1,4 +1,4 @@
-//! Things on a host, and what each did to another.
+//! The provenance graph: processes, files and connections, and what each did to another.
 
 use std::net::SocketAddr;
 use std::sync::Arc;
@@ -12,7 +12,7 @@ use crate::provenance::arena::Arena;
 pub type NodeId = usize;
 pub type EdgeId = usize;
 
-/// An event's place among those that were read. Unlike the wall clock, it never steps back.
+/// An event's sequence number among those that were read. Unlike the clock, it never steps back.
 pub type Moment = u64;
 
 /// When something happened, and how far to believe it.
@@ -31,14 +31,14 @@ impl Stamp {
         Self { moment, time, verified, in_doubt, spooled }
     }
 
-    /// What rests on two records is only as good as the worse one.
+    /// Takes over the other's warnings: a fact is only as trustworthy as its worst record.
     pub fn weaken(&mut self, other: Self) {
         self.verified &= other.verified;
         self.in_doubt |= other.in_doubt;
         self.spooled |= other.spooled;
     }
 
-    /// Goes before anything that the host chose, as in `hkctl log`.
+    /// The warning to print. It goes before any text that the host chose, as in `hkctl log`.
     pub fn warning(self) -> &'static str {
         match self {
             Self { verified: false, .. } => "UNVERIFIED ",
@@ -49,16 +49,16 @@ impl Stamp {
     }
 }
 
-/// A login's record or an application's line.
+/// A login record or an application's log line, attached to a task.
 #[derive(Debug)]
 pub struct Note {
     pub stamp: Stamp,
     pub is_auth: bool,
-    /// It says who came in, or that an account changed.
+    /// Whether it records a login or a change to an account.
     pub is_login: bool,
     /// Where a login came from.
     pub address: Option<SocketAddr>,
-    /// Already harmless.
+    /// The text to show, already escaped.
     pub text: String,
 }
 
@@ -66,20 +66,21 @@ pub struct Note {
 #[derive(Debug, Default)]
 pub struct Task {
     pub boot: u64,
-    /// Its newest description.
+    /// The newest description of its process.
     pub process: Arc<Process>,
-    /// Who it was before, and until when.
+    /// The users that it ran as before, each with the moment at which that ended.
     pub former_users: Vec<(Moment, String)>,
     pub parent: Option<NodeId>,
     /// The connection that it serves, if it is a request. Its parent is then its own process.
     pub request: Option<NodeId>,
-    /// It or an ancestor has a record that the filters select.
+    /// Whether it or an ancestor has a record that the filters select.
     pub is_selected: bool,
     /// The time of its fork, if that is among the records.
     pub forked: Option<i64>,
-    /// Each program that it ran, already harmless. Empty if it only ever ran its parent's.
+    /// The escaped command line of each exec. It is empty if the process only ran its parent's
+    /// program.
     pub commands: Vec<String>,
-    /// A user logged in through it: who, and from where.
+    /// Who logged in through this process, and from where.
     pub login: Option<String>,
     pub notes: Vec<Note>,
     /// How it ended, such as `exit 1`.
@@ -107,19 +108,19 @@ impl Task {
     }
 }
 
-/// Such as `alice`, or `alice(euid=0)` in a setuid program.
+/// A process's user, such as `alice`, or `alice(euid=0)` in a setuid program.
 pub fn user_name(Process { user, uid, euid, .. }: &Process) -> String {
     let name = user.as_ref().map_or(uid.to_string(), |user| word(user));
     if uid == euid { name } else { format!("{name}(euid={euid})") }
 }
 
-/// Such as `cat[412]`.
+/// A process's name and pid, such as `cat[412]`.
 pub fn process_name(process: &Process) -> String {
     let comm = escaped(&process.comm).replace(' ', "\\x20").replace('[', "\\x5b");
     format!("{comm}[{}]", process.pid)
 }
 
-/// A host's bytes as one harmless word: in quotes if they could pass for several or for none.
+/// Escapes a host's bytes as one word, which is quoted if it is empty or has spaces.
 pub fn word(bytes: &[u8]) -> String {
     let text = escaped(bytes).replace('"', "\\x22");
     if text.is_empty() || text.contains(char::is_whitespace) { format!("\"{text}\"") } else { text }
@@ -129,12 +130,12 @@ pub fn word(bytes: &[u8]) -> String {
 pub enum Thing {
     Task(Box<Task>),
     File(Bytes),
-    /// Over the loopback both ends are one connection, which is kept as the caller saw it.
+    /// An IP connection. Both ends of a loopback one share a node, with the client's addresses.
     Connection {
         local: Option<SocketAddr>,
         remote: SocketAddr,
     },
-    /// A connection of Unix sockets, by the name that was called.
+    /// A Unix socket connection, with the name that the client connected to.
     Socket(Bytes),
     Kernel,
 }
@@ -142,13 +143,13 @@ pub enum Thing {
 #[derive(Debug)]
 pub struct Node {
     pub thing: Thing,
-    /// Of its first mention, weakened by those that gave it a command.
+    /// The stamp of its first mention, with the warnings of its execs.
     pub stamp: Stamp,
     /// Other paths by which a file was named, such as a symbolic link's.
     pub aliases: Vec<Bytes>,
     /// When it was last mentioned.
     pub used: Moment,
-    /// A sweep has dropped some of its inputs.
+    /// Whether a sweep has dropped some of its inputs.
     pub has_lost_inputs: bool,
     pub inputs: Vec<EdgeId>,
     pub outputs: Vec<EdgeId>,
@@ -240,7 +241,7 @@ impl Relation {
         }
     }
 
-    /// The same in a word, read along the edge.
+    /// The label of an arrow, read from the edge's source to its target.
     pub fn arrow(self) -> &'static str {
         match self {
             Self::Ran => "run by",
@@ -259,19 +260,19 @@ impl Relation {
         matches!(self, Self::Ran | Self::Read | Self::Accepted | Self::Received)
     }
 
-    /// Whether what follows from the edge's source also follows from its target.
+    /// Whether a trace continues across the edge, since data or control passed along it.
     pub fn carries_on(self) -> bool {
         !matches!(self, Self::Changed | Self::Deleted | Self::Signalled | Self::Attempted)
     }
 }
 
-/// Every event of one relation between two things. It points the way that data or control went.
+/// All events of one relation between two nodes. It points the way that data or control went.
 #[derive(Debug)]
 pub struct Edge {
     pub from: NodeId,
     pub to: NodeId,
     pub relation: Relation,
-    /// Of the first event, weakened by the others.
+    /// The stamp of the first event, with the warnings of all the others.
     pub stamp: Stamp,
     pub last: Moment,
     pub tally: Tally,
@@ -279,8 +280,8 @@ pub struct Edge {
     pub peer: Option<SocketAddr>,
 }
 
-/// An edge's events as they are told. Once data has moved, only the calls that moved some count,
-/// and not the open before them.
+/// The count and the bytes that are shown for an edge. Once data has moved, only the calls that
+/// moved some are counted, and not the open before them.
 #[derive(Clone, Copy, Debug, Default)]
 pub struct Tally {
     pub count: u64,
@@ -305,7 +306,7 @@ impl Tally {
 }
 
 impl Edge {
-    /// Who did it, and to what.
+    /// The edge's actor and its object.
     pub fn roles(&self) -> (NodeId, NodeId) {
         if self.relation.is_input() { (self.to, self.from) } else { (self.from, self.to) }
     }
@@ -324,18 +325,18 @@ pub struct Graph {
     pub(crate) gaps: u64,
     /// Whether its processes are of more than one boot.
     pub(crate) spans_boots: bool,
-    /// Lines that were past the limit on memory.
+    /// How many annotations were dropped at the limit on memory.
     pub(crate) dropped_notes: u64,
-    /// How many notes it holds.
+    /// How many annotations it holds.
     pub(crate) notes: usize,
-    /// Requests among a trace's effects that changed nothing, and were past the limit on memory.
+    /// How many requests that changed nothing were dropped from a trace's effects to save memory.
     pub(crate) dropped_requests: u64,
     pub(crate) is_swept: bool,
-    /// A sweep has dropped files that were changed.
+    /// Whether a sweep has dropped files that were changed.
     pub(crate) has_lost_files: bool,
-    /// A trace's earliest causes may have been dropped.
+    /// Whether a trace's earliest causes may have been dropped.
     pub(crate) is_cut_short: bool,
-    /// An incident was too large to keep whole.
+    /// Whether an incident was too large to keep whole.
     pub(crate) is_incident_cut: bool,
 }
 
@@ -348,7 +349,7 @@ impl Graph {
         self.nodes[node].outputs.iter().map(|&id| (id, &self.edges[id]))
     }
 
-    /// A node's name. Pids start again in each boot, so a process's says which, if there are several.
+    /// A node's name. A process's includes its boot if there are several, since pids start again.
     pub(crate) fn full_name(&self, node: &Node) -> String {
         match node.task().filter(|_| self.spans_boots) {
             Some(task) => format!("{} of boot {}", task.name(), task.boot),
@@ -396,7 +397,7 @@ impl Graph {
     }
 }
 
-/// The steps that PAM takes around every login, when they go well.
+/// Whether this is one of the successful steps that PAM takes around every login.
 pub fn is_routine_auth(event: &Event) -> bool {
     matches!(
         event.name,
@@ -421,7 +422,7 @@ pub fn auth_summary(event: &Event) -> String {
     text
 }
 
-/// At most `limit` characters, the last an ellipsis if any were cut.
+/// Cuts a text to `limit` characters, of which the last is then an ellipsis.
 pub fn clipped(text: String, limit: usize) -> String {
     if text.chars().nth(limit).is_none() {
         return text;
@@ -429,10 +430,10 @@ pub fn clipped(text: String, limit: usize) -> String {
     text.chars().take(limit - 1).chain(['…']).collect()
 }
 
-/// Stands in a column of times, and is as wide as one.
+/// The placeholder for an unknown time. It is as wide as a time.
 pub const NO_TIME: &str = "(not in these records)  ";
 
-/// To the millisecond.
+/// Formats a time to the millisecond.
 pub fn time(nanos: i64) -> String {
     format!("{}Z", &rfc3339(nanos)[..23])
 }

@@ -1,4 +1,4 @@
-//! Reads a log for one trace, in memory that follows the answer.
+//! Reads a log for one trace, in memory that depends on the trace's size and not the log's.
 
 use hk_event::Event;
 
@@ -55,7 +55,7 @@ impl Inquiry {
         &self.builder.graph
     }
 
-    /// `None` if no record mentions the subject.
+    /// The trace, or `None` if no record mentions the subject.
     pub fn trace(&self) -> Option<Trace<'_>> {
         let found = self.subject.find(self.graph());
         (!found.is_empty()).then(|| Trace::new(self.graph(), found, self.reach))

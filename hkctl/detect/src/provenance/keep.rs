@@ -5,7 +5,7 @@ use rustc_hash::FxHashSet;
 
 use crate::provenance::graph::{EdgeId, Moment, Node, NodeId, Thing};
 
-/// The parts of the answer so far.
+/// The nodes, edges and annotations that the result so far is made of.
 #[derive(Default)]
 pub struct Answer {
     pub nodes: FxHashSet<NodeId>,
@@ -13,7 +13,8 @@ pub struct Answer {
     pub notes: FxHashSet<Moment>,
 }
 
-/// What keeps all its inputs. A file goes by its path, and anything else by its first moment.
+/// The nodes whose inputs a sweep must all keep. Ids change between passes, so a file is known by
+/// its path, and any other node by its first moment.
 #[derive(Clone, Default)]
 pub struct Pins {
     paths: FxHashSet<Bytes>,
@@ -21,7 +22,7 @@ pub struct Pins {
 }
 
 impl Pins {
-    /// Returns whether it is new.
+    /// Pins a node. Returns whether it was not pinned before.
     pub fn add(&mut self, node: &Node) -> bool {
         match &node.thing {
             Thing::File(path) => self.paths.insert(path.clone()),

@@ -10,7 +10,7 @@ use rustc_hash::FxHashMap;
 
 use crate::provenance::graph::{NodeId, Relation};
 
-/// Of each name's connections that are not paired yet.
+/// The most unpaired connections that are kept for each socket name.
 const MAX_UNPAIRED: usize = 4096;
 /// A connection that its client closed this long ago was accepted outside the records, or never.
 const STALE_NANOS: u64 = 5_000_000_000;
@@ -21,7 +21,8 @@ pub struct Requests {
     pub current: FxHashMap<u32, (NodeId, NodeId)>,
     /// The request that each process worked on last, for its threads that do no networking.
     pub latest: FxHashMap<NodeId, NodeId>,
-    /// By a process and a connection or a pipe: whose it is, and whether the process accepted it.
+    /// For a process and a connection or a pipe: the request that owns it, and whether the process
+    /// accepted it.
     pub owners: FxHashMap<(NodeId, NodeId), (NodeId, bool)>,
 }
 
@@ -45,7 +46,8 @@ impl Requests {
         self.switch(process, tid, request);
     }
 
-    /// Who uses the channel. A request takes over a pooled connection or a pipe by writing to it.
+    /// Returns the actor that uses a channel. A request takes over a pooled connection or a pipe by
+    /// writing to it.
     pub fn use_channel(
         &mut self,
         process: NodeId,
@@ -73,7 +75,7 @@ impl Requests {
     }
 }
 
-/// Whether the thread waits for more work. If its request's connection is closed, that is now done.
+/// Whether the thread waits for more work, which ends a request whose connection is closed.
 pub fn is_wait(event: &Event) -> bool {
     matches!(
         event.syscall(),
@@ -86,8 +88,8 @@ pub fn is_wait(event: &Event) -> bool {
 /// A process's id and one of its descriptors.
 pub type Descriptor = (u32, u64);
 
-/// The two ends of a Unix connection share only a name. But the kernel hands connections to
-/// `accept` in the order in which they were made, so the order pairs them.
+/// Pairs the ends of Unix connections, which share only a name. The kernel hands connections to
+/// `accept` in the order in which they were made, so they are paired by order.
 #[derive(Default)]
 pub struct UnixSockets {
     pub ends: FxHashMap<Descriptor, NodeId>,
@@ -96,9 +98,9 @@ pub struct UnixSockets {
 
 #[derive(Default)]
 pub struct Unpaired {
-    /// Each with the time at which its client closed it.
+    /// The clients' ends, each with the time at which it was closed.
     pub connected: VecDeque<(NodeId, Option<u64>)>,
-    /// A call stands where it began, and its cursor says where it returned.
+    /// The servers' ends, each with its `accept`'s cursor, which gives the order of their returns.
     pub accepted: Vec<(Descriptor, Cursor)>,
 }
 
@@ -121,7 +123,8 @@ impl UnixSockets {
         }
     }
 
-    /// For the first use of an accepted end: the client's connection, if that is among the records.
+    /// Pairs an accepted end at its first use. The outer `None` means that the end does not wait,
+    /// and the inner that no record has its client.
     pub fn pair(&mut self, name: &[u8], end: Descriptor, now: u64) -> Option<Option<NodeId>> {
         let Unpaired { connected, accepted } = self.names.get_mut(name)?;
         let (_, returned) =
@@ -133,7 +136,7 @@ impl UnixSockets {
         Some(connected.remove(earlier).map(|(connection, _)| connection))
     }
 
-    /// Returns the connection that this end was of.
+    /// Closes an end, and returns its connection.
     pub fn close(&mut self, name: &[u8], end: Descriptor, now: u64) -> Option<NodeId> {
         let connection = self.ends.remove(&end).or_else(|| self.pair(name, end, now).flatten())?;
         let waiting = self.names.get_mut(name).map(|unpaired| &mut unpaired.connected);

@@ -1,4 +1,4 @@
-//! A trace as steps that a person can read: what repeats is folded, and what is least is left out.
+//! Turns a trace into steps that a person can read. Repeats are folded, and minor steps left out.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::fmt::Write;
@@ -8,17 +8,17 @@ use crate::provenance::graph::{
 };
 use crate::provenance::{Detail, Graph, Trace};
 
-/// With the headings and the notes on what is left out, a trace stays under 100 lines.
+/// The most steps. With its headings and remarks, a trace then stays under 100 lines.
 const MAX_STEPS: usize = 90;
-/// Up to this many steps that are alike are told singly, if there is room.
+/// Up to this many similar steps are shown one by one, if there is room.
 const FEW: usize = 3;
-/// The furthest steps are left out first. A request or login counts as this near, however far it is.
+/// The distance that a request or a login is given, since the furthest steps are left out first.
 const WAY_IN: usize = 1;
 
-/// How much a step says. The last are the first to be left out.
+/// How much a step matters. The later variants are left out first.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Weight {
-    /// Who came in, what ran, what changed and what left.
+    /// Logins, programs, changes, and data that left the host.
     Main,
     Detail,
     /// Pipes, lock files and the like.
@@ -28,16 +28,17 @@ pub enum Weight {
 #[derive(Clone)]
 pub struct Step {
     pub stamp: Stamp,
-    /// Whether a record shows the step itself. If not, the stamp only gives it a place in the story.
+    /// Whether a record shows the step itself. If not, the stamp only gives it a place in the
+    /// order.
     pub is_recorded: bool,
     pub actor: NodeId,
     what: String,
     tally: Tally,
-    /// Steps are alike if their programs are and this is the same; roughly alike, if the second is.
+    /// Steps of one program fold together if these are equal: an exact key, and then a rough one.
     likeness: [String; 2],
     weight: Weight,
     distance: usize,
-    /// Of the steps folded into it: how many other processes took them, and on how many other things.
+    /// How many other processes, and how many other objects, the steps folded into it have.
     others: [usize; 2],
 }
 
@@ -69,7 +70,7 @@ impl Step {
     }
 }
 
-/// One half of a story.
+/// The steps of a trace's causes, or of its effects.
 #[derive(Default)]
 pub struct Steps {
     pub told: Vec<Step>,
@@ -156,12 +157,12 @@ fn shorten(graph: &Graph, mut steps: Vec<Step>, limit: usize) -> Steps {
     }
     told.sort_by_key(|step| (step.weight, step.distance, step.stamp.moment));
     let cut = told.split_off(limit.min(told.len())).len();
-    // Of a rename, the process's step comes before the file's.
+    // In a rename, the process's step comes before the file's.
     told.sort_by_key(|step| (step.stamp.moment, graph.nodes[step.actor].task().is_none()));
     Steps { told, left_out: all - steps.len() + cut }
 }
 
-/// Makes one step of each group of over `few` that are alike, exactly (0) or roughly (1).
+/// Folds each group of over `few` similar steps into one. `roughness` chooses the fold key.
 fn fold(graph: &Graph, steps: &[Step], roughness: usize, few: usize) -> Vec<Step> {
     let mut groups = BTreeMap::<_, Vec<&Step>>::new();
     for step in steps {
@@ -203,7 +204,7 @@ fn fold(graph: &Graph, steps: &[Step], roughness: usize, few: usize) -> Vec<Step
     folded
 }
 
-/// Opening a file says nothing more than the write that followed, and a request is its process's.
+/// Whether another edge says the same: an open before a write, or a process serving a request.
 pub fn is_implied(graph: &Graph, edge: &Edge) -> bool {
     let is_write = |&other: &EdgeId| {
         let Edge { from, to, relation, .. } = graph.edges[other];
@@ -218,7 +219,7 @@ pub fn is_implied(graph: &Graph, edge: &Edge) -> bool {
     }
 }
 
-/// A file that one process made, that no other used, and that it then deleted or renamed.
+/// Whether one process made the file, used it alone, and then deleted or renamed it.
 pub fn is_scratch(graph: &Graph, file: NodeId) -> bool {
     use Relation::*;
     let edges = || graph.inputs(file).chain(graph.outputs(file)).map(|(_, edge)| edge);
@@ -279,7 +280,7 @@ fn step(trace: &Trace, edge: &Edge, distance: usize, as_cause: bool) -> Step {
                 _ = write!(what, " on {}", if edge.peer == Some(remote) { local } else { remote });
             }
             let peer = edge.peer.unwrap_or(remote);
-            // A caller's port is another each time.
+            // A client's port differs each time, so it is left out of the key.
             let is_caller = graph.nodes[actor].task().is_some_and(|task| task.request == Some(id));
             [if is_caller { peer.ip().to_string() } else { peer.to_string() }, String::new()]
         }
@@ -299,7 +300,7 @@ fn step(trace: &Trace, edge: &Edge, distance: usize, as_cause: bool) -> Step {
     (stamp.moment, stamp.time) = (tally.first_moment, tally.first_time);
     let weight = match weight(graph, edge) {
         _ if trace.subjects.contains(&id) && object.task().is_none() => Weight::Main,
-        // Without it, a cause would seem to come from nowhere.
+        // Keep it, or a cause would seem to come from nowhere.
         Weight::Plumbing if as_cause => Weight::Detail,
         weight => weight,
     };

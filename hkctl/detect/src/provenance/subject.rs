@@ -31,7 +31,8 @@ impl Subject {
         Ok(Self { typed: typed.into(), pattern })
     }
 
-    /// Several, since pids are reused, files are made again and an address has many connections.
+    /// The nodes that match. Pids are reused, files are made again, and an address has many
+    /// connections.
     pub(crate) fn find(&self, graph: &Graph) -> Vec<NodeId> {
         graph.nodes.ids().filter(|&id| self.is(&graph.nodes[id])).collect()
     }

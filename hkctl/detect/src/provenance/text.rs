@@ -1,14 +1,14 @@
-//! A trace as a story: one line a step, in the order in which they happened.
+//! A trace as text: one line a step, in time order.
 
 use std::fmt::Write;
 
 use crate::provenance::steps::{Step, Steps, steps};
 use crate::provenance::{Detail, Direction, Subject, Trace};
 
-/// Past this many processes of one pid, only the newest get a story each.
+/// The most processes of one pid that are shown. The newest are chosen.
 const MAX_STORIES: usize = 4;
 
-/// Processes that only share a pid have a story each.
+/// Renders a trace. Processes that only share a pid are traced separately.
 pub fn trace(trace: &Trace, subject: &Subject) -> String {
     if !subject.is_pid() || trace.subjects.len() == 1 {
         return story(trace, &subject.to_string(), None);

@@ -1,6 +1,6 @@
-//! What led to something, and what came of it.
+//! Finds what led to a subject, and what came of it.
 //!
-//! Both walks keep to time: nothing is a cause of what happened before it.
+//! Both walks respect time: nothing is a cause of what happened before it.
 
 use std::cmp::Reverse;
 use std::collections::{BTreeMap, BTreeSet, BinaryHeap};
@@ -8,7 +8,7 @@ use std::collections::{BTreeMap, BTreeSet, BinaryHeap};
 use crate::provenance::graph::{Edge, EdgeId, Graph, Moment, NodeId, Note, Relation};
 use crate::provenance::keep::{Answer, Pins};
 
-/// What nearly every program reads. It counts only if the log shows a change to it.
+/// Paths that nearly every program reads. A read counts only if the log shows a change to the file.
 const ROUTINE: [&str; 8] = [
     "/bin/",
     "/lib",
@@ -20,19 +20,19 @@ const ROUTINE: [&str; 8] = [
     "/etc/selinux/",
 ];
 
-/// The same, but so often changed that reading it never counts, unless it is the subject.
+/// Routine paths that change so often that a read never counts, unless it is of the subject.
 #[rustfmt::skip]
 const BOOKS: [&str; 9] = [
     "/proc/", "/sys/", "/etc/passwd", "/etc/group", "/etc/host", "/etc/nsswitch.conf",
     "/etc/resolv.conf", "/etc/ld.so.cache", "/run/utmp",
 ];
 
-/// A change to these is an effect, but every later login or search that reads them is not.
+/// Paths at which a trace of effects stops, since every later login or search reads them.
 const DEAD_ENDS: [&str; 4] = ["/etc/shadow", "/etc/gshadow", "/var/log/", "/run/sudo/"];
 
-/// Of a process's log lines, and of its login records: those nearest in time.
+/// How many log lines and how many login records are shown for a process: the nearest in time.
 const NOTES_SHOWN: usize = 6;
-/// Of the requests among the effects that changed nothing, a sweep keeps this many.
+/// The most requests that changed nothing which a sweep keeps among the effects.
 const IDLE_REQUESTS: usize = 10_000;
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -56,26 +56,27 @@ pub enum Direction {
 pub struct Reach {
     pub detail: Detail,
     pub direction: Direction,
-    /// In steps from the subject.
+    /// The most steps from the subject.
     pub depth: Option<usize>,
 }
 
-/// How a cause was reached. The further from the data, the less of its own inputs matter.
+/// Why a node is a cause. It decides which of the node's own inputs are followed.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 enum Role {
-    /// A login's process, or an ancestor of one.
+    /// It is a login's process or an ancestor of one, so only its own start is followed.
     Gate,
-    /// It started a cause.
+    /// It started a cause, so its reads count only if the file was changed.
     Ancestor,
-    /// Its data can have reached the subject.
+    /// Its data may have reached the subject.
     Source,
 }
 
-/// One half of a trace, with each part's distance from the subject.
+/// A trace's causes or its effects, with each part's distance from the subject.
 #[derive(Default)]
 pub(crate) struct Side {
     pub edges: BTreeMap<EdgeId, usize>,
-    /// With the last moment at which it mattered, or the first at which it was affected.
+    /// Each node has the last moment at which it was a cause, or the first at which it was
+    /// affected.
     pub nodes: BTreeMap<NodeId, (Moment, usize)>,
 }
 
@@ -107,7 +108,7 @@ impl<'g> Trace<'g> {
         Self::new(self.graph, vec![subject], self.reach)
     }
 
-    /// Each with its distance from the subject.
+    /// The trace's edges, each with its distance from the subject.
     pub(crate) fn edges(&self) -> impl Iterator<Item = (&'g Edge, usize)> {
         let effects =
             self.effects.edges.iter().filter(|(id, _)| !self.causes.edges.contains_key(id));
@@ -123,7 +124,7 @@ impl<'g> Trace<'g> {
         ends.chain(self.subjects.iter().copied()).collect()
     }
 
-    /// A process's notes from before it mattered, or from after it was affected.
+    /// A task's annotations from before it was a cause, or from after it was affected.
     pub(crate) fn notes(&self, node: NodeId, as_cause: bool) -> Vec<&'g Note> {
         let side = if as_cause { &self.causes } else { &self.effects };
         let (Some(task), Some(&(moment, _))) =
@@ -177,7 +178,7 @@ impl<'g> Trace<'g> {
         (answer, idle.len() as u64)
     }
 
-    /// Returns whether any of them was not pinned before.
+    /// Pins the causes whose inputs a sweep has dropped. Returns whether any pin is new.
     pub(crate) fn pin_what_has_lost_its_past(&self, pins: &mut Pins) -> bool {
         let graph = self.graph;
         let inputs =
@@ -241,7 +242,7 @@ impl<'g> Trace<'g> {
         if self.reach.detail == Detail::All {
             return inputs;
         }
-        // Whoever is at the other end of a login's connection is outside, even on the loopback.
+        // The trace stops at a login's connection, even if the client is on this host.
         let is_entrance = graph.nodes[node].is_connection()
             && graph.outputs(node).any(|(_, edge)| self.leads_to_login(edge.to));
         if is_entrance && !is_subject {

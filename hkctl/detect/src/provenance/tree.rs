@@ -10,7 +10,7 @@ use crate::provenance::graph::{NO_TIME, Node, NodeId, Relation, Task, time};
 use crate::provenance::keep::Answer;
 use crate::provenance::{Graph, TooLarge};
 
-/// Deeper processes are drawn at this depth, or a chain of forks would make the output quadratic.
+/// The most levels of indentation. A long chain of forks would make the output quadratic.
 const MAX_DEPTH: usize = 40;
 
 /// The processes that have a selected record, with their ancestors and their later descendants.
@@ -43,7 +43,7 @@ impl Tree {
         nodes.ids().filter(|&id| nodes[id].task().is_some_and(|task| task.is_selected))
     }
 
-    /// One line a process, with the time of its fork, and one before each boot.
+    /// The tree's lines: one for each process, with the time of its fork, and one before each boot.
     pub fn lines(&self) -> impl Iterator<Item = String> {
         lines(rows(self.graph(), self.selected()))
     }
@@ -86,7 +86,7 @@ pub(crate) fn rows<I: Iterator<Item = NodeId>>(
     let mut roots: Vec<_> = shown.iter().copied().filter(|&id| parent(id).is_none()).collect();
     roots.sort_unstable();
     let roots = roots.into_iter().rev();
-    // Each with its depth, and whether it is its parent's last child.
+    // Each entry is a process, its depth, and whether it is its parent's last child.
     let mut stack: Vec<_> = roots.map(|root| (root, 0, true)).collect();
     let mut trunks: Vec<&str> = Vec::new();
     std::iter::from_fn(move || {
@@ -95,7 +95,7 @@ pub(crate) fn rows<I: Iterator<Item = NodeId>>(
             let edges = graph.outputs(id).filter(move |(_, edge)| edge.relation == relation);
             edges.map(|(_, edge)| edge.to)
         };
-        // What a request started is its process's child.
+        // A process that a request started is shown as a child of the server.
         let starters = targets(id, Relation::Served).chain([id]);
         let mut children: Vec<_> = starters.flat_map(|id| targets(id, Relation::Started)).collect();
         children.retain(|child| shown.contains(child));

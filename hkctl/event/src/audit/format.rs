@@ -21,7 +21,7 @@ const PIECE_BYTES: usize = 3500;
 const ENRICHED: &str = "\x1d";
 const MAX_USERS: usize = 65_536;
 
-/// The tools take any other type by its number.
+/// The number of the first of `USER_TYPES`. Any other type is written by its number.
 const FIRST_USER_TYPE: usize = 1100;
 #[rustfmt::skip]
 pub const USER_TYPES: [&str; 39] = [
@@ -38,7 +38,7 @@ pub const USER_TYPES: [&str; 39] = [
 #[derive(Default)]
 pub struct Writer {
     serial: u64,
-    /// By its id, each host's names, as its records have shown them.
+    /// The users' names that each host's records have shown, by the host's id.
     users: FxHashMap<String, FxHashMap<u32, Bytes>>,
     names_node: bool,
 }
@@ -197,11 +197,12 @@ impl Lines<'_> {
     fn enriched(&mut self, names: impl FnOnce(&mut Self)) {
         let start = self.out.len();
         names(self);
-        // The mark takes the place of the first field's space.
+        // The separator replaces the first field's space.
         self.out[start] = ENRICHED.as_bytes()[0];
     }
 
-    /// With no name here, auditd's tools would look the id up on the machine that reads.
+    /// Writes a user's name. Without one, auditd's tools would look the id up on the reader's
+    /// machine.
     fn user(&mut self, field: &str, id: u32) {
         match self.users.get(&id).and_then(|name| plain(name)) {
             Some(name) => self.field(field, format_args!("\"{name}\"")),
@@ -209,7 +210,7 @@ impl Lines<'_> {
         }
     }
 
-    /// The log has no names of groups.
+    /// Writes a group. The log has no groups' names, so most come as `unknown(N)`.
     fn group(&mut self, field: &str, id: u32) {
         match id {
             0 => self.field(field, "\"root\""),
@@ -246,7 +247,8 @@ impl Lines<'_> {
         self.put("\n");
     }
 
-    /// Rebuilt from its fields: the sender's own text could forge any other line.
+    /// Writes an `auth` record from its fields, since the sender's own text could forge other
+    /// lines.
     fn login(&mut self) {
         let event = self.event;
         let number = event.number(Field::AuditType).unwrap_or_default();
@@ -276,7 +278,7 @@ impl Lines<'_> {
         });
     }
 
-    /// What auditd has no type for. A long message takes several events.
+    /// Writes an event for which auditd has no type. A long message takes several events.
     fn other(&mut self) {
         let event = self.event;
         let kind = match (event.kind, &event.name) {
@@ -405,7 +407,8 @@ impl Lines<'_> {
         self.put(format_args!(" {name}={value}"));
     }
 
-    /// Quoted if that is safe, and otherwise in hexadecimal, which `ausearch -i` decodes.
+    /// Writes a value in quotes if that is safe, or else in hexadecimal, which `ausearch -i`
+    /// decodes.
     fn string(&mut self, name: impl Display, bytes: &[u8]) {
         match plain(bytes) {
             Some(text) => self.field(name, format_args!("\"{text}\"")),
@@ -413,7 +416,7 @@ impl Lines<'_> {
         }
     }
 
-    /// A value that auditd never quotes.
+    /// Writes a value that auditd never quotes.
     fn word(&mut self, name: &str, bytes: &[u8]) {
         match plain(bytes) {
             Some(text) => self.field(name, text),
@@ -428,12 +431,13 @@ impl Lines<'_> {
     }
 
     fn put(&mut self, text: impl Display) {
-        // A vector takes every write.
+        // Writing to a vector cannot fail.
         _ = write!(self.out, "{text}");
     }
 }
 
-/// Stricter than the kernel's rule: ausearch finds fields by searching for `name=`, even in quotes.
+/// The bytes as text, if they need no encoding. This is stricter than the kernel's rule, since
+/// ausearch finds fields by searching for `name=`, even in quotes.
 fn plain(bytes: &[u8]) -> Option<&str> {
     let safe = |byte: &u8| byte.is_ascii_graphic() && !b"\"'=".contains(byte);
     str::from_utf8(bytes).ok().filter(|_| bytes.iter().all(safe))

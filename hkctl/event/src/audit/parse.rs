@@ -36,7 +36,7 @@ const OPERATORS: [(&str, Operator); 8] = [
     ("&", Operator::AnyBit),
 ];
 
-/// The error says why the line cannot be used. `left_out` gets the same for parts of a good line.
+/// Parses a line, or says why it cannot be used. `left_out` gets the reasons for unused parts.
 pub(crate) fn line(text: &str, left_out: &mut Vec<String>) -> Result<Line, String> {
     let words: Vec<_> = text.split_whitespace().take_while(|word| !word.starts_with('#')).collect();
     match words[..] {
@@ -171,7 +171,8 @@ impl<'a> Draft<'a> {
     }
 }
 
-/// A name of either ABI is good, since rules written for x86-64 name `open` beside `openat`.
+/// Looks up a call by number or by name. A name of either ABI is accepted, since rules written for
+/// x86-64 name `open` beside `openat`.
 fn call(name: &str, abi: Abi) -> Result<&'static str, String> {
     match name.parse() {
         Ok(number) => hk_record::syscalls::by_number(abi, number).map(|call| call.name),

@@ -8,7 +8,7 @@ use crate::{Abi, Call, Event, File, Process};
 #[derive(Clone, Debug, Default)]
 pub(crate) struct Rule {
     pub never: bool,
-    /// `None` for every call.
+    /// The calls that it applies to, or `None` for every call.
     pub calls: Option<Vec<&'static str>>,
     pub tests: Vec<Test>,
     pub keys: Vec<String>,
@@ -33,7 +33,7 @@ pub(crate) enum Operand {
     Constant(u32),
     Process(fn(&Process) -> u32),
     Argument(usize),
-    /// Of the file that the call found.
+    /// A property of the file that the call found.
     File(fn(&File) -> u32),
     Architecture,
     Exit,
@@ -53,7 +53,7 @@ pub(crate) enum Operator {
 }
 
 impl Rule {
-    /// As in the kernel, it sees the process as it is at the call's exit.
+    /// Whether the rule matches. Like the kernel, it tests the process as it is at the call's exit.
     pub fn matches(&self, event: &Event) -> bool {
         let (Some(call), Some(process)) = (&event.call, event.process_after()) else {
             return false;
@@ -121,7 +121,7 @@ impl Operand {
         Self::Constant(architecture(abi))
     }
 
-    /// The kernel compares the low 32 bits, unsigned.
+    /// The operand's value. The kernel compares the low 32 bits, unsigned.
     fn value(self, event: &Event, call: &Call, process: &Process) -> Option<u32> {
         match self {
             Self::Constant(value) => Some(value),

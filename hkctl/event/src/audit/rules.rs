@@ -15,7 +15,7 @@ pub struct Rules {
 /// A line or a part of one that has no effect, and why.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Unused {
-    /// From 1.
+    /// The line's number, counted from 1.
     pub line: usize,
     pub reason: String,
 }

@@ -7,7 +7,7 @@ use crate::decode::fragment::Sink;
 use crate::decode::merge::Merge;
 use crate::parallel;
 
-/// So many blocks are held at once for [`map_blocks`].
+/// How many blocks to give [`map_blocks`] at once.
 pub(crate) fn blocks_at_once() -> usize {
     4 * parallel::cores()
 }
@@ -25,8 +25,8 @@ pub(crate) fn map_blocks<R: Send>(
     }))
 }
 
-/// Gives `sink` the fragments of a block, for as long as `goes_on` says so. Returns the merge, and
-/// what is wrong with the segments that did not open.
+/// Gives `sink` the fragments of a block while `goes_on` holds. Returns the merge, and the faults
+/// of the segments that did not open.
 pub(crate) fn parse_block<S: Sink>(
     segments: &[Encrypted],
     mut merge: Merge,

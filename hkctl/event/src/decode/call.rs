@@ -13,7 +13,7 @@ pub(crate) fn operation(opcode: u8) -> &'static str {
     hk_record::syscalls::URING_OPERATIONS.get(usize::from(opcode)).copied().unwrap_or("unknown")
 }
 
-/// Of a call that has nothing but its descriptor.
+/// The outline of a call that names nothing but its first descriptor.
 #[inline]
 pub(crate) fn outline<'a>(
     call: hk_record::Call,
@@ -37,18 +37,18 @@ pub(crate) fn outline<'a>(
 
 #[derive(Clone)]
 pub(crate) struct OpenCall {
-    /// Of its first record.
+    /// The stamp of its first record.
     pub stamp: Stamp,
     pub request: Request,
     pub op: Option<&'static str>,
-    /// It stands for an exec that the kernel makes itself.
+    /// Whether it stands for an exec that the kernel itself makes.
     pub is_kernels: bool,
     pub subjects: Vec<Subject>,
-    /// Its process when it returned, if that is described anew.
+    /// Its process when it returned, if the call changed that.
     pub after: Option<Arc<Process>>,
-    /// It has been shown as pending.
+    /// Whether a follower has already been given it as a pending event.
     pub announced: bool,
-    /// What it counts towards the joiner's limit.
+    /// The bytes that it counts towards the joiner's limit on memory.
     pub weight: usize,
 }
 
@@ -88,7 +88,7 @@ impl OpenCall {
         Outline { names_more, ..outline }
     }
 
-    /// Adds its event to `out`, unless the settings exclude it. The call is of no use afterwards.
+    /// Adds its event to `out`, unless the settings exclude it. This uses up the call's contents.
     #[inline(always)]
     pub fn finish<'e>(
         &mut self,
@@ -115,7 +115,7 @@ impl OpenCall {
             clone_flags: None,
             after: self.after.take(),
         };
-        // An event is large, so it is made where it stays.
+        // An event is large, so it is built in place and not moved.
         out.extend(std::iter::once_with(|| Event::new(host.clone(), Kind::Syscall)));
         let (event, object) = (out.last_mut()?, self.request.object.take());
         std::mem::take(&mut self.stamp).apply(event);

@@ -4,7 +4,7 @@ use hk_record::Thread;
 
 use crate::{Bytes, Process};
 
-/// The id or the name that a runtime has put in one step of a cgroup's path.
+/// The container's id or name, if a runtime has put one in this component of a cgroup's path.
 fn in_step(step: &[u8]) -> Option<&[u8]> {
     let words = || step.split(|byte| b"-.:".contains(byte));
     let is_id = |word: &&[u8]| word.len() == 64 && word.iter().all(u8::is_ascii_hexdigit);
@@ -16,12 +16,12 @@ fn in_step(step: &[u8]) -> Option<&[u8]> {
         .or(between(b"systemd-nspawn@", b".service"))
 }
 
-/// From the outermost to the innermost.
+/// The containers in a cgroup's path, from the outermost to the innermost.
 fn containers(cgroup: &[u8]) -> impl DoubleEndedIterator<Item = &[u8]> {
     cgroup.split(|&byte| byte == b'/').filter_map(in_step)
 }
 
-/// As for journald, it is the first step that is no slice. Those below it are the unit's own affair.
+/// A cgroup's systemd unit. As in journald, it is the first component that is not a slice.
 fn unit(cgroup: &[u8]) -> Option<&[u8]> {
     let step =
         cgroup.split(|&byte| byte == b'/').skip(1).find(|step| !step.ends_with(b".slice"))?;
@@ -29,7 +29,7 @@ fn unit(cgroup: &[u8]) -> Option<&[u8]> {
     endings.iter().any(|ending| step.ends_with(ending.as_bytes())).then_some(step)
 }
 
-/// The process already has the host's name for its user.
+/// Sets a process's cgroup, unit and container. `process.user` must have the host's name for it.
 pub(crate) fn fill(process: &mut Process, thread: &Thread<'_>) {
     let fact = |key: &str| {
         let mut facts = thread.container.split(|&byte| byte == 0);
@@ -50,7 +50,7 @@ pub(crate) fn fill(process: &mut Process, thread: &Thread<'_>) {
         [process.container_name, process.image, process.pod, process.namespace] =
             ["name", "image", "pod", "namespace"].map(|key| fact(key).map(Bytes::from));
     }
-    // One that shares the host's process ids still has its own root and accounts.
+    // A container that shares the host's pid namespace still has its own root and accounts.
     let has_own_system = process.root.is_some() && fact("user").is_some();
     let namespace = || match (thread.pid_namespace, process.mount_namespace) {
         (0, Some(inode)) if has_own_system => Some(format!("mnt:[{inode}]")),

@@ -24,7 +24,7 @@ pub(crate) struct Decoder {
     pub merge: Merge,
     pub joiner: Joiner,
     pub doubts: Doubts,
-    /// The events that the joiner has made, the first last.
+    /// The events that the joiner has made, in reverse order.
     ready: Vec<Event>,
     ending: bool,
 }
@@ -35,18 +35,18 @@ impl Decoder {
         Self { merge, joiner, doubts: Doubts::default(), ready: Vec::new(), ending: false }
     }
 
-    /// No more will be pushed.
+    /// Marks the end of the input.
     pub fn end(&mut self) {
         self.merge.end();
         self.ending = true;
     }
 
-    /// No event that is still to come has a lower cursor. `None` if no record waits.
+    /// A lower bound on the cursors of the events to come, or `None` if no record waits.
     pub fn frontier(&self) -> Option<Cursor> {
         self.ready.iter().map(|event| event.cursor).chain(self.merge.frontier()).min()
     }
 
-    /// `None` when it needs more seals.
+    /// The next event, or `None` when more seals are needed.
     #[inline]
     pub fn next(&mut self) -> Option<Event> {
         loop {
@@ -58,7 +58,7 @@ impl Decoder {
             if !self.merge.advance(&mut self.joiner) {
                 let Some(last) = self.merge.last().filter(|_| std::mem::take(&mut self.ending))
                 else {
-                    // A forwarder has thousands of these at rest.
+                    // Free the buffers, since a forwarder has thousands of idle decoders.
                     (self.ready, self.joiner.ready) = Default::default();
                     return None;
                 };

@@ -10,13 +10,13 @@ use crate::decode::fragment::{Code, Denial, Name, Object, Part, Request, Stamp, 
 use crate::decode::{container, paths, reached, sockets, standalone, weight};
 use crate::{Bytes, File, Host, Kind, Process};
 
-/// An honest generation stays far below this.
+/// The most memory for threads' descriptions. An honest generation stays far below it.
 const MAX_THREAD_BYTES: usize = 16 << 20;
 
 /// What every lane of a boot shares.
 pub(crate) struct Context {
     pub host: Arc<Host>,
-    /// The first that Linux claimed, for what was sealed before it claimed any.
+    /// The first clock offset that Linux claimed. It is used for seals from before that claim.
     pub wall_offset: i64,
     pub focus: Focus,
 }
@@ -26,16 +26,16 @@ pub(crate) struct Descriptions {
     threads: FxHashMap<u32, Arc<Process>>,
     thread_bytes: usize,
     objects: Vec<Option<Object>>,
-    /// The lookup of io_uring's that the next subject belongs to.
+    /// The io_uring lookup that the next subject belongs to.
     pub of_lookup: Option<u32>,
     /// The library in which the next edge starts.
     in_library: Option<Object>,
-    /// Whose records these are.
+    /// The process that the lane's next records are of.
     pub current: Option<Arc<Process>>,
 }
 
 impl Descriptions {
-    /// Takes in a description, or resolves what another record refers to.
+    /// Stores a description, or turns any other record into the parts of a fragment.
     #[inline(always)]
     pub fn resolve(
         &mut self,
@@ -132,7 +132,8 @@ impl Descriptions {
                 if let Some(old) = self.threads.get(&thread.tid)
                     && (process.exe.is_none() && old.started == process.started)
                 {
-                    // An exiting thread has let go of these already.
+                    // An exiting thread has no executable or folders any more, so keep the old
+                    // ones.
                     (process.exe, process.cwd) = (old.exe.clone(), old.cwd.clone());
                     process.root = old.root.clone();
                 }

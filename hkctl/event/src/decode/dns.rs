@@ -7,7 +7,7 @@ const HEADER_BYTES: usize = 12;
 const MAX_LABEL_BYTES: u8 = 63;
 const MAX_NAME_BYTES: usize = 255;
 const POINTER: u8 = 0xc0;
-/// These are in the header's third byte.
+/// The masks of the QR bit and the opcode, in the header's third byte.
 const RESPONSE: u8 = 0x80;
 const OPERATION: u8 = 0x78;
 const RESPONSE_CODES: [&str; 6] =
@@ -16,10 +16,10 @@ const RESPONSE_CODES: [&str; 6] =
 #[derive(Debug, PartialEq, Eq)]
 pub(crate) struct Message {
     pub id: u16,
-    /// The first question's, in dotted form.
+    /// The name in the first question, in dotted form.
     pub name: Vec<u8>,
     pub record_type: u16,
-    /// There is none in a query.
+    /// The answers, or `None` in a query.
     pub response: Option<Response>,
 }
 
@@ -42,7 +42,7 @@ fn number(rest: &mut &[u8]) -> Option<u16> {
 /// Takes a name off the front. A part of it may lie elsewhere in the message.
 fn name<'a>(message: &'a [u8], rest: &mut &'a [u8]) -> Option<Vec<u8>> {
     let (mut name, mut elsewhere) = (Vec::new(), None);
-    // Pointers can form a loop.
+    // The loop is bounded, since compression pointers can form a cycle.
     for _ in 0..MAX_NAME_BYTES {
         let labels: &mut &[u8] = elsewhere.as_mut().unwrap_or(&mut *rest);
         match *labels.first()? {
@@ -64,11 +64,12 @@ fn name<'a>(message: &'a [u8], rest: &mut &'a [u8]) -> Option<Vec<u8>> {
     None
 }
 
-/// The outer `None` is the end of what can be read, and the inner a record of another type.
+/// Takes one answer. The outer `None` means that no more can be read, and the inner that the record
+/// is of another type.
 fn answer<'a>(message: &'a [u8], rest: &mut &'a [u8]) -> Option<Option<Answer>> {
     name(message, rest)?;
     let record_type = number(rest)?;
-    // The class and the time to live follow.
+    // Skip the class and the time to live.
     rest.split_off(..6)?;
     let len = number(rest)?;
     let data = rest.split_off(..len.into())?;
@@ -95,7 +96,7 @@ pub(crate) fn parse(message: &[u8]) -> Option<Message> {
     let response = (header[2] & RESPONSE != 0).then(|| {
         let code = header[3] & 0xf;
         let code = RESPONSE_CODES.get(usize::from(code)).map_or(code.to_string(), |&it| it.into());
-        // No server answers more than one question. Its class comes before the answers.
+        // Skip the question's class. No server answers more than one question.
         let mut rest = rest.get(2..).filter(|_| questions == 1).unwrap_or_default();
         let answers = (0..answers).map_while(|_| answer(message, &mut rest)).flatten().collect();
         Response { code, answers }
@@ -111,7 +112,7 @@ pub(crate) fn from_stream(waiting: &mut Vec<u8>, data: &[u8], is_cut: bool) -> V
     while let Some((&len, after)) = rest.split_first_chunk() {
         let whole = after.split_at_checked(u16::from_be_bytes(len).into());
         let Some((bytes, next)) = whole.or(is_cut.then_some((after, &[][..]))) else { break };
-        // After anything else, the place of the next length is unknown.
+        // After bytes that are no DNS message, the place of the next length is unknown.
         rest = parse(bytes).map(|message| messages.push(message)).map_or(&[], |()| next);
     }
     let used = if is_cut { waiting.len() } else { waiting.len() - rest.len() };

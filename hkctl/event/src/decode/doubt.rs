@@ -14,7 +14,7 @@ pub(crate) fn is_doubt(event: &Event) -> bool {
     event.origin == Origin::Monitor && event.name == Name::Doubt
 }
 
-/// For each boot, the earliest such moment. Doubt lasts until the boot ends.
+/// For each boot, the time from which Linux is in doubt. Doubt lasts until the boot ends.
 #[derive(Clone, Default)]
 pub(crate) struct Doubts(BTreeMap<u64, u64>);
 

@@ -1,4 +1,4 @@
-//! Lets a lane leave out what its reader would only throw away.
+//! Lets a lane skip the records that its reader would throw away.
 
 use std::ops::RangeInclusive;
 use std::sync::Arc;
@@ -10,12 +10,12 @@ use crate::decode::Sieve;
 
 #[derive(Clone)]
 pub(crate) struct Focus {
-    /// A call that returns at once is wanted only within these times, and if the sieve takes it.
+    /// A call that returns at once is wanted only within these times, and if it passes the sieve.
     pub times: RangeInclusive<i64>,
     pub sieve: Option<Sieve>,
     /// Whether log lines are wanted, or needed for later ones.
     pub has_lines: bool,
-    /// If only the calls that these threads have under way are wanted, no other's is read.
+    /// If this is set, only the calls of these threads are read.
     pub threads: Option<Arc<FxHashSet<u32>>>,
 }
 
@@ -31,7 +31,7 @@ impl Focus {
         self.threads.as_ref().is_some_and(|threads| !threads.contains(&tid))
     }
 
-    /// Whether the record is a part of another thread's call, and can end nothing else.
+    /// Whether the record can be skipped, since it belongs only to a call of an unwanted thread.
     #[inline]
     pub fn ignores(&self, Record { tid, body, .. }: &Record<'_>, is_of_lookup: bool) -> bool {
         self.ignores_thread(*tid)

@@ -17,7 +17,7 @@ pub(crate) struct Fragment {
 pub(crate) trait Sink {
     fn take(&mut self, fragment: Fragment);
 
-    /// Seals are missing after the one at `last`, or its boot has ended.
+    /// Says that seals are missing after the one at `last`, or that its boot has ended.
     fn interrupt(&mut self, last: Cursor, ends_boot: bool);
 }
 
@@ -60,7 +60,7 @@ impl Stamp {
         event.process = self.process;
     }
 
-    /// An event is no better than the least of its records.
+    /// Takes over the other's warnings: an event is only as trustworthy as its worst record.
     #[inline]
     pub fn weaken(&mut self, other: &Self) {
         self.verified &= other.verified;
@@ -76,11 +76,11 @@ pub(crate) enum Part {
         ret: i64,
         object: Option<Object>,
     },
-    /// An entry and its exit with nothing between, and the offset of that exit.
+    /// An entry that its exit follows at once: the call, its result, and the exit's offset.
     Call(Request, i64, u32),
-    /// Such a call that is out of focus. It still shows that its thread is in no other.
+    /// A whole call that the focus rejects. It still shows that its thread is in no other call.
     Passed,
-    /// Any other record that is.
+    /// Any other record that the focus rejects.
     Nothing,
     Query(Request, i64),
     Denied(Request, Denial),
@@ -126,10 +126,10 @@ pub(crate) enum Part {
 /// One record of a connection or of a DNS exchange.
 pub(crate) enum Step {
     Attempt(Box<Event>),
-    /// The socket as it then was, and zero or a negative errno.
+    /// An attempt's outcome: the socket as it then was, and zero or a negative errno.
     Outcome(Socket, i32),
     Close(Box<Event>),
-    /// The event is what each question in the data starts from.
+    /// DNS data. `event` is the template for each question in it.
     Dns {
         event: Box<Event>,
         is_stream: bool,
@@ -142,7 +142,7 @@ pub(crate) enum Step {
 #[derive(Clone)]
 pub(crate) struct Request {
     pub call: Call,
-    /// `None` when the call's entry is missing.
+    /// The registers, or `None` when the call's entry is missing.
     pub args: Option<[u64; 6]>,
     pub object: Option<Object>,
 }
@@ -175,14 +175,14 @@ pub(crate) enum Subject {
     Name(Name),
     Descriptor(Object),
     Inet(std::net::SocketAddr),
-    /// From the host's root, or else an abstract name.
+    /// A Unix socket's path from the host's root, or its abstract name.
     Unix(Bytes),
     Vsock(Bytes),
     Reached {
         position: u8,
         file: Arc<File>,
     },
-    /// The number that an operation's lookup goes by.
+    /// The id of an io_uring operation's path lookup.
     Lookup(u32),
     Created,
     Structure(Structure, Bytes),
@@ -197,7 +197,7 @@ pub(crate) enum Subject {
     },
     Module(Bytes),
     Groups(Bytes),
-    /// `None` where the settings leave the arguments out.
+    /// An exec's arguments, which are `None` if the settings leave them out.
     Argv {
         argv: Option<Arc<[Bytes]>>,
         truncated: bool,
@@ -212,12 +212,12 @@ pub(crate) struct Name {
     pub position: u8,
     pub base: Option<Arc<File>>,
     pub text: Bytes,
-    /// The thread's own, if that is changed.
+    /// The thread's root folder, if it is not the host's.
     pub root: Option<Bytes>,
 }
 
 impl Name {
-    /// From the host's root, if it is a path.
+    /// The name as a path from the host's root.
     pub fn path(&self) -> Bytes {
         let base = self.base.as_ref().map_or(&b"/"[..], |base| &base.path);
         if base == b"/" && paths::is_normal(&self.text) {
@@ -255,7 +255,7 @@ impl Subject {
     }
 }
 
-/// Most texts are in one piece, which needs no copy.
+/// Joins the pieces of a text. Most texts have one piece, which needs no copy.
 pub(crate) fn joined(mut pieces: hk_record::Pieces<'_>) -> Cow<'_, [u8]> {
     let mut bytes = Cow::Borrowed(pieces.next().unwrap_or_default());
     pieces.for_each(|piece| bytes.to_mut().extend_from_slice(piece));

@@ -15,22 +15,24 @@ use crate::decode::network::Network;
 use crate::decode::{reached, weight};
 use crate::{Cursor, Event, Field, File, Host, Kind, Name, Outline, Value, names};
 
-/// Room for some 80,000 blocked threads. Past it, entries and results are separate events.
+/// The most memory for open calls: enough for some 80,000 blocked threads. Past it, entries and
+/// results become separate events.
 const MAX_HELD_BYTES: usize = 48 << 20;
 
-/// Of one call. A signal to a large group has more targets, of which an event shows only one.
+/// The most subjects of one call. A signal to a large group has more, but an event shows only one.
 const MAX_SUBJECTS: usize = 128;
 
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
 pub(crate) enum Key {
     /// The call that this thread is in.
     Thread(u32),
-    /// The subjects that this thread's query will claim.
+    /// Subjects that came before their call's only record, as those of a query do.
     Early(u32),
     Operation(u32),
 }
 
-/// Says which calls are worth making an event of. Most of a search's time would go on the others.
+/// A quick test of a call, before its event is made. Making unwanted events would take most of a
+/// search's time.
 pub type Sieve = Arc<dyn Fn(&Outline<'_>) -> bool + Send + Sync>;
 
 pub(crate) struct Joiner {
@@ -65,7 +67,8 @@ impl Joiner {
         }
     }
 
-    /// A record completes at most two events. It has at least two bytes, so each gets a cursor.
+    /// Takes the next fragment. A record completes at most two events and has at least two bytes,
+    /// so each event gets a cursor of its own.
     #[inline(always)]
     pub fn take(&mut self, Fragment { stamp, part }: Fragment) {
         match part {
@@ -162,9 +165,9 @@ impl Joiner {
         }
     }
 
-    /// Gives up on every open call. Their cursors lie above `last`'s records, and depend on no other
-    /// open call. A connection waits on until its boot ends, since a search skips what has no part
-    /// of it.
+    /// Emits every open call with no result. Their cursors lie above `last`'s records, and depend
+    /// on no other open call. Connections stay open until the boot ends, since a search skips the
+    /// blocks that have no part of them.
     pub fn abandon_all(&mut self, last: Cursor, ends_boot: bool) {
         let mut previous = seal::MAX_BYTES as u32;
         let mut cursor = |rank: u32| {
@@ -212,7 +215,7 @@ impl Joiner {
         calls.map(|(_, call)| &mut **call).filter(|call| !call.announced)
     }
 
-    /// The thread has made a whole call, so it is in no other.
+    /// Abandons the thread's open call, since a whole new call shows that it has ended.
     #[inline(always)]
     fn leave_calls(&mut self, stamp: &Stamp) {
         if !self.open.is_empty() {
@@ -221,7 +224,7 @@ impl Joiner {
         }
     }
 
-    /// For a call whose only record follows its subjects.
+    /// Makes the call whose only record comes after its subjects.
     #[inline]
     fn claim_subjects(&mut self, stamp: Stamp, request: Request) -> OpenCall {
         let tid = stamp.tid;
@@ -318,7 +321,7 @@ impl Joiner {
         self.add(key, &stamp, subject);
     }
 
-    /// A line that is sent on an unconnected socket goes where its call says.
+    /// Gives a line that was sent on an unconnected socket the address that its call named.
     fn address_line(&self, line: &mut Event) {
         let call = self.call_of(line.tid).filter(|_| is_unaddressed(line));
         if let Some(Subject::Unix(path)) = call.and_then(|call| call.subjects.last()) {
@@ -326,7 +329,7 @@ impl Joiner {
         }
     }
 
-    /// Returns whether the call has taken the subject.
+    /// Adds a subject to an open call. Returns false if there is no such call, or no room.
     fn add(&mut self, key: Key, stamp: &Stamp, subject: Subject) -> bool {
         let Some(call) = self.open.get_mut(&key) else { return false };
         let has_room = call.subjects.len() < MAX_SUBJECTS && self.held_bytes <= 2 * MAX_HELD_BYTES;
@@ -357,7 +360,7 @@ impl Joiner {
         }
     }
 
-    /// A later record shows that this call will never have its result.
+    /// Emits a call with no result, since a later record shows that it will never have one.
     #[inline]
     fn abandon(&mut self, key: Key, later: Cursor) {
         if let Some(call) = self.release(key) {
@@ -385,7 +388,7 @@ impl Joiner {
         self.held_bytes -= call.weight;
         if let Key::Operation(request) = key {
             for subject in &call.subjects {
-                // The next operation may have the same number for its lookup already.
+                // The next operation may have reused the lookup's id already.
                 if let Subject::Lookup(lookup) = subject
                     && self.lookups.get(lookup).is_some_and(|&(owner, _)| owner == request)
                 {

@@ -27,7 +27,7 @@ impl Seal {
         Cursor { boot, sequence: self.header.sequence, offset: offset as u32, resume }
     }
 
-    /// Holds Linux's claim of a time to the seal's window.
+    /// Makes a record's stamp. The time that Linux claims is clamped to the seal's window.
     #[inline(always)]
     fn stamp(&self, offset: usize, claimed: u64, context: &Context) -> Stamp {
         let mono = claimed.max(self.header.opened).min(self.header.sealed);
@@ -47,32 +47,32 @@ impl Seal {
     }
 }
 
-/// How far a snapshot has shown a lane, which a later generation's seal may show again.
+/// How far a snapshot has read into a lane. A later generation's seal may repeat those bytes.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(crate) struct Overlap {
     position: u64,
     reported: Option<u64>,
 }
 
-/// Where a lane's fragments go for as long as they are the earliest of all lanes.
+/// Passes one lane's fragments straight to the sink while they are the earliest of all lanes.
 pub(crate) struct Run<'a, S> {
     sink: &'a mut S,
     /// The time of the other lanes' earliest fragment.
     before: u64,
     room: usize,
-    /// Of the last fragment that went to the sink.
+    /// The time of the last fragment that went to the sink.
     pub last_time: Option<u64>,
 }
 
 impl<'a, S: Sink> Run<'a, S> {
-    /// A run is short, since a reader acts on the events only between two runs.
+    /// The longest run. It is short, since a reader acts on the events only between two runs.
     const MAX_FRAGMENTS: usize = 128;
 
     pub fn new(sink: &'a mut S, before: u64) -> Self {
         Self { sink, before, room: Self::MAX_FRAGMENTS, last_time: None }
     }
 
-    /// Returns whether the run goes on. If it does not, the fragment becomes the `head`.
+    /// Passes a fragment on. If it ends the run, it becomes the `head`, and this returns false.
     #[inline(always)]
     fn offer(&mut self, fragment: Fragment, head: &mut Option<Fragment>) -> bool {
         let goes_on = fragment.stamp.mono < self.before && self.room > 0;
@@ -93,15 +93,17 @@ pub(crate) struct Lane {
     offset: Option<usize>,
     /// The stream's position up to which records have been read.
     position: u64,
-    /// Where the last unreadable bytes began, which each further snapshot shows again.
+    /// Where the last unreadable bytes began, so that each further snapshot does not report them
+    /// again.
     reported: Option<u64>,
     parser: Parser,
     descriptions: Descriptions,
-    /// An unverified seal may have made the descriptions that later ones use.
+    /// Whether an unverified seal may have made the descriptions that later seals use.
     tainted: bool,
-    /// The next seal is read from its start for its descriptions, even if a snapshot has shown that.
+    /// Whether the descriptions were reset. The next seal is then read from its start to get them
+    /// again, even if a snapshot has covered that part.
     has_forgotten: bool,
-    /// The last seal was a snapshot.
+    /// Whether a snapshot has read past the end of the last ordinary seal.
     is_ahead: bool,
     /// The next fragment.
     pub head: Option<Fragment>,
@@ -127,7 +129,7 @@ impl Lane {
         self.has_forgotten = true;
     }
 
-    /// Where reading goes on, behind the head.
+    /// The cursor of the first unread record after the head.
     pub fn unread(&self) -> Option<Cursor> {
         Some(self.seals.front()?.cursor(self.offset.unwrap_or(0)))
     }
@@ -144,7 +146,7 @@ impl Lane {
         self.head.as_ref().map_or(u64::MAX, |head| head.stamp.mono)
     }
 
-    /// Reads the first seal up to the end of the run. False when the seal is done with.
+    /// Reads the first seal until the run ends. Returns false once that seal is used up.
     fn read(&mut self, context: &Context, run: &mut Run<'_, impl Sink>) -> bool {
         let seal = &self.seals[0];
         if seal.header.origin != Origin::Linux as u8 {
@@ -197,7 +199,8 @@ impl Lane {
                         Some(_) => run.offer(Fragment { stamp, part: Part::Passed }, head),
                     }
                 } else {
-                    // It is borrowed, since a copy would be as large as the largest kind of record.
+                    // Borrow the record, since a copy would be as large as the largest kind of
+                    // record.
                     let parsed = parser.parse(&mut rest);
                     let record = match &parsed {
                         Ok(Some(record)) => record,

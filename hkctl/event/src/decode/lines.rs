@@ -6,20 +6,20 @@ use rustc_hash::FxHashMap;
 use crate::{Event, Field, File, Value};
 
 const MAX_HELD_BYTES: usize = 16 << 20;
-/// What the map itself needs for each file.
+/// The map's own overhead for each file.
 const ENTRY_BYTES: usize = 128;
-/// Each datagram to the other sockets is a whole message.
+/// journald's stream socket. On the other log sockets, each datagram is a whole message.
 const JOURNAL_STREAM: &[u8] = b"/run/systemd/journal/stdout";
 
 #[derive(Default)]
 pub(crate) struct Lines {
-    /// By device and inode: what has been written since the last newline.
+    /// What has been written to each file since its last newline, by device and inode.
     begun: FxHashMap<(u32, u64), Vec<u8>>,
     held_bytes: usize,
 }
 
 impl Lines {
-    /// Gives the write that ends a line all of that line.
+    /// Tracks a write. If it ends a line that earlier writes began, it gets the whole as `line`.
     pub fn follow(&mut self, write: &mut Event) {
         let is_stream = |file: &&File| file.is_regular() || *file.path == *JOURNAL_STREAM;
         let Some(file) = write.file.as_deref().filter(is_stream) else { return };
@@ -44,7 +44,7 @@ impl Lines {
         }
     }
 
-    /// Forgets the file's last line, and returns it.
+    /// Removes and returns the file's unfinished line.
     pub fn take(&mut self, file: &File) -> Vec<u8> {
         let begun = self.begun.remove(&(file.device, file.inode));
         begun.inspect(|begun| self.held_bytes -= begun.len() + ENTRY_BYTES).unwrap_or_default()

@@ -4,7 +4,7 @@ use std::collections::HashMap;
 
 use crate::{Bytes, Event, Field, Kind, Name, Process, Value};
 
-/// The kernel's numbers, from `AUDIT_USER_AUTH`.
+/// The kernel's `AUDIT_USER_AUTH`, which is the type of the first of `NAMES`.
 const FIRST_TYPE: u16 = 1100;
 #[rustfmt::skip]
 static NAMES: [Name; 39] = {
@@ -48,7 +48,7 @@ pub(crate) fn fill(event: &mut Event, message_type: u16, text: &[u8]) {
     }
 }
 
-/// The account tools put spaces in it, so it runs up to the next field.
+/// The `op` field. The account tools put spaces in it, so it runs up to the next field.
 fn operation(text: &[u8]) -> Option<Vec<u8>> {
     let first = value(text, "op")?;
     let words = text
@@ -127,8 +127,8 @@ impl Tools {
         }
     }
 
-    /// libaudit leaves the name out where it has the id. The sender's own description may have it,
-    /// or else the tool's command line: a new account is in no file yet.
+    /// Adds the account's name, which libaudit leaves out where it has the id. It comes from the
+    /// sender's description or from the tool's command line, since a new account is in no file yet.
     pub fn name_account(&self, event: &mut Event) {
         let id = event.number(Field::AccountId).filter(|_| event.field(Field::Account).is_none());
         let Some((id, process)) = id.zip(event.process.as_deref()) else { return };
@@ -146,7 +146,8 @@ impl Tools {
     }
 }
 
-/// The last one counts: libaudit puts its own fields after any that a user could have chosen.
+/// A field's value. The last one counts, since libaudit puts its own fields after any text that a
+/// user could have chosen.
 fn value<'a>(text: &'a [u8], name: &str) -> Option<&'a [u8]> {
     text.rsplit(|&byte| byte.is_ascii_whitespace() || byte == 0)
         .find_map(|word| word.strip_prefix(name.as_bytes())?.strip_prefix(b"="))
@@ -157,7 +158,7 @@ fn unquoted(word: &[u8]) -> Option<&[u8]> {
     word.strip_prefix(b"\"")?.strip_suffix(b"\"")
 }
 
-/// libaudit quotes a string, or else writes it in hexadecimal.
+/// Decodes a string, which libaudit either quotes or writes in hexadecimal.
 fn decoded(word: &[u8]) -> Vec<u8> {
     let byte = |pair: &[u8]| match pair.len() {
         2 => u8::from_str_radix(str::from_utf8(pair).ok()?, 16).ok(),

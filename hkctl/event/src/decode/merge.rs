@@ -17,7 +17,8 @@ use crate::decode::fragment::Sink;
 use crate::decode::lane::{Lane, Overlap, Run, Seal};
 use crate::{Cursor, Host, Origin};
 
-/// More than an honest generation, whose size grows with the number of lanes.
+/// The most bytes that may wait. An honest generation has fewer, but grows with the number of
+/// lanes.
 const MAX_WAITING_BYTES: usize = 16 << 20;
 const MAX_WAITING_BYTES_A_LANE: usize = 1 << 20;
 
@@ -38,7 +39,7 @@ impl<'a> From<&'a Segment> for Batch<'a> {
     }
 }
 
-/// The little that parsing a generation needs from the earlier ones of its boot.
+/// The state that parsing a generation needs from the earlier ones of its boot.
 #[derive(Clone, Default, PartialEq, Eq)]
 pub(crate) struct Inheritance {
     pub overlaps: Vec<(usize, Overlap)>,
@@ -50,7 +51,7 @@ pub(crate) struct Inheritance {
 pub(crate) struct Merge {
     context: Context,
     incoming: VecDeque<Seal>,
-    /// The notes, and then each CPU.
+    /// The lane of the notes, and then one for each CPU.
     lanes: Vec<Lane>,
     /// The time of each lane's head. It is empty while a lane may have a seal that it has not begun.
     times: Vec<u64>,
@@ -103,7 +104,7 @@ impl Merge {
         self.push_some(batch, |_| true);
     }
 
-    /// Leaves Linux's seals out.
+    /// Adds only the notes of a segment, and not Linux's seals.
     pub fn push_notes(&mut self, batch: Batch<'_>) {
         self.push_some(batch, |seal| seal.header.origin != Origin::Linux as u8);
     }
@@ -122,12 +123,13 @@ impl Merge {
         ));
     }
 
-    /// Goes on without the generation's end, up to `margin` nanoseconds before the last seal.
+    /// Releases fragments up to `margin` nanoseconds before the last seal, without waiting for the
+    /// generation's end.
     pub fn catch_up(&mut self, margin: u64) {
         self.limit = self.sealed.saturating_add(1).saturating_sub(margin);
     }
 
-    /// No more will be pushed.
+    /// Marks the end of the input.
     pub fn end(&mut self) {
         self.ending = true;
     }
@@ -137,7 +139,7 @@ impl Merge {
         self.last.map(|(cursor, _)| cursor)
     }
 
-    /// What the next generation needs, once all has been read.
+    /// The state that the next generation needs. Call this once all has been read.
     pub fn bequest(&self) -> Inheritance {
         let overlaps = self.lanes.iter().enumerate().filter_map(|(n, it)| Some((n, it.overlap()?)));
         let wall_offset = self.context.wall_offset;
@@ -147,14 +149,14 @@ impl Merge {
         }
     }
 
-    /// No fragment that is still to come has a lower cursor. `None` if no record waits.
+    /// A lower bound on the cursors of the fragments to come, or `None` if no record waits.
     pub fn frontier(&self) -> Option<Cursor> {
         let heads = self.lanes.iter().filter_map(|lane| Some(lane.head.as_ref()?.stamp.cursor));
         let unread = self.lanes.iter().filter_map(Lane::unread);
         heads.chain(unread).chain(self.incoming.front().map(|seal| seal.cursor(0))).min()
     }
 
-    /// Gives the sink a few fragments, or none. False when it needs more seals.
+    /// Gives the sink a few fragments, or none. Returns false when it needs more seals.
     #[inline]
     pub fn advance(&mut self, sink: &mut impl Sink) -> bool {
         self.give_earliest(sink) || self.admit(sink)
@@ -187,7 +189,7 @@ impl Merge {
         true
     }
 
-    /// Gives the next seal to its lane, or first does what must come before that.
+    /// Gives the next seal to its lane, after draining the lanes if a generation ends there.
     fn admit(&mut self, sink: &mut impl Sink) -> bool {
         let next = self.incoming.front().map(|seal| (seal.cursor(0), seal.header));
         let Some((cursor, header)) = next else { return self.ending && self.drain() };
@@ -239,7 +241,7 @@ impl Merge {
         &mut self.lanes[index]
     }
 
-    /// Lets every waiting fragment go to the sink. False once none waits.
+    /// Lets every waiting fragment go to the sink. Returns false if that was already allowed.
     fn drain(&mut self) -> bool {
         self.waiting_bytes = 0;
         std::mem::replace(&mut self.limit, u64::MAX) != u64::MAX

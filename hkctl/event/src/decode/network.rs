@@ -11,21 +11,22 @@ use crate::decode::fragment::{Stamp, Step};
 use crate::decode::weight;
 use crate::{Bytes, Cursor, Event, Field, Name, Socket, Value, names};
 
-/// Past this, nothing more waits for its outcome or its answer.
+/// The most memory for waiting events. Past it, they are emitted with no outcome or answer.
 const MAX_HELD_BYTES: usize = 32 << 20;
-/// Of one socket. Its close record has a byte, and so a cursor, for each of them and its attempt.
+/// The most open questions of one socket. Its close record must have a byte, and so a cursor, for
+/// each of them and for its attempt.
 const MAX_QUESTIONS: usize = 6;
 /// The newest names are kept: at least this many, and at most twice as many.
 const NAMES: usize = 65536;
 
 pub(crate) struct Waiting {
     pub event: Event,
-    /// It has been shown as pending.
+    /// Whether a follower has already been given it as a pending event.
     pub announced: bool,
 }
 
 impl Waiting {
-    /// The event as far as it is known.
+    /// A copy of the event, marked as unanswered.
     pub fn unanswered(&self) -> Event {
         let mut event = self.event.clone();
         event.push(Field::Unanswered, Value::Flag(true));
@@ -36,9 +37,9 @@ impl Waiting {
 #[derive(Default)]
 struct State {
     attempt: Option<Waiting>,
-    /// Each has its message's id.
+    /// The open DNS questions, each with its message's id.
     questions: Vec<(u16, Waiting)>,
-    /// The start of the next message that was sent on a stream, and of the next that was received.
+    /// The incomplete DNS message on a stream: the one being sent, and the one being received.
     streams: [Vec<u8>; 2],
 }
 
@@ -78,10 +79,10 @@ impl Out<'_> {
 
 #[derive(Default)]
 pub(crate) struct Network {
-    /// By their inodes.
+    /// The sockets on which something waits, by inode.
     sockets: FxHashMap<u64, State>,
     held_bytes: usize,
-    /// The newer names, and the older.
+    /// The name that was resolved to each address, in two maps: the newer entries, and the older.
     names: [FxHashMap<u128, Bytes>; 2],
 }
 
@@ -155,7 +156,8 @@ impl Network {
             }
             return;
         };
-        // Anyone can send to a socket, so only what its own server says to its own question counts.
+        // Anyone can send to a socket, so an answer counts only if it is from the server that was
+        // asked.
         let server = |event: &Event| Some(event.socket.as_ref()?.remote?.ip().to_canonical());
         let is_asked = |(id, Waiting { event, .. }): &(u16, Waiting)| {
             *id == message.id
@@ -208,7 +210,7 @@ impl Network {
         self.names.iter().find_map(|all| all.get(&bits(address)))
     }
 
-    /// The same names, with nothing that waits.
+    /// A copy with the resolved names, and with no waiting events.
     pub fn names_only(&self) -> Self {
         Self { names: self.names.clone(), ..Self::default() }
     }
@@ -226,7 +228,7 @@ impl Network {
     }
 }
 
-/// The same for an IPv4 address and for its form in IPv6.
+/// An address as a key, which is the same for IPv4 and for its mapped form in IPv6.
 fn bits(address: IpAddr) -> u128 {
     match address {
         IpAddr::V4(address) => address.to_ipv6_mapped().to_bits(),

@@ -2,7 +2,7 @@
 
 use crate::Process;
 
-/// Without a base, from where the process itself would start.
+/// Makes a name absolute. With no `base`, it starts at the process's root or working directory.
 pub(crate) fn absolute(process: Option<&Process>, base: Option<&[u8]>, name: &[u8]) -> Vec<u8> {
     let root = process.and_then(|process| process.root.as_deref());
     let own = if name.starts_with(b"/") { root } else { process.and_then(|p| p.cwd.as_deref()) };
@@ -11,7 +11,7 @@ pub(crate) fn absolute(process: Option<&Process>, base: Option<&[u8]>, name: &[u
 
 /// The path that `name` has when looked up from the folder `base`, even if it starts with a slash.
 ///
-/// `..` is taken by its spelling and stops at `root`, the process's own.
+/// `..` is resolved lexically, and stops at `root`, the process's own.
 pub(crate) fn join(base: &[u8], name: &[u8], root: Option<&[u8]>) -> Vec<u8> {
     let mut path = Vec::with_capacity(base.len() + name.len() + 1);
     path.extend_from_slice(base.strip_suffix(b"/").unwrap_or(base));

@@ -37,7 +37,8 @@ pub(crate) fn entry(folder: Arc<File>, name: &[u8]) -> Arc<File> {
     File { path, origin, truncated: folder.truncated, ..File::default() }.into()
 }
 
-/// Keeps the path that the caller named, with all else from the file that the kernel found.
+/// Sets the event's file to the one that the kernel found, but keeps the path that the caller
+/// named.
 pub(crate) fn resolve(event: &mut Event, side: Side, found: Arc<File>) {
     let named = side.file_mut(event).take().filter(|named| named.path != found.path);
     event.remove(side.resolved_field());
@@ -50,7 +51,7 @@ pub(crate) fn resolve(event: &mut Event, side: Side, found: Arc<File>) {
     });
 }
 
-/// An overlay changes a copy, and never the file in its lower layer.
+/// Whether the call changes nothing. An overlay changes a copy, and never the lower layer's file.
 fn leaves_file_alone(event: &Event) -> bool {
     const WRITE_OR_TRUNCATE: u64 = 0o1003;
     let Some(call) = event.call.as_ref().and_then(|call| call.syscall()) else { return true };
@@ -64,7 +65,7 @@ fn leaves_file_alone(event: &Event) -> bool {
     }
 }
 
-/// Where a bind mount or an overlay shows another file, that file is the one that was reached.
+/// Sets `resolved` to the underlying file, where a bind mount or an overlay shows one.
 #[inline]
 pub(crate) fn show_origins(event: &mut Event) {
     for side in [Side::First, Side::Second] {

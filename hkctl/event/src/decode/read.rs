@@ -27,7 +27,7 @@ pub fn in_store_order(
     Tail { reader: log.read(selection), order, polled: false }.finish(out)
 }
 
-/// Reads in the store's order, behind a cursor.
+/// Reads a log in the store's order, starting after a cursor.
 pub struct Tail {
     reader: Reader,
     order: StoreOrder,
@@ -35,7 +35,8 @@ pub struct Tail {
 }
 
 impl Tail {
-    /// With `follow`, records wait for their signature, and a blocked call comes first as pending.
+    /// Starts a reader. With `follow`, records wait for their signature, and a blocked call comes
+    /// first as pending.
     pub fn new(log: Log, after: Option<Cursor>, follow: bool) -> Self {
         let order = StoreOrder::new(host(&log), after, follow);
         let Cursor { boot, resume, .. } = after.unwrap_or_default();
@@ -48,8 +49,8 @@ impl Tail {
         Self { reader: log.read(Selection { from: 0, wanted, follow }), order, polled: false }
     }
 
-    /// Gives `out` what is new, and returns. The last moments wait for a poll that finds nothing
-    /// newer, so poll a few times a second. After an error, start again from the last cursor.
+    /// Gives `out` the new events. The very newest wait for a poll that finds nothing newer, so
+    /// poll a few times a second. After an error, start again from the last cursor.
     pub fn poll(&mut self, mut out: impl FnMut(Event) -> Result<()>) -> Result<()> {
         if std::mem::replace(&mut self.polled, true) {
             self.reader.refresh()?;
@@ -69,7 +70,7 @@ impl Tail {
         &self.reader
     }
 
-    /// For a caller that takes the steps of [`Self::poll`] itself, a segment at a time.
+    /// The reader, for a caller that takes the steps of [`Self::poll`] itself, a segment at a time.
     pub fn reader_mut(&mut self) -> &mut Reader {
         &mut self.reader
     }
@@ -82,7 +83,8 @@ impl Tail {
         self.order.push(segment.into(), &mut out)
     }
 
-    /// After the last segment. The last moments wait, unless the host is known to be `quiet`.
+    /// Releases the events after the last segment. The very newest wait, unless the host is
+    /// `quiet`.
     pub fn catch_up(
         &mut self,
         quiet: bool,
@@ -91,7 +93,7 @@ impl Tail {
         self.order.catch_up(quiet, &mut out)
     }
 
-    /// Whether there was a segment.
+    /// Decodes all available segments. Returns whether there were any.
     fn read(&mut self, out: &mut impl FnMut(Event) -> Result<()>) -> Result<bool> {
         let mut any = false;
         while let Some(segment) = self.reader.next_segment()? {

@@ -56,20 +56,20 @@ fn inet(address: Address<'_>) -> Option<SocketAddr> {
     }
 }
 
-/// The 32 bits at this offset behind the family, if the address is of that family.
+/// The 32 bits at this offset after the family field, if the address is of family `of`.
 fn word(address: Address<'_>, of: u16, offset: usize) -> Option<u32> {
     let Address::Other { family, bytes } = address else { return None };
     Some(u32::from_le_bytes(*bytes.get(offset..)?.first_chunk()?)).filter(|_| family == of)
 }
 
-/// `CID:PORT`, with a star for any.
+/// A vsock address as `CID:PORT`, with a star for any.
 pub(crate) fn vsock(address: Address<'_>) -> Option<Bytes> {
     let parts = [word(address, AF_VSOCK, 6)?, word(address, AF_VSOCK, 2)?];
     let texts = parts.map(|part| if part == u32::MAX { "*".into() } else { part.to_string() });
     (parts != [u32::MAX; 2]).then(|| texts.join(":").as_bytes().into())
 }
 
-/// An abstract name starts with `@`, as `ss` shows it.
+/// A Unix socket's name. An abstract one starts with `@`, as `ss` shows it.
 pub(crate) fn unix_name(name: &[u8]) -> Bytes {
     match name {
         [0, name @ ..] => [b"@", name].concat().into(),
@@ -104,7 +104,7 @@ pub(crate) fn part<'d>(
     let (socket, step) = match *body {
         Body::Net(Net { event: name, socket, address, result, sent, received }) => {
             let (socket, proto) = begin(name.name().into(), socket, address);
-            // Nothing counts these protocols' bytes.
+            // The collector does not count the bytes of SCTP, packet or vsock sockets.
             let has_totals = name == NetEvent::Close
                 && !matches!(proto, Some(Protocol::Sctp | Protocol::Packet | Protocol::Vsock));
             if has_totals || name == NetEvent::Send {

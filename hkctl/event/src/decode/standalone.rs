@@ -119,7 +119,7 @@ fn of_trace(event: &mut Event, name: Name, cause: TraceTurn, pid: u32) {
     event.push(Field::Cause, Value::text(cause.name()));
 }
 
-/// Each line starts with `<PRIORITY>`, and then with `[SECONDS] ` if the kernel prints times.
+/// Parses kernel log lines. Each starts with `<PRIORITY>`, and then perhaps with `[SECONDS] `.
 fn kernel_log(event: &mut Event, text: &[u8]) {
     const LEVELS: [&str; 8] =
         ["emerg", "alert", "crit", "err", "warning", "notice", "info", "debug"];
@@ -144,7 +144,7 @@ fn kernel_log(event: &mut Event, text: &[u8]) {
     }
 }
 
-/// What the monitor or the daemon said.
+/// Makes the event of a note from the monitor or the daemon.
 pub(crate) fn note(note: Note<'_>, origin: Origin, stamp: Stamp, host: &Arc<Host>) -> Event {
     let mut event = stamp.event(host, note.kind);
     (event.origin, event.name) = (origin, note.event.into());
@@ -166,7 +166,7 @@ pub(crate) fn note(note: Note<'_>, origin: Origin, stamp: Stamp, host: &Arc<Host
     event
 }
 
-/// Sealed bytes that are no records: they were wiped or forged before their seal.
+/// Makes the gap for sealed bytes that do not parse: they were wiped or forged before their seal.
 pub(crate) fn unreadable(bytes: usize, cause: &str, stamp: Stamp, host: &Arc<Host>) -> Event {
     let mut event = stamp.event(host, Kind::Gap);
     event.name = Name::Unreadable;

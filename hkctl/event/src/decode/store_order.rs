@@ -14,7 +14,7 @@ const PATIENCE_NANOS: u64 = 100_000_000;
 /// Events are sorted and released after this many bytes of them.
 const STEP_BYTES: usize = 4 << 20;
 
-/// Past this, a call that might yet return at once is shown as pending.
+/// The most memory for waiting events. Past it, even a recent open call is shown as pending.
 const MAX_WAITING_BYTES: usize = 32 << 20;
 
 pub struct StoreOrder {
@@ -25,7 +25,7 @@ pub struct StoreOrder {
 }
 
 impl StoreOrder {
-    /// Gives what lies behind `after`. With `announces`, a blocked call comes first as pending.
+    /// Yields the events after `after`. With `announces`, a blocked call comes first as pending.
     pub fn new(host: Arc<Host>, after: Option<Cursor>, announces: bool) -> Self {
         Self { decoder: Decoder::new(host), after, announces, waiting: Vec::new() }
     }
@@ -39,7 +39,8 @@ impl StoreOrder {
         self.run(false, out)
     }
 
-    /// The store has no more for now. If it is `quiet`, it had none the time before either.
+    /// Says that the store has no more for now. If it is `quiet`, it had none the time before
+    /// either.
     pub fn catch_up<E>(
         &mut self,
         quiet: bool,
@@ -47,12 +48,12 @@ impl StoreOrder {
     ) -> Result<(), E> {
         self.decoder.merge.catch_up(if quiet { 0 } else { PATIENCE_NANOS });
         self.run(quiet, out)?;
-        // A forwarder has thousands of these at rest.
+        // Free the buffer, since a forwarder has thousands of idle readers.
         self.waiting.shrink_to_fit();
         Ok(())
     }
 
-    /// Also gives the calls that have not returned.
+    /// Gives `out` all the rest, with the calls that have not returned.
     pub fn finish<E>(mut self, out: &mut impl FnMut(Event) -> Result<(), E>) -> Result<(), E> {
         self.decoder.end();
         self.run(true, out)
@@ -91,7 +92,8 @@ impl StoreOrder {
         self.waiting.drain(..ready).filter(is_new).try_for_each(out)
     }
 
-    /// A pending call has the cursor of its entry, so a `patient` reader stops before a young one.
+    /// Queues the open calls as pending, and returns the new frontier. A pending call has its
+    /// entry's cursor, so a `patient` reader stops before one that may still return soon.
     fn announce(&mut self, frontier: Option<Cursor>, patient: bool) -> Option<Cursor> {
         let (host, doubts) = (self.decoder.merge.host().clone(), self.decoder.doubts.clone());
         let blocked_before = self.decoder.merge.now.saturating_sub(PATIENCE_NANOS);

@@ -1,4 +1,4 @@
-//! The small structures that decide what a call does.
+//! Decodes the structures that calls pass by pointer, such as `open_how` and `rlimit`.
 
 use hk_record::Structure;
 
@@ -45,7 +45,7 @@ const BPF_MAPS: [&str; 34] = [
     "CGRP_STORAGE", "ARENA",
 ];
 
-/// A number without a name is shown as it is.
+/// A constant's name, or its number if it has none.
 fn constant(prefix: &str, names: &[&str], number: u32) -> Value {
     Value::text(
         names.get(number as usize).map_or(number.to_string(), |name| format!("{prefix}{name}")),
@@ -58,7 +58,7 @@ fn list(bits: u64, names: crate::value::BitNames) -> Value {
     Value::Texts(list.into())
 }
 
-/// A time that 64 bits of nanoseconds cannot hold is `@SECONDS`, as `date` takes it.
+/// Formats a `timespec`. One that 64 bits of nanoseconds cannot hold is `@SECONDS`, as for `date`.
 fn moment(seconds: u64, nanos: u64) -> Option<Value> {
     const UTIME_NOW: u64 = (1 << 30) - 1;
     const UTIME_OMIT: u64 = (1 << 30) - 2;
@@ -72,7 +72,7 @@ fn moment(seconds: u64, nanos: u64) -> Option<Value> {
     }
 }
 
-/// What a call says by its registers alone.
+/// Adds the name of a `bpf` call's command, which is in a register.
 #[inline]
 pub(crate) fn name_command(event: &mut Event, name: &str) {
     if name == "bpf"
@@ -82,7 +82,7 @@ pub(crate) fn name_command(event: &mut Event, name: &str) {
     }
 }
 
-/// `None` means that the bytes are too few, or that the event is no call.
+/// Adds a structure's fields to the event. Returns `None` if it is short, or the event is no call.
 pub(crate) fn apply(event: &mut Event, kind: Structure, bytes: &[u8]) -> Option<()> {
     let word = |index: usize| Some(u64::from_le_bytes(*bytes.as_chunks().0.get(index)?));
     let first = || Some(u32::from_le_bytes(*bytes.first_chunk()?));

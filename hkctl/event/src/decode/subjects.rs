@@ -11,7 +11,7 @@ use crate::decode::{paths, structures};
 use crate::value::split_pair;
 use crate::{Bytes, Event, Field, File, Side, Socket, Value};
 
-/// What is behind the call's first descriptor.
+/// Sets the event's file or socket from the call's first descriptor.
 #[inline]
 pub(crate) fn first(event: &mut Event, object: Object) {
     match object {
@@ -20,10 +20,10 @@ pub(crate) fn first(event: &mut Event, object: Object) {
     }
 }
 
-/// What is behind the descriptor that the call returned.
+/// Sets the event's file or socket from the descriptor that the call returned.
 pub(crate) fn returned(event: &mut Event, object: Object, subjects: &[Subject]) {
     match object {
-        // Another thread can replace a descriptor, so the lookup knows better.
+        // Another thread can replace a descriptor, so the path lookup's result is preferred.
         Object::File(_) if subjects.iter().any(|s| matches!(s, Subject::Reached { .. })) => {}
         Object::File(file) if subjects.iter().any(|s| matches!(s, Subject::Name(_))) => {
             resolve(event, Side::First, file);
@@ -32,7 +32,8 @@ pub(crate) fn returned(event: &mut Event, object: Object, subjects: &[Subject]) 
     }
 }
 
-/// `syscall` is `None` for io_uring, whose names are all paths.
+/// Adds a call's subjects to its event. `syscall` is `None` for io_uring, whose names are all
+/// paths.
 pub(crate) fn apply(event: &mut Event, syscall: Option<&Syscall>, subjects: &[Subject]) {
     let name = syscall.map_or(event.op.unwrap_or_default(), |syscall| syscall.name);
     // Names first, since the code that an exec found refines its name. Backwards, so that the
@@ -100,13 +101,13 @@ pub(crate) fn apply(event: &mut Event, syscall: Option<&Syscall>, subjects: &[Su
             Subject::Denied(denial) => denied(event, denial),
         }
     }
-    // Its first descriptor is where the data goes.
+    // `sendfile` takes its destination first, but `path` is always the source.
     if name.starts_with("sendfile") {
         std::mem::swap(&mut event.file, &mut event.file2);
     }
 }
 
-/// Only an error becomes `ret`, so that no reader can take the call for a success.
+/// Records a denial. Only an error becomes `ret`, so that no reader takes the call for a success.
 fn denied(event: &mut Event, Denial { by, answer }: Denial) {
     event.set(Field::DeniedBy, Value::text(by.name()));
     let Some(call) = &mut event.call else { return };
@@ -153,7 +154,7 @@ fn mount_option(event: &mut Event, call: &str, key: Bytes, value: Bytes) {
     }
 }
 
-/// The values of a variable that comes twice are joined as the loader's lists are.
+/// Adds an environment variable. Repeats are joined with colons, like the dynamic linker's lists.
 fn variable(event: &mut Event, pair: Bytes) {
     let mut pairs = match event.field(Field::Env) {
         Some(Value::Pairs(pairs)) => pairs.to_vec(),
@@ -194,7 +195,7 @@ fn named(event: &mut Event, syscall: Option<&Syscall>, name: &Name) {
     *side.file_mut(event) = Some(file);
 }
 
-/// As with a hard link, `path` is what is linked to and `path2` the new name.
+/// Sets a symlink call's files. As for a hard link, `path` is the target and `path2` the new name.
 fn symbolic_link(event: &mut Event, subjects: &[Subject]) -> Option<()> {
     let content = subjects.iter().find_map(|subject| match subject {
         Subject::Name(name) if name.position == 0 => Some(&name.text),

@@ -1,8 +1,8 @@
-//! A set of hashes that may claim too much, and never too little.
+//! A Bloom filter: a set of hashes with false positives, but no false negatives.
 
 const PROBES: u64 = 8;
 
-/// With no bytes, it holds everything.
+/// The filter's bits. With no bytes, it matches everything.
 #[derive(Default)]
 pub(crate) struct Bloom(pub Vec<u8>);
 
@@ -28,7 +28,8 @@ fn bits(hash: u64, bytes: usize) -> impl Iterator<Item = usize> {
         .map(move |probe| ((u128::from(mix(hash, probe)) * (8 * bytes) as u128) >> 64) as usize)
 }
 
-/// Indexes on disk depend on these two, so they cannot come from a crate that may change them.
+/// Combines two hashes. Indexes on disk depend on this and on [`hash`], so neither can come from a
+/// crate that may change it.
 #[inline]
 pub(crate) fn mix(left: u64, right: u64) -> u64 {
     let sum = left.wrapping_add(right.wrapping_add(1).wrapping_mul(0x9e37_79b9_7f4a_7c15));

@@ -11,7 +11,7 @@ use crate::index::bloom::{Bloom, mix};
 use crate::index::terms::Term;
 use crate::{Event, Kind, Name, Socket};
 
-/// Something of which the joiner keeps a state.
+/// A key under which the joiner keeps state between fragments.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub(crate) enum Link {
     Thread(u32),
@@ -39,7 +39,7 @@ pub(crate) enum Effect {
 }
 
 impl Link {
-    /// The numbers are part of the index's format.
+    /// The link's hash in the index. The numbers are part of the index's format.
     #[inline]
     pub fn hash(self) -> u64 {
         match self {
@@ -53,7 +53,7 @@ impl Link {
         }
     }
 
-    /// Whether an event can wait for a later fragment through it.
+    /// Whether an event can be waiting for a later fragment of this link.
     pub fn is_awaited(self) -> bool {
         !matches!(self, Self::Line(..) | Self::Name(_) | Self::Tool(_))
     }
@@ -165,13 +165,13 @@ fn of_event(event: &Event, each: &mut impl FnMut(Link, Effect)) {
     }
 }
 
-/// The sockets that were accepted in one block and have had no other step, so that nothing waits on
-/// them. A server's are most sockets.
+/// The sockets that were accepted in this block and have had no step since, so that nothing waits
+/// on them. Most of a server's sockets are such.
 #[derive(Default)]
 pub(crate) struct Accepted(FxHashSet<u64>);
 
 impl Accepted {
-    /// Whether this is the close of such a socket.
+    /// Tracks a fragment. Returns whether it closes such a socket.
     #[inline]
     pub fn observe(&mut self, part: &Part) -> bool {
         match part {
@@ -192,12 +192,13 @@ impl Accepted {
 pub(crate) struct Links {
     changed: FxHashSet<u64>,
     accepted: Accepted,
-    /// Seals are missing inside the block, which ends every call.
+    /// Whether seals are missing inside the block, which ends every call.
     pub is_broken: bool,
 }
 
 impl Links {
-    /// A wrong claim costs a block's reading, and one search may ask for thousands of links.
+    /// The filter's bytes for each link. A false positive costs reading a block, and one search may
+    /// look up thousands of links.
     const BYTES_EACH: usize = 5;
 
     #[inline]

@@ -25,31 +25,31 @@ use crate::decode::doubt::is_doubt;
 use crate::decode::fragment::{self, Fragment, Sink};
 use crate::decode::merge::Merge;
 
-/// About one block in 7,000 then claims a term that it lacks.
+/// The filter's bits for each term, which gives about one false positive in 7,000.
 const BITS_A_TERM: usize = 20;
-/// An entry takes at most this part of its block's size.
+/// An entry takes at most its block's size divided by this.
 const MAX_SHARE: usize = 5;
-/// What an entry takes besides its two filters, and the least that is worth giving those.
+/// The size of an entry without its two filters, and the smallest filters that are worth storing.
 const ENTRY_BYTES: usize = 224;
 const MIN_FILTER_BYTES: usize = 32;
 
 /// What an update did.
 pub struct Indexed {
-    /// Of the log.
+    /// How many bytes of the log were indexed.
     pub bytes: u64,
     /// How many segments the key cannot open.
     pub locked: u64,
-    /// A damaged block gets no entry, so that every search reads it and names the damage.
+    /// The damage that was found. Such a block gets no entry, so every search reads and reports it.
     pub faults: Vec<Fault>,
 }
 
-/// Gives the blocks of an archive that lack one an entry in the index of the reader's key.
-/// `progress` gets the bytes done and the bytes in all.
+/// Indexes the blocks that have no entry in the index of the reader's key. `progress` gets the
+/// bytes done and the bytes in all.
 pub fn update(log: Log, progress: &mut dyn FnMut(u64, u64)) -> Result<Indexed> {
     build(log, false, progress)
 }
 
-/// The same, after reading every entry to find those that are damaged.
+/// Like [`update`], but first reads every entry to find and replace the damaged ones.
 pub fn mend(log: Log, progress: &mut dyn FnMut(u64, u64)) -> Result<Indexed> {
     build(log, true, progress)
 }
@@ -130,7 +130,8 @@ impl<F: FnMut(u64) -> bool> Sink for Collector<F> {
     }
 }
 
-/// A block's links and its terms. One with a doubt gets none, since every search must read it.
+/// Builds a block's filters of links and of terms. A block with a doubt gets none, since every
+/// search must read it.
 fn filters(segments: &[Encrypted], room: usize) -> Result<Option<[Bloom; 2]>, Vec<Fault>> {
     let mut all = FxHashSet::default();
     let terms = Terms::new(|term| all.insert(term));

@@ -1,4 +1,4 @@
-//! Where no index is, looks through a block's bytes before anything decodes them.
+//! Searches the raw bytes of a block that has no index entry, to avoid decoding it.
 //!
 //! A block describes every name that it uses, so one that lacks a name's bytes lacks that name.
 

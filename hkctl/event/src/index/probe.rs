@@ -11,7 +11,7 @@ use crate::decode::network::Network;
 use crate::index::links::{self, Effect, Link};
 use crate::index::terms::{Clause, Terms};
 
-/// A fragment's number. Those that make up one event share a root.
+/// A fragment's number in a union-find forest. The fragments of one event share a root.
 type Node = u32;
 
 #[derive(Default)]
@@ -25,7 +25,7 @@ pub(crate) struct Probe {
     heads: Vec<(Node, Link)>,
     /// For each link, the first fragment that changes it, unless that replaces its state.
     first: FxHashMap<Link, Option<Node>>,
-    /// And the last, unless that ends it.
+    /// For each link, the last fragment that changes it, unless that ends it.
     last: FxHashMap<Link, Option<Node>>,
     pub is_broken: bool,
 }
@@ -76,7 +76,7 @@ impl Probe {
         let (_, faults) = parse_block(segments, Merge::default(), &mut prober, |_| true);
         let mut probe = prober.probe;
         probe.is_broken |= !faults.is_empty();
-        // A parent is never later than its child.
+        // Point each node at its root. One pass does, since a parent is never later than its child.
         for node in 0..probe.parents.len() {
             probe.parents[node] = probe.parents[probe.parents[node] as usize];
         }
@@ -122,13 +122,13 @@ impl Probe {
         self.needs(self.hits.iter().copied())
     }
 
-    /// `None` if the block does not change the link, and otherwise the fragment that goes on from
-    /// its state before the block, or that leaves its state after it.
+    /// The fragment that continues a link's state into the block (`is_start`), or leaves it open at
+    /// the end. The outer `None` means that the block does not change the link.
     pub fn edge(&self, link: Link, is_start: bool) -> Option<Option<Node>> {
         if is_start { &self.first } else { &self.last }.get(&link).copied()
     }
 
-    /// What the events of these fragments need.
+    /// The links that the events of these fragments need from other blocks.
     pub fn needs(&self, nodes: impl Iterator<Item = Node>) -> Needs {
         let root = |node: Node| self.parents[node as usize] as usize;
         let mut is_needed = vec![false; self.parents.len()];

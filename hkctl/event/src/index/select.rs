@@ -24,7 +24,8 @@ use crate::scan::shelf::Shelf;
 
 const KEPT_PROBES: usize = 8;
 const FIRST_LOOKS: usize = 8;
-/// With no index to say where a link leads, every block on the way is probed, so that is given up sooner.
+/// What inspecting an unindexed block costs. Without an index every block on the way must be
+/// inspected, so the selection gives up sooner.
 const COST_OF_BLIND_PROBE: usize = 8;
 
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
@@ -33,7 +34,7 @@ enum Way {
     Later,
 }
 
-/// Of the blocks in `range`, those that are needed, unless that takes reading over `most`.
+/// The blocks in `range` that the search needs, or `None` if that takes reading over `most`.
 pub(crate) fn select(
     shelf: &mut Shelf,
     range: Range<usize>,
@@ -48,7 +49,7 @@ pub(crate) fn select(
         let Selector { shelf, position, .. } = &mut selector;
         let probe = |_, segments: &_| Probe::of(segments, clause);
         for (number, probe) in map_blocks(&mut shelf.blocks, numbers, position, probe)? {
-            // A block that is damaged is read, so that the damage is named.
+            // A damaged block is chosen too, so that the search reports the damage.
             if probe.has_hits() || probe.is_broken {
                 selector.chosen.insert(number);
                 selector.ask(number, probe.needs_of_hits());
@@ -64,7 +65,8 @@ pub(crate) fn select(
     Ok(Some(selector.chosen.into_iter().collect()))
 }
 
-/// One event's fragments may have two clauses' terms in two blocks, so only one clause can be used.
+/// The clause that the fewest blocks may match, and those blocks. Only one clause can be used,
+/// since one event's fragments may have two clauses' terms in two blocks.
 fn rarest<'c>(
     shelf: &mut Shelf,
     range: Range<usize>,
@@ -125,9 +127,9 @@ struct Selector<'a> {
     chosen: BTreeSet<usize>,
     probes: VecDeque<(usize, Probe)>,
     asked: FxHashSet<(usize, Way, Link)>,
-    /// For each way, the links that each block needs followed.
+    /// For each direction and block, the links that have yet to be followed from it.
     open: [BTreeMap<usize, Vec<Link>>; 2],
-    /// How many more blocks may be probed.
+    /// How many more blocks may be inspected.
     most: usize,
 }
 
@@ -155,7 +157,7 @@ impl Selector<'_> {
         Ok(Probe::of(&self.shelf.blocks.read(number, &mut self.position)?, self.clause))
     }
 
-    /// Follows each open link to the nearest block that changes it. False if that takes too many.
+    /// Follows each open link to the nearest block that changes it. Returns false past the budget.
     fn sweep(&mut self, way: Way) -> Result<bool> {
         let mut numbers = Vec::from_iter(self.range.clone());
         if way == Way::Earlier {
@@ -183,7 +185,7 @@ impl Selector<'_> {
     }
 
     fn visit(&mut self, number: usize, way: Way, links: &mut FxHashMap<Link, usize>) -> Result<()> {
-        // A call that is still open ends there.
+        // A call that is still open ends with the boot, or where segments are missing.
         if way == Way::Later && self.shelf.ends_run(number) {
             self.chosen.insert(number);
         }

@@ -1,4 +1,4 @@
-//! What the index knows a block by, and what a filter asks it for.
+//! Terms: the hashes that the index stores for a block, and that a filter looks up.
 //!
 //! Terms come from single fragments, so a block's terms depend on no other block. Whenever an event
 //! matches a pattern, one of its fragments has one of that pattern's terms.
@@ -19,7 +19,7 @@ use crate::{Abi, Event, File, Name, Process, Socket, Value};
 #[derive(Clone, Debug, Default)]
 pub struct Clause {
     pub(crate) terms: Vec<u64>,
-    /// The records of a block with one of those hold one of these, if such bytes are known.
+    /// Byte strings of which a block with one of those terms must hold one, if any are known.
     pub(crate) needles: Option<Vec<Vec<u8>>>,
 }
 
@@ -37,7 +37,7 @@ impl Clause {
         Self::new([Term::Comm.text(name)]).with_needles(&[name])
     }
 
-    /// For a choice of patterns. `None` if there is none, or one of them has no terms.
+    /// The union of clauses. It is `None` if there are none, or if one of them is `None`.
     pub(crate) fn any(clauses: impl IntoIterator<Item = Option<Self>>) -> Option<Self> {
         let clauses = clauses.into_iter().collect::<Option<Vec<_>>>()?;
         clauses.into_iter().reduce(|left, right| Self {
@@ -47,19 +47,19 @@ impl Clause {
     }
 }
 
-/// The numbers are part of the index's format.
+/// A kind of term. The numbers are part of the index's format.
 #[derive(Clone, Copy)]
 pub(crate) enum Term {
     /// A path, or a folder above it.
     Path = 1,
-    /// Any one of a path's names.
+    /// Any one component of a path.
     PathName = 2,
-    /// A name in what may be a symbolic link's content, which lies in a folder that is not known.
+    /// A component of what may be a symbolic link's target, whose folder is not known.
     LinkName = 3,
     Exe = 4,
     ExeName = 5,
     Comm = 6,
-    /// The first four bytes of one.
+    /// The first four bytes of a digest.
     Digest = 7,
     Address = 8,
     Port = 9,
@@ -98,7 +98,7 @@ impl Term {
         Self::Call.number((abi as u64) << 32 | u64::from(number))
     }
 
-    /// Every operation of io_uring has this one.
+    /// The term that every io_uring operation has.
     pub fn operation() -> u64 {
         Self::call(Abi::Arm64, IO_URING_ENTER)
     }
@@ -108,16 +108,16 @@ fn names(path: &[u8]) -> impl Iterator<Item = &[u8]> {
     path.split(|&byte| byte == b'/')
 }
 
-/// Shows a function the terms of one block's fragments, and says for which fragments it held.
+/// Calls a test on each term of a fragment, and says whether it held for any.
 pub(crate) struct Terms<F> {
     test: F,
-    /// The answers for descriptions, by their addresses. Holding each keeps its address its own.
+    /// Cached results for descriptions, by address. Holding the `Arc` keeps the address from reuse.
     processes: FxHashMap<usize, (Arc<Process>, bool)>,
     files: FxHashMap<usize, (Arc<File>, bool)>,
 }
 
 impl<F: FnMut(u64) -> bool> Terms<F> {
-    /// A hostile kernel can describe any number of things.
+    /// The most cached results, since a hostile kernel can make any number of descriptions.
     const MAX_REMEMBERED: usize = 4096;
 
     pub fn new(test: F) -> Self {

@@ -73,12 +73,12 @@ impl Scan {
         &self.shelf.blocks
     }
 
-    /// How many events came as `pending`, since their ends lie far past the searched time.
+    /// How many events came as `pending`, since they end long after the searched time, or never.
     pub fn unfinished(&self) -> u64 {
         self.unfinished
     }
 
-    /// The files of the index that were of no use, in part or in whole.
+    /// The files of the index that are damaged, in part or in whole.
     pub fn damaged_index(&self) -> &[PathBuf] {
         self.shelf.index.as_ref().map_or(&[], |index| index.damaged())
     }

@@ -14,22 +14,22 @@ use crate::scan::shelf::Shelf;
 use crate::scan::stream::{Identity, Output, Stream};
 use crate::{Cursor, Event};
 
-/// So many events and their text fit in a core's cache.
+/// The most events in a batch, so that they and their text fit in a core's cache.
 pub(super) const BATCH_EVENTS: usize = 512;
-/// An event is slow if it stays open for so many slices. The scout takes fewer, to be safe.
+/// An event is slow if it stays open for this many slices. A scout uses fewer, to be safe.
 const SLOW_SLICES: usize = 8;
 const SCOUTS_SLOW_SLICES: usize = 6;
 /// Generations overlap a little in time, so the events of this many slices always wait.
 const SLACK_SLICES: usize = 4;
-/// The first scout reads so many blocks in full, and each later one twice as many.
+/// The first scout reads this many blocks in full, and each later one twice as many.
 const FIRST_SCOUT_BLOCKS: usize = 8;
-/// One operation of io_uring can complete any number of times, each at the time of its submission.
-/// Past this, such events come out when they complete.
+/// The most memory for events that scouts bring. One io_uring operation can complete any number of
+/// times, each dated by its submission. Past this, such events come out when they complete.
 const MAX_FORESEEN_BYTES: usize = 64 << 20;
 
 const END: Moment = (u64::MAX, u64::MAX);
 
-/// Events of one moment go by their cursors.
+/// An event's sort key: its moment, and then its cursor.
 type Rank = (Moment, u64, u32);
 
 fn rank(event: &Event) -> Rank {
@@ -46,7 +46,7 @@ struct Waiting {
     place: u32,
 }
 
-/// Events stay where they arrived while their ranks are sorted.
+/// A batch of events. They stay in place while only their ranks are sorted.
 struct Slab {
     events: Vec<Option<Event>>,
     left: usize,
@@ -72,9 +72,9 @@ impl Recent {
 #[derive(Default)]
 pub(super) struct Order {
     waiting: VecDeque<Waiting>,
-    /// How many of the first may go out.
+    /// How many events at the front of `waiting` are ready to go out.
     due: usize,
-    /// How many of those came since they were last sorted.
+    /// How many events were added to `waiting` since it was last sorted.
     fresh: usize,
     slabs: VecDeque<Slab>,
     first_slab: u32,
@@ -83,19 +83,20 @@ pub(super) struct Order {
     place: (usize, usize),
     /// Scouts have brought all the slow events that began before this.
     horizon: Moment,
-    /// Those that are not due yet, the latest first.
+    /// The events that scouts have brought and that are not due yet, the latest first.
     foreseen: Vec<Event>,
-    /// By their cursors, those that the stream has yet to complete itself.
+    /// The events that scouts have brought and the stream has yet to complete, by cursor.
     expected: FxHashMap<Cursor, Identity>,
     scouts: u32,
-    /// A slow event is awaited that no scout has brought.
+    /// Whether output waits for a slow event that no scout has brought.
     is_held_up: bool,
-    /// A scout had more than it could bring.
+    /// Whether a scout found more than `MAX_FORESEEN_BYTES` of events.
     has_overflowed: bool,
 }
 
 impl Order {
-    /// `None` at the end. It returns at least once for each block, and before a long wait.
+    /// The next sorted events, or `None` at the end. It returns at least once for each block, and
+    /// before a long wait.
     pub fn next(
         &mut self,
         stream: &mut Stream,
@@ -125,7 +126,7 @@ impl Order {
             self.is_held_up = false;
             self.recent.push(moment);
             self.place = place;
-            // Sorting costs as much as all that waits, so it is done when enough is new.
+            // Sorting costs time for every waiting event, so it is put off until enough are new.
             let (is_full, count) = (self.bytes > max_bytes, self.waiting.len());
             let is_due =
                 ends_block || 2 * self.fresh >= count || (is_full && 8 * self.fresh >= count);
@@ -163,7 +164,7 @@ impl Order {
         self.slabs.push_back(Slab { events: events.into_iter().map(Some).collect(), left, bytes });
     }
 
-    /// The events from before `limit`.
+    /// Marks the events from before `limit` as due, and returns the first batch of them.
     fn release(&mut self, limit: Moment) -> Vec<Event> {
         let due = self.foreseen.partition_point(|event| rank(event).0 >= limit);
         let due = self.foreseen.split_off(due);

@@ -12,7 +12,7 @@ use crate::scan::shelf::Shelf;
 #[derive(Default)]
 pub(super) struct Plan {
     pub numbers: Vec<usize>,
-    /// They hold every fragment of each event that can match. Otherwise they hold its first.
+    /// Whether the blocks hold every fragment of each event that can match, and not only its first.
     pub is_closed: bool,
     /// The first block of the time that is searched.
     pub first: usize,
@@ -36,7 +36,7 @@ impl Plan {
         // The fragment that has the term may come long after the time of its event.
         let boot = all.iter().rfind(|block| is_in_time(block)).map(|block| block.boot);
         let end = all.iter().rposition(|block| Some(block.boot) == boot).map_or(0, |last| last + 1);
-        // A block that the index chooses is read twice.
+        // A block that the index chooses is read twice, so it must choose far fewer to be of use.
         Ok(match select(shelf, first..end, scope, numbers.len() / 3)? {
             Some(numbers) => Self { numbers, is_closed: true, first },
             None => Self { numbers, is_closed: false, first },

@@ -1,4 +1,4 @@
-//! What a search is about.
+//! What a search wants from a scan.
 
 use std::ops::RangeInclusive;
 use std::sync::Arc;
@@ -9,14 +9,14 @@ use crate::index::Clause;
 use crate::search::Filter;
 use crate::{Event, Host, Kind, parallel};
 
-/// A boot, and the time since.
+/// A boot, and the nanoseconds since it began.
 pub(super) type Moment = (u64, u64);
 
 /// Says which events are wanted. It sees them on any thread and in no order, and may change them.
 pub type Keep = Arc<dyn Fn(&mut Event) -> bool + Send + Sync>;
 
-/// What a search is about, so that the rest need not be read. An empty list means all. Events from
-/// before its time may still come, and `keep` must refuse all else that lies outside.
+/// What a search wants, so that the rest need not be read. An empty list means all. Events from
+/// before `times` may still come, and `keep` must refuse all else that lies outside.
 #[derive(Clone)]
 pub struct Scope {
     pub times: RangeInclusive<i64>,
@@ -26,12 +26,13 @@ pub struct Scope {
     pub clauses: Vec<Clause>,
     pub sieve: Option<Sieve>,
     pub keep: Option<Keep>,
-    /// Whether `keep` can depend on `remote_name`, which only one thread knows.
+    /// Whether `keep` can depend on `remote_name`, which the stream knows and the workers do not.
     pub keep_needs_names: bool,
     pub uses_index: bool,
-    /// By boot and then by `mono`. Otherwise a slow call comes when it returns, which is quicker.
+    /// Whether events are sorted by boot and `mono`. It is quicker if a slow call comes when it
+    /// returns.
     pub is_ordered: bool,
-    /// How many threads decode, and how much may wait between two steps.
+    /// How many threads decode, and how many bytes may wait between two stages.
     pub workers: usize,
     pub buffer_bytes: usize,
     /// Gets the bytes done and the bytes in all, while the blocks to read are being chosen.
@@ -59,7 +60,7 @@ impl Default for Scope {
 }
 
 impl Scope {
-    /// For the events that `keep` takes, all of which pass a filter that does not need order.
+    /// The scope of a filter that does not need order. `keep` must take only events that pass it.
     pub fn of(filter: &Filter, keep: Keep) -> Self {
         let calls = filter.clone();
         Self {
@@ -75,7 +76,7 @@ impl Scope {
         }
     }
 
-    /// For each of so many hosts that are read at once.
+    /// Divides the threads and the buffers among this many hosts that are read at once.
     pub fn shared(self, hosts: usize) -> Self {
         let buffer_bytes = (self.buffer_bytes / hosts.max(1)).max(1 << 20);
         Self { workers: self.workers.div_ceil(hosts.max(1)), buffer_bytes, ..self }
@@ -105,7 +106,7 @@ impl Setting {
         self.scope.keep_needs_names && event.socket.as_ref().is_some_and(|it| it.remote.is_some())
     }
 
-    /// For a worker's event before it has its `remote_name`, and after. One of the two decides.
+    /// Tests a worker's event, unless it needs its `remote_name` first. `keeps_named` then decides.
     #[inline]
     pub fn keeps_unnamed(&self, event: &mut Event) -> bool {
         self.awaits_name(event) || self.keeps(event)

@@ -15,13 +15,13 @@ const MAX_LINK_BYTES: usize = 4 << 20;
 pub(crate) struct Shelf {
     pub blocks: Blocks,
     pub index: Option<Index>,
-    /// From the index, or from a reading of the block.
+    /// The cached links of blocks, from the index or from reading the block.
     links: FxHashMap<usize, Bloom>,
     link_bytes: usize,
 }
 
 impl Shelf {
-    /// A doubt reaches back in time, so all are read before any event is shown.
+    /// Lists the blocks and reads all doubts first, since a doubt applies to earlier events too.
     pub(super) fn open(log: Log, scope: &Scope) -> Result<(Self, Doubts)> {
         let index = if scope.uses_index { Index::open(&log)? } else { None };
         let known = index.as_ref().map(Index::blocks).unwrap_or_default();

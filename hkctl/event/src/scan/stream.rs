@@ -1,4 +1,4 @@
-//! Puts the workers' blocks together, and joins the events that none of them could.
+//! Puts the workers' output in block order, and joins the events that span several slices.
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
@@ -20,8 +20,8 @@ use crate::scan::shelf::Shelf;
 use crate::scan::worker::{self, End, Message, Piece, Slice, Task};
 use crate::{Cursor, Event, Kind, Operation, parallel};
 
-/// With no index, results are looked for past the searched time in as many bytes as that time has,
-/// and in at least these.
+/// With no index, calls' results are sought past the searched time in as many bytes as that time
+/// has, but in at least this many.
 const MIN_LOOKAHEAD_BYTES: u64 = 4 << 20;
 /// Linux has no more thread ids than this.
 const THREAD_IDS: usize = 1 << 22;
@@ -31,11 +31,11 @@ pub(super) struct Output {
     pub events: Vec<Event>,
     /// Roughly the memory that those hold.
     pub bytes: usize,
-    /// From here on they were joined by the stream, and may have begun long ago.
+    /// The index of the first event that the stream joined itself. Those may have begun long ago.
     pub joined_from: usize,
     /// The numbers of the block and of its slice, which are the same in every stream.
     pub place: (usize, usize),
-    /// Whatever is not open now begins no earlier.
+    /// A lower bound on the start of every event that is not open yet.
     pub moment: Moment,
     pub ends_block: bool,
 }
@@ -57,7 +57,7 @@ pub(super) struct Open {
 
 struct Job {
     segments: Arc<[Encrypted]>,
-    /// What it was told of the blocks before it, which had not all been read by then.
+    /// The carryover that the worker was given. It was a guess, since earlier blocks were unread.
     inherited: Inheritance,
     messages: Receiver<Message>,
 }
@@ -65,13 +65,13 @@ struct Job {
 pub(super) struct Stream {
     setting: Arc<Setting>,
     plan: Arc<Plan>,
-    /// It wants only the events that it joins itself.
+    /// Whether this is a scout, which wants only the events that it joins itself.
     is_scout: bool,
-    /// It reads on only for the events that began before this.
+    /// If this is set, the stream reads on only to finish the events that began before it.
     pub finishes_before: Option<Moment>,
-    /// It does not read on for these, since scouts have brought them.
+    /// Open events that scouts have brought, for which the stream need not read on.
     pub foreseen: FxHashSet<Identity>,
-    /// How many of the plan's blocks lie behind.
+    /// How many of the plan's blocks have been read.
     planned: usize,
     /// The block that is being read or was read last, and how many of its slices have been.
     place: Option<(usize, usize)>,
@@ -84,7 +84,7 @@ pub(super) struct Stream {
     joiner: Joiner,
     inherited: Inheritance,
     last: Option<Cursor>,
-    /// After blocks were passed over: a bit for each thread that has had a record since.
+    /// A bit for each thread that has made a call since blocks were last skipped.
     seen: Option<Vec<u64>>,
     lookahead_bytes: u64,
     is_over: bool,
@@ -150,7 +150,7 @@ impl Stream {
                 kind,
                 link,
                 peer: Link::peer_behind(call.request.object.as_ref()),
-                // An operation's completion is of no process.
+                // An io_uring completion has no process, so it may be in any block.
                 pid: pid.filter(|_| call.op.is_none()),
             })
         });
@@ -237,7 +237,7 @@ impl Stream {
         left > 0
     }
 
-    /// Ends with what is still open, as events that have yet to finish.
+    /// Stops reading, and returns the events that are still open as pending.
     fn give_up(&mut self) -> Output {
         self.is_over = true;
         self.interrupt(true);
@@ -290,7 +290,7 @@ impl Stream {
         Ok(())
     }
 
-    /// Takes account of the blocks before `number` that are not read. Returns whether there are none.
+    /// Updates the state for the skipped blocks before `number`. Returns true if none is skipped.
     fn pass_over(&mut self, shelf: &Shelf, number: usize) -> bool {
         let all = &shelf.blocks.all;
         let from = self.place.map(|(last, _)| last + 1);
@@ -352,7 +352,8 @@ impl Stream {
         Job { segments, inherited, messages: worker::start(self.setting.clone(), task) }
     }
 
-    /// `None` during an exec, which can give a thread another id.
+    /// The threads that have an open call, or `None` during an exec, which can change a thread's
+    /// id.
     fn awaited_threads(&self) -> Option<Arc<FxHashSet<u32>>> {
         let thread = |(key, call): (Key, &OpenCall)| match key {
             _ if call.outline(false).operation() == Some(Operation::Exec) => None,
@@ -376,7 +377,7 @@ impl Stream {
         for (before, piece) in pieces {
             match piece {
                 Piece::Fragment(fragment) => {
-                    // Only this changes the name of an address.
+                    // Only DNS changes an address's name, so name the earlier events first.
                     if matches!(&fragment.part, Part::Network { step, .. } if matches!(**step, Step::Dns { .. }))
                     {
                         self.name(&mut events[std::mem::replace(&mut named, before)..before]);
@@ -438,7 +439,7 @@ impl Stream {
         is_orphan
     }
 
-    /// Adds the events that it has joined itself, and returns their weight.
+    /// Appends the events that the stream has joined itself, and returns their size in memory.
     fn take_ready(&mut self, events: &mut Vec<Event>) -> usize {
         let (ready, mut scale) = (&mut self.joiner.ready, Scale::default());
         ready.retain_mut(|event| self.setting.keeps(event));

@@ -22,16 +22,16 @@ use crate::index::links::{Accepted, Links};
 use crate::scan::scope::Setting;
 use crate::{Cursor, Event, Host, Kind};
 
-/// A slice has so many fragments, whatever the search keeps of them.
+/// The fragments in a slice. It does not depend on the search, so all streams cut alike.
 const SLICE_FRAGMENTS: usize = 1024;
-/// Slices are sent together until they weigh this much.
+/// Slices are sent together once they take this much memory.
 const MESSAGE_BYTES: usize = 512 * 1024;
 
-/// What only the stream can deal with.
+/// Something that a worker passes on, since only the stream can join it.
 #[allow(clippy::large_enum_variant, reason = "nearly all are fragments")]
 pub(super) enum Piece {
     Fragment(Fragment),
-    /// A call that was begun here.
+    /// A call that began in this slice and is still open.
     Open(Key, Box<OpenCall>),
     /// Seals are missing after this one.
     Interruption(Cursor),
@@ -43,11 +43,11 @@ pub(super) struct Slice {
     pub events: Vec<Event>,
     /// Roughly the memory that those hold.
     pub bytes: usize,
-    /// Each with the number of events before it.
+    /// The pieces for the stream, each with the number of events before it.
     pub pieces: Vec<(usize, Piece)>,
     /// The time of its last fragment.
     pub time: u64,
-    /// Only a block's last slice has this.
+    /// The block's results, which only its last slice has.
     pub end: Option<Box<End>>,
 }
 
@@ -70,20 +70,20 @@ pub(super) struct Task {
     /// Whether the events that lie wholly in the block are wanted.
     pub makes_events: bool,
     pub collects_links: bool,
-    /// As in [`Focus`].
+    /// Whether log lines are read. This and `threads` go into the worker's [`Focus`].
     pub has_lines: bool,
     pub threads: Option<Arc<FxHashSet<u32>>>,
     /// How far the worker may get ahead of its reader.
     pub buffer_bytes: usize,
 }
 
-/// The worker ends when the result is dropped.
+/// Starts a worker. It ends when the receiver is dropped.
 pub(super) fn start(setting: Arc<Setting>, task: Task) -> Receiver<Message> {
     let (sender, receiver) = mpsc::sync_channel(1 + task.buffer_bytes / (2 * MESSAGE_BYTES));
     thread::spawn(move || {
         let first = task.segments.first().and_then(|segment| segment.open().ok());
         let first = first.and_then(|first| Some(first.seals().next()?.header.sequence));
-        // A copy of its own, or all cores would fight over one reference count.
+        // Each worker has its own copy, or all cores would contend for one reference count.
         let host = Arc::new(Host::clone(&setting.host));
         let mut worker = Worker::new(&setting, &task, host.clone(), sender);
         worker.is_heard = worker.sender.send(Message::Start(first)).is_ok();
@@ -102,9 +102,9 @@ pub(super) fn start(setting: Arc<Setting>, task: Task) -> Receiver<Message> {
 struct Worker<'a> {
     setting: &'a Setting,
     makes_events: bool,
-    /// Its `ready` events become the slice's.
+    /// The joiner, whose `ready` events become the slice's.
     joiner: Joiner,
-    /// How many of those the search has taken.
+    /// How many of those events have passed the search's filter.
     kept: usize,
     /// The threads for which the stream holds nothing, so that their calls can be joined here.
     own: FxHashSet<u32>,
@@ -188,7 +188,7 @@ impl<'a> Worker<'a> {
         }
     }
 
-    /// If it is not, the stream first gets whatever it needs to join the fragment.
+    /// Whether the worker can join the fragment. If not, it first hands the stream the open call.
     #[inline]
     fn is_local(&mut self, Fragment { stamp, part }: &Fragment) -> bool {
         let tid = stamp.tid;
@@ -282,7 +282,7 @@ impl<'a> Worker<'a> {
 
     fn cut(&mut self) {
         self.give_up_open_calls();
-        // The stream adds its own events to these.
+        // Leave spare capacity, since the stream appends its own events.
         let kept = std::mem::take(&mut self.kept);
         if kept > 0 {
             let next = Vec::with_capacity(kept + kept / 4);

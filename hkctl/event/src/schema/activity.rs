@@ -7,7 +7,7 @@ pub enum Activity {
     Launch,
     Fork,
     Exit,
-    /// The side is that of the file that it was done to.
+    /// An action on a file, and which of the event's files that is.
     File(FileAction, Side),
     LoadModule,
     UnloadModule,
@@ -96,7 +96,7 @@ pub fn last_part(path: &[u8]) -> &[u8] {
     path.rsplit(|&byte| byte == b'/').find(|part| !part.is_empty()).unwrap_or(path)
 }
 
-/// Whether the other side began it. A `close` does not say.
+/// Whether the peer began the connection. A `close` does not say.
 pub fn is_inbound(event: &Event) -> Option<bool> {
     match event.name {
         Name::Accept | Name::Receive | Name::Bind | Name::Listen => Some(true),
@@ -111,7 +111,7 @@ pub fn action(event: &Event) -> ValueRef<'_> {
     name.unwrap_or(ValueRef::Text(event.kind.name().as_bytes()))
 }
 
-/// From 0, for a record that is no alert or alarm, to 4, for a critical one.
+/// The severity: from 0, for a record that is no alert or alarm, to 4, for a critical one.
 pub fn gravity(event: &Event) -> usize {
     match (event.get(Field::Rule).and(event.text(Field::Level)), Alarm::of(event)) {
         (Some(b"critical"), _)

@@ -8,27 +8,28 @@ use crate::{Event, Field, Type, ValueRef, Visitor};
 /// The type that a schema has at a path.
 #[derive(Clone, Copy)]
 pub enum Form {
-    /// A number becomes its digits.
+    /// A string. A number becomes its digits.
     Text,
     Texts,
-    /// Of 32 bits, with a sign.
+    /// A signed 32-bit number.
     Integer,
-    /// Of 64 bits, with a sign.
+    /// A signed 64-bit number.
     Long,
     /// An object with `ip` and `port`.
     Endpoint,
 }
 
-/// Where a schema has a field.
+/// A field's dotted path and type in a schema, if it has one.
 pub type Place = Option<(&'static str, Form)>;
 
-/// A step of a path that ends in `[]` is a list of one object.
+/// A JSON document that is being built. A path's component that ends in `[]` is a list of one
+/// object.
 pub struct Document {
     /// Each member's path, and then its value.
     bytes: Vec<u8>,
     /// Where each path starts, where its value starts, and where that ends.
     members: Vec<[usize; 3]>,
-    /// Goes before the paths that are put.
+    /// A prefix for each path that is added.
     pub prefix: &'static str,
 }
 
@@ -37,7 +38,8 @@ impl Document {
         Self { bytes: Vec::with_capacity(2048), members: Vec::with_capacity(48), prefix: "" }
     }
 
-    /// `path` is the pieces, joined. Of two values with one path, the first counts.
+    /// Adds a member at the path that the pieces spell. Of two values with one path, the first
+    /// counts.
     pub fn put_with(&mut self, path: &[&str], value: impl FnOnce(&mut Vec<u8>)) {
         let start = self.bytes.len();
         self.bytes.extend_from_slice(self.prefix.as_bytes());
@@ -59,7 +61,7 @@ impl Document {
         self.put(&[path], ValueRef::Signed(number.into()));
     }
 
-    /// A list, of which `write` appends one item. An empty one is left out.
+    /// Adds a list, unless it is empty. `write` appends one item.
     pub fn list<T>(
         &mut self,
         path: &str,
@@ -83,7 +85,7 @@ impl Document {
         self.list(path, texts, |text, out| json::value(ValueRef::Text(text.as_ref()), out));
     }
 
-    /// False if the value does not fit the form.
+    /// Adds a value in this form. Returns false if it does not fit.
     fn put_as(&mut self, path: &str, form: Form, value: ValueRef<'_>) -> bool {
         match (form, value) {
             (Form::Text, _) => self.text(path, value.to_bytes()),
@@ -160,8 +162,9 @@ struct Sorter<'a, P> {
 }
 
 impl<P> Sorter<'_, P> {
-    /// An index keeps one type for each name, and has no number past 63 bits. So each field has
-    /// the type of its column in a table, and a register keeps its bits: -1 reads as -1.
+    /// Writes a field that the schema has no place for. A search engine allows one type for each
+    /// name and no number past 63 bits, so a field has its Parquet column's type, and a register
+    /// keeps its bits: -1 reads as -1.
     fn keep(&mut self, name: &str, of_type: Type, value: ValueRef<'_>) {
         match (value, of_type) {
             (ValueRef::Number(number) | ValueRef::Address(number), Type::Number) => {

@@ -11,7 +11,7 @@ use crate::{Alarm, Event, Field, Kind, Name, Side, ValueRef, text};
 const VERSION: &str = "9.4.0";
 pub const OPENING: &str = "{\"@timestamp\":\"";
 
-/// The numbers that Elastic's own rules give their levels, behind 0 for an ordinary record.
+/// The severity of an ordinary record, and then those that Elastic's rules give their levels.
 const SEVERITIES: [u8; 5] = [0, 21, 47, 73, 99];
 
 pub fn write(event: &Event, out: &mut Vec<u8>) {
@@ -29,7 +29,7 @@ fn place(field: Field, event: &Event, activity: Activity) -> Place {
     use Form::*;
     // After an exec, `process` is the new program. The old one keeps our names.
     let has_started = activity == Activity::Launch && is_exec(event);
-    // `user` is then whoever logs in.
+    // In a login, `user` is whoever logs in, and not the process's user.
     let is_login = matches!(activity, Activity::Logon | Activity::Logoff | Activity::SessionStart);
     let is_second = matches!(activity, Activity::File(_, Side::Second));
     let (is_net, is_inbound) = (event.kind == Kind::Net, is_inbound(event) == Some(true));
@@ -98,7 +98,7 @@ fn place(field: Field, event: &Event, activity: Activity) -> Place {
     })
 }
 
-/// `event.category`, and `event.type`.
+/// The values of `event.category` and `event.type`.
 fn classify(event: &Event, activity: Activity) -> (Option<&'static str>, &'static [&'static str]) {
     let (category, types): (_, &[_]) = match (activity, &event.name) {
         (Activity::Launch | Activity::Fork, _) => ("process", &["start"]),

@@ -7,7 +7,7 @@ use crate::search::{is_exec, login_address, succeeded, texts};
 use crate::{Event, Field, Name, Side, ValueRef, split_pair, text};
 
 const VERSION: &str = "1.8.0";
-/// Our own JSON starts so too.
+/// How each line starts. Our own JSON starts the same way.
 pub const OPENING: &str = "{\"time\":";
 
 const SEVERITIES: [&str; 5] = ["Informational", "Low", "Medium", "High", "Critical"];
@@ -240,7 +240,7 @@ fn describe_actor(event: &Event, document: &mut Document) {
     if let Some(exe) = event.process.as_ref().and_then(|process| process.exe_path()) {
         document.text("actor.process.file.name", last_part(exe));
         document.number("actor.process.file.type_id", 1);
-        // An exec's is the new program's.
+        // An exec's command line is that of the new program, and not the actor's.
         if let Some(line) = event.text(Field::CommandLine).filter(|_| event.argv.is_none()) {
             document.text("actor.process.cmd_line", line);
         }
@@ -296,7 +296,7 @@ fn describe_subjects(
     }
 }
 
-/// The process that started or ended.
+/// Describes the process that started or ended.
 fn describe_process(event: &Event, activity: Activity, document: &mut Document) {
     if let (Activity::Fork, Some(child)) = (activity, event.number(Field::Child)) {
         return document.put(&["process.pid"], ValueRef::Number(child));

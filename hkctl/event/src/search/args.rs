@@ -25,7 +25,7 @@ pub struct TimeRange {
 }
 
 impl TimeRange {
-    /// In Unix nanoseconds.
+    /// The range in Unix nanoseconds.
     pub fn nanos(&self) -> RangeInclusive<i64> {
         self.since.map_or(i64::MIN, |since| since.first)
             ..=self.until.map_or(i64::MAX, |until| until.last)
@@ -126,7 +126,7 @@ fn kinds() -> impl TypedValueParser<Value = Kind> {
         .try_map(|name| Kind::from_name(&name.to_lowercase()).ok_or("not a kind"))
 }
 
-/// A host's paths need not be UTF-8.
+/// Parses a path from raw bytes, since a host's paths need not be UTF-8.
 fn paths() -> impl TypedValueParser<Value = PathPattern> {
     OsStringValueParser::new().try_map(|typed| PathPattern::new(typed.as_encoded_bytes()))
 }

@@ -4,7 +4,7 @@ use regex_automata::meta::Regex;
 use regex_automata::util::syntax;
 
 const MEBIBYTES: usize = 64;
-/// Parsing a pattern can take thousands of times its length, before any other limit applies.
+/// The longest pattern. Parsing can take thousands of times its length, before other limits apply.
 const MAX_PATTERN_BYTES: usize = 16 * 1024;
 /// What even the shortest pattern takes, besides its automata.
 const PATTERN_OVERHEAD: usize = 4 * 1024;

@@ -18,7 +18,7 @@ const MAX_BYTES: usize = 64 * 1024;
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub enum Selector {
     Field(Field),
-    /// `env.NAME`
+    /// An environment variable, written `env.NAME`.
     Variable(String),
 }
 
@@ -48,7 +48,7 @@ impl Selector {
         }
     }
 
-    /// As JSON shows it.
+    /// The field's value, as JSON shows it.
     pub fn get<'e>(&self, event: &'e Event) -> Option<ValueRef<'e>> {
         match self {
             &Self::Field(field) => event.get(field),
@@ -97,9 +97,9 @@ pub struct Condition(Logic<Test>);
 #[derive(Clone, Debug)]
 enum Test {
     Exists(Selector),
-    /// With the terms that the index can look for.
+    /// A match of text, with the terms that the index can look for.
     Text(Selector, Regex, Option<Clause>),
-    /// The value must stand in one of these orders to the range.
+    /// A comparison with a range. The value's order to it must be one of those listed.
     Compare(Selector, &'static [Ordering], i128, i128),
     Address(Field, AddressPattern),
     Call(CallPattern),
@@ -228,7 +228,7 @@ fn exact_clause(selector: &Selector, value: &str) -> Option<Clause> {
     }
 }
 
-/// Each holds for every event that matches.
+/// The index clauses of an expression. Each holds for every event that matches.
 fn clauses(logic: &Logic<Test>) -> Vec<Clause> {
     let clause = match logic {
         Logic::All(parts) => return parts.iter().flat_map(clauses).collect(),
@@ -241,7 +241,7 @@ fn clauses(logic: &Logic<Test>) -> Vec<Clause> {
     Vec::from_iter(clause)
 }
 
-/// Refuses a value that the field never has, which would find nothing without a word.
+/// Refuses a value that the field never has, which would silently match nothing.
 fn check_word(selector: &Selector, value: &str) -> Result<(), String> {
     let known: Vec<_> = match selector {
         _ if value.contains(['*', '?']) => return Ok(()),

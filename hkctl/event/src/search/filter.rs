@@ -17,7 +17,7 @@ pub struct Filter {
     needs_process: bool,
 }
 
-/// A flag that was not given lets everything through.
+/// Whether any of a flag's values matches. A flag that was not given lets everything through.
 #[inline]
 fn allows<T>(values: &[T], matches: impl FnMut(&T) -> bool) -> bool {
     values.is_empty() || values.iter().any(matches)
@@ -37,13 +37,14 @@ impl Filter {
         Self { times: args.time.nanos(), subtree: Subtree::default(), needs_process, args }
     }
 
-    /// Must see every event that the hints below leave, in order, to follow a subtree.
+    /// Whether the event is selected. To follow a subtree, it must see in order every event that
+    /// the hints below do not rule out.
     pub fn matches(&mut self, event: &Event) -> bool {
         (!self.needs_order() || self.subtree.holds(&self.args.subtree, event))
             && self.matches_alone(event)
     }
 
-    /// The same, for a filter that does not [need order](Self::needs_order).
+    /// Like [`Self::matches`], for a filter that does not [need order](Self::needs_order).
     #[inline]
     pub fn matches_alone(&self, event: &Event) -> bool {
         let args = &self.args;
@@ -55,7 +56,7 @@ impl Filter {
             && self.is_about(event)
     }
 
-    /// False only for a call that need not be shown to [`Self::matches`].
+    /// A quick test of a call. It is false only if [`Self::matches`] need not see the call.
     pub fn may_match(&self, call: &Outline<'_>) -> bool {
         let args = &self.args;
         let is_on = |pattern: &PathPattern| call.path.is_some_and(|path| pattern.matches(path));
@@ -114,22 +115,22 @@ impl Filter {
         if self.needs_order() { Vec::new() } else { clauses }
     }
 
-    /// Records of other kinds need not be read. Empty means every kind.
+    /// The kinds of record that must be read. Empty means every kind.
     pub fn kinds(&self) -> &[Kind] {
         if self.args.subtree.is_empty() { &self.args.kind } else { &[] }
     }
 
-    /// Records of other processes need not be read. Empty means every process.
+    /// The processes whose records must be read. Empty means every process.
     pub fn pids(&self) -> &[u32] {
         if self.args.subtree.is_empty() { &self.args.pid } else { &[] }
     }
 
-    /// Records of other boots need not be read. Empty means every boot.
+    /// The boots that must be read. Empty means every boot.
     pub fn boots(&self) -> &[u64] {
         &self.args.boot
     }
 
-    /// Records of other times need not be read.
+    /// The times that must be read.
     pub fn times(&self) -> RangeInclusive<i64> {
         // A subtree is learnt from the forks that came before the range.
         let first = if self.args.subtree.is_empty() { *self.times.start() } else { i64::MIN };
@@ -144,7 +145,7 @@ impl Filter {
         })
     }
 
-    /// An exec belongs to the program that it starts too.
+    /// Whether the process matches. An exec also counts for the program that it starts.
     fn is_by_either(&self, event: &Event) -> bool {
         let Some(process) = &event.process else { return false };
         let started = event.process_after().filter(|_| is_exec(event));

@@ -3,7 +3,7 @@
 use std::collections::VecDeque;
 use std::fmt;
 
-/// The parser is recursive.
+/// The deepest nesting, since the parser is recursive.
 const MAX_DEPTH: usize = 64;
 
 /// Longer signs come before their prefixes.
@@ -36,7 +36,7 @@ impl<T> Logic<T> {
         self.as_constant().map_or_else(|| Self::Not(self.into()), |value| Self::constant(!value))
     }
 
-    /// All of the parts, or else any of them, with constants worked out.
+    /// Joins the parts with `and` if `all`, or else with `or`, and folds constants.
     pub fn joined(all: bool, parts: impl IntoIterator<Item = Self>) -> Self {
         let mut parts: Vec<_> =
             parts.into_iter().filter(|p| p.as_constant() != Some(all)).collect();
@@ -57,7 +57,7 @@ impl<T> Logic<T> {
         }
     }
 
-    /// With each test replaced.
+    /// A copy of the expression with each test replaced.
     pub fn substitute<U>(&self, replace: &mut impl FnMut(&T) -> Logic<U>) -> Logic<U> {
         match self {
             Self::Test(one) => replace(one),
@@ -69,7 +69,7 @@ impl<T> Logic<T> {
         }
     }
 
-    /// `test` takes the tokens of one test.
+    /// Parses an expression. `test` parses one test from the tokens.
     pub fn parse(text: &str, test: ReadTest<'_, T>) -> Result<Self, String> {
         let mut tokens = Tokens::of(text)?;
         let logic = Self::parse_list(&mut tokens, test, false, 0)?;
@@ -132,7 +132,7 @@ impl fmt::Display for Token {
 pub struct Tokens(VecDeque<Token>);
 
 impl Tokens {
-    /// A backslash means nothing here, so a regular expression needs no second layer of them.
+    /// Splits text into tokens. A backslash is no escape here, so a regex needs no doubled ones.
     fn of(text: &str) -> Result<Self, String> {
         let sign_at = |text: &str| SIGNS.into_iter().find(|sign| text.starts_with(sign));
         let (mut tokens, mut rest) = (VecDeque::new(), text.trim_start());

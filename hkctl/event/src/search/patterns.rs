@@ -43,7 +43,7 @@ const REPLACED_CALLS: [(&str, &[&str]); 27] = [
     ("recv", &["recvfrom"]),
 ];
 
-/// `*` and `?` as in a shell, except that they match slashes too.
+/// Turns a shell's pattern into a regex. `*` and `?` match slashes too.
 pub(crate) fn wildcard(pattern: &[u8]) -> String {
     let piece = |&byte: &u8| match byte {
         b'*' => ".*".into(),
@@ -57,9 +57,9 @@ pub(crate) fn wildcard(pattern: &[u8]) -> String {
 pub enum PathPattern {
     /// A file, or a folder and all below it, with no slash at the end.
     Below(Vec<u8>),
-    /// The last names of a path.
+    /// The last components of a path.
     Ending(Vec<u8>),
-    /// With the last of its names that has no wildcard.
+    /// A pattern, and the last of its components that has no wildcard.
     Wildcard(Regex, Option<Vec<u8>>),
 }
 
@@ -109,7 +109,7 @@ impl PathPattern {
         }
     }
 
-    /// A name that every matching path has.
+    /// A component that every matching path has.
     fn name(&self) -> Option<&[u8]> {
         match self {
             Self::Below(path) | Self::Ending(path) => path.rsplit(|&byte| byte == b'/').next(),
@@ -122,7 +122,7 @@ impl PathPattern {
     }
 
     fn clause_of(&self, terms: impl IntoIterator<Item = u64>) -> Option<Clause> {
-        // A reader makes up the names of sockets.
+        // The decoder makes up these sockets' names, so their bytes are not in the log.
         let name =
             self.name().filter(|name| !name.starts_with(b"@") && !name.starts_with(b"socket:"));
         let clause = Clause::new(terms);
@@ -143,7 +143,7 @@ impl PathPattern {
     }
 }
 
-/// Debian's `/bin`, `/sbin` and `/lib` are links into `/usr`.
+/// A path without its `/usr`, since Debian's `/bin`, `/sbin` and `/lib` are links into it.
 fn without_usr(path: &[u8]) -> &[u8] {
     path.strip_prefix(b"/usr").unwrap_or(path)
 }
@@ -291,7 +291,7 @@ impl UserPattern {
 #[derive(Clone, Debug)]
 pub struct CallPattern {
     names: Vec<&'static str>,
-    /// So that a call is matched without a look at its name.
+    /// The calls' numbers, so that matching needs no lookup of a name.
     numbers: Vec<(Abi, u32)>,
 }
 

@@ -56,7 +56,7 @@ impl FromStr for Period {
 }
 
 impl Period {
-    /// What is left out is taken from `now`, its zone included.
+    /// Parses a time. The parts that are left out, such as the zone, are taken from `now`.
     pub fn parse(typed: &str, now: &ZonedDateTime) -> Result<Self, String> {
         static FORMS: LazyLock<[(Regex, &str); 6]> = LazyLock::new(|| compiled(REWRITES));
         static DOUBTS: LazyLock<[(Regex, &str); 2]> = LazyLock::new(|| compiled(AMBIGUOUS));
@@ -98,7 +98,8 @@ impl Period {
         Some(Self::between(first, first.checked_add(step.nanoseconds()).ok()?, 1))
     }
 
-    /// A log holds no future, so `10min`, `-10min` and `10 min ago` are the same.
+    /// Parses a time before now. A log holds no future, so `10min`, `-10min` and `10 min ago` are
+    /// equal.
     fn relative(typed: &str, now: &ZonedDateTime) -> Option<Self> {
         let lower = typed.to_lowercase();
         let words = lower.split_whitespace().filter_map(|word| match word {
@@ -107,14 +108,14 @@ impl Period {
             "now" => Some("0s"),
             word => Some(word.trim_start_matches("now").trim_start_matches('-')),
         });
-        // A clock time would pass as a length.
+        // A time such as 14:30 would parse as a duration.
         let text = Some(words.collect::<Vec<_>>().join(" ")).filter(|text| !text.contains(':'))?;
         let then = now.checked_sub(text.parse::<Span>().ok()?.abs()).ok()?.timestamp();
         Some(Self::between(then, then, 0))
     }
 }
 
-/// A second's decimals, and the worth of the last one.
+/// A second's decimals as nanoseconds, and the nanoseconds that the last digit stands for.
 fn nanoseconds(decimals: &str) -> Option<(i32, i32)> {
     let step = 10i32.pow(9u32.checked_sub(decimals.len() as u32)?);
     Some((format!("{decimals:0<9}").parse::<u32>().ok()? as i32, step))
@@ -189,7 +190,7 @@ impl Parts {
                 self.clock = Some(clock(&word).ok_or_else(unknown)?);
             }
             _ if word.starts_with(char::is_numeric) => self.date(&word).ok_or_else(unknown)??,
-            // An abbreviation such as CST names several zones.
+            // Only a full zone name is accepted, since an abbreviation such as CST names several.
             _ if word.contains('/') => {
                 self.zone = Some(TimeZone::get(typed).map_err(|_| unknown())?)
             }
@@ -207,7 +208,7 @@ impl Parts {
         Some(())
     }
 
-    /// A date in one word. `None` if it is none.
+    /// Parses a date that is written as one word. Returns `None` if the word is no date.
     fn date(&mut self, word: &str) -> Option<Result<(), String>> {
         let pieces = match word.split(['-', '/', '.']).collect::<Vec<_>>()[..] {
             [first, second, third] => [first, second, third],
@@ -283,7 +284,7 @@ fn clock(word: &str) -> Option<(Time, Span)> {
     }
 }
 
-/// `+02:00`, `-0530` or `UTC+2`.
+/// Parses a zone's offset, such as `+02:00`, `-0530` or `UTC+2`.
 fn offset(word: &str) -> Option<Offset> {
     let signed = word.trim_start_matches("utc").trim_start_matches("gmt");
     let digits = signed.strip_prefix(['+', '-'])?.replace(':', "");

@@ -5,13 +5,14 @@ use rustc_hash::{FxHashMap, FxHashSet};
 use crate::Event;
 use crate::search::forked_child;
 
-/// Holds one entry a pid, so its size is bounded by the host's `pid_max`.
+/// Tracks which processes are in a subtree. It has one entry a pid, so `pid_max` bounds its size.
 #[derive(Clone, Debug, Default)]
 pub struct Subtree {
     boot: u64,
     /// The start of each pid's newest process, and whether that one is inside.
     known: FxHashMap<u32, (u64, bool)>,
-    /// Children that have no record yet. By then an orphan has lost its parent's id.
+    /// Children in the subtree that have no record yet. An orphan's record would not name its
+    /// parent.
     expected: FxHashSet<u32>,
 }
 

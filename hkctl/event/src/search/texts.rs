@@ -31,7 +31,7 @@ pub enum Role {
 }
 
 impl Role {
-    /// `None` for what the host did not choose.
+    /// A field's role, or `None` if the host did not choose its value.
     fn of(field: Field) -> Option<Self> {
         match field.of_type() {
             Type::Name => Some(Self::Name),

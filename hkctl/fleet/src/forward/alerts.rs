@@ -12,7 +12,7 @@ const WINDOW_SECONDS: i64 = 60;
 pub struct Alerting {
     pub rules: Rules,
     pub level: Level,
-    /// Of each rule on each host, in a minute. The rest then become one alert.
+    /// The most alerts a minute for each rule on each host. The rest become one alert.
     pub rate_limit: u32,
 }
 
@@ -20,7 +20,7 @@ pub struct Watch<'r> {
     alerting: &'r Alerting,
     detector: Detector<'r>,
     folder: Folder<'r>,
-    /// By the rule's title.
+    /// The rate limit's state for each rule, by its title.
     quotas: BTreeMap<Bytes, Quota>,
     started: Instant,
     /// How many alerts have been over the limit.
@@ -32,7 +32,7 @@ struct Quota {
     used: u32,
     /// The first alert over the limit, which stands for all of them.
     held: Option<Event>,
-    /// The lowest of their cursors.
+    /// The lowest cursor of the alerts over the limit.
     oldest: Option<Cursor>,
 }
 
@@ -53,7 +53,8 @@ impl<'r> Watch<'r> {
         self.started.elapsed().as_secs().cast_signed()
     }
 
-    /// The alerts to send now. A record that is not new only counts towards later ones.
+    /// Checks a record, and returns the alerts to send now. One that is not new only adds to the
+    /// rules' state.
     pub fn check(&mut self, event: &Event, is_selected: bool, is_new: bool) -> Vec<Event> {
         if !is_selected {
             self.detector.observe(event);
@@ -66,7 +67,7 @@ impl<'r> Watch<'r> {
         let mut due = Vec::from_iter(alarm.and_then(|it| self.admit(alarm_alert(it, event))));
         for alert in alerts {
             let now = self.now();
-            // What is over the limit is kept from the folder, so the limit bounds its memory too.
+            // An alert over the limit is not kept for folding, so the limit bounds that memory too.
             let folded = match self.folder.is_repeat(&alert) || self.has_room(&alert.event) {
                 true => self.folder.add(alert, now),
                 false => vec![alert],
@@ -76,7 +77,7 @@ impl<'r> Watch<'r> {
         due
     }
 
-    /// What has been held back for its whole time, or else `all`.
+    /// Returns the held alerts whose window has ended, or `all` of them.
     pub fn release(&mut self, all: bool) -> Vec<Event> {
         let before = if all { i64::MAX } else { self.now() - WINDOW_SECONDS + 1 };
         let mut due = self.end_quotas(before);
@@ -126,7 +127,7 @@ impl<'r> Watch<'r> {
     }
 }
 
-/// The recorder's own alarms are alerts whatever the rules and the level are.
+/// Makes the alert for a recorder's alarm, which is sent whatever the rules and the level are.
 fn alarm_alert(alarm: Alarm, event: &Event) -> Event {
     let is_attack = matches!(alarm, Alarm::Tamper | Alarm::Violation | Alarm::KernelChanged);
     let mut alert = event.clone();

@@ -13,18 +13,18 @@ use hk_store::sha256;
 
 use super::{Destination, Way};
 
-/// More than the longest cursor and its checksum, so that each line can overwrite the last.
+/// The padded width of a cursor and its checksum, so that each line can overwrite the last.
 const CURSOR_COLUMNS: usize = 96;
 const MAX_UNSETTLED: usize = 64;
 
-/// A file with a cursor, its checksum, and for people, the destination.
+/// A file with a cursor, its checksum, and the destination's name for people to read.
 pub struct Bookmark {
     path: PathBuf,
     shown: String,
     file_len: usize,
     /// How far the destination has been given the records. The file may be behind.
     pub sent: Option<Cursor>,
-    /// Cursors that count once what was sent before each has arrived.
+    /// Cursors that are saved once the records before them are known to have arrived.
     unsettled: VecDeque<(Instant, Cursor)>,
 }
 
@@ -36,7 +36,7 @@ fn read(path: &Path) -> Result<Option<String>> {
     Ok(files::read_optional(path)?.map(|bytes| String::from_utf8_lossy(&bytes).into()))
 }
 
-/// A damaged one counts as none, so that no record is skipped.
+/// Parses a bookmark. A damaged one counts as none, so that no record is skipped.
 fn parse(path: &Path, text: &str) -> Option<Cursor> {
     let mut words = text.split_whitespace();
     let cursor = words.next().filter(|cursor| words.next() == Some(&digest(cursor)));
@@ -72,8 +72,8 @@ impl Bookmark {
         {
             bookmark.inherit(&shared, text.trim().parse().ok())?;
         }
-        // A file is ahead if the forwarder was killed between the two writes. Alerts' repeats come
-        // late, so there the last line proves nothing.
+        // An output file is ahead of its bookmark if the forwarder was killed between the two
+        // writes. That does not hold for alerts, whose repeats are written late.
         if let Some(sink) = sink.filter(|_| alerting.is_none()) {
             bookmark.sent = bookmark.sent.max(sink.last_cursor(host_id)?);
         }
@@ -99,7 +99,7 @@ impl Bookmark {
         Ok(())
     }
 
-    /// A fleet's thousands of cursors a second cannot each wait for the disk. One write in place
+    /// Saves the cursor with no sync, since a fleet moves thousands a second. One write in place
     /// survives a kill, and a power cut leaves an earlier cursor, which only repeats records.
     fn save(&mut self, cursor: Cursor) -> Result<()> {
         let line = self.line(cursor);
@@ -118,7 +118,7 @@ impl Bookmark {
         }
     }
 
-    /// All that was sent until this time has arrived.
+    /// Saves the cursor of what was sent until this time, which has now arrived.
     pub fn settle(&mut self, until: Instant) -> Result<()> {
         let settled = self.unsettled.partition_point(|(noted, _)| *noted <= until);
         if let Some(last) = settled.checked_sub(1) {

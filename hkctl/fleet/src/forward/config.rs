@@ -13,13 +13,14 @@ use super::selection::Selection;
 use crate::export::{Sink, Store};
 use crate::remote::Address;
 
-/// Two fetches that find nothing more between them release a host's last records, and those must
-/// become alerts within two seconds.
+/// The shortest default period between fetches. A host's newest records are released after two
+/// fetches, and must become alerts within two seconds.
 const SHORTEST_DEFAULT_POLL: Duration = Duration::from_millis(750);
-/// Four times what a fetch costs a core, mostly in signatures and waits for the disk.
+/// The period that each host on a core adds: four times what a fetch costs.
 const POLL_SHARE: Duration = Duration::from_millis(10);
 
-/// A fleet that is asked more often than the cores can bear would starve the destinations.
+/// The default period between fetches. It grows with the fleet, so that fetching leaves the
+/// destinations some CPU.
 pub fn default_poll(hosts: usize) -> Duration {
     SHORTEST_DEFAULT_POLL.max(POLL_SHARE.mul_f64(hosts as f64 / cores() as f64))
 }
@@ -35,33 +36,34 @@ pub struct Forwarder {
     pub chores: Vec<Chore>,
     /// The percentage of a host's disk at which to prune it.
     pub prune_at: Option<u8>,
-    /// Catch up and stop.
+    /// Whether to stop after catching up.
     pub once: bool,
 }
 
 pub struct Destination {
-    /// In messages and metrics.
+    /// The name in messages and metrics.
     pub name: String,
-    /// The user chose the name, so the cursors go by that and not by the place.
+    /// Whether the user chose the name. Bookmarks are then keyed by it, and not by the address or
+    /// path.
     pub is_named: bool,
-    /// `json`, `syslog`, `otlp`, `alerts` or `parquet`.
+    /// One of `json`, `syslog`, `otlp`, `alerts` and `parquet`.
     pub kind: &'static str,
     pub way: Way,
     pub selection: Selection,
     pub filter: FilterArgs,
     pub redactor: Redactor,
-    /// With this it gets alerts, and not records.
+    /// The rules, if the destination gets alerts and not records.
     pub alerting: Option<Alerting>,
 }
 
 pub enum Way {
     Messages(Box<dyn Sink>),
-    /// A Parquet file for each host, at most so often.
+    /// A Parquet store, and the least time between two files for one host.
     Tables(Store, Duration),
 }
 
 impl Way {
-    /// The same however the place was spelled. It may hold a secret.
+    /// The destination's canonical address or path, for comparing. It may hold a secret.
     pub fn identity(&self) -> String {
         match self {
             Self::Messages(sink) => sink.identity(),
@@ -79,13 +81,13 @@ impl Way {
 
 pub type ChoreFn = Box<dyn Fn(&Custody) -> Result<()> + Sync>;
 
-/// Work on each host's archive that no fetch and no destination waits for.
+/// Background work on each host's archive, such as indexing. No fetch or destination waits for it.
 pub struct Chore {
-    /// In messages and metrics.
+    /// The name in messages and metrics.
     pub name: &'static str,
     /// The least time between two runs for one host.
     pub every: Duration,
-    /// It runs even when the archive has not grown.
+    /// Whether it runs even when the archive has not grown.
     pub is_periodic: bool,
     pub run: ChoreFn,
 }

@@ -1,7 +1,7 @@
-//! Takes hosts' records to a destination in batches, and moves their cursors.
+//! Sends hosts' records to a destination in batches, and moves their cursors.
 //!
-//! A batch has records of all hosts that were waiting, so a fleet shares each request and each
-//! wait for the disk.
+//! A batch has records of all hosts that were waiting, so a fleet shares each request and each wait
+//! for the disk.
 
 use std::collections::BTreeMap;
 use std::ops::Range;
@@ -42,7 +42,8 @@ struct Courier<'a, 'r> {
 
 pub fn run(route: &Route<'_>, sink: &dyn Sink, workers: usize) {
     let settle = |is_last| {
-        // With nothing on its way this succeeds unseen, which must not count as an answer.
+        // With nothing in flight this succeeds at once, which must not count as the server's
+        // answer.
         let until = match is_last {
             true => route.job.persist(|| {}, || sink.settle(true))?,
             false => sink.settle(false)?,
@@ -112,7 +113,8 @@ impl Courier<'_, '_> {
         self.bytes.clear();
     }
 
-    /// A refusal is narrowed down to one record, so that only its host waits.
+    /// Sends messages. A refused batch is bisected to one record, so that only that host is held
+    /// up.
     fn send(&mut self, all: &[Item]) {
         let items = Vec::from_iter(all.iter().filter(|it| !self.failed.contains_key(&it.number)));
         if items.is_empty() {

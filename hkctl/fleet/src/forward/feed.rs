@@ -18,13 +18,14 @@ use super::host::Host;
 use super::job::{Job, Next};
 use crate::lock;
 
-/// How long damage waits to be mended, so that a host that is down does not hold up its records.
+/// How long to wait for the host to repair damage. A host that is down must not hold up its
+/// records.
 const MENDING_TIME: Duration = Duration::from_secs(30);
 const LOOK_AGAIN: Duration = Duration::from_secs(1);
-/// After this many periods with no word from a host, its last records wait no longer.
+/// After this many poll periods with no answer from a host, its newest records are released.
 pub const PATIENT_POLLS: u32 = 4;
 
-/// One destination, and each host's way to it.
+/// One destination, with the state of sending each host's records to it.
 pub struct Route<'a> {
     pub destination: &'a Destination,
     pub forwarder: &'a Forwarder,
@@ -33,7 +34,7 @@ pub struct Route<'a> {
     pub cursors: &'a Path,
     pub job: Job,
     pub progress: Vec<Mutex<Progress>>,
-    /// Records that the server took and then dropped, without saying whose.
+    /// How many records the server accepted and then dropped. It does not say of which host.
     pub dropped: Mutex<u64>,
     bookmarks: Vec<Mutex<Option<Bookmark>>>,
     lanes: Vec<Mutex<Lane<'a>>>,
@@ -52,7 +53,7 @@ pub struct Progress {
 #[derive(Default)]
 struct Lane<'a> {
     feed: Option<Feed<'a>>,
-    /// The damage that the host has been asked to mend, and when.
+    /// The damage that the host has been asked to repair, and when it was asked.
     known_faults: Vec<Fault>,
     asked: Option<Instant>,
 }
@@ -66,18 +67,19 @@ struct Choice<'a> {
     destination: &'a Destination,
     filter: Filter,
     watch: Option<Watch<'a>>,
-    /// Records up to here were sent before. They are read for what they say of later ones.
+    /// The cursor up to which records were sent before. Those are read again only for their
+    /// context.
     start: Option<Cursor>,
     last: Option<Cursor>,
 }
 
-/// What holds once all that a turn gave out is delivered.
+/// The result of one host's turn, which is committed once all its records are delivered.
 pub struct Turn {
     pub cursor: Option<Cursor>,
     position: u64,
     started: Instant,
     next: Next,
-    /// With `--once`, damage that was stepped over.
+    /// Damage that was skipped, with `--once`.
     fault: Option<Fault>,
 }
 
@@ -135,7 +137,7 @@ impl<'a> Route<'a> {
         Ok(Feed { tail: Tail::new(log, from, true), choice })
     }
 
-    /// Gives `out` what is new, and stops early after a segment if `is_enough`.
+    /// Gives `out` a host's new records. It stops early, after a segment, if `is_enough`.
     pub fn advance(
         &self,
         number: usize,
@@ -178,7 +180,7 @@ impl<'a> Route<'a> {
             }
         };
         if !has_more {
-            // The last moments wait until the other CPUs' records of them must have come.
+            // The newest records wait until the other CPUs' seals of that time must have come.
             let patience = news.grown + *poll * PATIENT_POLLS;
             let is_quiet = (news.is_quiet || started >= patience) && *lock(&host.news) == news;
             tail.catch_up(is_quiet, |event| choice.take(event, out))?;
@@ -194,7 +196,7 @@ impl<'a> Route<'a> {
         Ok(Turn { cursor: choice.cursor(), ..turn })
     }
 
-    /// After an error the host starts again from its cursor.
+    /// Ends a host's turn. After an error, reading starts again from its bookmark.
     pub fn finish(&self, number: usize, turn: Result<Turn>) {
         let host = &self.hosts[number];
         if turn.is_err()
@@ -243,7 +245,7 @@ impl Choice<'_> {
         self.give_alerts(alerts.unwrap_or_default(), out)
     }
 
-    /// The rules saw what the host recorded, and the destination sees what is left of it.
+    /// Sends alerts. They are redacted only now, so that the rules see the original records.
     fn give_alerts(&self, alerts: Vec<Event>, out: Out<'_>) -> Result<()> {
         alerts.into_iter().try_for_each(|mut alert| {
             self.destination.redactor.apply(&mut alert);
@@ -251,7 +253,7 @@ impl Choice<'_> {
         })
     }
 
-    /// It stays before any alert that is held back, so that a restart raises that again.
+    /// The cursor to save. It stays before any held alert, so that a restart raises that again.
     fn cursor(&self) -> Option<Cursor> {
         let before = |held: Cursor| match held.offset.checked_sub(1) {
             Some(offset) => Cursor { offset, ..held },

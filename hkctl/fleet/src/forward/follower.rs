@@ -1,4 +1,4 @@
-//! One host's thread: it fetches, mends and prunes.
+//! One host's thread: it fetches the log, repairs the archive and prunes the host.
 
 use std::sync::atomic::Ordering;
 use std::thread;
@@ -16,21 +16,22 @@ use crate::remote::{Address, Remote, Resident};
 use crate::{lock, show};
 
 const INSPECT_EVERY: Duration = Duration::from_secs(5);
-/// A large fleet is inspected more slowly, at this much for each host.
+/// The time that each host adds to the period between inspections of a large fleet.
 const INSPECTION_SHARE: Duration = Duration::from_millis(30);
 const MEND_EVERY: Duration = Duration::from_secs(3600);
 const FIRST_RETRY: Duration = Duration::from_millis(500);
 const LONGEST_RETRY: Duration = Duration::from_secs(30);
-/// A connection that served for this long starts the pauses between tries afresh.
+/// A connection that lasted this long resets the pause between retries.
 const SETTLED: Duration = Duration::from_secs(2);
 
 pub struct Follower<'a, 'f> {
     service: &'a Service<'f>,
     forwarder: &'a Forwarder,
     number: usize,
-    /// Once a host has answered, no other will do at this address.
+    /// The id of the host that first answered. No other is accepted at this address.
     id: Option<Hash>,
-    /// The number under which its archive is fed. Another address may have led to it first.
+    /// The host number under which the destinations read its archive. It is not `number` if another
+    /// address led to the host first.
     fed_as: Option<usize>,
 }
 
@@ -41,7 +42,7 @@ struct Link {
     custody: Custody,
     inspected: Option<Instant>,
     mended: Option<Instant>,
-    /// What that could not mend.
+    /// The damage that the last repair could not mend.
     lost: Vec<Fault>,
 }
 
@@ -107,7 +108,7 @@ impl<'a, 'f> Follower<'a, 'f> {
         }
     }
 
-    /// What the archive has already is sent whether or not the host answers.
+    /// Opens the host's existing archive, so that it is sent whether or not the host answers.
     fn recall(&mut self) {
         let (Forwarder { admin, archive, .. }, address) = (self.forwarder, &self.host().address);
         let known = match &address.expected {
@@ -142,7 +143,7 @@ impl<'a, 'f> Follower<'a, 'f> {
         let (has_changed, has_grown) = (*news != before, news.end != before.end);
         drop(news);
         match self.forwarder.once {
-            // Its one turn comes when all is fetched and mended.
+            // With `--once`, a host gets one turn, after all is fetched and repaired.
             true if end.is_none() => self.service.announce(number, true),
             false if has_changed => self.service.announce(number, has_grown),
             _ => {}
@@ -209,7 +210,7 @@ impl<'a, 'f> Follower<'a, 'f> {
         Ok(())
     }
 
-    /// Has the host judged, and prunes it if that is due.
+    /// Checks the host's health, and prunes it if that is due.
     fn inspect(&self, link: &mut Link) -> Result<()> {
         let (mut health, report) = (Health::of(&link.log), link.remote.report()?);
         health.judge_report(&report, time::now());

@@ -14,10 +14,10 @@ use crate::survey::Survey;
 
 pub struct Host {
     pub address: Address,
-    /// Set before any job is woken for it.
+    /// The host's archive. It is set before any job is woken for the host.
     pub archive: OnceLock<Custody>,
     pub news: Mutex<News>,
-    /// Damage was seen in the archive since it was last mended.
+    /// Whether damage was seen in the archive since it was last repaired.
     pub needs_mending: AtomicBool,
     pub gauges: Mutex<Gauges>,
     /// What the host said of itself, until a survey adds what its log shows.
@@ -31,7 +31,7 @@ pub struct News {
     /// Where the archive ends.
     pub end: u64,
     pub grown: Instant,
-    /// A later fetch found nothing more, or failed.
+    /// Whether a later fetch found nothing more, or failed.
     pub is_quiet: bool,
 }
 
@@ -39,7 +39,7 @@ pub struct News {
 pub struct Gauges {
     pub health: Health,
     pub up: bool,
-    /// Unix nanoseconds.
+    /// The time of the last successful fetch, in Unix nanoseconds.
     pub last_fetch: Option<i64>,
     pub pruned_bytes: u64,
 }
@@ -57,7 +57,8 @@ impl Host {
         }
     }
 
-    /// The hosts of an external recorder share an address.
+    /// The host in messages. It includes the name, since an external recorder's hosts share an
+    /// address.
     pub fn label(&self) -> String {
         match &self.address.expected {
             Some(name) => format!("{name}={}", self.address),
@@ -77,7 +78,7 @@ impl Host {
         (gauges.up, gauges.health) = (false, Health { host, findings, ..failed });
     }
 
-    /// Judges the host by its last report and its archive.
+    /// Updates the host's health from its last report and its archive.
     pub fn survey(&self, admin: &Admin) -> Result<()> {
         let Some(mut health) = lock(&self.reported).take() else { return Ok(()) };
         let kept = lock(&self.surveyed).take();

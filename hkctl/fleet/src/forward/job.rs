@@ -1,6 +1,6 @@
-//! Work that each host needs again and again, and that a few workers share.
+//! Schedules recurring work for each host on a few shared workers.
 //!
-//! Hosts take turns in the order in which they fell due, and one worker at a time has a host.
+//! Hosts take turns in the order in which they fell due. Only one worker at a time has a host.
 
 use std::collections::BTreeSet;
 use std::sync::{Condvar, Mutex, PoisonError};
@@ -14,26 +14,26 @@ use crate::export::{Busy, Refused};
 use crate::lock;
 
 const FIRST_PAUSE: Duration = Duration::from_millis(250);
-/// Between tries of a destination, and of one host's turn.
+/// The longest pauses between retries: of a destination, of a host's turn, and as a server asks.
 const LONGEST_PAUSE: Duration = Duration::from_secs(10);
 const LONGEST_HOST_PAUSE: Duration = Duration::from_secs(120);
 const LONGEST_ASKED_PAUSE: Duration = Duration::from_secs(300);
-/// With `--once`, a destination is given up after so many tries.
+/// With `--once`, a destination is given up after this many tries.
 const TRIES_ONCE: u32 = 4;
-/// A cause is not said again for this long.
+/// The same warning is not printed again for this long.
 const SILENCE: Duration = Duration::from_secs(600);
 
 /// What a host needs after a turn.
 pub enum Next {
-    /// Another, once those that wait have had theirs.
+    /// Another turn, after the hosts that are waiting.
     More,
-    /// None until it is woken, or until that time.
+    /// No turn until it is woken, or until this time.
     Rest(Option<Instant>),
 }
 
 pub struct Job {
     pub name: String,
-    /// The least time that a host rests.
+    /// The least time between two turns of a host that has caught up.
     pace: Duration,
     once: bool,
     state: Mutex<State>,
@@ -57,7 +57,7 @@ struct Entry {
     due: Option<Instant>,
     not_before: Option<Instant>,
     is_taken: bool,
-    /// After its last turn, if that failed.
+    /// The pause after its last turn, if that failed.
     pause: Duration,
     failures: u64,
 }
@@ -82,7 +82,7 @@ impl State {
         Some(number)
     }
 
-    /// A thousand hosts may fail for one cause.
+    /// Prints a warning unless it was just printed, since a thousand hosts may fail for one cause.
     fn tell(&mut self, subject: &str, cause: String) {
         if self.told.as_ref().is_none_or(|(told, when)| *told != cause || when.elapsed() > SILENCE)
         {
@@ -103,7 +103,7 @@ impl Job {
         self.changed.notify_one();
     }
 
-    /// No host will be woken any more.
+    /// Lets the workers end once the queue is empty.
     pub fn close(&self) {
         lock(&self.state).is_closed = true;
         self.changed.notify_all();
@@ -114,7 +114,7 @@ impl Job {
         let mut state = lock(&self.state);
         loop {
             if let Some(number) = state.take_due() {
-                // Someone must watch the time for the next one.
+                // Wake another worker to wait for the next host.
                 self.changed.notify_one();
                 return Some(number);
             }

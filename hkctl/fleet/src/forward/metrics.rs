@@ -28,10 +28,10 @@ const METRICS: &[(&str, &str, Reading)] = &[
     ("pruned_bytes_total", "Log that this forwarder deleted from the host", |g| Some(g.pruned_bytes as f64)),
 ];
 
-/// It also gets where the host's archive ends.
+/// Reads a metric from a host's progress and the end of its archive.
 type RouteReading = fn(&Progress, u64) -> f64;
 
-/// The same for each host's way to each destination.
+/// The metrics for each pair of a host and a destination.
 #[rustfmt::skip]
 const ROUTE_METRICS: &[(&str, &str, RouteReading)] = &[
     ("sent_records_total", "Records or alerts sent", |p, _| p.sent as f64),
@@ -46,7 +46,7 @@ fn describe(text: &mut String, name: &str, help: &str) {
     _ = writeln!(text, "# HELP hitchhiker_{name} {help}.\n# TYPE hitchhiker_{name} {kind}");
 }
 
-/// No name or address can hold a character that needs escaping.
+/// A host's Prometheus labels. No name or address can hold a character that needs escaping.
 fn labels(host: &Host) -> String {
     let gauges = lock(&host.gauges);
     let name = gauges.health.host.as_deref().or(host.address.expected.as_deref());
@@ -56,7 +56,7 @@ fn labels(host: &Host) -> String {
 
 struct Page {
     text: String,
-    /// Of each host.
+    /// Each host's labels.
     labels: Vec<String>,
 }
 

@@ -42,7 +42,7 @@ pub use self::selection::Selection;
 use self::service::Service;
 use self::threads::{in_parallel, spawn};
 
-/// The right to forward into an archive. Two forwarders would send everything twice.
+/// An exclusive lock on forwarding into an archive. Two forwarders would send everything twice.
 pub struct Tenancy {
     cursors: PathBuf,
     _lock: File,
@@ -59,7 +59,8 @@ impl Tenancy {
 }
 
 impl Forwarder {
-    /// Returns only with [`Self::once`], and then gives what went wrong, the gravest last.
+    /// Runs the forwarder. It returns only with [`Self::once`], and gives the errors, the worst
+    /// last.
     pub fn run(&self, tenancy: &Tenancy, metrics: Option<TcpListener>) -> Vec<Error> {
         // Each host takes a socket, and the usual soft limit is 1,024.
         let maximum = getrlimit(Resource::Nofile).maximum;

@@ -1,4 +1,4 @@
-//! The least HTTP that serves the metrics. Clients run side by side, each with one deadline.
+//! A minimal HTTP server for the metrics. Each client has a thread and one deadline.
 
 use std::collections::VecDeque;
 use std::io::{self, ErrorKind, Read, Write};
@@ -9,7 +9,7 @@ use std::time::{Duration, Instant};
 
 const MAX_REQUEST_BYTES: usize = 8 * 1024;
 const CLIENT_TIME: Duration = Duration::from_secs(10);
-/// One more displaces the oldest, so clients that stall cannot lock a scraper out.
+/// The most clients. One more displaces the oldest, so stalled ones cannot lock a scraper out.
 const MAX_CLIENTS: usize = 16;
 
 /// Answers `GET /metrics` for ever.
@@ -28,7 +28,7 @@ pub fn serve(listener: &TcpListener, render: impl Fn() -> String + Sync) {
             {
                 _ = oldest.shutdown(Shutdown::Both);
             }
-            // A scraper that went away is no concern of ours.
+            // A failed answer affects only that client.
             _ = thread::Builder::new().spawn_scoped(scope, move || _ = answer(&stream, render));
         }
     });

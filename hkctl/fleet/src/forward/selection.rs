@@ -1,11 +1,11 @@
-//! Ready choices of records.
+//! The presets of `--select`.
 
 use hk_event::{Change, Event, Kind, Name, Operation};
 
 const ENOENT: u16 = 2;
 const EACCES: u16 = 13;
 
-/// A change below these is kept. So is one in any `.ssh` folder.
+/// The folders in which a change is selected. Any `.ssh` folder counts too.
 const SYSTEM_FOLDERS: [&str; 9] =
     ["/etc/", "/boot/", "/usr/", "/bin/", "/sbin/", "/lib/", "/opt/", "/root/", "/var/spool/cron/"];
 

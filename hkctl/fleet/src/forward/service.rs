@@ -12,7 +12,7 @@ use super::host::Host;
 use super::job::Job;
 use crate::lock;
 
-/// A host's place in the list is its number everywhere.
+/// The running forwarder. A host's index in `hosts` is its number everywhere.
 pub struct Service<'a> {
     pub forwarder: &'a Forwarder,
     pub hosts: &'a [Host],
@@ -29,7 +29,7 @@ impl Service<'_> {
         self.routes.iter().map(|route| &route.job).chain(&self.chores).chain([&self.surveys])
     }
 
-    /// The host's archive has grown, or it is now known that nothing more is coming.
+    /// Wakes a host's jobs, because its archive has grown or the host has turned out to be quiet.
     pub fn announce(&self, number: usize, has_grown: bool) {
         for route in &self.routes {
             if has_grown {

@@ -15,7 +15,7 @@ use super::feed::{PATIENT_POLLS, Route};
 use crate::export::{ParquetFile, Store, day, partition};
 use crate::lock;
 
-/// Where files end depends only on the records, or a second try could cover less than the first.
+/// The limits of a batch. They depend only on the records, so a retry covers at least as much.
 const MAX_ROWS: u64 = 2_000_000;
 const MAX_DAYS: usize = 3;
 
@@ -31,8 +31,8 @@ struct Batch<'a, 'r> {
 }
 
 pub fn work(route: &Route<'_>, store: &Store) {
-    // A host's last moments are held back at first. The file that a killed forwarder left may have
-    // them, and the one that replaces it must not have less.
+    // A host's newest records are held back at first, so wait for them. A file that a killed
+    // forwarder left may have them, and its replacement must not have fewer.
     if !route.forwarder.once {
         std::thread::sleep(route.forwarder.poll * PATIENT_POLLS);
     }

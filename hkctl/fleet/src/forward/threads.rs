@@ -3,8 +3,8 @@
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::thread::{self, Scope, ScopedJoinHandle};
 
-/// A panic ends the forwarder, which is safe at any moment. A service that only lost a thread
-/// would look healthy.
+/// Starts a thread whose panic ends the forwarder, which is safe at any moment. A service that only
+/// lost a thread would look healthy.
 pub fn spawn<'s, T: Send + 's>(
     scope: &'s Scope<'s, '_>,
     work: impl FnOnce() -> T + Send + 's,

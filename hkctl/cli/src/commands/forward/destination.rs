@@ -1,4 +1,4 @@
-//! From flags, or a section of the settings, to destinations.
+//! Turns flags, or a section of the settings file, into destinations.
 
 use std::path::{Path, PathBuf};
 use std::time::Duration;
@@ -109,14 +109,15 @@ pub struct DestinationArgs {
     redaction: RedactArgs,
 }
 
-/// A section of the settings, which has a name and one destination, or else the flags.
+/// Destinations as the user gave them: one named section of the settings file, or the flags.
 pub struct Request {
     pub name: Option<String>,
     pub args: DestinationArgs,
     pub given: Given,
 }
 
-/// Standard output cannot be opened again, so the forwarder ends. The records stay unsent.
+/// Writes to standard output, and exits on an error, since it cannot be reopened. The records stay
+/// marked as unsent.
 fn print(lines: &[u8]) -> Result<()> {
     exit::print(lines).inspect_err(|error| {
         eprintln!("hkctl: {error:#}");
@@ -163,7 +164,7 @@ impl Request {
         }
         let DestinationArgs { header, otlp, tls_cert, tls_key, .. } = &self.args;
         ensure!(tls_key.is_none() || tls_cert.is_some(), "{} is missing", self.spelled("tls_cert"));
-        // Whoever gives a certificate believes that the records are encrypted.
+        // A user who gives a certificate expects encryption, so refuse to send in the clear.
         if let Some(option) = ["tls_ca", "tls_cert"].into_iter().find(|option| self.has(option)) {
             let advice = "write tls:// or https://";
             let option = self.spelled(option);
@@ -255,7 +256,7 @@ impl Request {
     }
 
     fn open(&self, kind: &'static str) -> Result<Destination> {
-        // A filter that is meant for the records must not blind the rules.
+        // When records and alerts share one set of flags, the filter applies only to the records.
         let is_filtered = kind != "alerts" || self.kinds().count() == 1;
         Ok(Destination {
             name: self.name.clone().unwrap_or(kind.into()),
@@ -286,7 +287,7 @@ fn each(requests: &[Request]) -> impl Iterator<Item = (&Request, &'static str)> 
     requests.iter().flat_map(|request| request.kinds().map(move |kind| (request, kind)))
 }
 
-/// A line for each destination.
+/// Describes each destination in one line, for `--check`.
 pub fn list(requests: &[Request]) -> Result<String> {
     each(requests).map(|(it, kind)| it.describe(kind).with_context(|| it.label(kind))).collect()
 }

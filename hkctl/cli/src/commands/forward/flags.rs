@@ -1,4 +1,4 @@
-//! The flags of the service as a whole, and what all of the forwarder's flags share.
+//! The forwarder's global flags, and the parsers that its other flags share.
 
 use std::net::SocketAddr;
 use std::path::PathBuf;

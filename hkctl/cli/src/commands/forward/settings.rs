@@ -25,7 +25,7 @@ pub struct Settings {
     pub requests: Vec<Request>,
 }
 
-/// Where in the text, and what is wrong there.
+/// An error in the file: its byte offset and its cause.
 type Refusal = (usize, String);
 type Entry<'a> = (&'a Spanned<DeString<'a>>, &'a Spanned<DeValue<'a>>);
 
@@ -105,7 +105,7 @@ fn flags<T: Args + FromArgMatches>(
         }
         seen.push(flag);
         words.extend(as_words(flag, value.get_ref(), folder).map_err(refuse)?);
-        // All so far are parsed again, so that an error is this key's.
+        // Parse again after each key, so that an error can be blamed on that key.
         matches = known.clone().try_get_matches_from(&words).map_err(|it| refuse(explain(&it)))?;
     }
     let read =
@@ -154,7 +154,7 @@ fn as_words(flag: &Arg, value: &DeValue<'_>, folder: &Path) -> Result<Vec<OsStri
             _ => return Err(format!("write one text or whole number, and no {}", item.type_str())),
         };
         let mut word = OsString::from(format!("{long}="));
-        // A path starts at the file's own folder, wherever the forwarder is started.
+        // A relative path starts at the settings file's folder, not the working directory.
         match is_path && text != "-" && !text.contains("://") {
             true => word.push(folder.join(text.trim())),
             false => word.push(text),
@@ -164,7 +164,7 @@ fn as_words(flag: &Arg, value: &DeValue<'_>, folder: &Path) -> Result<Vec<OsStri
     items.into_iter().map(word).collect()
 }
 
-/// The cause alone, without the flag's name and the usage.
+/// The cause of a clap error, without the flag's name and the usage.
 fn explain(error: &clap::Error) -> String {
     let context = |kind| error.get(kind).map(ToString::to_string).unwrap_or_default();
     match (error.source(), error.kind()) {

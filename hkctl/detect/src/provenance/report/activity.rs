@@ -8,7 +8,7 @@ use super::html::number;
 use super::summary::Activity;
 use crate::provenance::graph::time;
 
-/// One strip for each kind of record. The darker, the more.
+/// Draws one strip for each kind of record. Darker cells have more records.
 pub fn strips(activity: &Activity) -> String {
     const LEFT: f64 = 70.0;
     const WIDTH: f64 = 1130.0;

@@ -1,4 +1,4 @@
-//! What the record of an alert did, in a few words.
+//! Describes the record of an alert in a few words.
 
 use hk_event::search::is_exec;
 use hk_event::text::summary;
@@ -8,7 +8,7 @@ use crate::provenance::builder::command;
 use crate::provenance::graph::{Stamp, auth_summary, process_name, user_name, word};
 use crate::sigma::Alert;
 
-/// Such as `root tar[12] ran tar -cf /tmp/a /srv`.
+/// Who did what, such as `root tar[12] ran tar -cf /tmp/a /srv`.
 pub fn what(alert: &Alert<'_>) -> String {
     let record = alert.record();
     let who = record

@@ -18,9 +18,9 @@ use crate::provenance::trace::is_dead_end;
 use crate::provenance::{Graph, Trace};
 use crate::sigma::Level;
 
-/// With the ways in, this many rows fit a laptop's screen.
+/// The most rows of actions. With the logins and requests above them, they fit a laptop's screen.
 const MAX_ROWS: usize = 21;
-/// So that one busy rule or process leaves room for the others.
+/// The most rows for one rule and for one process, so that a busy one leaves room for others.
 const MAX_OF_RULE: usize = 3;
 const MAX_OF_TASK: usize = 3;
 /// Many processes can share a box. These limits bound the work on them.
@@ -32,9 +32,9 @@ const WIDTH: usize = 760;
 const ROW: usize = 22;
 const BOX: usize = 18;
 const INDENT: usize = 14;
-/// Where the processes end, and where the things that they touched begin and end.
+/// The x at which the processes' boxes end, and those at which the objects' boxes begin and end.
 const COLUMNS: [usize; 3] = [380, 480, 738];
-/// Of the font, in tenths of a pixel.
+/// The width of a character, in tenths of a pixel.
 const CHAR_WIDTH: usize = 67;
 
 const LEGEND: &str = "<p class=\"legend\"><span class=\"auth\">login</span>\
@@ -144,7 +144,7 @@ pub fn of_trace(trace: &Trace, origins: &Origins) -> String {
     draw(graph, origins, candidates)
 }
 
-/// A box at the left: a way in, or processes that have one label and hang below the same box.
+/// A box at the left: a remote address, or processes that have the same label and parent box.
 #[derive(Default)]
 struct Lane<'g> {
     label: String,
@@ -261,7 +261,7 @@ struct Picture {
 
 impl Picture {
     fn render(mut self, graph: &Graph, mut lanes: Vec<Lane<'_>>) -> String {
-        // Each with its depth, and its parent's row.
+        // Each entry is a group's index, its depth and its parent's row.
         let mut stack = vec![(0, 0, None)];
         while let Some((index, depth, parent_row)) = stack.pop() {
             let mut lane = std::mem::take(&mut lanes[index]);
@@ -311,7 +311,7 @@ impl Picture {
         self.node([left, right], lane.class, lane.is_marked, &lane.name, &lane.label, false);
         for &(edge, is_marked) in &lane.deeds {
             let (object, y) = (edge.roles().1, middle(self.rows));
-            // A later deed's line leaves the process's box at its foot.
+            // The line of any action but the first starts at the bottom of the process's box.
             let corners = match self.rows == row {
                 true => vec![(right, y)],
                 false => vec![(right - 8, row * ROW + BOX), (right - 8, y)],
@@ -353,7 +353,8 @@ impl Picture {
         self.rows = self.rows.max(row + 1);
     }
 
-    /// A path that is too long loses its start, and anything else its end.
+    /// Draws a box. A label that is too long loses its start if it is a path, and otherwise its
+    /// end.
     fn node(
         &mut self,
         [left, right]: [usize; 2],

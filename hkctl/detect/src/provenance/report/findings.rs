@@ -10,7 +10,7 @@ use super::html::{Row, number, table};
 use crate::provenance::graph::{NodeId, clipped, time};
 use crate::sigma::{Alert, Folder, Level, Rule};
 
-/// Of each level, and of each rule. Further ones are only counted.
+/// The most alerts that are kept for each level and for each rule. Further ones are only counted.
 const MAX_OF_LEVEL: usize = 3000;
 const MAX_OF_RULE: usize = 500;
 
@@ -27,7 +27,7 @@ pub struct Findings<'r> {
     folder: Folder<'r>,
     /// The process or the request of each alert's record.
     actors: BTreeMap<Cursor, NodeId>,
-    /// By the rule's address.
+    /// The matches of each rule, keyed by the rule's address in memory.
     tallies: BTreeMap<usize, Tally<'r>>,
     kept: [usize; Level::ALL.len()],
 }
@@ -55,12 +55,12 @@ impl<'r> Findings<'r> {
         self.folder.add(alert, 0);
     }
 
-    /// In their order.
+    /// The alerts in order, each with its process or request.
     pub fn alerts(&self) -> impl Iterator<Item = (&Alert<'r>, Option<NodeId>)> {
         self.folder.waiting().map(|alert| (alert, self.actors.get(&alert.event.cursor).copied()))
     }
 
-    /// The worst first.
+    /// The table of the rules that matched, the most severe first.
     pub fn table(&self) -> String {
         let mut tallies: Vec<_> = self.tallies.values().collect();
         tallies.sort_by_key(|tally| (Reverse(tally.rule.level), tally.times[0]));

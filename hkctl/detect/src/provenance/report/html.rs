@@ -2,7 +2,7 @@
 
 use std::fmt::Write;
 
-/// Safe between tags, and in an attribute's quotes.
+/// Escapes text for use between tags or in a quoted attribute.
 pub fn escape(text: &str) -> String {
     let mut out = String::with_capacity(text.len());
     for character in text.chars() {
@@ -18,7 +18,7 @@ pub fn escape(text: &str) -> String {
     out
 }
 
-/// With commas between the thousands.
+/// Formats a number with commas between the thousands.
 pub fn number(count: u64) -> String {
     match count {
         0..1000 => count.to_string(),
@@ -32,7 +32,7 @@ pub struct Row {
     pub cells: Vec<String>,
 }
 
-/// `left_out` counts rows that were past a limit.
+/// Renders a table. `left_out` is the number of rows that were past a limit.
 pub fn table(headings: &[&str], rows: impl IntoIterator<Item = Row>, left_out: u64) -> String {
     let mut body = String::new();
     for Row { class, cells } in rows {

@@ -1,4 +1,5 @@
-//! Gathers the alerts that have one way in: the logins and requests of one address, or one job.
+//! Groups alerts into incidents by their origin: the logins and requests of one address, or one
+//! job.
 
 use std::cmp::Reverse;
 use std::collections::{BTreeMap, BTreeSet};
@@ -12,12 +13,12 @@ use crate::provenance::Graph;
 use crate::provenance::graph::{NodeId, Relation, Task, Thing};
 use crate::sigma::{Alert, Level};
 
-/// The others are in the table of all alerts.
+/// The most incidents that are shown. Other alerts are only in the table of all alerts.
 const MAX_INCIDENTS: usize = 3;
 /// How many forks can lie between the server that accepts a login and the process that has it.
 const MAX_LOGIN_DEPTH: usize = 4;
 
-/// For each process and request, the one before it and the one where it all began.
+/// For each process and request: its predecessor, and the origin of that whole chain.
 #[derive(Default)]
 pub struct Origins(FxHashMap<NodeId, (Option<NodeId>, NodeId)>);
 
@@ -37,7 +38,7 @@ impl Origins {
         Some(self.0.get(&task)?.1)
     }
 
-    /// Its parent, the request that passed it on, or whoever planted its program.
+    /// A task's predecessor: its parent, the request that called it, or whoever wrote its program.
     pub fn before(&self, task: NodeId) -> Option<NodeId> {
         self.0.get(&task)?.0
     }
@@ -51,7 +52,7 @@ impl Origins {
         };
         let is_from_outside =
             |id: &NodeId| self.get(*id).is_some_and(|origin| entrance(graph, origin).is_some());
-        // A login that an earlier visitor makes from this host is part of that visit.
+        // A login that an earlier session makes from this host belongs to that session.
         if task.login.is_some() {
             let line = successors(Some(task), |task| graph.nodes[task.parent?].task());
             let connection = line.take(MAX_LOGIN_DEPTH).find_map(|task| task.request)?;
@@ -66,7 +67,7 @@ impl Origins {
                 _ => callers.find(is_request),
             };
         }
-        // Init and the kernel start everything, and cron starts a session for each job.
+        // The chain stops at init, at the kernel and at a new session, such as a cron job's.
         let parent = task.parent.filter(|&parent| {
             graph.nodes[parent].task().is_some_and(|parent| {
                 parent.process.pid > 2
@@ -79,7 +80,7 @@ impl Origins {
         let programs = sources(id, &[Relation::Ran]);
         let mut planters =
             programs.flat_map(|file| sources(file, &[Relation::Wrote, Relation::Named]));
-        // What an administrator installs from a package is no part of that login.
+        // Only a request counts as planting a program, since administrators install packages.
         let is_request = |id: &NodeId| {
             self.get(*id)
                 .and_then(|origin| graph.nodes[origin].task())
@@ -89,7 +90,7 @@ impl Origins {
     }
 }
 
-/// Where a login or a request came from.
+/// The address that a login or a request came from. The outer `None` means that it is neither.
 pub fn entrance(graph: &Graph, origin: NodeId) -> Option<Option<IpAddr>> {
     let task = graph.nodes[origin].task()?;
     if task.login.is_some() {
@@ -106,11 +107,11 @@ pub fn entrance(graph: &Graph, origin: NodeId) -> Option<Option<IpAddr>> {
 
 #[derive(Default)]
 pub struct Incident<'a> {
-    /// In their order, each with its process or request.
+    /// Its alerts in order, each with its process or request.
     pub alerts: Vec<(&'a Alert<'a>, Option<NodeId>)>,
     /// The logins, requests or jobs in which they were raised.
     pub origins: BTreeSet<NodeId>,
-    /// Every process and request that came of those.
+    /// Every process and request that descends from those.
     pub members: BTreeSet<NodeId>,
 }
 
@@ -119,7 +120,7 @@ impl Incident<'_> {
         self.alerts.iter().map(|(alert, _)| alert.rule.level).max().unwrap_or(Level::Informational)
     }
 
-    /// Each rule counts once, and three times as much as one of the level below.
+    /// Ranks incidents. Each rule counts once, and three times as much as one of the level below.
     fn score(&self) -> u32 {
         let rules: BTreeMap<_, _> =
             self.alerts.iter().map(|(alert, _)| (&alert.rule.title, alert.rule.level)).collect();
@@ -131,11 +132,12 @@ impl Incident<'_> {
 enum Key {
     Address(IpAddr),
     Origin(NodeId),
-    /// Of the recorder's own records, which have no process.
+    /// The group of the recorder's own records, which have no process.
     Recorder,
 }
 
-/// Those of level high and above, the gravest first. If there is none, the gravest of level medium.
+/// The incidents of level high and above, the most severe first. If there is none, the most severe
+/// one of level medium.
 pub fn find<'a>(graph: &Graph, origins: &Origins, findings: &'a Findings<'a>) -> Vec<Incident<'a>> {
     let mut groups = BTreeMap::<Key, Incident>::new();
     for (alert, actor) in findings.alerts() {

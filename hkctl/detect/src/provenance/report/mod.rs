@@ -1,4 +1,4 @@
-//! One HTML file that needs no network, and no script but for its search box.
+//! The report: one HTML file that needs no network, and a script only for its search box.
 
 mod activity;
 mod deed;
@@ -22,7 +22,7 @@ use crate::provenance::keep::{Answer, Pins};
 use crate::provenance::{Detail, Reach, Subject, TooLarge, Trace};
 use crate::sigma::{Detector, Level, Rules};
 
-/// Of an incident's edges, a sweep keeps this many, the earliest processes' first.
+/// The most edges of incidents that a sweep keeps. The earliest processes' come first.
 const MAX_INCIDENT_EDGES: usize = 200_000;
 
 pub struct Report<'r> {
@@ -57,14 +57,14 @@ impl<'r> Report<'r> {
         self
     }
 
-    /// For an event that the filters leave out, so that the rules still know each process's parents.
+    /// Shows the rules an event that the filters reject, so that they know each process's parents.
     pub fn observe(&mut self, event: &Event) {
         self.detector.observe(event);
     }
 
     /// Takes one host's events in the order in which they happened.
     pub fn add(&mut self, mut event: Event) -> Result<(), TooLarge> {
-        // The rules see what the host recorded, and the reader what is left of it.
+        // Check before redacting, so that the rules see the original record.
         let alerts = self.detector.check(&event);
         self.redactor.apply(&mut event);
         let actor = self.builder.add(&event)?;
@@ -93,7 +93,7 @@ impl<'r> Report<'r> {
         (!found.is_empty()).then(|| Trace::new(graph, found, Reach::default()))
     }
 
-    /// All that the incidents so far did, and what was to be traced.
+    /// What a sweep must keep: the incidents so far, and the trace.
     fn answer(&self) -> Answer {
         let Builder { graph, pins, .. } = &self.builder;
         let (mut answer, _) = self.trace().map(|trace| trace.answer()).unwrap_or_default();
@@ -141,7 +141,7 @@ impl<'r> Report<'r> {
         is_needed
     }
 
-    /// The error is a subject that no record mentions.
+    /// Renders the page. The error is a subject that no record mentions.
     pub fn finish(mut self, verification: &Verification) -> Result<String, Subject> {
         for mut alert in std::mem::replace(&mut self.detector, Detector::new(self.rules)).finish() {
             self.redactor.apply(&mut alert.event);

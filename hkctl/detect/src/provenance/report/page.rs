@@ -30,9 +30,9 @@ pub struct Page<'a> {
     pub verification: &'a Verification,
     pub findings: &'a Findings<'a>,
     pub origins: &'a Origins,
-    /// The gravest first.
+    /// The incidents, the most severe first.
     pub incidents: &'a [Incident<'a>],
-    /// Of what the user named.
+    /// The trace of the subjects that the user named.
     pub trace: Option<Trace<'a>>,
 }
 
@@ -62,7 +62,7 @@ impl Page<'_> {
         ]
         .concat();
         let (verdict_class, verdict_heading) = self.verdict_in_short();
-        // Even a fault in the escaping could then run no script and fetch nothing.
+        // The content security policy allows only this script, in case the escaping has a fault.
         let script_hash = BASE64_STANDARD.encode(Sha256::digest(SCRIPT));
         format!(
             include_str!("page.html"),
@@ -78,7 +78,7 @@ impl Page<'_> {
         )
     }
 
-    /// What was traced, and each incident. Only the first of all has the plain ids.
+    /// Renders the trace and each incident. Only the first of them gets ids with no suffix.
     fn opening(&self) -> String {
         let caveats: String =
             self.graph.caveats().iter().map(|text| remark(&format!("Note: {text}."))).collect();
@@ -111,7 +111,7 @@ impl Page<'_> {
     fn verdict_in_short(&self) -> (&'static str, &'static str) {
         match (self.verification.passed, self.summary.unverified) {
             (true, 0) => ("good", "Evidence verified"),
-            // Such as the end of a log that is still being written.
+            // The end of a log that is still being written has no signature yet, for example.
             (true, _) => ("warn", "Evidence verified only in part"),
             (false, _) => ("bad", "Evidence FAILED verification"),
         }

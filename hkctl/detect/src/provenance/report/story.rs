@@ -72,7 +72,8 @@ pub fn heading(graph: &Graph, incident: &Incident) -> String {
     )
 }
 
-/// One entry for each record, under its gravest rule. A process's repeats of a rule share one.
+/// Lists the alerts. A record comes once, under its most severe rule, and a process's repeats of a
+/// rule share an entry.
 pub fn alerts(incident: &Incident) -> String {
     let mut entries = Vec::<(&Alert, Vec<&Alert>)>::new();
     let mut places = BTreeMap::new();
@@ -133,7 +134,7 @@ pub fn alerts(incident: &Incident) -> String {
     out + "</ol>" + &if left_out > 0 { remark(&more) } else { String::new() }
 }
 
-/// What its members did to anything else, in order.
+/// The edges on which the incident's members acted, in time order.
 pub fn deeds<'g>(graph: &'g Graph, incident: &Incident) -> Vec<&'g Edge> {
     let edges = incident.members.iter().flat_map(|&id| {
         graph.inputs(id).chain(graph.outputs(id)).filter(move |(_, edge)| edge.roles().0 == id)
@@ -161,7 +162,7 @@ fn changed<'g>(graph: &'g Graph, incident: &Incident) -> Vec<(&'g [u8], Vec<&'g 
     files
 }
 
-/// Each once, in their order.
+/// Joins up to `limit` distinct texts with commas, and counts the rest.
 fn listed(texts: impl Iterator<Item = String>, limit: usize) -> String {
     let mut seen = BTreeSet::new();
     let all: Vec<_> = texts.filter(|text| seen.insert(text.clone())).collect();
@@ -285,7 +286,7 @@ pub fn sent(graph: &Graph, incident: &Incident) -> String {
     )
 }
 
-/// The files whose data can have been in a send: the nearest first, and only those that gave bytes.
+/// The files whose data may have been in a send, the nearest first. Only reads of bytes count.
 fn sources<'g>(graph: &'g Graph, incident: &Incident, send: &Edge) -> Vec<&'g [u8]> {
     let (mut files, mut seen) = (Vec::new(), BTreeSet::from([send.from]));
     let mut front: Vec<(NodeId, _)> = vec![(send.from, send.last)];

@@ -14,21 +14,21 @@ use crate::provenance::graph::{
     word,
 };
 
-/// Of each table.
+/// The most rows of each table.
 pub const MAX_ROWS: usize = 5000;
-/// Of the timeline, so many rows before and after a grave alert are kept for good.
+/// How many rows before and after a severe alert are always kept.
 const ROWS_AROUND: usize = 150;
 const MAX_CELL_CHARS: usize = 2000;
 const MAX_COLUMNS: usize = 240;
 const EPERM: u16 = 1;
 const EACCES: u16 = 13;
 
-/// Events of some sort, as rows: those around the grave alerts, and then the newest.
+/// A bounded table of events. It keeps those around severe alerts, and then the newest.
 #[derive(Default)]
 pub struct Recent {
     rows: VecDeque<(&'static str, [String; 4])>,
     kept: Vec<(&'static str, [String; 4])>,
-    /// How many of the next rows are kept.
+    /// How many of the coming rows go into `kept`.
     to_keep: usize,
     pub total: u64,
 }
@@ -83,17 +83,17 @@ impl Recent {
 #[derive(Default)]
 pub struct Activity {
     pub columns: Vec<Column>,
-    /// A column lasts this power of two of nanoseconds.
+    /// Each column covers `1 << shift` nanoseconds.
     shift: u32,
     elapsed: u64,
-    /// The last event's boot and time in it.
+    /// The boot and the monotonic time of the last event.
     last: Option<(u64, u64)>,
 }
 
 #[derive(Clone, Copy, Default)]
 pub struct Column {
     pub counts: [u64; Kind::ALL.len()],
-    /// Of its first event.
+    /// The time of its first event.
     pub time: Option<i64>,
 }
 
@@ -155,7 +155,7 @@ pub struct Summary {
 }
 
 impl Summary {
-    /// The timeline leaves out the lines that a server logs for each request.
+    /// Counts an event. The timeline leaves out the lines that a server logs for each request.
     pub fn add(&mut self, event: &Event, is_of_request: bool) {
         self.host.get_or_insert_with(|| event.host.clone());
         self.span = Some((self.span.map_or(event.time, |(first, _)| first), event.time));
@@ -204,7 +204,7 @@ impl Summary {
         };
         let what = match hk_event::search::is_exec(event) {
             true => format!("ran {}", crate::provenance::builder::command(event)),
-            // A boot's record holds all the settings.
+            // A boot's record holds all the settings, so it is cut short.
             false if event.kind == Kind::System => clipped(summary(event), 160),
             false => summary(event),
         };
@@ -229,7 +229,8 @@ impl Summary {
             _ => outgoing,
         };
         if !self.peers.contains_key(&key) {
-            // A server's visitors must leave room for the places that it called.
+            // Each direction has its own limit, so that clients cannot crowd out outgoing
+            // connections.
             let count = &mut self.peer_counts[usize::from(key.3)];
             if *count == MAX_ROWS / 2 {
                 self.peers_left_out +=
@@ -269,7 +270,7 @@ impl Summary {
     }
 }
 
-/// A program's start, a refusal, or a change other than more bytes in an open file.
+/// Whether a call is an exec, is refused, or changes more than the bytes of an open file.
 fn is_notable(event: &Event) -> bool {
     use Relation::*;
     let errno = event.call.as_ref().and_then(|call| call.errno());

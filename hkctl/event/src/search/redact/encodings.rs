@@ -7,7 +7,7 @@ use base64::Engine;
 use base64::engine::general_purpose::STANDARD_NO_PAD_INDIFFERENT as BASE64;
 use regex::bytes::Regex;
 
-/// Those of URLs, C, JSON and shells, and the octal ones of sudo and rsyslog.
+/// The escapes of URLs, C, JSON and shells, and the octal ones of sudo and rsyslog.
 const ESCAPE: &str = r"(?-u)(?:%|\\x|\\u00)[[:xdigit:]]{2}|[\\#][0-3][0-7]{2}|\\[[:punct:] nrt]";
 /// sudo's own log file breaks a long line at a space, and indents the rest.
 const LINE_BREAK: &str = "\n    ";
@@ -19,7 +19,7 @@ static PATTERNS: LazyLock<[Regex; 4]> = LazyLock::new(|| {
         .map(|pattern| Regex::new(pattern).expect("a built-in pattern"))
 });
 
-/// What some of a text stands for.
+/// A decoded part of a text, and where it came from.
 pub struct Decoded {
     pub text: Vec<u8>,
     source: Source,
@@ -49,7 +49,7 @@ impl Decoded {
     }
 }
 
-/// A quick test for names, of which every record has several. Few are encoded.
+/// A quick test of whether a name may be encoded. Every record has several names, and few are.
 pub fn may_be_encoded(name: &[u8]) -> bool {
     let mut digits = 0;
     name.iter().any(|byte| {

@@ -92,7 +92,7 @@ fn read_patterns(path: &Path, budget: &mut Budget) -> Result<Vec<Regex>, RedactE
 
 #[derive(Clone, Debug, Default)]
 pub struct Redactor {
-    /// The user's, which apply to addresses too.
+    /// The user's own patterns, which apply to addresses too.
     patterns: Vec<Regex>,
     masks_secrets: bool,
 }
@@ -163,7 +163,7 @@ impl Redactor {
         spans
     }
 
-    /// An address has no place for a mask, so it is left out.
+    /// Removes the addresses that a pattern matches, since an address cannot hold a mask.
     fn drop_addresses(&self, event: &mut Event) -> bool {
         let Some(socket) = event.socket.as_mut().filter(|_| !self.patterns.is_empty()) else {
             return false;
@@ -184,7 +184,7 @@ impl Redactor {
     }
 }
 
-/// Finds secrets again where nothing around them says what they are.
+/// Finds further copies of secrets, where nothing around them marks them as secret.
 struct Copies(AhoCorasick);
 
 impl Copies {
@@ -209,7 +209,7 @@ impl Copies {
     }
 }
 
-/// What `find` gives for a text and for all that it encodes, as places in that text.
+/// Runs `find` on a text and on all that it encodes, and returns the spans in the original text.
 fn search(role: Role, text: &[u8], find: &mut dyn FnMut(&Line<'_>) -> Spans) -> Spans {
     let is_plain = role == Role::Name && !encodings::may_be_encoded(text);
     search_layers(&Line { text, is_joined: false }, if is_plain { 0 } else { MAX_LAYERS }, find)
@@ -227,7 +227,7 @@ fn search_layers(line: &Line<'_>, layers: u8, find: &mut dyn FnMut(&Line<'_>) ->
     spans
 }
 
-/// With spaces between arguments, as a user's pattern expects.
+/// The text with spaces for NULs between arguments, as a user's pattern expects.
 fn spaced(text: &[u8]) -> Cow<'_, [u8]> {
     match text.contains(&0) {
         true => text.iter().map(|&byte| if byte == 0 { b' ' } else { byte }).collect(),
@@ -242,7 +242,7 @@ fn unquoted(secret: &[u8]) -> &[u8] {
     }
 }
 
-/// In order and apart from each other.
+/// Sorts the spans, and merges those that touch.
 fn merged(mut spans: Spans) -> Spans {
     spans.sort_by_key(|span| span.start);
     spans.dedup_by(|next, kept| {

@@ -36,7 +36,7 @@ const FORMS: &[&str] = &[
     r#"(?i)(?:^|[\s\x00"'])--?[\w-]*(?:<name>|pass(?:wd|in|out)?|pwd) "#,
     r#"(?i)(?:authorization["']?:\s*["']?(?:basic|token|apikey|negotiate|ntlm|splunk)|\bbearer)[\s\x00]+([\w.~+/=-]+)"#,
     r#"(?i)authorization:\s*([\w.~+/=-]{12,})|\bcookie:\s*([^\s=]+=[^\r\n\x00"']+)"#,
-    // Addresses.
+    // Credentials in URLs.
     r#"://[^\s\x00/:\[]*:(?:([^\s\x00/]+)|(\d*[^\d\s\x00/"'][^\s\x00"']*))@"#,
     r"\bhttps?://([\w-]{20,})@|\w:([^\s\x00:]+)@(?:tcp|unix)\(",
     r"\bhooks\.slack\.com/services/([\w/]+)",
@@ -53,7 +53,7 @@ const FORMS: &[&str] = &[
     r"<echo>(<words>)[\s;)}]*\|(?:[^|;&\n]*?<reads password>|(?:passwd|su)\b)",
     r"(?:<reads accounts>|<reads password>)[^|;&\n<]*<<<\s*",
     r#"(?:(?:<reads accounts>|<reads password>)[^|;&\n<]*<<-?\s*["']?\w+["']?|<<-?\s*["']?\w+["']?\s*\|[^|;&\n]*?(?:<reads accounts>|<reads password>))[^\n]*\n([^\x00]*?)(?:\n\s*[A-Z_]+(?:[\n\x00]|$)|\x00|$)"#,
-    // Secrets that are known by their look.
+    // Secrets that are known by their format.
     r"\b(A[KS]IA[0-9A-Z]{16}|gh[oprsu]_\w{30,}|github_pat_\w{30,}|glpat-[\w-]{20,}|xox[abprs]-[\w-]{10,})",
     r"\b(AIza[\w-]{35}|[sr]k_live_\w{16,}|sk-[\w-]{32,}|hv[sb]\.[\w-]{24,}|npm_[[:alnum:]]{36})",
     r"\b(eyJ[\w-]{8,}\.[\w-]{8,}\.[\w-]*)",
@@ -61,7 +61,7 @@ const FORMS: &[&str] = &[
     r"-----BEGIN [A-Z\x20]*PRIVATE KEY(?: BLOCK)?-----(?s:(.+?))(?:-----END|$)",
 ];
 
-/// Of the secrets that are known by their look.
+/// The length of the shortest secret that is known by its format.
 const SHORTEST_TOKEN: usize = 15;
 
 /// Programs, and the options of theirs that take a secret.
@@ -91,7 +91,7 @@ const OPTIONS: &[(&str, &str)] = &[
 
 /// Finds in one pass which patterns match. Most never do, and are never compiled by themselves.
 struct Patterns {
-    /// The forms, and then the programs.
+    /// The patterns of `FORMS`, and then those of the programs in `OPTIONS`.
     set: RegexSet,
     each: Vec<OnceLock<Regex>>,
     options: Vec<OnceLock<Regex>>,
@@ -105,7 +105,8 @@ static PATTERNS: LazyLock<Patterns> = LazyLock::new(|| {
     Patterns { set, each, options }
 });
 
-/// Without Unicode, so that a byte that is not UTF-8 does not end a secret.
+/// Expands a pattern's parts. Unicode is off, so that a byte that is not UTF-8 does not end a
+/// secret.
 fn expanded(pattern: &str) -> String {
     PARTS.iter().fold(format!("(?-u){pattern}"), |text, (name, part)| text.replace(name, part))
 }
@@ -115,7 +116,7 @@ fn compiled(pattern: &str) -> Regex {
 }
 
 pub fn find(line: &Line<'_>, spans: &mut Vec<Range<usize>>) {
-    // Most strings are short names. A form needs a mark or a gap, unless it is a long token.
+    // Most strings are short names. A match needs punctuation or a space, or else a long token.
     let is_plain = |byte: &u8| byte.is_ascii_alphanumeric() || b"/._-".contains(byte);
     if line.text.len() < SHORTEST_TOKEN && line.text.iter().all(is_plain) {
         return;

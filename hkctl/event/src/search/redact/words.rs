@@ -5,7 +5,7 @@ use std::ops::Range;
 /// A text in which to look for secrets. A NUL divides arguments, as in audit's `proctitle`.
 pub struct Line<'a> {
     pub text: &'a [u8],
-    /// Its arguments were joined with spaces and no quotes, as in audit's `cmd`.
+    /// Whether its arguments were joined with spaces and no quotes, as in audit's `cmd`.
     pub is_joined: bool,
 }
 
@@ -23,7 +23,7 @@ fn announces_script(before: &[u8]) -> bool {
 }
 
 impl Line<'_> {
-    /// The value that starts here. Where its end is in doubt, the longer reading wins.
+    /// The span of the value that starts here. Where its end is unclear, the longer reading wins.
     pub fn value(&self, start: usize) -> Range<usize> {
         let text = self.text;
         let word = text[..start].iter().rposition(is_gap).map_or(0, |gap| gap + 1);
@@ -95,7 +95,7 @@ impl Line<'_> {
         at
     }
 
-    /// A backslash protects a single quote too, as it does in sudo's log.
+    /// Finds the closing quote. A backslash escapes a single quote too, as it does in sudo's log.
     fn closing_quote(&self, opening: usize) -> Option<usize> {
         let mut at = opening + 1;
         loop {

@@ -19,7 +19,7 @@ use rustc_hash::FxHashMap;
 
 use super::encoding::{Bits, Runs, sized, write_indices};
 
-/// Longer texts are left out of the footer.
+/// The longest text that is stored as a minimum or a maximum in the footer.
 const MAX_BOUND_BYTES: usize = 256;
 const LENGTH_BYTES: usize = size_of::<u32>();
 
@@ -28,28 +28,28 @@ pub type Chunk = (Bytes, ColumnCloseResult);
 
 pub struct Column {
     pub of_type: Type,
-    /// Its values repeat too seldom for a dictionary.
+    /// Whether it has no dictionary, since its values seldom repeat.
     is_plain: bool,
-    /// How many rows it has. Those with no value are added only when a later one has a value.
+    /// How many rows it has. Null rows are added only when a later row has a value.
     pub rows: usize,
     /// The rows that have a value, or for a flag those where it is true.
     present: Bits,
     definitions: Runs,
     repetitions: Runs,
-    /// The values as Parquet's plain encoding has them: all, or else those of the dictionary.
+    /// The values in Parquet's plain encoding: all of them, or else those of the dictionary.
     values: Vec<u8>,
     count: usize,
     indices: Vec<u32>,
-    /// Each entry's index, and for a text whether it is UTF-8.
+    /// The dictionary: each entry's index, and for a text whether it is UTF-8.
     texts: FxHashMap<Box<[u8]>, (u32, bool)>,
     numbers: FxHashMap<i64, u32>,
-    /// The entry that was used last.
+    /// The dictionary's entry that was used last, which saves a lookup.
     last_number: Option<(i64, u32)>,
     last_text: Option<(Range<usize>, u32)>,
     /// Where each text of the dictionary starts.
     starts: Vec<usize>,
     scratch: Vec<u8>,
-    /// A text that is not UTF-8 came since this was last cleared.
+    /// Whether a text that is not UTF-8 was added since this was last cleared.
     pub is_lossy: bool,
 }
 
@@ -86,7 +86,7 @@ impl Column {
         matches!(self.of_type, Type::Time | Type::Number | Type::Numbers)
     }
 
-    /// A field of the monitor's or the daemon's may have a name that is taken, with another type.
+    /// Whether the value has the column's type. A note's field may reuse a name with another type.
     #[inline(always)]
     pub fn fits(&self, value: ValueRef<'_>) -> bool {
         match value {
@@ -228,7 +228,7 @@ impl Column {
         }
     }
 
-    /// Lets a reader pass over a row group.
+    /// The minimum, the maximum and the count of nulls, which let a reader skip a row group.
     fn statistics(&self, nulls: Option<u64>) -> Option<Statistics> {
         if self.is_numeric() {
             let numbers = self.values.as_chunks().0.iter().map(|&bytes| i64::from_le_bytes(bytes));
@@ -250,7 +250,7 @@ impl Column {
         (self.of_type != Type::Flag).then(|| Statistics::byte_array(min, max, None, nulls, false))
     }
 
-    /// Makes the pages of so many rows, and is then empty. `page` is for its own use.
+    /// Makes the column's pages for this many rows, and empties it. `page` is a scratch buffer.
     pub fn finish(
         &mut self,
         rows: usize,
@@ -316,7 +316,7 @@ impl Column {
         Ok((bytes, closed))
     }
 
-    /// Starts the page, and returns how many levels it has. A flag that is absent is false.
+    /// Starts the page with its levels, and returns their number. A flag that is absent is false.
     fn write_levels(&mut self, rows: usize, page: &mut Vec<u8>) -> usize {
         page.clear();
         if self.is_list() {

@@ -8,7 +8,8 @@ use parquet::errors::Result;
 use super::column::Chunk;
 use super::rows::RowGroup;
 
-/// A slow call comes among the events of a later day, and a clock can step.
+/// The most days with an open row group. A slow call comes among a later day's events, and a clock
+/// can step.
 const MAX_OPEN_DAYS: usize = 4;
 const DAY_NANOS: i64 = 86_400 * 1_000_000_000;
 
@@ -17,18 +18,18 @@ pub fn day(event: &Event) -> i64 {
     event.time.div_euclid(DAY_NANOS)
 }
 
-/// A few events, so that they are encoded while they are still in the caches. A batch with none
-/// ends every row group.
+/// One task for a worker. It has few events, so that they are encoded while they are in the caches.
+/// A batch with no events ends every row group.
 #[derive(Default)]
 pub struct Batch {
     pub events: Vec<Event>,
-    /// The row groups that it has completed.
+    /// The row groups that were completed by these events.
     pub groups: Vec<Encoded>,
 }
 
 pub struct Encoded {
     pub host: Arc<Host>,
-    /// Any time in its day.
+    /// Any time in the row group's day.
     pub time: i64,
     pub chunks: Result<Vec<Chunk>>,
 }
@@ -40,7 +41,7 @@ struct Open {
     rows: RowGroup,
 }
 
-/// All its open row groups are of one host.
+/// One worker's open row groups, which are all of one host.
 #[derive(Default)]
 pub struct Encoder {
     open: Vec<Open>,

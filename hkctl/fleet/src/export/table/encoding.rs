@@ -1,4 +1,4 @@
-//! Parquet's hybrid of runs and packed bits, for levels and for a dictionary's indices.
+//! Parquet's hybrid of run-length encoding and bit packing, for levels and dictionary indices.
 
 fn varint(mut number: usize, out: &mut Vec<u8>) {
     while number >= 0x80 {
@@ -8,14 +8,14 @@ fn varint(mut number: usize, out: &mut Vec<u8>) {
     out.push(number as u8);
 }
 
-/// `count` times one value of up to eight bits.
+/// Appends a run of `count` copies of a value of up to eight bits.
 #[inline]
 fn run(value: u8, count: usize, out: &mut Vec<u8>) {
     varint(count << 1, out);
     out.push(value);
 }
 
-/// Levels and texts come behind their length.
+/// Appends content after its 32-bit length, as Parquet stores levels and texts.
 #[inline]
 pub fn sized(out: &mut Vec<u8>, content: impl FnOnce(&mut Vec<u8>)) {
     out.extend_from_slice(&[0; size_of::<u32>()]);
@@ -61,7 +61,7 @@ impl Bits {
     }
 }
 
-/// A list's levels.
+/// A list column's repetition or definition levels, run-length encoded.
 #[derive(Default)]
 pub struct Runs {
     bytes: Vec<u8>,
@@ -93,7 +93,8 @@ impl Runs {
     }
 }
 
-/// Indices into a dictionary of so many entries. None straddles a byte, so that repeats compress.
+/// Appends the indices into a dictionary of `entries` values. Their width is rounded up so that
+/// they align with bytes, and repeats compress.
 pub fn write_indices(indices: &[u32], entries: usize, out: &mut Vec<u8>) {
     if entries == 1 {
         out.push(1);

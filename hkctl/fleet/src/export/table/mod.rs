@@ -23,7 +23,7 @@ use parquet::file::writer::SerializedFileWriter;
 use rows::RowGroup;
 use spool::Spool;
 
-/// Of one file, whose footer is held in memory until it ends.
+/// The most row groups in one file, whose footer is held in memory until it ends.
 const MAX_ROW_GROUPS: usize = 64;
 
 #[derive(Debug, thiserror::Error)]
@@ -101,7 +101,7 @@ pub struct Table {
     /// The host and the latest day of the rows that the workers hold.
     latest: Option<(Arc<Host>, i64)>,
     workers: Pool<Batch>,
-    /// Made with the first row group.
+    /// The spool, which is made with the first row group.
     spool: Option<Spool>,
     open: Option<OpenFile>,
     written: BTreeMap<Partition, Written>,
@@ -109,7 +109,7 @@ pub struct Table {
 
 impl Table {
     pub fn new(root: &Path) -> Self {
-        // The thread that calls has little to do, so it makes do as the one worker.
+        // With one core there are no threads, and the caller does the encoding.
         let threads = Some(parallel::cores()).filter(|&cores| cores > 1).unwrap_or(0);
         let workers = Pool::new(threads, || {
             let mut encoder = Encoder::default();
@@ -156,7 +156,8 @@ impl Table {
         Ok(rows::append(chunks, &mut open.writer)?)
     }
 
-    /// Returns how many records and days it wrote. Only `force` lets a day lose records.
+    /// Publishes the files, and returns the counts of records and days. Only `force` lets a day
+    /// lose records.
     pub fn finish(mut self, force: bool) -> Result<(u64, usize), TableError> {
         self.flush()?;
         while let Some(batch) = self.workers.take() {
@@ -202,7 +203,7 @@ impl Table {
 }
 
 impl Partition {
-    /// What an earlier export left.
+    /// The files that an earlier export left.
     fn files(&self) -> io::Result<Vec<PathBuf>> {
         let mut files = Vec::new();
         for entry in fs::read_dir(&self.folder)? {

@@ -17,19 +17,19 @@ use super::column::{Chunk, Column};
 const MAX_ROWS: usize = 65_536;
 const MAX_BYTES: usize = 48 << 20;
 
-/// These follow the fields' own columns. `extra` is a JSON object of the fields that have none.
+/// The columns after the fields' own. `extra` is a JSON object of the fields that have no column.
 const ADDED: [(&str, Type); 3] =
     [("remote_ip", Type::Word), ("remote_port", Type::Number), ("extra", Type::Text)];
-/// Nearly every row has another value of these.
+/// The columns that get no dictionary, since nearly every row has another value.
 const PLAIN: [&str; 7] = ["time", "mono", "cursor", "args", "call_id", "message", "extra"];
 const NONE: u32 = u32::MAX;
 
-/// The host is in a folder's name.
+/// Whether a field has a column. The host has none, since it is in a folder's name.
 const fn has_column(field: Field) -> bool {
     !matches!(field, Field::Host) && !field.is_rare()
 }
 
-/// The rare fields come last, and only one before them has no column.
+/// The index of a field's column. The rare fields come last, so only `Host` shifts the indices.
 const fn place(field: Field) -> usize {
     field as usize - (field as usize > Field::Host as usize) as usize
 }
@@ -75,11 +75,11 @@ pub fn append(
 /// The descriptions of a group's processes. Each is looked up in the dictionaries once.
 #[derive(Default)]
 struct Processes {
-    /// By its address: its number, and whether one of its texts is not UTF-8.
+    /// By each description's address: its number, and whether one of its texts is not UTF-8.
     known: FxHashMap<usize, (Arc<Process>, u32, bool)>,
-    /// Each row's.
+    /// The number of each row's description, or `NONE`.
     numbers: Vec<u32>,
-    /// For each column and description, where its value's indices are.
+    /// For each column and description, the range of `indices` that holds its value.
     cells: Vec<Vec<Option<Range<usize>>>>,
     indices: Vec<u32>,
 }
@@ -89,7 +89,7 @@ pub struct RowGroup {
     columns: Vec<Column>,
     processes: Processes,
     pub rows: usize,
-    /// The weight of their events.
+    /// Roughly the memory that the rows' events took.
     bytes: usize,
     scale: Scale,
     scratch: Vec<u8>,

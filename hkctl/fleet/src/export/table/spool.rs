@@ -32,7 +32,7 @@ impl Spool {
         names.prefix(prefix).suffix(".parquet");
         let flags = OFlags::TMPFILE | OFlags::WRONLY | OFlags::CLOEXEC;
         let Ok(unnamed) = rustix::fs::open(folder, flags, Mode::RUSR | Mode::WUSR) else {
-            // NFS and some others cannot name a file later, so there it is in view from the start.
+            // NFS and some others lack `O_TMPFILE`, so there the copy has a temporary name.
             let named = names.suffix(".partial").tempfile_in(folder)?;
             self.copy(part, named.as_file())?;
             return Ok(named.into_temp_path());
