@@ -91,8 +91,8 @@ impl Blocks {
     pub fn list(
         log: Log,
         known: &[Block],
-        is_noted: impl Fn(&Header) -> bool,
-        mut notes: impl FnMut(&Segment),
+        is_wanted: impl Fn(&Header) -> bool,
+        mut visit: impl FnMut(&Segment),
     ) -> Result<Self> {
         let (all, absences, faults, locked) = Default::default();
         let mut blocks = Self { log, all, has_refused_known: false, absences, faults, locked };
@@ -106,9 +106,9 @@ impl Blocks {
             inside.pop();
             usable.extend(inside);
         }
-        if !blocks.walk(&usable, &is_noted, &mut notes)? {
+        if !blocks.walk(&usable, &is_wanted, &mut visit)? {
             (blocks.all, blocks.faults, blocks.has_refused_known) = (Vec::new(), Vec::new(), true);
-            blocks.walk(&[], &is_noted, &mut notes)?;
+            blocks.walk(&[], &is_wanted, &mut visit)?;
         }
         Ok(blocks)
     }
@@ -117,8 +117,8 @@ impl Blocks {
     fn walk(
         &mut self,
         mut known: &[Block],
-        is_noted: &dyn Fn(&Header) -> bool,
-        notes: &mut dyn FnMut(&Segment),
+        is_wanted: &dyn Fn(&Header) -> bool,
+        visit: &mut dyn FnMut(&Segment),
     ) -> Result<bool> {
         let (mut walk, mut window) = (Walk::quick(0, false), Window::default());
         // The last block that was passed over, until the header after it has been seen.
@@ -147,10 +147,10 @@ impl Blocks {
                 }
                 None => self.all.push(block),
             }
-            if is_noted(header)
+            if is_wanted(header)
                 && let Some(segment) = self.fetch(&judged, &mut window, header.end())?
             {
-                segment.open().map_or_else(|fault| self.report(fault), |segment| notes(&segment));
+                segment.open().map_or_else(|fault| self.report(fault), |segment| visit(&segment));
             }
         }
         if passed.is_some() {

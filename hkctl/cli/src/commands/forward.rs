@@ -12,10 +12,10 @@ use anyhow::{Context, Result, ensure};
 use hk_event::index;
 use hk_evidence::Custody;
 use hk_fleet::Witnesses;
-use hk_fleet::forward::{Chore, Forwarder, Tenancy, default_poll};
+use hk_fleet::forward::{Chore, Forwarder, ForwarderLock, default_poll};
 use hk_fleet::remote::{DEFAULT_TIMEOUT, Switchboard};
 
-use self::destination::{DestinationArgs, Request};
+use self::destination::{DestinationArgs, DestinationSpec};
 use self::flags::{Given, ServiceArgs};
 use self::settings::Settings;
 use crate::exit::Outcome;
@@ -63,11 +63,11 @@ pub struct Args {
 }
 
 pub fn run(args: Args) -> Result<Outcome> {
-    let Settings { service, mut requests } =
+    let Settings { service, mut specs } =
         args.config.as_deref().map(settings::read).transpose()?.unwrap_or_default();
-    let typed = Request { name: None, args: args.destinations, given: args.given };
+    let typed = DestinationSpec { name: None, args: args.destinations, given: args.given };
     typed.check(args.config.is_some())?;
-    requests.push(typed);
+    specs.push(typed);
 
     let service = args.service.or(service);
     let needs = |name: &str| format!("give --{name}, or {name} in the file of --config");
@@ -88,13 +88,13 @@ pub fn run(args: Args) -> Result<Outcome> {
 
     ensure!(service.listen.is_some() || service.admin_listen.is_none(), needs("listen"));
     if args.check {
-        let lines = destination::list(&requests)?;
+        let lines = destination::list(&specs)?;
         return crate::exit::print(format!("hosts: {}\n{lines}", hosts.len()))
             .map(|()| Outcome::Success);
     }
     // Lock before opening any file, since another forwarder may be writing to it.
-    let tenancy = Tenancy::take(&archive)?;
-    let destinations = destination::open_all(&requests)?;
+    let forwarder_lock = ForwarderLock::take(&archive)?;
+    let destinations = destination::open_all(&specs)?;
     let metrics = service.metrics.filter(|_| !args.once).map(listen).transpose()?;
     if let Some(address) = service.listen {
         let (hosts, clients) =
@@ -117,7 +117,7 @@ pub fn run(args: Args) -> Result<Outcome> {
         prune_at: service.prune,
         once: args.once,
     };
-    let mut errors = forwarder.run(&tenancy, metrics);
+    let mut errors = forwarder.run(&forwarder_lock, metrics);
     let last = errors.pop();
     errors.iter().for_each(|error| eprintln!("hkctl: {error:#}"));
     last.map_or(Ok(Outcome::Success), Err)

@@ -7,7 +7,7 @@ use anyhow::{Result, ensure};
 use hk_event::schema::Schema;
 use hk_event::search::{RedactArgs, Redactor};
 use hk_event::text::{self, Style};
-use hk_event::{Event, Kind, Pool, audit, json, parallel};
+use hk_event::{Event, Kind, ThreadPool, audit, json, parallel};
 
 use crate::exit::{self, Outcome};
 use crate::input::{Input, Item, Position};
@@ -80,7 +80,7 @@ pub fn run(mut args: Args) -> Result<Outcome> {
         _ if args.format == Format::Audit => 1,
         cores => cores - 1,
     };
-    let workers = Pool::new(threads, || printer.clone().worker());
+    let workers = ThreadPool::new(threads, || printer.clone().worker());
     let mut output = Output { workers, spare: Page::default(), incomplete: 0, doubtful: 0 };
     let outcome = args.input.read(&args.position, None, |item| match item {
         Item::Selected(events) => output.add(events),
@@ -120,7 +120,7 @@ struct Page {
 }
 
 struct Output {
-    workers: Pool<Page>,
+    workers: ThreadPool<Page>,
     spare: Page,
     incomplete: u64,
     doubtful: u64,

@@ -28,8 +28,8 @@ pub struct Args {
     format: Format,
 
     /// Show only what led to it, or only what came of it
-    #[arg(long, value_enum, default_value_t = Way::Both)]
-    direction: Way,
+    #[arg(long, value_enum, default_value_t = DirectionArg::Both)]
+    direction: DirectionArg,
 
     /// Go at most this many steps from it
     #[arg(long, value_name = "N")]
@@ -56,7 +56,7 @@ enum Format {
 }
 
 #[derive(Clone, Copy, clap::ValueEnum)]
-enum Way {
+enum DirectionArg {
     Both,
     #[value(alias = "back", alias = "causes")]
     Backward,
@@ -84,9 +84,9 @@ pub fn run(args: Args) -> Result<Outcome> {
     let reach = Reach {
         detail: if args.all { Detail::All } else { Detail::Relevant },
         direction: match args.direction {
-            Way::Both => Direction::Both,
-            Way::Backward => Direction::Backward,
-            Way::Forward => Direction::Forward,
+            DirectionArg::Both => Direction::Both,
+            DirectionArg::Backward => Direction::Backward,
+            DirectionArg::Forward => Direction::Forward,
         },
         depth: args.depth.map(NonZeroUsize::get),
     };

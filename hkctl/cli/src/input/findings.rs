@@ -23,7 +23,7 @@ impl Findings {
         Self::new(reader.absences(), reader.locked(), &reader.faults())
     }
 
-    pub fn tell(&self, host: Option<&str>) -> Outcome {
+    pub fn report(&self, host: Option<&str>) -> Outcome {
         self.lines.iter().for_each(|line| crate::exit::warn(host, line));
         if self.has_faults { Outcome::Unverified } else { Outcome::Success }
     }

@@ -22,7 +22,7 @@ struct Follower {
     source: SourceArgs,
     tail: Tail,
     after: Option<Cursor>,
-    said: Vec<String>,
+    reported: Vec<String>,
 }
 
 impl Input {
@@ -36,7 +36,7 @@ impl Input {
             // A busy host may refuse even the first connection, so that is retried too.
             let log = source.open().or_else(|error| wait_for_host(&source, error, each))?;
             let tail = Tail::new(log, after, true);
-            Ok(Follower { source, tail, after, said: Vec::new() })
+            Ok(Follower { source, tail, after, reported: Vec::new() })
         };
         let mut followers = sources.into_iter().map(start).collect::<Result<Vec<_>>>()?;
         loop {
@@ -53,19 +53,19 @@ impl Follower {
             self.after = Some(event.cursor);
             batch.push(event);
             match batch.len() {
-                BATCH_EVENTS => selector.sort(std::mem::take(&mut batch), each),
+                BATCH_EVENTS => selector.split(std::mem::take(&mut batch), each),
                 _ => Ok(()),
             }
         });
-        selector.sort(batch, each)?;
+        selector.split(batch, each)?;
         each(Item::CaughtUp)?;
         if let Err(error) = polled {
             self.tail = Tail::new(wait_for_host(&self.source, error, each)?, self.after, true);
         }
         for finding in Findings::of(self.tail.reader()).lines {
-            if !self.said.contains(&finding) {
+            if !self.reported.contains(&finding) {
                 exit::warn(self.source.label(), &finding);
-                self.said.push(finding);
+                self.reported.push(finding);
             }
         }
         Ok(())

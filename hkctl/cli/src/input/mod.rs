@@ -63,8 +63,8 @@ impl Input {
             (false, after) => {
                 let (mut selector, log) = (Selector::new(self)?, self.source.open()?);
                 let reader = Tail::new(log, after, false)
-                    .finish(|event| selector.sort(vec![event], &mut each))?;
-                Ok(Findings::of(&reader).tell(None))
+                    .finish(|event| selector.split(vec![event], &mut each))?;
+                Ok(Findings::of(&reader).report(None))
             }
         }
     }

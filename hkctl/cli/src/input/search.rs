@@ -57,7 +57,7 @@ impl Input {
             each(item)
         };
         let mut out = |events| match is_selected_late {
-            true => selector.sort(events, &mut each),
+            true => selector.split(events, &mut each),
             false => each(Item::Selected(events)),
         };
         let outcome = match order {
@@ -171,5 +171,5 @@ fn conclude(host: Option<&str>, scan: &Scan, scope: &Scope) -> Outcome {
         let cause = "calls are shown as pending, since they return long after --until, or never";
         exit::warn(host, format_args!("{count} {cause}"));
     }
-    Findings::new(blocks.absences(), blocks.locked(), &blocks.faults()).tell(host)
+    Findings::new(blocks.absences(), blocks.locked(), &blocks.faults()).report(host)
 }

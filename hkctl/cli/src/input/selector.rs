@@ -20,7 +20,7 @@ pub struct Selector {
     rules: Option<Arc<Rules>>,
     tag_only: bool,
     /// A copy of the filter for each host's id, since `--subtree` keeps state for one host.
-    followers: HashMap<String, Filter>,
+    filters_by_host: HashMap<String, Filter>,
 }
 
 impl Selector {
@@ -29,7 +29,7 @@ impl Selector {
             filter: Filter::new(input.filter.clone()),
             rules: input.audit_rules.as_deref().map(load_rules).transpose()?.map(Arc::new),
             tag_only: input.tag_only,
-            followers: HashMap::new(),
+            filters_by_host: HashMap::new(),
         })
     }
 
@@ -50,16 +50,18 @@ impl Selector {
             return self.keeps_alone(event);
         }
         let is_tagged = self.tag(event);
-        let filter = match self.followers.get_mut(&event.host.id) {
+        let filter = match self.filters_by_host.get_mut(&event.host.id) {
             Some(filter) => filter,
-            None => self.followers.entry(event.host.id.clone()).or_insert(self.filter.clone()),
+            None => {
+                self.filters_by_host.entry(event.host.id.clone()).or_insert(self.filter.clone())
+            }
         };
         // The filter comes first, since it must see every event to follow a subtree.
         filter.matches(event) && is_tagged
     }
 
     /// Gives `each` the runs of selected events and of the others, in their order.
-    pub fn sort(
+    pub fn split(
         &mut self,
         mut events: Vec<Event>,
         each: &mut dyn FnMut(Item) -> Result<()>,

@@ -10,14 +10,14 @@ use crate::provenance::action::{self, Object, actions};
 use crate::provenance::graph::*;
 use crate::provenance::keep::Pins;
 use crate::provenance::requests::{Requests, UnixSockets, is_wait};
-use crate::provenance::trace::{is_book, is_routine};
+use crate::provenance::trace::{is_routine, is_volatile};
 use crate::provenance::{Detail, Subject};
 
 /// The number of nodes, edges and annotations at which the graph is first swept.
 const FIRST_SWEEP: usize = 300_000;
 /// The most nodes and edges together, which bounds the graph's memory.
 const MAX_PARTS: usize = 4_000_000;
-const MAX_NOTES: usize = 500_000;
+const MAX_ANNOTATIONS: usize = 500_000;
 const MAX_ALIASES: usize = 8;
 const MAX_RENAMES: usize = 100_000;
 const MAX_COMMAND_CHARS: usize = 1000;
@@ -133,12 +133,12 @@ impl Builder {
     }
 
     pub fn size(&self) -> usize {
-        self.graph.parts() + self.graph.notes
+        self.graph.parts() + self.graph.annotations
     }
 
     /// The nodes that may still be used: running processes, their requests, and open connections
     /// and pipes.
-    pub fn open_things(&self) -> Vec<NodeId> {
+    pub fn nodes_in_use(&self) -> Vec<NodeId> {
         let Boot { tasks, forks, connections, unix, requests, .. } = &self.boot;
         let is_running =
             |id: &NodeId| self.graph.nodes[*id].task().is_some_and(|task| task.end.is_none());
@@ -197,10 +197,10 @@ impl Builder {
         self.logs.retain(|path| self.files.contains_key(path));
     }
 
-    fn node(&mut self, thing: Thing, stamp: Stamp) -> NodeId {
+    fn node(&mut self, entity: Entity, stamp: Stamp) -> NodeId {
         let (aliases, inputs, outputs) = Default::default();
         self.graph.nodes.push(Node {
-            thing,
+            entity,
             stamp,
             aliases,
             used: stamp.moment,
@@ -226,8 +226,8 @@ impl Builder {
     }
 
     pub fn task_mut(&mut self, node: NodeId) -> &mut Task {
-        match &mut self.graph.nodes[node].thing {
-            Thing::Task(task) => task,
+        match &mut self.graph.nodes[node].entity {
+            Entity::Task(task) => task,
             _ => unreachable!("only a process's node is asked for its task"),
         }
     }
@@ -249,7 +249,7 @@ impl Builder {
         }
         let (pid, ppid, started) = (process.pid, process.ppid, process.started);
         let task = Task { boot: self.boot.number, process: process.clone(), ..Task::default() };
-        let node = self.node(Thing::Task(task.into()), stamp);
+        let node = self.node(Entity::Task(task.into()), stamp);
         self.processes += 1;
         self.graph.spans_boots |=
             *self.first_boot.get_or_insert(self.boot.number) != self.boot.number;
@@ -308,7 +308,7 @@ impl Builder {
         } else if event.name == Name::ProcessKilled {
             self.end(node, word(event.text(Field::Signal).unwrap_or_default()));
         } else if matches!(event.kind, Kind::Auth | Kind::App) {
-            self.note(node, actor, event, stamp);
+            self.annotate(node, actor, event, stamp);
         }
     }
 
@@ -321,7 +321,7 @@ impl Builder {
         }
     }
 
-    fn note(&mut self, node: NodeId, actor: NodeId, event: &Event, stamp: Stamp) {
+    fn annotate(&mut self, node: NodeId, actor: NodeId, event: &Event, stamp: Stamp) {
         let is_auth = event.kind == Kind::Auth;
         let from = event.text(Field::Address).map(|address| format!(" from {}", word(address)));
         // `su` and `sudo` start sessions too, but from no address.
@@ -352,14 +352,20 @@ impl Builder {
             format!("logged {}{place}", clipped(word(line), MAX_COMMAND_CHARS))
         };
         // Log lines get half the limit, so that there is always room for logins.
-        if self.graph.notes > if is_auth { 2 * MAX_NOTES } else { MAX_NOTES } {
-            self.graph.dropped_notes += 1;
+        if self.graph.annotations > if is_auth { 2 * MAX_ANNOTATIONS } else { MAX_ANNOTATIONS } {
+            self.graph.dropped_annotations += 1;
             return;
         }
-        self.graph.notes += 1;
+        self.graph.annotations += 1;
         let is_login = is_auth && (logs_in || is_of_login_or_account(event));
         let address = hk_event::search::login_address(event);
-        self.task_mut(actor).notes.push(Note { stamp, is_auth, is_login, address, text });
+        self.task_mut(actor).annotations.push(Annotation {
+            stamp,
+            is_auth,
+            is_login,
+            address,
+            text,
+        });
     }
 
     /// Adds the edges of the event's actions. Returns the actor: the process, or one of its
@@ -435,7 +441,7 @@ impl Builder {
             request: Some(other),
             ..Task::default()
         };
-        let request = self.node(Thing::Task(request.into()), stamp);
+        let request = self.node(Entity::Task(request.into()), stamp);
         self.link(task, request, Relation::Served, stamp);
         if is_accepted {
             self.link(other, request, Relation::Accepted, stamp);
@@ -479,7 +485,7 @@ impl Builder {
             Object::Connection(local, remote) => {
                 edges[edge].peer = Some(remote);
                 if relation == Relation::Connected {
-                    nodes[other].thing = Thing::Connection { local, remote };
+                    nodes[other].entity = Entity::Connection { local, remote };
                 }
             }
             // A later file of this name is another file.
@@ -570,7 +576,7 @@ impl Builder {
         let node = match object {
             Object::Pid(pid) => *self.boot.tasks.get(&pid)?,
             Object::Kernel => {
-                let kernel = self.kernel.unwrap_or_else(|| self.node(Thing::Kernel, stamp));
+                let kernel = self.kernel.unwrap_or_else(|| self.node(Entity::Kernel, stamp));
                 *self.kernel.insert(kernel)
             }
             Object::Connection(local, remote) => self.connection(local, remote, relation, stamp),
@@ -598,7 +604,7 @@ impl Builder {
                 && edges.into_iter().any(|(_, edge)| edge.relation == relation)
         };
         if self.boot.connections.get(&key).is_none_or(is_over) {
-            let node = self.node(Thing::Connection { local, remote }, stamp);
+            let node = self.node(Entity::Connection { local, remote }, stamp);
             self.boot.connections.insert(key, Connection { node, open_ends: None });
         }
         let connection = self.boot.connections.get_mut(&key).expect("it was just made");
@@ -617,7 +623,7 @@ impl Builder {
     ) -> Option<(NodeId, bool)> {
         let end = (event.pid()?, *event.call.as_ref()?.args().first()?);
         if relation == Relation::Connected {
-            let node = self.node(Thing::Socket(name.into()), stamp);
+            let node = self.node(Entity::Socket(name.into()), stamp);
             self.boot.unix.connect(name, end, node);
             return Some((node, false));
         }
@@ -625,7 +631,7 @@ impl Builder {
             return Some((node, false));
         }
         let client = self.boot.unix.pair(name, end, event.mono)?;
-        let node = client.unwrap_or_else(|| self.node(Thing::Socket(name.into()), stamp));
+        let node = client.unwrap_or_else(|| self.node(Entity::Socket(name.into()), stamp));
         self.boot.unix.ends.insert(end, node);
         Some((node, true))
     }
@@ -647,14 +653,14 @@ impl Builder {
             || known.is_none() && is_routine(path) && self.before_folder_moved(path).is_none();
         if relation.is_input()
             && self.detail != Detail::All
-            && (is_book(path) || is_unchanged())
+            && (is_volatile(path) || is_unchanged())
             && !is_subject()
         {
             return None;
         }
         known.or_else(|| {
             let (path, former) = (Bytes::from(path), self.before_folder_moved(path));
-            let node = self.node(Thing::File(path.clone()), stamp);
+            let node = self.node(Entity::File(path.clone()), stamp);
             if has_name { &mut self.files } else { &mut self.boot.nameless }.insert(path, node);
             if let Some((old, rename)) = former {
                 self.link(old, node, Relation::Became, rename);

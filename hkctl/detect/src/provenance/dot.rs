@@ -3,7 +3,7 @@
 use std::fmt::Write;
 
 use crate::provenance::Trace;
-use crate::provenance::graph::{Edge, Relation, Thing};
+use crate::provenance::graph::{Edge, Entity, Relation};
 use crate::provenance::steps::is_implied;
 
 /// The width at which labels wrap. Graphviz refuses very long strings.
@@ -18,20 +18,23 @@ pub fn trace(trace: &Trace) -> String {
     for id in trace.nodes() {
         let node = &graph.nodes[id];
         let mut lines = vec![format!("{}{}", node.stamp.warning(), graph.full_name(node))];
-        let (shape, colour) = match &node.thing {
-            Thing::Task(task) => {
+        let (shape, colour) = match &node.entity {
+            Entity::Task(task) => {
                 lines.push(format!("{}: {}", task.user(), task.command()));
                 lines.extend(task.login.as_ref().map(|login| format!("login: {login}")));
-                let notes = [trace.notes(id, true), trace.notes(id, false)].concat();
-                let mut notes: Vec<_> = notes.into_iter().filter(|note| !note.is_auth).collect();
-                notes.sort_by_key(|note| note.stamp.moment);
-                notes.dedup_by_key(|note| note.stamp.moment);
-                lines.extend(notes.iter().map(|n| format!("{}{}", n.stamp.warning(), n.text)));
+                let annotations =
+                    [trace.annotations(id, true), trace.annotations(id, false)].concat();
+                let mut annotations: Vec<_> =
+                    annotations.into_iter().filter(|annotation| !annotation.is_auth).collect();
+                annotations.sort_by_key(|annotation| annotation.stamp.moment);
+                annotations.dedup_by_key(|annotation| annotation.stamp.moment);
+                lines
+                    .extend(annotations.iter().map(|n| format!("{}{}", n.stamp.warning(), n.text)));
                 ("box", if task.login.is_some() { "#fde9b8" } else { "#e8edf5" })
             }
-            Thing::File(_) => ("note", "#e3f3e6"),
-            Thing::Connection { .. } | Thing::Socket(_) => ("hexagon", "#dcebff"),
-            Thing::Kernel => ("octagon", "#f0e2fa"),
+            Entity::File(_) => ("note", "#e3f3e6"),
+            Entity::Connection { .. } | Entity::Socket(_) => ("hexagon", "#dcebff"),
+            Entity::Kernel => ("octagon", "#f0e2fa"),
         };
         let mark =
             if trace.subjects.contains(&id) { ", color=\"#c62828\", penwidth=2.5" } else { "" };
@@ -41,7 +44,7 @@ pub fn trace(trace: &Trace) -> String {
     let is_drawn = |edge: &&Edge| edge.relation == Relation::Served || !is_implied(graph, edge);
     for edge in trace.edges().map(|(edge, _)| edge).filter(is_drawn) {
         let label = format!("{}{}", edge.stamp.warning(), graph.arrow(edge));
-        let style = if edge.relation.carries_on() { "solid" } else { "dashed" };
+        let style = if edge.relation.propagates() { "solid" } else { "dashed" };
         _ = writeln!(out, "  n{} -> n{} [style={style}, label=\"{label}\"];", edge.from, edge.to);
     }
     out + "}\n"

@@ -10,14 +10,14 @@ use std::collections::VecDeque;
 use rustc_hash::FxHashSet;
 
 use crate::provenance::builder::Builder;
-use crate::provenance::graph::{Graph, Moment, NodeId, Relation, Thing};
+use crate::provenance::graph::{Entity, Graph, Moment, NodeId, Relation};
 use crate::provenance::keep::Answer;
 use crate::provenance::trace::is_routine;
 
 /// How many edges are kept in case they matter later: in all, and for one node.
 const SPARE_EDGES: usize = 100_000;
 const SPARE_INPUTS: usize = 500;
-const SPARE_NOTES: usize = 24;
+const SPARE_ANNOTATIONS: usize = 24;
 /// A node that was used within this many events is kept, even if it seems to have ended.
 const RECENT: Moment = 20_000;
 
@@ -32,7 +32,7 @@ impl Builder {
         let mut queue: VecDeque<_> =
             graph.nodes.ids().filter(|&id| self.pins.has(&graph.nodes[id])).collect();
         queue.extend(graph.nodes.ids().filter(is_recent));
-        queue.extend(self.open_things());
+        queue.extend(self.nodes_in_use());
         let mut changed: Vec<_> =
             self.files.values().copied().filter(|&id| !graph.nodes[id].inputs.is_empty()).collect();
         // Keep changed libraries and programs first, or they would pass for unchanged ones.
@@ -90,19 +90,20 @@ impl Graph {
         }
         self.is_swept = true;
         self.edges.retain(|id, _| kept.edges.contains(&id));
-        self.notes = 0;
+        self.annotations = 0;
         self.nodes.retain(|id, node| {
             let inputs = node.inputs.len();
             node.inputs.retain(|edge| kept.edges.contains(edge));
             node.outputs.retain(|edge| kept.edges.contains(edge));
             node.has_lost_inputs |= node.inputs.len() < inputs;
-            if let Thing::Task(task) = &mut node.thing {
-                let mut later = task.notes.len();
-                task.notes.retain(|note| {
+            if let Entity::Task(task) = &mut node.entity {
+                let mut later = task.annotations.len();
+                task.annotations.retain(|annotation| {
                     later -= 1;
-                    later < SPARE_NOTES || kept.notes.contains(&note.stamp.moment)
+                    later < SPARE_ANNOTATIONS || kept.annotations.contains(&annotation.stamp.moment)
                 });
-                self.notes += if kept.nodes.contains(&id) { task.notes.len() } else { 0 };
+                self.annotations +=
+                    if kept.nodes.contains(&id) { task.annotations.len() } else { 0 };
             }
             kept.nodes.contains(&id)
         });

@@ -51,7 +51,7 @@ impl Stamp {
 
 /// A login record or an application's log line, attached to a task.
 #[derive(Debug)]
-pub struct Note {
+pub struct Annotation {
     pub stamp: Stamp,
     pub is_auth: bool,
     /// Whether it records a login or a change to an account.
@@ -82,7 +82,7 @@ pub struct Task {
     pub commands: Vec<String>,
     /// Who logged in through this process, and from where.
     pub login: Option<String>,
-    pub notes: Vec<Note>,
+    pub annotations: Vec<Annotation>,
     /// How it ended, such as `exit 1`.
     pub end: Option<String>,
 }
@@ -127,7 +127,7 @@ pub fn word(bytes: &[u8]) -> String {
 }
 
 #[derive(Debug)]
-pub enum Thing {
+pub enum Entity {
     Task(Box<Task>),
     File(Bytes),
     /// An IP connection. Both ends of a loopback one share a node, with the client's addresses.
@@ -142,7 +142,7 @@ pub enum Thing {
 
 #[derive(Debug)]
 pub struct Node {
-    pub thing: Thing,
+    pub entity: Entity,
     /// The stamp of its first mention, with the warnings of its execs.
     pub stamp: Stamp,
     /// Other paths by which a file was named, such as a symbolic link's.
@@ -157,21 +157,21 @@ pub struct Node {
 
 impl Node {
     pub fn task(&self) -> Option<&Task> {
-        match &self.thing {
-            Thing::Task(task) => Some(task),
+        match &self.entity {
+            Entity::Task(task) => Some(task),
             _ => None,
         }
     }
 
     pub fn path(&self) -> Option<&[u8]> {
-        match &self.thing {
-            Thing::File(path) => Some(path),
+        match &self.entity {
+            Entity::File(path) => Some(path),
             _ => None,
         }
     }
 
     pub fn is_connection(&self) -> bool {
-        matches!(self.thing, Thing::Connection { .. } | Thing::Socket(_))
+        matches!(self.entity, Entity::Connection { .. } | Entity::Socket(_))
     }
 
     pub fn is_pipe(&self) -> bool {
@@ -179,11 +179,11 @@ impl Node {
     }
 
     pub fn name(&self) -> String {
-        match &self.thing {
-            Thing::Task(task) => task.name(),
-            Thing::File(path) | Thing::Socket(path) => word(path),
-            Thing::Connection { remote, .. } => remote.to_string(),
-            Thing::Kernel => "the kernel".into(),
+        match &self.entity {
+            Entity::Task(task) => task.name(),
+            Entity::File(path) | Entity::Socket(path) => word(path),
+            Entity::Connection { remote, .. } => remote.to_string(),
+            Entity::Kernel => "the kernel".into(),
         }
     }
 }
@@ -261,7 +261,7 @@ impl Relation {
     }
 
     /// Whether a trace continues across the edge, since data or control passed along it.
-    pub fn carries_on(self) -> bool {
+    pub fn propagates(self) -> bool {
         !matches!(self, Self::Changed | Self::Deleted | Self::Signalled | Self::Attempted)
     }
 }
@@ -326,9 +326,9 @@ pub struct Graph {
     /// Whether its processes are of more than one boot.
     pub(crate) spans_boots: bool,
     /// How many annotations were dropped at the limit on memory.
-    pub(crate) dropped_notes: u64,
+    pub(crate) dropped_annotations: u64,
     /// How many annotations it holds.
-    pub(crate) notes: usize,
+    pub(crate) annotations: usize,
     /// How many requests that changed nothing were dropped from a trace's effects to save memory.
     pub(crate) dropped_requests: u64,
     pub(crate) is_swept: bool,
@@ -377,7 +377,8 @@ impl Graph {
     /// Reasons why what is drawn from this graph may be incomplete.
     pub fn caveats(&self) -> Vec<String> {
         let gaps = format!("the log has {} gaps here, so a link may be missing", self.gaps);
-        let notes = format!("{} log lines were left out to save memory", self.dropped_notes);
+        let annotations =
+            format!("{} log lines were left out to save memory", self.dropped_annotations);
         let requests = format!(
             "the counts leave out about {} requests that changed nothing",
             self.dropped_requests
@@ -385,7 +386,7 @@ impl Graph {
         let cut = "the earliest causes may be missing; trace one of the first steps".into();
         let caveats = [
             (self.gaps, gaps),
-            (self.dropped_notes, notes),
+            (self.dropped_annotations, annotations),
             (self.dropped_requests, requests),
             (self.is_cut_short.into(), cut),
             (

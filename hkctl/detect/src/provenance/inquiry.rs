@@ -40,7 +40,7 @@ impl Inquiry {
     /// Whether the same events must be added once more, since the trace needs what was dropped.
     pub fn wants_another_pass(&mut self) -> bool {
         let mut pins = self.builder.pins.clone();
-        if !self.trace().is_some_and(|trace| trace.pin_what_has_lost_its_past(&mut pins)) {
+        if !self.trace().is_some_and(|trace| trace.pin_swept_causes(&mut pins)) {
             return false;
         }
         self.builder.graph.is_cut_short = self.passes == MAX_PASSES;

@@ -3,14 +3,14 @@
 use hk_event::Bytes;
 use rustc_hash::FxHashSet;
 
-use crate::provenance::graph::{EdgeId, Moment, Node, NodeId, Thing};
+use crate::provenance::graph::{EdgeId, Entity, Moment, Node, NodeId};
 
 /// The nodes, edges and annotations that the result so far is made of.
 #[derive(Default)]
 pub struct Answer {
     pub nodes: FxHashSet<NodeId>,
     pub edges: FxHashSet<EdgeId>,
-    pub notes: FxHashSet<Moment>,
+    pub annotations: FxHashSet<Moment>,
 }
 
 /// The nodes whose inputs a sweep must all keep. Ids change between passes, so a file is known by
@@ -24,8 +24,8 @@ pub struct Pins {
 impl Pins {
     /// Pins a node. Returns whether it was not pinned before.
     pub fn add(&mut self, node: &Node) -> bool {
-        match &node.thing {
-            Thing::File(path) => self.paths.insert(path.clone()),
+        match &node.entity {
+            Entity::File(path) => self.paths.insert(path.clone()),
             _ => self.moments.insert(node.stamp.moment),
         }
     }

@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::fmt::Write;
 
 use crate::provenance::graph::{
-    Edge, EdgeId, NO_TIME, NodeId, Relation, Stamp, Tally, Thing, amount, time, word,
+    Edge, EdgeId, Entity, NO_TIME, NodeId, Relation, Stamp, Tally, amount, time, word,
 };
 use crate::provenance::{Detail, Graph, Trace};
 
@@ -13,11 +13,11 @@ const MAX_STEPS: usize = 90;
 /// Up to this many similar steps are shown one by one, if there is room.
 const FEW: usize = 3;
 /// The distance that a request or a login is given, since the furthest steps are left out first.
-const WAY_IN: usize = 1;
+const ORIGIN_DISTANCE: usize = 1;
 
 /// How much a step matters. The later variants are left out first.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub enum Weight {
+pub enum Importance {
     /// Logins, programs, changes, and data that left the host.
     Main,
     Detail,
@@ -35,8 +35,8 @@ pub struct Step {
     what: String,
     tally: Tally,
     /// Steps of one program fold together if these are equal: an exact key, and then a rough one.
-    likeness: [String; 2],
-    weight: Weight,
+    fold_keys: [String; 2],
+    importance: Importance,
     distance: usize,
     /// How many other processes, and how many other objects, the steps folded into it have.
     others: [usize; 2],
@@ -73,17 +73,17 @@ impl Step {
 /// The steps of a trace's causes, or of its effects.
 #[derive(Default)]
 pub struct Steps {
-    pub told: Vec<Step>,
+    pub shown: Vec<Step>,
     pub left_out: usize,
 }
 
 /// The causes and the effects. A step that is both counts as a cause.
 pub fn steps(trace: &Trace, limit: Option<usize>) -> [Steps; 2] {
     let graph = trace.graph;
-    let mut told = BTreeSet::new();
+    let mut shown = BTreeSet::new();
     let [causes, effects] =
-        [(&trace.causes, true), (&trace.effects, false)].map(|(side, as_cause)| {
-            let edges = side
+        [(&trace.causes, true), (&trace.effects, false)].map(|(half, as_cause)| {
+            let edges = half
                 .edges
                 .iter()
                 .filter(|(id, _)| as_cause || !trace.causes.edges.contains_key(id));
@@ -91,23 +91,23 @@ pub fn steps(trace: &Trace, limit: Option<usize>) -> [Steps; 2] {
             let edges = edges.filter(|(edge, _)| !is_implied(graph, edge));
             let mut steps: Vec<_> =
                 edges.map(|(edge, distance)| step(trace, edge, distance, as_cause)).collect();
-            for (&actor, &(_, distance)) in &side.nodes {
+            for (&actor, &(_, distance)) in &half.nodes {
                 let is_request =
                     graph.nodes[actor].task().is_some_and(|task| task.request.is_some());
-                for note in trace
-                    .notes(actor, as_cause)
+                for annotation in trace
+                    .annotations(actor, as_cause)
                     .into_iter()
-                    .filter(|note| told.insert(note.stamp.moment))
+                    .filter(|annotation| shown.insert(annotation.stamp.moment))
                 {
-                    let Stamp { moment, time, .. } = note.stamp;
-                    let without_numbers = note.text.replace(|c: char| c.is_ascii_digit(), "");
-                    let is_main = note.is_login || (is_request && as_cause);
-                    let distance = if is_main && as_cause { WAY_IN } else { distance };
+                    let Stamp { moment, time, .. } = annotation.stamp;
+                    let without_numbers = annotation.text.replace(|c: char| c.is_ascii_digit(), "");
+                    let is_main = annotation.is_login || (is_request && as_cause);
+                    let distance = if is_main && as_cause { ORIGIN_DISTANCE } else { distance };
                     steps.push(Step {
-                        stamp: note.stamp,
+                        stamp: annotation.stamp,
                         is_recorded: true,
                         actor,
-                        what: note.text.clone(),
+                        what: annotation.text.clone(),
                         tally: Tally {
                             count: 1,
                             bytes: 0,
@@ -115,11 +115,11 @@ pub fn steps(trace: &Trace, limit: Option<usize>) -> [Steps; 2] {
                             first_time: time,
                             last_time: time,
                         },
-                        likeness: [
+                        fold_keys: [
                             without_numbers,
-                            note.text.split(' ').next().unwrap_or_default().into(),
+                            annotation.text.split(' ').next().unwrap_or_default().into(),
                         ],
-                        weight: if is_main { Weight::Main } else { Weight::Detail },
+                        importance: if is_main { Importance::Main } else { Importance::Detail },
                         distance,
                         others: [0; 2],
                     });
@@ -129,37 +129,37 @@ pub fn steps(trace: &Trace, limit: Option<usize>) -> [Steps; 2] {
             steps
         });
     if trace.reach.detail == Detail::All {
-        return [causes, effects].map(|told| Steps { told, left_out: 0 });
+        return [causes, effects].map(|shown| Steps { shown, left_out: 0 });
     }
     let limit = limit.unwrap_or(MAX_STEPS);
     let needed = fold(graph, &effects, 0, FEW).len().min(limit * 2 / 3);
     let causes = shorten(graph, causes, limit - needed);
-    let effects = shorten(graph, effects, limit - causes.told.len());
+    let effects = shorten(graph, effects, limit - causes.shown.len());
     [causes, effects]
 }
 
 /// Gives up one sort of detail after another, until the steps fit.
 fn shorten(graph: &Graph, mut steps: Vec<Step>, limit: usize) -> Steps {
     let all = steps.len();
-    let mut told = fold(graph, &steps, 0, FEW);
-    if told.len() > limit {
-        steps.retain(|step| step.weight != Weight::Plumbing);
-        told = fold(graph, &steps, 0, 1);
+    let mut shown = fold(graph, &steps, 0, FEW);
+    if shown.len() > limit {
+        steps.retain(|step| step.importance != Importance::Plumbing);
+        shown = fold(graph, &steps, 0, 1);
     }
-    if told.len() > limit {
+    if shown.len() > limit {
         let (main, details): (Vec<_>, Vec<_>) =
-            steps.iter().cloned().partition(|step| step.weight == Weight::Main);
-        let mut main_told = fold(graph, &main, 0, 1);
-        if main_told.len() > limit {
-            main_told = fold(graph, &main, 1, 2 * FEW);
+            steps.iter().cloned().partition(|step| step.importance == Importance::Main);
+        let mut main_shown = fold(graph, &main, 0, 1);
+        if main_shown.len() > limit {
+            main_shown = fold(graph, &main, 1, 2 * FEW);
         }
-        told = [main_told, fold(graph, &details, 1, 1)].concat();
+        shown = [main_shown, fold(graph, &details, 1, 1)].concat();
     }
-    told.sort_by_key(|step| (step.weight, step.distance, step.stamp.moment));
-    let cut = told.split_off(limit.min(told.len())).len();
+    shown.sort_by_key(|step| (step.importance, step.distance, step.stamp.moment));
+    let cut = shown.split_off(limit.min(shown.len())).len();
     // In a rename, the process's step comes before the file's.
-    told.sort_by_key(|step| (step.stamp.moment, graph.nodes[step.actor].task().is_none()));
-    Steps { told, left_out: all - steps.len() + cut }
+    shown.sort_by_key(|step| (step.stamp.moment, graph.nodes[step.actor].task().is_none()));
+    Steps { shown, left_out: all - steps.len() + cut }
 }
 
 /// Folds each group of over `few` similar steps into one. `roughness` chooses the fold key.
@@ -169,7 +169,7 @@ fn fold(graph: &Graph, steps: &[Step], roughness: usize, few: usize) -> Vec<Step
         let task = graph.nodes[step.actor].task();
         let program = task.map(|task| (task.boot, task.process.comm.clone()));
         groups
-            .entry((program, step.user(graph), &step.likeness[roughness]))
+            .entry((program, step.user(graph), &step.fold_keys[roughness]))
             .or_default()
             .push(step);
     }
@@ -196,8 +196,8 @@ fn fold(graph: &Graph, steps: &[Step], roughness: usize, few: usize) -> Vec<Step
             first.tally.count += step.tally.count;
             first.tally.bytes = first.tally.bytes.saturating_add(step.tally.bytes);
             first.tally.last_time = first.tally.last_time.max(step.tally.last_time);
-            (first.weight, first.distance) =
-                (first.weight, first.distance).min((step.weight, step.distance));
+            (first.importance, first.distance) =
+                (first.importance, first.distance).min((step.importance, step.distance));
         }
         folded.push(first);
     }
@@ -239,22 +239,22 @@ fn is_set_at_login(path: &[u8]) -> bool {
     (is_in_proc && path.starts_with(b"/proc/")) || path.starts_with(b"/run/motd.")
 }
 
-pub fn weight(graph: &Graph, edge: &Edge) -> Weight {
+pub fn importance(graph: &Graph, edge: &Edge) -> Importance {
     use Relation::*;
     let (actor, id) = edge.roles();
     let object = &graph.nodes[id];
     let is_reply = graph.nodes[actor].task().is_some_and(|task| task.request == Some(id));
-    match (&object.thing, edge.relation) {
-        (Thing::Task(child), Started) if child.commands.is_empty() && child.login.is_none() => {
-            Weight::Plumbing
+    match (&object.entity, edge.relation) {
+        (Entity::Task(child), Started) if child.commands.is_empty() && child.login.is_none() => {
+            Importance::Plumbing
         }
-        (Thing::Socket(_), _) => Weight::Plumbing,
-        (Thing::File(path), _) if is_set_at_login(path) => Weight::Plumbing,
-        (Thing::File(_), _) if object.is_pipe() || is_scratch(graph, id) => Weight::Plumbing,
-        (Thing::File(_), Became) if is_scratch(graph, edge.from) => Weight::Plumbing,
-        (Thing::Connection { .. }, Sent | Received) if is_reply => Weight::Plumbing,
-        (_, Read | Received | Signalled | Changed) => Weight::Detail,
-        _ => Weight::Main,
+        (Entity::Socket(_), _) => Importance::Plumbing,
+        (Entity::File(path), _) if is_set_at_login(path) => Importance::Plumbing,
+        (Entity::File(_), _) if object.is_pipe() || is_scratch(graph, id) => Importance::Plumbing,
+        (Entity::File(_), Became) if is_scratch(graph, edge.from) => Importance::Plumbing,
+        (Entity::Connection { .. }, Sent | Received) if is_reply => Importance::Plumbing,
+        (_, Read | Received | Signalled | Changed) => Importance::Detail,
+        _ => Importance::Main,
     }
 }
 
@@ -266,8 +266,8 @@ fn step(trace: &Trace, edge: &Edge, distance: usize, as_cause: bool) -> Step {
     let is_recorded = !graph.is_inferred(edge);
     let verb = if is_recorded { edge.relation.verb() } else { "is the parent of" };
     let mut what = format!("{verb} {name}");
-    let likeness = match &object.thing {
-        Thing::Task(child) => {
+    let fold_keys = match &object.entity {
+        Entity::Task(child) => {
             let commands = child.commands.join(" => ");
             if edge.relation == Relation::Started && !commands.is_empty() {
                 stamp.weaken(object.stamp);
@@ -275,7 +275,7 @@ fn step(trace: &Trace, edge: &Edge, distance: usize, as_cause: bool) -> Step {
             }
             [commands, word(&child.process.comm)]
         }
-        &Thing::Connection { local, remote } => {
+        &Entity::Connection { local, remote } => {
             if let Some(local) = local.filter(|_| edge.relation == Relation::Accepted) {
                 _ = write!(what, " on {}", if edge.peer == Some(remote) { local } else { remote });
             }
@@ -298,14 +298,14 @@ fn step(trace: &Trace, edge: &Edge, distance: usize, as_cause: bool) -> Step {
         };
     }
     (stamp.moment, stamp.time) = (tally.first_moment, tally.first_time);
-    let weight = match weight(graph, edge) {
-        _ if trace.subjects.contains(&id) && object.task().is_none() => Weight::Main,
+    let importance = match importance(graph, edge) {
+        _ if trace.subjects.contains(&id) && object.task().is_none() => Importance::Main,
         // Keep it, or a cause would seem to come from nowhere.
-        Weight::Plumbing if as_cause => Weight::Detail,
-        weight => weight,
+        Importance::Plumbing if as_cause => Importance::Detail,
+        importance => importance,
     };
-    let is_way_in = as_cause && edge.relation == Relation::Accepted;
-    let distance = if is_way_in { WAY_IN } else { distance };
-    let likeness = likeness.map(|text| format!("{verb} {text}"));
-    Step { stamp, is_recorded, actor, what, tally, likeness, weight, distance, others: [0; 2] }
+    let is_origin = as_cause && edge.relation == Relation::Accepted;
+    let distance = if is_origin { ORIGIN_DISTANCE } else { distance };
+    let fold_keys = fold_keys.map(|text| format!("{verb} {text}"));
+    Step { stamp, is_recorded, actor, what, tally, fold_keys, importance, distance, others: [0; 2] }
 }

@@ -4,7 +4,7 @@ use std::fmt;
 
 use hk_event::search::{AddressPattern, PathPattern};
 
-use crate::provenance::graph::{Graph, Node, NodeId, Thing, word};
+use crate::provenance::graph::{Entity, Graph, Node, NodeId, word};
 
 #[derive(Clone, Debug)]
 enum Pattern {
@@ -46,19 +46,21 @@ impl Subject {
     }
 
     fn is(&self, node: &Node) -> bool {
-        match (&self.pattern, &node.thing) {
-            (Pattern::Pid(pid), Thing::Task(task)) => {
+        match (&self.pattern, &node.entity) {
+            (Pattern::Pid(pid), Entity::Task(task)) => {
                 task.process.pid == *pid && task.request.is_none()
             }
-            (Pattern::Path(pattern), Thing::File(path) | Thing::Socket(path)) => {
+            (Pattern::Path(pattern), Entity::File(path) | Entity::Socket(path)) => {
                 pattern.matches(path) || node.aliases.iter().any(|alias| pattern.matches(alias))
             }
-            (Pattern::Address(pattern), &Thing::Connection { local, remote }) => {
+            (Pattern::Address(pattern), &Entity::Connection { local, remote }) => {
                 pattern.matches(remote) || local.is_some_and(|local| pattern.matches(local))
             }
-            (Pattern::Address(pattern), Thing::Task(task)) => {
-                task.notes.iter().filter_map(|note| note.address).any(|from| pattern.matches(from))
-            }
+            (Pattern::Address(pattern), Entity::Task(task)) => task
+                .annotations
+                .iter()
+                .filter_map(|annotation| annotation.address)
+                .any(|from| pattern.matches(from)),
             _ => false,
         }
     }

@@ -27,7 +27,7 @@ pub fn trace(trace: &Trace, subject: &Subject) -> String {
 fn story(trace: &Trace, title: &str, limit: Option<usize>) -> String {
     let (graph, [causes, effects]) = (trace.graph, steps(trace, limit));
     let actor = |step: &Step| (step.user(graph), graph.nodes[step.actor].name());
-    let actors = || causes.told.iter().chain(&effects.told).map(actor);
+    let actors = || causes.shown.iter().chain(&effects.shown).map(actor);
     let width = |text: String| text.chars().count().min(24);
     let user_width = actors().map(|(user, _)| width(user)).max().unwrap_or(0);
     let name_width = actors().map(|(_, name)| width(name)).max().unwrap_or(0);
@@ -40,7 +40,7 @@ fn story(trace: &Trace, title: &str, limit: Option<usize>) -> String {
         Direction::Backward => vec![(format!("What led to {title}"), &causes)],
         Direction::Forward => vec![(format!("What came of {title}"), &effects)],
     };
-    for (heading, Steps { told: steps, left_out }) in halves {
+    for (heading, Steps { shown: steps, left_out }) in halves {
         _ = writeln!(out, "{heading}");
         if steps.is_empty() {
             out.push_str("  Nothing in these records.\n");

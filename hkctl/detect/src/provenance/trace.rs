@@ -5,7 +5,7 @@
 use std::cmp::Reverse;
 use std::collections::{BTreeMap, BTreeSet, BinaryHeap};
 
-use crate::provenance::graph::{Edge, EdgeId, Graph, Moment, NodeId, Note, Relation};
+use crate::provenance::graph::{Annotation, Edge, EdgeId, Graph, Moment, NodeId, Relation};
 use crate::provenance::keep::{Answer, Pins};
 
 /// Paths that nearly every program reads. A read counts only if the log shows a change to the file.
@@ -22,7 +22,7 @@ const ROUTINE: [&str; 8] = [
 
 /// Routine paths that change so often that a read never counts, unless it is of the subject.
 #[rustfmt::skip]
-const BOOKS: [&str; 9] = [
+const VOLATILE: [&str; 9] = [
     "/proc/", "/sys/", "/etc/passwd", "/etc/group", "/etc/host", "/etc/nsswitch.conf",
     "/etc/resolv.conf", "/etc/ld.so.cache", "/run/utmp",
 ];
@@ -31,7 +31,7 @@ const BOOKS: [&str; 9] = [
 const DEAD_ENDS: [&str; 4] = ["/etc/shadow", "/etc/gshadow", "/var/log/", "/run/sudo/"];
 
 /// How many log lines and how many login records are shown for a process: the nearest in time.
-const NOTES_SHOWN: usize = 6;
+const ANNOTATIONS_SHOWN: usize = 6;
 /// The most requests that changed nothing which a sweep keeps among the effects.
 const IDLE_REQUESTS: usize = 10_000;
 
@@ -64,7 +64,7 @@ pub struct Reach {
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 enum Role {
     /// It is a login's process or an ancestor of one, so only its own start is followed.
-    Gate,
+    Login,
     /// It started a cause, so its reads count only if the file was changed.
     Ancestor,
     /// Its data may have reached the subject.
@@ -73,7 +73,7 @@ enum Role {
 
 /// A trace's causes or its effects, with each part's distance from the subject.
 #[derive(Default)]
-pub(crate) struct Side {
+pub(crate) struct Half {
     pub edges: BTreeMap<EdgeId, usize>,
     /// Each node has the last moment at which it was a cause, or the first at which it was
     /// affected.
@@ -83,8 +83,8 @@ pub(crate) struct Side {
 pub struct Trace<'g> {
     pub(crate) graph: &'g Graph,
     pub(crate) subjects: BTreeSet<NodeId>,
-    pub(crate) causes: Side,
-    pub(crate) effects: Side,
+    pub(crate) causes: Half,
+    pub(crate) effects: Half,
     pub(crate) reach: Reach,
 }
 
@@ -98,7 +98,7 @@ impl<'g> Trace<'g> {
         }
         if reach.direction != Direction::Backward {
             trace.walk_forward();
-            trace.add_afterlife();
+            trace.add_context();
         }
         trace
     }
@@ -125,18 +125,19 @@ impl<'g> Trace<'g> {
     }
 
     /// A task's annotations from before it was a cause, or from after it was affected.
-    pub(crate) fn notes(&self, node: NodeId, as_cause: bool) -> Vec<&'g Note> {
-        let side = if as_cause { &self.causes } else { &self.effects };
+    pub(crate) fn annotations(&self, node: NodeId, as_cause: bool) -> Vec<&'g Annotation> {
+        let half = if as_cause { &self.causes } else { &self.effects };
         let (Some(task), Some(&(moment, _))) =
-            (self.graph.nodes[node].task(), side.nodes.get(&node))
+            (self.graph.nodes[node].task(), half.nodes.get(&node))
         else {
             return Vec::new();
         };
-        let (before, after) =
-            task.notes.split_at(task.notes.partition_point(|n| n.stamp.moment <= moment));
-        let limit = if self.reach.detail == Detail::All { usize::MAX } else { NOTES_SHOWN };
+        let (before, after) = task
+            .annotations
+            .split_at(task.annotations.partition_point(|n| n.stamp.moment <= moment));
+        let limit = if self.reach.detail == Detail::All { usize::MAX } else { ANNOTATIONS_SHOWN };
         let nearest = |is_auth| -> Vec<_> {
-            let is_wanted = |note: &&Note| note.is_auth == is_auth;
+            let is_wanted = |annotation: &&Annotation| annotation.is_auth == is_auth;
             let (before, after) =
                 (before.iter().rev().filter(is_wanted), after.iter().filter(is_wanted));
             match as_cause {
@@ -170,16 +171,16 @@ impl<'g> Trace<'g> {
             }
         }
         answer.nodes.extend(&self.subjects);
-        let notes = answer
+        let annotations = answer
             .nodes
             .iter()
-            .flat_map(|&id| [self.notes(id, true), self.notes(id, false)].concat());
-        answer.notes = notes.map(|note| note.stamp.moment).collect();
+            .flat_map(|&id| [self.annotations(id, true), self.annotations(id, false)].concat());
+        answer.annotations = annotations.map(|annotation| annotation.stamp.moment).collect();
         (answer, idle.len() as u64)
     }
 
     /// Pins the causes whose inputs a sweep has dropped. Returns whether any pin is new.
-    pub(crate) fn pin_what_has_lost_its_past(&self, pins: &mut Pins) -> bool {
+    pub(crate) fn pin_swept_causes(&self, pins: &mut Pins) -> bool {
         let graph = self.graph;
         let inputs =
             self.causes.nodes.keys().flat_map(|&id| graph.inputs(id)).map(|(_, edge)| edge.from);
@@ -210,7 +211,7 @@ impl<'g> Trace<'g> {
         while let Some((deadline, mut role, Reverse(distance), node)) = queue.pop() {
             let is_login = graph.nodes[node].task().is_some_and(|task| task.login.is_some());
             if is_login && self.reach.detail != Detail::All {
-                role = Role::Gate;
+                role = Role::Login;
             }
             if !visited.insert((node, role)) {
                 continue;
@@ -236,7 +237,7 @@ impl<'g> Trace<'g> {
         let in_time = graph.inputs(node).filter(|(_, edge)| edge.stamp.moment <= deadline);
         let is_subject = self.subjects.contains(&node);
         let is_cause = |edge: &Edge| {
-            edge.relation.carries_on() || (is_subject && edge.relation == Relation::Attempted)
+            edge.relation.propagates() || (is_subject && edge.relation == Relation::Attempted)
         };
         let mut inputs: Vec<_> = in_time.filter(|(_, edge)| is_cause(edge)).collect();
         if self.reach.detail == Detail::All {
@@ -249,7 +250,7 @@ impl<'g> Trace<'g> {
             return Vec::new();
         }
         inputs.retain(|&(_, edge)| match (role, edge.relation) {
-            (Role::Gate, relation) => matches!(relation, Relation::Started | Relation::Accepted),
+            (Role::Login, relation) => matches!(relation, Relation::Started | Relation::Accepted),
             (_, Relation::Read | Relation::Ran) if self.was_changed(edge, deadline) => true,
             (_, Relation::Ran) | (Role::Ancestor, Relation::Read) => false,
             (_, Relation::Read) => !graph.nodes[edge.from].path().is_some_and(is_routine),
@@ -267,9 +268,9 @@ impl<'g> Trace<'g> {
 
     /// Whether another process put something in the file before this read.
     fn was_changed(&self, read: &Edge, deadline: Moment) -> bool {
-        !self.graph.nodes[read.from].path().is_some_and(is_book)
+        !self.graph.nodes[read.from].path().is_some_and(is_volatile)
             && self.graph.inputs(read.from).any(|(_, change)| {
-                change.relation.carries_on()
+                change.relation.propagates()
                     && change.from != read.to
                     && change.stamp.moment <= deadline.min(read.last)
             })
@@ -293,7 +294,7 @@ impl<'g> Trace<'g> {
             for (id, edge) in graph.outputs(node).filter(|(_, edge)| edge.last >= start) {
                 let Some(distance) = self.beyond(edge, distance) else { continue };
                 self.effects.edges.entry(id).or_insert(distance);
-                if edge.relation.carries_on() {
+                if edge.relation.propagates() {
                     queue.push(Reverse((start.max(edge.stamp.moment), distance, edge.to)));
                 }
             }
@@ -301,10 +302,10 @@ impl<'g> Trace<'g> {
     }
 
     /// Adds who deleted or signalled a subject, and who started or asked for each later process.
-    fn add_afterlife(&mut self) {
+    fn add_context(&mut self) {
         let graph = self.graph;
         let on_subjects = self.subjects.iter().flat_map(|&subject| graph.inputs(subject));
-        let endings = on_subjects.filter(|(_, edge)| !edge.relation.carries_on());
+        let endings = on_subjects.filter(|(_, edge)| !edge.relation.propagates());
         self.effects.edges.extend(endings.map(|(id, _)| (id, 1)));
         let nodes = self.nodes();
         for (id, edge) in nodes.iter().flat_map(|&node| graph.inputs(node)) {
@@ -323,14 +324,14 @@ fn starts_with_any(path: &[u8], starts: &[&str]) -> bool {
     starts.iter().any(|start| path.starts_with(start.as_bytes()))
 }
 
-pub(crate) fn is_book(path: &[u8]) -> bool {
-    starts_with_any(path, &BOOKS)
+pub(crate) fn is_volatile(path: &[u8]) -> bool {
+    starts_with_any(path, &VOLATILE)
 }
 
 pub(crate) fn is_dead_end(path: &[u8]) -> bool {
-    is_book(path) || starts_with_any(path, &DEAD_ENDS)
+    is_volatile(path) || starts_with_any(path, &DEAD_ENDS)
 }
 
 pub(crate) fn is_routine(path: &[u8]) -> bool {
-    is_book(path) || starts_with_any(path, &ROUTINE)
+    is_volatile(path) || starts_with_any(path, &ROUTINE)
 }

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use crate::decode::doubt::Doubts;
 use crate::decode::fragment::{Fragment, Sink};
 use crate::decode::join::Joiner;
-use crate::decode::merge::{Inheritance, Merge};
+use crate::decode::merge::{Carryover, Merge};
 use crate::{Cursor, Event, Host};
 
 impl Sink for Joiner {
@@ -31,7 +31,7 @@ pub(crate) struct Decoder {
 
 impl Decoder {
     pub fn new(host: Arc<Host>) -> Self {
-        let (merge, joiner) = (Merge::new(host.clone(), Inheritance::default()), Joiner::new(host));
+        let (merge, joiner) = (Merge::new(host.clone(), Carryover::default()), Joiner::new(host));
         Self { merge, joiner, doubts: Doubts::default(), ready: Vec::new(), ending: false }
     }
 

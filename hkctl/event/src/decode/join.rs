@@ -10,7 +10,7 @@ use rustc_hash::FxHashMap;
 use crate::decode::call::{self, EXECVE, IO_URING_ENTER, OpenCall};
 use crate::decode::fragment::{Code, Fragment, Object, Part, Request, Stamp, Subject};
 use crate::decode::lines::Lines;
-use crate::decode::login::Tools;
+use crate::decode::login::AccountTools;
 use crate::decode::network::Network;
 use crate::decode::{reached, weight};
 use crate::{Cursor, Event, Field, File, Host, Kind, Name, Outline, Value, names};
@@ -44,7 +44,7 @@ pub(crate) struct Joiner {
     lookups: FxHashMap<u32, (u32, u8)>,
     held_bytes: usize,
     lines: Lines,
-    tools: Tools,
+    tools: AccountTools,
     pub network: Network,
     pub sieve: Option<Sieve>,
     pub ready: Vec<Event>,

@@ -76,7 +76,7 @@ const MAX_RUNNING_TOOLS: usize = 4096;
 
 /// The account that each recent run of an account tool was given, by process.
 #[derive(Default)]
-pub(crate) struct Tools(HashMap<(u32, u64), (&'static str, Bytes)>);
+pub(crate) struct AccountTools(HashMap<(u32, u64), (&'static str, Bytes)>);
 
 /// The one argument that is neither an option nor an option's value.
 fn operand<'a>(arguments: &'a [Bytes], with_value: &str) -> Option<&'a Bytes> {
@@ -111,7 +111,7 @@ fn last_step(path: &[u8]) -> &[u8] {
     path.rsplit(|&byte| byte == b'/').next().unwrap_or(path)
 }
 
-impl Tools {
+impl AccountTools {
     pub fn note_exec(&mut self, process: &Process, argv: &[Bytes]) {
         let key = (process.pid, process.started);
         self.0.remove(&key);

@@ -41,7 +41,7 @@ impl<'a> From<&'a Segment> for Batch<'a> {
 
 /// The state that parsing a generation needs from the earlier ones of its boot.
 #[derive(Clone, Default, PartialEq, Eq)]
-pub(crate) struct Inheritance {
+pub(crate) struct Carryover {
     pub overlaps: Vec<(usize, Overlap)>,
     pub wall_offset: i64,
     /// The seals up to this one have been read.
@@ -64,18 +64,18 @@ pub(crate) struct Merge {
     sealed: u64,
     /// The time of the last fragment that went to the sink.
     pub now: u64,
-    inherited: Inheritance,
+    inherited: Carryover,
     ending: bool,
 }
 
 impl Default for Merge {
     fn default() -> Self {
-        Self::new(Arc::default(), Inheritance::default())
+        Self::new(Arc::default(), Carryover::default())
     }
 }
 
 impl Merge {
-    pub fn new(host: Arc<Host>, inherited: Inheritance) -> Self {
+    pub fn new(host: Arc<Host>, inherited: Carryover) -> Self {
         Self {
             context: Context { host, wall_offset: 0, focus: Focus::default() },
             incoming: VecDeque::new(),
@@ -140,12 +140,12 @@ impl Merge {
     }
 
     /// The state that the next generation needs. Call this once all has been read.
-    pub fn bequest(&self) -> Inheritance {
+    pub fn carryover(&self) -> Carryover {
         let overlaps = self.lanes.iter().enumerate().filter_map(|(n, it)| Some((n, it.overlap()?)));
         let wall_offset = self.context.wall_offset;
         match self.last {
-            Some(_) => Inheritance { overlaps: overlaps.collect(), wall_offset, sequence: None },
-            None => Inheritance { sequence: None, ..self.inherited.clone() },
+            Some(_) => Carryover { overlaps: overlaps.collect(), wall_offset, sequence: None },
+            None => Carryover { sequence: None, ..self.inherited.clone() },
         }
     }
 
@@ -227,7 +227,7 @@ impl Merge {
     }
 
     fn start_boot(&mut self, claimed: i64) {
-        let Inheritance { overlaps, wall_offset, .. } = std::mem::take(&mut self.inherited);
+        let Carryover { overlaps, wall_offset, .. } = std::mem::take(&mut self.inherited);
         self.lanes.clear();
         overlaps.into_iter().for_each(|(index, overlap)| *self.lane(index) = Lane::after(overlap));
         self.context.wall_offset = if wall_offset == 0 { claimed } else { wall_offset };

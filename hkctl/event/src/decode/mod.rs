@@ -35,7 +35,7 @@ pub use join::Sieve;
 pub use merge::Batch;
 pub use read::{Tail, in_store_order};
 pub use store_order::StoreOrder;
-pub use weight::Scale;
+pub use weight::SizeCounter;
 
 #[cfg(test)]
 mod tests;

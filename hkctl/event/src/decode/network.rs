@@ -121,7 +121,7 @@ impl Network {
                 for message in
                     messages.into_iter().filter(|it| it.response.is_some() == is_received)
                 {
-                    self.converse(&mut state, &event, message, is_cut, &mut out);
+                    self.take_dns_message(&mut state, &event, message, is_cut, &mut out);
                 }
             }
         }
@@ -138,7 +138,7 @@ impl Network {
         }
     }
 
-    fn converse(
+    fn take_dns_message(
         &mut self,
         state: &mut State,
         base: &Event,

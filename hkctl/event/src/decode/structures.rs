@@ -59,7 +59,7 @@ fn list(bits: u64, names: crate::value::BitNames) -> Value {
 }
 
 /// Formats a `timespec`. One that 64 bits of nanoseconds cannot hold is `@SECONDS`, as for `date`.
-fn moment(seconds: u64, nanos: u64) -> Option<Value> {
+fn timespec(seconds: u64, nanos: u64) -> Option<Value> {
     const UTIME_NOW: u64 = (1 << 30) - 1;
     const UTIME_OMIT: u64 = (1 << 30) - 2;
     let seconds = seconds as i64;
@@ -108,12 +108,12 @@ pub(crate) fn apply(event: &mut Event, kind: Structure, bytes: &[u8]) -> Option<
             for (field, at) in [(Field::Atime, 0), (Field::Mtime, 2)] {
                 let time = match bytes {
                     [] => Some(Value::text("now")),
-                    _ => moment(word(at)?, word(at + 1)?),
+                    _ => timespec(word(at)?, word(at + 1)?),
                 };
                 time.into_iter().for_each(|time| event.set(field, time));
             }
         }
-        Structure::ClockTime => event.set(Field::NewTime, moment(word(0)?, word(1)?)?),
+        Structure::ClockTime => event.set(Field::NewTime, timespec(word(0)?, word(1)?)?),
         Structure::MountAttributes => {
             for (field, bits) in [(Field::Set, word(0)?), (Field::Clear, word(1)?)] {
                 if bits != 0 {

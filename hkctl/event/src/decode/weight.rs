@@ -24,13 +24,13 @@ pub(crate) fn of_event(event: &Event) -> usize {
 
 /// Weighs events that are held together, and counts a process once for a run of its events.
 #[derive(Default)]
-pub struct Scale {
+pub struct SizeCounter {
     last: usize,
 }
 
-impl Scale {
+impl SizeCounter {
     #[inline]
-    pub fn weigh(&mut self, event: &Event) -> usize {
+    pub fn measure(&mut self, event: &Event) -> usize {
         let address = event.process.as_ref().map_or(0, |process| Arc::as_ptr(process).addr());
         match std::mem::replace(&mut self.last, address) == address {
             true => without_process(event),

@@ -4,9 +4,9 @@
 //! that a search shows is read from the log and verified there.
 
 pub(crate) mod bloom;
+mod inspection;
 pub(crate) mod links;
 mod needles;
-mod probe;
 pub(crate) mod select;
 pub(crate) mod terms;
 

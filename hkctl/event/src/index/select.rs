@@ -15,50 +15,53 @@ use rustc_hash::{FxHashMap, FxHashSet};
 
 use crate::decode::block::{blocks_at_once, map_blocks};
 use crate::index::bloom::Bloom;
+use crate::index::inspection::{Inspection, Needs};
 use crate::index::links::Link;
 use crate::index::needles;
-use crate::index::probe::{Needs, Probe};
 use crate::index::terms::Clause;
 use crate::scan::Scope;
-use crate::scan::shelf::Shelf;
+use crate::scan::catalog::Catalog;
 
-const KEPT_PROBES: usize = 8;
+const KEPT_INSPECTIONS: usize = 8;
 const FIRST_LOOKS: usize = 8;
 /// What inspecting an unindexed block costs. Without an index every block on the way must be
 /// inspected, so the selection gives up sooner.
-const COST_OF_BLIND_PROBE: usize = 8;
+const UNINDEXED_COST: usize = 8;
 
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
-enum Way {
+enum Direction {
     Earlier,
     Later,
 }
 
 /// The blocks in `range` that the search needs, or `None` if that takes reading over `most`.
 pub(crate) fn select(
-    shelf: &mut Shelf,
+    catalog: &mut Catalog,
     range: Range<usize>,
     scope: &Scope,
     most: usize,
 ) -> Result<Option<Vec<usize>>> {
-    let Some((clause, hits)) = rarest(shelf, range.clone(), scope, most)? else { return Ok(None) };
-    let (position, chosen, probes, asked, open) = Default::default();
+    let Some((clause, hits)) = rarest(catalog, range.clone(), scope, most)? else {
+        return Ok(None);
+    };
+    let (position, chosen, inspections, asked, open) = Default::default();
     let mut selector =
-        Selector { shelf, range, clause, position, chosen, probes, asked, open, most };
+        Selector { catalog, range, clause, position, chosen, inspections, asked, open, most };
     for numbers in hits.chunks(blocks_at_once()) {
-        let Selector { shelf, position, .. } = &mut selector;
-        let probe = |_, segments: &_| Probe::of(segments, clause);
-        for (number, probe) in map_blocks(&mut shelf.blocks, numbers, position, probe)? {
+        let Selector { catalog, position, .. } = &mut selector;
+        let inspection = |_, segments: &_| Inspection::of(segments, clause);
+        for (number, inspection) in map_blocks(&mut catalog.blocks, numbers, position, inspection)?
+        {
             // A damaged block is chosen too, so that the search reports the damage.
-            if probe.has_hits() || probe.is_broken {
+            if inspection.has_hits() || inspection.is_broken {
                 selector.chosen.insert(number);
-                selector.ask(number, probe.needs_of_hits());
+                selector.ask(number, inspection.needs_of_hits());
             }
-            selector.keep(number, probe);
+            selector.keep(number, inspection);
         }
     }
     while selector.open.iter().any(|open| !open.is_empty()) {
-        if !(selector.sweep(Way::Earlier)? && selector.sweep(Way::Later)?) {
+        if !(selector.sweep(Direction::Earlier)? && selector.sweep(Direction::Later)?) {
             return Ok(None);
         }
     }
@@ -68,7 +71,7 @@ pub(crate) fn select(
 /// The clause that the fewest blocks may match, and those blocks. Only one clause can be used,
 /// since one event's fragments may have two clauses' terms in two blocks.
 fn rarest<'c>(
-    shelf: &mut Shelf,
+    catalog: &mut Catalog,
     range: Range<usize>,
     scope: &'c Scope,
     most: usize,
@@ -76,7 +79,7 @@ fn rarest<'c>(
     let mut candidates = Vec::from_iter(scope.clauses.iter().map(|clause| (clause, Vec::new())));
     let mut unindexed = Vec::new();
     for number in range {
-        let (block, index) = (&shelf.blocks.all[number], shelf.index.as_mut());
+        let (block, index) = (&catalog.blocks.all[number], catalog.index.as_mut());
         match index.filter(|_| !candidates.is_empty()).and_then(|it| it.read(block, Part::Terms)) {
             None => unindexed.push(number),
             Some(terms) => {
@@ -95,7 +98,7 @@ fn rarest<'c>(
     candidates
         .retain(|(clause, hits)| is_worth_a_look(clause) || hits.len() + unindexed.len() <= most);
     let (mut position, mut done) = (Position::default(), 0);
-    let total = unindexed.iter().map(|&number| shelf.blocks.all[number].bytes()).sum();
+    let total = unindexed.iter().map(|&number| catalog.blocks.all[number].bytes()).sum();
     // A term that most of the first blocks have is taken to be common.
     let mut allowed =
         FIRST_LOOKS + candidates.iter().map(|(_, hits)| hits.len()).max().unwrap_or(0);
@@ -105,10 +108,10 @@ fn rarest<'c>(
         }
         let clauses = Vec::from_iter(candidates.iter().map(|&(clause, _)| clause));
         let look = |_, segments: &_| needles::may_hold(segments, &clauses);
-        for (number, answers) in map_blocks(&mut shelf.blocks, numbers, &mut position, look)? {
+        for (number, answers) in map_blocks(&mut catalog.blocks, numbers, &mut position, look)? {
             let holders = candidates.iter_mut().zip(answers).filter(|&(_, may_hold)| may_hold);
             holders.for_each(|((_, hits), _)| hits.push(number));
-            done += shelf.blocks.all[number].bytes();
+            done += catalog.blocks.all[number].bytes();
         }
         allowed += numbers.len() / 2;
         candidates.retain(|(_, hits)| hits.len() <= most.min(allowed));
@@ -120,13 +123,13 @@ fn rarest<'c>(
 }
 
 struct Selector<'a> {
-    shelf: &'a mut Shelf,
+    catalog: &'a mut Catalog,
     range: Range<usize>,
     clause: &'a Clause,
     position: Position,
     chosen: BTreeSet<usize>,
-    probes: VecDeque<(usize, Probe)>,
-    asked: FxHashSet<(usize, Way, Link)>,
+    inspections: VecDeque<(usize, Inspection)>,
+    asked: FxHashSet<(usize, Direction, Link)>,
     /// For each direction and block, the links that have yet to be followed from it.
     open: [BTreeMap<usize, Vec<Link>>; 2],
     /// How many more blocks may be inspected.
@@ -135,39 +138,41 @@ struct Selector<'a> {
 
 impl Selector<'_> {
     fn ask(&mut self, number: usize, Needs { earlier, later }: Needs) {
-        for (way, links) in [(Way::Earlier, earlier), (Way::Later, later)] {
-            for link in links.into_iter().filter(|&link| self.asked.insert((number, way, link))) {
-                self.open[way as usize].entry(number).or_default().push(link);
+        for (direction, links) in [(Direction::Earlier, earlier), (Direction::Later, later)] {
+            for link in
+                links.into_iter().filter(|&link| self.asked.insert((number, direction, link)))
+            {
+                self.open[direction as usize].entry(number).or_default().push(link);
             }
         }
     }
 
-    fn keep(&mut self, number: usize, probe: Probe) {
-        self.probes.truncate(KEPT_PROBES - 1);
-        self.probes.push_front((number, probe));
+    fn keep(&mut self, number: usize, inspection: Inspection) {
+        self.inspections.truncate(KEPT_INSPECTIONS - 1);
+        self.inspections.push_front((number, inspection));
     }
 
-    fn probe(&mut self, number: usize) -> Result<Probe> {
-        let kept = self.probes.iter().position(|&(kept, _)| kept == number);
-        if let Some((_, probe)) = kept.and_then(|place| self.probes.remove(place)) {
-            return Ok(probe);
+    fn inspect(&mut self, number: usize) -> Result<Inspection> {
+        let kept = self.inspections.iter().position(|&(kept, _)| kept == number);
+        if let Some((_, inspection)) = kept.and_then(|place| self.inspections.remove(place)) {
+            return Ok(inspection);
         }
-        let cost = if self.shelf.is_indexed(number) { 1 } else { COST_OF_BLIND_PROBE };
+        let cost = if self.catalog.is_indexed(number) { 1 } else { UNINDEXED_COST };
         self.most = self.most.saturating_sub(cost);
-        Ok(Probe::of(&self.shelf.blocks.read(number, &mut self.position)?, self.clause))
+        Ok(Inspection::of(&self.catalog.blocks.read(number, &mut self.position)?, self.clause))
     }
 
     /// Follows each open link to the nearest block that changes it. Returns false past the budget.
-    fn sweep(&mut self, way: Way) -> Result<bool> {
+    fn sweep(&mut self, direction: Direction) -> Result<bool> {
         let mut numbers = Vec::from_iter(self.range.clone());
-        if way == Way::Earlier {
+        if direction == Direction::Earlier {
             numbers.reverse();
         }
         // Each link that is being followed, with the furthest block back that asked for it.
         let (mut links, mut boot) = (FxHashMap::<Link, usize>::default(), None);
         for number in numbers {
-            if boot.replace(self.shelf.blocks.all[number].boot)
-                != Some(self.shelf.blocks.all[number].boot)
+            if boot.replace(self.catalog.blocks.all[number].boot)
+                != Some(self.catalog.blocks.all[number].boot)
             {
                 links.clear();
             }
@@ -175,36 +180,43 @@ impl Selector<'_> {
                 if self.most == 0 {
                     return Ok(false);
                 }
-                self.visit(number, way, &mut links)?;
+                self.visit(number, direction, &mut links)?;
             }
-            for link in self.open[way as usize].remove(&number).unwrap_or_default() {
+            for link in self.open[direction as usize].remove(&number).unwrap_or_default() {
                 links.entry(link).or_insert(number);
             }
         }
         Ok(true)
     }
 
-    fn visit(&mut self, number: usize, way: Way, links: &mut FxHashMap<Link, usize>) -> Result<()> {
+    fn visit(
+        &mut self,
+        number: usize,
+        direction: Direction,
+        links: &mut FxHashMap<Link, usize>,
+    ) -> Result<()> {
         // A call that is still open ends with the boot, or where segments are missing.
-        if way == Way::Later && self.shelf.ends_run(number) {
+        if direction == Direction::Later && self.catalog.ends_run(number) {
             self.chosen.insert(number);
         }
-        let changed = self.shelf.links(number);
+        let changed = self.catalog.links(number);
         if changed.is_some_and(|changed| !links.keys().any(|link| changed.may_hold(link.hash()))) {
             return Ok(());
         }
-        let (probe, mut nodes) = (self.probe(number)?, Vec::new());
-        self.chosen.extend(probe.is_broken.then_some(number));
+        let (inspection, mut nodes) = (self.inspect(number)?, Vec::new());
+        self.chosen.extend(inspection.is_broken.then_some(number));
         links.retain(|&link, &mut asker| {
-            let Some(node) = probe.edge(link, way == Way::Later) else { return true };
+            let Some(node) = inspection.edge(link, direction == Direction::Later) else {
+                return true;
+            };
             // Any open in between may have emptied the file, and with it the unfinished line.
             let is_line = node.is_some() && matches!(link, Link::Line(..));
             self.chosen.extend(number..=if is_line { asker } else { number });
             nodes.extend(node);
             false
         });
-        self.ask(number, probe.needs(nodes.into_iter()));
-        self.keep(number, probe);
+        self.ask(number, inspection.needs(nodes.into_iter()));
+        self.keep(number, inspection);
         Ok(())
     }
 }

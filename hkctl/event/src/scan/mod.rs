@@ -1,14 +1,14 @@
 //! Reads the part of a log that a search needs, on all cores.
 //!
 //! ```text
-//! shelf ──→ workers, a block each ──→ stream ──→ order ──→ merge of hosts
+//! catalog ──→ workers, a block each ──→ stream ──→ order ──→ merge of hosts
 //!   └─ index
 //! ```
 
+pub(crate) mod catalog;
 mod order;
 mod plan;
 mod scope;
-pub(crate) mod shelf;
 mod stream;
 mod worker;
 
@@ -20,21 +20,21 @@ use std::sync::Arc;
 use anyhow::Result;
 use hk_evidence::{Blocks, Log};
 
-use self::order::{BATCH_EVENTS, Order};
+use self::catalog::Catalog;
+use self::order::{BATCH_EVENTS, Sorter};
 use self::plan::Plan;
-use self::scope::Setting;
+use self::scope::Shared;
 pub use self::scope::{Keep, Scope};
-use self::shelf::Shelf;
 use self::stream::Stream;
 use crate::Event;
 use crate::decode::read;
 
 /// One reading of one host's log.
 pub struct Scan {
-    shelf: Shelf,
-    setting: Arc<Setting>,
+    catalog: Catalog,
+    shared: Arc<Shared>,
     stream: Stream,
-    order: Order,
+    sorter: Sorter,
     bytes: u64,
     unfinished: u64,
 }
@@ -42,20 +42,20 @@ pub struct Scan {
 impl Scan {
     pub fn new(log: Log, scope: Scope) -> Result<Self> {
         let host = read::host(&log);
-        let (mut shelf, doubts) = Shelf::open(log, &scope)?;
-        let plan = Plan::new(&mut shelf, &scope)?;
-        let bytes = plan.numbers.iter().map(|&number| shelf.blocks.all[number].bytes()).sum();
-        let setting = Arc::new(Setting { scope, host, doubts });
-        let stream = Stream::new(setting.clone(), plan.into(), bytes);
-        Ok(Self { shelf, setting, stream, order: Order::default(), bytes, unfinished: 0 })
+        let (mut catalog, doubts) = Catalog::open(log, &scope)?;
+        let plan = Plan::new(&mut catalog, &scope)?;
+        let bytes = plan.numbers.iter().map(|&number| catalog.blocks.all[number].bytes()).sum();
+        let shared = Arc::new(Shared { scope, host, doubts });
+        let stream = Stream::new(shared.clone(), plan.into(), bytes);
+        Ok(Self { catalog, shared, stream, sorter: Sorter::default(), bytes, unfinished: 0 })
     }
 
     /// The next events, or `None` at the end. It returns often, with no events if need be.
     pub fn read(&mut self) -> Result<Option<Vec<Event>>> {
-        let Scope { is_ordered, buffer_bytes, times, .. } = &self.setting.scope;
+        let Scope { is_ordered, buffer_bytes, times, .. } = &self.shared.scope;
         let events = match is_ordered {
-            true => self.order.next(&mut self.stream, &mut self.shelf, *buffer_bytes)?,
-            false => self.stream.next(&mut self.shelf)?.map(|output| output.events),
+            true => self.sorter.next(&mut self.stream, &mut self.catalog, *buffer_bytes)?,
+            false => self.stream.next(&mut self.catalog)?.map(|output| output.events),
         };
         if *times.end() != i64::MAX {
             self.unfinished += events.iter().flatten().filter(|event| event.pending).count() as u64;
@@ -70,7 +70,7 @@ impl Scan {
 
     /// The log's blocks, with what verification has found.
     pub fn blocks(&self) -> &Blocks {
-        &self.shelf.blocks
+        &self.catalog.blocks
     }
 
     /// How many events came as `pending`, since they end long after the searched time, or never.
@@ -80,12 +80,12 @@ impl Scan {
 
     /// The files of the index that are damaged, in part or in whole.
     pub fn damaged_index(&self) -> &[PathBuf] {
-        self.shelf.index.as_ref().map_or(&[], |index| index.damaged())
+        self.catalog.index.as_ref().map_or(&[], |index| index.damaged())
     }
 
     /// How much of an archive the reader's index does not cover.
     pub fn unindexed_bytes(&self) -> u64 {
-        let (all, index) = (&self.shelf.blocks.all, self.shelf.index.as_ref());
+        let (all, index) = (&self.catalog.blocks.all, self.catalog.index.as_ref());
         let lacking = all.iter().filter(|block| index.is_some_and(|index| !index.has(block)));
         lacking.map(|block| block.bytes()).sum()
     }

@@ -8,9 +8,9 @@ use std::collections::VecDeque;
 use anyhow::Result;
 use rustc_hash::FxHashMap;
 
-use crate::decode::Scale;
+use crate::decode::SizeCounter;
+use crate::scan::catalog::Catalog;
 use crate::scan::scope::Moment;
-use crate::scan::shelf::Shelf;
 use crate::scan::stream::{Identity, Output, Stream};
 use crate::{Cursor, Event};
 
@@ -70,7 +70,7 @@ impl Recent {
 }
 
 #[derive(Default)]
-pub(super) struct Order {
+pub(super) struct Sorter {
     waiting: VecDeque<Waiting>,
     /// How many events at the front of `waiting` are ready to go out.
     due: usize,
@@ -94,23 +94,23 @@ pub(super) struct Order {
     has_overflowed: bool,
 }
 
-impl Order {
+impl Sorter {
     /// The next sorted events, or `None` at the end. It returns at least once for each block, and
     /// before a long wait.
     pub fn next(
         &mut self,
         stream: &mut Stream,
-        shelf: &mut Shelf,
+        catalog: &mut Catalog,
         max_bytes: usize,
     ) -> Result<Option<Vec<Event>>> {
         if self.due > 0 {
             return Ok(Some(self.take_due()));
         }
         if std::mem::take(&mut self.is_held_up) && self.bytes > max_bytes {
-            self.scout(stream, shelf, max_bytes)?;
+            self.scout(stream, catalog, max_bytes)?;
         }
         while let Some(Output { mut events, bytes, joined_from, place, moment, ends_block }) =
-            stream.next(shelf)?
+            stream.next(catalog)?
         {
             if !self.expected.is_empty() || !stream.foreseen.is_empty() {
                 let is_known = |event: &mut Event| {
@@ -168,8 +168,8 @@ impl Order {
     fn release(&mut self, limit: Moment) -> Vec<Event> {
         let due = self.foreseen.partition_point(|event| rank(event).0 >= limit);
         let due = self.foreseen.split_off(due);
-        let mut scale = Scale::default();
-        let bytes = due.iter().map(|event| scale.weigh(event)).sum();
+        let mut sizes = SizeCounter::default();
+        let bytes = due.iter().map(|event| sizes.measure(event)).sum();
         self.add(due, bytes);
         if std::mem::take(&mut self.fresh) > 0 {
             self.waiting.make_contiguous().sort_by_key(|waiting| waiting.rank);
@@ -200,13 +200,13 @@ impl Order {
     }
 
     /// Reads some blocks ahead in full, and then only those that finish what is still open.
-    fn scout(&mut self, stream: &Stream, shelf: &mut Shelf, max_bytes: usize) -> Result<()> {
+    fn scout(&mut self, stream: &Stream, catalog: &mut Catalog, max_bytes: usize) -> Result<()> {
         let unforeseen = stream.open().filter(|open| open.moment >= self.horizon);
         let Some(start) = unforeseen.map(|open| open.position).min() else { return Ok(()) };
-        let (mut scout, mut recent) = (stream.scout(shelf, start), Recent::default());
+        let (mut scout, mut recent) = (stream.scout(catalog, start), Recent::default());
         let mut blocks = FIRST_SCOUT_BLOCKS << self.scouts.min(16);
-        let (mut bytes, mut scale) = (0, Scale::default());
-        while let Some(Output { events, place, moment, ends_block, .. }) = scout.next(shelf)? {
+        let (mut bytes, mut sizes) = (0, SizeCounter::default());
+        while let Some(Output { events, place, moment, ends_block, .. }) = scout.next(catalog)? {
             recent.push(moment);
             if place < self.place {
                 continue;
@@ -219,7 +219,7 @@ impl Order {
                     && (began < limit || is_given_up)
                     && bytes < MAX_FORESEEN_BYTES
                 {
-                    bytes += scale.weigh(&event);
+                    bytes += sizes.measure(&event);
                     self.expected.insert(event.cursor, identity(&event));
                     self.foreseen.push(event);
                 }

@@ -5,8 +5,8 @@ use hk_evidence::Block;
 
 use crate::Kind;
 use crate::index::select::select;
+use crate::scan::catalog::Catalog;
 use crate::scan::scope::Scope;
-use crate::scan::shelf::Shelf;
 
 /// The blocks to read, in order.
 #[derive(Default)]
@@ -19,8 +19,8 @@ pub(super) struct Plan {
 }
 
 impl Plan {
-    pub fn new(shelf: &mut Shelf, scope: &Scope) -> Result<Self> {
-        let all = &shelf.blocks.all;
+    pub fn new(catalog: &mut Catalog, scope: &Scope) -> Result<Self> {
+        let all = &catalog.blocks.all;
         let (since, until) = (*scope.times.start(), *scope.times.end());
         let is_in_time = |it: &Block| scope.has_boot(it.boot) && it.summary.overlaps(since, until);
         let Some(first) = all.iter().position(is_in_time) else { return Ok(Self::default()) };
@@ -37,7 +37,7 @@ impl Plan {
         let boot = all.iter().rfind(|block| is_in_time(block)).map(|block| block.boot);
         let end = all.iter().rposition(|block| Some(block.boot) == boot).map_or(0, |last| last + 1);
         // A block that the index chooses is read twice, so it must choose far fewer to be of use.
-        Ok(match select(shelf, first..end, scope, numbers.len() / 3)? {
+        Ok(match select(catalog, first..end, scope, numbers.len() / 3)? {
             Some(numbers) => Self { numbers, is_closed: true, first },
             None => Self { numbers, is_closed: false, first },
         })

@@ -88,13 +88,13 @@ impl Scope {
 }
 
 /// What the threads of one scan share.
-pub(super) struct Setting {
+pub(super) struct Shared {
     pub scope: Scope,
     pub host: Arc<Host>,
     pub doubts: Doubts,
 }
 
-impl Setting {
+impl Shared {
     #[inline]
     pub fn keeps(&self, event: &mut Event) -> bool {
         self.doubts.mark(event);

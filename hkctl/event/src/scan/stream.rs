@@ -8,15 +8,15 @@ use anyhow::{Context, Result, bail};
 use hk_evidence::{Encrypted, Position};
 use rustc_hash::FxHashSet;
 
-use crate::decode::Scale;
+use crate::decode::SizeCounter;
 use crate::decode::call::OpenCall;
 use crate::decode::fragment::{Fragment, Part, Step};
 use crate::decode::join::{Joiner, Key};
-use crate::decode::merge::Inheritance;
+use crate::decode::merge::Carryover;
 use crate::index::links::Link;
+use crate::scan::catalog::Catalog;
 use crate::scan::plan::{Plan, has_pid};
-use crate::scan::scope::{Moment, Setting};
-use crate::scan::shelf::Shelf;
+use crate::scan::scope::{Moment, Shared};
 use crate::scan::worker::{self, End, Message, Piece, Slice, Task};
 use crate::{Cursor, Event, Kind, Operation, parallel};
 
@@ -58,12 +58,12 @@ pub(super) struct Open {
 struct Job {
     segments: Arc<[Encrypted]>,
     /// The carryover that the worker was given. It was a guess, since earlier blocks were unread.
-    inherited: Inheritance,
+    inherited: Carryover,
     messages: Receiver<Message>,
 }
 
 pub(super) struct Stream {
-    setting: Arc<Setting>,
+    shared: Arc<Shared>,
     plan: Arc<Plan>,
     /// Whether this is a scout, which wants only the events that it joins itself.
     is_scout: bool,
@@ -82,7 +82,7 @@ pub(super) struct Stream {
     yielded: usize,
     position: Position,
     joiner: Joiner,
-    inherited: Inheritance,
+    inherited: Carryover,
     last: Option<Cursor>,
     /// A bit for each thread that has made a call since blocks were last skipped.
     seen: Option<Vec<u64>>,
@@ -93,12 +93,12 @@ pub(super) struct Stream {
 }
 
 impl Stream {
-    pub fn new(setting: Arc<Setting>, plan: Arc<Plan>, bytes: u64) -> Self {
-        let mut joiner = Joiner::new(setting.host.clone());
-        joiner.sieve = setting.scope.sieve.clone();
+    pub fn new(shared: Arc<Shared>, plan: Arc<Plan>, bytes: u64) -> Self {
+        let mut joiner = Joiner::new(shared.host.clone());
+        joiner.sieve = shared.scope.sieve.clone();
         Self {
-            depth: setting.scope.workers.min(2),
-            setting,
+            depth: shared.scope.workers.min(2),
+            shared,
             plan,
             is_scout: false,
             finishes_before: None,
@@ -110,7 +110,7 @@ impl Stream {
             yielded: 0,
             position: Position::default(),
             joiner,
-            inherited: Inheritance::default(),
+            inherited: Carryover::default(),
             last: None,
             seen: None,
             lookahead_bytes: bytes.max(MIN_LOOKAHEAD_BYTES),
@@ -120,16 +120,16 @@ impl Stream {
     }
 
     /// A stream that runs ahead of this one, from the block that has `position`.
-    pub fn scout(&self, shelf: &Shelf, position: u64) -> Self {
-        let is_before = |&number: &usize| shelf.blocks.all[number].end <= position;
-        let mut scout = Self::new(self.setting.clone(), self.plan.clone(), self.lookahead_bytes);
+    pub fn scout(&self, catalog: &Catalog, position: u64) -> Self {
+        let is_before = |&number: &usize| catalog.blocks.all[number].end <= position;
+        let mut scout = Self::new(self.shared.clone(), self.plan.clone(), self.lookahead_bytes);
         (scout.is_scout, scout.planned) = (true, self.plan.numbers.partition_point(is_before));
         scout.joiner.network = self.joiner.network.names_only();
         scout
     }
 
     pub fn open(&self) -> impl Iterator<Item = Open> {
-        let scope = &self.setting.scope;
+        let scope = &self.shared.scope;
         let is_wanted = move |kind, time, pid: Option<u32>| {
             scope.times.contains(&time)
                 && (scope.kinds.is_empty() || scope.kinds.contains(&kind))
@@ -170,21 +170,21 @@ impl Stream {
         calls.chain(connections)
     }
 
-    pub fn next(&mut self, shelf: &mut Shelf) -> Result<Option<Output>> {
+    pub fn next(&mut self, catalog: &mut Catalog) -> Result<Option<Output>> {
         loop {
             let Some((job, slices)) = &mut self.current else {
-                let upcoming = if self.is_over { Vec::new() } else { self.upcoming(shelf) };
+                let upcoming = if self.is_over { Vec::new() } else { self.upcoming(catalog) };
                 match upcoming.first() {
                     None => return Ok(None),
-                    Some(&number) if !self.may_read(shelf, number) => {
+                    Some(&number) if !self.may_read(catalog, number) => {
                         return Ok(Some(self.give_up()));
                     }
-                    Some(_) => self.begin(shelf, &upcoming)?,
+                    Some(_) => self.begin(catalog, &upcoming)?,
                 }
                 continue;
             };
             match slices.next() {
-                Some(slice) => return Ok(Some(self.join(shelf, slice))),
+                Some(slice) => return Ok(Some(self.join(catalog, slice))),
                 None => match job.messages.recv() {
                     Ok(Message::Slices(more)) => *slices = more.into_iter(),
                     _ => bail!("a worker has failed"),
@@ -194,12 +194,12 @@ impl Stream {
     }
 
     /// The next block, and a guess at those after it.
-    fn upcoming(&self, shelf: &mut Shelf) -> Vec<usize> {
+    fn upcoming(&self, catalog: &mut Catalog) -> Vec<usize> {
         let follows_plan = self.finishes_before.is_none() || self.plan.is_closed;
         let planned = if follows_plan { &self.plan.numbers[self.planned..] } else { &[] };
         let mut numbers = Vec::new();
         if let Some((last, _)) = self.place.filter(|_| !self.plan.is_closed) {
-            let gap = last + 1..planned.first().copied().unwrap_or(shelf.blocks.all.len());
+            let gap = last + 1..planned.first().copied().unwrap_or(catalog.blocks.all.len());
             let is_early = |open: &Open| {
                 self.finishes_before.is_none_or(|end| open.moment < end)
                     && !self.foreseen.contains(&(open.moment, open.tid, open.kind))
@@ -207,12 +207,12 @@ impl Stream {
             let mut open =
                 Vec::from_iter(self.open().take_while(|_| !gap.is_empty()).filter(is_early));
             for number in gap {
-                let block = shelf.blocks.all[number];
+                let block = catalog.blocks.all[number];
                 open.retain(|open| open.moment.0 == block.boot);
                 if open.is_empty() || numbers.len() == self.depth {
                     break;
                 }
-                let is_needed = match shelf.links(number) {
+                let is_needed = match catalog.links(number) {
                     Some(changed) => {
                         let (count, has) = (open.len(), |link: Link| changed.may_hold(link.hash()));
                         open.retain(|open| !has(open.link));
@@ -220,20 +220,21 @@ impl Stream {
                     }
                     None => open.iter().any(|open| open.pid.is_none_or(|pid| has_pid(&block, pid))),
                 };
-                numbers.extend((is_needed || shelf.ends_run(number)).then_some(number));
+                numbers.extend((is_needed || catalog.ends_run(number)).then_some(number));
             }
         }
         numbers.extend(planned.iter().take(self.depth - numbers.len()));
         numbers
     }
 
-    fn may_read(&mut self, shelf: &Shelf, number: usize) -> bool {
-        if self.plan.numbers.last().is_some_and(|&last| number <= last) || shelf.is_indexed(number)
+    fn may_read(&mut self, catalog: &Catalog, number: usize) -> bool {
+        if self.plan.numbers.last().is_some_and(|&last| number <= last)
+            || catalog.is_indexed(number)
         {
             return true;
         }
         let left = self.lookahead_bytes;
-        self.lookahead_bytes = left.saturating_sub(shelf.blocks.all[number].bytes());
+        self.lookahead_bytes = left.saturating_sub(catalog.blocks.all[number].bytes());
         left > 0
     }
 
@@ -258,26 +259,26 @@ impl Stream {
         }
     }
 
-    fn begin(&mut self, shelf: &mut Shelf, upcoming: &[usize]) -> Result<()> {
+    fn begin(&mut self, catalog: &mut Catalog, upcoming: &[usize]) -> Result<()> {
         let number = upcoming[0];
-        let is_adjacent = self.pass_over(shelf, number);
+        let is_adjacent = self.skip_to(catalog, number);
         self.ahead.retain(|&ahead, _| ahead >= number);
         for &number in upcoming {
-            let inherited = self.inheritance(shelf, number);
+            let inherited = self.carryover_for(catalog, number);
             let segments = match self.ahead.get(&number) {
                 Some(job) if job.inherited == inherited => continue,
                 Some(job) => job.segments.clone(),
-                None => shelf.blocks.read(number, &mut self.position)?.into(),
+                None => catalog.blocks.read(number, &mut self.position)?.into(),
             };
-            let job = self.start(shelf, number, segments, inherited);
+            let job = self.start(catalog, number, segments, inherited);
             self.ahead.insert(number, job);
         }
         let mut job = self.ahead.remove(&number).context("a block has no worker")?;
         let Ok(Message::Start(first)) = job.messages.recv() else { bail!("a worker has failed") };
         match self.last.map(|last| last.sequence) {
             Some(last) if first.is_some_and(|first| first <= last) => {
-                let inherited = Inheritance { sequence: Some(last), ..job.inherited };
-                job = self.start(shelf, number, job.segments, inherited);
+                let inherited = Carryover { sequence: Some(last), ..job.inherited };
+                job = self.start(catalog, number, job.segments, inherited);
                 job.messages.recv().context("a worker has failed")?;
             }
             Some(last) if is_adjacent && first.is_none_or(|first| first - 1 != last) => {
@@ -291,8 +292,8 @@ impl Stream {
     }
 
     /// Updates the state for the skipped blocks before `number`. Returns true if none is skipped.
-    fn pass_over(&mut self, shelf: &Shelf, number: usize) -> bool {
-        let all = &shelf.blocks.all;
+    fn skip_to(&mut self, catalog: &Catalog, number: usize) -> bool {
+        let all = &catalog.blocks.all;
         let from = self.place.map(|(last, _)| last + 1);
         if from == Some(number) {
             return true;
@@ -307,13 +308,13 @@ impl Stream {
             Some(from) => from..number,
         };
         let is_cut_off = from.is_none() && self.plan.first > 0;
-        let last_break = skipped.clone().rfind(|&skipped| shelf.ends_run(skipped));
+        let last_break = skipped.clone().rfind(|&skipped| catalog.ends_run(skipped));
         if last_break.is_some() {
             self.interrupt(false);
         }
         let is_midway = match self.plan.is_closed {
             true => is_cut_off && last_break.is_none(),
-            false => !skipped.is_empty() && !shelf.ends_run(number - 1),
+            false => !skipped.is_empty() && !catalog.ends_run(number - 1),
         };
         if is_midway {
             self.seen = Some(vec![0; THREAD_IDS / 64]);
@@ -321,23 +322,23 @@ impl Stream {
         false
     }
 
-    fn inheritance(&self, shelf: &Shelf, number: usize) -> Inheritance {
-        let block = &shelf.blocks.all[number];
+    fn carryover_for(&self, catalog: &Catalog, number: usize) -> Carryover {
+        let block = &catalog.blocks.all[number];
         match self.last.is_some_and(|last| last.boot == block.boot) {
             true if block.summary.untimed => self.inherited.clone(),
-            true => Inheritance { wall_offset: 0, ..self.inherited.clone() },
-            false => Inheritance::default(),
+            true => Carryover { wall_offset: 0, ..self.inherited.clone() },
+            false => Carryover::default(),
         }
     }
 
     fn start(
         &self,
-        shelf: &mut Shelf,
+        catalog: &mut Catalog,
         number: usize,
         segments: Arc<[Encrypted]>,
-        inherited: Inheritance,
+        inherited: Carryover,
     ) -> Job {
-        let collects_links = self.finishes_before.is_some() && shelf.links(number).is_none();
+        let collects_links = self.finishes_before.is_some() && catalog.links(number).is_none();
         let only_finishes = !self.plan.is_closed
             && (self.finishes_before.is_some() || self.plan.numbers.last() < Some(&number));
         let task = Task {
@@ -347,9 +348,9 @@ impl Stream {
             collects_links,
             has_lines: collects_links || !self.is_scout,
             threads: (only_finishes && !collects_links).then(|| self.awaited_threads()).flatten(),
-            buffer_bytes: self.setting.scope.buffer_bytes / 2,
+            buffer_bytes: self.shared.scope.buffer_bytes / 2,
         };
-        Job { segments, inherited, messages: worker::start(self.setting.clone(), task) }
+        Job { segments, inherited, messages: worker::start(self.shared.clone(), task) }
     }
 
     /// The threads that have an open call, or `None` during an exec, which can change a thread's
@@ -370,7 +371,7 @@ impl Stream {
 
     fn join(
         &mut self,
-        shelf: &mut Shelf,
+        catalog: &mut Catalog,
         Slice { mut events, bytes, pieces, time, end }: Slice,
     ) -> Output {
         let mut named = 0;
@@ -394,16 +395,16 @@ impl Stream {
             }
         }
         self.name(&mut events[named..]);
-        if self.setting.scope.keep_needs_names {
-            events.retain_mut(|event| self.setting.keeps_named(event));
+        if self.shared.scope.keep_needs_names {
+            events.retain_mut(|event| self.shared.keeps_named(event));
         }
         let (number, slices) = self.place.unwrap_or_default();
         self.place = Some((number, slices + 1));
         self.yielded += events.len();
         let (joined_from, ends_block) = (events.len(), end.is_some());
-        end.into_iter().for_each(|end| self.end_block(shelf, number, *end));
+        end.into_iter().for_each(|end| self.end_block(catalog, number, *end));
         let bytes = bytes + self.take_ready(&mut events);
-        let moment = (shelf.blocks.all[number].boot, time);
+        let moment = (catalog.blocks.all[number].boot, time);
         Output { events, bytes, joined_from, place: (number, slices), moment, ends_block }
     }
 
@@ -441,20 +442,20 @@ impl Stream {
 
     /// Appends the events that the stream has joined itself, and returns their size in memory.
     fn take_ready(&mut self, events: &mut Vec<Event>) -> usize {
-        let (ready, mut scale) = (&mut self.joiner.ready, Scale::default());
-        ready.retain_mut(|event| self.setting.keeps(event));
-        let bytes = ready.iter().map(|event| scale.weigh(event)).sum();
+        let (ready, mut sizes) = (&mut self.joiner.ready, SizeCounter::default());
+        ready.retain_mut(|event| self.shared.keeps(event));
+        let bytes = ready.iter().map(|event| sizes.measure(event)).sum();
         events.append(ready);
         bytes
     }
 
-    fn end_block(&mut self, shelf: &mut Shelf, number: usize, end: End) {
-        let End { last, bequest, links, faults } = end;
-        faults.into_iter().for_each(|fault| shelf.blocks.report(fault));
-        links.into_iter().for_each(|links| shelf.learn_links(number, links));
-        (self.current, self.last, self.inherited) = (None, last.or(self.last), bequest);
-        let all = &shelf.blocks.all;
-        if shelf.ends_run(number) {
+    fn end_block(&mut self, catalog: &mut Catalog, number: usize, end: End) {
+        let End { last, carryover, links, faults } = end;
+        faults.into_iter().for_each(|fault| catalog.blocks.report(fault));
+        links.into_iter().for_each(|links| catalog.learn_links(number, links));
+        (self.current, self.last, self.inherited) = (None, last.or(self.last), carryover);
+        let all = &catalog.blocks.all;
+        if catalog.ends_run(number) {
             self.interrupt(all.get(number + 1).is_none_or(|next| next.boot != all[number].boot));
         }
         if self.plan.numbers.get(self.planned) == Some(&number) {
@@ -462,7 +463,7 @@ impl Stream {
             self.done_bytes += all[number].bytes();
         }
         // A worker that makes many events mostly waits for its reader, and holds memory meanwhile.
-        let scope = &self.setting.scope;
+        let scope = &self.shared.scope;
         self.depth = match self.yielded {
             0 => (2 * self.depth).min(parallel::cores() + 1),
             few if few * size_of::<Event>() < scope.buffer_bytes / 2 => scope.workers,

@@ -10,16 +10,16 @@ use std::thread;
 use hk_evidence::{Encrypted, Fault};
 use rustc_hash::FxHashSet;
 
-use crate::decode::Scale;
+use crate::decode::SizeCounter;
 use crate::decode::block::parse_block;
 use crate::decode::call::OpenCall;
 use crate::decode::focus::Focus;
 use crate::decode::fragment::{Fragment, Object, Part, Sink, Subject};
 use crate::decode::join::{Joiner, Key, is_unaddressed};
-use crate::decode::merge::{Inheritance, Merge};
+use crate::decode::merge::{Carryover, Merge};
 use crate::index::bloom::Bloom;
 use crate::index::links::{Accepted, Links};
-use crate::scan::scope::Setting;
+use crate::scan::scope::Shared;
 use crate::{Cursor, Event, Host, Kind};
 
 /// The fragments in a slice. It does not depend on the search, so all streams cut alike.
@@ -53,7 +53,7 @@ pub(super) struct Slice {
 
 pub(super) struct End {
     pub last: Option<Cursor>,
-    pub bequest: Inheritance,
+    pub carryover: Carryover,
     pub links: Option<Bloom>,
     pub faults: Vec<Fault>,
 }
@@ -66,7 +66,7 @@ pub(super) enum Message {
 
 pub(super) struct Task {
     pub segments: Arc<[Encrypted]>,
-    pub inherited: Inheritance,
+    pub inherited: Carryover,
     /// Whether the events that lie wholly in the block are wanted.
     pub makes_events: bool,
     pub collects_links: bool,
@@ -78,29 +78,29 @@ pub(super) struct Task {
 }
 
 /// Starts a worker. It ends when the receiver is dropped.
-pub(super) fn start(setting: Arc<Setting>, task: Task) -> Receiver<Message> {
+pub(super) fn start(shared: Arc<Shared>, task: Task) -> Receiver<Message> {
     let (sender, receiver) = mpsc::sync_channel(1 + task.buffer_bytes / (2 * MESSAGE_BYTES));
     thread::spawn(move || {
         let first = task.segments.first().and_then(|segment| segment.open().ok());
         let first = first.and_then(|first| Some(first.seals().next()?.header.sequence));
         // Each worker has its own copy, or all cores would contend for one reference count.
-        let host = Arc::new(Host::clone(&setting.host));
-        let mut worker = Worker::new(&setting, &task, host.clone(), sender);
-        worker.is_heard = worker.sender.send(Message::Start(first)).is_ok();
-        let (times, sieve) = (setting.scope.times.clone(), worker.joiner.sieve.clone());
+        let host = Arc::new(Host::clone(&shared.host));
+        let mut worker = Worker::new(&shared, &task, host.clone(), sender);
+        worker.has_reader = worker.sender.send(Message::Start(first)).is_ok();
+        let (times, sieve) = (shared.scope.times.clone(), worker.joiner.sieve.clone());
         let focus = Focus { times, sieve, has_lines: task.has_lines, threads: task.threads };
         let merge = Merge::new(host, task.inherited).with_focus(focus);
-        let (merge, faults) = parse_block(&task.segments, merge, &mut worker, |it| it.is_heard);
+        let (merge, faults) = parse_block(&task.segments, merge, &mut worker, |it| it.has_reader);
         let links = worker.links.take().map(|links| links.finish(usize::MAX));
-        let end = End { last: merge.last(), bequest: merge.bequest(), links, faults };
+        let end = End { last: merge.last(), carryover: merge.carryover(), links, faults };
         worker.slice.end = Some(end.into());
-        worker.cut();
+        worker.end_slice();
     });
     receiver
 }
 
 struct Worker<'a> {
-    setting: &'a Setting,
+    shared: &'a Shared,
     makes_events: bool,
     /// The joiner, whose `ready` events become the slice's.
     joiner: Joiner,
@@ -113,11 +113,11 @@ struct Worker<'a> {
     links: Option<Links>,
     slice: Slice,
     fragments: usize,
-    scale: Scale,
+    sizes: SizeCounter,
     waiting: Vec<Slice>,
     waiting_bytes: usize,
     sender: SyncSender<Message>,
-    is_heard: bool,
+    has_reader: bool,
 }
 
 impl Sink for Worker<'_> {
@@ -135,31 +135,26 @@ impl Sink for Worker<'_> {
         }
         self.fragments += 1;
         if self.fragments == SLICE_FRAGMENTS {
-            self.cut();
+            self.end_slice();
         }
     }
 
     fn interrupt(&mut self, last: Cursor, _: bool) {
         self.links.iter_mut().for_each(|links| links.is_broken = true);
-        self.give_up_open_calls();
+        self.hand_over_open_calls();
         self.pass_on(Piece::Interruption(last));
     }
 }
 
 impl<'a> Worker<'a> {
-    fn new(
-        setting: &'a Setting,
-        task: &Task,
-        host: Arc<Host>,
-        sender: SyncSender<Message>,
-    ) -> Self {
+    fn new(shared: &'a Shared, task: &Task, host: Arc<Host>, sender: SyncSender<Message>) -> Self {
         let mut joiner = Joiner::new(host);
         joiner.sieve = match task.makes_events {
-            true => setting.scope.sieve.clone(),
+            true => shared.scope.sieve.clone(),
             false => Some(Arc::new(|_| false)),
         };
         Self {
-            setting,
+            shared,
             makes_events: task.makes_events,
             joiner,
             kept: 0,
@@ -169,11 +164,11 @@ impl<'a> Worker<'a> {
             links: task.collects_links.then(Links::default),
             slice: Slice::default(),
             fragments: 0,
-            scale: Scale::default(),
+            sizes: SizeCounter::default(),
             waiting: Vec::new(),
             waiting_bytes: 0,
             sender,
-            is_heard: true,
+            has_reader: true,
         }
     }
 
@@ -197,12 +192,12 @@ impl<'a> Worker<'a> {
             Part::Exit { object: Some(Object::File(_)), .. }
                 if self.joiner.call_of(tid).is_some_and(OpenCall::starts_file) =>
             {
-                self.give_up(tid);
+                self.hand_over(tid);
                 self.own.insert(tid);
                 false
             }
             Part::Subject(Subject::Argv { .. }) | Part::Submit { .. } | Part::KernelExec(_) => {
-                self.give_up(tid);
+                self.hand_over(tid);
                 false
             }
             Part::Nothing => true,
@@ -214,12 +209,12 @@ impl<'a> Worker<'a> {
             | Part::Ended { .. } => self.is_own(tid) || !self.own.insert(tid),
             Part::Enter(_) | Part::Subject(_) => self.is_own(tid),
             &Part::Renumbered { old_tid } => {
-                [tid, old_tid].into_iter().for_each(|tid| self.give_up(tid));
+                [tid, old_tid].into_iter().for_each(|tid| self.hand_over(tid));
                 false
             }
             Part::Whole(event) if event.kind == Kind::App => {
                 if is_unaddressed(event) {
-                    self.give_up(tid);
+                    self.hand_over(tid);
                 }
                 false
             }
@@ -246,8 +241,8 @@ impl<'a> Worker<'a> {
     fn collect(&mut self) {
         let events = &mut self.joiner.ready;
         while let Some(event) = events.get_mut(self.kept) {
-            if self.makes_events && self.setting.keeps_unnamed(event) {
-                self.slice.bytes += self.scale.weigh(event);
+            if self.makes_events && self.shared.keeps_unnamed(event) {
+                self.slice.bytes += self.sizes.measure(event);
                 self.kept += 1;
             } else {
                 events[self.kept..].rotate_left(1);
@@ -262,7 +257,7 @@ impl<'a> Worker<'a> {
         self.slice.pieces.push((self.kept, piece));
     }
 
-    fn give_up(&mut self, tid: u32) {
+    fn hand_over(&mut self, tid: u32) {
         self.own.remove(&tid);
         self.last_own = None;
         for key in [Key::Thread(tid), Key::Early(tid)] {
@@ -272,16 +267,16 @@ impl<'a> Worker<'a> {
         }
     }
 
-    fn give_up_open_calls(&mut self) {
+    fn hand_over_open_calls(&mut self) {
         for key in Vec::from_iter(self.joiner.open_calls().map(|(key, _)| key)) {
             if let Key::Thread(tid) | Key::Early(tid) = key {
-                self.give_up(tid);
+                self.hand_over(tid);
             }
         }
     }
 
-    fn cut(&mut self) {
-        self.give_up_open_calls();
+    fn end_slice(&mut self) {
+        self.hand_over_open_calls();
         // Leave spare capacity, since the stream appends its own events.
         let kept = std::mem::take(&mut self.kept);
         if kept > 0 {
@@ -297,7 +292,7 @@ impl<'a> Worker<'a> {
         if is_last || self.waiting_bytes >= MESSAGE_BYTES {
             self.waiting_bytes = 0;
             let message = Message::Slices(std::mem::take(&mut self.waiting));
-            self.is_heard = self.sender.send(message).is_ok();
+            self.has_reader = self.sender.send(message).is_ok();
         }
     }
 }

@@ -112,7 +112,7 @@ pub fn action(event: &Event) -> ValueRef<'_> {
 }
 
 /// The severity: from 0, for a record that is no alert or alarm, to 4, for a critical one.
-pub fn gravity(event: &Event) -> usize {
+pub fn severity(event: &Event) -> usize {
     match (event.get(Field::Rule).and(event.text(Field::Level)), Alarm::of(event)) {
         (Some(b"critical"), _)
         | (None, Some(Alarm::Tamper | Alarm::Violation | Alarm::KernelChanged)) => 4,

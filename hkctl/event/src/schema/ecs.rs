@@ -146,7 +146,7 @@ fn describe_event(event: &Event, activity: Activity, document: &mut Document) {
         document.text("event.outcome", if succeeded { "success" } else { "failure" });
     }
     if is_alert {
-        document.number("event.severity", SEVERITIES[activity::gravity(event)]);
+        document.number("event.severity", SEVERITIES[activity::severity(event)]);
         document.texts("threat.technique.id", activity::techniques(event));
     }
     if event.message.is_none() {

@@ -221,9 +221,9 @@ fn describe_finding(event: &Event, document: &mut Document) {
 }
 
 fn describe_source(event: &Event, document: &mut Document) {
-    let gravity = activity::gravity(event);
-    document.number("severity_id", gravity as i64 + 1);
-    document.text("severity", SEVERITIES[gravity]);
+    let severity = activity::severity(event);
+    document.number("severity_id", severity as i64 + 1);
+    document.text("severity", SEVERITIES[severity]);
     document.text("device.hostname", &event.host.name);
     document.text("device.uid", &event.host.id);
     document.number("device.type_id", 0);

@@ -59,15 +59,15 @@ impl Period {
     /// Parses a time. The parts that are left out, such as the zone, are taken from `now`.
     pub fn parse(typed: &str, now: &ZonedDateTime) -> Result<Self, String> {
         static FORMS: LazyLock<[(Regex, &str); 6]> = LazyLock::new(|| compiled(REWRITES));
-        static DOUBTS: LazyLock<[(Regex, &str); 2]> = LazyLock::new(|| compiled(AMBIGUOUS));
+        static AMBIGUITIES: LazyLock<[(Regex, &str); 2]> = LazyLock::new(|| compiled(AMBIGUOUS));
         let bare = typed.trim().trim_matches(['"', '\'']).to_owned();
         let typed = &FORMS.iter().fold(bare, |text, (form, new)| form.replace(&text, *new).into());
         if let Some(period) = Self::unix(typed) {
             return Ok(period);
         }
         if let Some(period) = Self::relative(typed, now) {
-            let doubt = DOUBTS.iter().find(|(form, _)| form.is_match(typed));
-            return doubt.map_or(Ok(period), |(_, cause)| Err(format!("{typed:?} {cause}")));
+            let ambiguity = AMBIGUITIES.iter().find(|(form, _)| form.is_match(typed));
+            return ambiguity.map_or(Ok(period), |(_, cause)| Err(format!("{typed:?} {cause}")));
         }
         let mut parts = Parts::default();
         let words = words(typed);
@@ -177,7 +177,7 @@ impl Parts {
             "midnight" => self.clock = clock("0:00"),
             "noon" => self.clock = clock("12:00"),
             "am" | "a.m." | "pm" | "p.m." => {
-                self.halve(word.starts_with('p')).ok_or_else(unknown)?
+                self.apply_am_pm(word.starts_with('p')).ok_or_else(unknown)?
             }
             "z" | "utc" | "gmt" => _ = self.zone.get_or_insert(TimeZone::UTC),
             _ if let Some(offset) = offset(&word) => self.zone = Some(TimeZone::fixed(offset)),
@@ -199,7 +199,7 @@ impl Parts {
         Ok(())
     }
 
-    fn halve(&mut self, afternoon: bool) -> Option<()> {
+    fn apply_am_pm(&mut self, afternoon: bool) -> Option<()> {
         let (time, length) =
             self.clock.or_else(|| clock(&format!("{}:00", self.numbers.pop()?)))?;
         let hour = Some(time.hour()).filter(|hour| (1..=12).contains(hour))?;

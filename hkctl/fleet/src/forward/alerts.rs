@@ -16,7 +16,7 @@ pub struct Alerting {
     pub rate_limit: u32,
 }
 
-pub struct Watch<'r> {
+pub struct Alerter<'r> {
     alerting: &'r Alerting,
     detector: Detector<'r>,
     folder: Folder<'r>,
@@ -36,7 +36,7 @@ struct Quota {
     oldest: Option<Cursor>,
 }
 
-impl<'r> Watch<'r> {
+impl<'r> Alerter<'r> {
     pub fn new(alerting: &'r Alerting) -> Self {
         let (detector, folder) = (Detector::new(&alerting.rules), Folder::live());
         Self {

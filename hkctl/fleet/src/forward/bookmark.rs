@@ -11,7 +11,7 @@ use hk_event::Cursor;
 use hk_evidence::files;
 use hk_store::sha256;
 
-use super::{Destination, Way};
+use super::{Destination, Transport};
 
 /// The padded width of a cursor and its checksum, so that each line can overwrite the last.
 const CURSOR_COLUMNS: usize = 96;
@@ -49,16 +49,16 @@ fn parse(path: &Path, text: &str) -> Option<Cursor> {
 
 impl Bookmark {
     pub fn open(cursors: &Path, host_id: &str, destination: &Destination) -> Result<Self> {
-        let Destination { name, is_named, kind, way, alerting, .. } = destination;
+        let Destination { name, is_named, kind, transport, alerting, .. } = destination;
         let file = |key: &str| cursors.join(format!("{host_id}.{}.{kind}", digest(key)));
-        let by_place = file(&way.identity());
+        let by_place = file(&transport.identity());
         let (path, shown) = match is_named {
             true => (file(&format!("[{name}]")), name.clone()),
-            false => (by_place.clone(), way.shown()),
+            false => (by_place.clone(), transport.shown()),
         };
         let mut bookmark =
             Self { path, shown, file_len: 0, sent: None, unsettled: VecDeque::new() };
-        let sink = if let Way::Messages(sink) = way { Some(sink) } else { None };
+        let sink = if let Transport::Messages(sink) = transport { Some(sink) } else { None };
         // The first release kept one bare cursor for each kind of destination.
         let shared = cursors.join(format!("{host_id}.{kind}"));
 

@@ -48,7 +48,7 @@ pub struct Destination {
     pub is_named: bool,
     /// One of `json`, `syslog`, `otlp`, `alerts` and `parquet`.
     pub kind: &'static str,
-    pub way: Way,
+    pub transport: Transport,
     pub selection: Selection,
     pub filter: FilterArgs,
     pub redactor: Redactor,
@@ -56,13 +56,13 @@ pub struct Destination {
     pub alerting: Option<Alerting>,
 }
 
-pub enum Way {
+pub enum Transport {
     Messages(Box<dyn Sink>),
     /// A Parquet store, and the least time between two files for one host.
     Tables(Store, Duration),
 }
 
-impl Way {
+impl Transport {
     /// The destination's canonical address or path, for comparing. It may hold a secret.
     pub fn identity(&self) -> String {
         match self {

@@ -11,9 +11,9 @@ use hk_event::search::Filter;
 use hk_event::{Alarm, Cursor, Event};
 use hk_evidence::Fault;
 
-use super::alerts::Watch;
+use super::alerts::Alerter;
 use super::bookmark::Bookmark;
-use super::config::{Destination, Forwarder, Way};
+use super::config::{Destination, Forwarder, Transport};
 use super::host::Host;
 use super::job::{Job, Next};
 use crate::lock;
@@ -23,7 +23,7 @@ use crate::lock;
 const MENDING_TIME: Duration = Duration::from_secs(30);
 const LOOK_AGAIN: Duration = Duration::from_secs(1);
 /// After this many poll periods with no answer from a host, its newest records are released.
-pub const PATIENT_POLLS: u32 = 4;
+pub const QUIET_POLLS: u32 = 4;
 
 /// One destination, with the state of sending each host's records to it.
 pub struct Route<'a> {
@@ -37,7 +37,7 @@ pub struct Route<'a> {
     /// How many records the server accepted and then dropped. It does not say of which host.
     pub dropped: Mutex<u64>,
     bookmarks: Vec<Mutex<Option<Bookmark>>>,
-    lanes: Vec<Mutex<Lane<'a>>>,
+    read_states: Vec<Mutex<ReadState<'a>>>,
 }
 
 #[derive(Default)]
@@ -51,7 +51,7 @@ pub struct Progress {
 }
 
 #[derive(Default)]
-struct Lane<'a> {
+struct ReadState<'a> {
     feed: Option<Feed<'a>>,
     /// The damage that the host has been asked to repair, and when it was asked.
     known_faults: Vec<Fault>,
@@ -60,13 +60,13 @@ struct Lane<'a> {
 
 struct Feed<'a> {
     tail: Tail,
-    choice: Choice<'a>,
+    pipeline: Pipeline<'a>,
 }
 
-struct Choice<'a> {
+struct Pipeline<'a> {
     destination: &'a Destination,
     filter: Filter,
-    watch: Option<Watch<'a>>,
+    alerter: Option<Alerter<'a>>,
     /// The cursor up to which records were sent before. Those are read again only for their
     /// context.
     start: Option<Cursor>,
@@ -93,8 +93,12 @@ impl<'a> Route<'a> {
         hosts: &'a [Host],
         cursors: &'a Path,
     ) -> Self {
-        let pace = if let Way::Tables(_, every) = destination.way { every } else { Duration::ZERO };
-        let name = format!("{} ({})", destination.name, destination.way.shown());
+        let pace = if let Transport::Tables(_, every) = destination.transport {
+            every
+        } else {
+            Duration::ZERO
+        };
+        let name = format!("{} ({})", destination.name, destination.transport.shown());
         Self {
             destination,
             forwarder,
@@ -104,7 +108,7 @@ impl<'a> Route<'a> {
             progress: hosts.iter().map(|_| Mutex::default()).collect(),
             dropped: Mutex::default(),
             bookmarks: hosts.iter().map(|_| Mutex::default()).collect(),
-            lanes: hosts.iter().map(|_| Mutex::default()).collect(),
+            read_states: hosts.iter().map(|_| Mutex::default()).collect(),
         }
     }
 
@@ -129,12 +133,12 @@ impl<'a> Route<'a> {
         let mut progress = lock(&self.progress[number]);
         progress.position = progress.position.max(start.map_or(0, |start| start.resume));
         let from = start.map(|start| Cursor { sequence: 0, offset: 0, ..start });
-        let (filter, watch) = (
+        let (filter, alerter) = (
             Filter::new(destination.filter.clone()),
-            destination.alerting.as_ref().map(Watch::new),
+            destination.alerting.as_ref().map(Alerter::new),
         );
-        let choice = Choice { destination, filter, watch, start, last: None };
-        Ok(Feed { tail: Tail::new(log, from, true), choice })
+        let pipeline = Pipeline { destination, filter, alerter, start, last: None };
+        Ok(Feed { tail: Tail::new(log, from, true), pipeline })
     }
 
     /// Gives `out` a host's new records. It stops early, after a segment, if `is_enough`.
@@ -144,28 +148,29 @@ impl<'a> Route<'a> {
         is_enough: &dyn Fn() -> bool,
         out: Out<'_>,
     ) -> Result<Turn> {
-        let (host, lane) = (&self.hosts[number], &mut *lock(&self.lanes[number]));
-        let (Forwarder { once, poll, .. }, news) = (self.forwarder, *lock(&host.news));
+        let (host, state) = (&self.hosts[number], &mut *lock(&self.read_states[number]));
+        let (Forwarder { once, poll, .. }, archive_state) =
+            (self.forwarder, *lock(&host.archive_state));
         let (started, position) = (Instant::now(), lock(&self.progress[number]).position);
         let mut turn = Turn { cursor: None, position, started, next: Next::More, fault: None };
         if host.needs_mending.load(Ordering::Relaxed)
-            && lane.asked.is_some_and(|asked| asked.elapsed() < MENDING_TIME)
+            && state.asked.is_some_and(|asked| asked.elapsed() < MENDING_TIME)
         {
-            return Ok(Turn { next: Next::Rest(Some(started + LOOK_AGAIN)), ..turn });
+            return Ok(Turn { next: Next::Wait(Some(started + LOOK_AGAIN)), ..turn });
         }
-        let Feed { tail, choice } = match &mut lane.feed {
+        let Feed { tail, pipeline } = match &mut state.feed {
             Some(feed) => feed.tail.reader_mut().refresh().map(|()| feed)?,
             none => none.insert(self.open(number)?),
         };
 
-        choice.release(false, out)?;
+        pipeline.release(false, out)?;
         let has_more = loop {
             let segment = tail.reader_mut().next_segment()?;
             let faults = tail.reader().faults();
-            if let Some(new) = faults.iter().find(|it| !once && !lane.known_faults.contains(it)) {
+            if let Some(new) = faults.iter().find(|it| !once && !state.known_faults.contains(it)) {
                 // The cursor passes damage only after the host has had a chance to replace it.
                 let new = new.clone();
-                (lane.known_faults, lane.asked) = (faults, Some(Instant::now()));
+                (state.known_faults, state.asked) = (faults, Some(Instant::now()));
                 host.needs_mending.store(true, Ordering::Relaxed);
                 return Err(new).context("the archive fails verification");
             }
@@ -173,7 +178,7 @@ impl<'a> Route<'a> {
                 turn.fault = faults.into_iter().next().filter(|_| *once);
                 break false;
             };
-            tail.push(&segment, |event| choice.take(event, out))?;
+            tail.push(&segment, |event| pipeline.take(event, out))?;
             turn.position = turn.position.max(segment.header.end());
             if is_enough() {
                 break true;
@@ -181,19 +186,20 @@ impl<'a> Route<'a> {
         };
         if !has_more {
             // The newest records wait until the other CPUs' seals of that time must have come.
-            let patience = news.grown + *poll * PATIENT_POLLS;
-            let is_quiet = (news.is_quiet || started >= patience) && *lock(&host.news) == news;
-            tail.catch_up(is_quiet, |event| choice.take(event, out))?;
-            choice.release(*once, out)?;
-            let is_holding = choice.watch.as_ref().is_some_and(|it| it.oldest_held().is_some());
+            let patience = archive_state.grown + *poll * QUIET_POLLS;
+            let is_quiet = (archive_state.is_quiet || started >= patience)
+                && *lock(&host.archive_state) == archive_state;
+            tail.catch_up(is_quiet, |event| pipeline.take(event, out))?;
+            pipeline.release(*once, out)?;
+            let is_holding = pipeline.alerter.as_ref().is_some_and(|it| it.oldest_held().is_some());
             let times = [(!is_quiet).then_some(patience), is_holding.then(|| started + LOOK_AGAIN)];
-            turn.next = Next::Rest(times.into_iter().flatten().min());
-            turn.position = turn.position.max(news.end);
+            turn.next = Next::Wait(times.into_iter().flatten().min());
+            turn.position = turn.position.max(archive_state.end);
         }
-        if let Some(watch) = &mut choice.watch {
-            lock(&self.progress[number]).limited += std::mem::take(&mut watch.limited);
+        if let Some(alerter) = &mut pipeline.alerter {
+            lock(&self.progress[number]).limited += std::mem::take(&mut alerter.limited);
         }
-        Ok(Turn { cursor: choice.cursor(), ..turn })
+        Ok(Turn { cursor: pipeline.cursor(), ..turn })
     }
 
     /// Ends a host's turn. After an error, reading starts again from its bookmark.
@@ -202,12 +208,12 @@ impl<'a> Route<'a> {
         if turn.is_err()
             || self.forwarder.once && !matches!(turn, Ok(Turn { next: Next::More, .. }))
         {
-            lock(&self.lanes[number]).feed = None;
+            lock(&self.read_states[number]).feed = None;
         }
         let next = turn.and_then(|Turn { position, started, next, fault, .. }| {
             let mut progress = lock(&self.progress[number]);
             progress.position = position;
-            if position >= lock(&host.news).end {
+            if position >= lock(&host.archive_state).end {
                 progress.behind_since = None;
             } else if !matches!(next, Next::More) {
                 progress.behind_since = Some(started);
@@ -218,7 +224,7 @@ impl<'a> Route<'a> {
     }
 }
 
-impl Choice<'_> {
+impl Pipeline<'_> {
     fn take(&mut self, mut event: Event, out: Out<'_>) -> Result<()> {
         let Destination { selection, redactor, .. } = self.destination;
         let place = |cursor: Cursor| (cursor.boot, cursor.sequence, cursor.offset);
@@ -227,9 +233,9 @@ impl Choice<'_> {
         // The filter comes first, since it must see every event to follow a subtree.
         let is_selected =
             self.filter.matches(&event) && selection.has(&event) || Alarm::of(&event).is_some();
-        match &mut self.watch {
-            Some(watch) => {
-                let alerts = watch.check(&event, is_selected, is_new);
+        match &mut self.alerter {
+            Some(alerter) => {
+                let alerts = alerter.check(&event, is_selected, is_new);
                 self.give_alerts(alerts, out)
             }
             None if is_selected && is_new => {
@@ -241,7 +247,7 @@ impl Choice<'_> {
     }
 
     fn release(&mut self, all: bool, out: Out<'_>) -> Result<()> {
-        let alerts = self.watch.as_mut().map(|watch| watch.release(all));
+        let alerts = self.alerter.as_mut().map(|alerter| alerter.release(all));
         self.give_alerts(alerts.unwrap_or_default(), out)
     }
 
@@ -259,6 +265,6 @@ impl Choice<'_> {
             Some(offset) => Cursor { offset, ..held },
             None => Cursor { sequence: held.sequence.saturating_sub(1), offset: u32::MAX, ..held },
         };
-        self.watch.as_ref().and_then(Watch::oldest_held).map(before).or(self.last)
+        self.alerter.as_ref().and_then(Alerter::oldest_held).map(before).or(self.last)
     }
 }

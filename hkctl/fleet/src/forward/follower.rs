@@ -9,7 +9,7 @@ use hk_abi::linux::Space;
 use hk_evidence::{Custody, Cut, Fault, Log, time};
 use hk_store::{Hash, Status};
 
-use super::host::{Host, News};
+use super::host::{ArchiveState, Host};
 use super::{Forwarder, Service};
 use crate::health::Health;
 use crate::remote::{Address, Remote, Resident};
@@ -36,7 +36,7 @@ pub struct Follower<'a, 'f> {
 }
 
 /// A connection to a host, and its archive.
-struct Link {
+struct Connection {
     remote: Remote,
     log: Log,
     custody: Custody,
@@ -63,20 +63,20 @@ impl<'a, 'f> Follower<'a, 'f> {
         thread::sleep(
             self.forwarder.poll.mul_f64(self.number as f64 / self.service.hosts.len() as f64),
         );
-        self.recall();
-        let (mut pause, mut told) = (FIRST_RETRY, String::new());
+        self.open_archive();
+        let (mut pause, mut last_reported) = (FIRST_RETRY, String::new());
         loop {
             let settled = time::now() + SETTLED.as_nanos() as i64;
             let Err(error) = self.follow();
             self.host().mark_down(&error);
-            self.tell(None, true);
+            self.publish(None, true);
             if lock(&self.host().gauges).last_fetch > Some(settled) {
-                (pause, told) = (FIRST_RETRY, String::new());
+                (pause, last_reported) = (FIRST_RETRY, String::new());
             }
             let text = format!("{error:#}");
-            if text != told {
+            if text != last_reported {
                 eprintln!("hkctl: {}: {text}; trying again", self.host().label());
-                told = text;
+                last_reported = text;
             }
             thread::sleep(pause);
             pause = LONGEST_RETRY.min(2 * pause);
@@ -84,14 +84,19 @@ impl<'a, 'f> Follower<'a, 'f> {
     }
 
     fn run_once(&mut self) -> Result<()> {
-        let fetched = self.connect().and_then(|mut link| {
-            self.round(&mut link)?;
-            link.lost.into_iter().next().map_or(Ok(()), Err).context("the archive cannot be mended")
+        let fetched = self.connect().and_then(|mut connection| {
+            self.round(&mut connection)?;
+            connection
+                .lost
+                .into_iter()
+                .next()
+                .map_or(Ok(()), Err)
+                .context("the archive cannot be mended")
         });
         if self.fed_as.is_none() {
-            self.recall();
+            self.open_archive();
         }
-        self.tell(None, true);
+        self.publish(None, true);
         match self.fed_as {
             Some(_) => fetched.context("only what the archive holds is sent"),
             None => fetched,
@@ -99,17 +104,17 @@ impl<'a, 'f> Follower<'a, 'f> {
     }
 
     fn follow(&mut self) -> Result<std::convert::Infallible> {
-        let mut link = self.connect()?;
+        let mut connection = self.connect()?;
         loop {
             let started = Instant::now();
-            self.round(&mut link)?;
+            self.round(&mut connection)?;
             thread::sleep(self.forwarder.poll.saturating_sub(started.elapsed()));
-            link.log.refresh()?;
+            connection.log.refresh()?;
         }
     }
 
     /// Opens the host's existing archive, so that it is sent whether or not the host answers.
-    fn recall(&mut self) {
+    fn open_archive(&mut self) {
         let (Forwarder { admin, archive, .. }, address) = (self.forwarder, &self.host().address);
         let known = match &address.expected {
             Some(name) => admin.find_host(Some(name)).ok(),
@@ -122,7 +127,7 @@ impl<'a, 'f> Follower<'a, 'f> {
         };
         if let Ok(log) = custody.read() {
             self.adopt(known.id(), custody);
-            self.tell(Some(log.contents().end), false);
+            self.publish(Some(log.contents().end), false);
         }
     }
 
@@ -132,16 +137,16 @@ impl<'a, 'f> Follower<'a, 'f> {
     }
 
     /// Wakes the jobs if the archive has a new end, or if the host has turned out to be quiet.
-    fn tell(&self, end: Option<u64>, is_last: bool) {
+    fn publish(&self, end: Option<u64>, is_last: bool) {
         let Some(number) = self.fed_as else { return };
-        let mut news = lock(&self.service.hosts[number].news);
-        let before = *news;
-        *news = match end.filter(|&end| end != before.end) {
-            Some(end) => News { end, grown: Instant::now(), is_quiet: false },
-            None => News { is_quiet: before.is_quiet || is_last, ..before },
+        let mut archive_state = lock(&self.service.hosts[number].archive_state);
+        let before = *archive_state;
+        *archive_state = match end.filter(|&end| end != before.end) {
+            Some(end) => ArchiveState { end, grown: Instant::now(), is_quiet: false },
+            None => ArchiveState { is_quiet: before.is_quiet || is_last, ..before },
         };
-        let (has_changed, has_grown) = (*news != before, news.end != before.end);
-        drop(news);
+        let (has_changed, has_grown) = (*archive_state != before, archive_state.end != before.end);
+        drop(archive_state);
         match self.forwarder.once {
             // With `--once`, a host gets one turn, after all is fetched and repaired.
             true if end.is_none() => self.service.announce(number, true),
@@ -150,7 +155,7 @@ impl<'a, 'f> Follower<'a, 'f> {
         }
     }
 
-    fn connect(&mut self) -> Result<Link> {
+    fn connect(&mut self) -> Result<Connection> {
         let (Forwarder { admin, archive, timeout, .. }, address) =
             (self.forwarder, &self.host().address);
         let expected = address.expected.clone().or(self.id.map(hex::encode));
@@ -170,74 +175,79 @@ impl<'a, 'f> Follower<'a, 'f> {
             self.id == Some(log.host_id()),
             "another host has taken this name: restart to follow it"
         );
-        Ok(Link { remote, log, custody, inspected: None, mended: None, lost: Vec::new() })
+        Ok(Connection { remote, log, custody, inspected: None, mended: None, lost: Vec::new() })
     }
 
-    fn round(&self, link: &mut Link) -> Result<()> {
+    fn round(&self, connection: &mut Connection) -> Result<()> {
         let is_due = |last: Option<Instant>, period| last.is_none_or(|it| it.elapsed() >= period);
-        if is_due(link.mended, MEND_EVERY) || self.fed_host().needs_mending.load(Ordering::Relaxed)
+        if is_due(connection.mended, MEND_EVERY)
+            || self.fed_host().needs_mending.load(Ordering::Relaxed)
         {
-            self.mend(link)?;
+            self.mend(connection)?;
         }
         // A long fetch stores as it goes, and the destinations need not wait for its end.
-        let (end, mut told) = (link.log.contents().end, Instant::now());
-        link.custody.fetch(&mut link.log, |done, all| {
-            if told.elapsed() > self.forwarder.poll {
-                self.tell(Some(end.saturating_sub(all.saturating_sub(done))), false);
-                told = Instant::now();
+        let (end, mut last_reported) = (connection.log.contents().end, Instant::now());
+        connection.custody.fetch(&mut connection.log, |done, all| {
+            if last_reported.elapsed() > self.forwarder.poll {
+                self.publish(Some(end.saturating_sub(all.saturating_sub(done))), false);
+                last_reported = Instant::now();
             }
         })?;
-        self.tell(Some(link.log.contents().end), true);
+        self.publish(Some(connection.log.contents().end), true);
         {
             let mut gauges = lock(&self.host().gauges);
             (gauges.up, gauges.last_fetch) = (true, Some(time::now()));
         }
         let period = INSPECT_EVERY.max(INSPECTION_SHARE * self.service.hosts.len() as u32);
-        if is_due(link.inspected, period) { self.inspect(link) } else { Ok(()) }
+        if is_due(connection.inspected, period) { self.inspect(connection) } else { Ok(()) }
     }
 
     fn fed_host(&self) -> &Host {
         &self.service.hosts[self.fed_as.unwrap_or(self.number)]
     }
 
-    fn mend(&self, link: &mut Link) -> Result<()> {
-        let mending = link.custody.mend(Some(&mut link.log))?;
+    fn mend(&self, connection: &mut Connection) -> Result<()> {
+        let mending = connection.custody.mend(Some(&mut connection.log))?;
         for fault in &mending.mended {
             eprintln!("Mended the archive: {fault}");
         }
-        (link.mended, link.lost, link.inspected) = (Some(Instant::now()), mending.lost, None);
+        (connection.mended, connection.lost, connection.inspected) =
+            (Some(Instant::now()), mending.lost, None);
         self.fed_host().needs_mending.store(false, Ordering::Relaxed);
         Ok(())
     }
 
     /// Checks the host's health, and prunes it if that is due.
-    fn inspect(&self, link: &mut Link) -> Result<()> {
-        let (mut health, report) = (Health::of(&link.log), link.remote.report()?);
+    fn inspect(&self, connection: &mut Connection) -> Result<()> {
+        let (mut health, report) = (Health::of(&connection.log), connection.remote.report()?);
         health.judge_report(&report, time::now());
-        for fault in &link.lost {
+        for fault in &connection.lost {
             health.problem(Health::UNVERIFIED, format!("the archive cannot be mended: {fault}"));
         }
         *lock(&self.host().reported) = Some(health);
         self.service.surveys.wake(self.number);
-        link.inspected = Some(Instant::now());
+        connection.inspected = Some(Instant::now());
 
         let limit = self.forwarder.prune_at.and_then(|percent| prune_limit(&report.store, percent));
         if let Some(limit) = limit
-            && let Some(cut) = self.plan_prune(link, limit)?
+            && let Some(cut) = self.plan_prune(connection, limit)?
         {
-            link.log.prune(&cut, true, "archived by the forwarder").context("cannot prune")?;
-            eprintln!("Pruned {} from {}.", show::size(cut.bytes()), link.log.host_name());
+            connection
+                .log
+                .prune(&cut, true, "archived by the forwarder")
+                .context("cannot prune")?;
+            eprintln!("Pruned {} from {}.", show::size(cut.bytes()), connection.log.host_name());
             lock(&self.host().gauges).pruned_bytes += cut.bytes();
         }
         Ok(())
     }
 
-    fn plan_prune(&self, link: &mut Link, limit: u64) -> Result<Option<Cut>> {
-        match link.custody.plan_prune(&mut link.log, limit, i64::MAX) {
-            Err(error) if error.is::<Fault>() => self.mend(link)?,
+    fn plan_prune(&self, connection: &mut Connection, limit: u64) -> Result<Option<Cut>> {
+        match connection.custody.plan_prune(&mut connection.log, limit, i64::MAX) {
+            Err(error) if error.is::<Fault>() => self.mend(connection)?,
             planned => return planned,
         }
-        link.custody.plan_prune(&mut link.log, limit, i64::MAX)
+        connection.custody.plan_prune(&mut connection.log, limit, i64::MAX)
     }
 }
 

@@ -16,7 +16,7 @@ pub struct Host {
     pub address: Address,
     /// The host's archive. It is set before any job is woken for the host.
     pub archive: OnceLock<Custody>,
-    pub news: Mutex<News>,
+    pub archive_state: Mutex<ArchiveState>,
     /// Whether damage was seen in the archive since it was last repaired.
     pub needs_mending: AtomicBool,
     pub gauges: Mutex<Gauges>,
@@ -27,7 +27,7 @@ pub struct Host {
 }
 
 #[derive(Clone, Copy, PartialEq)]
-pub struct News {
+pub struct ArchiveState {
     /// Where the archive ends.
     pub end: u64,
     pub grown: Instant,
@@ -49,7 +49,11 @@ impl Host {
         Self {
             address: address.clone(),
             archive: OnceLock::new(),
-            news: Mutex::new(News { end: 0, grown: Instant::now(), is_quiet: false }),
+            archive_state: Mutex::new(ArchiveState {
+                end: 0,
+                grown: Instant::now(),
+                is_quiet: false,
+            }),
             needs_mending: AtomicBool::new(false),
             gauges: Mutex::default(),
             reported: Mutex::default(),

@@ -21,14 +21,14 @@ const LONGEST_ASKED_PAUSE: Duration = Duration::from_secs(300);
 /// With `--once`, a destination is given up after this many tries.
 const TRIES_ONCE: u32 = 4;
 /// The same warning is not printed again for this long.
-const SILENCE: Duration = Duration::from_secs(600);
+const WARN_AGAIN_AFTER: Duration = Duration::from_secs(600);
 
 /// What a host needs after a turn.
 pub enum Next {
     /// Another turn, after the hosts that are waiting.
     More,
     /// No turn until it is woken, or until this time.
-    Rest(Option<Instant>),
+    Wait(Option<Instant>),
 }
 
 pub struct Job {
@@ -46,9 +46,9 @@ struct State {
     queue: BTreeSet<(Instant, usize)>,
     is_closed: bool,
     /// Why the destination's last try failed.
-    trouble: Option<String>,
+    last_error: Option<String>,
     is_given_up: bool,
-    told: Option<(String, Instant)>,
+    last_warning: Option<(String, Instant)>,
     errors: Vec<Error>,
 }
 
@@ -83,11 +83,12 @@ impl State {
     }
 
     /// Prints a warning unless it was just printed, since a thousand hosts may fail for one cause.
-    fn tell(&mut self, subject: &str, cause: String) {
-        if self.told.as_ref().is_none_or(|(told, when)| *told != cause || when.elapsed() > SILENCE)
-        {
+    fn warn_once(&mut self, subject: &str, cause: String) {
+        if self.last_warning.as_ref().is_none_or(|(last_warning, when)| {
+            *last_warning != cause || when.elapsed() > WARN_AGAIN_AFTER
+        }) {
             eprintln!("hkctl: {subject}: {cause}; trying again");
-            self.told = Some((cause, Instant::now()));
+            self.last_warning = Some((cause, Instant::now()));
         }
     }
 }
@@ -121,7 +122,7 @@ impl Job {
             let wait = match state.queue.first() {
                 Some((due, _)) => due.saturating_duration_since(Instant::now()),
                 None if state.is_closed => return None,
-                None => SILENCE,
+                None => WARN_AGAIN_AFTER,
             };
             state =
                 self.changed.wait_timeout(state, wait).unwrap_or_else(PoisonError::into_inner).0;
@@ -143,7 +144,7 @@ impl Job {
         let (rest, again) = match turn {
             Ok(Next::More) => (Duration::ZERO, Some(now)),
             _ if self.once => (Duration::ZERO, None),
-            Ok(Next::Rest(again)) => (self.pace, again),
+            Ok(Next::Wait(again)) => (self.pace, again),
             Err(_) => (entry.pause.max(self.pace.min(LONGEST_HOST_PAUSE)), Some(now)),
         };
         (entry.is_taken, entry.not_before) = (false, Some(now + rest));
@@ -154,20 +155,16 @@ impl Job {
         let subject = || format!("{}: {}", host.label(), self.name);
         match turn {
             Err(error) if self.once => state.errors.push(error.context(subject())),
-            Err(error) => state.tell(&subject(), format!("{error:#}")),
+            Err(error) => state.warn_once(&subject(), format!("{error:#}")),
             Ok(_) => {}
         }
     }
 
     /// Tries a destination until it works or [refuses](Refused). Each failure goes to `count`.
-    pub fn persist<T>(
-        &self,
-        count: impl Fn(),
-        mut attempt: impl FnMut() -> Result<T>,
-    ) -> Result<T> {
+    pub fn retry<T>(&self, count: impl Fn(), mut attempt: impl FnMut() -> Result<T>) -> Result<T> {
         let (mut pause, mut tries) = (FIRST_PAUSE, 0);
         loop {
-            if let State { is_given_up: true, trouble: Some(cause), .. } = &*lock(&self.state) {
+            if let State { is_given_up: true, last_error: Some(cause), .. } = &*lock(&self.state) {
                 bail!("{cause}");
             }
             let error = match attempt() {
@@ -175,7 +172,7 @@ impl Job {
                 answered => {
                     answered.as_ref().inspect_err(|_| count()).ok();
                     let mut state = lock(&self.state);
-                    if state.trouble.take().is_some() && state.told.take().is_some() {
+                    if state.last_error.take().is_some() && state.last_warning.take().is_some() {
                         eprintln!("{} answers again.", self.name);
                     }
                     return answered;
@@ -184,12 +181,12 @@ impl Job {
             count();
             tries += 1;
             let mut state = lock(&self.state);
-            state.trouble = Some(format!("{error:#}"));
+            state.last_error = Some(format!("{error:#}"));
             if self.once && tries == TRIES_ONCE {
                 state.is_given_up = true;
                 return Err(error);
             }
-            state.tell(&self.name, format!("{error:#}"));
+            state.warn_once(&self.name, format!("{error:#}"));
             drop(state);
             let asked = error.downcast_ref().map(|Busy(_, asked)| LONGEST_ASKED_PAUSE.min(*asked));
             thread::sleep(pause.max(asked.unwrap_or_default()));
@@ -197,12 +194,12 @@ impl Job {
         }
     }
 
-    pub fn complain(&self, error: &Error) {
-        lock(&self.state).tell(&self.name, format!("{error:#}"));
+    pub fn warn(&self, error: &Error) {
+        lock(&self.state).warn_once(&self.name, format!("{error:#}"));
     }
 
-    pub fn is_in_trouble(&self) -> bool {
-        lock(&self.state).trouble.is_some()
+    pub fn is_failing(&self) -> bool {
+        lock(&self.state).last_error.is_some()
     }
 
     /// How many of the host's turns have failed.

@@ -92,7 +92,7 @@ pub fn render(Service { hosts, routes, chores, .. }: &Service<'_>) -> String {
         describe(&mut page.text, name, help);
         for route in routes {
             page.sample(name, &format!(",destination=\"{}\"", route.destination.name), |number| {
-                let end = lock(&hosts[number].news).end;
+                let end = lock(&hosts[number].archive_state).end;
                 Some(read(&lock(&route.progress[number]), end))
             });
         }
@@ -104,9 +104,7 @@ pub fn render(Service { hosts, routes, chores, .. }: &Service<'_>) -> String {
             _ = writeln!(page.text, "hitchhiker_{name}{{destination=\"{destination}\"}} {value}");
         }
     };
-    of_routes("destination_up", "Whether the last try worked", |it| {
-        (!it.job.is_in_trouble()).into()
-    });
+    of_routes("destination_up", "Whether the last try worked", |it| (!it.job.is_failing()).into());
     of_routes("dropped_records_total", "Records that the server says it dropped", |it| {
         *lock(&it.dropped)
     });

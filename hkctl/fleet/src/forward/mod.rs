@@ -8,7 +8,6 @@
 mod alerts;
 mod bookmark;
 mod config;
-mod courier;
 mod feed;
 mod follower;
 mod host;
@@ -16,6 +15,7 @@ mod job;
 mod metrics;
 mod scrapes;
 mod selection;
+mod sender;
 mod service;
 mod tables;
 mod threads;
@@ -33,7 +33,7 @@ use hk_evidence::Fault;
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 
 pub use self::alerts::Alerting;
-pub use self::config::{Chore, ChoreFn, Destination, Forwarder, Way, default_poll};
+pub use self::config::{Chore, ChoreFn, Destination, Forwarder, Transport, default_poll};
 use self::feed::Route;
 use self::follower::Follower;
 use self::host::Host;
@@ -43,12 +43,12 @@ use self::service::Service;
 use self::threads::{in_parallel, spawn};
 
 /// An exclusive lock on forwarding into an archive. Two forwarders would send everything twice.
-pub struct Tenancy {
+pub struct ForwarderLock {
     cursors: PathBuf,
     _lock: File,
 }
 
-impl Tenancy {
+impl ForwarderLock {
     pub fn take(archive: &Path) -> Result<Self> {
         let cursors = archive.join("cursors");
         let lock = fs::create_dir_all(&cursors).and_then(|()| File::create(cursors.join(".lock")));
@@ -61,7 +61,7 @@ impl Tenancy {
 impl Forwarder {
     /// Runs the forwarder. It returns only with [`Self::once`], and gives the errors, the worst
     /// last.
-    pub fn run(&self, tenancy: &Tenancy, metrics: Option<TcpListener>) -> Vec<Error> {
+    pub fn run(&self, forwarder_lock: &ForwarderLock, metrics: Option<TcpListener>) -> Vec<Error> {
         // Each host takes a socket, and the usual soft limit is 1,024.
         let maximum = getrlimit(Resource::Nofile).maximum;
         _ = setrlimit(Resource::Nofile, Rlimit { current: maximum, maximum });
@@ -73,7 +73,7 @@ impl Forwarder {
             routes: self
                 .destinations
                 .iter()
-                .map(|it| Route::new(it, self, hosts, &tenancy.cursors))
+                .map(|it| Route::new(it, self, hosts, &forwarder_lock.cursors))
                 .collect(),
             surveys: job("survey", Duration::ZERO),
             chores: self.chores.iter().map(|chore| job(chore.name, chore.every)).collect(),
@@ -95,17 +95,17 @@ impl Service<'_> {
         // Even on one core there are several, since each may wait for a server or a disk.
         let workers = cores().clamp(4, 16);
         for route in &self.routes {
-            spawn(scope, move || match &route.destination.way {
-                Way::Messages(sink) => courier::run(route, &**sink, workers),
-                Way::Tables(store, _) => in_parallel(workers, || tables::work(route, store)),
+            spawn(scope, move || match &route.destination.transport {
+                Transport::Messages(sink) => sender::run(route, &**sink, workers),
+                Transport::Tables(store, _) => in_parallel(workers, || tables::work(route, store)),
             });
         }
         for (job, chore) in self.chores.iter().zip(&self.forwarder.chores) {
             let again = || chore.is_periodic.then(Instant::now);
-            let run = move |host: &Host| (chore.run)(host.custody()?).map(|()| Next::Rest(again()));
+            let run = move |host: &Host| (chore.run)(host.custody()?).map(|()| Next::Wait(again()));
             spawn(scope, move || in_parallel(workers, || self.work(job, run)));
         }
-        let survey = |host: &Host| host.survey(&self.forwarder.admin).map(|()| Next::Rest(None));
+        let survey = |host: &Host| host.survey(&self.forwarder.admin).map(|()| Next::Wait(None));
         spawn(scope, move || in_parallel(workers, || self.work(&self.surveys, survey)));
 
         let follow = |number| spawn(scope, move || Follower::new(self, number).run());

@@ -11,7 +11,7 @@ use std::fs::File;
 use anyhow::Result;
 use hk_event::{Cursor, Event};
 
-use super::feed::{PATIENT_POLLS, Route};
+use super::feed::{QUIET_POLLS, Route};
 use crate::export::{ParquetFile, Store, day, partition};
 use crate::lock;
 
@@ -34,7 +34,7 @@ pub fn work(route: &Route<'_>, store: &Store) {
     // A host's newest records are held back at first, so wait for them. A file that a killed
     // forwarder left may have them, and its replacement must not have fewer.
     if !route.forwarder.once {
-        std::thread::sleep(route.forwarder.poll * PATIENT_POLLS);
+        std::thread::sleep(route.forwarder.poll * QUIET_POLLS);
     }
     while let Some(number) = route.job.take() {
         let mut batch = Batch { route, store, number, days: BTreeMap::new(), rows: 0, last: None };
@@ -77,7 +77,7 @@ impl Batch<'_, '_> {
             let (name, file) =
                 (format!("{prefix}{}.parquet", start.unwrap_or_default()), file.finish()?);
             let count = || lock(&route.progress[number]).send_errors += 1;
-            route.job.persist(count, || store.put(&folder, &name, &file))?;
+            route.job.retry(count, || store.put(&folder, &name, &file))?;
         }
         lock(&route.progress[number]).sent += std::mem::take(&mut self.rows);
         let Some(last) = self.last.filter(|&last| Some(last) > start) else { return Ok(()) };

@@ -10,7 +10,7 @@ use hk_event::schema::Schema;
 use hk_event::search::{FilterArgs, RedactArgs};
 use hk_fleet::export::syslog::{self, DEFAULT_MAX_BYTES};
 use hk_fleet::export::{JsonLines, Otlp, Output, Sink, Store, Syslog, Webhook};
-use hk_fleet::forward::{Alerting, Destination, Selection, Way};
+use hk_fleet::forward::{Alerting, Destination, Selection, Transport};
 use hk_fleet::net::Tls;
 
 use super::flags::{Given, period};
@@ -110,7 +110,7 @@ pub struct DestinationArgs {
 }
 
 /// Destinations as the user gave them: one named section of the settings file, or the flags.
-pub struct Request {
+pub struct DestinationSpec {
     pub name: Option<String>,
     pub args: DestinationArgs,
     pub given: Given,
@@ -130,7 +130,7 @@ fn has_scheme(place: &Option<String>, schemes: &[&str]) -> bool {
     typed.is_some_and(|(typed, _)| schemes.iter().any(|it| it.eq_ignore_ascii_case(typed)))
 }
 
-impl Request {
+impl DestinationSpec {
     fn has(&self, id: &str) -> bool {
         self.given.0.iter().any(|given| given == id)
     }
@@ -213,7 +213,7 @@ impl Request {
         place.as_deref().filter(|place| !place.contains("://")).map(Path::new)
     }
 
-    fn way(&self, kind: &str) -> Result<Way> {
+    fn transport(&self, kind: &str) -> Result<Transport> {
         let (args, tls) = (&self.args, &self.tls());
         let (schema, text) =
             (args.schema, |place: &Option<String>| place.clone().unwrap_or_default());
@@ -222,7 +222,7 @@ impl Request {
             ("parquet", ..) => {
                 let (endpoint, region) = (args.s3_endpoint.as_deref(), args.s3_region.as_deref());
                 let store = Store::open(&text(&args.parquet), endpoint, region, tls)?;
-                return Ok(Way::Tables(store, args.every));
+                return Ok(Transport::Tables(store, args.every));
             }
             (_, Some(path), _) if ["-", "/dev/stdout"].iter().any(|it| path.as_os_str() == *it) => {
                 Box::new(Output { schema, write: print })
@@ -239,7 +239,7 @@ impl Request {
                 syslog(text(&args.alerts).parse().map_err(advice)?)?
             }
         };
-        Ok(Way::Messages(sink))
+        Ok(Transport::Messages(sink))
     }
 
     fn alerting(&self, kind: &str) -> Result<Option<Alerting>> {
@@ -266,7 +266,7 @@ impl Request {
             filter: if is_filtered { self.args.filter.clone() } else { FilterArgs::default() },
             redactor: self.args.redaction.redactor(true)?,
             alerting: self.alerting(kind)?,
-            way: self.way(kind)?,
+            transport: self.transport(kind)?,
         })
     }
 
@@ -276,35 +276,36 @@ impl Request {
         let rules = self.alerting(kind)?.map(|it| format!(", {} rules", it.rules.runnable().len()));
         let place = match self.path(kind) {
             Some(path) => path.display().to_string(),
-            None => self.way(kind)?.shown(),
+            None => self.transport(kind)?.shown(),
         };
         let name = self.name.as_deref().unwrap_or(kind);
         Ok(format!("{name}: {kind} to {place}{}\n", rules.unwrap_or_default()))
     }
 }
 
-fn each(requests: &[Request]) -> impl Iterator<Item = (&Request, &'static str)> {
-    requests.iter().flat_map(|request| request.kinds().map(move |kind| (request, kind)))
+fn each(specs: &[DestinationSpec]) -> impl Iterator<Item = (&DestinationSpec, &'static str)> {
+    specs.iter().flat_map(|spec| spec.kinds().map(move |kind| (spec, kind)))
 }
 
 /// Describes each destination in one line, for `--check`.
-pub fn list(requests: &[Request]) -> Result<String> {
-    each(requests).map(|(it, kind)| it.describe(kind).with_context(|| it.label(kind))).collect()
+pub fn list(specs: &[DestinationSpec]) -> Result<String> {
+    each(specs).map(|(it, kind)| it.describe(kind).with_context(|| it.label(kind))).collect()
 }
 
-pub fn open_all(requests: &[Request]) -> Result<Vec<Destination>> {
+pub fn open_all(specs: &[DestinationSpec]) -> Result<Vec<Destination>> {
     let mut opened = Vec::<Destination>::new();
-    for (request, kind) in each(requests) {
-        let new = request.open(kind).with_context(|| request.label(kind))?;
-        let is_file = request.path(kind).is_some_and(|path| path.exists());
+    for (spec, kind) in each(specs) {
+        let new = spec.open(kind).with_context(|| spec.label(kind))?;
+        let is_file = spec.path(kind).is_some_and(|path| path.exists());
         for known in &opened {
             ensure!(known.name != new.name, "two destinations are called {}", new.name);
             ensure!(
-                known.way.identity() != new.way.identity() || !(is_file || kind == "parquet"),
+                known.transport.identity() != new.transport.identity()
+                    || !(is_file || kind == "parquet"),
                 "{} and {} both write to {}",
                 known.name,
                 new.name,
-                new.way.shown()
+                new.transport.shown()
             );
         }
         opened.push(new);

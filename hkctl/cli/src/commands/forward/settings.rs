@@ -13,7 +13,7 @@ use hk_settings::text::{self, fold, suggestion};
 use toml::Spanned;
 use toml::de::{DeString, DeTable, DeValue};
 
-use super::destination::{DestinationArgs, Request};
+use super::destination::{DestinationArgs, DestinationSpec};
 use super::flags::{Given, ServiceArgs};
 
 const SECTIONS: &str = "destination";
@@ -22,7 +22,7 @@ const MAX_DESTINATIONS: usize = 64;
 #[derive(Default)]
 pub struct Settings {
     pub service: ServiceArgs,
-    pub requests: Vec<Request>,
+    pub specs: Vec<DestinationSpec>,
 }
 
 /// An error in the file: its byte offset and its cause.
@@ -52,7 +52,7 @@ fn parse(text: &str, folder: &Path) -> Result<Settings, Refusal> {
         .partition(|(key, _)| fold(key.get_ref()) == SECTIONS);
     let (service, _) = flags::<ServiceArgs>(&keys, folder)?;
 
-    let mut requests = Vec::new();
+    let mut specs = Vec::new();
     let advice = || format!("give each destination a name, as in [{SECTIONS}.siem]");
     for (key, sections) in sections {
         let sections = sections.get_ref().as_table().ok_or((key.span().start, advice()))?;
@@ -63,21 +63,19 @@ fn parse(text: &str, folder: &Path) -> Result<Settings, Refusal> {
             if !(1..=64).contains(&name.len()) || !name.bytes().all(is_allowed) {
                 return Err((offset, "a name has up to 64 letters, digits, - and _".into()));
             }
-            if requests.len() == MAX_DESTINATIONS {
+            if specs.len() == MAX_DESTINATIONS {
                 return Err((
                     offset,
                     format!("there may be at most {MAX_DESTINATIONS} destinations"),
                 ));
             }
             let (args, given) = flags::<DestinationArgs>(&in_order(section), folder)?;
-            let request = Request { name: Some(name.to_string()), args, given };
-            request
-                .check(true)
-                .map_err(|error| (offset, format!("[{SECTIONS}.{name}]: {error}")))?;
-            requests.push(request);
+            let spec = DestinationSpec { name: Some(name.to_string()), args, given };
+            spec.check(true).map_err(|error| (offset, format!("[{SECTIONS}.{name}]: {error}")))?;
+            specs.push(spec);
         }
     }
-    Ok(Settings { service, requests })
+    Ok(Settings { service, specs })
 }
 
 fn command<T: Args>() -> Command {

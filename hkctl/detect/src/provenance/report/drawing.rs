@@ -10,10 +10,10 @@ use std::fmt::Write;
 use hk_event::Operation;
 
 use super::html::{escape, number, remark};
-use super::incident::{Incident, Origins, entrance};
-use super::story::deeds;
-use crate::provenance::graph::{Edge, Moment, NodeId, Relation, Task, Thing, clipped, word};
-use crate::provenance::steps::{Weight, is_implied, weight};
+use super::incident::{Incident, Origins, remote_origin};
+use super::story::actions;
+use crate::provenance::graph::{Edge, Entity, Moment, NodeId, Relation, Task, clipped, word};
+use crate::provenance::steps::{Importance, importance, is_implied};
 use crate::provenance::trace::is_dead_end;
 use crate::provenance::{Graph, Trace};
 use crate::sigma::Level;
@@ -51,9 +51,9 @@ struct Candidate<'g> {
 }
 
 pub fn of_incident(graph: &Graph, incident: &Incident, origins: &Origins) -> String {
-    let deeds = deeds(graph, incident);
+    let actions = actions(graph, incident);
     let mut by_actor = BTreeMap::<_, Vec<_>>::new();
-    deeds.iter().for_each(|&edge| by_actor.entry(edge.roles().0).or_default().push(edge));
+    actions.iter().for_each(|&edge| by_actor.entry(edge.roles().0).or_default().push(edge));
     let (mut candidates, mut of_rule) = (Vec::new(), BTreeMap::<_, usize>::new());
     for &(alert, actor) in
         incident.alerts.iter().filter(|(alert, _)| alert.rule.level >= Level::Medium)
@@ -87,7 +87,7 @@ pub fn of_incident(graph: &Graph, incident: &Incident, origins: &Origins) -> Str
             .inputs(file)
             .any(|(_, change)| change.from != reader && incident.members.contains(&change.from))
     };
-    for edge in deeds.into_iter().filter(|edge| weight(graph, edge) != Weight::Plumbing) {
+    for edge in actions.into_iter().filter(|edge| importance(graph, edge) != Importance::Plumbing) {
         let (task, object) = edge.roles();
         let is_passed_on = graph
             .outputs(object)
@@ -127,11 +127,11 @@ pub fn of_trace(trace: &Trace, origins: &Origins) -> String {
         .map(|task| Candidate { task, edge: None, priority: usize::MAX, is_marked: true })
         .collect();
     for (edge, distance) in trace.edges().filter(|(edge, _)| !is_implied(graph, edge)) {
-        let ((task, object), weight) = (edge.roles(), weight(graph, edge));
+        let ((task, object), importance) = (edge.roles(), importance(graph, edge));
         let is_marked = trace.subjects.contains(&object);
-        let priority = 1000_usize.saturating_sub(distance + 3 * weight as usize);
+        let priority = 1000_usize.saturating_sub(distance + 3 * importance as usize);
         match edge.relation {
-            _ if !is_task(&task) || (weight == Weight::Plumbing && !is_marked) => {}
+            _ if !is_task(&task) || (importance == Importance::Plumbing && !is_marked) => {}
             Relation::Started => {
                 candidates.push(Candidate { task: object, edge: None, priority, is_marked })
             }
@@ -146,14 +146,14 @@ pub fn of_trace(trace: &Trace, origins: &Origins) -> String {
 
 /// A box at the left: a remote address, or processes that have the same label and parent box.
 #[derive(Default)]
-struct Lane<'g> {
+struct Group<'g> {
     label: String,
     name: String,
     class: &'static str,
     is_marked: bool,
     moment: Moment,
     children: Vec<usize>,
-    deeds: Vec<(&'g Edge, bool)>,
+    actions: Vec<(&'g Edge, bool)>,
 }
 
 fn label(graph: &Graph, id: NodeId, task: &Task) -> String {
@@ -175,17 +175,17 @@ fn draw(graph: &Graph, origins: &Origins, mut candidates: Vec<Candidate<'_>>) ->
         else {
             continue;
         };
-        let deed = candidate.edge.map(|edge| object_name(graph, edge));
-        let used: usize = rows.values().map(|deeds| deeds.len().max(1)).sum();
+        let action = candidate.edge.map(|edge| object_name(graph, edge));
+        let used: usize = rows.values().map(|actions| actions.len().max(1)).sum();
         let own = rows.get(&label);
-        let is_free = own.is_some_and(|deeds| {
-            deeds.is_empty() || deed.as_ref().is_none_or(|deed| deeds.contains(deed))
+        let is_free = own.is_some_and(|actions| {
+            actions.is_empty() || action.as_ref().is_none_or(|action| actions.contains(action))
         });
-        if is_free || (used < MAX_ROWS && own.is_none_or(|deeds| deeds.len() < MAX_OF_TASK)) {
-            rows.entry(label).or_default().extend(deed);
+        if is_free || (used < MAX_ROWS && own.is_none_or(|actions| actions.len() < MAX_OF_TASK)) {
+            rows.entry(label).or_default().extend(action);
             chosen.extend((!is_free || chosen.len() < MAX_CHOSEN).then_some(candidate));
         } else {
-            left_out.insert((label, deed));
+            left_out.insert((label, action));
         }
     }
     if chosen.is_empty() {
@@ -193,7 +193,7 @@ fn draw(graph: &Graph, origins: &Origins, mut candidates: Vec<Candidate<'_>>) ->
     }
 
     let shown: BTreeSet<_> = chosen.iter().map(|candidate| candidate.task).collect();
-    let (mut lanes, mut places) = (vec![Lane::default()], BTreeMap::new());
+    let (mut groups, mut places) = (vec![Group::default()], BTreeMap::new());
     for Candidate { task: id, edge, is_marked, .. } in chosen {
         let is_drawn = |id: &NodeId| {
             shown.contains(id)
@@ -205,7 +205,7 @@ fn draw(graph: &Graph, origins: &Origins, mut candidates: Vec<Candidate<'_>>) ->
             .collect();
         let peer = origins
             .get(id)
-            .and_then(|origin| entrance(graph, origin).flatten())
+            .and_then(|origin| remote_origin(graph, origin).flatten())
             .map(|address| (address.to_string(), address.to_string(), "net", 0));
         let boxes = line.iter().rev().filter_map(|&id| {
             let (node, task) = (&graph.nodes[id], task(id)?);
@@ -216,32 +216,33 @@ fn draw(graph: &Graph, origins: &Origins, mut candidates: Vec<Candidate<'_>>) ->
                 node.stamp.moment,
             ))
         });
-        let mut lane = 0;
+        let mut group = 0;
         for (label, name, class, moment) in peer.into_iter().chain(boxes) {
             // A fork that runs no other program shares its parent's box.
-            if lanes[lane].label == label {
+            if groups[group].label == label {
                 continue;
             }
-            let parent = lane;
-            lane = *places.entry((parent, label.clone())).or_insert(lanes.len());
-            if lane == lanes.len() {
-                lanes[parent].children.push(lane);
-                lanes.push(Lane { label, name, class, moment, ..Lane::default() });
+            let parent = group;
+            group = *places.entry((parent, label.clone())).or_insert(groups.len());
+            if group == groups.len() {
+                groups[parent].children.push(group);
+                groups.push(Group { label, name, class, moment, ..Group::default() });
             }
-            lanes[lane].moment = lanes[lane].moment.min(moment);
+            groups[group].moment = groups[group].moment.min(moment);
         }
-        let lane = &mut lanes[lane];
-        lane.is_marked |= is_marked && edge.is_none();
+        let group = &mut groups[group];
+        group.is_marked |= is_marked && edge.is_none();
         if let Some(edge) = edge.filter(|edge| {
-            lane.deeds
+            group
+                .actions
                 .iter()
                 .all(|(other, _)| object_name(graph, other) != object_name(graph, edge))
         }) {
-            lane.deeds.push((edge, is_marked));
+            group.actions.push((edge, is_marked));
         }
     }
     let more = format!("{} more things are not drawn.", number(left_out.len() as u64));
-    Picture::default().render(graph, lanes)
+    Picture::default().render(graph, groups)
         + LEGEND
         + &if left_out.is_empty() { String::new() } else { remark(&more) }
 }
@@ -260,18 +261,18 @@ struct Picture {
 }
 
 impl Picture {
-    fn render(mut self, graph: &Graph, mut lanes: Vec<Lane<'_>>) -> String {
+    fn render(mut self, graph: &Graph, mut groups: Vec<Group<'_>>) -> String {
         // Each entry is a group's index, its depth and its parent's row.
         let mut stack = vec![(0, 0, None)];
         while let Some((index, depth, parent_row)) = stack.pop() {
-            let mut lane = std::mem::take(&mut lanes[index]);
+            let mut group = std::mem::take(&mut groups[index]);
             let row = (index > 0).then_some(self.rows);
-            lane.deeds.sort_by_key(|(edge, _)| edge.stamp.moment);
-            lane.children.sort_by_key(|&child| Reverse(lanes[child].moment));
+            group.actions.sort_by_key(|(edge, _)| edge.stamp.moment);
+            group.children.sort_by_key(|&child| Reverse(groups[child].moment));
             let below = MAX_DEPTH.min(depth + usize::from(index > 0));
-            stack.extend(lane.children.iter().map(|&child| (child, below, row)));
+            stack.extend(group.children.iter().map(|&child| (child, below, row)));
             if index > 0 && self.rows < 3 * MAX_ROWS {
-                self.lane(graph, &lane, depth, parent_row);
+                self.group(graph, &group, depth, parent_row);
             }
         }
         for (index, rows) in self.files.values().filter(|rows| rows.len() > 1).enumerate() {
@@ -296,7 +297,7 @@ impl Picture {
         )
     }
 
-    fn lane(&mut self, graph: &Graph, lane: &Lane<'_>, depth: usize, parent_row: Option<usize>) {
+    fn group(&mut self, graph: &Graph, group: &Group<'_>, depth: usize, parent_row: Option<usize>) {
         let (left, row) = (depth * INDENT, self.rows);
         if let Some(parent) = parent_row {
             let (x, top) = (left.saturating_sub(INDENT) + 6, parent * ROW + BOX);
@@ -306,10 +307,10 @@ impl Picture {
                 middle(row)
             );
         }
-        let fitted = left + lane.label.chars().count() * CHAR_WIDTH / 10 + 12;
+        let fitted = left + group.label.chars().count() * CHAR_WIDTH / 10 + 12;
         let right = fitted.min(COLUMNS[0]);
-        self.node([left, right], lane.class, lane.is_marked, &lane.name, &lane.label, false);
-        for &(edge, is_marked) in &lane.deeds {
+        self.node([left, right], group.class, group.is_marked, &group.name, &group.label, false);
+        for &(edge, is_marked) in &group.actions {
             let (object, y) = (edge.roles().1, middle(self.rows));
             // The line of any action but the first starts at the bottom of the process's box.
             let corners = match self.rows == row {
@@ -332,11 +333,11 @@ impl Picture {
                 y + 3,
                 clipped(verb.into(), 13)
             );
-            let class = match graph.nodes[object].thing {
-                Thing::Task(_) => "syscall",
-                Thing::File(_) => "app",
-                Thing::Connection { .. } | Thing::Socket(_) => "net",
-                Thing::Kernel => "system",
+            let class = match graph.nodes[object].entity {
+                Entity::Task(_) => "syscall",
+                Entity::File(_) => "app",
+                Entity::Connection { .. } | Entity::Socket(_) => "net",
+                Entity::Kernel => "system",
             };
             let (name, warning) = (object_name(graph, edge), edge.stamp.warning());
             self.node(

@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 
 use hk_event::Cursor;
 
-use super::deed::what;
+use super::describe::what;
 use super::html::{Row, number, table};
 use crate::provenance::graph::{NodeId, clipped, time};
 use crate::sigma::{Alert, Folder, Level, Rule};

@@ -10,7 +10,7 @@ use rustc_hash::FxHashMap;
 
 use super::findings::Findings;
 use crate::provenance::Graph;
-use crate::provenance::graph::{NodeId, Relation, Task, Thing};
+use crate::provenance::graph::{Entity, NodeId, Relation, Task};
 use crate::sigma::{Alert, Level};
 
 /// The most incidents that are shown. Other alerts are only in the table of all alerts.
@@ -50,8 +50,9 @@ impl Origins {
                 .filter(move |(_, edge)| wanted.contains(&edge.relation))
                 .map(|(_, edge)| edge.from)
         };
-        let is_from_outside =
-            |id: &NodeId| self.get(*id).is_some_and(|origin| entrance(graph, origin).is_some());
+        let is_from_outside = |id: &NodeId| {
+            self.get(*id).is_some_and(|origin| remote_origin(graph, origin).is_some())
+        };
         // A login that an earlier session makes from this host belongs to that session.
         if task.login.is_some() {
             let line = successors(Some(task), |task| graph.nodes[task.parent?].task());
@@ -62,8 +63,8 @@ impl Origins {
             let is_request =
                 |id: &NodeId| graph.nodes[*id].task().is_some_and(|task| task.request.is_some());
             let mut callers = sources(connection, &[Relation::Connected]);
-            return match graph.nodes[connection].thing {
-                Thing::Socket(_) => callers.find(is_from_outside).or(task.parent),
+            return match graph.nodes[connection].entity {
+                Entity::Socket(_) => callers.find(is_from_outside).or(task.parent),
                 _ => callers.find(is_request),
             };
         }
@@ -91,10 +92,15 @@ impl Origins {
 }
 
 /// The address that a login or a request came from. The outer `None` means that it is neither.
-pub fn entrance(graph: &Graph, origin: NodeId) -> Option<Option<IpAddr>> {
+pub fn remote_origin(graph: &Graph, origin: NodeId) -> Option<Option<IpAddr>> {
     let task = graph.nodes[origin].task()?;
     if task.login.is_some() {
-        return Some(task.notes.iter().find_map(|note| note.address).map(|address| address.ip()));
+        return Some(
+            task.annotations
+                .iter()
+                .find_map(|annotation| annotation.address)
+                .map(|address| address.ip()),
+        );
     }
     task.request?;
     Some(Some(
@@ -143,7 +149,7 @@ pub fn find<'a>(graph: &Graph, origins: &Origins, findings: &'a Findings<'a>) ->
     for (alert, actor) in findings.alerts() {
         let origin = actor.and_then(|actor| origins.get(actor));
         let key = origin.map_or(Key::Recorder, |origin| {
-            entrance(graph, origin).flatten().map_or(Key::Origin(origin), Key::Address)
+            remote_origin(graph, origin).flatten().map_or(Key::Origin(origin), Key::Address)
         });
         let group = groups.entry(key).or_default();
         group.alerts.push((alert, actor));
@@ -155,19 +161,19 @@ pub fn find<'a>(graph: &Graph, origins: &Origins, findings: &'a Findings<'a>) ->
     incidents.sort_by_cached_key(rank);
 
     let order = |(alert, _): &(&Alert, _)| (alert.event.boot, alert.event.mono);
-    if let Some(gravest) = incidents.first_mut().filter(|gravest| gravest.level() >= Level::High) {
-        let start = order(&gravest.alerts[0]);
-        gravest.alerts.extend(
+    if let Some(worst) = incidents.first_mut().filter(|worst| worst.level() >= Level::High) {
+        let start = order(&worst.alerts[0]);
+        worst.alerts.extend(
             of_recorder
                 .alerts
                 .extract_if(.., |alert| order(alert).0 == start.0 && order(alert) >= start),
         );
-        gravest.alerts.sort_by_key(order);
+        worst.alerts.sort_by_key(order);
     }
     incidents.push(of_recorder);
     incidents.sort_by_cached_key(rank);
-    let grave = incidents.iter().filter(|incident| incident.level() >= Level::High).count();
-    incidents.truncate(grave.clamp(1, MAX_INCIDENTS));
+    let severe = incidents.iter().filter(|incident| incident.level() >= Level::High).count();
+    incidents.truncate(severe.clamp(1, MAX_INCIDENTS));
     incidents.retain(|incident| incident.level() >= Level::Medium);
 
     for incident in &mut incidents {

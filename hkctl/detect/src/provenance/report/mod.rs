@@ -1,7 +1,7 @@
 //! The report: one HTML file that needs no network, and a script only for its search box.
 
 mod activity;
-mod deed;
+mod describe;
 mod drawing;
 mod findings;
 mod html;
@@ -72,8 +72,8 @@ impl<'r> Report<'r> {
         self.summary.add(&event, task.is_some_and(|task| task.request.is_some()));
         for mut alert in alerts {
             if alert.rule.level >= Level::High {
-                self.summary.timeline.hold();
-                self.summary.logins.hold();
+                self.summary.timeline.keep_nearby();
+                self.summary.logins.keep_nearby();
             }
             self.redactor.apply(&mut alert.event);
             let is_of_this_event = alert.event.cursor == event.cursor;
@@ -113,9 +113,12 @@ impl<'r> Report<'r> {
             };
             answer.nodes.insert(member);
             answer.edges.extend(node.outputs.iter().chain(&node.inputs).take(room));
-            let notes =
-                node.task().into_iter().flat_map(|task| &task.notes).filter(|note| note.is_login);
-            answer.notes.extend(notes.map(|note| note.stamp.moment));
+            let annotations = node
+                .task()
+                .into_iter()
+                .flat_map(|task| &task.annotations)
+                .filter(|annotation| annotation.is_login);
+            answer.annotations.extend(annotations.map(|annotation| annotation.stamp.moment));
         }
         answer
     }
@@ -128,8 +131,7 @@ impl<'r> Report<'r> {
             return false;
         }
         let (mut pins, origins) = (Pins::default(), Origins::of(graph));
-        let mut is_needed =
-            self.trace().is_some_and(|trace| trace.pin_what_has_lost_its_past(&mut pins));
+        let mut is_needed = self.trace().is_some_and(|trace| trace.pin_swept_causes(&mut pins));
         for incident in incident::find(graph, &origins, &self.findings) {
             incident.origins.iter().for_each(|&origin| is_needed |= pins.add(&graph.nodes[origin]));
         }

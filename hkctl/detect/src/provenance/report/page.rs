@@ -158,7 +158,7 @@ impl Page<'_> {
     fn steps(&self, trace: &Trace) -> String {
         let [causes, effects] = steps(trace, Some(MAX_STEPS));
         let left_out = causes.left_out + effects.left_out;
-        let mut steps = [causes.told, effects.told].concat();
+        let mut steps = [causes.shown, effects.shown].concat();
         steps.sort_by_key(|step| step.stamp.moment);
         let rows = steps.iter().map(|step| {
             let name = self.graph.full_name(&self.graph.nodes[step.actor]);

@@ -7,12 +7,12 @@ use std::fmt::Write;
 use hk_event::Field;
 use hk_event::text::escaped;
 
-use super::deed::what;
+use super::describe::what;
 use super::html::{Row, escape, number, remark, table};
-use super::incident::{Incident, entrance};
+use super::incident::{Incident, remote_origin};
 use crate::provenance::Graph;
-use crate::provenance::graph::{Edge, NodeId, Relation, Thing, amount, clipped, time, word};
-use crate::provenance::steps::{Weight, is_implied, weight};
+use crate::provenance::graph::{Edge, Entity, NodeId, Relation, amount, clipped, time, word};
+use crate::provenance::steps::{Importance, importance, is_implied};
 use crate::provenance::trace::is_routine;
 use crate::sigma::{Alert, Level};
 
@@ -39,7 +39,7 @@ pub fn heading(graph: &Graph, incident: &Incident) -> String {
     let tasks = || incident.origins.iter().filter_map(|&id| Some((id, graph.nodes[id].task()?)));
     let way_in = match (tasks().find_map(|(_, task)| task.login.as_ref()), tasks().next()) {
         (Some(login), _) => format!("the login of {login}"),
-        (_, Some((id, task))) => match entrance(graph, id).flatten() {
+        (_, Some((id, task))) => match remote_origin(graph, id).flatten() {
             Some(address) => format!("requests from {address} to {}", word(&task.process.comm)),
             None => format!("{}: {}", task.name(), clipped(task.command(), 80)),
         },
@@ -107,7 +107,7 @@ pub fn alerts(incident: &Incident) -> String {
         let mut seen = BTreeSet::from([&rule.title]);
         let also = others.iter().map(|other| &other.rule.title).filter(|title| seen.insert(title));
         let also: Vec<_> = also.map(|title| format!("Also: {title}")).collect();
-        let notes =
+        let annotations =
             [level.into()].into_iter().chain(rule.techniques()).chain(alert.counts()).chain(also);
         let command = alert.event.text(Field::CommandLine).map(escaped).unwrap_or_default();
         let hint = format!(
@@ -123,7 +123,7 @@ pub fn alerts(incident: &Incident) -> String {
             clock(alert.event.time),
             escape(&rule.title),
             escape(&clipped(what(alert), 300)),
-            escape(&notes.collect::<Vec<_>>().join(" · ")),
+            escape(&annotations.collect::<Vec<_>>().join(" · ")),
         );
     }
     let left_out = entries.len() - shown.len();
@@ -135,7 +135,7 @@ pub fn alerts(incident: &Incident) -> String {
 }
 
 /// The edges on which the incident's members acted, in time order.
-pub fn deeds<'g>(graph: &'g Graph, incident: &Incident) -> Vec<&'g Edge> {
+pub fn actions<'g>(graph: &'g Graph, incident: &Incident) -> Vec<&'g Edge> {
     let edges = incident.members.iter().flat_map(|&id| {
         graph.inputs(id).chain(graph.outputs(id)).filter(move |(_, edge)| edge.roles().0 == id)
     });
@@ -148,9 +148,9 @@ pub fn deeds<'g>(graph: &'g Graph, incident: &Incident) -> Vec<&'g Edge> {
 /// Each file that stayed changed, with the edges that changed it.
 fn changed<'g>(graph: &'g Graph, incident: &Incident) -> Vec<(&'g [u8], Vec<&'g Edge>)> {
     let (mut files, mut places) = (Vec::<(&[u8], Vec<&Edge>)>::new(), BTreeMap::new());
-    for edge in deeds(graph, incident)
+    for edge in actions(graph, incident)
         .into_iter()
-        .filter(|edge| !edge.relation.is_input() && weight(graph, edge) != Weight::Plumbing)
+        .filter(|edge| !edge.relation.is_input() && importance(graph, edge) != Importance::Plumbing)
     {
         let Some(path) = graph.nodes[edge.to].path() else { continue };
         let place = *places.entry(path).or_insert(files.len());
@@ -208,8 +208,12 @@ pub fn accounts(graph: &Graph, incident: &Incident) -> String {
         if users.insert(task.user()) && task.process.uid == task.process.euid {
             rows.push((node.stamp, format!("{} ran as {}", task.name(), task.user())));
         }
-        let notes = task.notes.iter().filter(|note| note.is_login);
-        rows.extend(notes.map(|note| (note.stamp, format!("{} {}", task.name(), note.text))));
+        let annotations = task.annotations.iter().filter(|annotation| annotation.is_login);
+        rows.extend(
+            annotations.map(|annotation| {
+                (annotation.stamp, format!("{} {}", task.name(), annotation.text))
+            }),
+        );
     }
     let is_of_accounts = |path: &[u8]| {
         ACCOUNT_FILES
@@ -232,7 +236,7 @@ pub fn accounts(graph: &Graph, incident: &Incident) -> String {
 
 pub fn sent(graph: &Graph, incident: &Incident) -> String {
     let mut peers = BTreeMap::<_, Vec<&Edge>>::new();
-    for edge in deeds(graph, incident) {
+    for edge in actions(graph, incident) {
         let (Some(peer), Relation::Sent | Relation::Connected | Relation::Attempted) =
             (edge.peer, edge.relation)
         else {
@@ -297,10 +301,10 @@ fn sources<'g>(graph: &'g Graph, incident: &Incident, send: &Edge) -> Vec<&'g [u
                 .filter(move |(_, edge)| edge.stamp.moment <= deadline)
                 .map(move |(_, edge)| (edge, deadline))
         });
-        let is_flow = |edge: &Edge| match &graph.nodes[edge.from].thing {
-            Thing::Task(_) => incident.members.contains(&edge.from) && edge.tally.bytes > 0,
-            Thing::File(path) => edge.tally.bytes > 0 && !is_routine(path),
-            Thing::Socket(_) => edge.relation == Relation::Received,
+        let is_flow = |edge: &Edge| match &graph.nodes[edge.from].entity {
+            Entity::Task(_) => incident.members.contains(&edge.from) && edge.tally.bytes > 0,
+            Entity::File(path) => edge.tally.bytes > 0 && !is_routine(path),
+            Entity::Socket(_) => edge.relation == Relation::Received,
             _ => false,
         };
         let next = inputs.filter(|(edge, _)| is_flow(edge) && seen.insert(edge.from));

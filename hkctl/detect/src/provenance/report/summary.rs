@@ -55,7 +55,7 @@ impl Recent {
     }
 
     /// Keeps the rows around this moment. A short log keeps all its rows anyway.
-    pub fn hold(&mut self) {
+    pub fn keep_nearby(&mut self) {
         if self.kept.len() < MAX_ROWS * 4 / 5 {
             let is_long = self.kept.len() + self.rows.len() >= MAX_ROWS / 2;
             let skipped = if is_long { self.rows.len().saturating_sub(ROWS_AROUND) } else { 0 };

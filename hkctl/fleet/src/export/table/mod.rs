@@ -16,7 +16,7 @@ use std::sync::Arc;
 
 pub(crate) use encoder::day;
 use encoder::{Batch, Encoded, Encoder};
-use hk_event::{Event, Host, Pool, parallel, rfc3339};
+use hk_event::{Event, Host, ThreadPool, parallel, rfc3339};
 use parquet::errors::ParquetError;
 use parquet::file::reader::{FileReader, SerializedFileReader};
 use parquet::file::writer::SerializedFileWriter;
@@ -100,7 +100,7 @@ pub struct Table {
     root: PathBuf,
     /// The host and the latest day of the rows that the workers hold.
     latest: Option<(Arc<Host>, i64)>,
-    workers: Pool<Batch>,
+    workers: ThreadPool<Batch>,
     /// The spool, which is made with the first row group.
     spool: Option<Spool>,
     open: Option<OpenFile>,
@@ -111,7 +111,7 @@ impl Table {
     pub fn new(root: &Path) -> Self {
         // With one core there are no threads, and the caller does the encoding.
         let threads = Some(parallel::cores()).filter(|&cores| cores > 1).unwrap_or(0);
-        let workers = Pool::new(threads, || {
+        let workers = ThreadPool::new(threads, || {
             let mut encoder = Encoder::default();
             move |batch: &mut Batch| encoder.take(batch)
         });

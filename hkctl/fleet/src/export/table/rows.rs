@@ -4,7 +4,7 @@ use std::io::Write;
 use std::ops::Range;
 use std::sync::{Arc, LazyLock};
 
-use hk_event::decode::Scale;
+use hk_event::decode::SizeCounter;
 use hk_event::{Event, Field, Process, Type, ValueRef, Visitor, json};
 use parquet::errors::Result;
 use parquet::file::writer::SerializedFileWriter;
@@ -91,7 +91,7 @@ pub struct RowGroup {
     pub rows: usize,
     /// Roughly the memory that the rows' events took.
     bytes: usize,
-    scale: Scale,
+    sizes: SizeCounter,
     scratch: Vec<u8>,
 }
 
@@ -101,7 +101,14 @@ impl RowGroup {
         let columns = Vec::from_iter(columns);
         let processes =
             Processes { cells: vec![Vec::new(); columns.len()], ..Processes::default() };
-        Self { columns, processes, rows: 0, bytes: 0, scale: Scale::default(), scratch: Vec::new() }
+        Self {
+            columns,
+            processes,
+            rows: 0,
+            bytes: 0,
+            sizes: SizeCounter::default(),
+            scratch: Vec::new(),
+        }
     }
 
     pub fn is_full(&self) -> bool {
@@ -109,7 +116,7 @@ impl RowGroup {
     }
 
     pub fn push(&mut self, event: &Event) {
-        self.bytes += self.scale.weigh(event);
+        self.bytes += self.sizes.measure(event);
         let Self { columns, processes, rows, scratch, .. } = self;
         scratch.clear();
         processes.numbers.push(NONE);

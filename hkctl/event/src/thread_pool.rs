@@ -9,7 +9,7 @@ const MAX_THREADS: usize = 8;
 type Work<T> = Box<dyn FnMut(&mut T)>;
 
 /// Runs a function on tasks, round-robin. A task is returned whole, so its buffers can be reused.
-pub struct Pool<T> {
+pub struct ThreadPool<T> {
     threads: Vec<(Sender<T>, Receiver<T>)>,
     /// With no threads, the caller does the work.
     own_work: Option<Work<T>>,
@@ -17,7 +17,7 @@ pub struct Pool<T> {
     taken: usize,
 }
 
-impl<T: Send + 'static> Pool<T> {
+impl<T: Send + 'static> ThreadPool<T> {
     /// Starts the threads. `worker` makes the function of each one.
     pub fn new<W: FnMut(&mut T) + Send + 'static>(threads: usize, worker: impl Fn() -> W) -> Self {
         let start = |_| {

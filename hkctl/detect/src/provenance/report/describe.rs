@@ -15,10 +15,10 @@ pub fn what(alert: &Alert<'_>) -> String {
         .process
         .as_ref()
         .map(|process| format!("{} {} ", user_name(process), process_name(process)));
-    format!("{}{}{}", Stamp::of(&record, 0).warning(), who.unwrap_or_default(), deed(&record))
+    format!("{}{}{}", Stamp::of(&record, 0).warning(), who.unwrap_or_default(), action(&record))
 }
 
-fn deed(record: &Event) -> String {
+fn action(record: &Event) -> String {
     let path = |side: Side| side.resolved(record).map(word).unwrap_or_default();
     let remote = record
         .socket

@@ -12,7 +12,7 @@ use crate::scan::Scope;
 
 const MAX_LINK_BYTES: usize = 4 << 20;
 
-pub(crate) struct Shelf {
+pub(crate) struct Catalog {
     pub blocks: Blocks,
     pub index: Option<Index>,
     /// The cached links of blocks, from the index or from reading the block.
@@ -20,14 +20,14 @@ pub(crate) struct Shelf {
     link_bytes: usize,
 }
 
-impl Shelf {
+impl Catalog {
     /// Lists the blocks and reads all doubts first, since a doubt applies to earlier events too.
     pub(super) fn open(log: Log, scope: &Scope) -> Result<(Self, Doubts)> {
         let index = if scope.uses_index { Index::open(&log)? } else { None };
         let known = index.as_ref().map(Index::blocks).unwrap_or_default();
         let mut doubts = Doubts::default();
-        let is_noted = |header: &_| may_hold_doubt(header) && scope.has_boot(header.boot);
-        let blocks = Blocks::list(log, &known, is_noted, |segment| {
+        let is_wanted = |header: &_| may_hold_doubt(header) && scope.has_boot(header.boot);
+        let blocks = Blocks::list(log, &known, is_wanted, |segment| {
             let mut decoder = Decoder::new(Default::default());
             decoder.merge.push_notes(segment.into());
             decoder.end();

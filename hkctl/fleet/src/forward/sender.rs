@@ -31,7 +31,7 @@ struct Item {
     cursor: Option<Cursor>,
 }
 
-struct Courier<'a, 'r> {
+struct Sender<'a, 'r> {
     route: &'a Route<'r>,
     sink: &'a dyn Sink,
     bytes: Vec<u8>,
@@ -45,7 +45,7 @@ pub fn run(route: &Route<'_>, sink: &dyn Sink, workers: usize) {
         // With nothing in flight this succeeds at once, which must not count as the server's
         // answer.
         let until = match is_last {
-            true => route.job.persist(|| {}, || sink.settle(true))?,
+            true => route.job.retry(|| {}, || sink.settle(true))?,
             false => sink.settle(false)?,
         };
         let mut numbers = 0..route.hosts.len();
@@ -61,7 +61,7 @@ pub fn run(route: &Route<'_>, sink: &dyn Sink, workers: usize) {
             && ended.recv_timeout(SETTLE_EVERY) == Err(RecvTimeoutError::Timeout)
         {
             if let Err(error) = settle(false) {
-                route.job.complain(&error);
+                route.job.warn(&error);
             }
         }
     });
@@ -74,25 +74,25 @@ pub fn run(route: &Route<'_>, sink: &dyn Sink, workers: usize) {
 
 fn work(route: &Route<'_>, sink: &dyn Sink) {
     let (bytes, items, failed) = Default::default();
-    let mut courier = Courier { route, sink, bytes, items, failed };
+    let mut sender = Sender { route, sink, bytes, items, failed };
     while let Some(first) = route.job.take() {
         let (started, mut turns, mut next) = (Instant::now(), Vec::new(), Some(first));
         let is_enough = || started.elapsed() > TURN;
         while let Some(number) = next {
-            let mut push = |event: &Event, cursor| courier.push(number, event, cursor);
+            let mut push = |event: &Event, cursor| sender.push(number, event, cursor);
             turns.push((number, route.advance(number, &is_enough, &mut push)));
             next = if is_enough() { None } else { route.job.take_if_due() };
         }
-        courier.deliver();
+        sender.deliver();
         for (number, turn) in turns {
-            let turn = courier.failed.remove(&number).map_or(turn, |cause| Err(anyhow!(cause)));
-            let turn = turn.and_then(|turn| courier.mark(number, turn.cursor).map(|()| turn));
+            let turn = sender.failed.remove(&number).map_or(turn, |cause| Err(anyhow!(cause)));
+            let turn = turn.and_then(|turn| sender.mark(number, turn.cursor).map(|()| turn));
             route.finish(number, turn);
         }
     }
 }
 
-impl Courier<'_, '_> {
+impl Sender<'_, '_> {
     fn push(&mut self, number: usize, event: &Event, cursor: Option<Cursor>) -> Result<()> {
         let start = self.bytes.len();
         self.sink.encode(event, &mut self.bytes);
@@ -126,7 +126,7 @@ impl Courier<'_, '_> {
         let (route, runs) = (self.route, items.chunk_by(|left, right| left.number == right.number));
         let count =
             || runs.clone().for_each(|run| lock(&route.progress[run[0].number]).send_errors += 1);
-        let sent = route.job.persist(count, || self.sink.send(&messages));
+        let sent = route.job.retry(count, || self.sink.send(&messages));
         if sent.as_ref().is_err_and(|error| error.is::<Refused>()) && items.len() > 1 {
             let (first, second) = all.split_at(all.len() / 2);
             self.send(first);

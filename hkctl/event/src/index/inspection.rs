@@ -15,7 +15,7 @@ use crate::index::terms::{Clause, Terms};
 type Node = u32;
 
 #[derive(Default)]
-pub(crate) struct Probe {
+pub(crate) struct Inspection {
     parents: Vec<Node>,
     /// The fragments that have a term of the search.
     hits: Vec<Node>,
@@ -37,19 +37,19 @@ pub(crate) struct Needs {
     pub later: FxHashSet<Link>,
 }
 
-struct Prober<F> {
-    probe: Probe,
+struct Inspector<F> {
+    inspection: Inspection,
     terms: Terms<F>,
     network: Network,
     links: Vec<(Link, Effect)>,
 }
 
-impl<F: FnMut(u64) -> bool> Sink for Prober<F> {
+impl<F: FnMut(u64) -> bool> Sink for Inspector<F> {
     fn take(&mut self, fragment: Fragment) {
-        let node = self.probe.parents.len() as Node;
-        self.probe.parents.push(node);
-        self.probe.is_broken |= !fragment.stamp.verified;
-        self.probe.hits.extend(self.terms.fragment(&fragment).then_some(node));
+        let node = self.inspection.parents.len() as Node;
+        self.inspection.parents.push(node);
+        self.inspection.is_broken |= !fragment.stamp.verified;
+        self.inspection.hits.extend(self.terms.fragment(&fragment).then_some(node));
         links::for_each(&fragment, |link, effect| self.links.push((link, effect)));
         if let Part::Network { socket, step } = fragment.part
             && matches!(*step, Step::Dns { .. })
@@ -59,28 +59,28 @@ impl<F: FnMut(u64) -> bool> Sink for Prober<F> {
         for (link, effect) in self.links.drain(..) {
             let is_answer = effect == Effect::Continues
                 && matches!(link, Link::Name(address) if self.network.name_of(address).is_some());
-            self.probe.add(node, link, if is_answer { Effect::Begins } else { effect });
+            self.inspection.add(node, link, if is_answer { Effect::Begins } else { effect });
         }
     }
 
     fn interrupt(&mut self, _: Cursor, _: bool) {
-        self.probe.is_broken = true;
+        self.inspection.is_broken = true;
     }
 }
 
-impl Probe {
+impl Inspection {
     pub fn of(segments: &[Encrypted], clause: &Clause) -> Self {
         let terms = Terms::new(|term| clause.terms.contains(&term));
-        let (probe, network, links) = Default::default();
-        let mut prober = Prober { probe, terms, network, links };
-        let (_, faults) = parse_block(segments, Merge::default(), &mut prober, |_| true);
-        let mut probe = prober.probe;
-        probe.is_broken |= !faults.is_empty();
+        let (inspection, network, links) = Default::default();
+        let mut inspector = Inspector { inspection, terms, network, links };
+        let (_, faults) = parse_block(segments, Merge::default(), &mut inspector, |_| true);
+        let mut inspection = inspector.inspection;
+        inspection.is_broken |= !faults.is_empty();
         // Point each node at its root. One pass does, since a parent is never later than its child.
-        for node in 0..probe.parents.len() {
-            probe.parents[node] = probe.parents[probe.parents[node] as usize];
+        for node in 0..inspection.parents.len() {
+            inspection.parents[node] = inspection.parents[inspection.parents[node] as usize];
         }
-        probe
+        inspection
     }
 
     fn root(&self, mut node: Node) -> Node {
