@@ -1,5 +1,5 @@
 // SPDX-License-Identifier: GPL-2.0 OR MIT
-/* /dev/hitchhiker, which formats/record/src/module/mod.rs describes. */
+/* /dev/hitchhiker, which formats/record/src/collector/mod.rs describes. */
 #include "hitchhiker.h"
 
 #include <linux/file.h>

@@ -51,6 +51,7 @@ long hk_control(u32 command, u64 argument);
 bool hk_has_started(void);
 bool hk_consumer_has_run(void);
 int hk_work(void *unused);
+u32 hk_job_count(void);
 void hk_run_job(u32 job);
 void hk_run_deferred(struct callback_head *head);
 u64 hk_on_watchdog(void);

@@ -160,6 +160,8 @@ int hk_threads_init(void)
 		return error;
 	add_task_work = (void *)finder.addr;
 	unregister_kprobe(&finder);
+	if (WARN_ON(hk_job_count() > HK_JOBS))
+		return -EINVAL;
 	for_each_possible_cpu(cpu) {
 		per_cpu(deadlines, cpu).cpu = cpu;
 		hrtimer_setup(&per_cpu(deadlines, cpu).timer, on_timer, CLOCK_MONOTONIC,

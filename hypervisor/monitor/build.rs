@@ -3,7 +3,7 @@
 fn main() {
     let script = concat!(env!("CARGO_MANIFEST_DIR"), "/../platform/el2.ld");
     println!("cargo::rerun-if-changed={script}");
-    // The plan's layout has this much for it.
+    // The loader's layout has this much room for the monitor.
     let room = "--defsym=__file_room=0 --defsym=__memory_room=512K";
     println!("cargo::rustc-link-arg-bin=hk-monitor=--defsym=__is_realm=0");
     println!("cargo::rustc-link-arg-bin=hk-realm=--defsym=__is_realm=1");

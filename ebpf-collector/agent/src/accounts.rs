@@ -6,7 +6,7 @@ use std::os::fd::AsRawFd;
 use std::os::unix::process::CommandExt;
 use std::process::{Command, Stdio};
 
-use hk_record::module::parsing::{MAX_PASSWD_BYTES, User};
+use hk_record::collector::parsing::{MAX_PASSWD_BYTES, User};
 
 use crate::processes::Processes;
 
@@ -20,7 +20,8 @@ pub fn read(passwd: &File) -> Vec<User> {
     users(&text)
 }
 
-/// By rising id. The first name of an id counts, as it does for the C library.
+/// The users of a `passwd` file, sorted by id. The first name of an id counts, as it does for the C
+/// library.
 fn users(passwd: &[u8]) -> Vec<User> {
     let user = |line: &[u8]| {
         let mut fields = line.trim_ascii_start().split(|&byte| byte == b':');
@@ -46,8 +47,8 @@ fn has_directory(configuration: &str) -> bool {
     sources.any(|source| source != "files" && !source.starts_with('['))
 }
 
-/// The agent is static and lives in the initramfs, so the host's own `getent` has to ask. That runs
-/// as nobody, and is recorded like any program.
+/// Asks the host's directory service for a user. The agent is static and lives in the initramfs, so
+/// the host's own `getent` has to ask. That runs as nobody, and is recorded like any program.
 pub fn ask_directory(processes: &Processes, uid: u32) -> Option<User> {
     let root = processes.root(1)?;
     if !has_directory(&String::from_utf8_lossy(&root.read("/etc/nsswitch.conf")?)) {

@@ -4,10 +4,11 @@
 
 use std::collections::HashMap;
 use std::fs;
+use std::ops::Range;
 use std::path::Path;
 
 use anyhow::{Context, Result, ensure};
-use hk_record::module::setup::ABSENT;
+use hk_record::collector::setup::ABSENT;
 use object::read::elf::ElfFile64;
 use object::{LittleEndian, Object, ObjectSection};
 
@@ -18,6 +19,9 @@ const MEMBER_BYTES: usize = 12;
 const STRUCT: u32 = 4;
 const UNION: u32 = 5;
 const FUNCTION: u32 = 12;
+/// The most structures and unions that are searched for one member. Damaged BTF can have one inside
+/// itself.
+const MAX_SEARCHED: u32 = 256;
 
 /// The types of the kernel, and of the module, which number theirs on from the kernel's.
 #[derive(Default)]
@@ -32,7 +36,7 @@ pub struct Types {
 impl Types {
     pub fn of_running_kernel() -> Result<Self> {
         let mut types = Self::default();
-        for name in ["vmlinux", hk_record::module::NAME] {
+        for name in ["vmlinux", hk_record::collector::NAME] {
             let path = format!("{FOLDER}/{name}");
             let bytes =
                 fs::read(&path).with_context(|| format!("cannot read the BTF in {path}"))?;
@@ -43,7 +47,7 @@ impl Types {
         Ok(types)
     }
 
-    /// Of a kernel's ELF file.
+    /// Reads the types in a kernel's ELF file.
     pub fn of_image(path: &Path) -> Result<Self> {
         let (bytes, mut types) = (fs::read(path)?, Self::default());
         let image = ElfFile64::<LittleEndian>::parse(&*bytes)?;
@@ -51,7 +55,8 @@ impl Types {
         Ok(types)
     }
 
-    fn append(&mut self, file: &[u8]) -> Result<()> {
+    /// Adds the types of one BTF file.
+    pub fn append(&mut self, file: &[u8]) -> Result<()> {
         ensure!(word(file, 0)? & 0xff_ffff == MAGIC_AND_VERSION, "its header is wrong");
         let section = |at| -> Result<&[u8]> {
             let start = word(file, 4)? as usize + word(file, at)? as usize;
@@ -80,15 +85,19 @@ impl Types {
         let structures: HashMap<_, _> = self.find(STRUCT, &names).collect();
         let offset = |&(structure, member): &(&str, &str)| {
             let name = member.trim_end_matches('?');
-            let offset = structures.get(structure).and_then(|&index| self.member(index, name));
+            let offset = structures
+                .get(structure)
+                .and_then(|&index| self.member(index, name, &mut (0..MAX_SEARCHED)));
             let offset = offset.or((name != member).then_some(ABSENT));
             offset.with_context(|| format!("this kernel has no {structure}.{member}"))
         };
         pairs.iter().map(offset).collect()
     }
 
-    /// It looks inside members that have no name, too.
-    fn member(&self, index: usize, name: &str) -> Option<u32> {
+    /// The offset of a member, which may be inside members that have no name. Each structure
+    /// or union that is searched takes one of `searches`.
+    fn member(&self, index: usize, name: &str, searches: &mut Range<u32>) -> Option<u32> {
+        searches.next()?;
         let start = *self.starts.get(index)?;
         let info = word(&self.types, start + 4)
             .ok()
@@ -100,7 +109,7 @@ impl Types {
                 match self.text_at(at)? {
                     [0, ..] => {
                         let inner = (word(&self.types, at + 4).ok()? as usize).checked_sub(1)?;
-                        Some(offset + self.member(inner, name)?)
+                        offset.checked_add(self.member(inner, name, searches)?)
                     }
                     text => is(text, name).then_some(offset),
                 }
@@ -212,6 +221,14 @@ mod tests {
         let mut types = Types::default();
         types.append(&file(&[union, owner].concat(), "\0sock\0port\0")).unwrap();
         assert_eq!(types.offsets(&["sock.port"]).unwrap(), [10]);
+    }
+
+    #[test]
+    fn a_structure_inside_itself_is_searched_only_so_far() {
+        let twice = [1, STRUCT << 24 | 2, 16, 0, 1, 0, 0, 1, 64];
+        let mut types = Types::default();
+        types.append(&file(&twice, "\0sock\0")).unwrap();
+        assert_eq!(types.offsets(&["sock.port?"]).unwrap(), [ABSENT]);
     }
 
     #[test]

@@ -1,8 +1,8 @@
 //! What a thread's container runtime knows of it, from the runtime's own files.
 //!
-//! Each container has a monitor among its ancestors: `conmon` for Podman and CRI-O, and a shim for
-//! containerd and Docker. The nearest one leads to the OCI bundle, in whatever folder and inside
-//! whatever other container the runtime keeps that.
+//! Each container has a supervisor among its ancestors: `conmon` for Podman and CRI-O, and a shim
+//! for containerd and Docker. The nearest one leads to the OCI bundle, in whatever folder and
+//! inside whatever other container the runtime keeps that.
 
 use std::ffi::OsStr;
 use std::iter::successors;
@@ -10,7 +10,7 @@ use std::os::unix::ffi::OsStrExt;
 use std::os::unix::fs::MetadataExt;
 use std::path::Path;
 
-use hk_record::module::parsing::{Container, MAX_CONTAINER_USERS, User};
+use hk_record::collector::parsing::{Container, MAX_CONTAINER_USERS, User};
 use serde_json::Value;
 use zerocopy::IntoBytes;
 
@@ -111,7 +111,7 @@ fn from_shim(processes: &Processes, pid: u32, cgroups: &str) -> Option<Metadata>
 
 fn metadata(processes: &Processes, tid: u32) -> Option<Metadata> {
     let ancestors = successors(processes.parent(tid), |&pid| processes.parent(pid));
-    // A monitor's own helpers are in its mount namespace, and not yet in the container.
+    // A supervisor's own helpers are in its mount namespace, and not yet in the container.
     let own = processes.mount_namespace(tid)?;
     let mut outside =
         ancestors.take(MAX_ANCESTORS).filter(|&pid| processes.mount_namespace(pid) != Some(own));

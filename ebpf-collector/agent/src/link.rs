@@ -12,7 +12,7 @@ use anyhow::{Context, Result};
 use hk_abi::locked::{DeadlineOwner, Locked};
 use hk_abi::seal::{SealHeader, stored_bytes};
 use hk_record::Parser;
-use hk_record::module::link::{Attach, Exchange, Heard, Told};
+use hk_record::collector::link::{Attach, Exchange, FromModule, ToModule};
 use hk_settings::Settings;
 use hk_uplink::{Collector, Enrolment, Uplink};
 use zerocopy::{FromBytes, IntoBytes};
@@ -24,7 +24,8 @@ const LEAVING_CHECK: Duration = Duration::from_millis(500);
 
 static IS_TERMINATED: AtomicBool = AtomicBool::new(false);
 
-/// A static program cannot load the name services that `nsswitch.conf` may list.
+/// Makes the C library use its built-in resolver: a static program cannot load the name services
+/// that `nsswitch.conf` may list.
 pub fn use_built_in_resolver() {
     unsafe extern "C" {
         fn __nss_configure_lookup(
@@ -66,8 +67,9 @@ pub fn attach(device: &File, settings: &Settings, enrolment: Enrolment) -> Resul
     };
     let attach = Attach { locked, wait_millis: enrolment.terms.wait_nanos / 1_000_000 };
     // SAFETY: the request reads an `Attach`, which outlives the call.
-    if unsafe { libc::ioctl(device.as_raw_fd(), hk_record::module::ATTACH as _, &raw const attach) }
-        < 0
+    if unsafe {
+        libc::ioctl(device.as_raw_fd(), hk_record::collector::ATTACH as _, &raw const attach)
+    } < 0
     {
         return Err(io::Error::last_os_error())
             .context("the module has another agent, or records without one");
@@ -120,23 +122,24 @@ impl Module {
 }
 
 impl Collector for Module {
-    fn exchange(&mut self, told: Told, buffer: &mut [u8]) -> io::Result<Heard> {
+    fn exchange(&mut self, to_module: ToModule, buffer: &mut [u8]) -> io::Result<FromModule> {
         let (start, capacity) = (buffer.as_mut_ptr() as u64, buffer.len() as u64);
-        let mut exchange = Exchange { told, buffer: start, capacity, heard: Heard::default() };
+        let mut exchange =
+            Exchange { to_module, buffer: start, capacity, from_module: FromModule::default() };
         // SAFETY: the request reads and writes the `Exchange`, and writes within the buffer.
         if unsafe {
             libc::ioctl(
                 self.device.as_raw_fd(),
-                hk_record::module::EXCHANGE as _,
+                hk_record::collector::EXCHANGE as _,
                 &raw mut exchange,
             )
         } < 0
         {
             return Err(io::Error::last_os_error());
         }
-        self.date(&mut buffer[..exchange.heard.len as usize]);
-        exchange.heard.is_stopping |= u64::from(IS_TERMINATED.load(Relaxed));
-        Ok(exchange.heard)
+        self.date(&mut buffer[..exchange.from_module.len as usize]);
+        exchange.from_module.is_stopping |= u64::from(IS_TERMINATED.load(Relaxed));
+        Ok(exchange.from_module)
     }
 
     fn direct(&mut self, directive: &[u8]) {

@@ -1,8 +1,13 @@
-//! Loads the probes, starts the recording, parses files for the module, and relays the daemon's network bytes.
+//! The collector's part in user space. It loads the probes, starts the recording, parses files for
+//! the module, and carries the daemon's network bytes or sends seals to an external recorder.
+//!
+//! The invariant: with a monitor, recording goes on whatever becomes of the agent, and no plain
+//! record passes through it.
 
 mod accounts;
 mod bpf;
 mod btf;
+mod console;
 mod containers;
 mod link;
 mod parsing;
@@ -21,10 +26,12 @@ use std::process::ExitCode;
 use std::thread;
 
 use anyhow::{Context, Result, bail};
-use hk_record::module::setup::Field;
-use hk_record::module::{DEVICE, IS_STARTED};
+use hk_record::collector::setup::Field;
+use hk_record::collector::{DEVICE, IS_STARTED};
 use hk_settings::Settings;
 use hk_uplink::Enrolment;
+
+use crate::console::complain;
 
 const USAGE: &str = "\
 Usage: hk-agent start
@@ -67,11 +74,6 @@ fn main() -> ExitCode {
     outcome.inspect_err(complain).unwrap_or(ExitCode::from(2))
 }
 
-/// The console may be gone by now, and that is no reason to panic.
-fn complain(error: &anyhow::Error) {
-    let _ = writeln!(io::stderr(), "hk-agent: {error:#}");
-}
-
 fn enrol(recorder: &str, token: &str) -> Result<ExitCode> {
     let enrolment = hk_uplink::enrol(link::FOLDER.as_ref(), recorder, token)?;
     writeln!(io::stderr(), "This host is enrolled as {}.", enrolment.terms.name)?;
@@ -90,7 +92,8 @@ fn offsets(types: &btf::Types) -> Result<Vec<u32>> {
     types.offsets(&Vec::from_iter(Field::ALL.iter().map(|field| field.name())))
 }
 
-/// The module exempts the process that starts it, so the child does all the work.
+/// Starts the agent in a child process, which does all the work: the module exempts the process
+/// that starts it.
 fn start() -> Result<ExitCode> {
     let (mut begun, tell) = io::pipe()?;
     // SAFETY: this process has one thread.

@@ -7,7 +7,7 @@ use std::os::unix::fs::FileExt;
 use std::thread;
 
 use anyhow::Context;
-use hk_record::module::parsing::{Answer, Format, Question};
+use hk_record::collector::parsing::{Answer, Format, Question};
 use zerocopy::IntoBytes;
 
 use crate::processes::Processes;
@@ -16,7 +16,7 @@ use crate::{accounts, containers, sites};
 /// Answers the module's questions, for as long as the process lives.
 pub fn serve(device: &File) -> io::Result<()> {
     let processes = Processes::mount().context("containers will have no names: cannot mount /proc");
-    let processes = &processes.inspect_err(crate::complain);
+    let processes = &processes.inspect_err(crate::console::complain);
     thread::scope(|scope| {
         loop {
             let mut question = Question::default();
@@ -24,7 +24,7 @@ pub fn serve(device: &File) -> io::Result<()> {
             if unsafe {
                 libc::ioctl(
                     device.as_raw_fd(),
-                    hk_record::module::NEXT_QUESTION as _,
+                    hk_record::collector::NEXT_QUESTION as _,
                     &raw mut question,
                 )
             } < 0
@@ -64,7 +64,9 @@ fn answer(device: &File, question: Question, file: Option<File>, processes: Opti
     let answer =
         Answer { serial: question.serial, bytes: bytes.as_ptr() as u64, len: bytes.len() as u64 };
     // SAFETY: this request reads an `Answer` and its bytes, which outlive the call.
-    unsafe { libc::ioctl(device.as_raw_fd(), hk_record::module::ANSWER as _, &raw const answer) };
+    unsafe {
+        libc::ioctl(device.as_raw_fd(), hk_record::collector::ANSWER as _, &raw const answer)
+    };
 }
 
 /// Reads a file whose own position others share.

@@ -8,7 +8,7 @@ use aya_obj::generated::{
     BPF_ALU64, BPF_CALL, BPF_JMP, BPF_LDX, BPF_PSEUDO_KFUNC_CALL, bpf_attach_type, bpf_insn,
 };
 use aya_obj::{Object, ProgramSection};
-use hk_record::module::report::{FIELD_PLACEHOLDER, KFUNCS};
+use hk_record::collector::report::{FIELD_PLACEHOLDER, KFUNCS};
 
 use crate::bpf::{self, Hook, MODULE_BTF_INDEX};
 use crate::btf::Types;
@@ -20,11 +20,11 @@ const RENAMED: [(&str, &str); 2] =
 const CLASS_BITS: u32 = 0x07;
 const MOVE_CONSTANT: u32 = BPF_ALU64 | 0xb0;
 
-/// Returns the probes' links. `offsets` has each `Field`'s.
+/// Attaches every probe, and returns their links. `offsets` has each `Field`'s.
 pub fn attach(object: &[u8], types: &Types, offsets: &[u32]) -> Result<Vec<OwnedFd>> {
     let object = Object::parse(object).context("the probes' file is damaged")?;
     ensure!(object.maps.is_empty(), "the probes have maps or constant data, which are not loaded");
-    let module_btf = bpf::module_btf(hk_record::module::NAME)?;
+    let module_btf = bpf::module_btf(hk_record::collector::NAME)?;
     let mut probes: Vec<_> = object.programs.iter().collect();
     probes.sort_by_key(|&(name, _)| name);
 

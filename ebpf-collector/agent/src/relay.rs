@@ -12,7 +12,7 @@ use std::{ptr, thread};
 use anyhow::{Context, Error, Result};
 use hk_abi::directive;
 use hk_abi::linux::{Outcome, RELAY_BYTES};
-use hk_record::module::{DIRECT, RUN_MANAGER, Ran};
+use hk_record::collector::{DIRECT, RUN_MANAGER, Ran};
 use hk_settings::Admin;
 use hk_uplink::listener::Calls;
 use hk_wire::relay::{Pages, WORDS};
@@ -41,7 +41,8 @@ pub fn serve(device: &File, Admin { listen, dial }: &Admin) -> Result<Infallible
 
 fn call(forwarder: String) -> io::Result<Calls> {
     let failure = format!("cannot reach the forwarder at {forwarder}");
-    let complain = move |error| crate::complain(&Error::new(error).context(failure.clone()));
+    let complain =
+        move |error| crate::console::complain(&Error::new(error).context(failure.clone()));
     let processes = Processes::mount()?;
     Calls::start(move || resolve(&processes, &forwarder), complain)
 }
@@ -69,7 +70,8 @@ fn resolve(processes: &Processes, place: &str) -> io::Result<Vec<SocketAddr>> {
     })
 }
 
-/// The agent starts before the network is set up, so its address may not exist yet.
+/// Listens on an address that may not exist yet, since the agent starts before the network is set
+/// up.
 fn bind(address: SocketAddr) -> io::Result<TcpListener> {
     loop {
         match TcpListener::bind(address) {
@@ -92,7 +94,8 @@ fn map(device: &File) -> io::Result<Pages<'static>> {
     Ok(Pages::new(unsafe { &*start.cast::<[AtomicU64; WORDS]>() }))
 }
 
-/// The module logs what it made of the directive. A refusal must not stop the relay.
+/// Gives the module a directive. The module records what it made of that, and a refusal must not
+/// stop the relay.
 pub fn direct(device: &File, bytes: &[u8]) {
     if directive::purpose(bytes).is_some() {
         // SAFETY: this request reads a directive and its programs, which are all there.

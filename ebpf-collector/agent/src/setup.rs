@@ -6,7 +6,7 @@ use std::os::fd::AsRawFd;
 
 use anyhow::{Context, Result, ensure};
 use hk_abi::locked::Policy;
-use hk_record::module::setup::{
+use hk_record::collector::setup::{
     CALLS, MAX_RULE_PATH_BYTES, NO_ARG, Recipe, Rule, Setup, Special, call_flags, rule_flags,
 };
 use hk_record::syscalls::{Abi, Arg, Effect, Returns, Syscall};
@@ -26,8 +26,9 @@ pub fn prepare(device: &File, settings: &Settings, offsets: &[u32]) -> Result<()
     setup.rules_in_use = setup.rules().iter().fold(0, |all, rule| all | u32::from(rule.flags));
 
     // SAFETY: the request reads a `Setup`, which outlives the call.
-    if unsafe { libc::ioctl(device.as_raw_fd(), hk_record::module::PREPARE as _, &raw const setup) }
-        < 0
+    if unsafe {
+        libc::ioctl(device.as_raw_fd(), hk_record::collector::PREPARE as _, &raw const setup)
+    } < 0
     {
         return Err(io::Error::last_os_error()).context("the module refused the settings");
     }

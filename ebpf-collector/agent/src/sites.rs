@@ -6,8 +6,8 @@
 use std::io::{Read, Seek};
 use std::ops::Range;
 
-use hk_record::module::branch::{self, Branch};
-use hk_record::module::parsing::Site;
+use hk_record::collector::branch::{self, Branch};
+use hk_record::collector::parsing::Site;
 use object::elf::{EM_AARCH64, FileHeader64, SHF_EXECINSTR, SectionHeader64};
 use object::read::elf::{FileHeader, SectionHeader};
 use object::{LittleEndian, ReadCache, ReadRef};

@@ -6,7 +6,7 @@ use std::os::fd::{AsRawFd, OwnedFd};
 
 use anyhow::{Context, Result, bail};
 use hk_record::Hook;
-use hk_record::module::setup::{Start, found_flags};
+use hk_record::collector::setup::{Start, found_flags};
 use zerocopy::FromZeros;
 
 use crate::setup::fill;
@@ -24,7 +24,8 @@ pub fn check_switches() -> Result<u32> {
     Ok(found)
 }
 
-/// With `audit=0` there is no socket to which programs could report logins.
+/// Whether the kernel's audit is on. With `audit=0` there is no socket to which programs could
+/// report logins.
 fn has_audit() -> bool {
     // SAFETY: the call takes no address.
     match unsafe { libc::socket(libc::AF_NETLINK, libc::SOCK_RAW, libc::NETLINK_AUDIT) } {
@@ -40,7 +41,7 @@ pub fn start(device: &File, links: &[OwnedFd], found: u32) -> Result<()> {
         fill(&mut start.links, &Vec::from_iter(links.iter().map(AsRawFd::as_raw_fd)))?;
     // SAFETY: the request reads a `Start`, which outlives the call.
     match unsafe {
-        libc::ioctl(device.as_raw_fd(), hk_record::module::START as _, &raw const start)
+        libc::ioctl(device.as_raw_fd(), hk_record::collector::START as _, &raw const start)
     } {
         ..0 => Err(io::Error::last_os_error()).context("the module refused to start: see dmesg"),
         0 => Ok(()),

@@ -1,18 +1,19 @@
-//! The records of a system call's entry and exit, in every case. [`crate::quick`] has the usual one.
+//! The records of a system call's entry and exit, in every case. [`crate::fast_path`] has the usual
+//! one.
 
 use hk_abi::seal::Kind;
-use hk_record::module::setup::{NO_ARG, Recipe, call_flags, rule_flags};
+use hk_record::collector::setup::{NO_ARG, Recipe, call_flags, rule_flags};
 use hk_record::{Body, Call, Denier, MAX_ARGS, Slot, UNSET};
 
 use crate::seal::{seal_everything, seal_own};
-use crate::threads::stay;
-use crate::{Kernel, Pen, Request};
+use crate::threads::residency;
+use crate::{Appender, Kernel, Request};
 
 const SYSCALL: Request = Request::new(Kind::Syscall);
 
 /// Where a call's arguments are.
 pub trait Arguments: Copy {
-    /// `index` is below [`MAX_ARGS`].
+    /// The argument at `index`, which is below [`MAX_ARGS`].
     fn get(self, index: usize) -> u64;
 }
 
@@ -40,25 +41,26 @@ impl<A: Arguments> SystemCall<A> {
     }
 
     #[inline(always)]
-    fn slot_of_argument<K: Kernel>(self, pen: &mut Pen<K>, index: u8) -> Option<Slot> {
-        if index == NO_ARG { None } else { slot_of(pen, self.argument(index) as i32) }
+    fn slot_of_argument<K: Kernel>(self, appender: &mut Appender<K>, index: u8) -> Option<Slot> {
+        if index == NO_ARG { None } else { slot_of(appender, self.argument(index) as i32) }
     }
 
     #[inline(always)]
-    fn write_second_file<K: Kernel>(self, pen: &mut Pen<K>) {
+    fn write_second_file<K: Kernel>(self, appender: &mut Appender<K>) {
         let arg = self.recipe.fds[1];
         if arg != NO_ARG {
             core::hint::cold_path();
-            if let Some(file) = self.slot_of_argument(pen, arg) {
-                pen.write(&Body::Descriptor { arg, file });
+            if let Some(file) = self.slot_of_argument(appender, arg) {
+                appender.write(&Body::Descriptor { arg, file });
             }
         }
     }
 
-    /// A call is left out by its file only if it has no other subject, and is not critical.
+    /// Whether the settings leave the call out by its file. They do only if it has no other
+    /// subject, and is not critical.
     #[inline(always)]
-    fn is_excluded_by<K: Kernel>(self, pen: &mut Pen<K>, file: Option<Slot>) -> bool {
-        if pen.slot_rules(file) & rule_flags::EXCLUDE_PATH == 0 {
+    fn is_excluded_by<K: Kernel>(self, appender: &mut Appender<K>, file: Option<Slot>) -> bool {
+        if appender.slot_rules(file) & rule_flags::EXCLUDE_PATH == 0 {
             return false;
         }
         core::hint::cold_path();
@@ -73,33 +75,33 @@ impl<A: Arguments> SystemCall<A> {
     /// Records the entry of a call that can change something.
     #[inline(always)]
     pub fn record_entry<K: Kernel>(self) {
-        let Some(mut pen) = Pen::<K>::open(SYSCALL) else { return };
-        let file = self.slot_of_argument(&mut pen, self.recipe.fds[0]);
-        self.write(&mut pen, &Body::Enter { call: self.call, args: self.registers(), file });
-        pen.held.state().caller = stay(K::current());
+        let Some(mut appender) = Appender::<K>::open(SYSCALL) else { return };
+        let file = self.slot_of_argument(&mut appender, self.recipe.fds[0]);
+        self.write(&mut appender, &Body::Enter { call: self.call, args: self.registers(), file });
+        appender.guard.state().caller = residency(K::current());
         // The second file may take the first one's slot.
-        let is_excluded = self.is_excluded_by(&mut pen, file);
-        self.write_second_file(&mut pen);
+        let is_excluded = self.is_excluded_by(&mut appender, file);
+        self.write_second_file(&mut appender);
         if is_excluded {
-            pen.write(&Body::Excluded);
+            appender.write(&Body::Excluded);
         }
-        pen.open_quick_way();
-        pen.close();
+        appender.open_fast_path();
+        appender.close();
     }
 
     /// Records the whole of a call that changes nothing, at its exit.
     #[inline(always)]
     pub fn record_query<K: Kernel>(self, ret: i64) {
-        let Some(mut pen) = Pen::<K>::open(SYSCALL) else { return };
-        self.write_second_file(&mut pen);
-        let file = self.slot_of_argument(&mut pen, self.recipe.fds[0]);
-        if !self.is_excluded_by(&mut pen, file) {
+        let Some(mut appender) = Appender::<K>::open(SYSCALL) else { return };
+        self.write_second_file(&mut appender);
+        let file = self.slot_of_argument(&mut appender, self.recipe.fds[0]);
+        if !self.is_excluded_by(&mut appender, file) {
             let (call, args) = (self.call, self.registers());
-            self.write(&mut pen, &Body::Query { call, args, file, ret });
+            self.write(&mut appender, &Body::Query { call, args, file, ret });
         }
-        pen.open_quick_way();
-        pen.hold_if_crowded();
-        pen.close();
+        appender.open_fast_path();
+        appender.hold_if_crowded();
+        appender.close();
     }
 
     /// Seals what must be out of reach before this critical call takes effect.
@@ -114,22 +116,22 @@ impl<A: Arguments> SystemCall<A> {
 
     /// Records a call that the kernel never ran.
     pub fn record_denied<K: Kernel>(self, by: Denier, answer: Option<i64>) {
-        let Some(mut pen) = Pen::<K>::open(SYSCALL.counted()) else { return };
-        self.write_second_file(&mut pen);
-        let file = self.slot_of_argument(&mut pen, self.recipe.fds[0]);
-        if self.is_excluded_by(&mut pen, file) {
-            pen.write(&Body::Excluded);
+        let Some(mut appender) = Appender::<K>::open(SYSCALL.counted()) else { return };
+        self.write_second_file(&mut appender);
+        let file = self.slot_of_argument(&mut appender, self.recipe.fds[0]);
+        if self.is_excluded_by(&mut appender, file) {
+            appender.write(&Body::Excluded);
         }
         let mut args = self.registers();
         args.iter_mut().skip(self.recipe.arg_count.into()).for_each(|unused| *unused = 0);
-        pen.write(&Body::Denied { call: self.call, args, file, by, answer });
-        pen.hold_if_crowded();
-        pen.close();
+        appender.write(&Body::Denied { call: self.call, args, file, by, answer });
+        appender.hold_if_crowded();
+        appender.close();
     }
 
     #[inline(always)]
-    fn write<K: Kernel>(self, pen: &mut Pen<K>, body: &Body<'_>) {
-        pen.write_call(self.recipe.arg_count.into(), body);
+    fn write<K: Kernel>(self, appender: &mut Appender<K>, body: &Body<'_>) {
+        appender.write_call(self.recipe.arg_count.into(), body);
     }
 }
 
@@ -153,8 +155,8 @@ pub fn record_exit<K: Kernel>(call: Call, ret: i64, returns_descriptor: bool) {
     write_exit::<K>(SYSCALL, call, ret, returns_descriptor);
 }
 
-/// The same for an exec. Its entry was the old program's, so the result is due even if the new
-/// program is excluded.
+/// Records the result of an exec. Its entry was the old program's, so the result is due even if the
+/// new program is excluded.
 pub fn record_exit_of_exec<K: Kernel>(call: Call, ret: i64) {
     write_exit::<K>(SYSCALL.unfiltered(), call, ret, false);
 }
@@ -162,16 +164,18 @@ pub fn record_exit_of_exec<K: Kernel>(call: Call, ret: i64) {
 #[inline(never)]
 fn write_exit<K: Kernel>(request: Request, call: Call, ret: i64, returns_descriptor: bool) {
     // After an exec the thread is another program, whose rules have yet to be looked up.
-    let after_entry = if call.number == UNSET { None } else { Pen::<K>::open_after_entry() };
-    let Some(mut pen) = after_entry.or_else(|| Pen::open(request.fragment())) else { return };
-    let file = if returns_descriptor { slot_of(&mut pen, ret as i32) } else { None };
-    pen.write(&Body::Exit { call, ret, file });
-    pen.open_quick_way();
-    pen.hold_if_crowded();
-    pen.close();
+    let after_entry = if call.number == UNSET { None } else { Appender::<K>::open_after_entry() };
+    let Some(mut appender) = after_entry.or_else(|| Appender::open(request.fragment())) else {
+        return;
+    };
+    let file = if returns_descriptor { slot_of(&mut appender, ret as i32) } else { None };
+    appender.write(&Body::Exit { call, ret, file });
+    appender.open_fast_path();
+    appender.hold_if_crowded();
+    appender.close();
 }
 
 #[inline(always)]
-fn slot_of<K: Kernel>(pen: &mut Pen<K>, descriptor: i32) -> Option<Slot> {
-    K::slot_of_descriptor(pen, u32::try_from(descriptor).ok()?)
+fn slot_of<K: Kernel>(appender: &mut Appender<K>, descriptor: i32) -> Option<Slot> {
+    K::slot_of_descriptor(appender, u32::try_from(descriptor).ok()?)
 }

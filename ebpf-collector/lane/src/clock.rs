@@ -5,9 +5,10 @@ use core::sync::atomic::Ordering::Relaxed;
 use crate::Kernel;
 use crate::seal::seal_everything;
 
-/// Less than this is the slewing of a second or two.
+/// The smallest change that counts as a step. Less is the slewing of a second or two.
 const STEP_NANOS: u64 = 2_000_000;
-/// Less than this is rounding, and following it could turn the order of two records' times.
+/// The smallest change that is followed. Less is rounding, and following it could turn the order of
+/// two records' times.
 const DRIFT_NANOS: u64 = 20_000;
 
 fn measure<K: Kernel>() -> i64 {
@@ -16,12 +17,12 @@ fn measure<K: Kernel>() -> i64 {
 }
 
 pub fn start<K: Kernel>() {
-    K::recorder().wall_offset.store(measure::<K>(), Relaxed);
+    K::globals().wall_offset.store(measure::<K>(), Relaxed);
 }
 
-/// Returns the step in nanoseconds, if the clock has made one since the last call.
+/// Follows the wall clock. Returns the step in nanoseconds, if it has made one since the last call.
 pub fn follow<K: Kernel>() -> Option<i64> {
-    let offset = &K::recorder().wall_offset;
+    let offset = &K::globals().wall_offset;
     let (old, new) = (offset.load(Relaxed), measure::<K>());
     if new.abs_diff(old) < DRIFT_NANOS || !K::is_recording() {
         return None;

@@ -1,14 +1,14 @@
 //! Describes each file and socket to a lane's reader on first use, and again when it changes.
 
-use hk_record::module::setup::{MAX_RULE_PATH_BYTES, Setup, rule_flags};
+use hk_record::collector::setup::{MAX_RULE_PATH_BYTES, Setup, rule_flags};
 use hk_record::{Body, File, Slot};
 
 use crate::kernel::same;
 use crate::lane::append;
-use crate::{Buffer, Kernel, Pen};
+use crate::{Appender, Buffer, Kernel};
 
 /// All that a description depends on. Memory is soon reused for another file, so addresses alone
-/// are not enough. The last word is an epoch, which grows whenever any path may have changed.
+/// are not enough. The last word is a revision, which grows whenever any path may have changed.
 pub type FileKey = [u64; 7];
 
 /// A file or a socket that cannot go away while it is used.
@@ -18,8 +18,8 @@ pub trait Object: Copy {
     /// Returns a [`Body::File`] or a [`Body::Socket`].
     fn describe(self, slot: Slot, buffer: &mut Buffer) -> Option<Body<'_>>;
 
-    /// Whether its path is what it was in that epoch.
-    fn is_unmoved_since(self, _epoch: u64) -> bool {
+    /// Whether its path is what it was in that revision.
+    fn is_unmoved_since(self, _revision: u64) -> bool {
         false
     }
 
@@ -48,7 +48,7 @@ impl Known {
     }
 }
 
-impl<K: Kernel> Pen<K> {
+impl<K: Kernel> Appender<K> {
     /// The slot by which a record refers to the object, which is described first if need be.
     #[inline(always)]
     pub fn slot_of(&mut self, object: impl Object) -> Option<Slot> {
@@ -58,7 +58,7 @@ impl<K: Kernel> Pen<K> {
     /// The object's slot, if the reader has its description already.
     #[inline(always)]
     pub fn known_slot(&mut self, object: impl Object) -> Option<Slot> {
-        let ((slot, key), state) = (object.key()?, self.held.state());
+        let ((slot, key), state) = (object.key()?, self.guard.state());
         state.files.0[usize::from(slot)].is(key, state.generation).then_some(slot)
     }
 
@@ -67,12 +67,12 @@ impl<K: Kernel> Pen<K> {
     fn learn(&mut self, object: impl Object, describes: bool) -> Option<Slot> {
         // The key is read first, so that a rename during the description makes it stale.
         let (slot, key) = object.key()?;
-        let (lane, state) = (self.held.lane, self.held.state());
+        let (lane, state) = (self.guard.lane, self.guard.state());
         let known = &mut state.files.0[usize::from(slot)];
-        let (mut then, [.., epoch]) = (key, known.key);
-        then[6] = epoch;
+        let (mut then, [.., revision]) = (key, known.key);
+        then[6] = revision;
         if known.is(then, if describes { state.generation } else { known.generation })
-            && object.is_unmoved_since(epoch)
+            && object.is_unmoved_since(revision)
         {
             known.key = key;
             return Some(slot);
@@ -90,22 +90,22 @@ impl<K: Kernel> Pen<K> {
     /// The [`rule_flags`] of the file in a slot.
     #[inline(always)]
     pub fn slot_rules(&mut self, slot: Option<Slot>) -> u16 {
-        slot.map_or(0, |slot| self.held.state().files.0[usize::from(slot)].rules)
+        slot.map_or(0, |slot| self.guard.state().files.0[usize::from(slot)].rules)
     }
 
     /// The [`rule_flags`] of an object. It needs no open lane, and writes no record.
     pub fn rules_of(object: impl Object) -> u16 {
-        let Some(mut pen) = Self::lock() else { return 0 };
+        let Some(mut appender) = Self::lock() else { return 0 };
         let slot = object.key().and_then(|(slot, key)| {
-            let known = &pen.held.state().files.0[usize::from(slot)];
-            if known.is(key, known.generation) { Some(slot) } else { pen.learn(object, false) }
+            let known = &appender.guard.state().files.0[usize::from(slot)];
+            if known.is(key, known.generation) { Some(slot) } else { appender.learn(object, false) }
         });
-        pen.slot_rules(slot)
+        appender.slot_rules(slot)
     }
 
     /// The [`rule_flags`] of a name below a folder, by its spelling. It writes no record.
     pub fn rules_of_name(&mut self, folder: impl Object, name: &[u8]) -> u16 {
-        let Some(Body::File(folder)) = folder.describe(0, &mut self.held.state().paths[0]) else {
+        let Some(Body::File(folder)) = folder.describe(0, &mut self.guard.state().paths[0]) else {
             return 0;
         };
         let folder = folder.path.strip_suffix(b"/").unwrap_or(folder.path);

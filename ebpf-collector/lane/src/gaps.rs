@@ -7,12 +7,13 @@ use hk_abi::linux::Space;
 use hk_abi::seal::Kind;
 use hk_record::{Body, GapCause};
 
-use crate::{Kernel, Pen, Request, space};
+use crate::{Appender, Kernel, Request, space};
 
 const FIRST_PAUSE_NANOS: u64 = 1_000_000_000;
 const LONGEST_PAUSE_NANOS: u64 = 3600 * FIRST_PAUSE_NANOS;
 
-/// While the disk is full or nearly so, each gap takes from its reserve, so gaps come ever more seldom.
+/// When the next gap is due. While the disk is full or nearly so, each gap takes from its reserve,
+/// so gaps come ever more seldom.
 pub(crate) struct Pacing {
     last: AtomicU64,
     pause: AtomicU64,
@@ -25,12 +26,12 @@ impl Pacing {
 }
 
 pub fn count<K: Kernel>(cause: GapCause, lost: u64) {
-    K::recorder().lost[cause as usize].fetch_add(lost, Relaxed);
+    K::globals().lost[cause as usize].fetch_add(lost, Relaxed);
 }
 
 /// Records the losses so far, unless a filling disk calls for a pause.
 pub fn record_if_due<K: Kernel>() {
-    let Pacing { last, pause } = &K::recorder().gaps;
+    let Pacing { last, pause } = &K::globals().gaps;
     if space::<K>() < Space::Block && !K::room().is_short() {
         pause.store(0, Relaxed);
     }
@@ -41,16 +42,17 @@ pub fn record_if_due<K: Kernel>() {
 
 /// Records the losses so far.
 pub fn record<K: Kernel>() {
-    let Pacing { last, pause } = &K::recorder().gaps;
+    let Pacing { last, pause } = &K::globals().gaps;
     let mut has_recorded = false;
-    for (&cause, lost) in GapCause::ALL.iter().zip(&K::recorder().lost) {
+    for (&cause, lost) in GapCause::ALL.iter().zip(&K::globals().lost) {
         if lost.load(Relaxed) != 0
-            && let Some(mut pen) = Pen::<K>::open(Request::new(Kind::Gap).anonymous().vital())
+            && let Some(mut appender) =
+                Appender::<K>::open(Request::new(Kind::Gap).anonymous().vital())
         {
             if let lost @ 1.. = lost.swap(0, Relaxed) {
-                pen.write(&Body::Gap { cause, lost });
+                appender.write(&Body::Gap { cause, lost });
             }
-            pen.close();
+            appender.close();
             has_recorded = true;
         }
     }

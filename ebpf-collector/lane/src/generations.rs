@@ -12,9 +12,10 @@ use crate::sync::Masked;
 use crate::{Kernel, Lane};
 
 const LEAST_BYTES: u64 = 2 << 20;
-/// Each lane describes everything again in each generation, so the size grows with their number.
+/// The size of a generation, for each lane. Each lane describes everything again in each
+/// generation.
 const BYTES_A_LANE: u64 = 512 << 10;
-/// A prune takes whole generations, so a disk should hold this many.
+/// The fewest generations that a disk should hold, since a prune takes whole ones.
 const LEAST_ON_DISK: u64 = 16;
 const LONGEST_NANOS: u64 = 60_000_000_000;
 
@@ -25,11 +26,11 @@ pub struct Generations {
 }
 
 impl Generations {
-    /// Starts one if it is due. Interrupts must be on.
+    /// Starts a generation if one is due. Interrupts must be on.
     pub fn advance<K: Kernel>(&mut self) {
-        let recorder = K::recorder();
+        let globals = K::globals();
         let (mut bytes, mut full) = (0_i64, 0);
-        for lane in recorder.lanes() {
+        for lane in globals.lanes() {
             let size = lane.position.get().wrapping_sub(lane.generation_start.get());
             (bytes, full) = (bytes.wrapping_add_unsigned(size), full + BYTES_A_LANE);
         }
@@ -38,11 +39,11 @@ impl Generations {
         if !(bytes >= full as i64 || (bytes > 0 && is_old)) {
             return;
         }
-        recorder.urgency.set(Urgency::NEW_GENERATION);
-        if recorder.lanes().all(start_afresh::<K>) && K::start_generation() {
+        globals.urgency.set(Urgency::NEW_GENERATION);
+        if globals.lanes().all(start_afresh::<K>) && K::start_generation() {
             self.began = K::uptime();
         }
-        recorder.urgency.clear(Urgency::NEW_GENERATION);
+        globals.urgency.clear(Urgency::NEW_GENERATION);
     }
 }
 
@@ -50,9 +51,9 @@ impl Generations {
 fn start_afresh<K: Kernel>(lane: &'static Lane) -> bool {
     let attempt = || {
         let _masked = Masked::<K>::begin();
-        let mut held = lane.lock::<K>();
-        held.seal_from_here()?;
-        held.state().forget_descriptions();
+        let mut guard = lane.lock::<K>();
+        guard.seal_from_here()?;
+        guard.state().forget_descriptions();
         lane.generation_start.set(lane.position.get());
         Ok(())
     };

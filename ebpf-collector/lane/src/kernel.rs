@@ -6,24 +6,25 @@ use hk_abi::Status;
 use hk_abi::clock::Clock;
 use hk_abi::linux::{Outcome, Room, Space, Summary};
 use hk_abi::locked::Locked;
-use hk_record::module::setup::Setup;
+use hk_record::collector::setup::Setup;
 use hk_record::{GapCause, MAX_PATH_BYTES, Slot, Thread};
 
 use crate::pressure::Hold;
-use crate::{Account, Pen, Recorder};
+use crate::{Account, Appender, Globals};
 
 /// Room for one path.
 pub type Buffer = [u8; MAX_PATH_BYTES];
 
-/// Unless a function says that it sleeps, it can be called with interrupts masked.
+/// Linux and the monitor, as the lanes see them. Unless a function says that it sleeps, it can be
+/// called with interrupts masked.
 pub trait Kernel: Sized {
     type Task: Task;
 
-    fn recorder() -> &'static Recorder;
+    fn globals() -> &'static Globals;
     fn setup() -> &'static Setup;
     fn locked() -> &'static Locked;
     fn clock() -> Clock;
-    /// While this is false, nothing is written or sealed.
+    /// Whether recording is on. While it is not, nothing is written or sealed.
     fn is_recording() -> bool;
 
     /// Keeps interrupts, and so other threads, off this CPU. Returns the state to restore.
@@ -37,10 +38,11 @@ pub trait Kernel: Sized {
     fn uptime() -> u64;
     /// The counter and Unix time in nanoseconds, from one reading.
     fn wall_clock() -> (u64, i64);
-    /// Describes what is behind a descriptor of the current thread, with [`Pen::slot_of`].
-    fn slot_of_descriptor(pen: &mut Pen<Self>, descriptor: u32) -> Option<Slot>;
-    /// The same with [`Pen::known_slot`], and without calling any function. It may fail to tell.
-    fn known_slot_of_descriptor(pen: &mut Pen<Self>, descriptor: u32) -> Option<Slot>;
+    /// Describes what is behind a descriptor of the current thread, with [`Appender::slot_of`].
+    fn slot_of_descriptor(appender: &mut Appender<Self>, descriptor: u32) -> Option<Slot>;
+    /// Like `slot_of_descriptor`, but with [`Appender::known_slot`] and without calling any function. It
+    /// may fail to tell.
+    fn known_slot_of_descriptor(appender: &mut Appender<Self>, descriptor: u32) -> Option<Slot>;
 
     /// Has [`crate::seal::on_deadline`] called for this CPU's lane after so long.
     fn arm_timer(nanos: u64);
@@ -66,11 +68,12 @@ pub trait Kernel: Sized {
     /// Seals up to `position`, and returns the position at which to go on. Only a monitor takes
     /// the flag `MORE`; without one the answer to it is [`Status::Busy`].
     fn seal(lane: u32, position: u64, flags: u64, summary: Summary) -> Result<u64, Status>;
-    /// Returns whether the monitor started one.
+    /// Asks the monitor to start a generation, and returns whether it did.
     fn start_generation() -> bool;
-    /// Returns the outcome, and the nanoseconds after which an idle consumer is due again.
+    /// Runs a step of the consumer. Returns the outcome, and the nanoseconds after which an idle
+    /// consumer is due again.
     fn run_consumer(flags: u64) -> (Outcome, u64);
-    /// Returns whether the consumer has work.
+    /// Sends a heartbeat, and returns whether the consumer has work.
     fn heartbeat() -> bool;
 }
 
@@ -82,8 +85,8 @@ pub trait Task: Copy + PartialEq {
     fn migrations(self) -> u64;
     /// One of the four parts of its [`Identity`].
     fn identity_part(self, index: usize) -> [u64; 4];
-    /// Whether the paths and names in its description are what they were in that epoch.
-    fn is_unmoved_since(self, _epoch: u32) -> bool {
+    /// Whether the paths and names in its description are what they were in that revision.
+    fn is_unmoved_since(self, _revision: u32) -> bool {
         false
     }
     /// Whether it has let go of its memory, and with that of its executable.
@@ -111,7 +114,7 @@ pub enum Role {
 
 /// All that a thread's description depends on besides its id, in whole words so that it compares
 /// quickly. The first word is its start time, which with the id names one thread for the whole
-/// boot. The low half of the second is an epoch, which grows whenever any path or name may have
+/// boot. The low half of the second is a revision, which grows whenever any path or name may have
 /// changed.
 pub type Identity = [[u64; 4]; 4];
 

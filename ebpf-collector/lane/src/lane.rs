@@ -9,7 +9,7 @@ use hk_record::{Body, MAX_MESSAGE_BYTES, Writer};
 
 use crate::files::Files;
 use crate::ring::Ring;
-use crate::shares::Tabs;
+use crate::shares::Meters;
 use crate::sync::RawLock;
 use crate::threads::Threads;
 use crate::{Account, Buffer, Kernel};
@@ -21,13 +21,13 @@ pub struct Placement {
     /// The monitor's number for the lane.
     pub number: u32,
     pub ring: *mut u8,
-    /// A power of two.
+    /// The ring's size, which is a power of two.
     pub ring_bytes: u64,
     pub position: u64,
     pub counter_has_erratum: bool,
 }
 
-/// It is too large for a kernel stack, so [`Lane::init`] makes one in place.
+/// One CPU's lane. It is too large for a kernel stack, so [`Lane::init`] makes one in place.
 #[repr(C, align(64))]
 pub struct Lane {
     /// Other CPUs take it only for critical calls and generations, so its cache line stays here.
@@ -42,7 +42,7 @@ pub struct Lane {
     state: UnsafeCell<State>,
 }
 
-// SAFETY: the state and the ring are reached only through `Held`, which has the lock.
+// SAFETY: the state and the ring are reached only through `LaneGuard`, which has the lock.
 unsafe impl Sync for Lane {}
 
 /// A count of the lane's bytes. Only the lock's holder changes it, but anyone may look.
@@ -60,36 +60,37 @@ impl Position {
     }
 }
 
-/// Every field is valid when it is all zeros.
+/// What a lane's lock protects. Every field is valid when it is all zeros.
 #[repr(C)]
 pub(crate) struct State {
     /// Below this position a record needs no check of room, start or timer. A seal clears it.
     pub unchecked_end: u64,
-    /// Below this position a call's record can take the [quick way](crate::quick).
-    pub quick_end: u64,
-    /// Where position zero would be, if the ring had been as it is up to `quick_end` all along.
-    pub quick_origin: *mut u8,
-    /// The counter at the last opening, and the ticks that the next record has yet to tell.
+    /// Below this position a call's record can take the [fast path](crate::fast_path).
+    pub fast_end: u64,
+    /// The address of position zero, if the ring had not wrapped before `fast_end`.
+    pub fast_origin: *mut u8,
+    /// The counter when the lane was last opened, and the ticks that the next record must account
+    /// for.
     pub counter: u64,
     pub elapsed: u64,
-    /// The thread whose entry of a call is the latest, as [`crate::threads::stay`] names it. It is
+    /// The thread that made the latest call entry, as [`crate::threads::residency`] names it. It is
     /// zero once the lane is sealed, or has turned to another thread.
     pub caller: u64,
     /// The summary of what is unsealed.
     pub pids: u64,
     pub kinds: u16,
-    /// Room is short for the thread that recorded last, so it is held.
+    /// Whether room is short for the thread that recorded last, which is then held.
     pub is_crowded: bool,
     /// The [reasons](crate::seal::Urgency), if any, to seal what is written as soon as that is done.
     pub urgency: u8,
     pub timer_is_armed: bool,
-    /// Running the daemon made no room, so nobody waits for it again until there is some.
+    /// Whether running the daemon made no room. Nobody then waits for it again until there is some.
     pub gave_up_waiting: bool,
-    /// It counts from 1, so that an unused slot is never current.
+    /// The lane's generation. It counts from 1, so that an unused slot is never current.
     pub generation: u32,
     /// The bytes that were sealed since this lane last hurried the worker.
     pub unconsumed: u64,
-    pub tabs: Tabs,
+    pub meters: Meters,
     pub writer: Writer,
     pub threads: Threads,
     pub files: Files,
@@ -117,7 +118,7 @@ impl Lane {
             position.set(placement.position);
         }
         let state = lane.state.get_mut();
-        (state.generation, state.tabs.charged) = (1, placement.position);
+        (state.generation, state.meters.charged) = (1, placement.position);
         lane
     }
 
@@ -142,40 +143,41 @@ impl Lane {
         self.room::<K>() < self.ring.mask / 2
     }
 
-    /// Interrupts must be masked until the result is dropped.
+    /// Takes the lane's lock. Interrupts must be masked until the result is dropped.
     #[inline(always)]
-    pub(crate) fn lock<K>(&'static self) -> Held<K> {
+    pub(crate) fn lock<K>(&'static self) -> LaneGuard<K> {
         self.lock.lock();
-        Held { lane: self, kernel: PhantomData }
+        LaneGuard { lane: self, kernel: PhantomData }
     }
 }
 
 /// A lane whose lock is held.
-pub(crate) struct Held<K> {
+pub(crate) struct LaneGuard<K> {
     pub lane: &'static Lane,
     kernel: PhantomData<*const K>,
 }
 
-impl<K> Held<K> {
+impl<K> LaneGuard<K> {
     #[inline(always)]
     pub fn state(&mut self) -> &mut State {
-        // SAFETY: there is one `Held` for each holder of the lock, and it is borrowed exclusively.
+        // SAFETY: there is one `LaneGuard` for each holder of the lock, and it is borrowed exclusively.
         unsafe { &mut *self.lane.state.get() }
     }
 }
 
-impl<K: Kernel> Held<K> {
-    /// From half full, the lane holds those who filled it. The last quarter holds everyone.
+impl<K: Kernel> LaneGuard<K> {
+    /// Whether the account must be held. From half full, the lane holds those who filled it. In the
+    /// last quarter it holds everyone.
     pub fn is_crowded_for(&mut self, account: Account) -> bool {
         let (room, size) = (self.lane.room::<K>(), self.lane.ring.mask);
-        room < size / 2 && (room < size / 4 || self.state().tabs.is_heavy(account, size))
+        room < size / 2 && (room < size / 4 || self.state().meters.is_heavy(account, size))
     }
 }
 
-impl<K> Drop for Held<K> {
+impl<K> Drop for LaneGuard<K> {
     #[inline(always)]
     fn drop(&mut self) {
-        // SAFETY: a `Held` exists only while it has the lock.
+        // SAFETY: a `LaneGuard` exists only while it has the lock.
         unsafe { self.lane.lock.unlock() };
     }
 }
@@ -187,7 +189,7 @@ pub(crate) fn append(lane: &Lane, writer: &mut Writer, elapsed: &mut u64, body: 
     append_call(lane, writer, elapsed, body, hk_record::MAX_ARGS);
 }
 
-/// The same for a record in which only the first `arg_count` arguments can be other than zero.
+/// Appends a record in which only the first `arg_count` arguments can be other than zero.
 #[inline(always)]
 pub(crate) fn append_call(
     lane: &Lane,
@@ -203,7 +205,7 @@ pub(crate) fn append_call(
         return lane.position.set(start.wrapping_add(sink.commit(tag)));
     }
     core::hint::cold_path();
-    // With a copy of its own here, the body never has to be in memory on the usual way.
+    // This path gets a copy, so that the body can stay in registers on the usual one.
     append_wrapping(lane, writer, elapsed, &body.rebuilt(), arg_count);
 }
 

@@ -1,36 +1,41 @@
 //! What the kernel module decides: where a record goes, what is described before it, when it is
 //! sealed, and who waits when room runs short.
 //!
-//! Each CPU writes its own *lane* of the pool, through a [`Pen`]. This crate reaches Linux and the
-//! monitor only through [`Kernel`], so its tests run on the build machine against a fake one.
+//! Each CPU writes its own *lane* of the pool, through an [`Appender`]. This crate reaches Linux
+//! and the monitor only through [`Kernel`], so its tests run on the build machine against a fake
+//! one.
 //!
-//! Nothing here may panic. The module's panic handler names a symbol that does not exist, so a
-//! path to a panic fails the link.
+//! The invariant: each record is either written whole, after the descriptions that it needs, or
+//! counted in a gap.
+//!
+//! Nothing here may panic. The module's panic handler names a symbol that does not exist, so a path
+//! to a panic fails the link.
 
 #![no_std]
 
+mod appender;
 pub mod calls;
 pub mod clock;
+mod cpu_masks;
+pub mod fast_path;
 mod files;
 pub mod gaps;
 pub mod generations;
 mod kernel;
 mod lane;
-mod pen;
 pub mod pressure;
-pub mod quick;
 mod ring;
 pub mod seal;
 mod shares;
 pub mod sync;
 mod threads;
-mod whereabouts;
 pub mod worker;
 
 use core::ptr::null_mut;
 use core::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 use core::sync::atomic::{AtomicBool, AtomicI64, AtomicPtr, AtomicU32, AtomicU64};
 
+pub use appender::{Appender, Request};
 pub use files::{FileKey, Object, rules_for};
 use hk_abi::MAX_CPUS;
 use hk_abi::linux::Space;
@@ -39,12 +44,11 @@ use hk_abi::locked::WhenFull;
 use hk_record::GapCause;
 pub use kernel::{Buffer, Identity, Kernel, Role, Task};
 pub use lane::{Lane, Placement};
-pub use pen::{Pen, Request};
 pub use shares::Account;
 
 /// What all lanes share. An ordinary call writes none of it.
 #[repr(C)]
-pub struct Recorder {
+pub struct Globals {
     /// The lanes by CPU. A lane is never freed once recording can begin.
     lanes: [AtomicPtr<Lane>; MAX_CPUS],
     /// One more than the highest CPU that has a lane.
@@ -55,12 +59,12 @@ pub struct Recorder {
     wall_offset: AtomicI64,
     lost: [AtomicU64; GapCause::ALL.len()],
     gaps: gaps::Pacing,
-    news: worker::News,
+    wakeups: worker::Wakeups,
     shares: shares::Shares,
-    whereabouts: whereabouts::Whereabouts,
+    cpu_masks: cpu_masks::CpuMasks,
 }
 
-impl Recorder {
+impl Globals {
     pub const fn new() -> Self {
         Self {
             lanes: [const { AtomicPtr::new(null_mut()) }; MAX_CPUS],
@@ -70,9 +74,9 @@ impl Recorder {
             wall_offset: AtomicI64::new(0),
             lost: [const { AtomicU64::new(0) }; GapCause::ALL.len()],
             gaps: gaps::Pacing::new(),
-            news: worker::News::new(),
+            wakeups: worker::Wakeups::new(),
             shares: shares::Shares::new(),
-            whereabouts: whereabouts::Whereabouts::new(),
+            cpu_masks: cpu_masks::CpuMasks::new(),
         }
     }
 
@@ -110,7 +114,8 @@ impl Recorder {
         self.urgency.set(seal::Urgency::POLICY);
     }
 
-    /// The same, and each gets its header at once too, since the timer would be late with that.
+    /// Like [`Self::seal_each_record`], and each seal gets its header at once too, since the timer
+    /// would be late with that.
     pub fn do_without_timer(&self) {
         self.urgency.set(seal::Urgency::COARSE_TIMER);
     }
@@ -120,7 +125,7 @@ impl Recorder {
     }
 }
 
-impl Default for Recorder {
+impl Default for Globals {
     fn default() -> Self {
         Self::new()
     }
@@ -129,7 +134,7 @@ impl Default for Recorder {
 /// What the store can take. A dead daemon counts as a full disk.
 fn space<K: Kernel>() -> Space {
     match K::space() {
-        Space::Enough | Space::Low if K::recorder().daemon_is_dead.load(Relaxed) => {
+        Space::Enough | Space::Low if K::globals().daemon_is_dead.load(Relaxed) => {
             let blocks = K::locked().when_full == WhenFull::Block as u8;
             if blocks { Space::Block } else { Space::DropNew }
         }

@@ -3,9 +3,10 @@
 use hk_abi::linux::{Outcome, Space, run_flags};
 
 use crate::sync::Masked;
-use crate::{Account, Kernel, Pen, Task, shares, space, worker};
+use crate::{Account, Appender, Kernel, Task, shares, space, worker};
 
-/// This is long enough for a slow disk, and short enough not to look like a lockup.
+/// How long one who cannot sleep runs the consumer for room. It is long enough for a slow disk, and
+/// short enough not to look like a lockup.
 const RUN_FOR_ROOM_NANOS: u64 = 2_000_000_000;
 
 /// What a held thread waits for: room in a CPU's lane, its account's turn, and room on the disk
@@ -28,7 +29,7 @@ impl Hold {
     }
 
     fn is_crowded_out<K: Kernel>(self) -> bool {
-        K::recorder().lane(self.cpu).is_some_and(|lane| {
+        K::globals().lane(self.cpu).is_some_and(|lane| {
             let _masked = Masked::<K>::begin();
             lane.is_half_full::<K>() && lane.lock::<K>().is_crowded_for(self.account)
         })
@@ -49,12 +50,13 @@ pub fn wait<K: Kernel>(hold: Hold) {
 /// What the current thread had better wait for before it writes a long record, or starts another
 /// thread.
 pub fn hold_due<K: Kernel>() -> Option<Hold> {
-    let mut pen = Pen::<K>::lock()?;
-    if !pen.held.state().is_crowded && !pen.held.lane.is_half_full::<K>() {
+    let mut appender = Appender::<K>::lock()?;
+    if !appender.guard.state().is_crowded && !appender.guard.lane.is_half_full::<K>() {
         return None;
     }
-    let (cpu, account) = (pen.held.lane.cpu(), K::current().account());
-    let is_due = pen.held.is_crowded_for(account) || pen.held.state().tabs.is_slowed(account);
+    let (cpu, account) = (appender.guard.lane.cpu(), K::current().account());
+    let is_due =
+        appender.guard.is_crowded_for(account) || appender.guard.state().meters.is_slowed(account);
     is_due.then_some(Hold { cpu, account, for_disk: false })
 }
 

@@ -25,9 +25,10 @@ impl Ring {
         Wrapping { ring: self, position: position.wrapping_add(1) }
     }
 
-    /// The same but faster, unless the ring's end is near.
+    /// Like [`Self::wrapping`] but faster, or `None` if the ring's end is near.
     ///
     /// # Safety
+    ///
     /// The record must be at most `most_bytes` long.
     #[inline(always)]
     pub unsafe fn straight(self, position: u64, most_bytes: usize) -> Option<Straight> {

@@ -7,7 +7,7 @@ use hk_abi::Status;
 use hk_abi::linux::seal_flags::{COPY, MORE, TICK};
 use hk_abi::locked::DeadlineOwner;
 
-use crate::lane::{Held, State};
+use crate::lane::{LaneGuard, State};
 use crate::sync::Masked;
 use crate::{Kernel, Lane, Summary, Task, worker};
 
@@ -43,7 +43,7 @@ impl Urgency {
     }
 }
 
-impl<K: Kernel> Held<K> {
+impl<K: Kernel> LaneGuard<K> {
     #[inline(always)]
     pub fn seal(&mut self, flags: u64) -> Result<(), Status> {
         let lane = self.lane;
@@ -54,7 +54,7 @@ impl<K: Kernel> Held<K> {
         self.seal(self.method())
     }
 
-    /// Only the lane's own CPU can flip it.
+    /// The flags that choose between a flip and a copy. Only the lane's own CPU can flip it.
     fn method(&self) -> u64 {
         let flips = self.lane.cpu() == K::cpu() && self.lane.unsealed() >= SMALL_BYTES;
         if flips { 0 } else { COPY }
@@ -73,7 +73,8 @@ impl<K: Kernel> Held<K> {
         }
     }
 
-    /// A timer that is left from before an early seal only makes the next seal early too.
+    /// Starts the deadline's timer. One that is left from before an early seal only makes the next
+    /// seal early too.
     pub fn arm_timer(&mut self) {
         if core::mem::replace(&mut self.state().timer_is_armed, true) {
             return;
@@ -83,7 +84,8 @@ impl<K: Kernel> Held<K> {
     }
 }
 
-/// So many tenths of the deadline if the monitor owns that, and otherwise all of it.
+/// The time until the next seal: this many tenths of the deadline if the monitor owns that, and
+/// otherwise all of it.
 fn time_to_seal<K: Kernel>(tenths: u64) -> u64 {
     let deadline = u64::from(K::locked().deadline_nanos);
     let is_watched = K::locked().deadline_owner == DeadlineOwner::Monitor as u8;
@@ -92,7 +94,7 @@ fn time_to_seal<K: Kernel>(tenths: u64) -> u64 {
 
 #[inline(always)]
 fn summary<K: Kernel>(state: &State) -> Summary {
-    let wall_offset = K::recorder().wall_offset.load(Relaxed);
+    let wall_offset = K::globals().wall_offset.load(Relaxed);
     Summary { kinds: state.kinds, pids: state.pids, wall_offset }
 }
 
@@ -106,7 +108,7 @@ fn seal_now<K: Kernel>(lane: &Lane, state: &mut State, flags: u64) -> Result<(),
         return Err(Status::BadState);
     }
     // This is read first: if no change is under way now, none can end before the seal is stamped.
-    let may_end_generation = K::recorder().urgency.reasons() & Urgency::NEW_GENERATION != 0;
+    let may_end_generation = K::globals().urgency.reasons() & Urgency::NEW_GENERATION != 0;
     let next = K::seal(lane.number, position, flags, summary::<K>(state))?;
 
     // The rest of a flipped page is no part of the generation's size.
@@ -114,10 +116,10 @@ fn seal_now<K: Kernel>(lane: &Lane, state: &mut State, flags: u64) -> Result<(),
     lane.generation_start.set(lane.generation_start.get().wrapping_add(skipped));
     lane.position.set(next);
     lane.sealed.set(next);
-    (state.unchecked_end, state.quick_end) = (0, 0);
+    (state.unchecked_end, state.fast_end) = (0, 0);
     (state.caller, state.kinds, state.pids) = (0, 0, 0);
     state.threads.forget_current();
-    state.tabs.charge_seal(position, next, lane.ring.mask);
+    state.meters.charge_seal(position, next, lane.ring.mask);
     if may_end_generation {
         state.forget_descriptions();
     }
@@ -136,15 +138,15 @@ fn seal_now<K: Kernel>(lane: &Lane, state: &mut State, flags: u64) -> Result<(),
 /// Called when a lane's timer expires. Returns after how many nanoseconds to call it again, if at all.
 pub fn on_deadline<K: Kernel>(cpu: usize) -> Option<u64> {
     let _masked = Masked::<K>::begin();
-    let mut held = K::recorder().lane(cpu)?.lock::<K>();
+    let mut guard = K::globals().lane(cpu)?.lock::<K>();
     // A busy lane's timer keeps running, in step with the monitor's, and so expires half as often.
-    let goes_on = cpu == K::cpu() && held.lane.unsealed() >= BUSY_BYTES;
-    let again = match held.seal(held.method() | if goes_on { TICK } else { 0 }) {
+    let goes_on = cpu == K::cpu() && guard.lane.unsealed() >= BUSY_BYTES;
+    let again = match guard.seal(guard.method() | if goes_on { TICK } else { 0 }) {
         Ok(()) if goes_on => Some(time_to_seal::<K>(9)),
         Err(Status::Busy) => Some(RETRY_NANOS),
         _ => None,
     };
-    held.state().timer_is_armed = again.is_some();
+    guard.state().timer_is_armed = again.is_some();
     again
 }
 
@@ -157,17 +159,17 @@ pub fn seal_lane<K: Kernel>(lane: &'static Lane) -> Result<(), Status> {
 /// has interrupts on.
 #[inline(never)]
 pub fn seal_own<K: Kernel>() {
-    let (recorder, tid) = (K::recorder(), K::current().tid());
-    recorder.whereabouts.for_each(tid, |cpu| {
-        let Some(lane) = recorder.lane(cpu) else { return };
+    let (globals, tid) = (K::globals(), K::current().tid());
+    globals.cpu_masks.for_each(tid, |cpu| {
+        let Some(lane) = globals.lane(cpu) else { return };
         let masked = Masked::<K>::begin();
-        let mut held = lane.lock::<K>();
-        let has_records = held.state().threads.has_recorded_since(tid, lane.sealed.get());
-        let outcome = if has_records { held.seal_from_here() } else { Ok(()) };
+        let mut guard = lane.lock::<K>();
+        let has_records = guard.state().threads.has_recorded_since(tid, lane.sealed.get());
+        let outcome = if has_records { guard.seal_from_here() } else { Ok(()) };
         if outcome.is_ok() && cpu != K::cpu() {
-            recorder.whereabouts.clear(tid, cpu);
+            globals.cpu_masks.clear(tid, cpu);
         }
-        drop((held, masked));
+        drop((guard, masked));
         if outcome == Err(Status::Busy) {
             K::seal_on(cpu);
         }
@@ -177,7 +179,7 @@ pub fn seal_own<K: Kernel>() {
 /// Seals what is pending on every CPU. The caller holds no lane, and has interrupts on.
 #[inline(never)]
 pub fn seal_everything<K: Kernel>() {
-    for lane in K::recorder().lanes().filter(|lane| lane.unsealed() != 0) {
+    for lane in K::globals().lanes().filter(|lane| lane.unsealed() != 0) {
         // The staging ring has no room for a copy, so the lane's own CPU has to flip it.
         if seal_lane::<K>(lane) == Err(Status::Busy) {
             K::seal_on(lane.cpu());
@@ -189,10 +191,10 @@ pub fn seal_everything<K: Kernel>() {
 /// has stopped may hold. Returns whether the lane can still be written.
 pub fn prepare_for_panic<K: Kernel>() -> bool {
     let _masked = Masked::<K>::begin();
-    let Some(lane) = K::recorder().lane(K::cpu()).filter(|lane| !lane.is_locked()) else {
+    let Some(lane) = K::globals().lane(K::cpu()).filter(|lane| !lane.is_locked()) else {
         return false;
     };
     lane.lock::<K>().state().timer_is_armed = true;
-    K::recorder().news.mute();
+    K::globals().wakeups.mute();
     true
 }

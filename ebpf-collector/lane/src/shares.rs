@@ -1,7 +1,7 @@
 //! Shares the pool and the log disk fairly, so that one who floods them is slowed alone.
 //!
-//! Every byte is charged to an [`Account`]. Each lane keeps a [`Tab`] for each account, and settles
-//! it with the shared table only every few pages, so an ordinary call writes nothing shared.
+//! Every byte is charged to an [`Account`]. Each lane keeps a [`Meter`] for each account, and
+//! flushes it to the shared table only every few pages, so an ordinary call writes nothing shared.
 
 use core::cell::UnsafeCell;
 
@@ -16,14 +16,14 @@ use crate::sync::{Masked, RawLock};
 pub struct Account(u64);
 
 impl Account {
-    /// The disk never slows the host's root.
+    /// The host's root, whom the disk never slows.
     pub const ROOT: Self = Self(0);
 
     pub const fn user(uid: u32) -> Self {
         Self(uid as u64)
     }
 
-    /// `started` is when its first process started.
+    /// The container whose first process started at this time.
     pub const fn container(started: u64) -> Self {
         Self(1 << 63 | started)
     }
@@ -34,89 +34,90 @@ impl Account {
     }
 }
 
-/// A lane settles a tab once it owes this much.
-const SETTLE_BYTES: u32 = 8 * 1024;
+/// A lane flushes a meter once it has counted this much.
+const FLUSH_BYTES: u32 = 8 * 1024;
 const TAB_BITS: u32 = 6;
 
 /// What an account has written in one lane.
 #[derive(Clone, Copy)]
-struct Tab {
+struct Meter {
     account: Account,
     /// The bytes that the shared table has yet to learn of.
-    owed: u32,
+    unflushed: u32,
     /// The bytes that it wrote lately.
     recent: u32,
     is_slowed: bool,
 }
 
-/// One lane's tabs. All zeros are valid, and charge the host's root.
-pub(crate) struct Tabs {
-    /// The index of the tab that is charged now.
-    payer: u8,
+/// One lane's meters. All zeros are valid, and charge the host's root.
+pub(crate) struct Meters {
+    /// The index of the meter that is charged now.
+    current: u8,
     /// The lane's position up to which bytes are charged.
     pub charged: u64,
-    /// The position at which every tab's recent bytes are next halved.
+    /// The position at which every meter's recent bytes are next halved.
     halving: u64,
     /// The account that was last found to be dropped, and the room then.
     dropped: (Account, Room),
-    tabs: [Tab; 1 << TAB_BITS],
+    meters: [Meter; 1 << TAB_BITS],
 }
 
-/// The host's root has the first tab to itself.
+/// An account's meter. The host's root has the first to itself.
 #[inline(always)]
 fn index_of(account: Account) -> u8 {
     let hash = (account.0.wrapping_mul(0x9e37_79b9_7f4a_7c15) >> (u64::BITS - TAB_BITS)) as u8;
     hash.max((account != Account::ROOT).into())
 }
 
-impl Tabs {
+impl Meters {
     #[inline(always)]
-    fn payer(&mut self) -> &mut Tab {
-        &mut self.tabs[usize::from(self.payer) % (1 << TAB_BITS)]
+    fn current(&mut self) -> &mut Meter {
+        &mut self.meters[usize::from(self.current) % (1 << TAB_BITS)]
     }
 
     /// Charges what was written since the last call.
     #[inline(always)]
     pub fn charge(&mut self, position: u64) {
         let bytes = position.wrapping_sub(core::mem::replace(&mut self.charged, position)) as u32;
-        let tab = self.payer();
-        (tab.owed, tab.recent) = (tab.owed.wrapping_add(bytes), tab.recent.wrapping_add(bytes));
+        let meter = self.current();
+        (meter.unflushed, meter.recent) =
+            (meter.unflushed.wrapping_add(bytes), meter.recent.wrapping_add(bytes));
     }
 
     /// Charges a seal's bytes and its header. The lane goes on at `next`, with nobody's records.
     pub fn charge_seal(&mut self, position: u64, next: u64, ring_bytes: u64) {
         self.charge(position.wrapping_add(hk_abi::seal::HEADER_BYTES as u64));
-        (self.charged, self.payer) = (next, index_of(Account::ROOT));
+        (self.charged, self.current) = (next, index_of(Account::ROOT));
         if next >= self.halving {
             self.halving = next.wrapping_add(ring_bytes / 2);
-            self.tabs.iter_mut().for_each(|tab| tab.recent /= 2);
+            self.meters.iter_mut().for_each(|meter| meter.recent /= 2);
         }
     }
 
     /// Makes the account pay for what follows.
     #[inline(always)]
     pub fn turn_to<K: Kernel>(&mut self, account: Account) -> Verdict {
-        self.payer = index_of(account);
-        let tab = self.payer();
-        if tab.account == account && tab.owed < SETTLE_BYTES && !tab.is_slowed {
+        self.current = index_of(account);
+        let meter = self.current();
+        if meter.account == account && meter.unflushed < FLUSH_BYTES && !meter.is_slowed {
             return Verdict::Free;
         }
-        tab.settle_for::<K>(account)
+        meter.settle_for::<K>(account)
     }
 
-    /// Tells the shared table what the payer owes.
-    pub fn settle<K: Kernel>(&mut self) {
-        let tab = self.payer();
-        charge::<K>(tab.account, core::mem::take(&mut tab.owed), false);
+    /// Adds the current account's new bytes to the shared table.
+    pub fn flush<K: Kernel>(&mut self) {
+        let meter = self.current();
+        charge::<K>(meter.account, core::mem::take(&mut meter.unflushed), false);
     }
 
-    fn tab_of(&self, account: Account) -> Option<&Tab> {
-        self.tabs.get(usize::from(index_of(account))).filter(|tab| tab.account == account)
+    fn tab_of(&self, account: Account) -> Option<&Meter> {
+        self.meters.get(usize::from(index_of(account))).filter(|meter| meter.account == account)
     }
 
     /// Whether the account has written a good part of the last ringful.
     pub fn is_heavy(&self, account: Account, ring_bytes: u64) -> bool {
-        self.tab_of(account).is_some_and(|tab| u64::from(tab.recent) >= ring_bytes / 16)
+        self.tab_of(account).is_some_and(|meter| u64::from(meter.recent) >= ring_bytes / 16)
     }
 
     /// Whether the account's records are to be counted as lost, and not written.
@@ -125,7 +126,8 @@ impl Tabs {
         self.is_slowed(account) && self.is_still_dropped::<K>(account)
     }
 
-    /// The account runs at full speed, so the shared table is asked only when the room changes.
+    /// Whether a dropped account still is. It runs at full speed, so the shared table is asked only
+    /// when the room changes.
     #[inline(never)]
     fn is_still_dropped<K: Kernel>(&mut self, account: Account) -> bool {
         let case = (account, K::room());
@@ -140,19 +142,19 @@ impl Tabs {
     /// Whether the account was slowed when this lane last asked.
     #[inline(always)]
     pub fn is_slowed(&self, account: Account) -> bool {
-        self.tab_of(account).is_some_and(|tab| tab.is_slowed)
+        self.tab_of(account).is_some_and(|meter| meter.is_slowed)
     }
 }
 
-impl Tab {
+impl Meter {
     #[inline(never)]
     fn settle_for<K: Kernel>(&mut self, account: Account) -> Verdict {
         if self.account != account {
-            // The account that loses the tab is asked again when it gets one back.
-            charge::<K>(self.account, self.owed, false);
-            *self = Self { account, owed: 0, recent: 0, is_slowed: false };
+            // The account that loses the meter is checked again when it gets one back.
+            charge::<K>(self.account, self.unflushed, false);
+            *self = Self { account, unflushed: 0, recent: 0, is_slowed: false };
         }
-        let verdict = charge::<K>(account, core::mem::take(&mut self.owed), true);
+        let verdict = charge::<K>(account, core::mem::take(&mut self.unflushed), true);
         self.is_slowed = verdict != Verdict::Free;
         verdict
     }
@@ -174,7 +176,7 @@ const FORGET_SECONDS: u64 = 24 * 3600;
 const TRICKLE_SECONDS: u64 = 3600;
 const REPORT_SECONDS: u64 = 60;
 /// Under `drop-new` nobody waits for ever: after so long, the account loses its records instead.
-const PATIENCE_SECONDS: u64 = 600;
+const MAX_WAIT_SECONDS: u64 = 600;
 
 /// What an account has written in all lanes. Times are seconds of uptime.
 #[derive(Clone, Copy)]
@@ -204,12 +206,12 @@ impl Share {
         is_dropped: false,
     };
 
-    /// When room is short, nobody may have written more than is left.
+    /// Whether the account is over its share: room is short, and it has written more than is left.
     fn is_over(&self, room: Room) -> bool {
         room.is_short() && self.written > room.left.max(room.capacity / 32)
     }
 
-    /// Returns whether the account is over its share.
+    /// Charges the bytes, and returns whether the account is over its share.
     fn update(&mut self, bytes: u32, room: Room, now: u64) -> bool {
         let seconds = now.saturating_sub(core::mem::replace(&mut self.updated, now));
         // An account that others' records have put over its share has not waited yet.
@@ -226,7 +228,7 @@ impl Share {
         self.written = self.written.saturating_add(bytes.into()).min(room.capacity);
         self.is_slowed = self.is_over(room);
         self.is_dropped =
-            room.drops_when_full() && now.saturating_sub(self.last_within) >= PATIENCE_SECONDS;
+            room.drops_when_full() && now.saturating_sub(self.last_within) >= MAX_WAIT_SECONDS;
         self.is_slowed
     }
 }
@@ -239,7 +241,8 @@ struct Table {
 }
 
 impl Table {
-    /// A flood can outrun the daemon by several MiB, which is all of a small disk's reserve.
+    /// The room, less what was written since the daemon published it. A flood can outrun the daemon
+    /// by several MiB, which is all of a small disk's reserve.
     fn room(&mut self, mut room: Room, bytes: u32) -> Room {
         if core::mem::replace(&mut self.published, room.left) != room.left {
             self.unpublished = 0;
@@ -249,7 +252,7 @@ impl Table {
         room
     }
 
-    /// An account that has no share yet takes the place of the lightest.
+    /// An account's share. One that has none yet takes the place of the lightest.
     fn share_of(&mut self, account: Account) -> &mut Share {
         let shares = || self.shares.iter().enumerate();
         let found = shares().find(|(_, share)| share.account == account);
@@ -263,7 +266,7 @@ impl Table {
     }
 }
 
-/// It has cache lines to itself.
+/// The table that all lanes share, on cache lines of its own.
 #[repr(align(64))]
 pub(crate) struct Shares {
     lock: RawLock,
@@ -289,7 +292,7 @@ fn if_over<K: Kernel, R>(
     if account == Account::ROOT {
         return None;
     }
-    let (shares, now) = (&K::recorder().shares, K::uptime() / 1_000_000_000);
+    let (shares, now) = (&K::globals().shares, K::uptime() / 1_000_000_000);
     let _masked = Masked::<K>::begin();
     shares.lock.lock();
     // SAFETY: the lock is held.

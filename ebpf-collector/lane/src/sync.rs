@@ -7,7 +7,7 @@ use core::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 
 use crate::Kernel;
 
-/// Take it only with interrupts masked.
+/// A spin lock. Take it only with interrupts masked.
 #[derive(Default)]
 pub struct RawLock(AtomicBool);
 

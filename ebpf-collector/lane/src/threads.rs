@@ -4,15 +4,15 @@
 
 use hk_abi::seal::pid_bit;
 use hk_record::Body;
-use hk_record::module::setup::rule_flags::{EXCLUDE_PROGRAM, NEVER_HOLD};
+use hk_record::collector::setup::rule_flags::{EXCLUDE_PROGRAM, NEVER_HOLD};
 
 use crate::kernel::same;
-use crate::lane::{Held, append};
-use crate::{Account, Buffer, Identity, Kernel, Pen, Role, Task, rules_for, whereabouts};
+use crate::lane::{LaneGuard, append};
+use crate::{Account, Appender, Buffer, Identity, Kernel, Role, Task, cpu_masks, rules_for};
 
 const SLOTS: usize = 256;
-// Threads that share a row of the whereabouts must share a slot too.
-const _: () = assert!(whereabouts::ROWS.is_multiple_of(SLOTS));
+// Threads that share a CPU mask must share a slot too.
+const _: () = assert!(cpu_masks::ROWS.is_multiple_of(SLOTS));
 
 #[repr(C)]
 pub(crate) struct Threads {
@@ -33,7 +33,7 @@ struct Known {
     introduced: u64,
 }
 
-/// One part at a time, so that all of it needs no more registers than a leaf function has.
+/// Compares one part at a time, so that it needs no more registers than a leaf function has.
 #[inline(always)]
 fn has_identity(task: impl Task, known: &Identity) -> bool {
     same(&known[0], task.identity_part(0))
@@ -76,13 +76,13 @@ impl Threads {
     }
 }
 
-/// Names a thread for as long as it stays on its CPU. It is never zero.
+/// An id of the thread that lasts for as long as it stays on its CPU. It is never zero.
 #[inline(always)]
-pub(crate) fn stay(task: impl Task) -> u64 {
+pub(crate) fn residency(task: impl Task) -> u64 {
     task.migrations() << 32 | u64::from(task.tid())
 }
 
-impl<K: Kernel> Held<K> {
+impl<K: Kernel> LaneGuard<K> {
     /// Brings the thread's slot up to date, and returns its rules. It writes no record.
     #[inline(always)]
     pub fn identify(&mut self, task: K::Task) -> u16 {
@@ -99,16 +99,16 @@ impl<K: Kernel> Held<K> {
         let (state, tid, identity) =
             (self.state(), task.tid(), [part(0), part(1), part(2), part(3)]);
         let known = state.threads.slot(tid);
-        let (old_tid, [started, epoch, ..]) = (known.tid, known.identity[0]);
+        let (old_tid, [started, revision, ..]) = (known.tid, known.identity[0]);
         if (old_tid, started) == (tid, identity[0][0]) {
             // An exiting thread has lost its executable, so what was said of it is better.
             if task.is_exiting() {
                 return known.rules;
             }
-            let (epoch, mut then) = (epoch as u32, identity);
-            then[0][1] = then[0][1] >> u32::BITS << u32::BITS | u64::from(epoch);
+            let (revision, mut then) = (revision as u32, identity);
+            then[0][1] = then[0][1] >> u32::BITS << u32::BITS | u64::from(revision);
             if known.identity.iter().zip(then).all(|(known, then)| same(known, then))
-                && task.is_unmoved_since(epoch)
+                && task.is_unmoved_since(revision)
             {
                 known.identity = identity;
                 return known.rules;
@@ -136,16 +136,16 @@ fn rules_of<K: Kernel>(task: K::Task, buffer: &mut Buffer) -> u16 {
     by_path | by_role | if is_excluded { EXCLUDE_PROGRAM } else { 0 }
 }
 
-impl<K: Kernel> Pen<K> {
+impl<K: Kernel> Appender<K> {
     /// Makes the reader take the records that follow as this thread's, which has been identified.
     pub(crate) fn introduce(&mut self, task: K::Task) {
-        let (lane, state, tid) = (self.held.lane, self.held.state(), task.tid());
+        let (lane, state, tid) = (self.guard.lane, self.guard.state(), task.tid());
         if core::mem::replace(&mut state.threads.current_tid, tid) == tid {
             return;
         }
         state.caller = 0;
         state.pids |= pid_bit(task.pid());
-        K::recorder().whereabouts.note(tid, lane.cpu());
+        K::globals().cpu_masks.note(tid, lane.cpu());
         let known = state.threads.slot(tid);
         known.introduced = lane.position.get();
         let described = &mut known.generation;

@@ -1,4 +1,4 @@
-//! The thread that lends the daemon's consumer its time, and the timer that stands in for it.
+//! The thread that runs the daemon's consumer, and the timer that stands in for it.
 
 use core::sync::atomic::Ordering::{Relaxed, SeqCst};
 use core::sync::atomic::{AtomicBool, AtomicU32};
@@ -12,7 +12,8 @@ pub const HEARTBEAT_NANOS: u64 = HEARTBEAT_MILLIS as u64 * 1_000_000;
 const FIRST_POLL_NANOS: u64 = 100_000;
 const LONGEST_POLL_NANOS: u64 = 2_000_000;
 
-/// The worker runs at least once a heartbeat, so one period without it can be chance.
+/// How long the worker may be starved. It runs at least once a heartbeat, so one period without it
+/// can be chance.
 const STAND_IN_AFTER_NANOS: u64 = 2 * HEARTBEAT_NANOS;
 const STAND_IN_NANOS: u64 = 5_000_000;
 const ALARM_AFTER_NANOS: u64 = 5 * HEARTBEAT_NANOS;
@@ -22,17 +23,17 @@ const URGENT: u32 = 2;
 
 /// What the worker and the other threads tell each other. It has a cache line to itself.
 #[repr(align(64))]
-pub(crate) struct News {
+pub(crate) struct Wakeups {
     bits: AtomicU32,
     worker_has_run: AtomicBool,
 }
 
-impl News {
+impl Wakeups {
     pub const fn new() -> Self {
         Self { bits: AtomicU32::new(0), worker_has_run: AtomicBool::new(false) }
     }
 
-    /// From now on [`wake`] finds its news told already.
+    /// Keeps [`wake`] from calling the scheduler from now on.
     pub fn mute(&self) {
         self.bits.store(SEALED | URGENT, Relaxed);
     }
@@ -40,13 +41,13 @@ impl News {
 
 /// Has the consumer run at once, or else in good time for the durability lag.
 pub fn wake<K: Kernel>(is_urgent: bool) {
-    let (bits, bit) = (&K::recorder().news.bits, if is_urgent { URGENT } else { SEALED });
+    let (bits, bit) = (&K::globals().wakeups.bits, if is_urgent { URGENT } else { SEALED });
     if bits.load(Relaxed) & bit == 0 && bits.fetch_or(bit, SeqCst) & bit == 0 {
         K::wake_worker();
     }
 }
 
-/// All times are uptimes.
+/// The worker's state. All times are uptimes.
 pub struct Worker {
     next_run: u64,
     next_beat: u64,
@@ -63,9 +64,9 @@ impl Default for Worker {
 impl Worker {
     /// Runs the consumer and returns its outcome, or else sleeps. `beat` is called once a second.
     pub fn step<K: Kernel>(&mut self, beat: impl FnOnce()) -> Option<Outcome> {
-        let news = &K::recorder().news;
-        let (seen, now) = (news.bits.load(SeqCst), K::uptime());
-        news.worker_has_run.store(true, Relaxed);
+        let wakeups = &K::globals().wakeups;
+        let (seen, now) = (wakeups.bits.load(SeqCst), K::uptime());
+        wakeups.worker_has_run.store(true, Relaxed);
         if now >= self.next_beat {
             self.next_beat = now.saturating_add(HEARTBEAT_NANOS);
             if K::is_recording() {
@@ -80,14 +81,14 @@ impl Worker {
         if seen & URGENT != 0 {
             self.next_run = now;
         } else if seen & SEALED != 0 {
-            // Each entry to the daemon has a price, so seals wait for company.
+            // Each entry to the daemon has a price, so seals are batched.
             self.next_run = self.next_run.min(now.saturating_add(K::locked().durability_nanos / 4));
         }
         if now < self.next_run {
-            K::sleep_worker(&news.bits, seen, self.next_run.min(self.next_beat));
+            K::sleep_worker(&wakeups.bits, seen, self.next_run.min(self.next_beat));
             return None;
         }
-        news.bits.swap(0, SeqCst);
+        wakeups.bits.swap(0, SeqCst);
         Some(self.consume::<K>())
     }
 
@@ -110,7 +111,7 @@ impl Worker {
     }
 }
 
-/// If real-time tasks leave the worker no CPU, a timer interrupt does what cannot wait.
+/// A timer that does what cannot wait, if real-time tasks leave the worker no CPU.
 pub struct Watchdog {
     /// Periods are summed, so a pause of the whole machine does not count as starvation.
     starved_nanos: u64,
@@ -122,9 +123,11 @@ impl Watchdog {
         Self { starved_nanos: 0, period: 0 }
     }
 
-    /// Returns the nanoseconds until the next tick. `alarm` is called once in a long starvation.
+    /// Checks on the worker, and returns the nanoseconds until the next tick. `alarm` is called
+    /// once in a long starvation.
     pub fn tick<K: Kernel>(&mut self, alarm: impl FnOnce()) -> u64 {
-        let is_well = K::recorder().news.worker_has_run.swap(false, Relaxed) || !K::is_recording();
+        let is_well =
+            K::globals().wakeups.worker_has_run.swap(false, Relaxed) || !K::is_recording();
         self.starved_nanos =
             if is_well { 0 } else { self.starved_nanos.saturating_add(self.period) };
         if self.starved_nanos == ALARM_AFTER_NANOS {

@@ -3,7 +3,7 @@
 use core::sync::atomic::AtomicU64;
 use core::sync::atomic::Ordering::Relaxed;
 
-use hk_record::module::parsing::{Answer, Format, MAX_ANSWER_BYTES, Question};
+use hk_record::collector::parsing::{Answer, Format, MAX_ANSWER_BYTES, Question};
 
 use crate::linux::cell::Shared;
 use crate::linux::files::OwnedFile;
@@ -13,7 +13,8 @@ use crate::linux::{E2BIG, EINTR, Result, check, sys};
 use crate::threads::{self, Queue, Sleep};
 
 const PARSE_MILLIS: u32 = 30_000;
-/// Any thread may have to wait for an answer about its container or its user.
+/// How long a thread waits for the agent's answer, as any may have to about its container or its
+/// user.
 const ASK_MILLIS: u32 = 10_000;
 
 /// The kernel's `struct pid` of the agent. A reference keeps a later process from passing for it.
@@ -70,7 +71,7 @@ pub fn parse(format: Format, file: File) -> Option<Bytes> {
     ask(format, Subject::File(OwnedFile::new(file)), PARSE_MILLIS)
 }
 
-/// The same for a question about a thread or a user.
+/// Like [`parse`], for a question about a thread or a user.
 pub fn ask_about(format: Format, id: u32) -> Option<Bytes> {
     ask(format, Subject::Number(id), ASK_MILLIS)
 }

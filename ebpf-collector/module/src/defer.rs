@@ -58,7 +58,8 @@ fn take_spare() -> Option<&'static Spare> {
     spares.find(|spare| !spare.is_taken.load(Relaxed) && !spare.is_taken.swap(true, Acquire))
 }
 
-/// Gives the work back if there is no memory, or the thread has left for the last time.
+/// Queues work for the current thread. It gives the work back if there is no memory, or the thread
+/// has left the kernel for the last time.
 pub fn defer(work: Work) -> Result<(), Work> {
     defer_for(Task::current(), work)
 }
@@ -109,7 +110,7 @@ unsafe extern "C" fn hk_run_deferred(place: *mut Deferred) {
         Work::Hold(hold) => pressure::wait::<Linux>(hold),
         Work::Library(file, part) => code::record_library(*file, part, true),
         Work::Message(message) => message.record(),
-        Work::Surroundings => crate::surroundings::learn(false),
+        Work::Surroundings => crate::enrichment::learn(false),
         Work::Departure => watch::on_departure(),
         Work::Follow => trace::follow(),
         Work::Acknowledgement => crate::link::wait(),
@@ -117,7 +118,7 @@ unsafe extern "C" fn hk_run_deferred(place: *mut Deferred) {
     }
 }
 
-/// For one who may sleep and has a long record to write.
+/// Waits until a long record would fit. The caller must be able to sleep.
 pub fn wait_for_room() {
     if let Some(hold) = pressure::hold_due::<Linux>()
         && !crate::agent::is_agent(Task::current())

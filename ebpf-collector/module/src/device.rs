@@ -6,8 +6,8 @@ use core::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 use hk_abi::daemon::Context;
 use hk_abi::linux::Outcome;
 use hk_lane::worker::{self, HEARTBEAT_NANOS};
-use hk_record::module::setup::{Field, Setup, Start};
-use hk_record::module::{
+use hk_record::collector::setup::{Field, Setup, Start};
+use hk_record::collector::{
     ANSWER, ATTACH, DIRECT, EXCHANGE, IS_STARTED, NEXT_QUESTION, PREPARE, RUN_MANAGER, Ran, START,
 };
 
@@ -23,10 +23,11 @@ use crate::{agent, attest, link, monitor, users};
 static SETUP: Late<Setup> = Late::zeroed();
 static IS_PREPARED: AtomicBool = AtomicBool::new(false);
 static HAS_STARTED: AtomicBool = AtomicBool::new(false);
-/// It is cleared when the manager begins to run, or the agent to take seals.
+/// Whether the consumer has run. It is cleared when the manager begins to run, or the agent to take
+/// seals.
 static CONSUMER_HAS_RUN: AtomicBool = AtomicBool::new(false);
 
-/// What the agent said. It does not change once any hook is attached.
+/// The agent's setup. It does not change once any hook is attached.
 #[inline(always)]
 pub fn setup() -> &'static Setup {
     SETUP.get()
@@ -63,7 +64,8 @@ extern "C" fn hk_control(command: u32, argument: u64) -> i64 {
         DIRECT | NEXT_QUESTION | ANSWER | EXCHANGE if !agent::is_agent(Task::current()) => {
             Err(EPERM)
         }
-        // The daemon has checked the administrator's signature, and only the agent carries its word.
+        // The daemon has checked the administrator's signature, and only the agent brings its
+        // directives.
         DIRECT if hk_has_started() => done(exclusively(|| attest::direct(argument))),
         NEXT_QUESTION => done(agent::next_question(argument)),
         ANSWER => done(agent::answer(argument)),
@@ -105,7 +107,8 @@ fn prepare(from: u64) -> Result<()> {
     Ok(())
 }
 
-/// Returns a bit for each kind of hook that does not fire, and then nothing has started.
+/// Starts recording. Returns a bit for each kind of hook that does not fire, and then nothing has
+/// started.
 fn start(from: u64) -> Result<u32> {
     if hk_has_started() {
         return Err(EALREADY);
@@ -125,7 +128,7 @@ fn start(from: u64) -> Result<u32> {
 
     HAS_STARTED.store(true, Release);
     users::note_touched();
-    users::settle();
+    users::refresh();
     hashes::start();
     system::start();
     guard::record_switches(request.found);

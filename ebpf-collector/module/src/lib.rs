@@ -9,7 +9,8 @@
 //! | [`link`] | Keeps seals for an external recorder, where there is no monitor |
 //! | [`attest`] | Holds programs to a policy, and traces them |
 //!
-//! The object names no kernel structure, so one build serves every kernel.
+//! The invariants: no path leads to a panic, or the link fails; and the object names no kernel
+//! structure, so one build serves every kernel.
 
 #![no_std]
 
@@ -17,17 +18,17 @@ mod agent;
 mod attest;
 mod defer;
 mod device;
+mod enrichment;
 mod guard;
 mod hooks;
 mod link;
 mod linux;
 mod monitor;
-mod surroundings;
 mod table;
 mod threads;
 mod users;
 
-type Pen = hk_lane::Pen<linux::Linux>;
+type Appender = hk_lane::Appender<linux::Linux>;
 type Masked = hk_lane::sync::Masked<linux::Linux>;
 
 #[panic_handler]

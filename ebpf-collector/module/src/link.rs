@@ -14,7 +14,7 @@ use hk_abi::{MAX_CPUS, Status};
 use hk_lane::seal::{seal_everything, seal_own};
 use hk_lane::{Kernel, Summary, gaps};
 use hk_record::GapCause;
-use hk_record::module::link::{Attach, Exchange, Heard, Told, told_flags};
+use hk_record::collector::link::{Attach, Exchange, FromModule, ToModule, link_flags};
 
 use crate::defer::{Work, defer};
 use crate::linux::cell::Shared;
@@ -69,7 +69,7 @@ pub fn is_attached() -> bool {
     IS_ATTACHED.load(Acquire)
 }
 
-/// The caller has the device's lock.
+/// Makes the module keep its seals for the agent. The caller has the device's lock.
 pub fn attach(from: u64) -> Result<()> {
     let Attach { locked, wait_millis } = read_from_user(from)?;
     if !monitor::is_absent() {
@@ -136,7 +136,7 @@ pub fn heartbeat() {
     HEARTBEATS.fetch_add(1, Relaxed);
     if MISSED_BEATS.fetch_add(1, Relaxed) >= MAX_MISSED_BEATS {
         let (space, cause) = (Space::DropNew as u64, GapCause::PoolFull as u64);
-        apply(Told { space, cause, ..Told::default() });
+        apply(ToModule { space, cause, ..ToModule::default() });
     }
 }
 
@@ -145,26 +145,27 @@ pub fn full_cause() -> GapCause {
     GapCause::from_code(FULL_CAUSE.load(Relaxed)).unwrap_or(GapCause::DiskFull)
 }
 
-fn apply(told: Told) {
-    ACKNOWLEDGED.fetch_max(told.acknowledged, Relaxed);
-    IS_RESPONSIVE.store(told.flags & told_flags::RESPONSIVE != 0, Relaxed);
-    if told.flags & told_flags::FINISHED != 0 {
+fn apply(to_module: ToModule) {
+    ACKNOWLEDGED.fetch_max(to_module.acknowledged, Relaxed);
+    IS_RESPONSIVE.store(to_module.flags & link_flags::RESPONSIVE != 0, Relaxed);
+    if to_module.flags & link_flags::FINISHED != 0 {
         IS_STOPPING.store(false, Relaxed);
     }
-    FULL_CAUSE.store(told.cause as u8, Relaxed);
-    monitor::publish(&told);
+    FULL_CAUSE.store(to_module.cause as u8, Relaxed);
+    monitor::publish(&to_module);
     threads::wake(Queue::Acknowledged);
 }
 
-/// Only the agent calls this, and from one thread.
+/// Takes the recorder's progress, and gives out the oldest seals. Only the agent calls this, and
+/// from one thread.
 pub fn exchange(address: u64) -> Result<()> {
     let mut exchange: Exchange = read_from_user(address)?;
     if !is_attached() {
         return Err(EINVAL);
     }
     MISSED_BEATS.store(0, Relaxed);
-    apply(exchange.told);
-    if exchange.told.flags & told_flags::SEAL_ALL != 0 {
+    apply(exchange.to_module);
+    if exchange.to_module.flags & link_flags::SEAL_ALL != 0 {
         gaps::record::<Linux>();
         seal_everything::<Linux>();
     }
@@ -189,7 +190,8 @@ pub fn exchange(address: u64) -> Result<()> {
     };
     Linux::wake_held();
     let heartbeats = HEARTBEATS.load(Relaxed);
-    exchange.heard = Heard { len, sealed, taken, wanted, now: now(), heartbeats, is_stopping };
+    exchange.from_module =
+        FromModule { len, sealed, taken, wanted, now: now(), heartbeats, is_stopping };
     write_to_user(address, &exchange)
 }
 
@@ -231,12 +233,12 @@ pub fn wait_on_return() {
     }
 }
 
-/// Under the `deadline` policy, no call waits.
+/// Whether any call waits. Under the `deadline` policy, none does.
 fn has_critical_calls() -> bool {
     monitor::locked().policy != Policy::Deadline as u8
 }
 
-/// For one who may sleep, and is about to put code into the kernel.
+/// Waits for the recorder before code is put into the kernel. The caller must be able to sleep.
 pub fn wait_for_code() {
     if has_critical_calls() && is_worth_waiting() {
         seal_everything::<Linux>();

@@ -15,7 +15,7 @@ use hk_abi::locked::{Locked, Policy};
 use hk_abi::{MAX_CPUS, Status};
 use hk_lane::pressure::run_for_room;
 use hk_lane::{Kernel, Lane, Placement, Summary};
-use hk_record::module::link::Told;
+use hk_record::collector::link::ToModule;
 
 use crate::link;
 use crate::linux::cell::Late;
@@ -85,16 +85,16 @@ pub fn adopt(locked: &Locked) {
     // SAFETY: only the stand-in is written, and nothing depends on these until recording begins.
     unsafe { (&raw mut (*STAND_IN.as_ptr()).locked).write_volatile(*locked) };
     if locked.policy == Policy::Sync as u8 {
-        Linux::recorder().seal_each_record();
+        Linux::globals().seal_each_record();
     }
 }
 
 /// Takes the agent's word on the store's room, in place of the daemon's.
-pub fn publish(told: &Told) {
+pub fn publish(to_module: &ToModule) {
     // SAFETY: only the stand-in is written, and each word is read whole.
     unsafe {
-        (&raw mut (*STAND_IN.as_ptr()).space).write_volatile(told.space);
-        (&raw mut (*STAND_IN.as_ptr()).room).write_volatile(told.room);
+        (&raw mut (*STAND_IN.as_ptr()).space).write_volatile(to_module.space);
+        (&raw mut (*STAND_IN.as_ptr()).room).write_volatile(to_module.room);
     }
 }
 
@@ -239,7 +239,7 @@ extern "C" fn hk_attach_monitor(unprotected: bool, recorder: bool) -> i32 {
         Ok(()) => attach(address).inspect_err(|_| hk_detach_monitor()),
     };
     if attached.is_ok() && locked().policy == Policy::Sync as u8 {
-        Linux::recorder().seal_each_record();
+        Linux::globals().seal_each_record();
     }
     attached.map_or_else(|error| -error, |()| 0)
 }
@@ -307,7 +307,7 @@ extern "C" fn hk_detach_monitor() {
     let (handoff, pool) = (HANDOFF.load(Relaxed), POOL.load(Relaxed));
     // SAFETY: nothing else of the module runs now or later.
     unsafe {
-        Linux::recorder().lanes().for_each(|lane| sys::kvfree(core::ptr::from_ref(lane).cast()));
+        Linux::globals().lanes().for_each(|lane| sys::kvfree(core::ptr::from_ref(lane).cast()));
         if is_absent() {
             sys::kvfree(pool.cast());
         } else if !handoff.is_null() {
@@ -322,7 +322,7 @@ extern "C" fn hk_detach_monitor() {
 /// Runs on each CPU as it comes on line, before any task can.
 #[unsafe(no_mangle)]
 extern "C" fn hk_claim_lane(cpu: u32, counter_has_erratum: bool) -> i32 {
-    if Linux::recorder().lane(cpu as usize).is_some() {
+    if Linux::globals().lane(cpu as usize).is_some() {
         return 0;
     }
     let lane = if is_absent() { Ok([cpu.into(), 0]) } else { hypercall(Call::Lane, []) };
@@ -338,7 +338,7 @@ extern "C" fn hk_claim_lane(cpu: u32, counter_has_erratum: bool) -> i32 {
     let (cpu, number) = (cpu as usize, number as u32);
     let placement = Placement { cpu, number, ring, ring_bytes, position, counter_has_erratum };
     // SAFETY: so large an allocation is whole pages, and the monitor gives this ring to this CPU.
-    Linux::recorder().add_lane(unsafe { Lane::init(memory.cast(), placement) });
+    Linux::globals().add_lane(unsafe { Lane::init(memory.cast(), placement) });
     0
 }
 

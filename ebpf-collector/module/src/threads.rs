@@ -15,7 +15,7 @@ use crate::linux::layout::constant;
 use crate::linux::{Linux, sys};
 use crate::{device, monitor, users};
 
-/// What a thread can wait for. `hitchhiker.h` has room for these.
+/// What a thread can wait for. `HK_QUEUES` in `hitchhiker.h` is their number.
 #[derive(Clone, Copy)]
 pub enum Queue {
     /// The device's pollers wait here, for a run of the consumer.
@@ -64,20 +64,32 @@ pub enum Job {
     ReloadUsers,
     Selftest,
     KernelLog,
-    /// Lends its time to one of the daemon's compressors.
+    /// Runs one of the daemon's compressors.
     Compress(u32),
     CheckTrace(u32),
 }
 
+const RELOAD_USERS: u32 = 0;
+const SELFTEST: u32 = RELOAD_USERS + 1;
+const KERNEL_LOG: u32 = SELFTEST + 1;
+const FIRST_COMPRESS: u32 = KERNEL_LOG + 1;
+const FIRST_CHECK_TRACE: u32 = FIRST_COMPRESS + Context::COMPRESSORS.len() as u32;
+
+/// How many jobs there are. The module does not load unless the C half has room for them.
+#[unsafe(no_mangle)]
+extern "C" fn hk_job_count() -> u32 {
+    FIRST_CHECK_TRACE + trace::MAX_TRACES
+}
+
 impl Job {
-    /// `hitchhiker.h` has room for these.
+    /// Its index among the C half's work items.
     fn number(self) -> u32 {
         match self {
-            Self::ReloadUsers => 0,
-            Self::Selftest => 1,
-            Self::KernelLog => 2,
-            Self::Compress(index) => 3 + index % Context::COMPRESSORS.len() as u32,
-            Self::CheckTrace(trace) => 6 + trace % trace::MAX_TRACES,
+            Self::ReloadUsers => RELOAD_USERS,
+            Self::Selftest => SELFTEST,
+            Self::KernelLog => KERNEL_LOG,
+            Self::Compress(index) => FIRST_COMPRESS + index % Context::COMPRESSORS.len() as u32,
+            Self::CheckTrace(trace) => FIRST_CHECK_TRACE + trace % trace::MAX_TRACES,
         }
     }
 
@@ -97,11 +109,13 @@ impl Job {
 #[unsafe(no_mangle)]
 extern "C" fn hk_run_job(job: u32) {
     match job {
-        0 => users::reload(),
-        1 => selftest::repeat(),
-        2 => logs::record_kernel_log(true),
-        3..6 => compress(Context::COMPRESSORS[job as usize - 3]),
-        _ => trace::check(job - 6),
+        RELOAD_USERS => users::reload(),
+        SELFTEST => selftest::repeat(),
+        KERNEL_LOG => logs::record_kernel_log(true),
+        FIRST_COMPRESS..FIRST_CHECK_TRACE => {
+            compress(Context::COMPRESSORS[(job - FIRST_COMPRESS) as usize]);
+        }
+        _ => trace::check(job - FIRST_CHECK_TRACE),
     }
 }
 
@@ -124,7 +138,7 @@ extern "C" fn hk_work() -> ! {
         });
         // The consumer is between two segments, and has offered those that follow.
         if outcome == Some(Outcome::More) {
-            let compressors = Context::compressors(Linux::recorder().cpus());
+            let compressors = Context::compressors(Linux::globals().cpus());
             compressors.zip(0..).for_each(|(_, index)| Job::Compress(index).schedule(0));
         }
         if outcome.is_some_and(|outcome| outcome != Outcome::Interrupted) {
@@ -134,14 +148,14 @@ extern "C" fn hk_work() -> ! {
     }
 }
 
-/// Returns the nanoseconds after which to call it again.
+/// The watchdog's timer. Returns the nanoseconds after which to call it again.
 #[unsafe(no_mangle)]
 extern "C" fn hk_on_watchdog() -> u64 {
     static WATCHDOG: Shared<Watchdog> = Shared::new(Watchdog::new());
     WATCHDOG.with(|watchdog| watchdog.tick::<Linux>(|| guard::record_finding(b"worker_starved")))
 }
 
-/// Returns the nanoseconds after which to call it again, or zero.
+/// A lane's timer. Returns the nanoseconds after which to call it again, or zero.
 #[unsafe(no_mangle)]
 extern "C" fn hk_on_deadline(cpu: u32) -> u64 {
     seal::on_deadline::<Linux>(cpu as usize).unwrap_or(0)
@@ -149,7 +163,7 @@ extern "C" fn hk_on_deadline(cpu: u32) -> u64 {
 
 #[unsafe(no_mangle)]
 extern "C" fn hk_seal_own_lane(_: *mut c_void) {
-    if let Some(lane) = Linux::recorder().lane(Linux::cpu()) {
+    if let Some(lane) = Linux::globals().lane(Linux::cpu()) {
         // A CPU can always flip its own lane.
         _ = seal::seal_lane::<Linux>(lane);
     }

@@ -3,7 +3,7 @@
 use core::sync::atomic::AtomicBool;
 use core::sync::atomic::Ordering::Relaxed;
 
-use hk_record::module::parsing::{Format, User};
+use hk_record::collector::parsing::{Format, User};
 use zerocopy::FromBytes;
 
 use crate::agent;
@@ -16,7 +16,7 @@ use crate::threads::Job;
 
 static USERS: Published = Published::new();
 static IS_TOUCHED: AtomicBool = AtomicBool::new(false);
-/// The agent did not answer last time, so no exec waits for the next try.
+/// Whether the agent did not answer last time. No exec then waits for the next try.
 static HAS_FAILED: AtomicBool = AtomicBool::new(false);
 
 /// # Safety
@@ -53,13 +53,14 @@ pub fn reload() {
     }
 }
 
-/// The file may be changing.
+/// Notes that the file may be changing.
 pub fn note_touched() {
     IS_TOUCHED.store(true, Relaxed);
 }
 
-/// Called at each exec, so that a new account has its name from its first program on. It sleeps.
-pub fn settle() {
+/// Reads the file again if it may have changed. Each exec calls this, so that a new account has its
+/// name from its first program on. It sleeps.
+pub fn refresh() {
     if IS_TOUCHED.load(Relaxed) && IS_TOUCHED.swap(false, Relaxed) && !HAS_FAILED.load(Relaxed) {
         Job::ReloadUsers.schedule(0);
         Job::ReloadUsers.finish();

@@ -2,7 +2,7 @@
 
 use aya_ebpf::macros::lsm;
 use aya_ebpf::programs::LsmContext;
-use hk_record::module::report::{Address, Report};
+use hk_record::collector::report::{Address, Report};
 
 use crate::kernel::{ALLOW, report, report_and_sleep};
 

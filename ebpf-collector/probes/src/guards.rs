@@ -5,7 +5,7 @@ use core::mem::MaybeUninit;
 use aya_ebpf::helpers::generated::{bpf_probe_read_kernel_str, bpf_strtol};
 use aya_ebpf::macros::{fentry, fexit, lsm};
 use aya_ebpf::programs::{FEntryContext, FExitContext, LsmContext};
-use hk_record::module::report::{Address, Report};
+use hk_record::collector::report::{Address, Report};
 
 use crate::kernel::{ALLOW, ask, peek, report};
 

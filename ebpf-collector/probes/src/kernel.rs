@@ -6,7 +6,7 @@
 use core::mem::transmute;
 
 use aya_ebpf::helpers::generated::bpf_probe_read_kernel;
-use hk_record::module::report::{Address, REPORT, REPORT_AND_SLEEP, Report};
+use hk_record::collector::report::{Address, REPORT, REPORT_AND_SLEEP, Report};
 
 /// What a probe returns to let the kernel go on.
 pub const ALLOW: i32 = 0;
@@ -21,7 +21,7 @@ macro_rules! load {
                 concat!("{value} = *(", stringify!($type), " *)({base} + {offset})"),
                 value = lateout(reg) value,
                 base = in(reg) $base,
-                offset = const hk_record::module::report::FIELD_PLACEHOLDER + hk_record::module::setup::Field::$field as i16,
+                offset = const hk_record::collector::report::FIELD_PLACEHOLDER + hk_record::collector::setup::Field::$field as i16,
             );
         }
         value as $type
@@ -37,7 +37,7 @@ macro_rules! offset {
             core::arch::asm!(
                 "{} = {}",
                 out(reg) offset,
-                const hk_record::module::report::FIELD_PLACEHOLDER + hk_record::module::setup::Field::$field as i16,
+                const hk_record::collector::report::FIELD_PLACEHOLDER + hk_record::collector::setup::Field::$field as i16,
             );
         }
         offset
@@ -68,7 +68,7 @@ pub fn report(report: Report) -> i32 {
     ALLOW
 }
 
-/// For a sleepable probe.
+/// Reports from a sleepable probe.
 #[inline(always)]
 pub fn report_and_sleep(report: Report) -> i32 {
     call(REPORT_AND_SLEEP, report);

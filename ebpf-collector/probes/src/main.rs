@@ -21,7 +21,7 @@ mod waits;
 
 use aya_ebpf::macros::raw_tracepoint;
 use aya_ebpf::programs::RawTracePointContext;
-use hk_record::module::report::Report;
+use hk_record::collector::report::Report;
 
 use crate::kernel::report;
 

@@ -3,7 +3,7 @@
 
 use aya_ebpf::macros::{fentry, fexit, lsm};
 use aya_ebpf::programs::{FEntryContext, FExitContext, LsmContext};
-use hk_record::module::report::{Address, Goal, Report};
+use hk_record::collector::report::{Address, Goal, Report};
 
 use crate::kernel::{ALLOW, report};
 

@@ -4,7 +4,7 @@ use aya_ebpf::helpers::generated::bpf_skc_to_tcp_sock;
 use aya_ebpf::macros::{fentry, fexit, lsm};
 use aya_ebpf::programs::{FEntryContext, FExitContext, LsmContext};
 use hk_record::NetEvent;
-use hk_record::module::report::{Address, Report, Sockaddr};
+use hk_record::collector::report::{Address, Report, Sockaddr};
 
 use crate::kernel::{ALLOW, peek, report, report_and_sleep};
 

@@ -3,7 +3,7 @@
 use aya_ebpf::macros::fentry;
 use aya_ebpf::programs::FEntryContext;
 use hk_record::Structure;
-use hk_record::module::report::{Address, Report};
+use hk_record::collector::report::{Address, Report};
 
 use crate::kernel::{ALLOW, peek, report};
 

@@ -3,7 +3,7 @@
 
 use aya_ebpf::macros::{fentry, fexit, raw_tracepoint};
 use aya_ebpf::programs::{FEntryContext, FExitContext, RawTracePointContext};
-use hk_record::module::report::{Address, Name, Report, Target};
+use hk_record::collector::report::{Address, Name, Report, Target};
 
 use crate::kernel::{ALLOW, peek, report};
 

@@ -26,6 +26,8 @@ struct Piece {
 
 pub struct Backlog {
     pub boot: BootId,
+    /// The enrolment's folder, and this boot's in the spool there.
+    enrolment: PathBuf,
     folder: PathBuf,
     files: VecDeque<Piece>,
     memory: VecDeque<(Piece, Vec<u8>)>,
@@ -37,8 +39,13 @@ pub struct Backlog {
 }
 
 impl Backlog {
-    /// Those of past boots, oldest first, and that of this one.
-    pub fn load_all(spool: &Path, boot: BootId) -> io::Result<(VecDeque<Self>, Self)> {
+    /// Reads a host's spool in the enrolment's folder. Returns the backlogs of past boots, oldest
+    /// first, and that of this one.
+    pub fn load_all(
+        enrolment: &Path,
+        spool: &Path,
+        boot: BootId,
+    ) -> io::Result<(VecDeque<Self>, Self)> {
         make_folder(spool)?;
         let mut folders = Vec::new();
         for entry in fs::read_dir(spool)? {
@@ -53,10 +60,11 @@ impl Backlog {
         }
         folders.sort();
         let next = folders.last().map_or(1, |(number, ..)| u64::from(*number) + 1);
-        let mut current = Self::new(boot, spool.join(format!("{next}-{}", hex::encode(boot))));
+        let mut current =
+            Self::new(boot, enrolment, spool.join(format!("{next}-{}", hex::encode(boot))));
         let mut past = VecDeque::new();
         for (_, id, folder) in folders {
-            match Self::load(id, folder)? {
+            match Self::load(id, enrolment, folder)? {
                 // An earlier agent of this boot left it, and the boot did not end after all.
                 backlog if id == boot => {
                     _ = fs::remove_file(backlog.folder.join("end"));
@@ -69,14 +77,24 @@ impl Backlog {
         Ok((past, current))
     }
 
-    fn new(boot: BootId, folder: PathBuf) -> Self {
+    fn new(boot: BootId, enrolment: &Path, folder: PathBuf) -> Self {
         let (files, memory, end) =
             (VecDeque::new(), VecDeque::new(), End { last: 0, is_clean: false });
-        Self { boot, folder, files, memory, file_bytes: 0, memory_bytes: 0, end, last_time: 0 }
+        Self {
+            boot,
+            enrolment: enrolment.into(),
+            folder,
+            files,
+            memory,
+            file_bytes: 0,
+            memory_bytes: 0,
+            end,
+            last_time: 0,
+        }
     }
 
-    fn load(boot: BootId, folder: PathBuf) -> io::Result<Self> {
-        let mut this = Self::new(boot, folder);
+    fn load(boot: BootId, enrolment: &Path, folder: PathBuf) -> io::Result<Self> {
+        let mut this = Self::new(boot, enrolment, folder);
         let mut firsts = Vec::new();
         for entry in fs::read_dir(&this.folder)? {
             firsts.extend(entry?.file_name().to_string_lossy().parse::<u64>());
@@ -101,7 +119,7 @@ impl Backlog {
         self.folder.join(first.to_string())
     }
 
-    /// As much of a file as is whole. The recorder notes whatever is missing as a break.
+    /// Reads as much of a file as is whole. The recorder notes whatever is missing as a break.
     fn read(&self, first: u64, most: usize) -> Vec<u8> {
         let mut run = fs::read(self.path(first)).unwrap_or_default();
         let mut seals = Seals::new(&run[..most.min(run.len())]);
@@ -124,11 +142,10 @@ impl Backlog {
         self.memory.push_back((Piece { first, last: self.end.last, len: run.len() }, run.into()));
     }
 
-    /// Fails once the enrolment's folder is deleted, as by a purge. Nobody would send the records,
-    /// and they would stay there in plain text.
+    /// Makes this boot's folder. It fails once the enrolment's folder is deleted, as by a purge:
+    /// nobody would send the records, and they would stay there in plain text.
     fn make_folder(&self) -> io::Result<()> {
-        // This boot's folder is `spool/HOST/BOOT` in that one.
-        self.folder.ancestors().nth(3).map(fs::metadata).transpose()?;
+        fs::metadata(&self.enrolment)?;
         make_folder(&self.folder)
     }
 
@@ -158,7 +175,7 @@ impl Backlog {
     }
 
     /// Puts all on the disk for the next boot to send, past any limit.
-    pub fn put_away(&mut self) -> io::Result<()> {
+    pub fn spill_all(&mut self) -> io::Result<()> {
         // If there is no room for all, the recorder can still be told how much is missing.
         self.make_folder()?;
         fs::write(self.folder.join("end"), format!("{}\n", self.end.last))?;

@@ -75,7 +75,7 @@ fn dial(typed: &str) -> Result<TcpStream> {
 }
 
 impl Enrolment {
-    /// `None` if the host is not enrolled.
+    /// Reads the enrolment, or returns `None` if the host is not enrolled.
     pub fn load(folder: &Path) -> Result<Option<Self>> {
         let path = folder.join("enrolment");
         let read = || {

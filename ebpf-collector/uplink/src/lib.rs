@@ -1,12 +1,13 @@
-//! The host's end of the link to an external recorder.
+//! A host's network: its end of the link to an external recorder, and the [`listener`] that carries
+//! administrators' connections to a daemon under the monitor.
 //!
 //! ```text
 //! collector ──→ backlog ──→ connection ──→ recorder
 //!               (memory, then the spool)
 //! ```
 //!
-//! A seal stays in the backlog until the recorder says that it is durable. This crate reaches the
-//! kernel module only through [`Collector`], so its tests run on the build machine.
+//! The invariant: a seal stays in the backlog until the recorder says that it is durable. This crate
+//! reaches the kernel module only through [`Collector`], so its tests run on the build machine.
 
 #![forbid(unsafe_code)]
 
@@ -22,13 +23,14 @@ use std::os::fd::AsFd;
 
 pub use connection::Connection;
 pub use enrolment::{Enrolment, enrol};
-use hk_record::module::link::{Heard, Told};
+use hk_record::collector::link::{FromModule, ToModule};
 pub use pump::Uplink;
 
-/// Its descriptor is readable when an exchange may have news.
+/// The kernel module, as the uplink sees it. Its descriptor is readable when an exchange may bring
+/// something.
 pub trait Collector: AsFd {
     /// Passes on the recorder's progress, and puts the oldest seals that fit into `buffer`.
-    fn exchange(&mut self, told: Told, buffer: &mut [u8]) -> io::Result<Heard>;
+    fn exchange(&mut self, to_module: ToModule, buffer: &mut [u8]) -> io::Result<FromModule>;
 
     /// Carries out an administrator's attestation order.
     fn direct(&mut self, directive: &[u8]);
@@ -37,7 +39,7 @@ pub trait Collector: AsFd {
     fn is_leaving(&mut self) -> bool;
 }
 
-/// The console may be gone, and that is no reason to stop.
-fn say(line: impl std::fmt::Display) {
+/// Prints a line. The console may be gone, and that is no reason to stop.
+fn log(line: impl std::fmt::Display) {
     _ = io::stderr().write_all(format!("hk-agent: {line}\n").as_bytes());
 }

@@ -13,15 +13,15 @@ use std::time::{Duration, Instant};
 use anyhow::{Context, Result, anyhow};
 use hk_abi::linux::{Room, Space};
 use hk_record::GapCause;
-use hk_record::module::link::{Heard, Told, told_flags};
+use hk_record::collector::link::{FromModule, ToModule, link_flags};
 use hk_store::{Hash, sha256};
-use hk_wire::link::{BootId, Hello, MAX_RUN_BYTES, Progress, Pulse, WINDOW_BYTES};
+use hk_wire::link::{BatchHeader, BootId, Hello, MAX_RUN_BYTES, Progress, WINDOW_BYTES};
 use rustix::event::PollFlags;
 
 use crate::backlog::Backlog;
 use crate::listener::poll;
-use crate::session::{News, Session};
-use crate::{Collector, Connection, Enrolment, say};
+use crate::session::{Event, Session};
+use crate::{Collector, Connection, Enrolment, log};
 
 const FIRST_RETRY: Duration = Duration::from_millis(100);
 const LONGEST_RETRY: Duration = Duration::from_secs(3);
@@ -31,7 +31,7 @@ const DIAL_TICK: Duration = Duration::from_millis(5);
 /// While the link is down, no seal stays only in memory for longer.
 const SPILL_PERIOD: Duration = Duration::from_secs(1);
 /// A shutdown waits this long for the recorder, and then leaves the rest to the next boot.
-const FAREWELL: Duration = Duration::from_secs(5);
+const SHUTDOWN_TIME: Duration = Duration::from_secs(5);
 
 enum Link {
     Down {
@@ -56,7 +56,7 @@ pub struct Uplink<C> {
     retry: Duration,
     /// What it last said was wrong with the link, and with the spool.
     complaints: [Option<String>; 2],
-    heard: Heard,
+    from_module: FromModule,
     /// No later seal of this boot has been sent, by this agent or an earlier one.
     sent: u64,
     acknowledged: u64,
@@ -70,10 +70,11 @@ pub struct Uplink<C> {
 }
 
 impl<C: Collector> Uplink<C> {
-    /// `enrolment` is the one in `folder` with whose settings the collector was started.
+    /// Reads the spool in `folder`. `enrolment` is the one there with whose settings the collector
+    /// was started.
     pub fn new(collector: C, folder: PathBuf, enrolment: Enrolment, boot: BootId) -> Result<Self> {
         let spool = folder.join("spool").join(hex::encode(enrolment.host));
-        let (past, current) = Backlog::load_all(&spool, boot)
+        let (past, current) = Backlog::load_all(&folder, &spool, boot)
             .with_context(|| format!("cannot read {}", spool.display()))?;
         let now = Instant::now();
         Ok(Self {
@@ -87,7 +88,7 @@ impl<C: Collector> Uplink<C> {
             link: Link::Down { until: now },
             retry: FIRST_RETRY,
             complaints: [None, None],
-            heard: Heard::default(),
+            from_module: FromModule::default(),
             sent: 0,
             acknowledged: 0,
             awaited: None,
@@ -100,8 +101,8 @@ impl<C: Collector> Uplink<C> {
 
     /// Returns when the host is shutting down, and all is sent or in the spool.
     pub fn run(mut self) -> Result<()> {
-        self.heard = self.collector.exchange(self.told(), &mut [])?;
-        self.sent = self.heard.taken;
+        self.from_module = self.collector.exchange(self.to_module(), &mut [])?;
+        self.sent = self.from_module.taken;
         let is_delivered = loop {
             if self.on_link(Self::listen) == Some(true) {
                 break true;
@@ -110,18 +111,18 @@ impl<C: Collector> Uplink<C> {
             self.dial();
             self.on_link(Self::send);
             self.spill();
-            if self
-                .stopped
-                .is_some_and(|since| since.elapsed() >= FAREWELL || !self.is_live(FAREWELL))
-            {
+            if self.stopped.is_some_and(|since| {
+                since.elapsed() >= SHUTDOWN_TIME || !self.is_live(SHUTDOWN_TIME)
+            }) {
                 break false;
             }
             if !has_more {
                 self.pause()?;
             }
         };
-        let kept = if is_delivered { self.current.remove() } else { self.current.put_away() };
-        self.collector.exchange(Told { flags: told_flags::FINISHED, ..self.told() }, &mut [])?;
+        let kept = if is_delivered { self.current.remove() } else { self.current.spill_all() };
+        self.collector
+            .exchange(ToModule { flags: link_flags::FINISHED, ..self.to_module() }, &mut [])?;
         kept.context("cannot write to the spool")
     }
 
@@ -150,7 +151,7 @@ impl<C: Collector> Uplink<C> {
             && ((is_memory_full && cannot_spill) || (is_spool_full && !self.is_live(self.wait)))
     }
 
-    fn told(&self) -> Told {
+    fn to_module(&self) -> ToModule {
         let (recorders, room) = match &self.link {
             Link::Up(session) if session.answers_within(self.wait) => {
                 let Progress { space, left, capacity, .. } = session.progress;
@@ -163,8 +164,8 @@ impl<C: Collector> Uplink<C> {
             false => (recorders, GapCause::DiskFull),
         };
         let is_overdue = self.awaited.is_some_and(|(_, since)| since.elapsed() >= self.wait);
-        let flags = if self.is_live(self.wait) && !is_overdue { told_flags::RESPONSIVE } else { 0 };
-        Told {
+        let flags = if self.is_live(self.wait) && !is_overdue { link_flags::RESPONSIVE } else { 0 };
+        ToModule {
             acknowledged: self.acknowledged,
             space: space as u64,
             room,
@@ -175,21 +176,22 @@ impl<C: Collector> Uplink<C> {
 
     /// Returns whether the collector has more to give at once.
     fn collect(&mut self) -> Result<bool> {
-        let mut told = self.told();
+        let mut to_module = self.to_module();
         // Once producers are stopped, what they left and the records of the gap must still fit.
-        let most = if told.space >= Space::Block as u64 { 2 * WINDOW_BYTES } else { WINDOW_BYTES };
+        let most =
+            if to_module.space >= Space::Block as u64 { 2 * WINDOW_BYTES } else { WINDOW_BYTES };
         let takes = self.stopped.is_none() && self.current.memory_bytes < most;
-        self.take(told, takes)?;
-        if self.heard.is_stopping != 0 && self.stopped.is_none() {
-            told.flags |= told_flags::SEAL_ALL;
-            self.take(told, true)?;
-            let last = self.heard.sealed;
-            while self.heard.taken < last && self.heard.len > 0 {
-                self.take(self.told(), true)?;
+        self.take(to_module, takes)?;
+        if self.from_module.is_stopping != 0 && self.stopped.is_none() {
+            to_module.flags |= link_flags::SEAL_ALL;
+            self.take(to_module, true)?;
+            let last = self.from_module.sealed;
+            while self.from_module.taken < last && self.from_module.len > 0 {
+                self.take(self.to_module(), true)?;
             }
             (self.stopped, self.current.end.is_clean) = (Some(Instant::now()), true);
         }
-        let Heard { wanted, taken, sealed, .. } = self.heard;
+        let FromModule { wanted, taken, sealed, .. } = self.from_module;
         self.awaited = self.awaited.filter(|&(seal, _)| seal > self.acknowledged);
         if wanted > self.acknowledged {
             self.awaited.get_or_insert((wanted, Instant::now()));
@@ -197,11 +199,12 @@ impl<C: Collector> Uplink<C> {
         Ok(takes && taken < sealed)
     }
 
-    fn take(&mut self, told: Told, takes: bool) -> Result<()> {
+    fn take(&mut self, to_module: ToModule, takes: bool) -> Result<()> {
         let buffer = if takes { &mut self.buffer[..] } else { &mut [] };
-        self.heard = self.collector.exchange(told, buffer).context("the module gives no seals")?;
-        self.current.push(&self.buffer[..self.heard.len as usize]);
-        self.current.end.last = self.heard.taken;
+        self.from_module =
+            self.collector.exchange(to_module, buffer).context("the module gives no seals")?;
+        self.current.push(&self.buffer[..self.from_module.len as usize]);
+        self.current.end.last = self.from_module.taken;
         Ok(())
     }
 
@@ -227,7 +230,7 @@ impl<C: Collector> Uplink<C> {
     /// Says each new complaint once.
     fn complain(&mut self, topic: usize, complaint: Option<String>) {
         if self.complaints[topic] != complaint {
-            complaint.iter().for_each(say);
+            complaint.iter().for_each(log);
             self.complaints[topic] = complaint;
         }
     }
@@ -283,23 +286,25 @@ impl<C: Collector> Uplink<C> {
 
     /// Returns whether the session's boot is wholly delivered.
     fn listen(&mut self, session: &mut Session) -> Result<bool> {
-        while let Some(news) = session.listen(self.past.front_mut().unwrap_or(&mut self.current))? {
-            match news {
-                News::Terms(terms) => {
+        while let Some(event) =
+            session.listen(self.past.front_mut().unwrap_or(&mut self.current))?
+        {
+            match event {
+                Event::Terms(terms) => {
                     (self.retry, self.last_release) = (FIRST_RETRY, Instant::now());
                     if self.complaints[0].take().is_some() {
-                        say("the recorder is reached");
+                        log("the recorder is reached");
                     }
                     if terms != self.enrolment.terms {
                         self.enrolment.terms = terms;
                         self.enrolment
                             .save(&self.folder)
-                            .unwrap_or_else(|error| say(format_args!("{error:#}")));
+                            .unwrap_or_else(|error| log(format_args!("{error:#}")));
                     }
                 }
-                News::Directive(directive) => self.collector.direct(&directive),
-                News::Released => self.last_release = Instant::now(),
-                News::Ended => {
+                Event::Directive(directive) => self.collector.direct(&directive),
+                Event::Released => self.last_release = Instant::now(),
+                Event::Ended => {
                     self.past
                         .front()
                         .map(Backlog::remove)
@@ -321,7 +326,7 @@ impl<C: Collector> Uplink<C> {
         // A past boot has no heartbeat, so its progress stands for one.
         let (now, heartbeats, wanted) = match is_past {
             true => (backlog.last_time, session.sent, 0),
-            false => (self.heard.now, self.heard.heartbeats, self.heard.wanted),
+            false => (self.from_module.now, self.from_module.heartbeats, self.from_module.wanted),
         };
         let (host, settings) = (self.enrolment.host, self.settings);
         session.greet(Hello {
@@ -332,7 +337,7 @@ impl<C: Collector> Uplink<C> {
             sent: self.sent,
             settings,
         })?;
-        let sending = session.send(backlog, Pulse { now, heartbeats, asks: false }, wanted);
+        let sending = session.send(backlog, BatchHeader { now, heartbeats, asks: false }, wanted);
         if !is_past {
             self.sent = self.sent.max(session.sent);
         }
@@ -353,7 +358,7 @@ impl<C: Collector> Uplink<C> {
                 let mut events = PollFlags::IN;
                 events.set(PollFlags::OUT, session.connection.unsent() > 0);
                 let socket = (session.connection.stream.as_fd(), events);
-                (Some(socket), session.until_pulse().unwrap_or(TICK))
+                (Some(socket), session.until_next_ask().unwrap_or(TICK))
             }
         };
         poll(&[Some((self.collector.as_fd(), PollFlags::IN)), socket], Some(limit.min(TICK)))?;

@@ -6,7 +6,7 @@ use std::time::{Duration, Instant};
 use anyhow::{Result, bail, ensure};
 use hk_abi::linux::{HEARTBEAT_MILLIS, Space};
 use hk_wire::link::{
-    FromHost, FromRecorder, Hello, MAX_RUN_BYTES, Progress, Pulse, Terms, WINDOW_BYTES,
+    BatchHeader, FromHost, FromRecorder, Hello, MAX_RUN_BYTES, Progress, Terms, WINDOW_BYTES,
 };
 
 use crate::Connection;
@@ -16,12 +16,12 @@ use crate::backlog::Backlog;
 const WELCOME_TIME: Duration = Duration::from_secs(60);
 /// A connection is given up after this long without an answer. It is above the longest wait.
 const ANSWER_TIME: Duration = Duration::from_secs(25);
-const PULSE: Duration = Duration::from_millis(HEARTBEAT_MILLIS as u64);
+const ASK_PERIOD: Duration = Duration::from_millis(HEARTBEAT_MILLIS as u64);
 /// How often it asks what is durable, while half of the window is in use.
-const HURRIED_PULSE: Duration = Duration::from_millis(2);
+const HURRIED_ASK_PERIOD: Duration = Duration::from_millis(2);
 
-/// What the recorder has said, for the caller to act on.
-pub enum News {
+/// What the recorder's message means for the caller.
+pub enum Event {
     Terms(Terms),
     Directive(Vec<u8>),
     /// The backlog has shrunk.
@@ -84,18 +84,18 @@ impl Session {
         self.is_welcome() && self.unanswered.is_none_or(|since| since.elapsed() < time)
     }
 
-    /// Takes what the recorder has sent, up to the first thing that is news to the caller.
-    pub fn listen(&mut self, backlog: &mut Backlog) -> Result<Option<News>> {
+    /// Takes what the recorder has sent, up to the first message that the caller must act on.
+    pub fn listen(&mut self, backlog: &mut Backlog) -> Result<Option<Event>> {
         self.connection.flush()?;
         while let Some(message) = self.connection.receive()? {
             match message {
                 FromRecorder::Welcome(welcome) if welcome.received == u64::MAX => {
-                    return Ok(Some(News::Ended));
+                    return Ok(Some(Event::Ended));
                 }
                 FromRecorder::Welcome(welcome) if self.phase == Phase::Greeted => {
                     (self.sent, self.waited) = (welcome.received, backlog.end.last);
                     self.unanswered = Some(Instant::now());
-                    return Ok(Some(News::Terms(welcome.terms)));
+                    return Ok(Some(Event::Terms(welcome.terms)));
                 }
                 FromRecorder::Progress(progress) => {
                     // The first of these says whether the store has room, so sending waits for it.
@@ -110,11 +110,13 @@ impl Session {
                         self.in_flight_bytes -= len;
                     }
                     if backlog.release(progress.durable) {
-                        return Ok(Some(News::Released));
+                        return Ok(Some(Event::Released));
                     }
                 }
-                FromRecorder::Direct(directive) => return Ok(Some(News::Directive(directive))),
-                FromRecorder::Ended if self.phase == Phase::Ending => return Ok(Some(News::Ended)),
+                FromRecorder::Direct(directive) => return Ok(Some(Event::Directive(directive))),
+                FromRecorder::Ended if self.phase == Phase::Ending => {
+                    return Ok(Some(Event::Ended));
+                }
                 _ => bail!("a message came out of turn"),
             }
         }
@@ -136,7 +138,7 @@ impl Session {
     }
 
     /// Sends what the window allows. It asks for an acknowledgement as soon as seal `wanted` is sent.
-    pub fn send(&mut self, backlog: &Backlog, pulse: Pulse, wanted: u64) -> Result<()> {
+    pub fn send(&mut self, backlog: &Backlog, batch: BatchHeader, wanted: u64) -> Result<()> {
         if self.phase != Phase::Sending {
             return Ok(());
         }
@@ -150,30 +152,30 @@ impl Session {
             self.sent = last;
             self.in_flight.push_back((last, run.len()));
             self.in_flight_bytes += run.len();
-            self.batch(pulse, wanted, &run)?;
+            self.batch(batch, wanted, &run)?;
         }
-        if self.must_ask(wanted) { self.batch(pulse, wanted, &[]) } else { Ok(()) }
+        if self.must_ask(wanted) { self.batch(batch, wanted, &[]) } else { Ok(()) }
     }
 
     fn must_ask(&self, wanted: u64) -> bool {
         let is_awaited =
             wanted > self.asked.1.max(self.progress.acknowledged) && wanted <= self.sent;
-        is_awaited || self.until_pulse().is_some_and(|time| time.is_zero())
+        is_awaited || self.until_next_ask().is_some_and(|time| time.is_zero())
     }
 
-    fn batch(&mut self, pulse: Pulse, wanted: u64, run: &[u8]) -> Result<()> {
+    fn batch(&mut self, batch: BatchHeader, wanted: u64, run: &[u8]) -> Result<()> {
         let asks = self.must_ask(wanted);
         if asks {
             self.asked = (Instant::now(), self.sent);
             self.unanswered.get_or_insert(self.asked.0);
         }
-        self.connection.send(&FromHost::Batch(Pulse { asks, ..pulse }, run))
+        self.connection.send(&FromHost::Batch(BatchHeader { asks, ..batch }, run))
     }
 
     /// How long until it must ask the recorder again, whatever else happens.
-    pub fn until_pulse(&self) -> Option<Duration> {
+    pub fn until_next_ask(&self) -> Option<Duration> {
         let is_hurried = self.in_flight_bytes >= WINDOW_BYTES / 2 && self.unanswered.is_none();
-        let period = if is_hurried { HURRIED_PULSE } else { PULSE };
+        let period = if is_hurried { HURRIED_ASK_PERIOD } else { ASK_PERIOD };
         (self.phase == Phase::Sending).then(|| period.saturating_sub(self.asked.0.elapsed()))
     }
 

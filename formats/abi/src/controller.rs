@@ -2,8 +2,8 @@
 
 use core::fmt;
 
-/// The most bridges between a [`PciPath`]'s first function and its last.
-pub const MAX_HOPS: usize = 8;
+pub use crate::locked::MAX_HOPS;
+use crate::locked::{Bus, Locked};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Controller {
@@ -64,5 +64,33 @@ impl fmt::Display for Controller {
         }
         write!(f, "{:02x}:{:02x}.{}", path.bus, path.devfn / 8, path.devfn % 8)?;
         path.hops().try_for_each(|hop| write!(f, "/{:02x}.{}", hop / 8, hop % 8))
+    }
+}
+
+impl Locked {
+    pub fn controller(&self) -> Controller {
+        let [devfn, bus, low, high, ..] = self.controller.to_le_bytes();
+        let (segment, Self { hop_count, hops, .. }) = (u16::from_le_bytes([low, high]), *self);
+        match Bus::from_code(self.bus) {
+            Some(Bus::Pci) => Controller::Pci(PciPath { segment, bus, devfn, hop_count, hops }),
+            _ => Controller::Platform(self.controller),
+        }
+    }
+
+    pub fn with_controller(self, controller: Controller) -> Self {
+        match controller {
+            Controller::Pci(PciPath { segment, bus, devfn, hop_count, hops }) => {
+                let [low, high] = segment.to_le_bytes();
+                let controller = u32::from_le_bytes([devfn, bus, low, high]).into();
+                Self { bus: Bus::Pci as u8, controller, hop_count, hops, ..self }
+            }
+            Controller::Platform(controller) => Self {
+                bus: Bus::Platform as u8,
+                controller,
+                hop_count: 0,
+                hops: [0; MAX_HOPS],
+                ..self
+            },
+        }
     }
 }

@@ -23,12 +23,12 @@ pub const STAGING_BYTES: usize = 4 * 1024 * 1024;
 /// What [`Call::Submit`] writes from and reads into.
 pub const TRANSFER: usize = 0x3800_0000;
 pub const TRANSFER_BYTES: usize = 64 * 1024;
-/// [`crate::linux::RELAY_BYTES`] that Linux writes too, at any moment.
+/// The relay pages, of [`crate::linux::RELAY_BYTES`]. Linux writes them too, at any moment.
 pub const RELAY: usize = 0x3900_0000;
 /// The pages of [`crate::linux::Handoff`], read-only, for the settings' text.
 pub const HANDOFF: usize = 0x3A00_0000;
-/// A [`Brief`], read-only.
-pub const BRIEF: usize = 0x3B00_0000;
+/// A [`BootInfo`], read-only.
+pub const BOOT_INFO: usize = 0x3B00_0000;
 
 coded! {
     pub enum Context: u64 {
@@ -41,11 +41,11 @@ coded! {
 }
 
 impl Context {
-    /// With more than these, the consumer's own part would be the limit.
+    /// The compressors. More would not help, since the consumer's own work would be the limit.
     pub const COMPRESSORS: [Self; 3] =
         [Self::FirstCompressor, Self::SecondCompressor, Self::ThirdCompressor];
 
-    /// Those that work beside the consumer on a machine with so many CPUs.
+    /// The compressors that run on a machine with this many CPUs.
     pub fn compressors(cpus: u32) -> impl Iterator<Item = Self> {
         Self::COMPRESSORS.into_iter().take(cpus as usize / 16)
     }
@@ -54,7 +54,7 @@ impl Context {
 /// What the monitor knows of this boot.
 #[derive(Clone, Copy, Debug, FromBytes, IntoBytes, Immutable, KnownLayout)]
 #[repr(C)]
-pub struct Brief {
+pub struct BootInfo {
     pub version: u32,
     /// How often the daemon has crashed in this boot.
     pub restarts: u32,
@@ -73,7 +73,7 @@ pub struct Brief {
 #[derive(Clone, Copy, Debug, Default, FromBytes, IntoBytes, Immutable, KnownLayout)]
 #[repr(C)]
 pub struct Tpm {
-    /// The same in each boot of this TPM under the same Secure Boot keys.
+    /// A key that is the same in each boot of this TPM under the same Secure Boot keys.
     pub key: [u8; 32],
     /// The TPM's count of boots before this one, and with it. A new counter may start anywhere.
     pub previous: u64,
@@ -100,7 +100,7 @@ pub struct Measurements {
     pub device_tree: [u8; 32],
 }
 
-/// What this board or this boot lacks.
+/// The bits of [`BootInfo::weaknesses`]: what this board or this boot lacks.
 pub mod weakness {
     pub const NO_SMMU: u32 = 1;
     /// No RNDR, TRNG or `rng-seed`: two copies of one disk would use the same keys.
@@ -145,9 +145,9 @@ coded! {
         Poll = 0xC600_4885 => "poll",
         /// Says that the disk holds this host's log, and lets Linux start. The `x2` blocks from
         /// block `x1` are for the [`crate::dump`], which will name boot `x3`. Until this call the
-        /// monitor writes nothing by itself. Returns the boot that an earlier life of the daemon
-        /// named in this boot of the machine, or zero; with `x3` zero it only asks. With `x2` zero
-        /// there can be no dump, because an earlier one is still in the area.
+        /// monitor writes nothing by itself. Returns the boot that the daemon named before it was
+        /// restarted, or zero; with `x3` zero it only asks. With `x2` zero there can be no dump,
+        /// because an earlier one is still in the area.
         Opened = 0xC600_4886 => "opened",
         /// Ends the daemon for this boot, for the reason of `x2` bytes at `x1`.
         Refuse = 0xC600_4887 => "refuse",

@@ -43,7 +43,7 @@ pub struct Directive {
     /// A trace ends at whichever of these two comes first.
     pub seconds: u32,
     pub edges: u32,
-    /// Of the policy that the programs come from.
+    /// The digest of the policy that the programs come from.
     pub policy_sha256: [u8; 32],
     /// The calls whose order is checked.
     pub ordered: Calls,
@@ -55,7 +55,7 @@ pub struct Program {
     pub sha256: [u8; 32],
     pub calls: Calls,
     pub step_count: u64,
-    /// Rising: `earlier << 16 | later`, for each pair of ordered calls that a thread may make.
+    /// The pairs of ordered calls that a thread may make, each as `earlier << 16 | later`, sorted.
     pub steps: [u32; MAX_STEPS],
 }
 
@@ -69,7 +69,7 @@ pub struct Scope {
     /// Not zero if children are traced too, and the programs that they execute.
     pub children: u8,
     pub library_count: u8,
-    /// After so long with no departure, the granularity falls by one.
+    /// The granularity falls by one after this many seconds with no departure.
     pub calm_seconds: u32,
     /// How the names of the traced libraries start. Each is padded with zeros.
     pub libraries: [[u8; MAX_LIBRARY_BYTES]; MAX_LIBRARIES],

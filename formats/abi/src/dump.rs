@@ -11,7 +11,7 @@ use zerocopy::{FromBytes, Immutable, IntoBytes, KnownLayout};
 use crate::seal::SealHeader;
 
 pub const MAGIC: [u8; 8] = *b"HKDUMP\0\x02";
-/// A dump of format 1 is plain text, and its header has no epoch.
+/// The magic of a dump of format 1, which is plain text and whose header has no epoch.
 pub const PLAIN_MAGIC: [u8; 8] = *b"HKDUMP\0\x01";
 
 #[derive(Clone, Copy, Debug, FromBytes, IntoBytes, Immutable, KnownLayout)]
@@ -34,7 +34,7 @@ pub struct Key {
     pub secret: [u8; 32],
 }
 
-/// An epoch lies within one boot, in which no two seals have the same sequence number.
+/// A seal's nonce: its sequence number, which is unique because an epoch lies within one boot.
 pub fn nonce(seal: &SealHeader) -> [u8; 12] {
     let mut nonce = [0; 12];
     nonce[..8].copy_from_slice(&seal.sequence.to_le_bytes());

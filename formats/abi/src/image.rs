@@ -10,11 +10,11 @@ use crate::locked::Locked;
 
 pub const MAGIC: [u8; 8] = *b"HKIMAGE\x01";
 
-/// Of `image_size` in Linux's arm64 `Image` header.
+/// The offset of `image_size` in Linux's arm64 `Image` header.
 pub const IMAGE_SIZE_OFFSET: usize = 16;
 
-/// The image is an EFI program too. This is where its last section's header is, which covers all
-/// that follows the loader's code.
+/// The offset of the last PE section's header, since the image is an EFI program too. That section
+/// covers all that follows the loader's code.
 pub const DATA_SECTION_OFFSET: usize = 288;
 
 /// The most that the monitor and its parts may take together.
@@ -22,13 +22,14 @@ pub const MAX_FILE_BYTES: usize = 6 * 1024 * 1024;
 
 /// A property of `/chosen` that the locked U-Boot's boot command sets.
 pub const LOCKED_LOADER_PROPERTY: &str = "hitchhiker,locked-loader";
-/// Another, for a new image that the loader starts just once: a reset brings back the one before.
+/// A property of `/chosen` that marks a new image which is started just once: a reset brings back
+/// the one before.
 pub const TRIAL_PROPERTY: &str = "hitchhiker,trial";
 
 #[derive(Clone, Copy, Debug, Default, FromBytes, IntoBytes, Immutable, KnownLayout)]
 #[repr(C)]
 pub struct Part {
-    /// From the start of the table.
+    /// Where the part is, from the start of the table.
     pub offset: u32,
     pub len: u32,
     pub sha256: [u8; 32],

@@ -15,14 +15,14 @@ pub const MAX_RANGES: usize = 256;
 )]
 #[repr(C)]
 pub struct Range {
-    /// Of a window's host. Registers have no buses.
+    /// The PCI segment and buses of a window's host. Registers have no buses.
     pub segment: u16,
     pub first_bus: u16,
     pub bus_count: u16,
-    /// Of registers: their device's path in ACPI's namespace if it does DMA, filled with zeros.
+    /// For registers whose device does DMA, its path in ACPI's namespace, padded with zeros.
     pub bus_master: [u8; 66],
     pub start: u64,
-    /// Zero for a host that has no window.
+    /// The length, which is zero for a host that has no window.
     pub len: u64,
     /// Where a window starts, as the bus's devices see it.
     pub bus_address: u64,
@@ -73,7 +73,8 @@ impl Range {
         self.bus_count > 0
     }
 
-    /// The path has no backslash, and each of its parts has four characters: `_SB_.USB0`.
+    /// The device's path, if it does DMA. It has no backslash, and each part has four characters:
+    /// `_SB_.USB0`.
     pub fn bus_master(&self) -> Option<&str> {
         let path = self.bus_master.split(|&byte| byte == 0).next()?;
         str::from_utf8(path).ok().filter(|path| !path.is_empty())

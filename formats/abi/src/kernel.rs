@@ -47,6 +47,6 @@ pub struct Kallsyms {
 #[repr(C)]
 pub struct Symbol {
     pub bounds: Bounds,
-    /// It is padded with zeros.
+    /// The name, padded with zeros.
     pub name: [u8; NAME_BYTES],
 }

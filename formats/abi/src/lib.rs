@@ -1,22 +1,29 @@
-//! What the monitor agrees with Linux, the daemon and the boot image.
+//! The monitor's interfaces: its calls, and the memory that it shares with Linux, the daemon and
+//! the boot image.
 //!
-//! Every layout is little-endian and has no padding. `docs/formats/monitor.md` is the prose.
+//! The invariant: every layout is little-endian, has no padding, and is written only here.
+//! `docs/formats/monitor.md` is the prose.
 
 #![no_std]
 #![forbid(unsafe_code)]
 
 pub mod clock;
+#[cfg(feature = "full")]
 pub mod controller;
 pub mod daemon;
+#[cfg(feature = "full")]
 pub mod directive;
 pub mod dump;
+#[cfg(feature = "full")]
 pub mod image;
+#[cfg(feature = "full")]
 pub mod inventory;
 pub mod kernel;
 pub mod linux;
 pub mod locked;
 pub mod note;
 pub mod seal;
+#[cfg(feature = "full")]
 pub mod signature_list;
 
 /// The version of the calls and shared pages. It changes only when an old caller would break.
@@ -76,7 +83,7 @@ coded! {
         BadArgument = -3 => "bad_argument",
         /// The call does not apply now, such as a seal before registration.
         BadState = -4 => "bad_state",
-        /// There is no room, or another CPU is at it: try again.
+        /// There is no room, or another CPU is doing the same: try again.
         Busy = -5 => "busy",
         /// The disk failed the operation after its retries.
         Failed = -6 => "failed",

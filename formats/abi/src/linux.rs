@@ -11,10 +11,11 @@ use crate::clock::Clock;
 use crate::locked::{Locked, WhenFull};
 use crate::{MAX_CPUS, coded};
 
-/// Of the device tree node whose `reg` is the [`Handoff`]. Without the node there is no monitor,
-/// and an `HVC` is undefined.
+/// The `compatible` of the device tree node whose `reg` is the [`Handoff`]. Without the node there
+/// is no monitor, and an `HVC` is undefined.
 pub const COMPATIBLE: &str = "hitchhiker,monitor-v1";
-/// Of the ACPI table that stands for that node. It has the [`Handoff`]'s address at offset 40.
+/// The signature of the ACPI table that stands for that node. It has the [`Handoff`]'s address at
+/// offset 40.
 pub const ACPI_SIGNATURE: [u8; 4] = *b"HIKE";
 
 /// A [`Handoff`], and the settings' text at [`SETTINGS_OFFSET`]. Only stage 2 keeps Linux from
@@ -41,18 +42,18 @@ pub struct Handoff {
     pub lanes: u32,
     /// Lane `n` starts at `pool + n * lane_bytes`.
     pub pool: u64,
-    /// A power of two.
+    /// The size of a lane, which is a power of two.
     pub lane_bytes: u64,
     pub relay: u64,
     pub settings_len: u64,
     pub clock: Clock,
     pub locked: Locked,
-    /// Live: the daemon's [`Space`].
+    /// The daemon's [`Space`]. It changes while Linux runs, as the next two fields do.
     pub space: u64,
-    /// Live: what the daemon last published with it.
+    /// The room that the daemon last published.
     pub room: Room,
-    /// Live: the position at which each lane's room ends. It grows during [`Call::Run`], and
-    /// during a seal by copy.
+    /// The position at which each lane's room ends. It grows during [`Call::Run`], and during a
+    /// seal by copy.
     pub limits: [u64; MAX_CPUS],
     /// Zero if a [`Call`] is an `HVC`. Otherwise it is an `SMC` with this in `x0`, which the firmware
     /// forwards to the realm, and with the call in `x7`.
@@ -67,7 +68,8 @@ pub struct Handoff {
 pub struct Room {
     /// What fits before `when_full` applies, once all that the daemon has seen is stored.
     pub left: u64,
-    /// Its lowest bit is the [`WhenFull`] in force, which an administrator's order can change.
+    /// What an empty disk would take. Its lowest bit is the [`WhenFull`] in force, which an
+    /// administrator's order can change.
     pub capacity: u64,
 }
 
@@ -106,9 +108,10 @@ coded! {
         /// Starts a generation, and returns its number. The caller has sealed every lane and keeps
         /// every CPU from writing meanwhile. The first generation of a boot is 0.
         Generation = 0xC600_4804 => "generation",
-        /// Packs sealed pages and returns them, then lends the CPU to the daemon's
-        /// [`crate::daemon::Context`] `x1`. `x2`: [`run_flags`]. Returns an [`Outcome`], and with
-        /// [`Outcome::Idle`] the nanoseconds after which to run it again (zero: only on news).
+        /// Packs sealed pages and returns them, then runs one step of the daemon's
+        /// [`crate::daemon::Context`] `x1` on this CPU. `x2`: [`run_flags`]. Returns an
+        /// [`Outcome`], and with [`Outcome::Idle`] the nanoseconds after which to run it again
+        /// (zero: only when there is new work).
         Run = 0xC600_4805 => "run",
         /// Takes what is unsealed in every lane, and returns when all is durable or cannot be.
         /// For a panic; a power-off or a reset does the same by itself.

@@ -3,7 +3,6 @@
 use zerocopy::{FromBytes, Immutable, IntoBytes, KnownLayout};
 
 use crate::coded;
-use crate::controller::{Controller, MAX_HOPS, PciPath};
 
 coded! {
     pub enum Policy: u8 {
@@ -42,7 +41,7 @@ coded! {
 coded! {
     /// What [`Locked::controller`] is.
     pub enum Bus: u8 {
-        /// The first function of a [`PciPath`]: its segment, and its requester id in the low 16 bits.
+        /// The first function of a PCI path: its segment, and its requester id in the low 16 bits.
         Pci = 0 => "pci",
         /// The physical address of a device's registers.
         Platform = 1 => "platform",
@@ -64,6 +63,8 @@ pub const MIN_DEADLINE_NANOS: u32 = 100_000;
 pub const MAX_DEADLINE_NANOS: u32 = 15_000_000;
 pub const MIN_LANE_BYTES: u32 = 512 * 1024;
 pub const MAX_LANE_BYTES: u32 = 16 * 1024 * 1024;
+/// The most bridges between a PCI path's first function and its last.
+pub const MAX_HOPS: usize = 8;
 pub const MAX_VENDOR_CALLS: usize = 8;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, FromBytes, IntoBytes, Immutable, KnownLayout)]
@@ -84,7 +85,7 @@ pub struct Locked {
     /// [`flags`].
     pub flags: u16,
     pub deadline_nanos: u32,
-    /// A power of two.
+    /// The size of a lane, which is a power of two.
     pub lane_bytes: u32,
     /// The longest that a sealed record waits to be durable.
     pub durability_nanos: u64,
@@ -94,9 +95,10 @@ pub struct Locked {
     /// How long an epoch lasts at most.
     pub epoch_seconds: u64,
     pub epoch_bytes: u64,
-    /// Younger records that are not archived survive even a forced prune.
+    /// The age that records must reach before they are pruned, unless they are archived.
     pub minimum_age_seconds: u64,
-    /// Once an administrator confirms an image, the daemon refuses lower versions.
+    /// This image's version. Once an administrator confirms an image, the daemon refuses lower
+    /// versions.
     pub image_version: u64,
     /// The host whose log disk this image writes to; zeros for any.
     pub host_id: [u8; 32],
@@ -126,32 +128,6 @@ impl Locked {
         host_id: [0; 32],
         vendor_calls: [0; MAX_VENDOR_CALLS],
     };
-
-    pub fn controller(&self) -> Controller {
-        let [devfn, bus, low, high, ..] = self.controller.to_le_bytes();
-        let (segment, Self { hop_count, hops, .. }) = (u16::from_le_bytes([low, high]), *self);
-        match Bus::from_code(self.bus) {
-            Some(Bus::Pci) => Controller::Pci(PciPath { segment, bus, devfn, hop_count, hops }),
-            _ => Controller::Platform(self.controller),
-        }
-    }
-
-    pub fn with_controller(self, controller: Controller) -> Self {
-        match controller {
-            Controller::Pci(PciPath { segment, bus, devfn, hop_count, hops }) => {
-                let [low, high] = segment.to_le_bytes();
-                let controller = u32::from_le_bytes([devfn, bus, low, high]).into();
-                Self { bus: Bus::Pci as u8, controller, hop_count, hops, ..self }
-            }
-            Controller::Platform(controller) => Self {
-                bus: Bus::Platform as u8,
-                controller,
-                hop_count: 0,
-                hops: [0; MAX_HOPS],
-                ..self
-            },
-        }
-    }
 
     pub fn has(&self, flag: u16) -> bool {
         self.flags & flag != 0

@@ -84,7 +84,7 @@ pub struct SealHeader {
     pub opened: u64,
     /// Where the bytes start in the lane's stream.
     pub position: u64,
-    /// Never falls within a boot. Seals of one generation decode without any other.
+    /// The generation, which never falls within a boot. Its seals decode without any other.
     pub generation: u32,
     /// The [`Kind`]s inside, as their writer claims. A snapshot has every bit set.
     pub kinds: u16,

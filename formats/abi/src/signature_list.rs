@@ -3,10 +3,10 @@
 use zerocopy::little_endian::U32;
 use zerocopy::{FromBytes, Immutable, IntoBytes};
 
-/// As it lies in memory, where its first three fields are little-endian.
+/// A GUID as it lies in memory, where its first three fields are little-endian.
 pub type Guid = [u8; 16];
 
-/// From the hexadecimal digits of a GUID's usual spelling.
+/// Makes a GUID from the hexadecimal digits of its usual spelling.
 pub const fn guid(digits: u128) -> Guid {
     let [a, b, c, d, e, f, g, h, i, j, k, l, m, n, o, p] = digits.to_be_bytes();
     [d, c, b, a, f, e, h, g, i, j, k, l, m, n, o, p]
@@ -14,7 +14,7 @@ pub const fn guid(digits: u128) -> Guid {
 
 pub const X509: Guid = guid(0xa5c059a1_94e4_4aa7_87b5_ab155c2bf072);
 pub const SHA256: Guid = guid(0xc1c41626_504c_4092_aca9_41f936934328);
-/// It marks the entries that we make. Firmware gives it no meaning.
+/// The owner of the entries that we make. Firmware gives it no meaning.
 const OWNER: Guid = guid(0x6869746b_6868_4b65_8d72_5f6f776e6572);
 
 #[derive(FromBytes, IntoBytes, Immutable)]

@@ -20,7 +20,7 @@ pub enum Address<'a> {
 }
 
 impl<'a> Address<'a> {
-    /// Leaves out the padding, and the flow and the scope of an internet address.
+    /// Reads an address, without its padding, or the flow and the scope of an internet address.
     pub fn parse(sockaddr: &'a [u8]) -> Self {
         let Some((&family, bytes)) = sockaddr.split_first_chunk() else { return Self::None };
         let family = u16::from_le_bytes(family);

@@ -13,7 +13,7 @@ pub struct Encoder {
 }
 
 impl Encoder {
-    /// The first record of a seal must be a [`Body::Start`].
+    /// Appends a record. The first of a seal must be a [`Body::Start`].
     pub fn push(&mut self, mono: u64, body: Body<'_>) -> &mut Self {
         let elapsed = mono.wrapping_sub(core::mem::replace(&mut self.mono, mono));
         let header = self.bytes.reserve();

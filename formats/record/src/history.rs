@@ -6,8 +6,8 @@ use crate::{Call, HISTORY_SLOTS, MAX_ARGS, Slot};
 #[derive(Clone, Debug)]
 #[repr(C)]
 pub(crate) struct History {
-    /// How often all was forgotten, in the bits above a call's number and ABI.
-    epoch: u64,
+    /// How often the history was reset, in the bits above a call's number and ABI.
+    resets: u64,
     /// The owner of the entry that was used last.
     latest: u64,
     /// The slot that a record named last.
@@ -26,11 +26,11 @@ const EPOCH_SHIFT: u32 = 33;
 
 impl Default for History {
     fn default() -> Self {
-        Self { epoch: 0, latest: 0, slot: 0, entries: [Entry::default(); HISTORY_SLOTS] }
+        Self { resets: 0, latest: 0, slot: 0, entries: [Entry::default(); HISTORY_SLOTS] }
     }
 }
 
-/// Version 1 has half as many entries.
+/// A call's entry in the table. Version 1 has half as many.
 #[inline(always)]
 fn index(call: Call, version: u8) -> usize {
     call.number as usize % if version == 1 { HISTORY_SLOTS / 2 } else { HISTORY_SLOTS }
@@ -38,12 +38,12 @@ fn index(call: Call, version: u8) -> usize {
 
 impl History {
     pub fn forget(&mut self) {
-        (self.epoch, self.slot) = (self.epoch.wrapping_add(1 << EPOCH_SHIFT), 0);
+        (self.resets, self.slot) = (self.resets.wrapping_add(1 << EPOCH_SHIFT), 0);
     }
 
     #[inline(always)]
     fn owner(&self, call: Call) -> u64 {
-        self.epoch | u64::from(call.arm32) << 32 | u64::from(call.number)
+        self.resets | u64::from(call.arm32) << 32 | u64::from(call.number)
     }
 
     /// Whether this is the call whose arguments were recorded last.
@@ -64,7 +64,7 @@ impl History {
         if entry.owner == self.owner(call) { entry.args } else { [0; MAX_ARGS] }
     }
 
-    /// Takes the entry from any other call that has it.
+    /// A call's last arguments. It takes the entry from any other call that has it.
     #[inline(always)]
     pub fn last_mut(&mut self, call: Call, version: u8) -> &mut [u64; MAX_ARGS] {
         self.latest = self.owner(call);

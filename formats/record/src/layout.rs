@@ -1,10 +1,10 @@
 //! Each record's type and fields, in the order of its bytes. The writer and the parser are both
 //! made from this one table, and each has a method for every encoding that it names.
 
+use crate::fields::read::{Error, FieldReader, Result};
+use crate::fields::write::{Field, FieldWriter, NUMBER_BYTES, Sink};
 use crate::history::History;
-use crate::parse::{Error, FieldReader, Result};
 use crate::records::*;
-use crate::write::{Field, FieldWriter, NUMBER_BYTES, Sink};
 
 /// The type of [`Body::Start`], whose fields set the clock and so are no part of its body.
 pub(crate) const START: u8 = 1;
@@ -12,8 +12,6 @@ pub(crate) const START: u8 = 1;
 pub(crate) const ENTER: u8 = 6;
 /// The type of a short [`Body::Exit`], which has neither its call nor a time.
 pub(crate) const RETURN: u8 = 63;
-/// In place of a call's number: the number follows.
-pub(crate) const LONG_CALL: u8 = 0xff;
 
 /// A body, as a pattern or as an expression.
 macro_rules! body {
@@ -50,7 +48,7 @@ macro_rules! layouts {
         }
 
         impl Body<'_> {
-            /// Its record is no longer than this, with the tag and the time.
+            /// An upper bound on the length of its record, with the tag and the time.
             #[inline(always)]
             pub fn most_bytes(&self) -> usize {
                 match *self {
@@ -71,7 +69,7 @@ macro_rules! layouts {
             }
         }
 
-        /// Returns the record's type.
+        /// Writes a body's fields, and returns the record's type.
         #[inline(always)]
         pub(crate) fn write(body: &Body<'_>, to: &mut FieldWriter<'_, impl Sink>) -> u8 {
             match *body {
@@ -148,25 +146,3 @@ layouts! {
     44 InLibrary { file: slot }
     45 Granularity { granularity: coded, cause: coded, pid: number, count: number }
 }
-
-/// An enum that takes one byte.
-pub(crate) trait Coded: Sized {
-    fn from_byte(byte: u8) -> Option<Self>;
-    fn to_byte(self) -> u8;
-}
-
-macro_rules! coded_fields {
-    ($($name:ident)+) => {$(
-        impl Coded for $name {
-            fn from_byte(byte: u8) -> Option<Self> {
-                Self::from_code(byte)
-            }
-
-            fn to_byte(self) -> u8 {
-                self as u8
-            }
-        }
-    )+};
-}
-
-coded_fields!(CodeRole Denier GapCause Granularity Jump NetEvent Place Structure SystemEvent TraceTurn);

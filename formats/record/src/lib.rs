@@ -1,7 +1,10 @@
-//! The records that Linux writes into the pool. `docs/formats/record.md` is the prose.
+//! The records that Linux writes into the pool: their one writer and their one parser.
+//! `docs/formats/record.md` is the prose. [`syscalls`] names the calls that records hold, and
+//! [`collector`] has what the collector's own parts tell each other.
 //!
-//! A record is a tag byte, its fields, and the time since the record before. The tag is written
-//! last and the last field is never zero, so both ends of a whole record are bytes other than zero.
+//! A record is a tag byte, its fields, and the time since the record before. The invariant: the tag
+//! is written last and the last field is never zero, so both ends of a whole record are bytes other
+//! than zero.
 //!
 //! Each lane is a stream of its own, and needs a [`Parser`] of its own. Threads and files are
 //! described in each lane on their first use in a generation.
@@ -13,11 +16,12 @@
 extern crate alloc;
 
 mod address;
+pub mod collector;
 #[cfg(feature = "encoder")]
 mod encode;
+mod fields;
 mod history;
 mod layout;
-pub mod module;
 mod parse;
 mod records;
 pub mod syscalls;
@@ -26,9 +30,11 @@ mod write;
 pub use address::Address;
 #[cfg(feature = "encoder")]
 pub use encode::Encoder;
-pub use parse::{Error, Parser};
+pub use fields::read::Error;
+pub use fields::write::Sink;
+pub use parse::Parser;
 pub use records::*;
-pub use write::{Sink, Writer};
+pub use write::Writer;
 
 /// The first field of every [`Body::Start`].
 pub const VERSION: u8 = 2;
@@ -49,15 +55,15 @@ pub const HISTORY_SLOTS: usize = 256;
 
 /// The longest piece of a [`Pieces`]. It keeps runs of zeros under `hk_abi::linux::END_ZEROS`.
 pub const MAX_PIECE_BYTES: usize = 2000;
-/// Arguments past this, with their terminators, are cut.
+/// The limit on an exec's arguments, with their terminators. More is cut.
 pub const MAX_ARGV_BYTES: usize = 160 * 1024;
-/// An application's message past this is cut.
+/// The limit on an application's message. More is cut.
 pub const MAX_MESSAGE_BYTES: usize = 128 * 1024;
-/// A path past this loses its start.
+/// The limit on a path. A longer one loses its start.
 pub const MAX_PATH_BYTES: usize = 4096;
-/// So much is kept of each datagram or write to a DNS server, and of each from one.
+/// How much is kept of each datagram or write to a DNS server, and of each from one.
 pub const MAX_DNS_BYTES: usize = 4096;
-/// Supplementary groups past this are left out.
+/// The limit on supplementary groups. More are left out.
 pub const MAX_GROUPS: usize = 256;
 
 /// A login id or a session that was never set, and the number of a call that has none.

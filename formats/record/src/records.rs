@@ -159,7 +159,8 @@ pub enum Body<'a> {
     OfLookup {
         lookup: u32,
     },
-    /// Of no thread. With `more`, further completions follow.
+    /// An io_uring operation has completed. It belongs to no thread. With `more`, further
+    /// completions follow.
     Complete {
         request: u32,
         result: i32,
@@ -178,7 +179,7 @@ pub enum Body<'a> {
         socket: Slot,
         address: Address<'a>,
     },
-    /// Of no thread. It means nothing if the socket has no attempt under way.
+    /// The result of a socket's `Attempt`, if it has one under way. It belongs to no thread.
     Outcome {
         socket: Slot,
         result: i32,
@@ -215,20 +216,22 @@ pub enum Body<'a> {
     InLibrary {
         file: Slot,
     },
-    /// Of no thread. The trace of `pid` now has this granularity, and `count` probes.
+    /// The trace of `pid` now has this granularity, and `count` probes. It belongs to no thread.
     Granularity {
         granularity: Granularity,
         cause: TraceTurn,
         pid: u32,
         count: u64,
     },
-    /// Of no thread. `count` is the probes set at a start, and the edges recorded at an end.
+    /// A trace starts, changes or ends. `count` is the probes set at a start, and the edges
+    /// recorded at an end. It belongs to no thread.
     Trace {
         turn: TraceTurn,
         pid: u32,
         count: u64,
     },
-    /// Of no thread. `lost` counts calls and other events, not their fragments.
+    /// Records were lost. `lost` counts calls and other events, not their fragments. It belongs to
+    /// no thread.
     Gap {
         cause: GapCause,
         lost: u64,
@@ -239,7 +242,8 @@ pub enum Body<'a> {
 pub const ADDRESS_ARG: u8 = 6;
 
 coded! {
-    /// Each is the kernel's own copy, unless it is said to be from user memory.
+    /// The kinds of structure that are recorded. Each is the kernel's own copy, unless it is said
+    /// to be from user memory.
     pub enum Structure: u8 {
         /// The 32 bits that an open acts on. They lack `O_CLOEXEC`.
         OpenFlags = 0 => "open_flags",
@@ -277,7 +281,7 @@ pub struct Call {
     pub arm32: bool,
 }
 
-/// Ids and paths are as the host sees them.
+/// A thread's description. Ids and paths are as the host sees them.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Thread<'a> {
     pub tid: u32,
@@ -293,11 +297,11 @@ pub struct Thread<'a> {
     pub egid: u32,
     pub fsuid: u32,
     pub fsgid: u32,
-    /// Or [`crate::UNSET`].
+    /// The login id, or [`crate::UNSET`].
     pub auid: u32,
-    /// Or [`crate::UNSET`].
+    /// The login session, or [`crate::UNSET`].
     pub session: u32,
-    /// The effective set.
+    /// The effective set of capabilities.
     pub capabilities: u64,
     /// The namespace's inode, or zero for the host's.
     pub pid_namespace: u32,
@@ -310,11 +314,12 @@ pub struct Thread<'a> {
     pub tty: &'a [u8],
     /// The name of `uid` in the host's `/etc/passwd`; empty for none.
     pub user: &'a [u8],
-    /// The same for `auid`. The record has it only if that is set.
+    /// The name of `auid`, as for `user`. The record has it only if that is set.
     pub login_user: &'a [u8],
     /// Its path in the unified hierarchy, then a line for each other one that cgroup v1 gives it.
     pub cgroup: &'a [u8],
-    /// Like `cwd` and `root`, empty once the thread is exiting: an earlier description holds.
+    /// The path of its executable. Like `cwd` and `root`, it is empty once the thread is exiting:
+    /// an earlier description then holds.
     pub exe: &'a [u8],
     pub cwd: &'a [u8],
     pub root: &'a [u8],
@@ -354,7 +359,7 @@ pub struct File<'a> {
     pub origin: &'a [u8],
 }
 
-/// A socket is described anew when its addresses change.
+/// A socket's description, which is written anew when its addresses change.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Socket<'a> {
     pub slot: Slot,
@@ -370,7 +375,7 @@ pub struct Socket<'a> {
 coded! {
     pub enum CodeRole: u8 {
         Program = 0 => "program",
-        /// Of a script.
+        /// The interpreter of a script.
         Interpreter = 1 => "interpreter",
         /// A file that is mapped to be executed.
         Library = 2 => "library",
@@ -447,22 +452,25 @@ pub struct Net<'a> {
 
 coded! {
     pub enum SystemEvent: u8 {
-        /// Of no thread. The text is the kernel's release.
+        /// Recording has begun. The text is the kernel's release. It belongs to no thread.
         CollectorStarted = 0 => "collector_started",
         /// The thread's process was there before the collector.
         ProcessFound = 1 => "process_found",
-        /// The value is the step in nanoseconds. Of no thread if the kernel made it.
+        /// The wall clock has stepped, by the value in nanoseconds. It belongs to no thread if the
+        /// kernel did that.
         ClockStep = 2 => "clock_step",
-        /// The text is `reboot`, `halt` or `power_off`.
+        /// The machine is stopping. The text is `reboot`, `halt` or `power_off`.
         Shutdown = 3 => "shutdown",
-        /// Of no thread. The text is the kernel's message.
+        /// The kernel has panicked, and the text is its message. It belongs to no thread.
         Panic = 4 => "panic",
         /// The text names what was tried or found, as `docs/capture.md` lists it. The value is one
         /// more than the code of the [`Hook`] that it concerns, or zero.
         Tamper = 5 => "tamper",
-        /// Of no thread. The text is the policy's SHA-256, and the value how many programs it has.
+        /// A policy is in force. The text is its SHA-256, and the value how many programs it has.
+        /// It belongs to no thread.
         PolicyInstalled = 6 => "policy_installed",
-        /// Of no thread. The text is a message of the kernel's log, as `syslog(2)` gives it.
+        /// The text is a message of the kernel's log, as `syslog(2)` gives it. It belongs to no
+        /// thread.
         KernelLog = 7 => "kernel_log",
         /// The thread's account is over its share of the disk. The value is the user's id, or -1
         /// for a container.
@@ -495,7 +503,7 @@ coded! {
 pub struct Edge {
     pub jump: Jump,
     pub place: Place,
-    /// Of a library. The vDSO has none.
+    /// The library that the branch is in. The vDSO has no file.
     pub file: Option<Slot>,
     /// The instruction's offset in its file.
     pub from: u64,

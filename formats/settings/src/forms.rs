@@ -141,7 +141,7 @@ impl Form for Version {
     }
 }
 
-/// By number, since root on the host decides what a name means.
+/// A user, by number: root on the host decides what a name means.
 pub struct User;
 
 impl Form for User {

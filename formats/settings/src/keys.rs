@@ -46,7 +46,7 @@ macro_rules! key {
     };
 }
 
-/// More than both architectures have together.
+/// The limit on a list of calls, which is more than both architectures have together.
 const MAX_CALLS: usize = 1024;
 const MAX_VARIABLES: usize = 16;
 const DAY: u64 = 86_400;
@@ -60,7 +60,7 @@ const POOL: Size = Size {
     power_of_two: true,
 };
 
-/// In the order of the canonical file.
+/// Every key, in the order of the canonical file.
 pub const KEYS: &[Key] = &[
     key!(protection.policy: Choice(Policy::ALL, Policy::name)),
     key!(protection.deadline: DEADLINE),

@@ -1,6 +1,7 @@
 //! The settings file: what it may say, what that means, and its one canonical spelling.
 //!
-//! `docs/settings.md` describes each key.
+//! The invariant: files that mean the same give the same canonical text, and so the same
+//! measurement. `docs/settings.md` describes each key.
 
 #![forbid(unsafe_code)]
 

@@ -36,9 +36,10 @@ pub struct Protection {
     pub deadline: Duration,
     pub seal: SealMode,
     pub deadline_owner: DeadlineOwner,
-    /// By name. Some exist only on 32-bit Arm, where `setuid` and `setuid32` are two calls.
+    /// The critical calls, by name. Some exist only on 32-bit Arm, where `setuid` and `setuid32`
+    /// are two calls.
     pub critical_calls: Vec<String>,
-    /// In bytes.
+    /// The size of a lane, in bytes.
     pub pool_per_cpu: u64,
 }
 
@@ -78,7 +79,7 @@ pub struct Store {
     pub never_hold: Vec<String>,
     pub durability: Duration,
     pub epoch_time: Duration,
-    /// In bytes.
+    /// The size at which an epoch ends, in bytes.
     pub epoch_size: u64,
     pub minimum_age: Duration,
 }

@@ -34,7 +34,7 @@ impl Settings {
         Self::load_with_keys(path).map(|(settings, _)| settings)
     }
 
-    /// Also returns the keys that the file names, such as `disk.controller`.
+    /// Loads a settings file, and also returns the keys that it names, such as `disk.controller`.
     pub fn load_with_keys(path: &Path) -> Result<(Self, Vec<String>), LoadError> {
         let text = text::read(path).map_err(|error| LoadError::Read(path.into(), error))?;
         Self::parse_with_keys(&text).map_err(|error| LoadError::Invalid(path.into(), error))

@@ -1,4 +1,4 @@
-//! Files that people type, and their slips.
+//! Reads files that people type, and explains their mistakes.
 
 use std::fs::File;
 use std::io::{self, Read};

@@ -7,14 +7,14 @@ use alloc::vec::Vec;
 
 use zeroize::Zeroizing;
 
-use crate::commit::State;
 use crate::keys::{DataKey, Envelope, PublicKey, Random, Secret, SecretKey, TAG_BYTES, Wrap};
 use crate::roster::{Role, Roster};
+use crate::state::State;
 use crate::{Codec, Error, Hash, sha256, structure};
 
-/// The three secrets with which a [`State`] starts.
+/// The size of the three secrets with which a [`State`] starts.
 const SECRET_BYTES: usize = 3 * 32;
-/// With more, the longest commit would not fit in its slot.
+/// The most recovery keys. With more, the longest commit would not fit in its slot.
 const MAX_RECOVERY_KEYS: usize = 8;
 
 structure! {
@@ -66,12 +66,12 @@ impl Binding {
 }
 
 impl Bound {
-    /// `state` with its secrets in clear, if this is the TPM that it is bound to.
+    /// Returns `state` with its secrets decrypted, if this is the TPM that it is bound to.
     pub fn open_by_tpm(&self, state: &State, tpm_key: &Secret) -> Result<State, Error> {
         self.open(state, &from_tpm(tpm_key, &self.escrow.ephemeral))
     }
 
-    /// The same, if this is one of the host's recovery keys.
+    /// Returns `state` with its secrets decrypted, if this is one of the host's recovery keys.
     pub fn open_by_recovery(&self, state: &State, recovery: &SecretKey) -> Result<State, Error> {
         let envelope = Envelope::from(&self.escrow.ephemeral, recovery)?;
         let key = self.escrow.wraps.iter().find_map(|wrap| envelope.unwrap(wrap).ok());
@@ -96,7 +96,7 @@ fn digest(key: &Secret, state: &[u8], tpm_count: u64) -> Hash {
     *key.derive(&sha256(&[state, &tpm_count.to_le_bytes()]), "hitchhiker commit digest").expose()
 }
 
-/// Each state has its own, so no key encrypts two different messages.
+/// The key of one commit. Each state has its own, so no key encrypts two different messages.
 fn commit_key(key: &Secret, digest: &Hash) -> DataKey {
     key.derive(digest, "hitchhiker commit key").data_key()
 }

@@ -19,13 +19,13 @@ const KEY_ID_BYTES: usize = 4;
 
 pub const BYTES: usize = 156;
 
-/// The daemon signs before there are more segments than this past the last checkpoint.
+/// The most segments that follow the last checkpoint.
 pub const MAX_UNSIGNED: u64 = 128;
 
 structure! {
     #[derive(Clone, Copy, Debug, PartialEq, Eq)]
     pub struct Checkpoint {
-        /// Its position is the checkpoint's own.
+        /// The place in the log that is signed. Its position is the checkpoint's own.
         pub mark: Mark,
         /// The epoch of the last segment, whose key signs.
         pub epoch: u64,

@@ -17,8 +17,8 @@ const LAST_LITERALS: usize = 5;
 /// In a token, a length that goes on in more bytes.
 const LONG: usize = 15;
 
-/// `out` has room for [`lz4_flex::block::get_maximum_output_size`]. Returns the block's length.
-/// The benchmark finds it in a profile by its name.
+/// Compresses `plain` into `out`, which has room for [`lz4_flex::block::get_maximum_output_size`],
+/// and returns the block's length. The benchmark finds this function in a profile by its name.
 #[inline(never)]
 pub fn compress(plain: &[u8], out: &mut [u8]) -> usize {
     let searched = &plain[..plain.len().saturating_sub(LAST_LITERALS)];

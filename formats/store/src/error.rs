@@ -23,7 +23,7 @@ pub enum Error {
 }
 
 coded! {
-    /// Its name is the text that users see.
+    /// Why a host turns a request down. Each name is the text that users see.
     pub enum Denied: u8 {
         Malformed = 1 => "the request is malformed or past a size limit",
         DiskFailed = 2 => "the log disk has failed",

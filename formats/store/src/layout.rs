@@ -9,7 +9,7 @@ use alloc::vec::Vec;
 use hk_abi::BLOCK_BYTES;
 
 use crate::codec::{put_bytes, take_bytes, take_tag};
-use crate::commit::Erasure;
+use crate::state::Erasure;
 use crate::tree::MAX_COUNT;
 use crate::{Codec, Error, Hash, Stream, VERSION, sha256, structure};
 
@@ -135,7 +135,7 @@ impl Superblock {
         [SLOTS[0], SLOTS[1], self.far_slot()]
     }
 
-    /// It stands in for a block of entries while that block is written again.
+    /// The block that stands in for a block of entries while that is written again.
     pub fn journal_block(&self) -> u64 {
         self.far_slot() + SLOT_BLOCKS
     }

@@ -3,43 +3,26 @@
 //! Each record names the hash of the one before. The host's root key signs a [`Genesis`] and a
 //! [`Preface`]. Every other record is signed by the key of the latest genesis or [`Epoch`] before it.
 
-use alloc::string::String;
 use alloc::vec::Vec;
 
 use hk_abi::coded;
 
 use crate::codec::{choice, codes, put_bytes, take_bytes, take_tag};
+pub use crate::genesis::Genesis;
 use crate::keys::{PublicKey, SecretKey, Signature, Wrap};
 use crate::order::{Action, Order};
 use crate::preface::Preface;
-use crate::roster::Roster;
-use crate::tree::{Anchor, Mark};
+use crate::tree::Mark;
 use crate::{Codec, Error, Hash, VERSION, sha256, structure};
 
 const TAG: [u8; 4] = [b'H', b'K', b'L', VERSION];
 
-/// The daemon starts an epoch before the last has more segments than this.
+/// The most segments in an epoch.
 pub const MAX_EPOCH_SEGMENTS: u64 = 1 << 24;
 
-/// The last eighth of a ledger's region is kept for boots and orders.
+/// Whether a ledger has reached the last eighth of its region, which is kept for boots and orders.
 pub fn is_low(len: u64, capacity: u64) -> bool {
     capacity.saturating_sub(len) < capacity / 8
-}
-
-structure! {
-    /// The start of a disk: the host's first, or a replacement.
-    #[derive(Clone, Debug, PartialEq, Eq)]
-    pub struct Genesis {
-        pub root: PublicKey,
-        pub name: String,
-        /// The key of the daemon's end of TLS.
-        pub tls: PublicKey,
-        /// Signs the disk's first epoch.
-        pub key: PublicKey,
-        /// Just past the last checkpoint of the disk that this one replaces.
-        pub start: Anchor,
-        pub roster: Roster,
-    }
 }
 
 coded! {
@@ -61,7 +44,7 @@ codes!(Cause);
 structure! {
     #[derive(Clone, Debug, PartialEq, Eq)]
     pub struct Epoch {
-        /// From 1, with no holes.
+        /// Epochs are numbered from 1, with no holes.
         pub number: u64,
         pub boot: u64,
         pub cause: Cause,

@@ -1,6 +1,8 @@
-//! The log on a disk: segments, epochs, checkpoints and tombstones.
+//! The format of a log: segments, epochs, checkpoints and tombstones. It does no I/O.
 //!
-//! A log is two append-only [`Stream`]s of bytes. `docs/formats/store.md` is the prose.
+//! A log is two append-only [`Stream`]s of bytes. The invariant: each signed byte leads, by hashes
+//! and signatures, to the host's root key, and checking that needs no secret.
+//! `docs/formats/store.md` is the prose.
 
 #![no_std]
 #![forbid(unsafe_code)]
@@ -16,6 +18,7 @@ pub mod consistency;
 pub mod dump;
 pub mod entry;
 mod error;
+mod genesis;
 pub mod keys;
 pub mod layout;
 pub mod ledger;
@@ -24,6 +27,7 @@ pub mod preface;
 pub mod provision;
 pub mod roster;
 pub mod segment;
+mod state;
 mod status;
 pub mod tree;
 

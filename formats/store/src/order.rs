@@ -60,7 +60,7 @@ choice! {
     #[allow(clippy::large_enum_variant, reason = "orders are few")]
     pub enum Action {
         AddKey(Member) = 1,
-        /// By name.
+        /// Revokes the key of this name.
         RevokeKey(String) = 2,
         Grant(Grant) = 3,
         /// Deletes the host's oldest entries.
@@ -71,7 +71,8 @@ choice! {
         ConfirmImage(u64) = 6,
         /// Deletes from an archive. No host takes it.
         Expire(Tombstone) = 7,
-        /// For the collector: a policy, or a process to trace. The store does not look inside.
+        /// A directive for the collector: a policy, or a process to trace. The store does not look
+        /// inside.
         Direct(Vec<u8>) = 8,
         PruneLedger(LedgerCut) = 9,
     }

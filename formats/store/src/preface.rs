@@ -7,8 +7,8 @@ use alloc::vec::Vec;
 
 use hk_abi::locked::WhenFull;
 
+use crate::genesis::Genesis;
 use crate::keys::{PublicKey, SecretKey, Signature};
-use crate::ledger::Genesis;
 use crate::roster::Roster;
 use crate::tree::Anchor;
 use crate::{Codec, Error, Hash, VERSION, structure};

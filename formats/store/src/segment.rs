@@ -158,9 +158,9 @@ impl Header {
         self.position == self.generation_position
     }
 
-    /// Makes a body of the `len` compressed bytes that start `scratch`, which has
-    /// [`MAX_BODY_BYTES`], and fills in its length and its hash.
-    pub fn seal<'a>(&mut self, len: usize, key: DataKey, scratch: &'a mut [u8]) -> &'a [u8] {
+    /// Encrypts the `len` compressed bytes that start `scratch`, which has [`MAX_BODY_BYTES`].
+    /// Returns the body, and fills in its length and its hash.
+    pub fn encrypt<'a>(&mut self, len: usize, key: DataKey, scratch: &'a mut [u8]) -> &'a [u8] {
         let body = &mut scratch[..len + TAG_BYTES];
         let (text, tag) = body.split_at_mut(len);
         tag.copy_from_slice(&key.encrypt(text));

@@ -27,7 +27,7 @@ structure! {
         pub written: u64,
         pub runtime: u64,
         pub space: Space,
-        /// In force now.
+        /// The policy for a full disk that is in force now.
         pub when_full: WhenFull,
         pub disk_failed: bool,
         /// The bytes that are sealed and not yet durable, and the age of the oldest.

@@ -38,7 +38,7 @@ pub fn decode(mut bytes: &[u8], limit: usize) -> Result<Option<(u8, &[u8])>, Err
     if frame.is_some() && !bytes.is_empty() { Err(Error::OutOfTurn) } else { Ok(frame) }
 }
 
-/// The same for the first frame of a stream, which is taken off it.
+/// Like [`decode`], for the first frame of a stream, which is taken off it.
 pub fn take<'a>(bytes: &mut &'a [u8], limit: usize) -> Result<Option<(u8, &'a [u8])>, Error> {
     if let Some(&version) = bytes.first().filter(|&&version| version != VERSION) {
         return Err(Error::Version(version));

@@ -1,7 +1,16 @@
-//! The requests and replies between hkctl and the daemon, inside TLS.
+//! The protocols by which `hkctl` and hosts reach the daemon, and the TLS that carries them.
 //!
-//! The daemon speaks first, with a [`Welcome`] or a refusal. Then the client sends one [`Request`]
-//! at a time, and each gets one [`Reply`]. `docs/formats/wire.md` is the prose.
+//! The invariant: nothing here trusts a peer's bytes. Every message has a size limit, and only
+//! `tcp` does any I/O, so the daemon uses the rest under the monitor.
+//!
+//! | Part | Between | Prose |
+//! | --- | --- | --- |
+//! | [`Request`], [`Reply`] | `hkctl` and the daemon | `docs/formats/wire.md` |
+//! | [`link`] | A host and its external recorder | `docs/formats/link.md` |
+//! | [`relay`] | The agent and the daemon, in shared pages | `docs/formats/wire.md` |
+//!
+//! With `hkctl` the daemon speaks first, with a [`Welcome`] or a refusal. Then the client sends one
+//! [`Request`] at a time, and each gets one [`Reply`].
 
 #![no_std]
 #![forbid(unsafe_code)]
@@ -22,5 +31,5 @@ pub mod tls;
 
 pub use frame::{Error, MAX_REPLY_BYTES, MAX_REQUEST_BYTES, VERSION};
 pub use message::{MAX_READ_BYTES, Reply, Request, Welcome};
-pub use quote::{BadQuote, Claims, Measured, Quote};
-pub use report::{Machine, Report};
+pub use quote::{BadQuote, Claims, Quote};
+pub use report::{Machine, Measured, Report};

@@ -51,14 +51,14 @@ structure! {
 impl Token {
     const PREFIX: &str = "hk1-";
 
-    /// One word, which ends in a check against mistakes in copying.
+    /// The token as one word, which ends in a check against mistakes in copying.
     pub fn to_text(&self) -> String {
         let bytes = self.encode();
         let checked = [&bytes[..], &sha256(&[&bytes])[..4]].concat();
         [Self::PREFIX, &BASE64_URL_SAFE_NO_PAD.encode(checked)].concat()
     }
 
-    /// A terminal may have broken the word across lines.
+    /// Reads a token, which a terminal may have broken across lines.
     pub fn from_text(text: &str) -> Option<Self> {
         let word = String::from_iter(text.split_whitespace());
         let checked = BASE64_URL_SAFE_NO_PAD.decode(word.strip_prefix(Self::PREFIX)?).ok()?;
@@ -76,7 +76,8 @@ structure! {
         pub is_past: bool,
         /// Nanoseconds since the boot began.
         pub now: u64,
-        /// No later seal has ever been sent. If the recorder has one, the host was rolled back.
+        /// The newest seal that the host has ever sent. If the recorder has a later one, the host
+        /// was rolled back.
         pub sent: u64,
         /// The SHA-256 of the settings that the host runs with.
         pub settings: Hash,
@@ -86,11 +87,11 @@ structure! {
 structure! {
     /// What comes before the seals of a batch.
     #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-    pub struct Pulse {
+    pub struct BatchHeader {
         pub now: u64,
-        /// It grows once a second while the collector works.
+        /// A count that grows once a second while the collector works.
         pub heartbeats: u64,
-        /// The recorder is to answer with its [`Progress`].
+        /// Whether the recorder is to answer with its [`Progress`].
         pub asks: bool,
     }
 }
@@ -110,7 +111,7 @@ structure! {
     #[derive(Clone, Debug, PartialEq, Eq)]
     pub struct Terms {
         pub name: String,
-        /// As TOML.
+        /// The host's settings, as TOML.
         pub settings: String,
         /// The longest that a call waits for its acknowledgement.
         pub wait_nanos: u64,
@@ -148,7 +149,7 @@ pub enum FromHost<'a> {
     Enrol(Token),
     Hello(Hello),
     /// The bytes are a run of seals, and may be empty.
-    Batch(Pulse, &'a [u8]),
+    Batch(BatchHeader, &'a [u8]),
     /// The host is shutting down, and is about to lose its network.
     Leaving,
     /// The recorder makes all durable, and answers with [`FromRecorder::Ended`].

@@ -64,7 +64,7 @@ impl Request {
         }
     }
 
-    /// `None` while more bytes are to come.
+    /// Reads a request, or returns `None` while more bytes are to come.
     pub fn from_frame(bytes: &[u8]) -> Result<Option<Self>, Error> {
         let Some((code, mut body)) = frame::decode(bytes, MAX_REQUEST_BYTES)? else {
             return Ok(None);
@@ -106,7 +106,7 @@ impl Reply {
         }
     }
 
-    /// `None` while more bytes are to come.
+    /// Reads a reply, or returns `None` while more bytes are to come.
     pub fn from_frame(bytes: &[u8]) -> Result<Option<Self>, Error> {
         let Some((code, body)) = frame::decode(bytes, MAX_REPLY_BYTES)? else { return Ok(None) };
         Ok(Some(match code {

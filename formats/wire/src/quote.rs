@@ -1,29 +1,16 @@
-//! A quote: the daemon's signed word on what is running now, in answer to a nonce.
+//! A quote: the daemon's signed statement of what is running now, in answer to a nonce.
 
 use alloc::vec::Vec;
 
-use hk_abi::daemon::Measurements;
 use hk_store::checkpoint::Checkpoint;
 use hk_store::keys::{PublicKey, SecretKey, Signature};
 use hk_store::{Codec, Hash, structure};
 
 use crate::{Machine, VERSION};
 
-/// The host's TLS key signs. What TLS itself signs starts with spaces, so neither passes for the other.
+/// What the host's TLS key signs before the claims. What TLS itself signs starts with spaces, so
+/// neither passes for the other.
 const CONTEXT: &[u8] = b"hitchhiker quote";
-
-structure! {
-    /// See [`Measurements`].
-    #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-    pub struct Measured {
-        pub daemon: Hash,
-        pub settings: Hash,
-        pub kernel: Hash,
-        pub initramfs: Hash,
-        pub command_line: Hash,
-        pub device_tree: Hash,
-    }
-}
 
 structure! {
     #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -53,27 +40,6 @@ pub enum BadQuote {
     Signature,
     #[error("the report answers another request: it was replayed")]
     Replayed,
-}
-
-impl From<Measurements> for Measured {
-    fn from(measurements: Measurements) -> Self {
-        let Measurements { daemon, settings, kernel, initramfs, command_line, device_tree } =
-            measurements;
-        Self { daemon, settings, kernel, initramfs, command_line, device_tree }
-    }
-}
-
-impl Measured {
-    pub fn named(&self) -> [(&'static str, &Hash); 6] {
-        [
-            ("daemon", &self.daemon),
-            ("settings", &self.settings),
-            ("kernel", &self.kernel),
-            ("initramfs", &self.initramfs),
-            ("command_line", &self.command_line),
-            ("device_tree", &self.device_tree),
-        ]
-    }
 }
 
 impl Claims {

@@ -129,7 +129,8 @@ impl<'a> Pages<'a> {
         self.set(Word::Answered, turn);
     }
 
-    /// Leaves an administrator's word for the collector. The agent looks after each run.
+    /// Posts an administrator's directive for the collector. The agent looks for one after each
+    /// run.
     pub fn post_directive(self, bytes: &[u8]) {
         self.write(DIRECTIVE, Word::DirectiveLen, bytes);
         self.set(Word::Directives, self.get(Word::Directives).wrapping_add(1));

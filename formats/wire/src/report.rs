@@ -2,10 +2,8 @@
 
 use alloc::string::String;
 
-use hk_abi::daemon::{Brief, Vitals};
-use hk_store::{Status, structure};
-
-use crate::Measured;
+use hk_abi::daemon::{BootInfo, Measurements, Vitals};
+use hk_store::{Hash, Status, structure};
 
 structure! {
     #[derive(Clone, Debug, PartialEq, Eq)]
@@ -20,7 +18,7 @@ structure! {
 }
 
 structure! {
-    /// What the monitor says of this boot: see [`Brief`] and [`Vitals`].
+    /// What the monitor says of this boot: see [`BootInfo`] and [`Vitals`].
     #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
     pub struct Machine {
         pub restarts: u32,
@@ -36,17 +34,51 @@ structure! {
 }
 
 impl Machine {
-    pub fn new(brief: &Brief, vitals: &Vitals) -> Self {
+    pub fn new(boot_info: &BootInfo, vitals: &Vitals) -> Self {
         Self {
-            restarts: brief.restarts,
-            weaknesses: brief.weaknesses,
+            restarts: boot_info.restarts,
+            weaknesses: boot_info.weaknesses,
             violations: vitals.violations,
             last_heartbeat: vitals.last_heartbeat,
             last_seal: vitals.last_seal,
             doubt_since: vitals.doubt_since,
             wall_offset: vitals.wall_offset.cast_signed(),
             disk_resets: vitals.disk_resets,
-            measured: brief.measured.into(),
+            measured: boot_info.measured.into(),
         }
+    }
+}
+
+structure! {
+    /// The digests of [`Measurements`], in the wire's encoding.
+    #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+    pub struct Measured {
+        pub daemon: Hash,
+        pub settings: Hash,
+        pub kernel: Hash,
+        pub initramfs: Hash,
+        pub command_line: Hash,
+        pub device_tree: Hash,
+    }
+}
+
+impl From<Measurements> for Measured {
+    fn from(measurements: Measurements) -> Self {
+        let Measurements { daemon, settings, kernel, initramfs, command_line, device_tree } =
+            measurements;
+        Self { daemon, settings, kernel, initramfs, command_line, device_tree }
+    }
+}
+
+impl Measured {
+    pub fn named(&self) -> [(&'static str, &Hash); 6] {
+        [
+            ("daemon", &self.daemon),
+            ("settings", &self.settings),
+            ("kernel", &self.kernel),
+            ("initramfs", &self.initramfs),
+            ("command_line", &self.command_line),
+            ("device_tree", &self.device_tree),
+        ]
     }
 }

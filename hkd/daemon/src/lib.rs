@@ -1,7 +1,10 @@
-//! The protected daemon, which signs and stores the records and serves administrators.
+//! The protected daemon, which encrypts, signs and stores the records, and serves administrators.
 //!
-//! This library has every decision, and the external recorder uses it too. It frees no record
-//! before that is durable. `program/` runs it in the monitor's domain.
+//! The invariant: no seal leaves the staging ring before it is durable on the log disk.
+//!
+//! [`engine`] is the consumer, which alone touches the disk. [`manager`] answers administrators,
+//! and asks the consumer for what it needs. Neither does any I/O itself: `program/` runs them under
+//! the monitor, and the external recorder runs them as an ordinary process.
 
 #![no_std]
 #![forbid(unsafe_code)]

@@ -15,11 +15,12 @@ use crate::folder;
 
 const TAG: [u8; 4] = *b"HKB\x01";
 
-/// A host that is in order sends its past boots once, so a few suffice.
+/// How many past boots are remembered. An honest host sends each once, so a few suffice.
 const MAX_EARLIER: usize = 64;
 
 structure! {
-    /// Before the note with the store's number `stored`, the host's last seal was `sent`.
+    /// Maps the store's numbers to the host's: the note numbered `stored` came after the host's
+    /// seal `sent`.
     #[derive(Clone, Copy, Debug, PartialEq, Eq)]
     pub struct Mark {
         pub stored: u64,
@@ -32,7 +33,7 @@ structure! {
     pub struct Boot {
         /// The store's number for it, or zero until the store is opened.
         pub number: u64,
-        /// `None` until the host first connects.
+        /// Linux's id for it, or `None` until the host first connects.
         pub id: Option<BootId>,
         pub earlier: Vec<BootId>,
         /// The digest of the settings that the host says it runs with.

@@ -7,7 +7,7 @@ use std::time::{Instant, SystemTime};
 
 pub const SECOND: u64 = 1_000_000_000;
 
-/// A host's times are below this, so no sum of two overflows.
+/// The limit on a host's times, so that no sum of two overflows.
 pub const MAX_NANOS: u64 = 1 << 61;
 
 const WINDOW_NANOS: u64 = 30 * SECOND;
@@ -24,7 +24,7 @@ pub struct Clock {
 }
 
 impl Clock {
-    /// `origin` is the Unix time at which the boot began.
+    /// The clock of a boot that began at the Unix time `origin`.
     pub fn since(origin: i64) -> Self {
         Self { started: Instant::now(), first: unix_now().saturating_sub(origin).max(1) as u64 }
     }

@@ -79,7 +79,7 @@ pub fn make(path: &Path) -> Result<()> {
     made.with_context(|| format!("cannot make the folder {}", path.display()))
 }
 
-/// What a host's link may cost it.
+/// How long a host's calls wait for the recorder, and how much the host spools.
 #[derive(Clone, Copy, Debug)]
 pub struct Limits {
     pub wait: Duration,
@@ -125,7 +125,7 @@ pub struct NewStore {
     path: PathBuf,
     file: File,
     layout: Superblock,
-    /// It is to be copied into the state folder, and grown to its full size.
+    /// Whether it is to be copied into the state folder, and grown to its full size.
     is_stub: bool,
 }
 
@@ -185,7 +185,7 @@ impl State {
         HostFolder { name: name.into(), path: self.0.join("hosts").join(name) }
     }
 
-    /// Those that have a store, by name.
+    /// The hosts that have a store, sorted by name.
     pub fn hosts(&self) -> Result<Vec<HostFolder>> {
         let entries = fs::read_dir(self.0.join("hosts"));
         let mut hosts = Vec::new();
@@ -205,7 +205,7 @@ impl State {
         Ok(host)
     }
 
-    /// Takes a host's store. A host whose store was moved away gets its replacement so.
+    /// Adds a host with its store, or gives a new store to a host whose old one was moved away.
     pub fn add(
         &self,
         name: &str,

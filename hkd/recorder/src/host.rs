@@ -1,6 +1,6 @@
-//! One host: its consumer, its manager, its boots, and the watch for its silence.
+//! One host: its consumer, its manager, its boots, and the alarm for its silence.
 //!
-//! Locks are taken in this order: the manager, the consumer, the watch, the ring.
+//! Locks are taken in this order: the manager, the consumer, the liveness, the ring.
 
 use std::fs::File;
 use std::io::{Seek, SeekFrom};
@@ -13,61 +13,63 @@ use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, ensure};
 use hk_abi::BLOCK_BYTES;
-use hk_abi::daemon::{Brief, weakness};
+use hk_abi::daemon::{BootInfo, weakness};
 use hk_abi::note::Field;
 use hk_abi::note::Value::{Bytes, Number, Text};
 use hk_store::Denied;
 use hk_wire::link::{Hello, Terms};
-use hk_wire::tcp::Lobby;
+use hk_wire::tcp::ConnectionLimit;
 use hk_wire::{Machine, Measured};
 use hkd::engine::mailbox::{Mailbox, Request};
-use hkd::engine::{Consumer, EAGER_BYTES, Rest};
+use hkd::engine::{Consumer, EAGER_BYTES, StepResult};
 use hkd::manager::{Daemon, Manager};
 use zerocopy::FromZeros;
 
-use crate::board::Board;
 use crate::boot::Boot;
 use crate::clock::{SECOND, unix_now};
 use crate::folder::HostFolder;
 use crate::journal::Journal;
+use crate::monitor::SoftwareMonitor;
+use crate::rate_limits::RateLimits;
 use crate::ring::Ring;
-use crate::{lock, say};
+use crate::{lock, log};
 
 const WEAKNESSES: u32 = weakness::EXTERNAL_RECORDER | weakness::KERNEL_UNWATCHED;
 /// A host is silent after as many missed heartbeats as make the monitor doubt one.
 const SILENT_NANOS: u64 = 10 * SECOND;
 /// A host has this long to find a recorder that has just started.
 const RECONNECT_NANOS: u64 = 30 * SECOND;
-/// Root can announce a shutdown and stay up, so that only puts the alarm off.
+/// How long a host that has announced a shutdown may be silent. Root can announce one and stay up.
 const REBOOT_NANOS: u64 = 300 * SECOND;
-const WATCH_PERIOD: Duration = Duration::from_secs(2);
+const CHECK_PERIOD: Duration = Duration::from_secs(2);
 /// The store keeps room for what so many full lanes hold when the host is told to stop.
 const RESERVED_LANES: u32 = 4;
 
 /// When the host was last heard, by the ring's clock.
 #[derive(Default)]
-pub struct Watch {
+pub struct Liveness {
     /// The collector's count of heartbeats, and when that last changed.
     heartbeats: Option<u64>,
     last_heartbeat: u64,
     /// No alarm comes before this.
-    excused_until: u64,
+    alarm_after: u64,
     /// How many messages have come on any link.
     pub messages: u64,
 }
 
 /// What the threads of one host share.
-pub struct Core {
+pub struct Shared {
     pub folder: HostFolder,
     pub terms: Terms,
-    brief: Brief,
+    boot_info: BootInfo,
     store: File,
     pub ring: Arc<Mutex<Ring>>,
-    pub watch: Mutex<Watch>,
+    pub liveness: Mutex<Liveness>,
     /// `None` while the store cannot be opened.
-    consumer: Mutex<Option<Consumer<Board>>>,
-    /// Whoever waits for the consumer holds this, so a busy thread cannot take it again first.
-    turnstile: Mutex<()>,
+    consumer: Mutex<Option<Consumer<SoftwareMonitor>>>,
+    /// Makes the consumer's lock fair: whoever waits for that holds this, so a busy thread cannot
+    /// take it again first.
+    fairness: Mutex<()>,
     mailbox: Box<Mailbox>,
     thread: Thread,
     /// The consumer's thread wants to be woken once the ring has so many bytes.
@@ -76,17 +78,17 @@ pub struct Core {
 }
 
 pub struct Host {
-    pub core: Arc<Core>,
-    pub manager: Mutex<Manager<Office>>,
+    pub shared: Arc<Shared>,
+    pub manager: Mutex<Manager<ManagerCalls>>,
     /// What a client calls it in TLS.
     pub server_name: String,
-    pub administrators: Lobby,
+    pub administrators: ConnectionLimit,
     /// The one link, and what its thread holds for as long as it feeds the ring.
-    pub link: Lobby,
+    pub link: ConnectionLimit,
     pub feeding: Mutex<()>,
     /// A new link holds this until it is the one, so a host cannot pile up threads.
     pub greeting: Mutex<()>,
-    pub manners: Mutex<crate::link::Manners>,
+    pub rate_limits: Mutex<RateLimits>,
 }
 
 impl Host {
@@ -96,15 +98,15 @@ impl Host {
         let store = File::options().read(true).write(true).open(folder.file("store"));
         let mut store = store.context("cannot open the store")?;
         store.try_lock().context("another program has the store")?;
-        let brief = Brief {
+        let boot_info = BootInfo {
             lanes: RESERVED_LANES,
             disk_blocks: store.seek(SeekFrom::End(0))? / BLOCK_BYTES as u64,
             locked: hk_abi::locked::Locked { host_id: id, ..settings.locked() },
-            ..Brief::new_zeroed()
+            ..BootInfo::new_zeroed()
         };
         let journal = Journal::new(runtime.join(hex::encode(id)));
         let ring = Ring::new(folder.name.clone(), Boot::load(&folder.file("boot"))?, journal);
-        let core = Arc::new(Core {
+        let shared = Arc::new(Shared {
             terms: Terms {
                 name: folder.name.clone(),
                 settings: settings.to_toml(),
@@ -112,59 +114,63 @@ impl Host {
                 spool_bytes: limits.spool,
             },
             folder,
-            brief,
+            boot_info,
             store,
             ring: Arc::new(Mutex::new(ring)),
-            watch: Mutex::default(),
+            liveness: Mutex::default(),
             consumer: Mutex::new(None),
-            turnstile: Mutex::new(()),
+            fairness: Mutex::new(()),
             mailbox: Box::default(),
             thread: thread::current(),
             wake_at: AtomicUsize::new(0),
             started: Instant::now(),
         });
-        *core.consumer() = Some(core.open_store()?);
-        core.start_watch();
-        let manager = Manager::new(Office(core.clone()))?;
+        *shared.consumer() = Some(shared.open_store()?);
+        shared.start_liveness();
+        let manager = Manager::new(ManagerCalls(shared.clone()))?;
         Ok(Self {
             server_name: hk_wire::tls::server_name(&manager.public_key().to_p256()?),
             manager: Mutex::new(manager),
-            core,
-            administrators: Lobby::new(hk_wire::relay::SLOTS),
-            link: Lobby::new(1),
+            shared,
+            administrators: ConnectionLimit::new(hk_wire::relay::SLOTS),
+            link: ConnectionLimit::new(1),
             feeding: Mutex::new(()),
             greeting: Mutex::new(()),
-            manners: Mutex::default(),
+            rate_limits: Mutex::default(),
         })
     }
 
     pub fn consume(&self) -> ! {
-        let mut watched = Instant::now();
+        let mut checked = Instant::now();
         loop {
-            if watched.elapsed() >= WATCH_PERIOD {
-                watched = Instant::now();
-                self.core.watch_for_silence();
-                self.core.reopen_if_closed();
-                // An administrator's thread may have it for long, and the ring comes first.
-                self.manager.try_lock().map(|mut manager| manager.settle()).ok();
+            if checked.elapsed() >= CHECK_PERIOD {
+                checked = Instant::now();
+                self.shared.check_silence();
+                self.shared.reopen_if_closed();
+                // An administrator's thread may hold the manager for long, and the ring comes
+                // first.
+                self.manager.try_lock().map(|mut manager| manager.record_due()).ok();
             }
-            if let Some(pause) = self.core.step() {
-                thread::park_timeout(pause.min(WATCH_PERIOD));
+            if let Some(pause) = self.shared.step() {
+                thread::park_timeout(pause.min(CHECK_PERIOD));
             }
         }
     }
 }
 
-impl Core {
-    fn consumer(&self) -> MutexGuard<'_, Option<Consumer<Board>>> {
-        let _turn = lock(&self.turnstile);
+impl Shared {
+    fn consumer(&self) -> MutexGuard<'_, Option<Consumer<SoftwareMonitor>>> {
+        let _turn = lock(&self.fairness);
         lock(&self.consumer)
     }
 
-    fn open_store(&self) -> Result<Consumer<Board>> {
-        let board =
-            Board::new(self.ring.clone(), self.store.try_clone()?, self.folder.file("boot"));
-        Ok(Consumer::open(board, &self.brief)?)
+    fn open_store(&self) -> Result<Consumer<SoftwareMonitor>> {
+        let monitor = SoftwareMonitor::new(
+            self.ring.clone(),
+            self.store.try_clone()?,
+            self.folder.file("boot"),
+        );
+        Ok(Consumer::open(monitor, &self.boot_info)?)
     }
 
     fn reopen_if_closed(&self) {
@@ -177,8 +183,8 @@ impl Core {
     /// Does what is due, and returns how long there is then nothing to do.
     fn step(&self) -> Option<Duration> {
         let mut consumer = self.consumer();
-        let Some(consumer) = consumer.as_mut() else { return Some(WATCH_PERIOD) };
-        let Rest::Idle(nanos) = consumer.step(&self.mailbox) else { return None };
+        let Some(consumer) = consumer.as_mut() else { return Some(CHECK_PERIOD) };
+        let StepResult::Idle(nanos) = consumer.step(&self.mailbox) else { return None };
         // The consumer has set a time for whatever it has seen, and more seals do not change that.
         let wake_at = match consumer.monitor.seen() {
             0 => 1,
@@ -186,8 +192,8 @@ impl Core {
             _ => usize::MAX,
         };
         self.wake_at.store(wake_at, SeqCst);
-        let has_news = lock(&self.ring).bytes.len() >= wake_at;
-        (!has_news).then(|| nanos.map_or(Duration::MAX, Duration::from_nanos))
+        let has_work = lock(&self.ring).bytes.len() >= wake_at;
+        (!has_work).then(|| nanos.map_or(Duration::MAX, Duration::from_nanos))
     }
 
     /// Changes the ring, and wakes the consumer if that gives it work.
@@ -212,7 +218,7 @@ impl Core {
         self.thread.unpark();
     }
 
-    /// Does the same for the last time, and notes how far the store has come.
+    /// Syncs for the last time, and saves how far the store has come.
     pub fn stop(&self) -> Result<()> {
         self.sync();
         // The consumer saves the boot too.
@@ -220,17 +226,17 @@ impl Core {
         lock(&self.ring).stop().save(&self.folder.file("boot"))
     }
 
-    /// After a shutdown this is a drain, by which the store knows that the stop was clean.
-    fn sync_with(&self, consumer: &mut Consumer<Board>) {
+    /// Syncs. After a shutdown it also drains, by which the store knows that the stop was clean.
+    fn sync_with(&self, consumer: &mut Consumer<SoftwareMonitor>) {
         consumer.sync();
         if lock(&self.ring).boot.is_shut_down {
             consumer.monitor.is_draining = true;
-            while consumer.step(&self.mailbox) == Rest::More {}
+            while consumer.step(&self.mailbox) == StepResult::More {}
             consumer.monitor.is_draining = false;
         }
     }
 
-    /// Ends the boot before, and opens the store for the one that says hello.
+    /// Ends the previous boot, and opens the store for the one that says hello.
     pub fn begin_boot(&self, hello: &Hello) -> Result<()> {
         let mut consumer = self.consumer();
         self.sync_with(consumer.as_mut().context("the store cannot be opened")?);
@@ -244,12 +250,12 @@ impl Core {
         *consumer = None;
         let opened = self.open_store();
         *consumer =
-            Some(opened.inspect_err(|error| say(format_args!("{}: {error:#}", self.terms.name)))?);
+            Some(opened.inspect_err(|error| log(format_args!("{}: {error:#}", self.terms.name)))?);
         drop(consumer);
 
         let last_heartbeat = lock(&self.ring).clock.now();
-        let mut watch = lock(&self.watch);
-        *watch = Watch { last_heartbeat, messages: watch.messages, ..Watch::default() };
+        let mut liveness = lock(&self.liveness);
+        *liveness = Liveness { last_heartbeat, messages: liveness.messages, ..Liveness::default() };
         let fields = [
             ("boot_id", Bytes(&hello.boot)),
             ("settings_sha256", Bytes(&hello.settings)),
@@ -259,44 +265,44 @@ impl Core {
         Ok(())
     }
 
-    fn start_watch(&self) {
-        let (mut watch, mut ring) = (lock(&self.watch), lock(&self.ring));
+    fn start_liveness(&self) {
+        let (mut liveness, mut ring) = (lock(&self.liveness), lock(&self.ring));
         let now = ring.clock.now();
         if ring.boot.id.is_some() {
-            watch.last_heartbeat = ring.boot.silent_since.unwrap_or(now);
-            watch.excused_until =
+            liveness.last_heartbeat = ring.boot.silent_since.unwrap_or(now);
+            liveness.alarm_after =
                 now + if ring.boot.is_shut_down { REBOOT_NANOS } else { RECONNECT_NANOS };
         }
         ring.note("recorder_started", &[("version", Text(env!("CARGO_PKG_VERSION")))]);
     }
 
     /// Counts a message. It is a sign of life if the collector's count of heartbeats has moved on.
-    pub fn hear(&self, heartbeats: u64) {
-        let mut watch = lock(&self.watch);
-        watch.messages += 1;
-        if watch.heartbeats.replace(heartbeats).is_none_or(|before| before == heartbeats) {
+    pub fn on_message(&self, heartbeats: u64) {
+        let mut liveness = lock(&self.liveness);
+        liveness.messages += 1;
+        if liveness.heartbeats.replace(heartbeats).is_none_or(|before| before == heartbeats) {
             return;
         }
         self.with_ring(|ring| {
-            watch.last_heartbeat = ring.clock.now();
+            liveness.last_heartbeat = ring.clock.now();
             if let Some(since) = ring.boot.silent_since.take() {
-                let seconds = watch.last_heartbeat.saturating_sub(since) / SECOND;
+                let seconds = liveness.last_heartbeat.saturating_sub(since) / SECOND;
                 ring.note("host_heard", &[("silent_seconds", Number(seconds))]);
             }
         });
     }
 
-    /// Gives a host that is shutting down the time to boot again.
-    pub fn excuse(&self) {
-        let mut watch = lock(&self.watch);
-        watch.excused_until = lock(&self.ring).clock.now() + REBOOT_NANOS;
+    /// Puts the silence alarm off, so that a host that is shutting down has the time to boot again.
+    pub fn expect_reboot(&self) {
+        let mut liveness = lock(&self.liveness);
+        liveness.alarm_after = lock(&self.ring).clock.now() + REBOOT_NANOS;
     }
 
-    fn watch_for_silence(&self) {
-        let watch = lock(&self.watch);
+    fn check_silence(&self) {
+        let liveness = lock(&self.liveness);
         self.with_ring(|ring| {
-            let (now, last) = (ring.clock.now(), watch.last_heartbeat);
-            let is_due = now >= watch.excused_until.max(last + SILENT_NANOS);
+            let (now, last) = (ring.clock.now(), liveness.last_heartbeat);
+            let is_due = now >= liveness.alarm_after.max(last + SILENT_NANOS);
             if is_due && ring.boot.id.is_some() && ring.boot.silent_since.is_none() {
                 let fields = [
                     ("silent_seconds", Number((now - last) / SECOND)),
@@ -308,12 +314,12 @@ impl Core {
     }
 }
 
-/// What the manager has of its host.
-pub struct Office(Arc<Core>);
+/// The manager's access to its host.
+pub struct ManagerCalls(Arc<Shared>);
 
-impl Daemon for Office {
+impl Daemon for ManagerCalls {
     fn call(&mut self, request: Request, payload: &[u8]) -> Result<Vec<u8>, Denied> {
-        let Core { mailbox, thread, .. } = &*self.0;
+        let Shared { mailbox, thread, .. } = &*self.0;
         let mut consumer = self.0.consumer();
         let consumer = consumer.as_mut().ok_or(Denied::DiskFailed)?;
         let reply = mailbox.call(request, payload, || _ = consumer.step(mailbox));
@@ -331,10 +337,10 @@ impl Daemon for Office {
     }
 
     fn machine(&self) -> Machine {
-        let (watch, ring) = (lock(&self.0.watch), lock(&self.0.ring));
+        let (liveness, ring) = (lock(&self.0.liveness), lock(&self.0.ring));
         Machine {
             weaknesses: WEAKNESSES,
-            last_heartbeat: watch.last_heartbeat,
+            last_heartbeat: liveness.last_heartbeat,
             last_seal: ring.last_seal,
             wall_offset: ring.wall_offset,
             measured: Measured { settings: ring.boot.settings, ..Measured::default() },

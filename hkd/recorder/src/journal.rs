@@ -28,7 +28,7 @@ impl Journal {
         (self.file, self.released, self.held) = (None, 0, 0);
     }
 
-    /// What an earlier life of the recorder kept of this boot. Its end may be torn.
+    /// Reads what the recorder's previous run kept of this boot. Its end may be torn.
     pub fn read(&self, boot: u64) -> Vec<u8> {
         let bytes = fs::read(&self.path).unwrap_or_default();
         bytes.strip_prefix(&boot.to_le_bytes()).unwrap_or_default().to_vec()
@@ -39,7 +39,7 @@ impl Journal {
         if self.held == ring.len() {
             return Ok(());
         }
-        // Each byte is written again only once as many have been released.
+        // The file is rewritten only once it has more released bytes than held ones.
         let file = match self.file.take().filter(|_| self.released <= self.held) {
             Some(mut file) => file.write_all(&ring[self.held..]).map(|()| file)?,
             None => self.start(boot, ring)?,
@@ -63,7 +63,7 @@ impl Journal {
     pub fn release(&mut self, len: usize, left: usize) {
         let had_file = self.file.is_some();
         (self.released, self.held) = (self.released + len, self.held.saturating_sub(len));
-        // Without a file of this life's, an earlier life's may hold what is left.
+        // If this run has no file yet, the previous run's may hold what is left.
         if self.held == 0 && (had_file || left == 0) {
             self.file = None;
             _ = fs::remove_file(&self.path);

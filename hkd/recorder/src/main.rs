@@ -151,7 +151,7 @@ fn add(state: &State, args: Add) -> Result<()> {
     settings.store.when_full = args.when_full.or(settings.store.when_full);
     ensure!(
         settings.store.when_full.is_some(),
-        "say what a full store does: --when-full block holds the host's programs, and \
+        "log what a full store does: --when-full block holds the host's programs, and \
          --when-full drop-new loses their records"
     );
     let Limits { wait, spool } = Limits::DEFAULT;
@@ -175,7 +175,8 @@ fn invite(state: &State, host: &HostFolder, lifetime: &Lifetime) -> Result<()> {
     Ok(writeln!(io::stdout(), "{}", token.to_text())?)
 }
 
-/// Root writes as the service's user, who could not read root's files.
+/// Becomes the state folder's owner, if this is root: the service's user could not read root's
+/// files.
 fn become_owner(folder: &Path) -> Result<()> {
     let Ok(owner) = folder.metadata() else { return Ok(()) };
     // SAFETY: the one address is that of an empty list.

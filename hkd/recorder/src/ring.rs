@@ -10,7 +10,8 @@ use hk_abi::note::Value::Number;
 use hk_abi::note::{self, Field};
 use hk_abi::seal::{self, Kind, Method, Origin, Seal, SealHeader, Seals};
 use hk_store::commit;
-use hk_wire::link::{Progress, Pulse, WINDOW_BYTES};
+use hk_wire::link::{BatchHeader, Progress, WINDOW_BYTES};
+use hkd::engine::encode_note;
 use zerocopy::IntoBytes;
 
 use crate::boot::{Boot, Mark};
@@ -21,17 +22,18 @@ use crate::journal::Journal;
 const NOTE_BYTES: usize = 256 * 1024;
 /// Seals that arrive within this time share one time of arrival.
 const ARRIVAL_NANOS: u64 = 2_000_000;
-/// All hosts share the system's log, which drops lines once one of them floods it.
+/// The most lines that one host puts in the system's log. All hosts share that, and it drops lines
+/// in a flood.
 const LINES_A_MINUTE: u32 = 60;
 /// An idle ring keeps no more memory than this.
 pub const IDLE_BYTES: usize = 128 * 1024;
 
 pub struct Ring {
     pub name: String,
-    /// A minute, and how many notes of it were for the system's log.
-    said: (i64, u32),
+    /// The current minute, and how many lines this host has had for the system's log in it.
+    logged: (i64, u32),
     pub boot: Boot,
-    /// [`Ring::boot`] has changed since it was saved.
+    /// Whether [`Ring::boot`] has changed since it was saved.
     pub is_unsaved: bool,
     pub clock: Clock,
     skew: Skew,
@@ -44,7 +46,7 @@ pub struct Ring {
     /// The store's number and the generation of the newest seal.
     stored: u64,
     generation: u32,
-    /// These three are in the host's numbers.
+    /// The newest seal that is received, acknowledged and durable, in the host's numbers.
     pub received: u64,
     acknowledged: u64,
     durable: u64,
@@ -60,7 +62,7 @@ impl Ring {
         let clock = Clock::since(boot.origin);
         Self {
             name,
-            said: (0, 0),
+            logged: (0, 0),
             is_unsaved: false,
             clock,
             skew: Skew::new(boot.skew, clock.now()),
@@ -181,16 +183,16 @@ impl Ring {
             note::Value::Bytes(bytes) => format!(" {name}={}", hex::encode(bytes)),
         });
         let minute = unix_now() / 60_000_000_000;
-        self.said = (minute, if self.said.0 == minute { self.said.1.saturating_add(1) } else { 1 });
-        if self.said.1 <= LINES_A_MINUTE {
-            crate::say(format_args!("{}: {event}{}", self.name, words.collect::<String>()));
+        self.logged =
+            (minute, if self.logged.0 == minute { self.logged.1.saturating_add(1) } else { 1 });
+        if self.logged.1 <= LINES_A_MINUTE {
+            crate::log(format_args!("{}: {event}{}", self.name, words.collect::<String>()));
         }
-        let mut bytes = Vec::new();
-        note::encode(Kind::System, event, fields, |piece| bytes.extend_from_slice(piece));
-        self.stage_note_after(sent, &bytes)
+        self.stage_note_after(sent, &encode_note(Kind::System, event, fields))
     }
 
-    /// Notes a break, unless the host's seal `found` is the next. After a jump ahead, it is.
+    /// Records a break unless `found` is the number of the host's next seal. It fails unless the
+    /// number is that, or ahead of it.
     pub fn expect(&mut self, found: u64) -> Result<()> {
         let expected = self.received + 1;
         if found != expected {
@@ -203,14 +205,14 @@ impl Ring {
         Ok(())
     }
 
-    /// Stages a host's seals. One whose first record is older than `in_time` is marked, and with
-    /// no such time they all are.
-    pub fn receive(&mut self, pulse: Pulse, run: &[u8], in_time: Option<u64>) -> Result<()> {
-        ensure!(pulse.now < MAX_NANOS, "the host's clock is out of range");
+    /// Stages a host's seals. One is marked as spooled if its first record is older than `in_time`,
+    /// or if that is `None`.
+    pub fn receive(&mut self, batch: BatchHeader, run: &[u8], in_time: Option<u64>) -> Result<()> {
+        ensure!(batch.now < MAX_NANOS, "the host's clock is out of range");
         let held = self.bytes.len() - self.note_bytes;
         ensure!(held + run.len() <= WINDOW_BYTES, "more than {WINDOW_BYTES} bytes are not durable");
         let now = self.clock.now();
-        self.skew.observe(pulse.now, now);
+        self.skew.observe(batch.now, now);
         let hosts = self.skew.hosts(now);
         let mut seals = Seals::new(run);
         for Seal { header: claimed, bytes } in seals.by_ref() {
@@ -240,7 +242,7 @@ impl Ring {
     }
 
     /// Notes a jump of the host's clock, as after a pause of its virtual machine.
-    pub fn watch_clock(&mut self) {
+    pub fn check_clock(&mut self) {
         let (before, skew) = (self.boot.skew, self.skew.nanos());
         if before.abs_diff(skew) > SECOND {
             self.boot.skew = skew;

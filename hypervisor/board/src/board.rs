@@ -1,4 +1,4 @@
-//! A board as plain data that names no firmware. A reader only describes: the plan judges.
+//! A board as plain data that names no firmware. A reader only describes it, and the plan decides.
 
 use alloc::string::String;
 use alloc::vec::Vec;
@@ -12,7 +12,7 @@ use crate::StreamMatch;
 #[derive(Clone, Debug, Default)]
 pub struct Board {
     pub model: String,
-    /// Empty in a description that firmware has yet to complete.
+    /// The RAM. It is empty in a description that firmware has yet to complete.
     pub memory: Vec<Span>,
     /// Memory that the firmware keeps for itself.
     pub firmware_memory: Vec<Span>,
@@ -21,16 +21,16 @@ pub struct Board {
     pub stream_memory: Vec<StreamMemory>,
     pub cpus: Vec<Cpu>,
     pub psci_by_smc: bool,
-    /// If there is one, the monitor offers Linux a PSCI of its own.
+    /// The firmware's spin-table. If there is one, the monitor offers Linux a PSCI of its own.
     pub spin_table: Option<SpinTable>,
     pub console: Option<Console>,
     pub gic: Option<Gic>,
     pub iommus: Vec<Iommu>,
     /// The hosts with plain ECAM. Any other is among the devices.
     pub pci_hosts: Vec<PciHost>,
-    /// Each is among the devices too.
+    /// The DesignWare hosts. Each is among the devices too.
     pub designware: Vec<DesignWare>,
-    /// Parents come before their children.
+    /// The other devices. Parents come before their children.
     pub devices: Vec<Device>,
     /// The registers of devices that the firmware calls disabled, and that may do DMA all the same.
     pub disabled_masters: Vec<Span>,
@@ -64,7 +64,7 @@ pub struct Cpu {
 pub struct SpinTable {
     /// The addresses of those words. CPUs may share one.
     pub releases: Vec<u64>,
-    /// The Raspberry Pi's, by which it resets and powers off.
+    /// The Raspberry Pi's watchdog, by which it resets and powers off.
     pub watchdog: Option<Span>,
 }
 
@@ -149,7 +149,7 @@ pub struct PciHost {
 /// because Linux has its PHY and its reset.
 #[derive(Clone, Debug)]
 pub struct DesignWare {
-    /// That of its [`Device`].
+    /// The name of its [`Device`].
     pub name: String,
     pub segment: u16,
     /// The core's registers.
@@ -183,7 +183,7 @@ pub struct Device {
     pub registers: Vec<Span>,
     pub role: Role,
     pub dma: Dma,
-    /// What it could do to the recorder, DMA apart.
+    /// What it could do to the monitor, DMA apart.
     pub hazard: Option<Reason>,
     pub suppliers: Vec<Supplier>,
     /// Those of its registers through which Linux could get round the IOMMUs.

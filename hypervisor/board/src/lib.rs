@@ -1,8 +1,8 @@
 //! What a board has, and who gets each part of it.
 //!
-//! A reader of the firmware's description, [`tree`] or [`acpi`], fills a [`Board`]. A [`Plan`] is a pure
-//! function of that and the settings. The loader carries the plan out and `hkctl doctor` reports
-//! it, so the two cannot disagree.
+//! A reader of the firmware's description, [`tree`] or [`acpi`], fills a [`Board`]. The invariant:
+//! a [`Plan`] is a pure function of that and the settings. The loader carries the plan out and
+//! `hkctl doctor` reports it, so the two cannot disagree.
 
 #![no_std]
 #![forbid(unsafe_code)]

@@ -1,4 +1,4 @@
-//! Every way from Linux into the monitor.
+//! Handles each exit from Linux to the monitor.
 
 use alloc::sync::Arc;
 use alloc::vec::Vec;
@@ -6,18 +6,18 @@ use alloc::vec::Vec;
 use hk_platform::{PAGE, Span};
 
 use crate::daemon::Daemon;
+use crate::deadline::Deadline;
 use crate::filter::{Access, Filter};
 use crate::firmware::StrayCpu;
 use crate::hardware::{Exit, Hardware, Ipa, Registers, Va};
 use crate::hypercall::Hypercalls;
 use crate::integrity::Integrity;
 use crate::power::Power;
-use crate::recorder::Recorder;
+use crate::sealer::Sealer;
 use crate::syndrome::{ESR_EL2, Syndrome, is_hypercall};
 use crate::violation::Violation;
-use crate::watch::Watch;
 
-/// What Linux gets instead of an instruction that was refused.
+/// The exception that Linux takes for an instruction that the monitor refused.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Fault {
     Undefined,
@@ -27,9 +27,9 @@ pub enum Fault {
 
 /// Gives each exit to the part that owns it. It has no state of its own.
 pub struct Dispatcher {
-    pub(crate) recorder: Arc<Recorder>,
+    pub(crate) sealer: Arc<Sealer>,
     pub(crate) filters: Vec<Arc<dyn Filter>>,
-    pub(crate) watch: Arc<Watch>,
+    pub(crate) deadline: Arc<Deadline>,
     pub(crate) integrity: Arc<Integrity>,
     pub(crate) daemon: Arc<Daemon>,
     pub hypercalls: Hypercalls,
@@ -38,17 +38,20 @@ pub struct Dispatcher {
 }
 
 impl Dispatcher {
-    /// Must succeed before any CPU enters Linux.
+    /// Takes the other CPUs out of the firmware's spin-table. It must succeed before any CPU enters
+    /// Linux.
     pub fn gather_cpus(&self, hw: &impl Hardware) -> Result<(), StrayCpu> {
         self.power.firmware.gather_cpus(hw)
     }
 
-    /// The registers with which this CPU enters Linux, or `None` if nobody asked for it.
+    /// Returns the registers with which this CPU enters Linux, or `None` if Linux did not ask for
+    /// it to start.
     pub fn start_cpu(&self, hw: &impl Hardware) -> Option<Registers> {
         self.power.enter_linux(hw)
     }
 
-    /// To be called before [`Self::handle`] if Linux has changed `VBAR_EL1` since it was entered.
+    /// Reports that Linux has changed `VBAR_EL1` since it was entered. Call it before
+    /// [`Self::handle`].
     pub fn vectors_moved(
         &self,
         hw: &impl Hardware,
@@ -59,7 +62,7 @@ impl Dispatcher {
         self.integrity.vectors_moved(hw, linux, values, entered);
     }
 
-    /// Acts on an exit of Linux's, and leaves `linux` ready to resume or to take the fault.
+    /// Handles one exit, and leaves `linux` ready to resume or to take the fault.
     pub fn handle(
         &self,
         hw: &impl Hardware,
@@ -69,11 +72,11 @@ impl Dispatcher {
         use ESR_EL2::EC::Value as Class;
 
         let Exit::Trap { syndrome, address: Ipa(address), virtual_address } = exit else {
-            self.watch.interrupt(hw);
+            self.deadline.interrupt(hw);
             self.daemon.run_if_overdue(hw);
             return Ok(());
         };
-        // An HVC alone has retired when it traps.
+        // Only an HVC has already advanced the PC when it traps.
         if is_hypercall(syndrome) {
             self.hypercalls.serve(hw, linux);
             return Ok(());
@@ -81,28 +84,29 @@ impl Dispatcher {
         let pc = linux.pc;
         let (trap, syndrome) = (Violation::Trap { syndrome, pc }, Syndrome::new(syndrome));
         let refuse = |violation, fault| {
-            self.recorder.violation(hw, violation);
+            self.sealer.violation(hw, violation);
             Err(fault)
         };
         let is_unmapped = syndrome.matches_all(ESR_EL2::FSC::Translation);
-        // For a lack of permission the CPU need not say which page, unless it was walking a table.
+        // A permission fault need not give the IPA, unless it happened in a stage 1 walk.
         let names_page = !syndrome.matches_all(ESR_EL2::FSC::Permission + ESR_EL2::S1PTW::CLEAR);
         match syndrome.read_as_enum(ESR_EL2::EC) {
             Some(Class::SMC64) if !syndrome.is_set(ESR_EL2::imm16) => self.power.serve(hw, linux),
-            // Any wait may end early, and one with a time limit must not end late.
+            // The architecture lets any wait end early, and WFIT must not end late.
             Some(Class::WFx) if syndrome.is_set(ESR_EL2::TI_HAS_LIMIT) => {}
             Some(Class::WFx) => {
-                self.watch.idle(hw);
+                self.deadline.idle(hw);
                 self.daemon.run_if_overdue(hw);
             }
             Some(Class::SystemRegister) if syndrome.matches_all(crate::syndrome::sgi_write()) => {
                 hw.send_sgi(linux.get(syndrome.read(ESR_EL2::Rt)));
             }
-            // A CPU may walk stage 2 before a page returns, and yet read the lane's limit after.
-            Some(Class::DataAbort) if is_unmapped && self.recorder.is_mapped(hw, address) => {
+            // The page is back in stage 2: this CPU saw the lane's new limit before its walk saw
+            // the new entry. Linux repeats the access.
+            Some(Class::DataAbort) if is_unmapped && self.sealer.is_mapped(hw, address) => {
                 return Ok(());
             }
-            // Another CPU is splitting a block.
+            // Another CPU is splitting a block. Linux repeats the access.
             Some(Class::DataAbort | Class::InstructionAbort)
                 if is_unmapped && self.integrity.linux_ram.holds(address, 1) =>
             {
@@ -126,7 +130,8 @@ impl Dispatcher {
                 if !is_unmapped || self.emulate(hw, linux, syndrome, address).is_none() {
                     let write = syndrome.is_set(ESR_EL2::WnR);
                     let access = if write { "write" } else { "read" };
-                    // Of what is not Linux's, only the handoff is mapped and yet refuses data.
+                    // The handoff is the only protected page that is mapped and can fault for
+                    // permission.
                     let address = if names_page { address } else { self.handoff + address % PAGE };
                     let fault = Fault::Data { address: virtual_address, write };
                     return refuse(Violation::Memory { access, address, pc }, fault);
@@ -163,7 +168,7 @@ impl Dispatcher {
             .is_set(ESR_EL2::WnR)
             .then(|| linux.get(register) << unused_bits >> unused_bits);
         let access = Access { bytes: Span::new(address, width), value };
-        let report = |violation| self.recorder.violation(hw, violation);
+        let report = |violation| self.sealer.violation(hw, violation);
         let loaded = self.filters.iter().find_map(|filter| filter.access(hw, access, &report))?;
         if let Some(target) = linux.x.get_mut(register as usize).filter(|_| value.is_none()) {
             let top = loaded << unused_bits;

@@ -17,7 +17,7 @@ const PSCI_1_0: i64 = 0x1_0000;
 const ARRIVAL_SECONDS: u32 = 10;
 
 pub struct Firmware {
-    /// Empty if the board's firmware has PSCI.
+    /// The spin-table's release addresses. There are none if the firmware has PSCI.
     releases: Vec<u64>,
     watchdog: u64,
     /// By index: each CPU's affinity, and whether it waits in the monitor.
@@ -49,7 +49,8 @@ impl Firmware {
         Ok(())
     }
 
-    /// Keeps this CPU until it is turned on. Only the monitor's own PSCI sends one here unasked.
+    /// Waits until Linux turns this CPU on. Returns `None` if the firmware has PSCI, which starts
+    /// no CPU unasked.
     pub fn stay_off(&self, hw: &impl Hardware) -> Option<()> {
         let (_, waits) = self.cpus.get(hw.cpu()).filter(|_| !self.releases.is_empty())?;
         waits.store(true, SeqCst);
@@ -59,7 +60,8 @@ impl Firmware {
         Some(())
     }
 
-    /// A CPU that it starts enters at [`Hardware::cpu_entry`], whatever the arguments say.
+    /// Makes a call to the firmware, or emulates it. An emulated `CPU_ON` always starts the CPU at
+    /// [`Hardware::cpu_entry`].
     pub fn call(&self, hw: &impl Hardware, arguments: [u64; 8]) -> [u64; 4] {
         if self.releases.is_empty() {
             return hw.firmware(arguments);

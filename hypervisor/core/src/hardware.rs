@@ -1,14 +1,15 @@
-//! The one seam between the monitor's decisions and the machine.
+//! The traits through which the monitor's decisions reach the machine.
 
 use hk_abi::Status;
 use hk_platform::{Platform, Span};
 use tock_registers::register_bitfields;
 
-/// An address as a guest sees it: stage 2's input. Linux's equal their physical addresses.
+/// An intermediate physical address: the input of stage 2. For Linux it equals the physical
+/// address.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Ipa(pub u64);
 
-/// An address in Linux's own page tables.
+/// A virtual address of Linux's.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Va(pub u64);
 
@@ -29,7 +30,8 @@ pub struct Registers {
 }
 
 impl Registers {
-    /// About to run at EL1 from `entry`, with every interrupt masked.
+    /// The state in which a guest starts: at `entry` in EL1, with `argument` in `x0` and every
+    /// interrupt masked.
     pub fn entering(entry: u64, argument: u64) -> Self {
         let pstate = (SPSR_EL2::M::EL1h + SPSR_EL2::DAIF::SET).value;
         let mut registers = Self { pc: entry, pstate, ..Self::default() };
@@ -41,7 +43,7 @@ impl Registers {
         ![SPSR_EL2::M::EL1t, SPSR_EL2::M::EL1h].iter().any(|mode| mode.matches_all(self.pstate))
     }
 
-    /// Number 31 is the zero register.
+    /// Reads a register by its number in a syndrome, where 31 is the zero register.
     pub(crate) fn get(&self, number: u64) -> u64 {
         self.x.get(number as usize).copied().unwrap_or(0)
     }
@@ -59,15 +61,15 @@ impl Registers {
     }
 }
 
-/// All that one of the daemon's contexts has in the CPU.
+/// The saved registers of one of the daemon's contexts.
 #[derive(Clone, Debug, Default)]
 #[repr(C)]
 pub struct DaemonCpu {
     pub vectors: [u128; 32],
-    pub float_status: u64,
-    pub float_control: u64,
-    pub stack: u64,
-    pub thread: u64,
+    pub fpsr: u64,
+    pub fpcr: u64,
+    pub sp_el1: u64,
+    pub tpidr_el1: u64,
     pub registers: Registers,
 }
 
@@ -75,7 +77,7 @@ pub struct DaemonCpu {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Exit {
     Interrupt,
-    /// `address` and `virtual_address` mean something only if the syndrome is an abort's.
+    /// A synchronous exception. `address` and `virtual_address` are valid only for an abort.
     Trap {
         syndrome: u64,
         address: Ipa,
@@ -83,10 +85,10 @@ pub enum Exit {
     },
 }
 
-/// Which of Linux's translations to drop, on every CPU, once pages are out of stage 2.
+/// Which of Linux's TLB entries to invalidate, on every CPU, once pages are out of stage 2.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Invalidation<'a> {
-    /// These pages, and their one mapping: `pool_start` is at `mapped_at`.
+    /// Those of these pages, which Linux maps only once: `pool_start` is at `mapped_at`.
     Pages {
         pages: &'a [Span],
         pool_start: u64,
@@ -97,17 +99,18 @@ pub enum Invalidation<'a> {
 
 /// The CPU that the monitor is running on.
 pub trait Hardware: Platform {
-    type Protect: crate::Protect;
+    type Protect: Protect;
 
     /// This CPU's index, which is also its lane. The boot CPU's is 0.
     fn cpu(&self) -> usize;
     /// Where firmware must start or resume a CPU, with its index as the context id.
     fn cpu_entry(&self) -> u64;
     fn invalidate(&self, what: Invalidation<'_>);
-    /// Where Linux's own tables, as this CPU has them now, lead a read by the kernel.
+    /// Translates a kernel read through Linux's stage 1 on this CPU.
     fn translate(&self, address: Va) -> Option<Ipa>;
 
-    /// Puts Linux's state aside and the daemon's in its place. `space` is the root of its stage 2.
+    /// Saves Linux's state and loads the daemon's. `space` is the root of the daemon's stage 2
+    /// tables.
     fn enter_daemon(&self, cpu: &DaemonCpu, space: u64, interruptible: bool);
     /// Runs the daemon, between `enter_daemon` and `leave_daemon`.
     fn resume_daemon(&self, registers: &mut Registers) -> Exit;
@@ -119,12 +122,12 @@ pub trait Hardware: Platform {
 
     // These are used only on a board with a spin-table.
 
-    /// Where a CPU that is not told its index must start.
+    /// The entry point for a CPU that leaves a spin-table, and so is not told its index.
     fn spin_table_entry(&self) -> u64;
     /// Sends this CPU to [`Self::cpu_entry`], with its stack empty.
     fn restart_cpu(&self) -> !;
     fn send_event(&self);
-    /// Sleeps until another CPU sends an event, or for less.
+    /// Sleeps until another CPU sends an event. It may wake early.
     fn wait_for_event(&self);
 
     // The rest is used only when the monitor owns the deadline.
@@ -132,13 +135,24 @@ pub trait Hardware: Platform {
     /// Makes this CPU's interrupts come to the monitor, and reach Linux through the list registers.
     fn start_interrupts(&self);
     /// Takes the pending interrupt, and hands it on to Linux unless it is the monitor's own.
-    fn relay_interrupt(&self);
-    /// Whether it has taken an interrupt that Linux has yet to end.
+    fn forward_interrupt(&self);
+    /// Whether this CPU has acknowledged an interrupt that Linux has yet to end.
     fn holds_interrupts(&self) -> bool;
     /// Interrupts this CPU after so many nanoseconds.
     fn set_alarm(&self, nanos: u32);
-    /// Does what Linux's write to `ICC_SGI1R_EL1` would have done.
+    /// Emulates Linux's write to `ICC_SGI1R_EL1`.
     fn send_sgi(&self, value: u64);
     /// Stops the alarm and gives back Linux's unhandled interrupts, before the CPU goes off.
     fn stop_interrupts(&self);
+}
+
+/// How the pool's pages leave Linux's reach, and return to it. A page is named by the address of
+/// its descriptor, among the `Setup`'s `pool_descriptors`.
+pub trait Protect {
+    /// Whether Linux runs at EL1 under the monitor. If not, it has EL2 itself.
+    const HAS_STAGE_2: bool;
+
+    /// Takes pages from Linux. When this returns, only the monitor reaches them, on every CPU.
+    fn take(hw: &impl Hardware, pages: impl Iterator<Item = u64>, stale: Invalidation<'_>);
+    fn give_back(hw: &impl Hardware, pages: impl Iterator<Item = u64>);
 }

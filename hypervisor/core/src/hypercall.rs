@@ -7,17 +7,17 @@ use hk_abi::daemon::Context;
 use hk_abi::linux::{Call, Summary, run_flags, seal_flags};
 
 use crate::daemon::Daemon;
+use crate::deadline::Deadline;
 use crate::hardware::{Hardware, Registers, Va};
 use crate::integrity::Integrity;
 use crate::iommu::DmaFaults;
-use crate::recorder::{Recorder, SealRequest};
+use crate::sealer::{SealRequest, Sealer};
 use crate::violation::Violation;
-use crate::watch::Watch;
 
 pub struct Hypercalls {
-    pub recorder: Arc<Recorder>,
+    pub sealer: Arc<Sealer>,
     pub dma_faults: Arc<DmaFaults>,
-    pub watch: Arc<Watch>,
+    pub deadline: Arc<Deadline>,
     pub integrity: Arc<Integrity>,
     pub daemon: Arc<Daemon>,
 }
@@ -28,12 +28,13 @@ impl Hypercalls {
         let function = function as u32;
         let call = Call::from_code(function).ok_or(Status::Unknown);
         let result = call.and_then(|call| self.dispatch(hw, call, arguments));
-        // An honest kernel meets a full outbox, and can race its own power-off.
+        // These are no violations: an honest kernel can meet a full outbox, or race its own
+        // power-off.
         if let Err(status) = result
             && status != Status::Busy
-            && !self.recorder.is_closed()
+            && !self.sealer.is_closed()
         {
-            self.recorder.violation(hw, Violation::Hypercall { function, status });
+            self.sealer.violation(hw, Violation::Hypercall { function, status });
         }
         linux.answer(result);
     }
@@ -56,9 +57,9 @@ impl Hypercalls {
                     has_more: flags & seal_flags::MORE != 0,
                     summary: Summary { kinds, pids, wall_offset: wall_offset as i64 },
                 };
-                let next = self.recorder.seal(hw, request)?;
+                let next = self.sealer.seal(hw, request)?;
                 if flags & seal_flags::TICK != 0 {
-                    self.watch.tick_now(hw);
+                    self.deadline.tick_now(hw);
                 }
                 Ok([next, 0])
             }
@@ -69,20 +70,20 @@ impl Hypercalls {
                 Ok([outcome as u64, nanos])
             }
             Call::Version => Ok([hk_abi::VERSION.into(), 0]),
-            Call::Lane => Ok([hw.cpu() as u64, self.recorder.sealed(hw.cpu())]),
-            Call::Generation => Ok([self.recorder.next_generation()?.into(), 0]),
+            Call::Lane => Ok([hw.cpu() as u64, self.sealer.sealed(hw.cpu())]),
+            Call::Generation => Ok([self.sealer.next_generation()?.into(), 0]),
             Call::Register => {
-                self.recorder.register(hw, Va(first))?;
+                self.sealer.register(hw, Va(first))?;
                 self.integrity.forget(hw);
                 Ok([0; 2])
             }
             Call::Watch => self.integrity.start(hw, Va(first)).map(|()| [0; 2]),
-            Call::Heartbeat if !self.recorder.is_registered() => Err(Status::BadState),
+            Call::Heartbeat if !self.sealer.is_registered() => Err(Status::BadState),
             Call::Heartbeat => {
-                self.watch.hear(hw.now());
-                self.integrity.hear(hw);
-                self.dma_faults.collect(hw, &self.recorder);
-                Ok([self.recorder.has_backlog().into(), 0])
+                self.deadline.on_heartbeat(hw.now());
+                self.integrity.on_heartbeat(hw);
+                self.dma_faults.collect(hw, &self.sealer);
+                Ok([self.sealer.has_backlog().into(), 0])
             }
             Call::Drain => {
                 self.daemon.drain(hw, "drain");

@@ -1,5 +1,5 @@
-//! The IOMMUs once they are at work. Their tables never change, so all that is left to do is to
-//! report the DMA that they have aborted.
+//! Reports the DMA that the IOMMUs have aborted. The loader has set them up, and their tables never
+//! change.
 
 use alloc::boxed::Box;
 use alloc::vec::Vec;
@@ -10,7 +10,7 @@ use hk_platform::smmu::*;
 use hk_platform::{Bus, PAGE, Span};
 
 use crate::hardware::Hardware;
-use crate::recorder::Recorder;
+use crate::sealer::Sealer;
 use crate::sync::Lock;
 use crate::violation::Violation;
 
@@ -22,12 +22,13 @@ pub trait Iommu: Send {
 pub struct DmaFaults(pub Lock<Vec<Box<dyn Iommu>>>);
 
 impl DmaFaults {
-    /// Logs what no exit announces: aborted DMA, and the count of a storm.
-    pub fn collect(&self, hw: &impl Hardware, recorder: &Recorder) {
+    /// Records the violations that cause no exit: aborted DMA, and the count of those that the rate
+    /// limit left out.
+    pub fn collect(&self, hw: &impl Hardware, sealer: &Sealer) {
         for iommu in self.0.lock().iter_mut() {
-            iommu.take_faults(hw, &|violation| recorder.violation(hw, violation));
+            iommu.take_faults(hw, &|violation| sealer.violation(hw, violation));
         }
-        recorder.report_storm(hw);
+        sealer.report_storm(hw);
     }
 }
 
@@ -63,7 +64,7 @@ impl Iommu for SmmuV3 {
         let mut previous = None;
         while consumed != produced {
             let event = Frame { bus, base: self.events.start + consumed % entries * EVENT_BYTES };
-            bus.synchronise(Span::new(event.base, EVENT_BYTES));
+            bus.clean_and_invalidate(Span::new(event.base, EVENT_BYTES));
             let stream = event.at(EVENT_SOURCE).read(EVENT_SOURCE::StreamID);
             let access =
                 if event.at(EVENT_ACCESS).is_set(EVENT_ACCESS::RnW) { "read" } else { "write" };

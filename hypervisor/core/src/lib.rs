@@ -1,16 +1,20 @@
 //! The monitor's decisions, apart from the hardware: all that stays resident once Linux runs.
 //!
-//! [`start`] builds the parts from the loader's `Setup`. From then on each CPU runs Linux, and gives
-//! every exit to the [`Dispatcher`]. Each part owns its state, and uses only those above it here:
+//! The invariant: once a seal is accepted, Linux cannot read, change or stop its bytes, and they
+//! reach the staging ring once and in order.
+//!
+//! [`start`] builds the parts from the loader's `Setup`. From then on each CPU runs Linux, and
+//! gives every exit to the [`Dispatcher`]. Each part owns its state, and uses only those above it
+//! here:
 //!
 //! | Part | Owns |
 //! | --- | --- |
-//! | `protect` | How pages leave Linux's reach |
-//! | `recorder` | The lanes and the staging ring |
+//! | `stage_2` | How pages leave Linux's reach |
+//! | `sealer` | The lanes and the staging ring |
 //! | `filter`, `iommu` | The devices through which Linux could reach past stage 2 |
-//! | `watch` | The deadline |
+//! | `deadline` | The timer that takes what Linux does not seal in time |
 //! | `integrity` | The watch over the kernel's code |
-//! | `daemon` | The daemon's life and time, and the log disk |
+//! | `daemon` | The daemon's contexts, and the log disk |
 //! | `firmware` | The CPUs that are off, on a board with no PSCI |
 //! | `hypercall`, `power` | Linux's calls to the monitor and to the firmware |
 //!
@@ -27,6 +31,7 @@ extern crate self as hk_core;
 extern crate std;
 
 mod daemon;
+mod deadline;
 mod exit;
 mod filter;
 mod firmware;
@@ -38,15 +43,15 @@ mod integrity;
 mod interleavings;
 mod iommu;
 mod power;
-mod protect;
-mod recorder;
+mod sealer;
+mod stage_2;
 mod start;
 mod sync;
 mod syndrome;
 mod violation;
-mod watch;
 
 pub use crate::exit::{Dispatcher, Fault};
 pub use crate::firmware::StrayCpu;
-pub use crate::protect::{Protect, Stage2};
+pub use crate::hardware::Protect;
+pub use crate::stage_2::Stage2;
 pub use crate::start::{NoLog, start};

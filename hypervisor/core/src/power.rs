@@ -10,14 +10,13 @@ use hk_abi::locked::MAX_VENDOR_CALLS;
 use hk_platform::psci::*;
 
 use crate::daemon::Daemon;
+use crate::deadline::Deadline;
 use crate::filter::{Gic, LinuxRam};
 use crate::firmware::Firmware;
-use crate::hardware::{Hardware, Registers};
-use crate::protect::Protect;
-use crate::recorder::Recorder;
+use crate::hardware::{Hardware, Protect, Registers};
+use crate::sealer::Sealer;
 use crate::sync::Lock;
 use crate::violation::Violation;
-use crate::watch::Watch;
 
 /// `MIGRATE_INFO_TYPE`: no trusted OS needs moving.
 const NO_MIGRATION: i64 = 2;
@@ -54,13 +53,13 @@ pub struct Cpus {
 }
 
 impl Cpus {
-    /// The first CPU is about to start Linux.
+    /// The state at boot, when the first CPU is about to start Linux.
     pub fn new(count: usize, entry: Entry) -> Self {
         let state = |index| if index == 0 { State::Starting(entry) } else { State::Off };
         Self { states: (0..count).map(state).collect(), awake: 0 }
     }
 
-    /// Returns the CPU's last state.
+    /// Sets a CPU's state, and returns the previous one.
     fn set(&mut self, index: usize, state: State) -> Option<State> {
         let last = core::mem::replace(self.states.get_mut(index)?, state);
         self.awake += usize::from(state == State::Awake);
@@ -70,18 +69,18 @@ impl Cpus {
 }
 
 pub struct Power {
-    pub recorder: Arc<Recorder>,
+    pub sealer: Arc<Sealer>,
     pub gic: Arc<Gic>,
-    pub watch: Arc<Watch>,
+    pub deadline: Arc<Deadline>,
     pub daemon: Arc<Daemon>,
     pub linux_ram: Arc<LinuxRam>,
     pub firmware: Firmware,
     pub vendor_calls: [u32; MAX_VENDOR_CALLS],
-    /// By index.
+    /// Each CPU's affinity, by index.
     pub affinities: Vec<u64>,
     pub cpus: Lock<Cpus>,
     /// Held from a power-off's drain until the firmware acts or refuses.
-    pub ending: Lock<()>,
+    pub power_off: Lock<()>,
 }
 
 impl Power {
@@ -106,7 +105,7 @@ impl Power {
 
     fn start_ticking(&self, hw: &impl Hardware) {
         if let Some(&affinity) =
-            self.affinities.get(hw.cpu()).filter(|_| self.watch.owns_deadline())
+            self.affinities.get(hw.cpu()).filter(|_| self.deadline.is_enforced())
         {
             self.gic.wake(hw, affinity);
             hw.start_interrupts();
@@ -115,7 +114,7 @@ impl Power {
     }
 
     fn catch_up(&self, hw: &impl Hardware) {
-        self.watch.resume(hw);
+        self.deadline.resume(hw);
         self.daemon.run_if_overdue(hw);
     }
 
@@ -127,7 +126,7 @@ impl Power {
         }
         arguments[0] = function.into();
         let refuse = |status| {
-            self.recorder.violation(hw, Violation::FirmwareCall { function: linux.x[0] as u32 });
+            self.sealer.violation(hw, Violation::FirmwareCall { function: linux.x[0] as u32 });
             only(status)
         };
         let [_, target, entry, argument, ..] = arguments;
@@ -175,7 +174,8 @@ impl Power {
         })
     }
 
-    /// The settings cannot open a standard service, where the calls with entry addresses are.
+    /// Whether the settings allow this call. They cannot allow a standard service, since those
+    /// calls have entry addresses.
     fn is_vendor_call(&self, function: u32) -> bool {
         let is_listed = function != 0 && self.vendor_calls.contains(&function);
         is_listed && !FUNCTION_ID::OWNER::StandardService.matches_all(function)
@@ -210,20 +210,21 @@ impl Power {
         status
     }
 
-    /// PSCI lets any state be entered as a shallower one. So a CPU only stands by if its lane is not
-    /// sealed, if it holds interrupts that a power-down would lose, or if it is the last one awake.
-    /// That one keeps the monitor's timer going, and the firmware from turning the log disk off.
+    /// Emulates `CPU_SUSPEND`. PSCI lets any state be entered as a shallower one, so a CPU only
+    /// stands by if its lane is not sealed, if it holds interrupts that a power-down would lose, or
+    /// if it is the last one awake. The last one keeps the monitor's timer going, and keeps the
+    /// firmware from turning the log disk off.
     fn suspend(&self, hw: &impl Hardware, power_state: u64, entry: Entry) -> i64 {
-        let may_sleep = self.watch.is_lane_sealed(hw) && !hw.holds_interrupts() && {
+        let may_sleep = self.deadline.is_lane_sealed(hw) && !hw.holds_interrupts() && {
             let mut cpus = self.cpus.lock();
             cpus.awake > 1 && cpus.set(hw.cpu(), State::Suspended(entry)).is_some()
         };
         if !may_sleep {
-            self.watch.idle(hw);
+            self.deadline.idle(hw);
             self.daemon.run_if_overdue(hw);
             return SUCCESS;
         }
-        self.watch.slow_down(hw);
+        self.deadline.slow_down(hw);
         // After a power-down this does not return, and the CPU comes to `enter_linux`.
         let results = self.firmware.call(
             hw,
@@ -236,7 +237,7 @@ impl Power {
 
     fn cpu_off(&self, hw: &impl Hardware, arguments: [u64; 8]) -> [u64; 4] {
         // Nothing watches this lane while its CPU is off.
-        self.recorder.snapshot(hw, hw.cpu());
+        self.sealer.snapshot(hw, hw.cpu());
         let (all_are_off, none_is_awake) = {
             let mut cpus = self.cpus.lock();
             cpus.set(hw.cpu(), State::Off);
@@ -249,7 +250,7 @@ impl Power {
             if none_is_awake {
                 self.daemon.drain(hw, "drain");
             }
-            if self.watch.owns_deadline() {
+            if self.deadline.is_enforced() {
                 hw.stop_interrupts();
             }
             self.firmware.call(hw, arguments)
@@ -259,15 +260,15 @@ impl Power {
         refusal
     }
 
-    /// Returns only if the firmware refuses.
+    /// Drains, and then forwards a power-off or reset. Returns only if the firmware refuses.
     fn end(&self, hw: &impl Hardware, event: &str, arguments: [u64; 8]) -> [u64; 4] {
         // With two at a time, a refusal would reopen the log under the other CPU's power-off.
-        let _ending = self.watch.lock_ticking(hw, &self.ending);
-        self.recorder.set_closed(true);
+        let _power_off = self.deadline.lock_ticking(hw, &self.power_off);
+        self.sealer.set_closed(true);
         self.daemon.drain(hw, event);
         let refusal = self.firmware.call(hw, arguments);
-        self.recorder.set_closed(false);
-        self.recorder.rationed_note(hw, "power_call_refused");
+        self.sealer.set_closed(false);
+        self.sealer.droppable_note(hw, "power_call_refused");
         refusal
     }
 }

@@ -1,4 +1,4 @@
-//! From the loader's [`Setup`] to a monitor whose log is open.
+//! Builds the monitor from the loader's [`Setup`], and opens the log.
 
 use alloc::boxed::Box;
 use alloc::sync::Arc;
@@ -9,6 +9,7 @@ use hk_abi::seal::Origin;
 use hk_platform::setup::Setup;
 
 use crate::daemon::Daemon;
+use crate::deadline::Deadline;
 use crate::exit::Dispatcher;
 use crate::filter::{DesignWare, Filter, Gic, Guards, Its, LinuxRam, Pci, Unlisted};
 use crate::firmware::Firmware;
@@ -17,20 +18,20 @@ use crate::hypercall::Hypercalls;
 use crate::integrity::Integrity;
 use crate::iommu::{DmaFaults, Iommu};
 use crate::power::{Cpus, Power};
-use crate::recorder::Recorder;
+use crate::sealer::Sealer;
 use crate::sync::Lock;
-use crate::watch::Watch;
 
 #[derive(Debug, thiserror::Error)]
 #[error("there is no log to write to, so Linux is not started")]
 pub struct NoLog;
 
+/// Builds every part of the monitor, and runs the daemon until the boot's record is stored.
 pub fn start(hw: &impl Hardware, setup: &Setup) -> Result<Dispatcher, NoLog> {
     let affinities = setup.cpus.read(hw);
     let cpus = affinities.len();
     let linux_ram = Arc::new(LinuxRam(setup.linux_ram.read(hw)));
-    let recorder = Arc::new(Recorder::new(hw, setup, cpus));
-    recorder.encoded_note(hw, Origin::Monitor, setup.boot_note).map_err(|_| NoLog)?;
+    let sealer = Arc::new(Sealer::new(hw, setup, cpus));
+    sealer.encoded_note(hw, Origin::Monitor, setup.boot_note).map_err(|_| NoLog)?;
 
     let gic = Arc::new(Gic::new(hw, &setup.gic, linux_ram.clone()));
     let mut filters: Vec<Arc<dyn Filter>> = alloc::vec![gic.clone()];
@@ -49,9 +50,9 @@ pub fn start(hw: &impl Hardware, setup: &Setup) -> Result<Dispatcher, NoLog> {
     let v3 = setup.smmus_v3.read(hw).into_iter().map(|smmu| Box::new(smmu) as Box<dyn Iommu>);
     let dma_faults = Arc::new(DmaFaults(Lock::new(v2.chain(v3).collect())));
 
-    let watch = Arc::new(Watch::new(recorder.clone(), &setup.locked, cpus));
+    let deadline = Arc::new(Deadline::new(sealer.clone(), &setup.locked, cpus));
     let daemon =
-        Arc::new(Daemon::new(hw, setup, recorder.clone(), dma_faults.clone(), watch.clone()));
+        Arc::new(Daemon::new(hw, setup, sealer.clone(), dma_faults.clone(), deadline.clone()));
     if !daemon.open_log(hw) {
         let has_better_image = setup.on_trial != 0 || daemon.is_superseded();
         if setup.locked.has(flags::REQUIRE_LOG) || has_better_image {
@@ -62,30 +63,30 @@ pub fn start(hw: &impl Hardware, setup: &Setup) -> Result<Dispatcher, NoLog> {
     }
 
     let integrity =
-        Arc::new(Integrity::new(setup, recorder.clone(), watch.clone(), linux_ram.clone()));
+        Arc::new(Integrity::new(setup, sealer.clone(), deadline.clone(), linux_ram.clone()));
     let power = Power {
-        recorder: recorder.clone(),
+        sealer: sealer.clone(),
         gic,
-        watch: watch.clone(),
+        deadline: deadline.clone(),
         daemon: daemon.clone(),
         linux_ram,
         firmware: Firmware::new(hw, setup),
         vendor_calls: setup.locked.vendor_calls,
         affinities,
         cpus: Lock::new(Cpus::new(cpus, (setup.kernel, setup.layout.linux_tree.start))),
-        ending: Lock::new(()),
+        power_off: Lock::new(()),
     };
     let hypercalls = Hypercalls {
-        recorder: recorder.clone(),
+        sealer: sealer.clone(),
         dma_faults,
-        watch: watch.clone(),
+        deadline: deadline.clone(),
         integrity: integrity.clone(),
         daemon: daemon.clone(),
     };
     Ok(Dispatcher {
-        recorder,
+        sealer,
         filters,
-        watch,
+        deadline,
         integrity,
         daemon,
         hypercalls,

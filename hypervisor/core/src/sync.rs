@@ -1,6 +1,6 @@
 //! The monitor's one kind of lock, which the library's own tests swap for loom's model of it.
 //!
-//! Locks are taken in this order: the ending, the consumer, the manager, the disk, any one other,
+//! Locks are taken in this order: the power-off, the consumer, the manager, the disk, any one other,
 //! the staging ring, one lane.
 
 #[cfg(test)]

@@ -1,4 +1,5 @@
-//! Why a guest trapped. `aarch64-cpu` leaves the syndrome's details as one field.
+//! The fields of `ESR_EL2`, which say why a guest trapped. `aarch64-cpu` has the ISS only as one
+//! field.
 
 use tock_registers::fields::FieldValue;
 use tock_registers::{LocalRegisterCopy, register_bitfields};
@@ -43,12 +44,12 @@ register_bitfields![u64,
     ]
 ];
 
-/// The SMCCC has only immediate zero.
+/// Whether the syndrome is that of an `HVC #0`, the only immediate that the SMCCC uses.
 pub fn is_hypercall(syndrome: u64) -> bool {
     (ESR_EL2::EC::HVC64 + ESR_EL2::imm16::CLEAR).matches_all(syndrome)
 }
 
-/// A write to `ICC_SGI1R_EL1`.
+/// The ISS of a write to `ICC_SGI1R_EL1`.
 pub fn sgi_write() -> FieldValue<u64, ESR_EL2::Register> {
     use ESR_EL2::{CRm, CRn, Direction, Op0, Op1, Op2};
     Op0.val(3) + Op1.val(0) + CRn.val(12) + CRm.val(11) + Op2.val(5) + Direction::Write

@@ -41,7 +41,8 @@ pub enum Violation {
         syndrome: u64,
         pc: u64,
     },
-    /// An honest driver does this too, so it is stored as a `system` record and is not counted.
+    /// An access to a device that the settings do not list. An honest driver does this too, so it
+    /// is stored as a `system` record and is not counted.
     Unlisted {
         address: u64,
     },

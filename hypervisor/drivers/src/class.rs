@@ -1,22 +1,20 @@
-//! What the recorder and the synthesizer must be told about a class of controllers.
+//! What the tracer and the synthesizer must be told about a class of controllers.
 //!
 //! A description says where things are and which answers matter. It holds no sequence of accesses
 //! and no command's layout: those come from the trace.
 
 use anyhow::{Context, Result};
 
-use crate::record::Tap;
-
 pub struct Class {
     pub name: &'static str,
     /// The PCI BAR that holds the registers.
     pub bar: u8,
-    /// Any other register is [`Role::Setup`], and its answers are ignored.
+    /// The registers that matter. Any other is [`Role::Setup`], and its answers are ignored.
     pub registers: &'static [Register],
     pub areas: &'static [Area],
     /// Where commands live in memory. It sees each register write before the controller does, and
     /// names the structures and the command that the write hands over.
-    pub follow: fn(&mut Tap, offset: u32, value: u32) -> Result<()>,
+    pub follow: fn(&mut dyn Tap, offset: u32, value: u32) -> Result<()>,
     /// Of the commands that Linux sends on finding the disk, those that a template needs, in order.
     pub initialise: &'static [Keep],
     pub identify: &'static [Keep],
@@ -175,3 +173,17 @@ pub enum Then {
 /// A command to keep, by the opcode that [`Class::follow`] gives it, and what to do with its reply.
 #[derive(Clone, Copy)]
 pub struct Keep(pub u32, pub Then);
+
+/// What [`Class::follow`] can read of the stopped machine, and add to the trace.
+pub trait Tap {
+    /// Says where Linux keeps a structure from now on.
+    fn locate(&mut self, name: &str, address: u32) -> Result<()>;
+    /// Says that this write starts a command.
+    fn command(&mut self, opcode: u32);
+    /// Records and returns what the driver has written.
+    fn filled(&mut self, name: &str, offset: u32, bytes: u32) -> Result<Vec<u32>>;
+    /// Records and returns the entry of a ring that comes before this position.
+    fn filled_before(&mut self, ring: &str, position: u32) -> Result<Vec<u32>>;
+    /// Records the entry before this position as the controller's.
+    fn answered_before(&mut self, ring: &str, position: u32) -> Result<()>;
+}

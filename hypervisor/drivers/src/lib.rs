@@ -1,4 +1,8 @@
-//! The templates of the log disk's drivers, and the tools that make one from a recording of Linux's.
+//! The templates of the log disk's drivers, and the tools that make one from a trace of Linux's
+//! driver.
+//!
+//! The invariant: a template that comes from a trace is exactly what the committed trace gives, and
+//! a test checks that.
 
 #![forbid(unsafe_code)]
 

@@ -1,7 +1,7 @@
-//! The recorder's half on the build machine.
+//! The tracer, which runs on the build machine.
 //!
-//! The recording monitor knows no controller. It stops Linux at each register access, reports it
-//! on the console, and does as it is told. Lines from the machine start with `hitchhiker: `.
+//! The recording monitor knows no controller. It stops Linux at each register access, reports it on
+//! the console, and does as it is told. Lines from the machine start with `hitchhiker: `.
 //!
 //! | Line | From | Meaning |
 //! | --- | --- | --- |
@@ -17,7 +17,7 @@ use std::io::{BufRead, Write};
 
 use anyhow::{Context, Result, bail, ensure};
 
-use crate::class::{Class, Layout};
+use crate::class::{Class, Layout, Tap};
 use crate::compile::number;
 use crate::trace::{Event, Snapshot, Trace};
 
@@ -29,7 +29,7 @@ pub fn record(
     log: &mut dyn Write,
 ) -> Result<Trace> {
     let console = Console { from_machine, to_machine, log };
-    let mut tap = Tap { class, console, addresses: BTreeMap::new(), seen: Vec::new() };
+    let mut tap = Tracer { class, console, addresses: BTreeMap::new(), seen: Vec::new() };
     let mut events = Vec::new();
     loop {
         let line = tap.console.receive()?;
@@ -84,48 +84,46 @@ impl Console<'_> {
     }
 }
 
-/// A class description's view of the stopped machine, whose memory is all below 4 GiB.
-pub struct Tap<'a> {
+/// The stopped machine, whose memory is all below 4 GiB.
+struct Tracer<'a> {
     class: &'static Class,
     console: Console<'a>,
     addresses: BTreeMap<&'static str, u64>,
     seen: Vec<Event>,
 }
 
-impl Tap<'_> {
-    pub fn locate(&mut self, name: &str, address: u32) -> Result<()> {
+impl Tap for Tracer<'_> {
+    fn locate(&mut self, name: &str, address: u32) -> Result<()> {
         let area = self.class.area(name)?;
         self.addresses.insert(area.name, address.into());
         self.seen.push(Event::Located(area, address.into()));
         Ok(())
     }
 
-    /// Says that this write starts a command.
-    pub fn command(&mut self, opcode: u32) {
+    fn command(&mut self, opcode: u32) {
         self.seen.push(Event::Command(opcode));
     }
 
-    /// Records and returns what the driver has written.
-    pub fn filled(&mut self, name: &str, offset: u32, bytes: u32) -> Result<Vec<u32>> {
+    fn filled(&mut self, name: &str, offset: u32, bytes: u32) -> Result<Vec<u32>> {
         let snapshot = self.snapshot(name, offset, bytes)?;
         self.seen.push(Event::Filled(snapshot.clone()));
         Ok(snapshot.words)
     }
 
-    /// The same for the entry of a ring that comes before this position.
-    pub fn filled_before(&mut self, ring: &str, position: u32) -> Result<Vec<u32>> {
+    fn filled_before(&mut self, ring: &str, position: u32) -> Result<Vec<u32>> {
         let (offset, bytes) = self.entry_before(ring, position)?;
         self.filled(ring, offset, bytes)
     }
 
-    /// Records the entry before this position as the controller's.
-    pub fn answered_before(&mut self, ring: &str, position: u32) -> Result<()> {
+    fn answered_before(&mut self, ring: &str, position: u32) -> Result<()> {
         let (offset, bytes) = self.entry_before(ring, position)?;
         let snapshot = self.snapshot(ring, offset, bytes)?;
         self.seen.push(Event::Answered(snapshot));
         Ok(())
     }
+}
 
+impl Tracer<'_> {
     fn entry_before(&self, ring: &str, position: u32) -> Result<(u32, u32)> {
         let Layout::Ring { entries, entry_bytes } = self.class.area(ring)?.layout else {
             bail!("{ring} is not a ring");

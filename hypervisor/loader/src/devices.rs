@@ -6,15 +6,15 @@ use hk_board::{Board, LogController, Plan, Streams, Window, sizes};
 use hk_platform::setup::{DesignWare, Gic, PciHost, Tap};
 use hk_platform::{Platform, Span, subtract};
 
-use crate::handover::Handover;
-use crate::iommu::{Assignment, AtWork, Reserving};
+use crate::iommu::{Assignment, ReservedStreams, Smmus};
+use crate::lists::ListWriter;
 use crate::pci::{Route, Survey, designware};
 use crate::tables::Arena;
 use crate::{BootError, gic, iommu, spaces};
 
 pub struct Devices {
     pub gic: Gic,
-    pub smmus: AtWork,
+    pub smmus: Smmus,
     pub iommu_registers: Vec<Span>,
     /// The hosts that Linux keeps.
     pub pci_hosts: Vec<PciHost>,
@@ -32,11 +32,20 @@ pub struct Devices {
     pub taps: Vec<Tap>,
 }
 
-/// `bar` is the log controller's BAR that its driver uses.
+impl Devices {
+    /// The registers that the monitor uses and that the plan does not name.
+    pub fn registers(&self) -> impl Iterator<Item = Span> {
+        let designware = self.designware.iter().flat_map(|one| [one.dbi, one.host.configuration]);
+        designware.chain([self.controller]).chain(self.taps.iter().map(|tap| tap.span))
+    }
+}
+
+/// Takes every device that the monitor needs. `bar` is the log controller's BAR that its driver
+/// uses.
 pub fn take(
     hw: &dyn Platform,
     tables: &mut Arena,
-    handover: &mut Handover<'_>,
+    lists: &mut ListWriter<'_>,
     board: &Board,
     plan: &Plan,
     bar: u8,
@@ -74,16 +83,16 @@ pub fn take(
             route.share_nothing(hw);
         }
         let host = &mut pci_hosts[route.host];
-        (host.hidden, host.shared) = (route.hidden, handover.list(&route.shared)?);
+        (host.hidden, host.shared) = (route.hidden, lists.list(&route.shared)?);
     }
-    let (gic, gic_frames) = gic::take(hw, handover, board, plan)?;
+    let (gic, gic_frames) = gic::take(hw, lists, board, plan)?;
 
     #[cfg(feature = "record")]
     let taps = crate::record::taps(&survey, board, plan, bar);
     #[cfg(not(feature = "record"))]
     let taps: Vec<Tap> = Vec::new();
     let lost = taps.iter().map(|tap| tap.span).chain(claim.iter().map(|claim| claim.lost));
-    let designware = designware::kept(handover, board, plan)?;
+    let designware = designware::kept(lists, board, plan)?;
     let lost = lost.chain(board.designware.iter().flat_map(|host| [host.dbi, host.configuration]));
     let lost: Vec<Span> = lost.map(Span::pages).collect();
     Ok(Devices {
@@ -110,18 +119,18 @@ fn enable_iommus(
     board: &Board,
     plan: &Plan,
     log_streams: &[Streams],
-) -> Result<AtWork, BootError> {
-    let mut at_work = AtWork::default();
+) -> Result<Smmus, BootError> {
+    let mut smmus = Smmus::default();
     if plan.iommus.is_empty() {
-        return Ok(at_work);
+        return Ok(smmus);
     }
     let linux_space = spaces::linux_dma(hw, tables, board, plan, &[])?;
     let log_space = spaces::log_dma(hw, tables, plan)?;
-    let mut reserving = Vec::new();
+    let mut reserved_streams = Vec::new();
     for (number, space) in (0..).zip(&plan.stream_spaces) {
         let root = spaces::linux_dma(hw, tables, board, plan, &space.memory)?;
-        let assign = |run: &Streams| (run.iommu, Reserving { ids: run.ids, number, root });
-        reserving.extend(space.streams.iter().map(assign));
+        let assign = |run: &Streams| (run.iommu, ReservedStreams { ids: run.ids, number, root });
+        reserved_streams.extend(space.streams.iter().map(assign));
     }
     for &index in &plan.iommus {
         let own = log_streams.iter().filter(|streams| streams.iommu == index);
@@ -131,9 +140,13 @@ fn enable_iommus(
             log_space,
             stream_ids: sizes::stream_ids(board, index),
             log_streams: own.map(|streams| streams.ids).collect(),
-            reserving: reserving.iter().filter(|run| run.0 == index).map(|run| run.1).collect(),
+            reserved_streams: reserved_streams
+                .iter()
+                .filter(|run| run.0 == index)
+                .map(|run| run.1)
+                .collect(),
         };
-        iommu::driver(&board.iommus[index]).enable(hw, tables, &assignment, &mut at_work)?;
+        iommu::driver(&board.iommus[index]).enable(hw, tables, &assignment, &mut smmus)?;
     }
-    Ok(at_work)
+    Ok(smmus)
 }

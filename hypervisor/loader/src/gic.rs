@@ -11,13 +11,13 @@ use hk_platform::{PAGE, Platform, Span};
 use zerocopy::FromZeros;
 
 use crate::BootError;
-use crate::handover::Handover;
+use crate::lists::ListWriter;
 use crate::tables::Arena;
 
-/// Also returns the frames that Linux may have with no filter.
+/// Sets the GIC up for the monitor. Also returns the frames that Linux may have with no filter.
 pub fn take(
     hw: &dyn Platform,
-    handover: &mut Handover<'_>,
+    lists: &mut ListWriter<'_>,
     board: &Board,
     plan: &Plan,
 ) -> Result<(Gic, Vec<Span>), BootError> {
@@ -48,10 +48,10 @@ pub fn take(
     };
     let gic = Gic {
         distributor: gic.distributor,
-        redistributors: handover.list(&redistributors)?,
+        redistributors: lists.list(&redistributors)?,
         own_interrupts: plan.own_interrupts.unwrap_or_default(),
         properties,
-        its: handover.list(&its)?,
+        its: lists.list(&its)?,
     };
     Ok((gic, unfiltered))
 }
@@ -85,7 +85,7 @@ fn find_redistributors(hw: &dyn Platform, gic: &GicV3) -> Vec<Redistributor> {
     found
 }
 
-/// With LPIs left on, a redistributor would go on writing to the firmware's table.
+/// Turns LPIs off, or a redistributor would go on writing to the firmware's table.
 fn disable_lpis(hw: &dyn Platform, base: u64) -> Result<(), BootError> {
     let control = Frame { bus: hw, base }.at(GICR_CTLR);
     if control.is_set(GICR_CTLR::EnableLPIs) {
@@ -108,8 +108,8 @@ fn enable_distributor(hw: &dyn Platform, base: u64) -> Result<(), BootError> {
     Ok(())
 }
 
-/// Leaves it off, for Linux to turn on. All of its tables are uncached, which suits an ITS that is
-/// not coherent too.
+/// Gives an ITS its tables, and leaves it off for Linux to turn on. The tables are uncached, which
+/// also suits an ITS that is not coherent.
 fn take_its(
     hw: &dyn Platform,
     tables: &mut Arena,

@@ -1,53 +1,30 @@
 //! What the loader tells the monitor, the daemon, Linux and the console.
 
 use alloc::vec::Vec;
-use core::marker::PhantomData;
 
-use hk_abi::daemon::{Brief, Measurements, Tpm, weakness};
+use hk_abi::daemon::{BootInfo, Measurements, Tpm, weakness};
 use hk_abi::linux::{Handoff, SETTINGS_OFFSET};
+use hk_abi::note;
 use hk_abi::note::Value::*;
-use hk_abi::note::{self};
 use hk_abi::seal::Kind;
 use hk_board::{Plan, Promise, Promises};
 use hk_platform::psci::REALM_CONDUIT;
-use hk_platform::setup::{Layout, List, Setup};
-use hk_platform::{Bus, Platform, Span};
+use hk_platform::setup::{Layout, Setup};
+use hk_platform::{Bus, Platform};
 use sha2::{Digest, Sha256};
-use zerocopy::{Immutable, IntoBytes};
+use zerocopy::IntoBytes;
 
 use crate::devices::Devices;
-use crate::tables::Arena;
-use crate::{BootError, Firmware, Processor};
+use crate::{Firmware, Processor};
 
-/// Writes the lists that a [`Setup`] points at, in the room after it.
-pub struct Handover<'a> {
-    bus: &'a dyn Bus,
-    room: Arena,
-}
-
-impl<'a> Handover<'a> {
-    pub fn new(bus: &'a dyn Bus, setup: Span) -> Self {
-        Self {
-            bus,
-            room: Arena::new(Span { start: setup.start + size_of::<Setup>() as u64, ..setup }),
-        }
-    }
-
-    pub fn list<T: IntoBytes + Immutable>(&mut self, items: &[T]) -> Result<List<T>, BootError> {
-        let span = self.room.reserve(size_of_val(items) as u64, 8)?;
-        self.bus.write(span.start, items.as_bytes());
-        Ok(List(span, PhantomData))
-    }
-}
-
-/// The monitor adds the disk's size.
-pub fn brief(
+/// What the daemon is told of this boot. The monitor adds the disk's size.
+pub fn boot_info(
     setup: &Setup,
     plan: &Plan,
     processor: &Processor,
     cpus: usize,
     measured: Measurements,
-) -> Brief {
+) -> BootInfo {
     let Promises { dma, loader, deadline, entropy } = plan.promises;
     let promises = [
         (Some(setup.linux_space != 0).into(), weakness::GRANULE_PROTECTION),
@@ -58,7 +35,7 @@ pub fn brief(
         (Some(processor.has_crypto).into(), weakness::NO_CRYPTO_INSTRUCTIONS),
         (Some(setup.linux_space != 0).into(), weakness::KERNEL_UNWATCHED),
     ];
-    Brief {
+    BootInfo {
         version: hk_abi::VERSION,
         restarts: 0,
         lanes: cpus as u32,
@@ -75,8 +52,8 @@ pub fn brief(
     }
 }
 
-pub fn boot_note(brief: &Brief, firmware: &Firmware, settings: &[u8]) -> Vec<u8> {
-    let measured = &brief.measured;
+pub fn boot_note(boot_info: &BootInfo, firmware: &Firmware, settings: &[u8]) -> Vec<u8> {
+    let measured = &boot_info.measured;
     let module_key = firmware.uefi().map(|uefi| Sha256::digest(&uefi.module_key));
     let mut fields = alloc::vec![
         ("daemon_sha256", Bytes(&measured.daemon)),
@@ -87,38 +64,38 @@ pub fn boot_note(brief: &Brief, firmware: &Firmware, settings: &[u8]) -> Vec<u8>
         ("device_tree_sha256", Bytes(&measured.device_tree)),
         ("command_line", Text(&firmware.chosen.command_line)),
         ("settings", Text(str::from_utf8(settings).unwrap_or_default())),
-        ("cpus", Number(brief.lanes.into())),
-        ("weaknesses", Number(brief.weaknesses.into())),
-        ("image_version", Number(brief.locked.image_version)),
+        ("cpus", Number(boot_info.lanes.into())),
+        ("weaknesses", Number(boot_info.weaknesses.into())),
+        ("image_version", Number(boot_info.locked.image_version)),
     ];
     fields.extend(module_key.as_ref().map(|digest| ("module_key_sha256", Bytes(digest))));
-    fields.extend((brief.tpm.count != 0).then_some(("tpm_count", Number(brief.tpm.count))));
+    fields.extend((boot_info.tpm.count != 0).then_some(("tpm_count", Number(boot_info.tpm.count))));
     let mut bytes = Vec::new();
     note::encode(Kind::System, "boot", &fields, |piece| bytes.extend_from_slice(piece));
     bytes
 }
 
-/// The daemon's brief, and Linux's handoff.
-pub fn write_shared_pages(bus: &dyn Bus, layout: &Layout, brief: &Brief, settings: &[u8]) {
+/// Writes the daemon's [`BootInfo`], and Linux's handoff.
+pub fn write_shared_pages(bus: &dyn Bus, layout: &Layout, boot_info: &BootInfo, settings: &[u8]) {
     let handoff = Handoff {
         version: hk_abi::VERSION,
-        lanes: brief.lanes,
+        lanes: boot_info.lanes,
         pool: layout.pool.start,
         lane_bytes: layout.lane_bytes,
         relay: layout.relay.start,
         settings_len: settings.len() as u64,
-        clock: brief.clock,
-        locked: brief.locked,
+        clock: boot_info.clock,
+        locked: boot_info.locked,
         space: 0,
         room: Default::default(),
         limits: [0; hk_abi::MAX_CPUS],
-        conduit: if brief.weaknesses & weakness::GRANULE_PROTECTION == 0 {
+        conduit: if boot_info.weaknesses & weakness::GRANULE_PROTECTION == 0 {
             0
         } else {
             REALM_CONDUIT.into()
         },
     };
-    bus.write(layout.brief.start, brief.as_bytes());
+    bus.write(layout.boot_info.start, boot_info.as_bytes());
     bus.write(layout.handoff.start, handoff.as_bytes());
     bus.write(layout.handoff.start + SETTINGS_OFFSET as u64, settings);
 }

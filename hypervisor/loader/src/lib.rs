@@ -1,8 +1,8 @@
 //! The monitor's set-up: from the firmware's description of the board to a [`Setup`].
 //!
 //! The loader is a program of its own. It carries the board's [`Plan`] out, copies the monitor into
-//! the memory set aside, wipes its own data and jumps there. Its memory then becomes Linux's, so no
-//! parser and no table builder is left at EL2.
+//! the memory set aside, wipes its own data and jumps there. The invariant: its memory then becomes
+//! Linux's, so no parser and no table builder is left at EL2.
 //!
 //! [`Loader::new`] runs with the MMU off and checks everything. [`Loader::carry_out`] runs with it
 //! on, takes the devices, builds the address spaces and measures.
@@ -14,11 +14,13 @@ extern crate alloc;
 
 mod devices;
 mod error;
+mod firmware;
 mod gic;
 mod handover;
 mod image;
 mod iommu;
 mod linux;
+mod lists;
 mod pci;
 pub mod realm;
 #[cfg(feature = "record")]
@@ -29,74 +31,33 @@ mod tables;
 pub mod tpm;
 pub mod uefi;
 
-use alloc::boxed::Box;
 use alloc::vec::Vec;
 
 use hk_abi::clock::Clock;
 use hk_abi::image::Table;
 use hk_abi::locked::DeadlineOwner;
-use hk_board::tree::{Chosen, DeviceTree};
-use hk_board::{Board, Plan, Probed};
+use hk_board::{Plan, Probed};
 use hk_platform::setup::{Layout, SPARE_TABLE_BYTES, Setup};
-use hk_platform::translation::AddressSize;
 use hk_platform::{Bus, PAGE, Platform, Span, subtract};
 use hk_replay::template::Template;
 use zerocopy::{FromZeros, IntoBytes};
 
 pub use self::error::BootError;
-use self::handover::Handover;
+pub use self::firmware::{Description, Firmware, Processor};
 pub use self::image::Image;
+use self::lists::ListWriter;
 use self::seed::Seed;
 use self::tables::{Access, Arena};
-use self::uefi::Uefi;
-
-/// What the boot CPU says about itself.
-#[derive(Clone, Copy, Debug, Default)]
-pub struct Processor {
-    pub affinity: u64,
-    pub address_size: AddressSize,
-    /// The AES, PMULL and SHA-2 instructions.
-    pub has_crypto: bool,
-    /// The GICv3's system registers.
-    pub has_gic_registers: bool,
-    pub has_sme: bool,
-    pub has_guarded_stack: bool,
-    /// From `RNDR`.
-    pub random: Option<[u64; 4]>,
-}
-
-/// What the firmware says: of the board, and of this boot.
-pub struct Firmware {
-    pub board: Board,
-    pub description: Description,
-    pub chosen: Chosen,
-}
-
-/// What the board was read from, and what Linux gets an edited copy of.
-pub enum Description {
-    /// Without `/chosen`.
-    Tree(DeviceTree),
-    Uefi(Box<Uefi>),
-}
-
-impl Firmware {
-    fn uefi(&self) -> Option<&Uefi> {
-        match &self.description {
-            Description::Tree(_) => None,
-            Description::Uefi(uefi) => Some(uefi),
-        }
-    }
-}
 
 pub struct Loader<'a> {
     firmware: Firmware,
     plan: Plan,
     image: Image<'a>,
-    /// With the deadline's owner resolved.
+    /// The image's table, with the deadline's owner resolved.
     table: Table,
     processor: Processor,
     seed: Seed,
-    /// By index.
+    /// Each CPU's affinity, by index.
     affinities: Vec<u64>,
     kernel: Span,
     tables: Arena,
@@ -145,7 +106,7 @@ impl<'a> Loader<'a> {
 
         // A dirty line of the boot loader's could otherwise be evicted over a table that is written
         // past the caches.
-        hw.synchronise(plan.layout.tables);
+        hw.clean_and_invalidate(plan.layout.tables);
         let tables = Arena::new(plan.layout.tables);
         Ok(Self { firmware, plan, image, table, processor, seed, affinities, kernel, tables })
     }
@@ -159,7 +120,7 @@ impl<'a> Loader<'a> {
         spaces::loader(bus, &mut self.tables, &self.firmware.board, &self.plan, &self.image)
     }
 
-    /// Returns what it has left at the start of [`Layout::setup`].
+    /// Carries the plan out, and returns what it has left at the start of [`Layout::setup`].
     pub fn carry_out(mut self, hw: &dyn Platform, clock: Clock) -> Result<Setup, BootError> {
         let (layout, locked) = (self.plan.layout, self.table.locked);
         let settings = self.image.verified(&self.table.settings, "settings")?;
@@ -182,11 +143,11 @@ impl<'a> Loader<'a> {
         hw.write(layout.daemon_image.start, code);
         let daemon_image = Span::new(layout.daemon_image.start, code.len() as u64);
         // Nor may the secrets show through an uncached mapping, or to the GIC.
-        hw.synchronise(layout.memory);
+        hw.clean_and_invalidate(layout.memory);
 
         let (board, plan, tables) = (&self.firmware.board, &self.plan, &mut self.tables);
-        let mut handover = Handover::new(hw, layout.setup);
-        let devices = devices::take(hw, tables, &mut handover, board, plan, bar)?;
+        let mut lists = ListWriter::new(hw, layout.setup);
+        let devices = devices::take(hw, tables, &mut lists, board, plan, bar)?;
         if devices.controller.is_empty() {
             hw.print(format_args!("there is no log controller at {}", locked.controller()));
         }
@@ -199,7 +160,8 @@ impl<'a> Loader<'a> {
                 (0, tables.reserve(layout.handoff.len(), PAGE)?, Access::Shared);
         } else {
             (linux_space, pool_descriptors) = spaces::linux(hw, tables, plan, &devices.unfiltered)?;
-            own_space = spaces::monitor(hw, tables, board, plan, monitor_code, &devices)?;
+            own_space =
+                spaces::monitor(hw, tables, board, plan, monitor_code, devices.registers())?;
             (handoff, relay) = (layout.handoff, Access::ReadWrite);
         }
         let mut setup = Setup {
@@ -207,7 +169,7 @@ impl<'a> Loader<'a> {
             clock,
             locked,
             on_trial: self.firmware.chosen.on_trial.into(),
-            seed: handover.list(&[self.seed.entropy.draw()])?,
+            seed: lists.list(&[self.seed.entropy.draw()])?,
             layout,
             own_space,
             address_size: plan.address_size,
@@ -220,25 +182,25 @@ impl<'a> Loader<'a> {
                 <_>::default()
             },
             spare_tables: tables.reserve(SPARE_TABLE_BYTES, PAGE)?,
-            linux_ram: handover.list(&plan.linux_ram)?,
+            linux_ram: lists.list(&plan.linux_ram)?,
             kernel: self.kernel.start,
             daemon_image,
-            template: handover.list(template)?,
+            template: lists.list(template)?,
             controller: devices.controller,
             card_clock: plan.card_clock,
             log_buffers: plan.log_buffers.start,
             boot_note: Span::default(),
-            cpus: handover.list(&self.affinities)?,
-            releases: handover.list(board.releases())?,
+            cpus: lists.list(&self.affinities)?,
+            releases: lists.list(board.releases())?,
             watchdog: board.watchdog(),
             gic: devices.gic,
-            smmus_v2: handover.list(&devices.smmus.v2)?,
-            smmus_v3: handover.list(&devices.smmus.v3)?,
-            pci_hosts: handover.list(&devices.pci_hosts)?,
-            guards: handover.list(&plan.guards)?,
-            designware: handover.list(&devices.designware)?,
-            taps: handover.list(&devices.taps)?,
-            unlisted: handover.list(&plan.unlisted)?,
+            smmus_v2: lists.list(&devices.smmus.v2)?,
+            smmus_v3: lists.list(&devices.smmus.v3)?,
+            pci_hosts: lists.list(&devices.pci_hosts)?,
+            guards: lists.list(&plan.guards)?,
+            designware: lists.list(&devices.designware)?,
+            taps: lists.list(&devices.taps)?,
+            unlisted: lists.list(&plan.unlisted)?,
         };
         handover::print_ranges(hw, &setup, &devices);
 
@@ -249,21 +211,21 @@ impl<'a> Loader<'a> {
             daemon.sha256,
             self.table.settings.sha256,
         );
-        let mut brief =
-            handover::brief(&setup, plan, &self.processor, self.affinities.len(), measured);
+        let mut boot_info =
+            handover::boot_info(&setup, plan, &self.processor, self.affinities.len(), measured);
         if let Some(uefi) = self.firmware.uefi() {
-            brief.weaknesses |= uefi.weaknesses(&locked);
-            brief.tpm = uefi.tpm.unwrap_or_default();
+            boot_info.weaknesses |= uefi.weaknesses(&locked);
+            boot_info.tpm = uefi.tpm.unwrap_or_default();
         }
-        setup.boot_note = handover.list(&handover::boot_note(&brief, &self.firmware, settings))?.0;
-        handover::write_shared_pages(hw, &layout, &brief, settings);
+        setup.boot_note = lists.list(&handover::boot_note(&boot_info, &self.firmware, settings))?.0;
+        handover::write_shared_pages(hw, &layout, &boot_info, settings);
         if is_realm {
             hw.copy(layout.handoff, handoff.start);
         }
         linux::write_tree(hw, self.firmware, plan, &devices, &self.processor, &mut self.seed)?;
         hw.write(layout.setup.start, setup.as_bytes());
         // Each CPU looks there for its tables while its caches are off.
-        hw.synchronise(layout.setup);
+        hw.clean_and_invalidate(layout.setup);
         Ok(setup)
     }
 }

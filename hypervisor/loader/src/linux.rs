@@ -33,7 +33,7 @@ pub fn check_places(
     // Its header must not be read before this: the address is from files that root can write.
     occupy(&mut free.clone(), kernel, "kernel")?;
     // To the boot loader it was data. It is read with the caches off, here and when it starts.
-    bus.synchronise(kernel);
+    bus.clean_and_invalidate(kernel);
     occupy(&mut free, footprint(bus, kernel)?, "kernel")?;
     chosen.initramfs.map_or(Ok(()), |initramfs| occupy(&mut free, initramfs, "initramfs"))?;
     Ok(kernel)
@@ -123,7 +123,7 @@ pub fn write_tree(
     }
     bus.write(span.start, &blob);
     // Linux starts with its caches off.
-    bus.synchronise(plan.layout.linux_tree);
+    bus.clean_and_invalidate(plan.layout.linux_tree);
     Ok(())
 }
 

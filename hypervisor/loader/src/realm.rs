@@ -7,8 +7,8 @@
 use hk_abi::locked::{DeadlineOwner, Locked, SealMode};
 use hk_board::{Board, LogController, Plan, Reason, Withheld};
 use hk_platform::psci::REALM_CONDUIT;
-use hk_platform::setup::Layout;
-use hk_platform::{Bus, PAGE, Platform, Span, subtract};
+use hk_platform::setup::{Console, Layout};
+use hk_platform::{Bus, Platform, Span, subtract};
 
 use crate::BootError;
 use crate::devices::Devices;
@@ -18,7 +18,8 @@ use crate::tables::{Access, Arena, Builder, Stage};
 pub const PROBE: u64 = 1;
 pub const START: u64 = 2;
 
-/// Nothing that Linux does traps, so the monitor filters no device and has no timer.
+/// The plan for a monitor in the realm. Nothing that Linux does traps, so the monitor filters no
+/// device and has no timer.
 pub(crate) fn plan(board: &mut Board, locked: &mut Locked) -> Result<Plan, BootError> {
     if board.probed.is_acpi || !board.psci_by_smc {
         return Err(BootError::Realm("needs a device tree, and PSCI by SMC"));
@@ -48,7 +49,7 @@ pub(crate) fn plan(board: &mut Board, locked: &mut Locked) -> Result<Plan, BootE
 pub(crate) fn probe(hw: &dyn Platform, page: u64) -> Result<(), BootError> {
     const WORD: u64 = u64::from_le_bytes(*b"granule?");
     hw.store(page, 8, WORD);
-    hw.synchronise(Span::new(page, 8));
+    hw.clean_and_invalidate(Span::new(page, 8));
     match hw.firmware([REALM_CONDUIT.into(), page, 0, 0, 0, 0, 0, PROBE]) {
         [0, WORD, ..] => Ok(()),
         [0, ..] => Err(BootError::Realm("needs a granule to keep its bytes when it changes world")),
@@ -61,7 +62,8 @@ pub fn private(layout: &Layout) -> Span {
     Span { start: layout.pool.end, end: layout.handoff.start }
 }
 
-/// What the monitor then takes itself: the brief, and every way to the log controller's registers.
+/// What the monitor then takes itself: the boot info, and every way to the log controller's
+/// registers.
 pub(crate) fn granules(board: &Board, plan: &Plan, devices: &Devices) -> [Span; 3] {
     let [registers, configuration] = match plan.log_controller {
         Some(LogController::Pci { host, .. }) => {
@@ -69,7 +71,7 @@ pub(crate) fn granules(board: &Board, plan: &Plan, devices: &Devices) -> [Span; 
         }
         _ => [devices.controller.pages(), Span::default()],
     };
-    [plan.layout.brief, registers, configuration]
+    [plan.layout.boot_info, registers, configuration]
 }
 
 /// The monitor's stage 1, and where the pool's descriptors are in it. It has none of Linux's RAM.
@@ -82,14 +84,15 @@ pub(crate) fn monitor_space(
     devices: &Devices,
 ) -> Result<(u64, u64), BootError> {
     let layout = &plan.layout;
-    let console = board.console.map(|console| Span::new(console.base, PAGE / 16));
-    let card_clock = Some(Span::new(plan.card_clock.register, 4)).filter(|clock| clock.start != 0);
     let mut space = Builder::new(bus, arena, Stage::One)?;
     let pool_descriptors = space.map_pool(layout.pool, Access::Shared)?;
     space.identity([code], Access::ReadExecute)?;
-    space.identity(subtract([private(layout), layout.brief], &[code]), Access::ReadWrite)?;
+    space.identity(subtract([private(layout), layout.boot_info], &[code]), Access::ReadWrite)?;
     space.identity([layout.handoff], Access::Shared)?;
     space.identity([devices.controller], Access::Device)?;
-    space.identity(console.into_iter().chain(card_clock), Access::SharedDevice)?;
+    space.identity(
+        board.console.map(Console::registers).into_iter().chain(plan.card_clock.registers()),
+        Access::SharedDevice,
+    )?;
     Ok((space.root, pool_descriptors))
 }

@@ -6,9 +6,9 @@ use alloc::vec::Vec;
 use hk_abi::daemon;
 use hk_board::{Board, GicV3, Plan};
 use hk_platform::gic::GITS_TRANSLATER;
-use hk_platform::{Bus, PAGE, Span, subtract};
+use hk_platform::setup::Console;
+use hk_platform::{Bus, Span, subtract};
 
-use crate::devices::Devices;
 use crate::tables::{Access, Arena, Builder, Stage};
 use crate::{BootError, Image};
 
@@ -18,7 +18,7 @@ fn own_devices(board: &Board, plan: &Plan) -> impl Iterator<Item = Span> {
     let its = board.its().iter().map(|its| its.registers);
     let iommus = plan.iommus.iter().map(|&index| board.iommus[index].registers);
     let pci = board.pci_hosts.iter().map(|host| host.configuration);
-    let console = board.console.map(|console| Span::new(console.base, PAGE / 16));
+    let console = board.console.map(Console::registers);
     let watchdog = board.spin_table.as_ref().and_then(|table| table.watchdog);
     gic.chain(its).chain(iommus).chain(pci).chain(console).chain(watchdog)
 }
@@ -42,22 +42,21 @@ pub fn loader(
     Ok(space.root)
 }
 
-/// The monitor reads Linux's memory for its ITS commands, its LPIs' configuration and its code. It
-/// writes there only what Linux tried to write to that code.
+/// The monitor's stage 1. It reads Linux's memory for its ITS commands, its LPIs' configuration and
+/// its code, and writes there only what Linux tried to write to that code. `found` is the registers that only
+/// taking the devices has shown.
 pub fn monitor(
     bus: &dyn Bus,
     arena: &mut Arena,
     board: &Board,
     plan: &Plan,
     code: Span,
-    devices: &Devices,
+    found: impl Iterator<Item = Span>,
 ) -> Result<u64, BootError> {
     let registers = own_devices(board, plan)
-        .chain([devices.controller])
-        .chain(Some(Span::new(plan.card_clock.register, 4)).filter(|clock| clock.start != 0))
-        .chain(plan.guards.iter().filter(|guard| guard.is_blank == 0).map(|guard| guard.span))
-        .chain(devices.designware.iter().flat_map(|one| [one.dbi, one.host.configuration]))
-        .chain(devices.taps.iter().map(|tap| tap.span));
+        .chain(found)
+        .chain(plan.card_clock.registers())
+        .chain(plan.guards.iter().filter(|guard| guard.is_blank == 0).map(|guard| guard.span));
     let mut space = Builder::new(bus, arena, Stage::One)?;
     space.identity([code], Access::ReadExecute)?;
     space.identity(subtract([plan.layout.memory], &[code]), Access::ReadWrite)?;
@@ -69,7 +68,7 @@ pub fn monitor(
     Ok(space.root)
 }
 
-/// Also returns where the pool's descriptors are.
+/// Linux's stage 2, and where the pool's descriptors are in it.
 pub fn linux(
     bus: &dyn Bus,
     arena: &mut Arena,
@@ -104,7 +103,7 @@ pub fn daemon(
         (daemon::TRANSFER, layout.transfer, Access::ReadWrite),
         (daemon::RELAY, layout.relay, relay),
         (daemon::HANDOFF, handoff, Access::Read),
-        (daemon::BRIEF, layout.brief, Access::Read),
+        (daemon::BOOT_INFO, layout.boot_info, Access::Read),
     ] {
         space.map(address as u64, span, access)?;
     }

@@ -169,7 +169,8 @@ impl<'a> Builder<'a> {
         self.bus.store(slot, 8, descriptor.value);
     }
 
-    /// `None` if the address is out of range, or something is mapped there already.
+    /// Finds the free descriptor for an address. It is `None` if the address is out of range, or is
+    /// mapped already.
     fn empty_slot(&mut self, input: u64, leaf_level: u64) -> Result<Option<u64>, BootError> {
         let size = self.stage.size();
         if input >= size.end() {

@@ -25,7 +25,7 @@ const CC_POLICY_GET_DIGEST: u32 = 0x189;
 
 const RH_OWNER: u32 = 0x4000_0001;
 const RH_NULL: u32 = 0x4000_0007;
-/// Its seed outlasts a `TPM2_Clear`, so root cannot destroy the key.
+/// The endorsement hierarchy. Its seed outlasts a `TPM2_Clear`, so root cannot destroy the key.
 const RH_ENDORSEMENT: u32 = 0x4000_000B;
 /// Authorisation by a password, which is always empty here.
 const RS_PW: u32 = 0x4000_0009;
@@ -53,7 +53,7 @@ pub trait Device {
 }
 
 pub struct Taken {
-    /// It is empty if the TPM gave none.
+    /// Random bytes, if the TPM gave any.
     pub random: Vec<u8>,
     pub for_daemon: Tpm,
 }
@@ -62,7 +62,8 @@ pub struct Taken {
 #[error("the TPM does not extend PCR 11, so Linux could get the log's keys: turn the TPM off")]
 pub struct StillOpen;
 
-/// With `provision`, the TPM gets the counter and the key's copy, if it lacks them.
+/// Reads the TPM, and then extends PCR 11. With `provision`, the TPM gets the counter and the key's
+/// copy, if it lacks them.
 pub fn take(device: &mut dyn Device, provision: bool) -> Result<Taken, StillOpen> {
     let mut tpm = Commands(device);
     let before = tpm.read_pcrs();
@@ -124,7 +125,7 @@ impl Commands<'_> {
         None
     }
 
-    /// `None` without an active SHA-256 bank.
+    /// Reads PCRs 7 and 11, unless there is no active SHA-256 bank.
     fn read_pcrs(&mut self) -> Option<[[u8; 32]; 2]> {
         let reply = self.run(CC_PCR_READ, &[], None, &[&PCRS])?;
         // The update counter, the selection and the number of digests come first.

@@ -1,4 +1,4 @@
-//! The real machine behind `hk_core`'s seam: one CPU, as its own run loop sees it.
+//! Implements `hk_core`'s `Hardware` for one real CPU.
 
 use core::arch::asm;
 use core::cell::RefCell;
@@ -15,37 +15,24 @@ use hk_core::hardware::{DaemonCpu, Exit, Hardware, Invalidation, Ipa, Registers,
 use hk_platform::Span;
 use hk_platform::bare::{Bare, counter};
 
-use crate::interrupts::Relay;
-use crate::registers::*;
-use crate::world::Parked;
-use crate::{el2, guest};
+use crate::interrupts::VirtualGic;
+use crate::world::SavedLinux;
+use crate::{el2, guest, tlbi};
+use hk_platform::bare::registers::*;
 
 unsafe extern "C" {
     fn hk_cpu_entry(index: usize) -> !;
     fn hk_spin_table_entry();
 }
 
-/// Invalidates TLB entries: all that the operation covers, or those of the page at an address.
-#[macro_export]
-macro_rules! tlbi {
-    ($operation:literal) => {
-        // SAFETY: it only makes CPUs walk the tables again.
-        unsafe { core::arch::asm!(concat!("tlbi ", $operation), options(nostack)) }
-    };
-    ($operation:literal, $address:expr) => {{
-        let page = hk_platform::bare::registers::TLBI::Page.val($address / hk_platform::PAGE).value;
-        // SAFETY: as above.
-        unsafe { core::arch::asm!(concat!("tlbi ", $operation, ", {}"), in(reg) page, options(nostack)) }
-    }};
-}
-
-/// Its large parts are borrowed, because moving them would leave copies on the CPU's small stack.
+/// One CPU, as its run loop sees it. The large parts are borrowed, because moving them would leave
+/// copies on its small stack.
 pub struct Cpu<'a, P> {
     index: usize,
     clock: Clock,
-    parked: &'a RefCell<Parked>,
-    /// Only when the monitor owns the deadline.
-    relay: Option<&'a RefCell<Relay>>,
+    saved_linux: &'a RefCell<SavedLinux>,
+    /// Present only when the monitor owns the deadline.
+    virtual_gic: Option<&'a RefCell<VirtualGic>>,
     protect: PhantomData<P>,
 }
 
@@ -53,19 +40,19 @@ impl<'a, P> Cpu<'a, P> {
     pub fn new(
         index: usize,
         clock: Clock,
-        parked: &'a RefCell<Parked>,
-        relay: Option<&'a RefCell<Relay>>,
+        saved_linux: &'a RefCell<SavedLinux>,
+        virtual_gic: Option<&'a RefCell<VirtualGic>>,
     ) -> Self {
         CNTVOFF_EL2.set(0);
-        Self { index, clock, parked, relay, protect: PhantomData }
+        Self { index, clock, saved_linux, virtual_gic, protect: PhantomData }
     }
 
     pub fn allow_trace(&self) {
-        self.parked.borrow_mut().observers.allow_trace();
+        self.saved_linux.borrow_mut().observers.allow_trace();
     }
 
-    fn with_relay<T>(&self, action: impl FnOnce(&mut Relay) -> T) -> Option<T> {
-        self.relay.map(|relay| action(&mut relay.borrow_mut()))
+    fn with_virtual_gic<T>(&self, action: impl FnOnce(&mut VirtualGic) -> T) -> Option<T> {
+        self.virtual_gic.map(|virtual_gic| action(&mut virtual_gic.borrow_mut()))
     }
 }
 
@@ -130,7 +117,7 @@ impl<P: Protect> Hardware for Cpu<'_, P> {
     }
 
     fn enter_daemon(&self, cpu: &DaemonCpu, space: u64, interruptible: bool) {
-        self.parked.borrow_mut().enter_daemon(cpu, space, interruptible);
+        self.saved_linux.borrow_mut().enter_daemon(cpu, space, interruptible);
     }
 
     fn resume_daemon(&self, registers: &mut Registers) -> Exit {
@@ -138,7 +125,7 @@ impl<P: Protect> Hardware for Cpu<'_, P> {
     }
 
     fn leave_daemon(&self, cpu: &mut DaemonCpu) {
-        self.parked.borrow().leave_daemon(cpu);
+        self.saved_linux.borrow().leave_daemon(cpu);
     }
 
     fn interrupt_pending(&self) -> bool {
@@ -146,7 +133,10 @@ impl<P: Protect> Hardware for Cpu<'_, P> {
     }
 
     fn wait_for_interrupt(&self) {
-        if !self.with_relay(|relay| relay.linux_has_interrupt()).unwrap_or_else(el2::gic_is_off) {
+        if !self
+            .with_virtual_gic(|virtual_gic| virtual_gic.linux_has_interrupt())
+            .unwrap_or_else(el2::gic_is_off)
+        {
             // A write that another CPU waits for must leave this one before it sleeps.
             dsb(SY);
             wfi();
@@ -175,15 +165,15 @@ impl<P: Protect> Hardware for Cpu<'_, P> {
     }
 
     fn start_interrupts(&self) {
-        self.with_relay(Relay::start);
+        self.with_virtual_gic(VirtualGic::start);
     }
 
-    fn relay_interrupt(&self) {
-        self.with_relay(Relay::relay);
+    fn forward_interrupt(&self) {
+        self.with_virtual_gic(VirtualGic::forward);
     }
 
     fn holds_interrupts(&self) -> bool {
-        self.with_relay(Relay::holds_interrupts) == Some(true)
+        self.with_virtual_gic(VirtualGic::holds_interrupts) == Some(true)
     }
 
     fn set_alarm(&self, nanos: u32) {
@@ -203,6 +193,6 @@ impl<P: Protect> Hardware for Cpu<'_, P> {
     }
 
     fn stop_interrupts(&self) {
-        self.with_relay(Relay::stop);
+        self.with_virtual_gic(VirtualGic::stop);
     }
 }

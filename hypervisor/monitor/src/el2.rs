@@ -1,5 +1,5 @@
-//! EL2's controls, set so that Linux has the CPU as if it were alone on it. Linux's `booting.rst`
-//! lists what it needs.
+//! Sets EL2's control registers so that Linux has the CPU as if it were alone on it. Linux's
+//! `booting.rst` lists what it needs.
 
 use aarch64_cpu::asm::barrier::{ISH, NSH, SY, dsb, isb};
 use hk_platform::setup::Setup;
@@ -7,8 +7,8 @@ use tock_registers::RegisterLongName;
 use tock_registers::fields::FieldValue;
 
 use crate::processor::{has_gic_registers, has_sve, pmu_version};
-use crate::registers::*;
 use crate::{observers, tlbi};
+use hk_platform::bare::registers::*;
 
 /// `HCR_EL2` for both Linux and the daemon.
 pub const EVERY_GUEST: u64 = bits(&[

@@ -7,7 +7,7 @@ use hk_abi::PAGE_BYTES;
 use hk_core::Fault;
 use hk_core::hardware::{Exit, Ipa, Registers, Va};
 
-use crate::registers::*;
+use hk_platform::bare::registers::*;
 
 global_asm!(include_str!("guest.S"));
 

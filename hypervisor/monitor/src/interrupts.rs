@@ -13,13 +13,13 @@ use hk_platform::gic::FIRST_LPI;
 use spin::mutex::SpinMutex;
 
 use crate::el2::TAKE_INTERRUPTS;
-use crate::registers::ICH_LR0_EL2::{Group, HW, Priority, State, pINTID, vINTID};
-use crate::registers::*;
 use crate::waiting::{IDS, Waiting};
+use hk_platform::bare::registers::ICH_LR0_EL2::{Group, HW, Priority, State, pINTID, vINTID};
+use hk_platform::bare::registers::*;
 
 const SGIS: Range<u64> = 0..16;
 const PPIS: Range<u64> = 16..32;
-/// Such an id means that there was nothing to take.
+/// The special ids, which mean that no interrupt was pending.
 const SPURIOUS: Range<u64> = 1020..1024;
 const EXTENDED_PPIS: Range<u64> = 1056..1120;
 
@@ -31,7 +31,8 @@ const MAX_LISTS: u64 = 4;
 static ORPHANS: SpinMutex<Waiting> = SpinMutex::new(Waiting::new());
 static HAS_ORPHANS: AtomicBool = AtomicBool::new(false);
 
-pub struct Relay {
+/// One CPU's virtual GIC interface, and the interrupts that wait for a list register.
+pub struct VirtualGic {
     /// The timer's interrupt id and the maintenance interrupt's.
     own: [u32; 2],
     /// How many list registers are used.
@@ -42,7 +43,7 @@ pub struct Relay {
     waiting: Waiting,
 }
 
-impl Relay {
+impl VirtualGic {
     pub fn new(own: [u32; 2]) -> Self {
         Self { own, lists: 0, priorities_are_shifted: false, waiting: Waiting::new() }
     }
@@ -65,7 +66,8 @@ impl Relay {
         HCR_EL2.set(HCR_EL2::TWI::SET.modify(HCR_EL2.get() | TAKE_INTERRUPTS));
     }
 
-    /// Ends the interrupts that only this CPU could handle, and leaves the rest to the others.
+    /// Stops forwarding, before the CPU goes off. Ends the interrupts that only this CPU could
+    /// handle, and leaves the rest to the others.
     pub fn stop(&mut self) {
         CNTHP_CTL_EL2.set(0);
         ICC_IGRPEN1_EL1.set(0);
@@ -91,8 +93,9 @@ impl Relay {
         }
     }
 
-    /// Takes one interrupt. The work is bounded, so the caller looks at its timer often enough.
-    pub fn relay(&mut self) {
+    /// Acknowledges one interrupt, and forwards it unless it is the monitor's. The work is bounded,
+    /// so the caller looks at its timer often enough.
+    pub fn forward(&mut self) {
         let id = ICC_IAR1_EL1.read(ICC_IAR1_EL1::INTID);
         // The acknowledgement must reach the redistributor before the end of the interrupt does.
         dsb(SY);
@@ -134,7 +137,7 @@ impl Relay {
         if self.priorities_are_shifted { 0x80 + priority / 2 } else { priority }
     }
 
-    /// Lists the interrupts that wait, and says whether any are left.
+    /// Moves waiting interrupts into free list registers, and returns whether any are left.
     fn refill(&mut self) -> bool {
         while let Some(id) = self.waiting.peek() {
             if !self.offer(id, self.waiting.priority) {
@@ -164,8 +167,8 @@ impl Relay {
         free.map(|index| set_list(index, pending(id, priority))).is_some()
     }
 
-    /// A pseudo-NMI must reach a Linux that has masked every listed interrupt, so it takes the
-    /// place of a less urgent one, which then waits.
+    /// Puts `id` in place of a less urgent interrupt, which then waits; or else makes `id` wait. A
+    /// pseudo-NMI must reach a Linux that has masked every listed interrupt.
     fn displace_or_wait(&mut self, id: u64, priority: u64) {
         for index in 0..self.lists {
             let entry = list(index);
@@ -182,7 +185,7 @@ impl Relay {
             || (0..self.lists).any(|index| !State::Invalid.matches_all(list(index)))
     }
 
-    /// A wait at EL2 does not end for a virtual interrupt.
+    /// Whether a virtual interrupt is pending. A WFI at EL2 would not wake for one.
     pub fn linux_has_interrupt(&self) -> bool {
         (0..self.lists).any(|index| State::Pending.matches_all(list(index)))
     }

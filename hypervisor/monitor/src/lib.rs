@@ -1,7 +1,11 @@
-//! The CPU at EL2, for the stage-2 monitor and the realm's alike: the entry, the vectors and the
-//! switch to the daemon. `hk_core` decides, and this crate touches the CPU.
+//! The monitor's code that touches the CPU: its entry, its vectors, and the switch between Linux
+//! and the daemon. `hk_core` makes the decisions.
 //!
-//! Each program defines `hk_boot(setup)` for the boot CPU, and `hk_run(setup, index)` for the others.
+//! The invariant: no register of the daemon's reaches Linux, and Linux resumes with all of its own.
+//!
+//! Two programs are built on this library. `main.rs` runs Linux at EL1 under stage 2. `realm/` runs
+//! as the realm manager of Arm's CCA, and leaves EL2 to Linux. Each defines `hk_boot(setup)` for
+//! the boot CPU, and `hk_run(setup, index)` for the others.
 
 #![no_std]
 
@@ -12,6 +16,7 @@ mod interrupts;
 mod observers;
 mod processor;
 pub mod stage_2;
+mod tlb;
 mod waiting;
 pub mod world;
 
@@ -22,14 +27,14 @@ use core::sync::atomic::AtomicU64;
 use core::sync::atomic::Ordering::Relaxed;
 
 use hk_core::{Dispatcher, Protect};
-use hk_platform::bare::{self, console, heap, registers};
+use hk_platform::bare::{self, console, heap};
 use hk_platform::gic::affinity;
 use hk_platform::setup::{STACK_BYTES, Setup};
 use hk_platform::{Bus, Span};
 use spin::Once;
 
 use crate::cpu::Cpu;
-use crate::world::Parked;
+use crate::world::SavedLinux;
 
 /// The address of the [`Setup`], for a CPU that the firmware starts or resumes.
 static SETUP: AtomicU64 = AtomicU64::new(0);
@@ -45,7 +50,7 @@ global_asm!(
     setup = sym SETUP,
 );
 
-/// The boot CPU's first steps, after which it can print and stop.
+/// Takes the console and the way to stop from `setup`. The boot CPU calls it first.
 pub fn attach(setup: &'static Setup) {
     console::attach(setup.console);
     bare::ON_TRIAL.store(setup.on_trial != 0, Relaxed);
@@ -54,14 +59,15 @@ pub fn attach(setup: &'static Setup) {
     }
     SETUP.store(&raw const *setup as u64, Relaxed);
     // A CPU reads it before its caches are on.
-    setup.clock.synchronise(Span::new(SETUP.as_ptr() as u64, 8));
+    setup.clock.clean_and_invalidate(Span::new(SETUP.as_ptr() as u64, 8));
 }
 
-/// Opens the log. Never inlined, so that its large frame is off the stack before the run loop starts.
+/// Builds the monitor and opens the log. It is never inlined, so that its large frame is off the
+/// stack before the run loop starts.
 #[inline(never)]
 pub fn start<P: Protect>(setup: &'static Setup) {
-    let parked = RefCell::new(Parked::new());
-    let cpu = Cpu::<P>::new(0, setup.clock, &parked, None);
+    let saved_linux = RefCell::new(SavedLinux::new());
+    let cpu = Cpu::<P>::new(0, setup.clock, &saved_linux, None);
     // The daemon runs before Linux does.
     el2::configure(setup);
     // SAFETY: the layout has this room for nothing else.

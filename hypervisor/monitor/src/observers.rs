@@ -9,7 +9,7 @@ use tock_registers::RegisterLongName;
 use tock_registers::fields::FieldValue;
 
 use crate::processor::pmu_version;
-use crate::registers::*;
+use hk_platform::bare::registers::*;
 
 /// Values of `ID_AA64DFR0_EL1.PMUVer`.
 const PMU_V3P1: u64 = 4;
@@ -42,7 +42,8 @@ pub fn is_trace_trap(syndrome: u64) -> bool {
         && MDCR_EL2.is_set(MDCR_EL2::TTRF)
 }
 
-/// Linux's controls of the observers that are paused. Zero stands for one that was not running.
+/// Linux's values of the observers' control registers, while they are paused. Zero stands for one
+/// that was not running.
 #[derive(Default)]
 pub struct Observers {
     has_counters: bool,
@@ -69,7 +70,8 @@ impl Observers {
         self.uses_trace = true;
     }
 
-    /// Takes effect at the next ISB. Stopped counters raise no sampling interrupt either.
+    /// Stops the observers, from the next ISB on. Stopped counters raise no sampling interrupt
+    /// either.
     pub fn pause(&mut self) {
         self.pmcr = pause(self.has_counters, PMCR_EL0, PMCR_EL0::E::CLEAR);
         let no_branches = BRBCR_EL1::E1BRE::CLEAR + BRBCR_EL1::E0BRE::CLEAR;

@@ -1,6 +1,6 @@
 //! What this CPU has, by its identification registers.
 
-use crate::registers::*;
+use hk_platform::bare::registers::*;
 
 pub fn has_sve() -> bool {
     ID_AA64PFR0_EL1.is_set(ID_AA64PFR0_EL1::SVE)

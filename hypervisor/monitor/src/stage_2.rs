@@ -8,18 +8,19 @@ use hk_platform::bare;
 use hk_platform::setup::Setup;
 
 use crate::cpu::Cpu;
-use crate::interrupts::Relay;
-use crate::registers::{CNTPCT_EL0, Readable, VBAR_EL1};
-use crate::world::Parked;
+use crate::interrupts::VirtualGic;
+use crate::world::SavedLinux;
 use crate::{DISPATCHER, el2, guest, observers};
+use hk_platform::bare::registers::{CNTPCT_EL0, Readable, VBAR_EL1};
 
-/// The one run loop. Linux leaves it only by an exit, and `handle` has every kind.
+/// Runs Linux on this CPU for ever, and gives each exit to the dispatcher.
 pub fn run(setup: &'static Setup, index: usize) -> ! {
     let dispatcher = DISPATCHER.wait();
-    let parked = RefCell::new(Parked::new());
-    let relay = RefCell::new(Relay::new(setup.gic.own_interrupts));
+    let saved_linux = RefCell::new(SavedLinux::new());
+    let virtual_gic = RefCell::new(VirtualGic::new(setup.gic.own_interrupts));
     let owns_deadline = setup.gic.own_interrupts != [0; 2];
-    let cpu = Cpu::<Stage2>::new(index, setup.clock, &parked, owns_deadline.then_some(&relay));
+    let cpu =
+        Cpu::<Stage2>::new(index, setup.clock, &saved_linux, owns_deadline.then_some(&virtual_gic));
     el2::configure(setup);
     let Some(mut linux) = dispatcher.start_cpu(&cpu) else { bare::park() };
     loop {

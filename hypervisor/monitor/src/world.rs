@@ -1,4 +1,5 @@
-//! The switch between Linux and the daemon: all that the daemon can change or be steered by.
+//! The world switch between Linux and the daemon. It swaps every register that the daemon can
+//! change or that could steer it.
 
 use core::arch::asm;
 
@@ -8,7 +9,7 @@ use hk_core::hardware::DaemonCpu;
 use crate::el2::{DAEMON_VMID, EL1_RESET, EVERY_GUEST, TAKE_INTERRUPTS};
 use crate::observers::Observers;
 use crate::processor::has_sve;
-use crate::registers::*;
+use hk_platform::bare::registers::*;
 
 /// The daemon's `SCTLR_EL1`. `M` has no effect on it, because its `HCR_EL2.DC` overrides that bit.
 const MMU_AND_CACHES_ON: u64 =
@@ -28,11 +29,11 @@ const NO_WALKS: u64 = bits(&[
 /// mixture of two worlds gets into its TLB, the VMID changes only while the MMU is on and may not
 /// walk, and each write takes effect before the next.
 #[derive(Default)]
-struct Regime {
-    walks: u64,
-    system: u64,
-    space: u64,
-    hypervisor: u64,
+struct TranslationRegime {
+    tcr_el1: u64,
+    sctlr_el1: u64,
+    vttbr_el2: u64,
+    hcr_el2: u64,
 }
 
 macro_rules! set_in_turn {
@@ -43,44 +44,44 @@ macro_rules! set_in_turn {
     };
 }
 
-impl Regime {
+impl TranslationRegime {
     fn current() -> Self {
         Self {
-            walks: TCR_EL1.get(),
-            system: SCTLR_EL1.get(),
-            space: VTTBR_EL2.get(),
-            hypervisor: HCR_EL2.get(),
+            tcr_el1: TCR_EL1.get(),
+            sctlr_el1: SCTLR_EL1.get(),
+            vttbr_el2: VTTBR_EL2.get(),
+            hcr_el2: HCR_EL2.get(),
         }
     }
 
     fn enter_from_linux(&self) {
         set_in_turn!(
-            TCR_EL1 = self.walks,
-            SCTLR_EL1 = self.system,
-            VTTBR_EL2 = self.space,
-            HCR_EL2 = self.hypervisor
+            TCR_EL1 = self.tcr_el1,
+            SCTLR_EL1 = self.sctlr_el1,
+            VTTBR_EL2 = self.vttbr_el2,
+            HCR_EL2 = self.hcr_el2
         );
     }
 
     fn enter_from_daemon(&self) {
         set_in_turn!(
-            HCR_EL2 = self.hypervisor,
-            VTTBR_EL2 = self.space,
-            SCTLR_EL1 = self.system,
-            TCR_EL1 = self.walks
+            HCR_EL2 = self.hcr_el2,
+            VTTBR_EL2 = self.vttbr_el2,
+            SCTLR_EL1 = self.sctlr_el1,
+            TCR_EL1 = self.tcr_el1
         );
     }
 }
 
-/// Declares [`Controls`], so that each register is named once.
-macro_rules! controls {
+/// Declares [`El1Registers`], so that each register is named once.
+macro_rules! el1_registers {
     ($($field:ident: $register:ident,)+) => {
         #[derive(Default)]
-        struct Controls {
+        struct El1Registers {
             $($field: u64,)+
         }
 
-        impl Controls {
+        impl El1Registers {
             fn current() -> Self {
                 Self { $($field: $register.get(),)+ }
             }
@@ -92,19 +93,19 @@ macro_rules! controls {
     };
 }
 
-controls! {
-    coprocessors: CPACR_EL1,
-    debug: MDSCR_EL1,
-    vectors: VBAR_EL1,
-    stack: SP_EL1,
-    thread: TPIDR_EL1,
+el1_registers! {
+    cpacr_el1: CPACR_EL1,
+    mdscr_el1: MDSCR_EL1,
+    vbar_el1: VBAR_EL1,
+    sp_el1: SP_EL1,
+    tpidr_el1: TPIDR_EL1,
     // An exception in the daemon would leave its traces in these four.
-    link: ELR_EL1,
-    saved_state: SPSR_EL1,
-    syndrome: ESR_EL1,
-    fault_address: FAR_EL1,
-    float_status: FPSR,
-    float_control: FPCR,
+    elr_el1: ELR_EL1,
+    spsr_el1: SPSR_EL1,
+    esr_el1: ESR_EL1,
+    far_el1: FAR_EL1,
+    fpsr: FPSR,
+    fpcr: FPCR,
 }
 
 /// Moves all 32 vector registers of `$kind`, at `$offset` each, to or from `$buffer`.
@@ -146,9 +147,9 @@ macro_rules! predicates {
 }
 
 /// Linux's state while the daemon runs.
-pub struct Parked {
-    regime: Regime,
-    controls: Controls,
+pub struct SavedLinux {
+    regime: TranslationRegime,
+    el1_registers: El1Registers,
     /// Room for the longest SVE vectors: a write to a SIMD register clears the rest of one.
     vectors: [u128; 32 * 16],
     /// P0 to P15 and FFR. The daemon runs with SVE off, which lets a CPU zero their upper parts.
@@ -157,12 +158,12 @@ pub struct Parked {
     pub observers: Observers,
 }
 
-impl Parked {
+impl SavedLinux {
     #[expect(clippy::new_without_default, reason = "it asks this CPU what it has")]
     pub fn new() -> Self {
         Self {
-            regime: Regime::default(),
-            controls: Controls::default(),
+            regime: TranslationRegime::default(),
+            el1_registers: El1Registers::default(),
             vectors: [0; 32 * 16],
             predicates: [0; 17 * 2],
             has_sve: has_sve(),
@@ -172,7 +173,7 @@ impl Parked {
 
     pub fn enter_daemon(&mut self, daemon: &DaemonCpu, space: u64, interruptible: bool) {
         self.observers.pause();
-        (self.regime, self.controls) = (Regime::current(), Controls::current());
+        (self.regime, self.el1_registers) = (TranslationRegime::current(), El1Registers::current());
         if self.has_sve {
             vectors!("str", "z", ", mul vl", self.vectors.as_mut_ptr());
             let buffer = self.predicates.as_mut_ptr();
@@ -183,28 +184,28 @@ impl Parked {
         vectors!("ldr", "q", " * 16", daemon.vectors.as_ptr());
         let interrupts = if interruptible { TAKE_INTERRUPTS } else { 0 };
         // Its vectors are at zero, which is not mapped, so any exception comes to the monitor.
-        let controls = Controls {
-            coprocessors: CPACR_EL1::FPEN::TrapNothing.value,
-            stack: daemon.stack,
-            thread: daemon.thread,
-            float_status: daemon.float_status,
-            float_control: daemon.float_control,
-            ..Controls::default()
+        let el1_registers = El1Registers {
+            cpacr_el1: CPACR_EL1::FPEN::TrapNothing.value,
+            sp_el1: daemon.sp_el1,
+            tpidr_el1: daemon.tpidr_el1,
+            fpsr: daemon.fpsr,
+            fpcr: daemon.fpcr,
+            ..El1Registers::default()
         };
-        controls.apply();
-        let regime = Regime {
-            walks: NO_WALKS,
-            system: MMU_AND_CACHES_ON,
-            space: DAEMON_VMID | space,
-            hypervisor: HCR_EL2::DC::SET.modify(EVERY_GUEST | interrupts),
+        el1_registers.apply();
+        let regime = TranslationRegime {
+            tcr_el1: NO_WALKS,
+            sctlr_el1: MMU_AND_CACHES_ON,
+            vttbr_el2: DAEMON_VMID | space,
+            hcr_el2: HCR_EL2::DC::SET.modify(EVERY_GUEST | interrupts),
         };
         regime.enter_from_linux();
     }
 
     pub fn leave_daemon(&self, daemon: &mut DaemonCpu) {
-        let left = Controls::current();
-        (daemon.stack, daemon.thread) = (left.stack, left.thread);
-        (daemon.float_status, daemon.float_control) = (left.float_status, left.float_control);
+        let left = El1Registers::current();
+        (daemon.sp_el1, daemon.tpidr_el1) = (left.sp_el1, left.tpidr_el1);
+        (daemon.fpsr, daemon.fpcr) = (left.fpsr, left.fpcr);
         vectors!("str", "q", " * 16", daemon.vectors.as_mut_ptr());
         if self.has_sve {
             vectors!("ldr", "z", ", mul vl", self.vectors.as_ptr());
@@ -213,7 +214,7 @@ impl Parked {
         } else {
             vectors!("ldr", "q", " * 16", self.vectors.as_ptr());
         }
-        self.controls.apply();
+        self.el1_registers.apply();
         self.observers.resume();
         self.regime.enter_from_daemon();
     }

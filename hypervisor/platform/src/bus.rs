@@ -1,4 +1,4 @@
-//! The seam between decisions and the machine.
+//! The traits through which the loader and the monitor reach memory, devices and the firmware.
 
 use core::fmt;
 
@@ -18,7 +18,7 @@ pub trait Bus {
     fn end_of_data(&self, span: Span) -> Option<u64>;
     /// Cleans and invalidates to the point of coherency, so that every observer agrees on the
     /// bytes, whatever cache attributes it uses.
-    fn synchronise(&self, span: Span);
+    fn clean_and_invalidate(&self, span: Span);
 }
 
 /// The bus, and the clock, console and firmware that come with it.

@@ -2,7 +2,8 @@
 
 use sha2::{Digest, Sha256};
 
-/// A seed that moves on with each draw, so that neither a draw nor the seed reveals an earlier one.
+/// A generator whose seed is replaced at each draw, so that neither a draw nor the seed reveals an
+/// earlier one.
 pub struct Entropy([u8; 32]);
 
 impl Entropy {

@@ -5,7 +5,8 @@ use tock_registers::register_bitfields;
 use crate::register::Register;
 use crate::registers;
 
-/// A redistributor has two such frames, or four if it takes virtual LPIs. An ITS has two or three.
+/// The size of a register frame. A redistributor has two, or four if it takes virtual LPIs. An ITS
+/// has two or three.
 pub const FRAME: u64 = 0x1_0000;
 
 pub const FIRST_LPI: u64 = 8192;
@@ -101,7 +102,7 @@ registers! {
     GITS_TRANSLATER @ 0x1_0040, 4 []
 }
 
-/// It has its address and its `Valid` bit where `GICR_VPROPBASER` has.
+/// It shares the fields of `GICR_VPROPBASER`, which has the address and `Valid` in the same places.
 pub const GICR_VPENDBASER: Register<GICR_VPROPBASER::Register> = GICR_VPROPBASER.nth(1);
 pub const GITS_TABLES: u64 = 8;
 

@@ -2,8 +2,8 @@
 //! GIC and of PCI under their specifications' names, and the [`setup::Setup`] that the loader
 //! leaves for the monitor.
 //!
-//! Nothing here decides anything. Only [`bare`] touches real hardware; all else goes through
-//! [`Bus`], so that it runs on the tests' fake board too.
+//! The invariant: only `bare` touches real hardware. All else goes through [`Bus`], so that it runs
+//! on the tests' fake board too.
 
 #![no_std]
 #![deny(unsafe_code)]

@@ -36,7 +36,8 @@ pub const TRNG_FEATURES: u32 = 0x8400_0051;
 pub const TRNG_RND: u32 = 0x8400_0053;
 pub const FFA_VERSION: u32 = 0x8400_0063;
 pub const EM_VERSION: u32 = 0x8400_00f0;
-/// In the range that the firmware forwards to the realm manager.
+/// The function id of a hypercall to a monitor in the realm. It is in the range that the firmware
+/// forwards to the realm manager.
 pub const REALM_CONDUIT: u32 = 0xc400_018e;
 pub const SMCCC_VERSION: u32 = 0x8000_0000;
 pub const SMCCC_ARCH_FEATURES: u32 = 0x8000_0001;

@@ -17,7 +17,7 @@ use crate::{Bus, PAGE, Span};
 pub const STACK_BYTES: u64 = 64 * 1024;
 /// The size of each lane's outbox, where its seals wait for the staging ring.
 pub const OUTBOX_BYTES: u64 = 512 * 1024;
-/// The size of [`Setup::spare_tables`]. Each page of the recorder's module may need a table.
+/// The size of [`Setup::spare_tables`]. Each page of the collector's module may need a table.
 pub const SPARE_TABLE_BYTES: u64 = 512 * 1024;
 /// How many devices can send messages through one ITS at a time.
 pub const MAX_ITS_DEVICES: usize = 1024;
@@ -45,19 +45,19 @@ plain! {
     pub struct Setup {
         pub console: Console,
         pub clock: Clock,
-        /// With the deadline's owner resolved.
+        /// The locked settings, with the deadline's owner resolved.
         pub locked: Locked,
         /// Not zero if a reset would bring back an older image.
         pub on_trial: u64,
-        /// For the daemon's randomness. The monitor wipes it once it has read it.
+        /// The seed of the daemon's randomness. The monitor wipes it once it has read it.
         pub seed: List<[u8; 32]>,
         pub layout: Layout,
 
-        /// The root of the monitor's own stage 1.
+        /// The root of the monitor's own stage 1 tables.
         pub own_space: u64,
-        /// Of both stage 2s, whose roots follow.
+        /// The address size of Linux's stage 2 and of the daemon's.
         pub address_size: AddressSize,
-        /// Zero if the monitor is in the realm, where it runs no stage 2 for Linux.
+        /// The root of Linux's stage 2 tables, or zero if the monitor is in the realm.
         pub linux_space: u64,
         pub daemon_space: u64,
         /// The descriptors of the pool's pages in a row: in Linux's stage 2, or else in `own_space`.
@@ -70,20 +70,20 @@ plain! {
         pub linux_ram: List<Span>,
         pub kernel: u64,
 
-        /// Empty if the image's daemon was refused.
+        /// The daemon's image, which is empty if the loader refused it.
         pub daemon_image: Span,
         pub template: List<u8>,
         /// The log controller's registers; empty if it was not found.
         pub controller: Span,
         pub card_clock: CardClock,
-        /// The address at which it finds [`Layout::dma`].
+        /// The bus address at which the log controller finds [`Layout::dma`].
         pub log_buffers: u64,
         /// The boot's record, as an encoded note.
         pub boot_note: Span,
 
         /// Each CPU's affinity. Its place here is its index and its lane, and the boot CPU is first.
         pub cpus: List<u64>,
-        /// The words of the firmware's spin-table; empty if the firmware has PSCI.
+        /// The release addresses of the firmware's spin-table; empty if the firmware has PSCI.
         pub releases: List<u64>,
         /// The Raspberry Pi's watchdog, if the monitor has to reset the board by it; or zero.
         pub watchdog: u64,
@@ -93,7 +93,7 @@ plain! {
         pub pci_hosts: List<PciHost>,
         pub guards: List<Guard>,
         pub designware: List<DesignWare>,
-        /// Only the recording build has any.
+        /// The registers that the recording build traces. Other builds have none.
         pub taps: List<Tap>,
         /// Addresses at which Linux may look for a device, and finds none.
         pub unlisted: List<Span>,
@@ -103,7 +103,7 @@ plain! {
     pub struct Layout {
         /// Linux's device tree, in ordinary RAM just below `memory`.
         pub linux_tree: Span,
-        /// All of the following.
+        /// The monitor's memory, which holds all of the following.
         pub memory: Span,
         pub pool: Span,
         pub lane_bytes: u64,
@@ -125,7 +125,7 @@ plain! {
         pub transfer: Span,
         pub handoff: Span,
         pub relay: Span,
-        pub brief: Span,
+        pub boot_info: Span,
     }
 
     /// A UART.
@@ -143,7 +143,7 @@ plain! {
     /// A GICv3. A GICv2 needs no filter, and leaves all of this zero.
     pub struct Gic {
         pub distributor: Span,
-        /// By address.
+        /// Sorted by address.
         pub redistributors: List<Redistributor>,
         /// The ids of the EL2 timer's interrupt and of the maintenance interrupt, if the monitor
         /// owns the deadline.
@@ -172,7 +172,7 @@ plain! {
         pub collections: u64,
     }
 
-    /// An SMMUv1 or v2 that is at work.
+    /// An SMMUv1 or v2 that the loader has set up.
     pub struct SmmuV2 {
         pub base: u64,
         /// The size of its register pages.
@@ -182,7 +182,7 @@ plain! {
         pub banks: u64,
     }
 
-    /// An SMMUv3 that is at work.
+    /// An SMMUv3 that the loader has set up.
     pub struct SmmuV3 {
         pub base: u64,
         pub events: Span,
@@ -229,7 +229,7 @@ plain! {
         pub span: Span,
         /// The bits of each word that Linux cannot change.
         pub held: u32,
-        /// Not zero if a withheld device has them too. They then read as zero and ignore writes.
+        /// Not zero if a withheld device shares them. They then read as zero and ignore writes.
         pub is_blank: u16,
         /// Not zero if the upper half of a word says which bits of the lower half a write changes,
         /// as on Rockchip's chips. It is the upper half that is then held.
@@ -277,6 +277,20 @@ impl<T: FromBytes + IntoBytes> List<T> {
         let mut items: Vec<T> = (0..count).map(|_| FromZeros::new_zeroed()).collect();
         bus.read(self.0.start, items.as_mut_bytes());
         items
+    }
+}
+
+impl Console {
+    /// The addresses that cover the registers of every kind of UART.
+    pub fn registers(self) -> Span {
+        Span::new(self.base, 256)
+    }
+}
+
+impl CardClock {
+    /// The addresses of the register, if there is one.
+    pub fn registers(self) -> Option<Span> {
+        (self.register != 0).then(|| Span::new(self.register, 4))
     }
 }
 

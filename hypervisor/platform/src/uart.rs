@@ -28,14 +28,14 @@ impl Console {
         })
     }
 
-    /// The address of the data register, if a byte can pass now.
+    /// The address of the data register, if a byte can be sent or received now.
     fn ready(self, bus: &dyn Bus, (data, status, bit, when): Direction) -> Option<u64> {
         let address = |register: u64| self.base + register * u64::from(self.stride);
         let is_set = bus.load(address(status), self.width as u8) >> bit & 1 == 1;
         (is_set == when).then(|| address(data))
     }
 
-    /// False if it has no room now.
+    /// Sends a byte. Returns false if the UART has no room now.
     pub fn send(self, bus: &dyn Bus, byte: u8) -> bool {
         let data = self.directions().and_then(|[send, _]| self.ready(bus, send));
         data.inspect(|&data| bus.store(data, self.width as u8, byte.into())).is_some()

@@ -1,8 +1,8 @@
-//! Drives a disk by replaying a template.
+//! Drives a disk by replaying a [`template`]: a driver that is data, and not code.
 //!
-//! [`Disk::new`] proves from the template alone that no step can reach outside the controller's
-//! registers and the DMA area. Every wait has a time-out and every loop
-//! a count, so every operation ends.
+//! The invariant: [`Disk::new`] proves from the template alone that no step can reach outside the
+//! controller's registers and the DMA area. Every wait has a time-out and every loop a count, so
+//! every operation ends.
 
 #![no_std]
 #![forbid(unsafe_code)]

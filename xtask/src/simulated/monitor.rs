@@ -7,14 +7,14 @@ use std::os::unix::fs::FileExt;
 use std::path::Path;
 
 use anyhow::{Result, anyhow, ensure};
-use hk_abi::daemon::{Brief, Operation, TRANSFER_BYTES};
+use hk_abi::daemon::{BootInfo, Operation, TRANSFER_BYTES};
 use hk_abi::linux::{Outcome, Room, Space};
 use hk_abi::locked::Locked;
 use hk_abi::seal::{ALIGN, Kind, Origin, SealHeader};
 use hk_abi::{BLOCK_BYTES, Status, dump};
 use hk_store::layout::Region;
 use hkd::engine::mailbox::Mailbox;
-use hkd::engine::{Consumer, Monitor, Rest, Ring};
+use hkd::engine::{Consumer, Monitor, Ring, StepResult};
 use zerocopy::{FromZeros, IntoBytes};
 
 pub struct Daemon {
@@ -40,7 +40,8 @@ impl Daemon {
     pub fn open(path: &Path) -> Result<Self> {
         let disk = File::options().read(true).write(true).open(path)?;
         let disk_blocks = disk.metadata()?.len() / BLOCK_BYTES as u64;
-        let brief = Brief { locked: Locked::DEFAULT, lanes: 1, disk_blocks, ..Brief::new_zeroed() };
+        let boot_info =
+            BootInfo { locked: Locked::DEFAULT, lanes: 1, disk_blocks, ..BootInfo::new_zeroed() };
         let stage = Stage {
             disk,
             transfer: vec![0; TRANSFER_BYTES],
@@ -53,7 +54,8 @@ impl Daemon {
             generation: 0,
             wall_offset: 0,
         };
-        let consumer = Consumer::open(stage, &brief).map_err(|refusal| anyhow!("{refusal:?}"))?;
+        let consumer =
+            Consumer::open(stage, &boot_info).map_err(|refusal| anyhow!("{refusal:?}"))?;
         Ok(Self { consumer, mailbox: Box::default() })
     }
 
@@ -62,7 +64,7 @@ impl Daemon {
     }
 
     pub fn run(&mut self) {
-        while self.consumer.step(&self.mailbox) == Rest::More {}
+        while self.consumer.step(&self.mailbox) == StepResult::More {}
     }
 
     pub fn drain(mut self) -> Result<()> {
@@ -137,7 +139,7 @@ impl Monitor for Stage {
         Status::Ok
     }
 
-    fn earlier_life(&mut self) -> Option<u64> {
+    fn restarted_boot(&mut self) -> Option<u64> {
         None
     }
 

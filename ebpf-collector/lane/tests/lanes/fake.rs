@@ -12,9 +12,10 @@ use hk_abi::locked::{Locked, WhenFull};
 use hk_abi::{PAGE_BYTES, Status, seal};
 use hk_lane::pressure::Hold;
 use hk_lane::{
-    Account, Buffer, FileKey, Kernel, Lane, Object, Pen, Placement, Recorder, Role, Summary, Task,
+    Account, Appender, Buffer, FileKey, Globals, Kernel, Lane, Object, Placement, Role, Summary,
+    Task,
 };
-use hk_record::module::setup::{Rule, Setup};
+use hk_record::collector::setup::{Rule, Setup};
 use hk_record::{Body, Parser, Record, Slot, Thread, UNSET};
 use zerocopy::FromZeros;
 
@@ -61,7 +62,7 @@ pub struct Disk {
 }
 
 pub struct World {
-    recorder: &'static Recorder,
+    globals: &'static Globals,
     setup: &'static Setup,
     locked: &'static Locked,
     lanes: HashMap<u32, Pages>,
@@ -120,7 +121,7 @@ pub fn boot(cpus: &[usize], rules: &[(u16, &str)], change: impl FnOnce(&mut Setu
     }
     setup.rule_count = rules.len() as u32;
     change(&mut setup, &mut locked);
-    let recorder: &Recorder = Box::leak(Box::default());
+    let globals: &Globals = Box::leak(Box::default());
     let add_lane = |&cpu: &usize| {
         let ring = vec![0; LANE_BYTES as usize].leak().as_mut_ptr();
         let number = cpu as u32;
@@ -133,12 +134,12 @@ pub fn boot(cpus: &[usize], rules: &[(u16, &str)], change: impl FnOnce(&mut Setu
             counter_has_erratum: false,
         };
         // SAFETY: both allocations are zeroed, and leaked for this lane.
-        recorder
+        globals
             .add_lane(unsafe { Lane::init(alloc_zeroed(Layout::new::<Lane>()).cast(), placement) });
         (number, Pages { ring, sealed: 0, limit: LANE_BYTES, gathered: Vec::new() })
     };
     WORLD.set(Some(World {
-        recorder,
+        globals,
         setup: Box::leak(setup),
         locked: Box::leak(Box::new(locked)),
         lanes: cpus.iter().map(add_lane).collect(),
@@ -249,12 +250,15 @@ pub struct File {
 
 thread_local! {
     /// Each new one stands for a change to the folder `/renamed`.
-    pub static EPOCH: std::cell::Cell<u64> = const { std::cell::Cell::new(0) };
+    pub static REVISION: std::cell::Cell<u64> = const { std::cell::Cell::new(0) };
 }
 
 impl Object for File {
     fn key(self) -> Option<(Slot, FileKey)> {
-        Some((self.inode as Slot, [self.inode, self.path.as_ptr() as u64, 0, 0, 0, 0, EPOCH.get()]))
+        Some((
+            self.inode as Slot,
+            [self.inode, self.path.as_ptr() as u64, 0, 0, 0, 0, REVISION.get()],
+        ))
     }
 
     fn is_unmoved_since(self, _: u64) -> bool {
@@ -272,8 +276,8 @@ pub struct Fake;
 impl Kernel for Fake {
     type Task = Tid;
 
-    fn recorder() -> &'static Recorder {
-        world(|world| world.recorder)
+    fn globals() -> &'static Globals {
+        world(|world| world.globals)
     }
 
     fn setup() -> &'static Setup {
@@ -320,12 +324,12 @@ impl Kernel for Fake {
         world(|world| (world.now, world.now as i64 + world.unix_offset))
     }
 
-    fn slot_of_descriptor(pen: &mut Pen<Self>, descriptor: u32) -> Option<Slot> {
-        pen.slot_of(world(|world| world.files.get(&descriptor).copied())?)
+    fn slot_of_descriptor(appender: &mut Appender<Self>, descriptor: u32) -> Option<Slot> {
+        appender.slot_of(world(|world| world.files.get(&descriptor).copied())?)
     }
 
-    fn known_slot_of_descriptor(pen: &mut Pen<Self>, descriptor: u32) -> Option<Slot> {
-        pen.known_slot(world(|world| world.files.get(&descriptor).copied())?)
+    fn known_slot_of_descriptor(appender: &mut Appender<Self>, descriptor: u32) -> Option<Slot> {
+        appender.known_slot(world(|world| world.files.get(&descriptor).copied())?)
     }
 
     fn arm_timer(nanos: u64) {
@@ -335,7 +339,7 @@ impl Kernel for Fake {
     fn seal_on(cpu: usize) {
         assert!(!world(|world| world.is_masked), "a CPU waits for another with interrupts masked");
         let caller = world(|world| std::mem::replace(&mut world.cpu, cpu));
-        hk_lane::seal::seal_lane::<Self>(Self::recorder().lane(cpu).unwrap()).unwrap();
+        hk_lane::seal::seal_lane::<Self>(Self::globals().lane(cpu).unwrap()).unwrap();
         world(|world| world.cpu = caller);
     }
 

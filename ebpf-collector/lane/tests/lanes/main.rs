@@ -14,9 +14,11 @@ use hk_lane::calls::{Arguments, SystemCall, record_exit};
 use hk_lane::pressure::{self, Hold};
 use hk_lane::seal::{on_deadline, seal_everything};
 use hk_lane::worker::{HEARTBEAT_NANOS, Watchdog, Worker};
-use hk_lane::{Account, Kernel, Pen, Request, clock, gaps, quick, rules_for};
-use hk_record::module::setup::rule_flags::{APP_LOG, EXCLUDE_PATH, EXCLUDE_PROGRAM, NOT_APP_LOG};
-use hk_record::module::setup::{NO_ARG, Recipe};
+use hk_lane::{Account, Appender, Kernel, Request, clock, fast_path, gaps, rules_for};
+use hk_record::collector::setup::rule_flags::{
+    APP_LOG, EXCLUDE_PATH, EXCLUDE_PROGRAM, NOT_APP_LOG,
+};
+use hk_record::collector::setup::{NO_ARG, Recipe};
 use hk_record::{Body, Call, GapCause, MAX_MESSAGE_BYTES, Record, Text};
 use proptest::prelude::*;
 use proptest::test_runner::RngSeed;
@@ -46,19 +48,19 @@ fn query(ret: i64) {
 
 /// As the module does it.
 fn record_query(made: SystemCall<Registers>, ret: i64) {
-    if !made.record_query_quickly::<Fake>(ret) {
+    if !made.try_fast_query::<Fake>(ret) {
         made.record_query::<Fake>(ret);
     }
 }
 
 /// As the module does it. Returns whether both records took the quick way.
 fn record_change(made: SystemCall<Registers>, meanwhile: impl FnOnce(), ret: i64) -> bool {
-    let is_quick = made.record_entry_quickly::<Fake>(|_| {});
+    let is_quick = made.try_fast_entry::<Fake>(|_| {});
     if !is_quick {
         made.record_entry::<Fake>();
     }
     meanwhile();
-    let is_quick = is_quick && quick::record_return::<Fake>(ret);
+    let is_quick = is_quick && fast_path::record_return::<Fake>(ret);
     if !is_quick {
         record_exit::<Fake>(made.call, ret, false);
     }
@@ -71,15 +73,17 @@ fn query_file(descriptor: u64) {
 
 /// Returns whether it was written.
 fn message(len: usize) -> bool {
-    let Some(mut pen) = Pen::<Fake>::open(Request::new(Kind::App).counted().with_text(len)) else {
+    let Some(mut appender) =
+        Appender::<Fake>::open(Request::new(Kind::App).counted().with_text(len))
+    else {
         return false;
     };
-    pen.write_from_buffer(|buffer| {
+    appender.write_from_buffer(|buffer| {
         buffer.fill(len as u8);
         Some(Body::Message { file: 0, text: Text { pieces: buffer[..len].into(), flags: 0 } })
     });
-    pen.hold_if_crowded();
-    pen.close();
+    appender.hold_if_crowded();
+    appender.close();
     true
 }
 
@@ -163,8 +167,8 @@ fn a_file_is_described_again_when_it_moves_or_loses_its_slot() {
 #[test]
 fn a_rename_makes_only_the_files_below_it_stale() {
     simple();
-    for epoch in [0, 1, 1] {
-        fake::EPOCH.set(epoch);
+    for revision in [0, 1, 1] {
+        fake::REVISION.set(revision);
         for (inode, path) in [(1, "/renamed/a"), (2, "/b")] {
             world(|world| world.files.insert(4, File { inode, path }));
             query_file(4);
@@ -297,11 +301,14 @@ fn a_rule_covers_whole_names_and_an_exception_wins() {
         ["/var/log/a", "/var/log", "/var/logs", "/var/log/journal/b"].map(is_log),
         [true, true, false, false]
     );
-    let mut pen = Pen::<Fake>::open(Request::new(Kind::Syscall)).unwrap();
+    let mut appender = Appender::<Fake>::open(Request::new(Kind::Syscall)).unwrap();
     for (folder, name) in
         [("/", "/var/log/a"), ("/var", "./log/a"), ("/var/log", &"a".repeat(4000))]
     {
-        assert_eq!(pen.rules_of_name(File { inode: 1, path: folder }, name.as_bytes()), APP_LOG);
+        assert_eq!(
+            appender.rules_of_name(File { inode: 1, path: folder }, name.as_bytes()),
+            APP_LOG
+        );
     }
 }
 
@@ -340,7 +347,7 @@ fn the_sync_policy_puts_each_record_out_of_reach_at_once() {
         simple();
         world(|world| world.takes_copies = takes_copies);
         if is_sync {
-            Fake::recorder().seal_each_record();
+            Fake::globals().seal_each_record();
         }
         let check = || assert_eq!(world(|world| world.has_exposed_bytes()), !is_sync);
         for _ in 0..2 {
@@ -430,8 +437,10 @@ fn a_call_that_loses_any_of_its_parts_counts_once() {
             made.record_entry::<Fake>();
             for arg in [1, 2] {
                 fill(arg.into());
-                if let Some(mut pen) = Pen::<Fake>::open(Request::new(Kind::Syscall).fragment()) {
-                    pen.write(&Body::Name { arg, base: None, name: b"/a" });
+                if let Some(mut appender) =
+                    Appender::<Fake>::open(Request::new(Kind::Syscall).fragment())
+                {
+                    appender.write(&Body::Name { arg, base: None, name: b"/a" });
                 }
             }
             fill(3);
@@ -445,7 +454,7 @@ fn a_call_that_loses_any_of_its_parts_counts_once() {
 #[test]
 fn a_dead_daemon_drops_under_drop_new_and_gaps_come_ever_more_seldom() {
     boot(&[0], &[], |_, locked| locked.when_full = WhenFull::DropNew as u8);
-    Fake::recorder().note_dead_daemon();
+    Fake::globals().note_dead_daemon();
     for _ in 0..16 {
         query(0);
         gaps::record_if_due::<Fake>();

@@ -1,11 +1,11 @@
 //! Where a probed instruction is about to go, as a record.
 
-use hk_record::module::branch::Branch;
-use hk_record::module::parsing::Site;
+use hk_record::collector::branch::Branch;
+use hk_record::collector::parsing::Site;
 use hk_record::{Body, Edge, Jump, Place};
 
 use super::trace::ATTEST;
-use crate::Pen;
+use crate::Appender;
 use crate::defer::wait_for_room;
 use crate::linux::areas::Area;
 use crate::linux::layout::{Memory, Registers};
@@ -45,13 +45,13 @@ pub fn record(space: Memory, site: Site, registers: Registers) -> Option<()> {
     };
     let source = here.path().filter(|_| !here.is_program_of(space));
     wait_for_room();
-    let mut pen = Pen::open(ATTEST.unfiltered())?;
+    let mut appender = Appender::open(ATTEST.unfiltered())?;
     // The two libraries may have one slot, so each is named by a record of its own.
-    if let Some(file) = source.and_then(|path| pen.slot_of(path)) {
-        pen.write(&Body::InLibrary { file });
+    if let Some(file) = source.and_then(|path| appender.slot_of(path)) {
+        appender.write(&Body::InLibrary { file });
     }
-    let file = library.and_then(|path| pen.slot_of(path));
-    pen.write(&Body::Edge(Edge { jump, place, file, from: site.offset.into(), to }));
-    pen.close();
+    let file = library.and_then(|path| appender.slot_of(path));
+    appender.write(&Body::Edge(Edge { jump, place, file, from: site.offset.into(), to }));
+    appender.close();
     Some(())
 }

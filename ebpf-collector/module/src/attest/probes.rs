@@ -4,7 +4,7 @@ use core::ffi::c_void;
 use core::sync::atomic::AtomicU64;
 use core::sync::atomic::Ordering::{AcqRel, Acquire, Relaxed, Release};
 
-use hk_record::module::parsing::Site;
+use hk_record::collector::parsing::Site;
 
 use super::trace;
 use crate::linux::cell::Shared;

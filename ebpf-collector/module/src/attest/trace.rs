@@ -11,8 +11,8 @@ use core::sync::atomic::{AtomicBool, AtomicU32, AtomicU64, AtomicUsize};
 use hk_abi::directive::{Directive, Scope};
 use hk_abi::seal::Kind;
 use hk_lane::{Kernel, Request};
-use hk_record::module::branch::Branch;
-use hk_record::module::parsing::{Format, Site};
+use hk_record::collector::branch::Branch;
+use hk_record::collector::parsing::{Format, Site};
 use hk_record::{Body, Granularity, TraceTurn};
 use zerocopy::FromBytes;
 
@@ -24,7 +24,7 @@ use crate::linux::heap::Bytes;
 use crate::linux::layout::{Exec, Inode, Memory, Registers, Task};
 use crate::linux::{Linux, sys};
 use crate::threads::{self, Job, Queue, Sleep};
-use crate::{Masked, Pen, agent};
+use crate::{Appender, Masked, agent};
 
 pub const MAX_TRACES: u32 = 4;
 const MAX_FILES: usize = 16;
@@ -286,9 +286,9 @@ fn granularity_of(site: &Site) -> Granularity {
 }
 
 fn record(body: &Body<'_>) {
-    if let Some(mut pen) = Pen::open(ATTEST.anonymous()) {
-        pen.write(body);
-        pen.close();
+    if let Some(mut appender) = Appender::open(ATTEST.anonymous()) {
+        appender.write(body);
+        appender.close();
     }
 }
 

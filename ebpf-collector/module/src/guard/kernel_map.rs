@@ -29,7 +29,8 @@ unsafe fn allocate<T>() -> Option<&'static mut T> {
     unsafe { sys::hk_allocate(size_of::<T>().next_power_of_two(), true).cast::<T>().as_mut() }
 }
 
-/// `links` are the descriptors of the probes' links. `None` means that nothing is watched.
+/// Gives the monitor the map. `links` are the descriptors of the probes' links. `None` means that
+/// nothing is watched.
 pub fn hand_over(links: &[i32]) -> Option<()> {
     // A kernel that is built with either patches itself in ways that the monitor does not know.
     if find(c"ftrace_call").or(find(c"arch_static_call_transform")).is_some() {

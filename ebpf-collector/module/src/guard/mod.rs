@@ -9,7 +9,7 @@ use core::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 use core::sync::atomic::{AtomicBool, AtomicU64};
 
 use hk_lane::{Kernel, gaps};
-use hk_record::module::setup::{MAX_PROBES, Special, found_flags};
+use hk_record::collector::setup::{MAX_PROBES, Special, found_flags};
 use hk_record::{GapCause, Hook, SystemEvent};
 
 use crate::agent::{self, is_agent};
@@ -22,10 +22,10 @@ use crate::{Masked, monitor};
 
 /// The probes' programs, up to the first zero. The module holds their links for good.
 static PROBES: [AtomicU64; MAX_PROBES] = [const { AtomicU64::new(0) }; _];
-/// PID 1 has signalled the agent, as it does at shutdown.
+/// Whether PID 1 has signalled the agent, as it does at shutdown.
 static AGENT_MAY_END: AtomicBool = AtomicBool::new(false);
 
-/// While the module holds the links, the probes stay attached.
+/// Takes a reference to each of the probes' links, which keeps them attached.
 pub fn hold_links(descriptors: &[i32]) -> Result<()> {
     let mut links = [const { None }; MAX_PROBES];
     for (link, &descriptor) in links.iter_mut().zip(descriptors) {
@@ -68,12 +68,13 @@ pub fn record_switches(found: u32) {
     }
     // With `highres=off` the seal timer fires only at a tick, which is later than the deadline.
     if sys::hrtimer_resolution.load(Relaxed) > monitor::locked().deadline_nanos {
-        Linux::recorder().do_without_timer();
+        Linux::globals().do_without_timer();
         record_finding(b"coarse_timers");
     }
 }
 
-/// Called as each thread exits. The OOM killer, `cgroup.kill`, sysrq and BPF pass no security hook.
+/// Records the agent's end. It is called as each thread exits, since the OOM killer, `cgroup.kill`,
+/// sysrq and BPF pass no security hook.
 pub fn check_agent_killed() {
     let task = Task::current();
     let is_killed = task.exit_code() & 0x7f != 0;
@@ -90,7 +91,7 @@ pub fn check_agent_frozen() {
     }
 }
 
-/// BPF skips a probe that would nest within itself, and only counts that.
+/// Records a gap for probes that BPF skipped because they would nest within themselves.
 pub fn count_skipped_probes() {
     static COUNTED: AtomicU64 = AtomicU64::new(0);
     let skipped =
@@ -105,7 +106,7 @@ fn is_attack_on_agent(target: Task) -> bool {
     is_agent(target) && !is_agent(Task::current())
 }
 
-/// Returns whether to refuse.
+/// Checks a signal, and returns whether to refuse it.
 #[unsafe(no_mangle)]
 #[inline(never)]
 pub extern "C" fn hk_on_signal(target: Task, signal: i32) -> bool {
@@ -127,7 +128,7 @@ pub extern "C" fn hk_on_signal(target: Task, signal: i32) -> bool {
     true
 }
 
-/// The agent's calls are not recorded, so nobody may make it run their code.
+/// Refuses to trace the agent. Its calls are not recorded, so nobody may make it run their code.
 pub fn on_trace(target: Task, attaches: bool) -> Option<i32> {
     if calls::current().is_some_and(|call| call.recipe.is(Special::Trace)) {
         record_target(target);
@@ -156,7 +157,8 @@ pub fn on_open_program(program: Program) -> Option<i32> {
     if overrides { refuse(b"override_guard") } else { None }
 }
 
-/// With `bpf_probe_write_user`, a program could make the unrecorded agent run its code.
+/// Refuses `bpf_probe_write_user`, with which a program could make the unrecorded agent run its
+/// code.
 pub fn on_lockdown(reason: u32) -> Option<i32> {
     if reason == constant!(LOCKDOWN_BPF_WRITE_USER) { refuse(b"write_user_memory") } else { None }
 }

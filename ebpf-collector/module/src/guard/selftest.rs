@@ -25,11 +25,11 @@ const PROBES: [(Hook, extern "C" fn() -> bool); 4] = [
 ];
 
 static HAS_FIRED: [AtomicBool; Hook::ALL.len()] = [const { AtomicBool::new(false) }; _];
-/// It has a bit for each kind that failed its last test.
+/// A bit for each kind of hook that failed its last test.
 static SILENT: AtomicU32 = AtomicU32::new(0);
 static CALLS_ARE_DUE: AtomicBool = AtomicBool::new(false);
 
-/// One probe of each kind calls this. It reads first, so that CPUs can share the cache line.
+/// Notes that a kind of hook has fired. It reads first, so that CPUs can share the cache line.
 pub fn note_fired(hook: Hook) {
     if !HAS_FIRED[hook as usize].load(Relaxed) {
         HAS_FIRED[hook as usize].store(true, Relaxed);
@@ -70,7 +70,7 @@ pub fn test_exit() {
     }
 }
 
-/// The kernel cannot make a system call itself, so the test uses one that is under way.
+/// Tests the hooks on a system call that is under way, since the kernel cannot make one itself.
 pub fn test_this_call() {
     if CALLS_ARE_DUE.load(Relaxed) && CALLS_ARE_DUE.swap(false, Relaxed) {
         test_entry();
@@ -84,7 +84,7 @@ pub fn prepare() {
     _ = defer(Work::TestExit);
 }
 
-/// Returns a bit for each kind of hook that is not proved to fire.
+/// Runs the test, and returns a bit for each kind of hook that is not proved to fire.
 pub fn run() -> u32 {
     for (hook, _) in PROBES {
         HAS_FIRED[hook as usize].store(false, Relaxed);

@@ -5,16 +5,16 @@ use core::sync::atomic::Ordering::Relaxed;
 
 use hk_abi::seal::Kind;
 use hk_lane::calls::{self, Arguments};
-use hk_lane::{Request, quick};
-use hk_record::module::setup::call_flags::{
+use hk_lane::{Request, fast_path};
+use hk_record::collector::setup::call_flags::{
     CRITICAL, ENDS_SIMPLY, EXCLUDED, HAS_EXTRAS, IS_SIMPLE, QUERY, RETURNS_FD, WAITS,
 };
-use hk_record::module::setup::rule_flags::APP_LOG;
-use hk_record::module::setup::{CALLS, NO_ARG, Recipe, Special};
+use hk_record::collector::setup::rule_flags::APP_LOG;
+use hk_record::collector::setup::{CALLS, NO_ARG, Recipe, Special};
 use hk_record::{Body, Call, Denier, Hook, Structure, UNSET};
 
 use super::{hashes, messages, net, subjects, system};
-use crate::Pen;
+use crate::Appender;
 use crate::attest::watch;
 use crate::device::setup;
 use crate::guard::{self, selftest};
@@ -28,7 +28,7 @@ const RT_SIGRETURN: u32 = 139;
 pub const EXECVE: u32 = 221;
 const NO_CALL: i32 = -1;
 
-/// For a number past the table.
+/// The recipe of a call whose number is past the table.
 static UNKNOWN: Recipe =
     Recipe { flags: 0, special: 0, arg_count: 6, paths: 0, texts: 0, fds: [NO_ARG; 2], folders: 0 };
 
@@ -76,7 +76,7 @@ impl Registers {
         self.set_progress(self.progress() | 0x100 << (index % 8));
     }
 
-    /// Returns whether this is the call's first loss.
+    /// Notes that a part of the call is lost, and returns whether that is its first loss.
     pub fn note_loss(self) -> bool {
         let progress = self.progress();
         self.set_progress(progress | HAS_LOSS);
@@ -139,7 +139,8 @@ pub fn current() -> Option<SystemCall> {
     call.filter(|call| !call.recipe.has(EXCLUDED))
 }
 
-/// Each function on the usual way is a leaf or ends in a jump, so none saves registers for nothing.
+/// The tracepoint `sys_enter`. Each function on the fast path is a leaf or ends in a jump, so none
+/// saves registers for nothing.
 #[unsafe(no_mangle)]
 extern "C" fn hk_on_entry(_: usize, registers: Registers, number: u64) {
     let number = number as u32;
@@ -154,7 +155,7 @@ extern "C" fn hk_on_entry(_: usize, registers: Registers, number: u64) {
         let ends_simply = call.recipe.has(ENDS_SIMPLY) && rules & APP_LOG == 0;
         registers.set_progress(if ends_simply { AWAITS_RESULT } else { Stage::InCall as u64 });
     };
-    if !(call.recipe.has(IS_SIMPLE) && call.record_entry_quickly::<Linux>(note_rules)) {
+    if !(call.recipe.has(IS_SIMPLE) && call.try_fast_entry::<Linux>(note_rules)) {
         registers.set_progress(Stage::InCall as u64);
         enter_arm64(registers);
     }
@@ -197,7 +198,7 @@ extern "C" fn hk_on_exit(_: usize, registers: Registers, ret: i64) {
     let progress = registers.progress();
     if progress == AWAITS_RESULT {
         registers.set_progress(Stage::Returned as u64);
-        if !quick::record_return::<Linux>(ret) {
+        if !fast_path::record_return::<Linux>(ret) {
             leave_simply(registers, ret);
         }
     } else if progress == AWAITS_QUERY {
@@ -210,7 +211,7 @@ extern "C" fn hk_on_exit(_: usize, registers: Registers, ret: i64) {
 
 #[inline(never)]
 fn query_quickly(registers: Registers, ret: i64) {
-    if !registers.arm64_call().record_query_quickly::<Linux>(ret) {
+    if !registers.arm64_call().try_fast_query::<Linux>(ret) {
         query(registers, ret);
     }
 }
@@ -248,7 +249,7 @@ fn leave(registers: Registers, ret: i64, progress: u64) {
     }
 }
 
-/// An exec clears every register.
+/// Whether the call may have been an exec, which clears every register.
 #[inline(always)]
 fn may_have_execed(registers: Registers) -> bool {
     registers.general(8) == 0 && registers.general(7) == 0 && registers.first_argument() == 0
@@ -351,8 +352,8 @@ fn leave_unusual(registers: Registers, ret: i64, progress: u64) {
     }
 }
 
-/// For a call that seccomp stops, the kernel skips the entry's tracepoint but still reaches the
-/// exit's, with whatever is in the result's register.
+/// Records a call that never ran. If seccomp stops one, the kernel skips the entry's tracepoint but
+/// still reaches the exit's, with whatever is in the result's register.
 fn record_denial(registers: Registers, was_skipped: bool) {
     let task = Task::current();
     let has_flag = |flag: u32| task.thread_flags() & u64::from(flag) != 0;
@@ -404,10 +405,10 @@ pub fn on_exec(old_tid: u32) {
         calls::record_exit_of_exec::<Linux>(Call { number: UNSET, arm32: false }, 0);
     }
     if old_tid != Task::current().id()
-        && let Some(mut pen) = Pen::open(Request::new(Kind::Syscall).unfiltered())
+        && let Some(mut appender) = Appender::open(Request::new(Kind::Syscall).unfiltered())
     {
-        pen.write(&Body::Renumbered { old_tid });
-        pen.close();
+        appender.write(&Body::Renumbered { old_tid });
+        appender.close();
     }
 }
 
@@ -418,8 +419,8 @@ pub fn on_thread_exit() {
         record_denied(task.registers(), task.registers().number(), Denier::Seccomp, None);
     }
     guard::check_agent_killed();
-    if let Some(mut pen) = Pen::open(Request::new(Kind::Syscall)) {
-        pen.write(&Body::Ended { status: task.exit_code() });
-        pen.close();
+    if let Some(mut appender) = Appender::open(Request::new(Kind::Syscall)) {
+        appender.write(&Body::Ended { status: task.exit_code() });
+        appender.close();
     }
 }

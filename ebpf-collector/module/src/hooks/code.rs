@@ -6,7 +6,7 @@ use hk_abi::locked::Policy;
 use hk_abi::seal::Kind;
 use hk_lane::seal::seal_own;
 use hk_lane::{Request, gaps};
-use hk_record::module::setup::{MAX_VARIABLES, call_flags, rule_flags};
+use hk_record::collector::setup::{MAX_VARIABLES, call_flags, rule_flags};
 use hk_record::{
     Body, Call, Code, CodeRole, GapCause, MAX_ARGV_BYTES, MAX_MESSAGE_BYTES, MAX_PATH_BYTES, Text,
     text_flags,
@@ -22,33 +22,38 @@ use crate::linux::files::{self, OwnedFile};
 use crate::linux::heap::Bytes;
 use crate::linux::layout::{Exec, File, Memory, Task, constant};
 use crate::linux::{Linux, sys};
-use crate::{Pen, monitor, surroundings};
+use crate::{Appender, enrichment, monitor};
 
-fn open(text_bytes: usize, hash: &Hash) -> Option<Pen> {
+fn open(text_bytes: usize, hash: &Hash) -> Option<Appender> {
     // A new hash is evidence in itself, even if the call is not recorded.
     match hash.is_fresh {
-        true => Pen::open(Request::new(Kind::Syscall).and(Kind::Attest).with_text(text_bytes)),
+        true => Appender::open(Request::new(Kind::Syscall).and(Kind::Attest).with_text(text_bytes)),
         false => open_in_exec(text_bytes),
     }
 }
 
-fn close(pen: Pen, hash: &Hash) {
+fn close(appender: Appender, hash: &Hash) {
     if !hash.is_fresh || monitor::locked().policy == Policy::Deadline as u8 {
-        return subjects::close(pen);
+        return subjects::close(appender);
     }
-    pen.close();
+    appender.close();
     seal_own::<Linux>();
 }
 
-fn write(pen: &mut Pen, role: CodeRole, file: Option<File>, hash: &Hash) {
-    let file = file.and_then(|file| files::slot_of(pen, file));
-    pen.write(&Body::Code(Code { role, file, fresh: hash.is_fresh, sha256: hash.digest.as_ref() }));
+fn write(appender: &mut Appender, role: CodeRole, file: Option<File>, hash: &Hash) {
+    let file = file.and_then(|file| files::slot_of(appender, file));
+    appender.write(&Body::Code(Code {
+        role,
+        file,
+        fresh: hash.is_fresh,
+        sha256: hash.digest.as_ref(),
+    }));
 }
 
 pub fn record(role: CodeRole, file: Option<File>, hash: &Hash) {
-    if let Some(mut pen) = open(0, hash) {
-        write(&mut pen, role, file, hash);
-        close(pen, hash);
+    if let Some(mut appender) = open(0, hash) {
+        write(&mut appender, role, file, hash);
+        close(appender, hash);
     }
 }
 
@@ -74,9 +79,9 @@ fn take_string<'a>(strings: &mut &'a [u8]) -> Option<&'a [u8]> {
 }
 
 /// Like [`subjects::open`], or else for the exec of a thread that the kernel made.
-fn open_in_exec(text_bytes: usize) -> Option<Pen> {
+fn open_in_exec(text_bytes: usize) -> Option<Appender> {
     match Task::current().exec_count() {
-        0 => Pen::open(Request::new(Kind::Syscall).and(Kind::System).with_text(text_bytes)),
+        0 => Appender::open(Request::new(Kind::Syscall).and(Kind::System).with_text(text_bytes)),
         _ => subjects::open(text_bytes),
     }
 }
@@ -102,19 +107,19 @@ fn record_variables(mut environment: &[u8]) {
             let is_whole = count <= 2 && kept.len() == variable.len();
             let flags = if is_whole { 0 } else { text_flags::TRUNCATED };
             wait_for_room();
-            let Some(mut pen) = open_in_exec(kept.len()) else { return };
-            pen.write(&Body::Variable(Text { pieces: kept.into(), flags }));
-            pen.close();
+            let Some(mut appender) = open_in_exec(kept.len()) else { return };
+            appender.write(&Body::Variable(Text { pieces: kept.into(), flags }));
+            appender.close();
         }
     }
 }
 
 fn record_kernel_exec(exec: Exec) {
-    if let Some(mut pen) = Pen::open(Request::new(Kind::System).counted()) {
+    if let Some(mut appender) = Appender::open(Request::new(Kind::System).counted()) {
         // SAFETY: it is the kernel's copy of the program's name.
         let name = unsafe { sys::string(exec.name() as *const u8, MAX_PATH_BYTES) };
-        pen.write(&Body::KernelExec { name });
-        pen.close();
+        appender.write(&Body::KernelExec { name });
+        appender.close();
     }
 }
 
@@ -135,27 +140,27 @@ fn record_program(exec: Exec, hash: &Hash) {
     if is_kernels {
         record_kernel_exec(exec);
     }
-    let is_omitted = Pen::rules_of(exec.file().path()) & rule_flags::OMIT_ARGV != 0;
+    let is_omitted = Appender::rules_of(exec.file().path()) & rule_flags::OMIT_ARGV != 0;
     let is_recorded = is_kernels || !recipe(EXECVE, false).has(call_flags::EXCLUDED);
     if has_all && is_recorded && !is_omitted {
         record_variables(environment);
     }
     wait_for_room();
-    let Some(mut pen) = open(arguments.len(), hash) else { return };
-    write(&mut pen, CodeRole::Program, Some(exec.file()), hash);
+    let Some(mut appender) = open(arguments.len(), hash) else { return };
+    write(&mut appender, CodeRole::Program, Some(exec.file()), hash);
     let (arguments, flags) = match is_omitted {
         false => (arguments, if is_whole { 0 } else { text_flags::TRUNCATED }),
         true => (&[][..], text_flags::OMITTED),
     };
     if is_recorded {
-        pen.write(&Body::Argv(Text { pieces: arguments.into(), flags }));
+        appender.write(&Body::Argv(Text { pieces: arguments.into(), flags }));
     }
-    close(pen, hash);
+    close(appender, hash);
 }
 
 /// Called once for the program, and once more for each interpreter. It may sleep.
 pub fn on_program(exec: Exec) {
-    surroundings::learn(true);
+    enrichment::learn(true);
     let hash = hashes::of_file(exec.file());
     watch::note_program(exec.file(), &hash);
     trace::note_exec(exec);
@@ -170,7 +175,7 @@ fn is_hashed(file: File) -> bool {
     setup().hashes != 0 && file.inode().is_regular()
 }
 
-/// It may sleep.
+/// Records a file that is mapped to be executed. It may sleep.
 pub fn on_library(file: File) {
     trace::note_library();
     // An exec maps the program, which is on record already.
@@ -222,15 +227,15 @@ pub fn record_library(file: File, mapped: Range<u64>, is_late: bool) {
     let Some(Range { start, end }) = part else {
         return record(CodeRole::Library, Some(file), &hash);
     };
-    let Some(mut pen) = open(0, &hash) else { return };
-    if let Some(file) = files::slot_of(&mut pen, file) {
+    let Some(mut appender) = open(0, &hash) else { return };
+    if let Some(file) = files::slot_of(&mut appender, file) {
         let (len, sha256) = (end.saturating_sub(start), hash.digest.as_ref());
-        pen.write(&Body::Mapping { file, offset: start, len, sha256 });
+        appender.write(&Body::Mapping { file, offset: start, len, sha256 });
     }
-    close(pen, &hash);
+    close(appender, &hash);
 }
 
-/// It may sleep.
+/// Records a file that the kernel reads for a purpose of its own. It may sleep.
 pub fn on_kernel_read(file: File, purpose: u32) {
     let is_module =
         constant!(READING_ANY_MODULE).checked_shr(purpose).is_some_and(|bits| bits & 1 != 0);

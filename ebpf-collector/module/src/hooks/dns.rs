@@ -9,11 +9,12 @@ use crate::linux::layout::{Iterator, Packet, Sock};
 use crate::linux::sockets::{Endpoint, SOCK_STREAM};
 use crate::linux::{is_recording, sys};
 use crate::table::Table;
-use crate::{Masked, Pen};
+use crate::{Appender, Masked};
 
 pub const PORT: u16 = 53;
 const DNS: Request = Request::new(Kind::Net).counted();
-/// A server cannot fill the log: each write to it lets so much of its answers be recorded.
+/// How much of a server's answers each write to it lets be recorded, so that a server cannot fill
+/// the log.
 const CREDIT_BYTES: u32 = 64 * 1024;
 
 #[derive(Clone, Copy, Default)]
@@ -25,7 +26,7 @@ struct Stream {
 
 static STREAMS: Table<Stream> = Table::new();
 
-/// `copy` fills a buffer with the data's start, and returns how much it wrote.
+/// Records a message. `copy` fills a buffer with the data's start, and returns how much it wrote.
 fn record(
     request: Request,
     endpoint: Endpoint,
@@ -34,17 +35,19 @@ fn record(
     len: usize,
     copy: impl FnOnce(&mut [u8]) -> usize,
 ) {
-    let Some(mut pen) = Pen::open(request.with_text(len.min(MAX_DNS_BYTES))) else { return };
-    if let Some(socket) = pen.slot_of(endpoint) {
+    let Some(mut appender) = Appender::open(request.with_text(len.min(MAX_DNS_BYTES))) else {
+        return;
+    };
+    if let Some(socket) = appender.slot_of(endpoint) {
         let is_stream = endpoint.sock.socket_type() == SOCK_STREAM;
-        pen.write_from_buffer(|buffer| {
+        appender.write_from_buffer(|buffer| {
             let copied = copy(&mut buffer[..len.min(MAX_DNS_BYTES)]);
             let flags = if copied < len { text_flags::TRUNCATED } else { 0 };
             let data = Text { pieces: sys::first(buffer, copied).into(), flags };
             Some(Body::Dns { socket, server: Address::parse(server), is_stream, is_received, data })
         });
     }
-    pen.close();
+    appender.close();
 }
 
 fn copy_packet(packet: Packet, offset: u32, to: &mut [u8]) -> usize {
@@ -55,7 +58,7 @@ fn copy_packet(packet: Packet, offset: u32, to: &mut [u8]) -> usize {
     }
 }
 
-/// It may sleep.
+/// Records what is sent to a server. It may sleep.
 pub fn on_send(endpoint: Endpoint, server: &[u8], data: &Iterator, len: usize) {
     if endpoint.sock.socket_type() == SOCK_STREAM
         && STREAMS.update(endpoint.key(), |stream| stream.credit = CREDIT_BYTES).is_none()

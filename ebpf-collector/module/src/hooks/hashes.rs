@@ -16,19 +16,19 @@ use crate::table::Table;
 const MAX_FILE_BYTES: u64 = 1 << 30;
 /// With this many in each of the table's buckets, it holds 16,384 hashes.
 const BUCKET_LEN: usize = 16;
-/// So much is hashed for any mapping.
+/// How much is always hashed for a mapping.
 const CHEAP_BYTES: u64 = 64 * 1024;
 /// A library that may be changing is hashed whole up to this size, or if an eighth of it is mapped.
 const SMALL_LIBRARY_BYTES: u64 = 4 << 20;
-/// After more has been hashed of a mapped file, it rests a hundred times as long as that took.
-const REST_NANOS_PER_BYTE: u64 = 100;
+/// The back-off after more has been hashed of a mapped file: a hundred times as long as that took.
+const BACKOFF_NANOS_PER_BYTE: u64 = 100;
 
 pub type Digest = [u8; 32];
 
 #[derive(Clone, Copy, Default)]
 pub struct Hash {
     pub digest: Option<Digest>,
-    /// It was computed just now.
+    /// Whether it was computed just now.
     pub is_fresh: bool,
 }
 
@@ -36,15 +36,16 @@ pub struct Hash {
 struct Known {
     /// What the file was when it was last hashed.
     version: Version,
-    /// It is here only if any change since then is sure to show.
+    /// Its digest, if any change since then is sure to show.
     digest: Option<Digest>,
-    /// The uptime until which it rests.
-    rests_until: u64,
+    /// The uptime at which its back-off ends.
+    backoff_ends: u64,
 }
 
 static CAN_HASH: AtomicBool = AtomicBool::new(false);
 static KNOWN: Table<Known> = Table::new();
-/// By device. Another image on the same device may have the same inodes, sizes and times.
+/// How often each device was unmounted. Another image on it may have the same inodes, sizes and
+/// times.
 static UNMOUNTS: [AtomicU64; 1024] = [const { AtomicU64::new(0) }; _];
 
 pub fn start() {
@@ -59,7 +60,8 @@ pub fn on_unmount(of: FileSystem) {
     unmounts(of).fetch_add(1, Relaxed);
 }
 
-/// A write through a mapping may leave a file's times alone, so opening it for writing counts.
+/// Forgets the hash of a file that is opened for writing, since a write through a mapping may leave
+/// its times alone.
 #[inline(never)]
 pub fn forget(file: File) {
     if file.mode() & constant!(FMODE_WRITER) != 0 {
@@ -71,7 +73,7 @@ pub fn forget(file: File) {
 struct Subject {
     file: File,
     version: Version,
-    /// Any change from now on is sure to show, in its version or at an open.
+    /// Whether any change from now on is sure to show, in its version or at an open.
     is_settled: bool,
     known: Known,
 }
@@ -109,25 +111,26 @@ impl Subject {
         Hash { digest: (result == Some(Ok(()))).then_some(digest), is_fresh: true }
     }
 
-    fn remember(&self, whole: Option<Digest>, rests_until: u64) {
+    fn remember(&self, whole: Option<Digest>, backoff_ends: u64) {
         let inode = self.file.inode();
         let is_settled = self.is_settled && sys::hk_file_version(inode, &mut Version::default());
         let digest = whole.filter(|_| is_settled);
-        KNOWN.set(inode.key(), Known { version: self.version, digest, rests_until }, BUCKET_LEN);
+        KNOWN.set(inode.key(), Known { version: self.version, digest, backoff_ends }, BUCKET_LEN);
     }
 }
 
-/// It may sleep.
+/// A file's hash. It may sleep.
 pub fn of_file(file: File) -> Hash {
     let Some(subject) = Subject::of(file) else { return Hash::default() };
     subject.remembered().unwrap_or_else(|| {
         let hash = subject.compute(0..subject.len());
-        subject.remember(hash.digest, subject.known.rests_until);
+        subject.remember(hash.digest, subject.known.backoff_ends);
         hash
     })
 }
 
-/// A new hash is not remembered, so the file's next use still records it as fresh.
+/// Like [`of_file`], but a new hash is not remembered, so the file's next use still records it as
+/// fresh.
 pub fn of_file_unrecorded(file: File) -> Hash {
     let Some(subject) = Subject::of(file) else { return Hash::default() };
     subject.remembered().unwrap_or_else(|| subject.compute(0..subject.len()))
@@ -136,10 +139,10 @@ pub fn of_file_unrecorded(file: File) -> Hash {
 /// Charges the current user for so many bytes that it has not mapped, unless that is over its
 /// allowance. A large file that is mostly holes costs next to nothing to make.
 fn afford(bytes: u64, now: u64) -> bool {
-    const BURST_NANOS: u64 = (256 << 20) * REST_NANOS_PER_BYTE;
-    static RESTS_UNTIL: [AtomicU64; 61] = [const { AtomicU64::new(0) }; _];
-    let until = &RESTS_UNTIL[Task::current().users()[0] as usize % RESTS_UNTIL.len()];
-    let cost = bytes.saturating_mul(REST_NANOS_PER_BYTE);
+    const BURST_NANOS: u64 = (256 << 20) * BACKOFF_NANOS_PER_BYTE;
+    static FULL_AT: [AtomicU64; 61] = [const { AtomicU64::new(0) }; _];
+    let until = &FULL_AT[Task::current().users()[0] as usize % FULL_AT.len()];
+    let cost = bytes.saturating_mul(BACKOFF_NANOS_PER_BYTE);
     let charged = |until: u64| {
         Some(until.max(now).saturating_add(cost)).filter(|&end| end - now <= BURST_NANOS)
     };
@@ -157,20 +160,22 @@ pub fn of_mapping(file: File, mapped: Range<u64>) -> (Hash, Option<Range<u64>>) 
     let (len, now) = (subject.len(), Linux::uptime());
     let part = mapped.start.min(len)..mapped.end.min(len);
     let part_len = part.end.saturating_sub(part.start);
-    let is_rested = now >= subject.known.rests_until;
+    let is_past_backoff = now >= subject.known.backoff_ends;
     let is_mostly_mapped = len / 8 <= part_len;
     let is_whole = len <= CHEAP_BYTES
-        || (is_mostly_mapped && (is_rested || subject.known.version != subject.version))
-        || (is_rested && (subject.is_settled || len <= SMALL_LIBRARY_BYTES) && afford(len, now));
+        || (is_mostly_mapped && (is_past_backoff || subject.known.version != subject.version))
+        || (is_past_backoff
+            && (subject.is_settled || len <= SMALL_LIBRARY_BYTES)
+            && afford(len, now));
     let range = if is_whole { 0..len } else { part };
     let range_len = range.end.saturating_sub(range.start);
-    if range_len > CHEAP_BYTES && !is_rested && subject.known.version == subject.version {
+    if range_len > CHEAP_BYTES && !is_past_backoff && subject.known.version == subject.version {
         return (Hash::default(), None);
     }
     let hash = subject.compute(range.clone());
     if is_whole || range_len > CHEAP_BYTES {
-        let rest = range_len.min(MAX_FILE_BYTES) * REST_NANOS_PER_BYTE;
-        subject.remember(hash.digest.filter(|_| is_whole), Linux::uptime().saturating_add(rest));
+        let backoff = range_len.min(MAX_FILE_BYTES) * BACKOFF_NANOS_PER_BYTE;
+        subject.remember(hash.digest.filter(|_| is_whole), Linux::uptime().saturating_add(backoff));
     }
     (hash, (!is_whole).then_some(range))
 }

@@ -6,8 +6,8 @@ use core::sync::atomic::Ordering::{AcqRel, Acquire, Relaxed, Release};
 use core::sync::atomic::{AtomicBool, AtomicU64};
 
 use hk_lane::{gaps, rules_for};
-use hk_record::module::setup::Setup;
-use hk_record::module::setup::rule_flags::{APP_LOG, EXCLUDE_PATH, NOT_APP_LOG};
+use hk_record::collector::setup::Setup;
+use hk_record::collector::setup::rule_flags::{APP_LOG, EXCLUDE_PATH, NOT_APP_LOG};
 use hk_record::{GapCause, SystemEvent};
 
 use super::system::{self, By};
@@ -42,7 +42,8 @@ fn is_adopted(inode: Inode) -> bool {
         && ADOPTED.update(inode.key(), |known| *known) == Some(inode.generation())
 }
 
-/// A file is a log, or has its text left out, by either of its paths. It is excluded only by both.
+/// A file's rules. It is a log, or has its text left out, by either of its paths. It is excluded
+/// only by both.
 pub fn rules_of(setup: &Setup, inode: Inode, file: &hk_record::File<'_>) -> u16 {
     let own = rules_for(setup, file.path);
     let other = if file.origin.is_empty() { own } else { rules_for(setup, file.origin) };
@@ -53,7 +54,8 @@ pub fn rules_of(setup: &Setup, inode: Inode, file: &hk_record::File<'_>) -> u16 
     if is_log { rules | APP_LOG } else { rules & !APP_LOG }
 }
 
-/// Random bytes have one control character in nine. A stray zero does not hide the lines around it.
+/// Whether the text is binary. Random bytes have one control character in nine, and a stray zero
+/// does not hide the lines around it.
 pub fn is_binary(text: &[u8]) -> bool {
     let is_control = |byte: &&u8| matches!(**byte, 0..=6 | 14..=26 | 28..=31);
     sys::until_zero(text).len() < text.len()

@@ -5,10 +5,10 @@
 
 use hk_abi::seal::Kind;
 use hk_lane::{Kernel, Request};
-use hk_record::module::report::Goal;
-use hk_record::module::setup::Special;
-use hk_record::module::setup::call_flags::{CRITICAL, QUERY};
-use hk_record::module::setup::rule_flags::{APP_LOG, EXCLUDE_PATH};
+use hk_record::collector::report::Goal;
+use hk_record::collector::setup::Special;
+use hk_record::collector::setup::call_flags::{CRITICAL, QUERY};
+use hk_record::collector::setup::rule_flags::{APP_LOG, EXCLUDE_PATH};
 use hk_record::{ADDRESS_ARG, Body, MAX_ARGS, Slot, Structure};
 
 use super::calls::{self, Stage, SystemCall};
@@ -18,7 +18,7 @@ use crate::linux::files::Descriptor;
 use crate::linux::layout::{Entry, File, Path, Registers, Task, constant};
 use crate::linux::mounts::Host;
 use crate::linux::{Linux, sys};
-use crate::{Pen, surroundings};
+use crate::{Appender, enrichment};
 
 const AT_FDCWD: i32 = -100;
 /// In place of an argument's index, for a lookup that may be an io_uring operation's.
@@ -48,36 +48,40 @@ impl Name<'_> {
     }
 
     /// The slot of the folder that it starts from, unless that is the host's root.
-    pub fn base(self, pen: &mut Pen) -> Option<Slot> {
+    pub fn base(self, appender: &mut Appender) -> Option<Slot> {
         if let Some(descriptor) = self.descriptor() {
-            return Linux::slot_of_descriptor(pen, descriptor);
+            return Linux::slot_of_descriptor(appender, descriptor);
         }
         let folder = self.own_folder()?;
-        if self.is_absolute() && folder == Host::get().root { None } else { pen.slot_of(folder) }
+        if self.is_absolute() && folder == Host::get().root {
+            None
+        } else {
+            appender.slot_of(folder)
+        }
     }
 
     /// The rules that its spelling has. A way up could carry them elsewhere, so it has none.
-    fn rules(self, pen: &mut Pen) -> u16 {
+    fn rules(self, appender: &mut Appender) -> u16 {
         if self.text.array_windows().any(|pair| pair == b"..") {
             return 0;
         }
         let file = self.descriptor().and_then(Descriptor::get);
         let folder = file.as_ref().map(|file| file.path()).or_else(|| self.own_folder());
-        folder.map_or(0, |folder| pen.rules_of_name(folder, self.text))
+        folder.map_or(0, |folder| appender.rules_of_name(folder, self.text))
     }
 
     /// Returns false if the settings leave the call out.
-    pub fn write(self, pen: &mut Pen, call: SystemCall, arg: u8) -> bool {
-        // A second path must not share an excluded one's silence.
+    pub fn write(self, appender: &mut Appender, call: SystemCall, arg: u8) -> bool {
+        // An excluded path must not hide the call's second one.
         let is_excluded = setup().rules_in_use & u32::from(EXCLUDE_PATH) != 0
             && !call.recipe.has(CRITICAL)
             && call.recipe.paths.is_power_of_two()
-            && self.rules(pen) & EXCLUDE_PATH != 0;
+            && self.rules(appender) & EXCLUDE_PATH != 0;
         let body = match is_excluded {
             true => Body::Excluded,
-            false => Body::Name { arg, base: self.base(pen), name: self.text },
+            false => Body::Name { arg, base: self.base(appender), name: self.text },
         };
-        pen.write(&body);
+        appender.write(&body);
         !is_excluded
     }
 }
@@ -127,39 +131,40 @@ impl Progress {
     }
 
     /// Opens the lane for a subject of this lookup.
-    fn open(self) -> Option<Pen> {
+    fn open(self) -> Option<Appender> {
         match self.arg() {
-            RING => Pen::open(Request::new(Kind::Syscall)),
+            RING => Appender::open(Request::new(Kind::Syscall)),
             _ => subjects::open_in_call(0),
         }
     }
 
     #[inline(never)]
-    fn write(self, pen: &mut Pen, subject: &Body<'_>) {
+    fn write(self, appender: &mut Appender, subject: &Body<'_>) {
         if self.arg() == RING {
-            pen.write(&Body::OfLookup { lookup: u32::from_ne_bytes(self.lookup) });
+            appender.write(&Body::OfLookup { lookup: u32::from_ne_bytes(self.lookup) });
         }
-        pen.write(subject);
+        appender.write(subject);
     }
 
-    fn write_reached(self, pen: &mut Pen, arg: u8, path: Path, name: &[u8]) {
-        if self.flags & Self::IS_EXCLUDED != 0 && pen.rules_of_name(path, name) & EXCLUDE_PATH != 0
+    fn write_reached(self, appender: &mut Appender, arg: u8, path: Path, name: &[u8]) {
+        if self.flags & Self::IS_EXCLUDED != 0
+            && appender.rules_of_name(path, name) & EXCLUDE_PATH != 0
         {
             return;
         }
-        if let Some(file) = pen.slot_of(path) {
-            self.write(pen, &Body::Reached { arg, file, name });
+        if let Some(file) = appender.slot_of(path) {
+            self.write(appender, &Body::Reached { arg, file, name });
         }
     }
 
     /// An entry that has no file yet is named by its folder.
     fn record_entry(self, arg: u8, folder: Path, entry: Entry) {
-        let Some(mut pen) = self.open() else { return };
+        let Some(mut appender) = self.open() else { return };
         match entry.inode() {
-            Some(_) => self.write_reached(&mut pen, arg, Path { entry, ..folder }, b""),
-            None => self.write_reached(&mut pen, arg, folder, entry.text()),
+            Some(_) => self.write_reached(&mut appender, arg, Path { entry, ..folder }, b""),
+            None => self.write_reached(&mut appender, arg, folder, entry.text()),
         }
-        pen.close();
+        appender.close();
     }
 }
 
@@ -225,7 +230,7 @@ fn other_argument(call: Option<SystemCall>) -> Option<u8> {
 /// Called at the start of every lookup. `name` is the address of the kernel's copy.
 pub fn on_start<'a>(name: u64, text: impl Fn() -> &'a [u8], folder: i32, flags: u32, goal: Goal) {
     if goal == Goal::Parent {
-        surroundings::note_change_to(text());
+        enrichment::note_change_to(text());
     }
     let call = calls::current().filter(|call| call.arguments.is_at(Stage::InCall));
     let begin = |arg: u8, flags: u8| {
@@ -237,46 +242,47 @@ pub fn on_start<'a>(name: u64, text: impl Fn() -> &'a [u8], folder: i32, flags: 
         return other_argument(call).map_or((), |arg| begin(arg, 0));
     };
     call.arguments.note_looked_up(index);
-    let Some(mut pen) = subjects::open_in_call(0) else { return };
+    let Some(mut appender) = subjects::open_in_call(0) else { return };
     let is_confined = flags & constant!(LOOKUP_IN_ROOT) != 0;
-    let is_recorded = Name { text: text(), folder, is_confined }.write(&mut pen, call, index);
+    let is_recorded = Name { text: text(), folder, is_confined }.write(&mut appender, call, index);
     begin(index, if is_recorded { 0 } else { Progress::IS_EXCLUDED });
     if let Goal::Open(flags) = goal
         && call.recipe.is(Special::OpenHow)
     {
-        pen.write(&Body::Structure { kind: Structure::OpenFlags, bytes: &flags.to_le_bytes() });
+        appender
+            .write(&Body::Structure { kind: Structure::OpenFlags, bytes: &flags.to_le_bytes() });
     }
-    pen.close();
+    appender.close();
     seal_if_critical(call);
 }
 
-/// An exec is sealed later, with its arguments.
+/// Seals the call's records if it is critical. An exec is sealed later, with its arguments.
 fn seal_if_critical(call: SystemCall) {
     if call.recipe.has(CRITICAL) && !call.recipe.is(Special::Exec) {
         call.seal_before_effect::<Linux>();
     }
 }
 
-/// `last` is the lookup's last step, unless that is `.` or `..`.
+/// Records where a lookup has led. `last` is its last step, unless that is `.` or `..`.
 pub fn on_reached(name: u64, path: Path, last: impl FnOnce() -> Option<&'static [u8]>, links: u32) {
     let Some(progress) = Progress::of_lookup(Some(name)) else { return };
     let last = if progress.flags & Progress::WANTS_PARENT == 0 { Some(&[][..]) } else { last() };
-    let Some((last, mut pen)) = last.zip(progress.open()) else { return };
+    let Some((last, mut appender)) = last.zip(progress.open()) else { return };
     // A walk over a whole disk would double in size, and tell no more than its names do.
     let is_query = || calls::current().is_some_and(|call| call.recipe.has(QUERY));
     if !(links == 0 && progress.arg() != RING && is_query() && path.is_plain()) {
-        progress.write_reached(&mut pen, progress.arg(), path, last);
+        progress.write_reached(&mut appender, progress.arg(), path, last);
     }
-    pen.close();
+    appender.close();
     calls::current().into_iter().for_each(seal_if_critical);
 }
 
 /// The last lookup is about to make or remove this entry.
 pub fn on_entry(folder: Path, entry: Entry) {
     // The lookup of its folder has told all that there is to an entry without a file.
-    let is_news =
+    let is_new =
         |last: &Progress| entry.inode().is_some() || last.flags & Progress::WANTS_PARENT == 0;
-    if let Some(progress) = Progress::of_lookup(None).filter(is_news) {
+    if let Some(progress) = Progress::of_lookup(None).filter(is_new) {
         progress.record_entry(progress.arg(), folder, entry);
     }
 }
@@ -293,25 +299,26 @@ pub fn on_rename(folder: Path, entry: Entry) {
 pub fn on_open(id: u64, name: Name<'_>, file: File, is_new: bool) {
     if file.inode().is_regular() {
         hashes::forget(file);
-        surroundings::note_change_to(name.text);
+        enrichment::note_change_to(name.text);
         note_if_log(name, file);
     }
     let Some(progress) = Progress::of_lookup(Some(id)) else { return };
-    let Some(mut pen) = progress.open() else { return };
+    let Some(mut appender) = progress.open() else { return };
     // An overlay may have copied the file up since it was reached.
-    progress.write_reached(&mut pen, progress.arg(), file.path(), b"");
+    progress.write_reached(&mut appender, progress.arg(), file.path(), b"");
     if is_new {
-        progress.write(&mut pen, &Body::Created);
+        progress.write(&mut appender, &Body::Created);
     }
-    pen.close();
+    appender.close();
 }
 
-/// A link or a mount may lead from a folder of logs to any other.
+/// Marks the file as a log if its name is a log's. A link or a mount may lead from a folder of logs
+/// to any other.
 fn note_if_log(name: Name<'_>, file: File) {
-    let Some(mut pen) = Pen::open(Request::new(Kind::Syscall).fragment()) else { return };
-    let is_named_as_log = name.rules(&mut pen) & APP_LOG != 0;
-    pen.close();
-    if is_named_as_log && Pen::rules_of(file.path()) & APP_LOG == 0 {
+    let Some(mut appender) = Appender::open(Request::new(Kind::Syscall).fragment()) else { return };
+    let is_named_as_log = name.rules(&mut appender) & APP_LOG != 0;
+    appender.close();
+    if is_named_as_log && Appender::rules_of(file.path()) & APP_LOG == 0 {
         logs::adopt(file);
     }
 }

@@ -6,13 +6,13 @@ use core::ptr::null;
 use hk_abi::seal::Kind;
 use hk_lane::pressure::hold_due;
 use hk_lane::{Request, gaps};
-use hk_record::module::setup::Special;
-use hk_record::module::setup::rule_flags::{APP_LOG, EXCLUDE_PATH, OMIT_MESSAGES};
+use hk_record::collector::setup::Special;
+use hk_record::collector::setup::rule_flags::{APP_LOG, EXCLUDE_PATH, OMIT_MESSAGES};
 use hk_record::{Address, Body, GapCause, MAX_MESSAGE_BYTES, Text, text_flags};
 
 use super::calls::SystemCall;
 use super::logs;
-use crate::Pen;
+use crate::Appender;
 use crate::defer::{Work, defer, wait_for_room};
 use crate::linux::files::{self, Descriptor, OwnedFile};
 use crate::linux::layout::{File, Iterator, Task};
@@ -24,19 +24,22 @@ const LOG_SOCKETS: [&[u8]; 4] = [
     b"/run/systemd/journal/socket",
     b"/run/systemd/journal/stdout",
 ];
-/// The kernel's audit keeps no more of a message either.
+/// The limit on a message for the audit. The kernel's audit keeps no more either.
 const MAX_AUDIT_BYTES: usize = 8560;
 
 /// Records the first `whole_len` bytes of the text, as far as they are in memory.
 fn write(file: File, text: &Iterator, whole_len: usize) {
     let len = whole_len.min(MAX_MESSAGE_BYTES);
-    let Some(mut pen) = Pen::open(Request::new(Kind::App).counted().with_text(len)) else { return };
+    let Some(mut appender) = Appender::open(Request::new(Kind::App).counted().with_text(len))
+    else {
+        return;
+    };
     let is_file = file.inode().is_regular();
-    let slot = files::slot_of(&mut pen, file);
-    let rules = pen.slot_rules(slot);
-    let is_omitted = (rules | pen.thread_rules()) & OMIT_MESSAGES != 0;
+    let slot = files::slot_of(&mut appender, file);
+    let rules = appender.slot_rules(slot);
+    let is_omitted = (rules | appender.thread_rules()) & OMIT_MESSAGES != 0;
     if let Some(file) = slot.filter(|_| rules & EXCLUDE_PATH == 0) {
-        pen.write_from_buffer(|buffer| {
+        appender.write_from_buffer(|buffer| {
             let copied = if is_omitted {
                 0
             } else {
@@ -51,7 +54,7 @@ fn write(file: File, text: &Iterator, whole_len: usize) {
                 .then_some(Body::Message { file, text: Text { pieces: text.into(), flags } })
         });
     }
-    pen.close();
+    appender.close();
 }
 
 /// Brings the text's pages in, if the caller may sleep. Returns whether they are all there.
@@ -60,7 +63,7 @@ pub fn touch(text: &Iterator, len: usize, may_sleep: bool) -> bool {
     unsafe { sys::hk_touch_text(text, len.min(MAX_MESSAGE_BYTES), may_sleep) }
 }
 
-/// For one who may sleep.
+/// Records a message. The caller must be able to sleep.
 #[unsafe(export_name = "hk_record_message")]
 pub extern "C" fn record(file: File, text: &Iterator, len: usize) {
     wait_for_room();
@@ -68,7 +71,7 @@ pub extern "C" fn record(file: File, text: &Iterator, len: usize) {
     write(file, text, len);
 }
 
-/// For one who may not sleep.
+/// Records a message for a caller that may not sleep, or defers that.
 fn record_soon(file: File, text: &Iterator, len: usize) {
     if touch(text, len, false) && hold_due::<Linux>().is_none() {
         return write(file, text, len);
@@ -129,7 +132,7 @@ impl Drop for LateMessage {
 }
 
 fn is_log_file(file: File) -> bool {
-    is_recording() && file.inode().is_regular() && Pen::rules_of(file.path()) & APP_LOG != 0
+    is_recording() && file.inode().is_regular() && Appender::rules_of(file.path()) & APP_LOG != 0
 }
 
 /// Called at the exit of a call that wrote so many bytes.
@@ -165,15 +168,16 @@ pub fn is_log_socket(address: Address<'_>) -> bool {
     matches!(address, Address::Unix(name) if LOG_SOCKETS.contains(&name))
 }
 
-/// The kernel's audit gets the message afterwards, so auditd works as before.
+/// Records a message for the kernel's audit. That gets it afterwards, so auditd works as before.
 pub fn on_audit(message_type: u16, text: &[u8]) {
     let text = sys::first(text, MAX_AUDIT_BYTES);
     // The audit has yet to check the sender, and without that anyone could forge a login.
     if sys::hk_may_audit()
-        && let Some(mut pen) = Pen::open(Request::new(Kind::Auth).counted().with_text(text.len()))
+        && let Some(mut appender) =
+            Appender::open(Request::new(Kind::Auth).counted().with_text(text.len()))
     {
-        pen.write(&Body::Auth { message_type, text });
-        pen.close();
+        appender.write(&Body::Auth { message_type, text });
+        appender.close();
     }
 }
 

@@ -12,7 +12,7 @@ mod subjects;
 pub mod system;
 mod uring;
 
-use hk_record::module::report::{Report, Sockaddr};
+use hk_record::collector::report::{Report, Sockaddr};
 use hk_record::{CodeRole, MAX_PATH_BYTES, NetEvent, Structure};
 
 use self::lookups::Name;
@@ -37,7 +37,7 @@ unsafe extern "C" fn hk_on_report(report: &Report) -> i64 {
     unsafe { dispatch(report) }.map_or(0, |error| (-error).into())
 }
 
-/// Returns an errno to refuse with.
+/// Gives a report to its handler, and returns an errno to refuse with, if any.
 #[inline(always)]
 unsafe fn dispatch(report: &Report) -> Option<i32> {
     // SAFETY: the promise of `hk_on_report`, for each address in turn.

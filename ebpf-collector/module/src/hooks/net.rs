@@ -18,7 +18,7 @@ use crate::linux::layout::{File, Iterator, Packet, Sock, Socket, Task};
 use crate::linux::sockets::{AF_INET, AF_INET6, AF_UNIX, Endpoint, Protocol, SOCK_STREAM};
 use crate::linux::{is_recording, sys};
 use crate::table::Table;
-use crate::{Masked, Pen};
+use crate::{Appender, Masked};
 
 const NET: Request = Request::new(Kind::Net).counted();
 
@@ -57,33 +57,33 @@ fn asker(endpoint: Endpoint) -> &'static AtomicU32 {
 }
 
 #[inline(never)]
-fn open(request: Request, endpoint: Endpoint) -> Option<(Pen, Slot)> {
-    let mut pen = Pen::open(request)?;
-    let slot = pen.slot_of(endpoint)?;
-    Some((pen, slot))
+fn open(request: Request, endpoint: Endpoint) -> Option<(Appender, Slot)> {
+    let mut appender = Appender::open(request)?;
+    let slot = appender.slot_of(endpoint)?;
+    Some((appender, slot))
 }
 
 fn record(endpoint: Endpoint, event: NetEvent, sockaddr: &[u8], result: i32, bytes: [u64; 2]) {
-    if let Some((mut pen, socket)) = open(NET, endpoint) {
+    if let Some((mut appender, socket)) = open(NET, endpoint) {
         let (address, [sent, received]) = (Address::parse(sockaddr), bytes);
-        pen.write(&Body::Net(Net { event, socket, address, result, sent, received }));
-        pen.close();
+        appender.write(&Body::Net(Net { event, socket, address, result, sent, received }));
+        appender.close();
     }
 }
 
 fn record_attempt(endpoint: Endpoint, event: NetEvent, sockaddr: &[u8]) {
-    if let Some((mut pen, socket)) = open(NET, endpoint) {
+    if let Some((mut appender, socket)) = open(NET, endpoint) {
         asker(endpoint).store(Task::current().group_id(), Relaxed);
-        pen.write(&Body::Attempt { event, socket, address: Address::parse(sockaddr) });
-        pen.close();
+        appender.write(&Body::Attempt { event, socket, address: Address::parse(sockaddr) });
+        appender.close();
     }
 }
 
 fn record_outcome(endpoint: Endpoint, result: i32) {
-    if let Some((mut pen, socket)) = open(Request::new(Kind::Net).anonymous(), endpoint) {
-        pen.mention(asker(endpoint).load(Relaxed));
-        pen.write(&Body::Outcome { socket, result });
-        pen.close();
+    if let Some((mut appender, socket)) = open(Request::new(Kind::Net).anonymous(), endpoint) {
+        appender.mention(asker(endpoint).load(Relaxed));
+        appender.write(&Body::Outcome { socket, result });
+        appender.close();
     }
 }
 
@@ -99,7 +99,7 @@ impl Protocol {
     }
 }
 
-/// From a probe on the protocol's own function.
+/// Records an event with its result, from a probe on the protocol's own function.
 pub fn on_result(socket: Socket, event: NetEvent, sockaddr: &[u8], result: i32) {
     if let Some(endpoint) = Endpoint::watched(socket) {
         record(endpoint, event, sockaddr, result, [0, 0]);
@@ -150,7 +150,8 @@ fn note_address(sockaddr: &[u8]) {
     }
 }
 
-/// The socket is locked, so the outcome cannot come before this has returned.
+/// Records that a handshake has begun. The socket is locked, so the outcome cannot come before this
+/// has returned.
 pub fn on_handshake(sock: Sock, peer: &[u8], result: i32) {
     let Some(endpoint) = Endpoint::of_sock(sock) else { return };
     if result != 0 {
@@ -190,7 +191,8 @@ fn failure(sock: Sock) -> i32 {
     }
 }
 
-/// SCTP and vsock may end a handshake unseen, so this looks when the program does, and at the close.
+/// Records the outcome of a handshake that SCTP or vsock ended unseen. It looks when the program
+/// does, and at the close.
 pub fn settle(socket: Socket, is_closing: bool) {
     let Some(endpoint @ Endpoint { sock, .. }) = Endpoint::watched(socket) else { return };
     let is_quiet = matches!(sock.kind(), Some(Protocol::Sctp | Protocol::Vsock));
@@ -248,7 +250,7 @@ fn count_datagram(endpoint: Endpoint, event: NetEvent, sockaddr: &[u8], len: u64
     }
 }
 
-/// `port` is in the network's byte order.
+/// Counts a datagram that was received. `port` is in the network's byte order.
 pub fn on_receive(socket: Socket, packet: Packet, host: &[u8], port: u16, len: u32) {
     let Some(endpoint @ Endpoint { sock, .. }) = Endpoint::watched(socket) else { return };
     let is_udp = sock.kind() == Some(Protocol::Udp);

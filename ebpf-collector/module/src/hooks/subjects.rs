@@ -4,31 +4,31 @@ use core::mem::MaybeUninit;
 
 use hk_abi::seal::Kind;
 use hk_lane::Request;
-use hk_record::module::setup::Special;
-use hk_record::module::setup::call_flags::CRITICAL;
+use hk_record::collector::setup::Special;
+use hk_record::collector::setup::call_flags::CRITICAL;
 use hk_record::{Body, MAX_GROUPS, MAX_PATH_BYTES, Structure};
 
 use super::calls::{self, SystemCall};
 use super::lookups::{Name, folder_of, indices};
 use crate::linux::layout::{Iterator, Task};
 use crate::linux::{Linux, sys};
-use crate::{Pen, guard};
+use crate::{Appender, guard};
 
 const SUBJECT: Request = Request::new(Kind::Syscall).fragment();
 
 /// Opens the lane, if the thread is in a call that is recorded.
-pub fn open(text_bytes: usize) -> Option<Pen> {
+pub fn open(text_bytes: usize) -> Option<Appender> {
     calls::current().and_then(|_| open_in_call(text_bytes))
 }
 
 #[inline(never)]
-pub fn open_in_call(text_bytes: usize) -> Option<Pen> {
-    Pen::open(SUBJECT.with_text(text_bytes))
+pub fn open_in_call(text_bytes: usize) -> Option<Appender> {
+    Appender::open(SUBJECT.with_text(text_bytes))
 }
 
 /// Closes the lane at a point that a critical call has yet to pass to take effect.
-pub fn close(pen: Pen) {
-    pen.close();
+pub fn close(appender: Appender) {
+    appender.close();
     if let Some(call) = calls::current().filter(|call| call.recipe.has(CRITICAL)) {
         call.seal_before_effect::<Linux>();
     }
@@ -36,9 +36,9 @@ pub fn close(pen: Pen) {
 
 #[inline(never)]
 pub fn record(body: &Body<'_>) {
-    if let Some(mut pen) = open(0) {
-        pen.write(body);
-        close(pen);
+    if let Some(mut appender) = open(0) {
+        appender.write(body);
+        close(appender);
     }
 }
 
@@ -66,21 +66,24 @@ pub fn record_from_user_memory(call: SystemCall, arguments: u8) {
             let Ok(len) = usize::try_from(len) else { continue };
             core::slice::from_raw_parts(start, len)
         };
-        let Some(mut pen) = open_in_call(0) else { return };
+        let Some(mut appender) = open_in_call(0) else { return };
         if call.recipe.paths >> arg & 1 != 0 {
-            Name { text, folder: folder_of(call, arg), is_confined: false }
-                .write(&mut pen, call, arg);
+            Name { text, folder: folder_of(call, arg), is_confined: false }.write(
+                &mut appender,
+                call,
+                arg,
+            );
         } else {
-            pen.write(&Body::Name { arg, base: None, name: text });
+            appender.write(&Body::Name { arg, base: None, name: text });
         }
-        pen.close();
-        if call.recipe.is(Special::DeleteModule) && text == hk_record::module::NAME.as_bytes() {
+        appender.close();
+        if call.recipe.is(Special::DeleteModule) && text == hk_record::collector::NAME.as_bytes() {
             guard::record_tamper(b"unload_module");
         }
     }
 }
 
-/// `bytes` is the kernel's copy.
+/// Records the kernel's copy of a structure.
 pub fn on_structure(kind: Structure, bytes: &[u8]) {
     // Every other way to fork has its flags in a register.
     if kind != Structure::CloneFlags
@@ -105,17 +108,18 @@ pub fn record_structure_from_user_memory(kind: Structure, address: u64, len: usi
 pub fn on_mount_option(key: &[u8], value: &[u8]) {
     // The helpers of network file systems pass what they read from a file of credentials.
     let is_secret = key.starts_with(b"pass") || matches!(key, b"secret" | b"key");
-    if let Some(mut pen) = open(0) {
-        pen.write(&Body::MountOption { key, value: if is_secret { &[] } else { value } });
-        pen.close();
+    if let Some(mut appender) = open(0) {
+        appender.write(&Body::MountOption { key, value: if is_secret { &[] } else { value } });
+        appender.close();
     }
 }
 
-/// The caller may hold locks under which other CPUs cannot be waited for, so this never seals.
+/// Records the thread that a call acts on. The caller may hold locks under which other CPUs cannot
+/// be waited for, so this never seals.
 pub fn record_target(task: Task) {
-    if let Some(mut pen) = open(0) {
-        pen.write(&Body::Target { pid: task.group_id(), tid: task.id() });
-        pen.close();
+    if let Some(mut appender) = open(0) {
+        appender.write(&Body::Target { pid: task.group_id(), tid: task.id() });
+        appender.close();
     }
 }
 
@@ -123,10 +127,11 @@ pub fn record_target(task: Task) {
 pub fn record_groups() {
     let groups = Task::current().credentials().groups();
     let len = (groups.count() as usize).min(MAX_GROUPS) * size_of::<u32>();
-    if let Some(mut pen) = open(len) {
+    if let Some(mut appender) = open(len) {
         // SAFETY: the list has so many ids, and only this thread could replace it.
-        pen.write(&Body::Groups(unsafe { core::slice::from_raw_parts(groups.ids(), len) }.into()));
-        pen.close();
+        appender
+            .write(&Body::Groups(unsafe { core::slice::from_raw_parts(groups.ids(), len) }.into()));
+        appender.close();
     }
 }
 

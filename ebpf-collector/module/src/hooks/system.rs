@@ -10,7 +10,7 @@ use hk_record::{Body, SystemEvent};
 use super::logs;
 use crate::linux::layout::Task;
 use crate::linux::{Linux, RECORDING, is_recording, sys, tasks};
-use crate::{Pen, guard, monitor};
+use crate::{Appender, guard, monitor};
 
 const MAX_TEXT_BYTES: usize = 1024;
 const SYSTEM: Request = Request::new(Kind::System).counted();
@@ -28,13 +28,13 @@ pub fn record(event: SystemEvent, value: i64, text: &[u8], by: By) {
     if matches!(event, SystemEvent::CollectorStarted | SystemEvent::Shutdown | SystemEvent::Panic) {
         request = request.vital();
     }
-    let Some(mut pen) = Pen::open(request) else { return };
+    let Some(mut appender) = Appender::open(request) else { return };
     // Without this, the reader would blame the thread that recorded last on this CPU.
     if by == By::Nobody {
-        pen.disown();
+        appender.disown();
     }
-    pen.write(&Body::System { event, value, text });
-    pen.close();
+    appender.write(&Body::System { event, value, text });
+    appender.close();
 }
 
 /// Follows the wall clock, and records a step.
@@ -62,11 +62,12 @@ pub fn start() {
     tasks::processes(1).for_each(|task| sys::hk_with_task_locked(*task, record_found));
 }
 
-/// With its lock held and an address space, a task keeps all that its description reads.
+/// Records a process that was there before the collector. With its lock held and an address space,
+/// a task keeps all that its description reads.
 extern "C" fn record_found(task: Task) {
-    if let Some(mut pen) = task.memory().and_then(|_| Pen::open_for(task, SYSTEM)) {
-        pen.write(&Body::System { event: SystemEvent::ProcessFound, value: 0, text: b"" });
-        pen.close();
+    if let Some(mut appender) = task.memory().and_then(|_| Appender::open_for(task, SYSTEM)) {
+        appender.write(&Body::System { event: SystemEvent::ProcessFound, value: 0, text: b"" });
+        appender.close();
     }
 }
 
@@ -90,7 +91,8 @@ unsafe extern "C" fn hk_on_shutdown(how: *const u8) {
     }
 }
 
-/// The other CPUs have stopped wherever they were, so the monitor takes their lanes itself.
+/// Records a panic, and drains. The other CPUs have stopped wherever they were, so the monitor
+/// takes their lanes itself.
 #[unsafe(no_mangle)]
 unsafe extern "C" fn hk_on_panic(message: *const u8) {
     if is_recording() && prepare_for_panic::<Linux>() {

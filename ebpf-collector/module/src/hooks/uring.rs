@@ -2,19 +2,19 @@
 
 use hk_abi::seal::Kind;
 use hk_lane::Kernel;
-use hk_record::module::report::{self, Target};
-use hk_record::module::setup::Field;
+use hk_record::collector::report::{self, Target};
+use hk_record::collector::setup::Field;
 use hk_record::{Body, Structure};
 
 use super::lookups::{self, Name};
-use crate::Pen;
+use crate::Appender;
 use crate::device::offset;
 use crate::linux::layout::{Request, Task, constant};
 use crate::linux::{Linux, files, sys};
 
 const SYSCALL: hk_lane::Request = hk_lane::Request::new(Kind::Syscall);
 
-/// Requests lie at least a cache line apart.
+/// A request's id, from its address. Requests lie at least a cache line apart.
 fn id_of(request: Request) -> u32 {
     (request.address() / 64) as u32 & 0x0fff_ffff
 }
@@ -27,42 +27,43 @@ pub fn on_submit(
     names: [Option<(report::Name, &[u8])>; 2],
     how: &[u8],
 ) {
-    let Some(mut pen) = Pen::open(SYSCALL.counted()) else { return };
+    let Some(mut appender) = Appender::open(SYSCALL.counted()) else { return };
     let file = match target {
         Target::None => None,
-        Target::Descriptor(descriptor) => Linux::slot_of_descriptor(&mut pen, descriptor),
+        Target::Descriptor(descriptor) => Linux::slot_of_descriptor(&mut appender, descriptor),
         // The submitter holds the ring's lock, and so its registered files.
         Target::Registered(index) => {
             sys::hk_registered_file(request, index, offset(Field::RegisteredFile))
-                .and_then(|file| files::slot_of(&mut pen, file))
+                .and_then(|file| files::slot_of(&mut appender, file))
         }
     };
     let request = id_of(request);
-    pen.write(&Body::Submit { request, opcode, file });
+    appender.write(&Body::Submit { request, opcode, file });
     for (index, name) in [0, 1].into_iter().zip(names) {
         let Some((report::Name { folder, is_path, text: copy }, text)) = name else { continue };
-        let base =
-            is_path.then(|| Name { text, folder, is_confined: false }.base(&mut pen)).flatten();
-        pen.write(&Body::SubmitName { request, index, base, name: text });
+        let base = is_path
+            .then(|| Name { text, folder, is_confined: false }.base(&mut appender))
+            .flatten();
+        appender.write(&Body::SubmitName { request, index, base, name: text });
         let lookup = lookups::id_of(copy);
-        pen.write(&Body::Lookup { request, index, lookup });
+        appender.write(&Body::Lookup { request, index, lookup });
         if !how.is_empty() {
-            pen.write(&Body::OfLookup { lookup });
-            pen.write(&Body::Structure { kind: Structure::OpenHow, bytes: how });
+            appender.write(&Body::OfLookup { lookup });
+            appender.write(&Body::Structure { kind: Structure::OpenHow, bytes: how });
         }
     }
     // A thread that polls the ring makes no call at whose exit it could be held.
     if Task::current().flags() & constant!(PF_IO_WORKER) != 0 {
-        pen.hold_if_crowded();
+        appender.hold_if_crowded();
     }
-    pen.close();
+    appender.close();
 }
 
 pub fn on_complete(request: Request, result: i32, more: bool) {
-    let Some(mut pen) = Pen::open(SYSCALL.anonymous()) else { return };
+    let Some(mut appender) = Appender::open(SYSCALL.anonymous()) else { return };
     if let Some(submitter) = sys::hk_submitter(request) {
-        pen.mention(submitter.group_id());
+        appender.mention(submitter.group_id());
     }
-    pen.write(&Body::Complete { request: id_of(request), result, more });
-    pen.close();
+    appender.write(&Body::Complete { request: id_of(request), result, more });
+    appender.close();
 }

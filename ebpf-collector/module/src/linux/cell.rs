@@ -22,7 +22,8 @@ impl<T> Shared<T> {
         Self { lock: RawLock::new(), value: UnsafeCell::new(value) }
     }
 
-    /// `act` runs with interrupts masked, so it must not sleep, allocate or free.
+    /// Gives `act` the value. It runs with interrupts masked, so it must not sleep, allocate or
+    /// free.
     pub fn with<R>(&self, act: impl FnOnce(&mut T) -> R) -> R {
         let _masked = Masked::begin();
         self.lock.lock();

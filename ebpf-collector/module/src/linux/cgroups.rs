@@ -1,6 +1,6 @@
 //! The cgroups of a thread. Everything here needs interrupts masked.
 
-use hk_record::module::setup::Field;
+use hk_record::collector::setup::Field;
 
 use super::layout::{Cgroup, Cgroups, constant};
 use super::sys;

@@ -6,7 +6,7 @@ use core::sync::atomic::Ordering::Acquire;
 use core::sync::atomic::fence;
 
 use hk_lane::{Buffer, FileKey, Object};
-use hk_record::module::setup::Setup;
+use hk_record::collector::setup::Setup;
 use hk_record::{Body, Slot};
 
 use super::layout::{File, Inode, Path, Task};
@@ -16,7 +16,7 @@ use super::sockets::Endpoint;
 use super::sys;
 use crate::hooks::logs;
 use crate::table::Key;
-use crate::{Masked, Pen};
+use crate::{Appender, Masked};
 
 const S_IFMT: u16 = 0o170_000;
 const S_IFREG: u16 = 0o100_000;
@@ -151,29 +151,29 @@ impl Inode {
 
 /// The slot of an open file or socket.
 #[inline(always)]
-pub fn slot_of(pen: &mut Pen, file: File) -> Option<Slot> {
+pub fn slot_of(appender: &mut Appender, file: File) -> Option<Slot> {
     match file.socket() {
-        Some(socket) => pen.slot_of(Endpoint { socket, sock: socket.sock()? }),
-        None => pen.slot_of(file.path()),
+        Some(socket) => appender.slot_of(Endpoint { socket, sock: socket.sock()? }),
+        None => appender.slot_of(file.path()),
     }
 }
 
 /// The slot of a descriptor's file, if the lane knows it and it can be read without a reference.
 #[inline(always)]
-pub fn known_slot_of(pen: &mut Pen, descriptor: u32) -> Option<Slot> {
+pub fn known_slot_of(appender: &mut Appender, descriptor: u32) -> Option<Slot> {
     let is_shared = Task::current().files()?.users() != 1;
     // The last other thread may have only just closed the file, and then left.
     fence(Acquire);
     let file = peek(descriptor)?;
     let Some(socket) = file.socket() else {
-        return if is_shared { None } else { pen.known_slot(file.path()) };
+        return if is_shared { None } else { appender.known_slot(file.path()) };
     };
     if is_shared && !socket.outlives_its_close() {
         return None;
     }
     // Another thread may close the file meanwhile, and its memory then becomes another file. That
     // cannot pass for a socket which the lane knows, because no socket gets a second file.
-    pen.known_slot(Endpoint { socket, sock: socket.sock()? })
+    appender.known_slot(Endpoint { socket, sock: socket.sock()? })
 }
 
 impl Object for Path {
@@ -188,7 +188,7 @@ impl Object for Path {
             inode.number(),
             pair(inode.gid(), inode.uid()),
             pair(inode.generation(), inode.mode().into()),
-            moves::epoch().into(),
+            moves::revision().into(),
         ];
         Some((slot as Slot, key))
     }
@@ -209,8 +209,8 @@ impl Object for Path {
         }))
     }
 
-    fn is_unmoved_since(self, epoch: u64) -> bool {
-        let since = Since::new(epoch as u32);
+    fn is_unmoved_since(self, revision: u64) -> bool {
+        let since = Since::new(revision as u32);
         self.is_unmoved(since) && self.is_origin_unmoved(since)
     }
 

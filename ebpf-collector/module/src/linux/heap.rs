@@ -67,7 +67,7 @@ impl Published {
         NonNull::new(self.0.load(Acquire)).map_or(&[], |header| unsafe { &*contents(header) })
     }
 
-    /// It sleeps.
+    /// Replaces the bytes. It sleeps.
     pub fn replace(&self, new: Option<Bytes>) {
         let new = new.map_or(null_mut(), |bytes| core::mem::ManuallyDrop::new(bytes).0.as_ptr());
         if let Some(old) = NonNull::new(self.0.swap(new, AcqRel)) {
@@ -77,7 +77,7 @@ impl Published {
     }
 }
 
-/// It may sleep.
+/// Copies a value from user memory. It may sleep.
 pub fn read_from_user<T: FromBytes + IntoBytes>(address: u64) -> Result<T> {
     let mut value = T::new_zeroed();
     // SAFETY: the length is the value's, and any bytes are valid for it.
@@ -87,7 +87,7 @@ pub fn read_from_user<T: FromBytes + IntoBytes>(address: u64) -> Result<T> {
     Ok(value)
 }
 
-/// It may sleep.
+/// Copies a value to user memory. It may sleep.
 pub fn write_to_user<T: IntoBytes + Immutable>(address: u64, value: &T) -> Result<()> {
     // SAFETY: the length is the value's.
     check(unsafe { sys::hk_copy_to_user(address, value.as_bytes().as_ptr(), size_of::<T>()) })

@@ -23,15 +23,15 @@ use hk_abi::daemon::Context;
 use hk_abi::linux::{Outcome, Room, Space};
 use hk_abi::locked::Locked;
 use hk_lane::pressure::Hold;
-use hk_lane::{Kernel, Recorder, Summary};
-use hk_record::module::setup::Setup;
+use hk_lane::{Globals, Kernel, Summary};
+use hk_record::collector::setup::Setup;
 use hk_record::{GapCause, Slot};
 
 use self::files::Descriptor;
 use self::layout::Task;
 use crate::defer::{Work, defer};
 use crate::threads::{self, Queue, Sleep};
-use crate::{Pen, device, monitor};
+use crate::{Appender, device, monitor};
 
 pub const EPERM: i32 = 1;
 pub const ENOENT: i32 = 2;
@@ -47,7 +47,7 @@ pub const ENOTTY: i32 = 25;
 pub const EPROTO: i32 = 71;
 pub const EALREADY: i32 = 114;
 
-/// The error is a positive errno.
+/// A result whose error is a positive errno.
 pub type Result<T> = core::result::Result<T, i32>;
 
 /// Turns the kernel's zero or negative errno into a result.
@@ -55,11 +55,12 @@ pub fn check(status: i32) -> Result<()> {
     if status < 0 { Err(-status) } else { Ok(()) }
 }
 
-/// The tests of a stopped collector clear this by its name.
+/// Whether recording is on. The tests of a stopped collector clear this by its name.
 #[unsafe(export_name = "hk_recording")]
 pub static RECORDING: AtomicBool = AtomicBool::new(false);
 
-/// Once this is true, the setup and all else that the start has prepared can be read.
+/// Whether recording is on. If it is, the setup and all else that the start has prepared can be
+/// read.
 pub fn is_recording() -> bool {
     RECORDING.load(Acquire)
 }
@@ -70,9 +71,9 @@ impl Kernel for Linux {
     type Task = Task;
 
     #[inline(always)]
-    fn recorder() -> &'static Recorder {
-        static RECORDER: Recorder = Recorder::new();
-        &RECORDER
+    fn globals() -> &'static Globals {
+        static GLOBALS: Globals = Globals::new();
+        &GLOBALS
     }
 
     #[inline(always)]
@@ -144,13 +145,13 @@ impl Kernel for Linux {
     }
 
     #[inline(never)]
-    fn slot_of_descriptor(pen: &mut Pen, descriptor: u32) -> Option<Slot> {
-        files::slot_of(pen, *Descriptor::get(descriptor)?)
+    fn slot_of_descriptor(appender: &mut Appender, descriptor: u32) -> Option<Slot> {
+        files::slot_of(appender, *Descriptor::get(descriptor)?)
     }
 
     #[inline(always)]
-    fn known_slot_of_descriptor(pen: &mut Pen, descriptor: u32) -> Option<Slot> {
-        files::known_slot_of(pen, descriptor)
+    fn known_slot_of_descriptor(appender: &mut Appender, descriptor: u32) -> Option<Slot> {
+        files::known_slot_of(appender, descriptor)
     }
 
     fn arm_timer(nanos: u64) {
@@ -211,7 +212,7 @@ impl Kernel for Linux {
     fn run_consumer(flags: u64) -> (Outcome, u64) {
         let ran = monitor::run_daemon(Context::Consumer, flags);
         if ran.0 == Outcome::Dead && !monitor::is_absent() {
-            Self::recorder().note_dead_daemon();
+            Self::globals().note_dead_daemon();
         }
         ran
     }

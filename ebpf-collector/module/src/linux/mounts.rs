@@ -6,7 +6,7 @@ use core::iter::successors;
 use hk_abi::MAX_CPUS;
 use hk_lane::Kernel;
 use hk_record::MAX_PATH_BYTES;
-use hk_record::module::setup::{ABSENT, Field};
+use hk_record::collector::setup::{ABSENT, Field};
 
 use super::cell::Shared;
 use super::layout::{Entry, FileSystem, Mount, Namespace, Path, Task};
@@ -14,7 +14,7 @@ use super::{Linux, moves, sys};
 use crate::device::offset;
 use crate::{Masked, users};
 
-/// A walk that races with renames and mounts must end all the same.
+/// The most steps of a walk, which must end even if it races with renames and mounts.
 pub const MAX_STEPS: usize = MAX_PATH_BYTES;
 /// Any user can make mounts, so a search that is not remembered looks at only so many.
 const FEW_MOUNTS: usize = 256;
@@ -35,7 +35,8 @@ impl Mount {
         unsafe { word(self.address() - u64::from(offset(Field::MountPublic)), field) }
     }
 
-    /// Zero and the poison of an unlinked list are no kernel addresses.
+    /// The public part of a private `struct mount`. Zero and the poison of an unlinked list are no
+    /// kernel addresses.
     fn inside(private: u64) -> Option<Self> {
         let address = private.wrapping_add(offset(Field::MountPublic).into());
         // SAFETY: the public part lies inside the private one.
@@ -50,7 +51,7 @@ impl Mount {
         Some(Path { mount, entry: unsafe { Entry::at(self.private(Field::MountPoint)) }? })
     }
 
-    /// There is none once it is unmounted, nor for the kernel's own mounts.
+    /// Its namespace. It has none once it is unmounted, and nor have the kernel's own mounts.
     pub fn namespace(self) -> Option<MountNamespace> {
         let address = self.private(Field::MountNamespace);
         ((1..u64::MAX - 4095).contains(&address)).then_some(MountNamespace(address))
@@ -86,19 +87,19 @@ impl MountNamespace {
         self.0 + u64::from(offset(Field::NamespaceCommon))
     }
 
-    /// A later namespace may get the same number.
+    /// Its inode number, which a later namespace may get again.
     pub fn inode(self) -> u32 {
         // SAFETY: the common part lies inside the namespace.
         unsafe { Namespace::at(self.common()) }.map_or(0, Namespace::inode)
     }
 
-    /// What `fsmount` and `open_tree` make is in one that has no inode of its own.
+    /// Whether it has no inode of its own, like that of what `fsmount` and `open_tree` make.
     pub fn is_anonymous(self) -> bool {
         const FIRST_DYNAMIC_INODE: u32 = 0xf000_0000;
         self.inode() < FIRST_DYNAMIC_INODE
     }
 
-    /// No other namespace of this boot has it.
+    /// A number that no other namespace of this boot has.
     pub fn serial(self) -> u64 {
         let places = [(self.common(), Field::NamespaceId), (self.0, Field::NamespaceSerial)];
         let place = places.into_iter().find(|&(_, field)| offset(field) != ABSENT);
@@ -106,7 +107,7 @@ impl MountNamespace {
         place.map_or(0, |(structure, field)| unsafe { word(structure, field) })
     }
 
-    /// It changes with each mount and unmount here.
+    /// A count that changes with each mount and unmount here.
     fn event(self) -> u64 {
         // SAFETY: the field is one of the namespace's.
         unsafe { word(self.0, Field::NamespaceEvent) }

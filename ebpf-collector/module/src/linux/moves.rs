@@ -1,24 +1,24 @@
 //! Tells which descriptions a rename, a mount or a new name has made stale.
 //!
-//! Each change starts a new epoch, and leaves that as a mark on what it changed. A description
-//! from an earlier epoch still holds if nothing that it depends on has a later mark.
+//! Each change starts a new revision, and leaves that as a mark on what it changed. A description
+//! from an earlier revision still holds if nothing that it depends on has a later mark.
 
 use core::sync::atomic::AtomicU32;
 use core::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 
 use super::cell::Shared;
 
-/// Every description depends on this.
+/// The thing on which every description depends.
 pub const EVERYTHING: u64 = 0;
 
-static EPOCH: AtomicU32 = AtomicU32::new(0);
+static REVISION: AtomicU32 = AtomicU32::new(0);
 /// Things that share a mark cause a needless description at worst.
 static MARKS: [AtomicU32; 1 << MARK_BITS] = [const { AtomicU32::new(0) }; _];
 const MARK_BITS: u32 = 13;
 
 #[inline(always)]
-pub fn epoch() -> u32 {
-    EPOCH.load(Relaxed)
+pub fn revision() -> u32 {
+    REVISION.load(Relaxed)
 }
 
 /// A thing is a kernel structure's address, or a [`user`].
@@ -32,17 +32,17 @@ pub fn user(uid: u32) -> u64 {
     u64::from(uid) + 1
 }
 
-/// Called once the things have changed.
+/// Starts a revision, and marks these things with it. Call it once they have changed.
 pub fn note(things: impl IntoIterator<Item = u64>) {
     static TURN: Shared<()> = Shared::new(());
     TURN.with(|()| {
-        let next = EPOCH.load(Relaxed).wrapping_add(1);
+        let next = REVISION.load(Relaxed).wrapping_add(1);
         things.into_iter().for_each(|thing| mark(thing).store(next, Relaxed));
-        EPOCH.store(next, Release);
+        REVISION.store(next, Release);
     });
 }
 
-/// The epochs after one, up to the present.
+/// The revisions after one, up to the present.
 #[derive(Clone, Copy)]
 pub struct Since {
     first: u32,
@@ -50,8 +50,11 @@ pub struct Since {
 }
 
 impl Since {
-    pub fn new(epoch: u32) -> Self {
-        Self { first: epoch.wrapping_add(1), count: EPOCH.load(Acquire).wrapping_sub(epoch) }
+    pub fn new(revision: u32) -> Self {
+        Self {
+            first: revision.wrapping_add(1),
+            count: REVISION.load(Acquire).wrapping_sub(revision),
+        }
     }
 
     pub fn has_moved(self, thing: u64) -> bool {

@@ -12,7 +12,8 @@ use super::mounts::{Host, MAX_STEPS, MountNamespace};
 use super::moves::{EVERYTHING, Since};
 use super::sys;
 
-/// A writer may have been preempted on this very CPU, so no reader waits for one.
+/// How often a path is read again when it changes meanwhile. A writer may have been preempted on
+/// this very CPU, so no reader waits for one.
 const TRIES: u32 = 3;
 const FOLDER_TRIES: u32 = 1000;
 const OVERLAYFS_SUPER_MAGIC: u64 = 0x794c_7630;
@@ -187,13 +188,13 @@ impl Path {
             || (!self.mount.is_overlay(host) && host.original_mount(self.entry) == Some(self.mount))
     }
 
-    /// Whether [`host_path`] gives what it gave before those epochs.
+    /// Whether [`host_path`] gives what it gave before those revisions.
     pub fn is_unmoved(self, since: Since) -> bool {
         let host = Host::get();
         !since.has_moved(EVERYTHING) && is_unmoved(host, host.view(self).unwrap_or(self), since)
     }
 
-    /// The same for [`names`].
+    /// Whether [`names`] gives what it gave before those revisions.
     pub fn is_origin_unmoved(self, since: Since) -> bool {
         let host = Host::get();
         self.mount == host.root.mount
@@ -220,13 +221,13 @@ pub struct Names<'a> {
     pub origin: &'a [u8],
 }
 
-/// Returns the path and its [`file_flags`].
+/// A file's path as the host sees it, and its [`file_flags`].
 pub fn host_path(path: Path, buffer: &mut Buffer) -> (&[u8], u8) {
     let Names { path, flags, .. } = names(path, false, buffer);
     (path, flags)
 }
 
-/// With `finds_origin`, the caller has a reference to the entry.
+/// A file's names. With `finds_origin`, the caller must have a reference to the entry.
 pub fn names(path: Path, finds_origin: bool, buffer: &mut Buffer) -> Names<'_> {
     // Pipes, anonymous inodes and files in memory are in no folder, and name themselves.
     let own_name = sys::hk_own_name(&path, buffer);

@@ -5,7 +5,7 @@ use core::sync::atomic::AtomicU64;
 use core::sync::atomic::Ordering::Relaxed;
 
 use hk_lane::{Buffer, FileKey, Object};
-use hk_record::module::setup::{ABSENT, Field};
+use hk_record::collector::setup::{ABSENT, Field};
 use hk_record::{Address, Body, Slot};
 
 use super::files::pair;
@@ -138,18 +138,20 @@ pub struct Endpoint {
 }
 
 impl Endpoint {
-    /// There is one for each program's network socket.
+    /// The endpoint of a socket, if that is a program's network socket.
     pub fn watched(socket: Socket) -> Option<Self> {
         Self::of_sock(socket.sock()?).filter(|endpoint| endpoint.socket == socket)
     }
 
-    /// The same. Unless the thread has the socket's file, interrupts must be masked.
+    /// Like [`Self::watched`], from the protocol's state. Unless the thread has the socket's file,
+    /// interrupts must be masked.
     pub fn of_sock(sock: Sock) -> Option<Self> {
         let socket = sock.kind().and(sock.socket())?;
         socket.file().map(|_| Self { socket, sock })
     }
 
-    /// The socket's number spreads the keys, and its address tells two with one number apart.
+    /// Its key in a table. The socket's number spreads the keys, and its address tells two with one
+    /// number apart.
     pub fn key(self) -> Key {
         (self.socket.number(), self.socket.address() as u32)
     }

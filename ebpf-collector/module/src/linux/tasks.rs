@@ -14,7 +14,7 @@ use super::mounts::{Host, MountNamespace};
 use super::moves::{self, Since};
 use super::paths::host_path;
 use super::sys;
-use crate::{Masked, agent, surroundings};
+use crate::{Masked, agent, enrichment};
 
 /// The routes follow the first address within this time.
 const SETTLE_NANOS: u64 = 30_000_000_000;
@@ -88,7 +88,7 @@ impl Task {
     }
 }
 
-/// It changes with the executable, and when that is unlinked.
+/// A word that changes with the executable, and when that is unlinked.
 #[inline(always)]
 fn program_word(memory: Option<Memory>) -> u64 {
     // A file that is replaced meanwhile stays a file, but may be blank.
@@ -116,7 +116,7 @@ impl hk_lane::Task for Task {
         match index {
             0 => [
                 self.start_time(),
-                pair(self.parent().group_id(), moves::epoch()),
+                pair(self.parent().group_id(), moves::revision()),
                 pair(self.session(), self.login_user()),
                 self.credentials().capabilities(),
             ],
@@ -136,8 +136,8 @@ impl hk_lane::Task for Task {
         }
     }
 
-    fn is_unmoved_since(self, epoch: u32) -> bool {
-        let (since, Some(folders)) = (Since::new(epoch), self.folders()) else { return false };
+    fn is_unmoved_since(self, revision: u32) -> bool {
+        let (since, Some(folders)) = (Since::new(revision), self.folders()) else { return false };
         let namespace = MountNamespace::of(self).map_or(0, MountNamespace::address);
         let [uid, login_user] = [self.ids()[0], self.login_user()].map(moves::user);
         // SAFETY: the function returns a reference.
@@ -188,14 +188,14 @@ impl hk_lane::Task for Task {
         let (container, rest) = rest.split_at_mut(1024);
         let [tty, comm, names, ..] = rest.as_chunks_mut().0 else { return Thread::default() };
         let [user, login_user] = names.as_chunks_mut().0 else { return Thread::default() };
-        let container = surroundings::container(self, uid, container);
+        let container = enrichment::container(self, uid, container);
         // SAFETY: the name is inside the thread, and the buffer is longer.
         unsafe {
             comm.as_mut_ptr().cast::<[u64; 2]>().write_unaligned(self.name().read_unaligned())
         };
         let ((exe, exe_flags), auid) = (self.program_path(exe), self.login_user());
         // SAFETY: a description is written before the lane is let go and interrupts are unmasked.
-        let name_of = |uid, buffer| unsafe { surroundings::user_name(self, uid, buffer) };
+        let name_of = |uid, buffer| unsafe { enrichment::user_name(self, uid, buffer) };
         Thread {
             tid: self.id(),
             pid: self.group_id(),

@@ -14,14 +14,14 @@ use hk_wire::tcp::call::{LONGEST_PAUSE, TAG, Token};
 
 const CONNECT_TIME: Duration = Duration::from_secs(10);
 const FIRST_PAUSE: Duration = Duration::from_millis(500);
-/// After so long without a failure, the pauses start afresh.
+/// The back-off starts afresh after this long without a failure.
 const SETTLED: Duration = Duration::from_secs(60);
 
 /// The calls on which a client has spoken.
 pub struct Calls {
     streams: Receiver<(TcpStream, SocketAddr)>,
-    /// Has a byte for each of them.
-    pub(crate) bell: PipeReader,
+    /// A pipe with a byte for each of them, to poll.
+    pub(crate) readable: PipeReader,
 }
 
 impl Calls {
@@ -31,10 +31,11 @@ impl Calls {
         resolve: impl Fn() -> io::Result<Vec<SocketAddr>> + Send + 'static,
         complain: impl Fn(io::Error) + Send + 'static,
     ) -> io::Result<Self> {
-        let ((bell, mut ring), (hand_over, streams)) = (io::pipe()?, mpsc::sync_channel(1));
+        let ((readable, mut ring), (hand_over, streams)) = (io::pipe()?, mpsc::sync_channel(1));
         let mut caller = Caller { resolve, token: None, reached: None };
         thread::Builder::new().spawn(move || {
-            let (mut pause, mut failed, mut told) = (FIRST_PAUSE, Instant::now(), HashSet::new());
+            let (mut pause, mut failed, mut to_module) =
+                (FIRST_PAUSE, Instant::now(), HashSet::new());
             loop {
                 match caller.call() {
                     Ok(call) => {
@@ -46,7 +47,7 @@ impl Calls {
                         if failed.elapsed() > SETTLED {
                             pause = FIRST_PAUSE;
                         }
-                        if told.insert(error.kind()) {
+                        if to_module.insert(error.kind()) {
                             complain(error);
                         }
                         thread::sleep(pause);
@@ -55,12 +56,12 @@ impl Calls {
                 }
             }
         })?;
-        Ok(Self { streams, bell })
+        Ok(Self { streams, readable })
     }
 
-    /// To be called when the bell is readable.
+    /// Takes a call, once the pipe is readable.
     pub(crate) fn take(&self) -> io::Result<(TcpStream, SocketAddr)> {
-        (&self.bell).read_exact(&mut [0])?;
+        (&self.readable).read_exact(&mut [0])?;
         self.streams.recv().map_err(io::Error::other)
     }
 }

@@ -51,8 +51,8 @@ pub fn serve(
             let event = if link.unsent.is_empty() { PollFlags::IN } else { PollFlags::OUT };
             Some((link.stream.as_fd(), event))
         });
-        let doors = [Some(listener.as_fd()), calls.map(|calls| calls.bell.as_fd())];
-        let waits = Vec::from_iter(links.chain(doors.map(|door| Some((door?, PollFlags::IN)))));
+        let sources = [Some(listener.as_fd()), calls.map(|calls| calls.readable.as_fd())];
+        let waits = Vec::from_iter(links.chain(sources.map(|door| Some((door?, PollFlags::IN)))));
         let limit = relay.due.map(|due| due.saturating_duration_since(Instant::now()));
         let ready = poll(&waits, limit)?;
         for slot in (0..SLOTS).filter(|&slot| ready[slot]) {

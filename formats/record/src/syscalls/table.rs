@@ -2,7 +2,7 @@
 
 use crate::syscalls::Arg::*;
 use crate::syscalls::Effect::*;
-use crate::syscalls::{NONE, Returns, Syscall, call};
+use crate::syscalls::call::{NONE, Returns, Syscall, call};
 
 #[rustfmt::skip]
 pub(crate) const CALLS: &[Syscall] = &[

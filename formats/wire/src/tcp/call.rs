@@ -5,10 +5,11 @@ use std::time::Duration;
 /// A host's first bytes, before its [`Token`].
 pub const TAG: [u8; 4] = *b"HKD\x01";
 
-/// Random, and the same for all calls of one run of the agent. One handshake shows whose it is.
+/// A random id that is the same for all calls of one run of the agent. One handshake shows whose it
+/// is.
 pub type Token = [u8; 16];
 
-/// A host calls again at most this long after a failure.
+/// The longest that a host waits before it calls again after a failure.
 pub const LONGEST_PAUSE: Duration = Duration::from_secs(15);
 
 /// A forwarder's answer to a client whose host has not called: TLS's alert `unrecognized_name`.

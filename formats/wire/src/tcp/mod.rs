@@ -1,7 +1,7 @@
 //! What the ends of Hitchhiker's TCP connections share, below TLS.
 
 pub mod call;
-mod lobby;
+mod limit;
 
 use alloc::vec;
 use alloc::vec::Vec;
@@ -9,7 +9,7 @@ use std::io::{self, Read};
 use std::net::{TcpStream, ToSocketAddrs};
 use std::time::Duration;
 
-pub use lobby::{Lobby, Ticket};
+pub use limit::{ConnectionLimit, Permit};
 use rustix::net::sockopt;
 
 use crate::relay::MAX_INBOUND_BYTES;

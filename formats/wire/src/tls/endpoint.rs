@@ -55,7 +55,7 @@ fn provider(seed: &[u8; 32]) -> Arc<CryptoProvider> {
 pub struct Server(Arc<ServerConfig>);
 
 impl Server {
-    /// `seed` is secret, and never the same twice.
+    /// Makes a server that proves `key`. `seed` is secret, and never the same twice.
     pub fn new(key: &SigningKey, seed: &[u8; 32]) -> Self {
         let mut config = ServerConfig::builder_with_details(provider(seed), Arc::new(Unused))
             .with_protocol_versions(&[&TLS13])

@@ -14,8 +14,8 @@ use zeroize::Zeroizing;
 
 use crate::tls::digest::keyed;
 
-/// rustls wants a `'static` generator. Nothing reaches it but through an endpoint, and making an
-/// endpoint stirs a seed in.
+/// The generator's state. rustls wants a `'static` generator, which is used only through an
+/// endpoint, and making an endpoint mixes a seed in.
 static STATE: SpinMutex<[u8; 32]> = SpinMutex::new([0; 32]);
 
 fn derive(state: &[u8; 32], label: &[u8], input: &[u8]) -> [u8; 32] {
@@ -27,7 +27,8 @@ pub fn stir(seed: &[u8; 32]) {
     *state = derive(&state, b"stir", seed);
 }
 
-/// The state moves on after each output, so a later theft of it opens no earlier session.
+/// Draws 32 bytes. The state is replaced each time, so a later theft of it opens no earlier
+/// session.
 fn draw() -> Zeroizing<[u8; 32]> {
     let mut state = STATE.lock();
     let output = Zeroizing::new(derive(&state, b"draw", &[]));

@@ -41,7 +41,7 @@ pub(crate) enum Side {
     Server(UnbufferedServerConnection),
 }
 
-/// After an error, every further use of a session fails.
+/// One TLS connection, which does no I/O. After an error, every further use fails.
 pub struct Session {
     side: Side,
     pending: Vec<u8>,

@@ -13,7 +13,7 @@ use std::time::{Duration, Instant};
 use anyhow::{Context, Result, anyhow, ensure};
 use hk_evidence::Admin;
 use hk_wire::tcp::call::{self, Token};
-use hk_wire::tcp::{Lobby, Ticket};
+use hk_wire::tcp::{ConnectionLimit, Permit};
 use hk_wire::tls::Client;
 
 use super::channel::Channel;
@@ -54,7 +54,7 @@ struct Line {
     waiting: Option<TcpStream>,
 }
 
-type Handler = fn(&Switchboard, Arc<TcpStream>, Ticket) -> Result<()>;
+type Handler = fn(&Switchboard, Arc<TcpStream>, Permit) -> Result<()>;
 
 impl Switchboard {
     /// Serves both ports from threads of its own, until the process ends.
@@ -69,15 +69,15 @@ impl Switchboard {
     }
 
     fn accept(self: Arc<Self>, listener: &TcpListener, handler: Handler) {
-        let strangers = Lobby::new(MAX_STRANGERS);
+        let strangers = ConnectionLimit::new(MAX_STRANGERS);
         loop {
             let served = listener.accept().and_then(|(stream, _)| {
                 stream.set_nodelay(true)?;
                 stream.set_read_timeout(Some(HANDSHAKE_TIME))?;
                 hk_wire::tcp::keep_alive(&stream)?;
                 let (board, stream) = (self.clone(), Arc::new(stream));
-                let ticket = strangers.enter(&stream);
-                thread::Builder::new().spawn(move || handler(&board, stream, ticket))
+                let permit = strangers.enter(&stream);
+                thread::Builder::new().spawn(move || handler(&board, stream, permit))
             });
             // With no descriptors or threads left, the next try would fail at once too.
             if served.is_err() {
@@ -87,7 +87,7 @@ impl Switchboard {
     }
 
     /// Lets a host's call wait. The first of a token is spent on learning whose it is.
-    fn answer(&self, stream: Arc<TcpStream>, _stranger: Ticket) -> Result<()> {
+    fn answer(&self, stream: Arc<TcpStream>, _stranger: Permit) -> Result<()> {
         let (mut call, mut tag, mut token) = (stream.try_clone()?, [0; 4], Token::default());
         call.read_exact(&mut tag)?;
         ensure!(tag == call::TAG, "that is no host");
@@ -155,7 +155,7 @@ impl Switchboard {
     }
 
     /// Carries a client's connection to the host that it names, until either ends it.
-    fn join(&self, client: Arc<TcpStream>, stranger: Ticket) -> Result<()> {
+    fn join(&self, client: Arc<TcpStream>, stranger: Permit) -> Result<()> {
         let hello = hk_wire::tcp::read_hello(&client)?;
         // However many hosts are down, those who wait for them must displace no other client.
         drop(stranger);

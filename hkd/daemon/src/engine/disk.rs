@@ -12,7 +12,7 @@ use crate::engine::Monitor;
 
 pub(crate) const TRANSFER_BLOCKS: u64 = (TRANSFER_BYTES / BLOCK_BYTES) as u64;
 
-/// All that was written since the last good flush may be lost.
+/// An operation on the disk failed. All that was written since the last good flush may be lost.
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct DiskFailed;
 
@@ -36,7 +36,7 @@ pub(crate) fn read(
     Ok(bytes)
 }
 
-/// `bytes` is a whole number of blocks.
+/// Writes `bytes`, which is a whole number of blocks, from block `first` on.
 pub(crate) fn write(
     monitor: &mut impl Monitor,
     first: u64,
@@ -64,7 +64,8 @@ pub(crate) fn flush(monitor: &mut impl Monitor) -> Result<(), DiskFailed> {
     run(monitor, Operation::Flush, 0, 0)
 }
 
-/// A reset of the controller voids the disk's cache, and fails the one flush that follows it.
+/// Flushes, and tries again once. A reset of the controller voids the disk's cache, and fails the
+/// one flush that follows it.
 pub(crate) fn flush_after_reset(monitor: &mut impl Monitor) -> Result<(), DiskFailed> {
     flush(monitor).or_else(|_| flush(monitor))
 }
@@ -78,7 +79,7 @@ fn run(
     loop {
         match monitor.submit(operation, block, blocks) {
             Status::Ok => return finish(monitor),
-            // An earlier life of the daemon left an operation running. Its result is nobody's.
+            // A daemon that crashed left an operation running. Its result does not matter.
             Status::Busy => finish(monitor).unwrap_or_default(),
             _ => return Err(DiskFailed),
         }

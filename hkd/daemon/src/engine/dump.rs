@@ -9,14 +9,15 @@ use hk_abi::dump::{Header, MAGIC, PLAIN_MAGIC};
 use hk_abi::linux::Outcome;
 use hk_abi::note::Value::Number;
 use hk_abi::seal::Seals;
+use hk_store::compress::compress;
 use hk_store::layout::{BLOCK, Region};
 use hk_store::segment::MAX_PLAIN_BYTES;
 use zerocopy::FromBytes;
 
 use crate::engine::disk::{self, DiskFailed, TRANSFER_BLOCKS};
 use crate::engine::notes::Notes;
-use crate::engine::sealer::{Sealer, Source};
 use crate::engine::store::Store;
+use crate::engine::writer::{Source, Writer};
 use crate::engine::{BATCH_BYTES, Monitor};
 
 /// A dump that is not yet wholly in the store.
@@ -39,8 +40,8 @@ impl Dump {
         let header = header.filter(|header| [MAGIC, PLAIN_MAGIC].contains(&header.magic));
         Ok(header.filter(|_| !is_stored).map(|header| {
             // A dump that claims this boot or a later one would make every seal to come look stored.
-            let believable = header.boot < store.state.boot;
-            let len = if believable { header.len.min(area.bytes() - BLOCK) } else { 0 };
+            let is_plausible = header.boot < store.state.boot;
+            let len = if is_plausible { header.len.min(area.bytes() - BLOCK) } else { 0 };
             Self { header, len, taken: 0, window: Vec::new(), waited: false }
         }))
     }
@@ -49,24 +50,24 @@ impl Dump {
     fn store(
         &mut self,
         monitor: &mut impl Monitor,
-        sealer: &mut Sealer,
+        writer: &mut Writer,
     ) -> Result<bool, DiskFailed> {
         let Header { magic, boot, epoch, .. } = self.header;
         let source = Source::Dump { boot, epoch: (magic == MAGIC).then_some(epoch) };
         loop {
-            self.fill_window(monitor, sealer.store.dump_area())?;
+            self.fill_window(monitor, writer.store.dump_area())?;
             if Seals::new(&self.window).next().is_none() {
                 return Ok(true);
             }
-            let packed = sealer.pack(&self.window, source, monitor.now());
-            if packed == 0 {
+            let appended = writer.append(&self.window, source, monitor.now(), compress);
+            if appended == 0 {
                 self.waited = true;
                 return Ok(false);
             }
-            self.window.drain(..packed);
-            self.taken += packed as u64;
-            if sealer.store.buffered() >= BATCH_BYTES {
-                sealer.store.commit(monitor)?;
+            self.window.drain(..appended);
+            self.taken += appended as u64;
+            if writer.store.buffered() >= BATCH_BYTES {
+                writer.store.commit(monitor)?;
             }
             monitor.pause(Outcome::More);
         }
@@ -89,12 +90,12 @@ impl Dump {
 /// all of it. After that, and after a failure, a later call goes on.
 pub(crate) fn clear_area(
     monitor: &mut impl Monitor,
-    sealer: &mut Sealer,
+    writer: &mut Writer,
     dump: &mut Option<Dump>,
     notes: &mut Notes,
 ) -> Result<bool, DiskFailed> {
     if let Some(unstored) = dump {
-        if !unstored.store(monitor, sealer)? {
+        if !unstored.store(monitor, writer)? {
             return Ok(false);
         }
         notes.add(
@@ -106,12 +107,12 @@ pub(crate) fn clear_area(
                 ("store_full", Number(unstored.waited.into())),
             ],
         );
-        sealer.sign();
-        sealer.store.state.wipe_blocks = 1 + unstored.len.div_ceil(BLOCK);
-        sealer.store.touch();
+        writer.sign();
+        writer.store.state.wipe_blocks = 1 + unstored.len.div_ceil(BLOCK);
+        writer.store.mark_dirty();
         *dump = None;
     }
-    wipe(monitor, &mut sealer.store).map(|()| true)
+    wipe(monitor, &mut writer.store).map(|()| true)
 }
 
 fn wipe(monitor: &mut impl Monitor, store: &mut Store) -> Result<(), DiskFailed> {
@@ -134,12 +135,12 @@ fn wipe(monitor: &mut impl Monitor, store: &mut Store) -> Result<(), DiskFailed>
     }
     // The extent is durable first, because a wipe that is cut short hides it.
     store.state.wipe_blocks = blocks;
-    store.touch_both();
+    store.mark_both_dirty();
     store.commit(monitor)?;
     disk::zero(monitor, area.first, blocks)?;
     disk::flush(monitor)?;
     store.state.wipe_blocks = 0;
     // An older slot that still asked for a wipe could cost a later dump.
-    store.touch_both();
+    store.mark_both_dirty();
     store.commit(monitor)
 }

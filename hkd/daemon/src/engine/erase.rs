@@ -11,7 +11,8 @@ use crate::engine::Monitor;
 use crate::engine::disk::{self, DiskFailed, TRANSFER_BLOCKS};
 use crate::engine::store::Store;
 
-/// Half a batch of entries, so a piece delays a seal by less than a commit does.
+/// How much is erased at a time. It is half a batch of entries, so a piece delays a seal by less
+/// than a commit does.
 const PIECE_BLOCKS: u64 = 4 * TRANSFER_BLOCKS;
 
 pub(crate) fn is_due(store: &Store) -> bool {
@@ -46,8 +47,8 @@ pub(crate) fn next_piece(
     record(monitor, store, Erasure { erased: start, ..erasure }).map(|()| true)
 }
 
-/// The oldest entry shares its block with the last that were pruned. A torn write of that block
-/// would damage it, so the journal block stands in until the write is durable.
+/// Erases the pruned part of the block that the oldest entry starts in. A torn write would damage
+/// that entry, so the journal block stands in until the write is durable.
 fn erase_partial_block(
     monitor: &mut impl Monitor,
     store: &mut Store,
@@ -90,6 +91,6 @@ fn record(
     erasure: Erasure,
 ) -> Result<(), DiskFailed> {
     store.erasure = Some(erasure);
-    store.touch_both();
+    store.mark_both_dirty();
     store.commit(monitor)
 }

@@ -1,7 +1,7 @@
-//! The one thing that the manager and the consumer share.
+//! Carries the manager's requests to the consumer, and its replies. It is all that the two share.
 //!
-//! They take turns, and each touches the letter only in its own turn. So the consumer never waits,
-//! wherever the manager is suspended. Nothing in a letter points into either context's heap.
+//! They take turns, and each touches the message only in its own turn. So the consumer never waits,
+//! wherever the manager is suspended. Nothing in a message points into either context's heap.
 
 use alloc::vec::Vec;
 use core::sync::atomic::{AtomicBool, Ordering};
@@ -22,7 +22,8 @@ pub enum Request {
     Roster,
     /// Replies with the [`hk_store::Synced`].
     Status,
-    /// The same, after storing and signing all that is sealed, as far as the disk allows.
+    /// Stores and signs all that is sealed, as far as the disk allows, and replies as `Status`
+    /// does.
     Sync,
     /// Replies with up to `len` durable bytes of a stream: at least one, unless `len` is zero.
     Read { stream: Stream, offset: u64, len: u32 },
@@ -37,21 +38,21 @@ pub enum Request {
 structure! {
     pub struct Identity {
         pub host: Hash,
-        /// A P-256 scalar.
+        /// The host's TLS key, as a P-256 scalar.
         pub tls_key: Secret,
-        /// For a [`hk_store::keys::Random`]. It is never the same twice.
+        /// A seed for a [`hk_store::keys::Random`]. It is never the same twice.
         pub seed: Secret,
     }
 }
 
-struct Letter {
+struct Message {
     request: Request,
     denied: Option<Denied>,
     len: usize,
     bytes: [u8; MAX_BYTES],
 }
 
-impl Letter {
+impl Message {
     fn fill(&mut self, bytes: &[u8]) {
         self.bytes[..bytes.len()].copy_from_slice(bytes);
         self.len = bytes.len();
@@ -62,10 +63,11 @@ impl Letter {
     }
 }
 
+/// Room for one request or its reply.
 pub struct Mailbox {
     consumers_turn: AtomicBool,
     /// Never contended. The lock only spares this module any `unsafe`.
-    letter: SpinMutex<Letter>,
+    message: SpinMutex<Message>,
 }
 
 impl Default for Mailbox {
@@ -76,12 +78,12 @@ impl Default for Mailbox {
 
 impl Mailbox {
     pub const fn new() -> Self {
-        let letter =
-            Letter { request: Request::Identity, denied: None, len: 0, bytes: [0; MAX_BYTES] };
-        Self { consumers_turn: AtomicBool::new(false), letter: SpinMutex::new(letter) }
+        let message =
+            Message { request: Request::Identity, denied: None, len: 0, bytes: [0; MAX_BYTES] };
+        Self { consumers_turn: AtomicBool::new(false), message: SpinMutex::new(message) }
     }
 
-    /// For the manager: asks, and calls `wait` until the consumer has replied.
+    /// Sends the manager's request, and calls `wait` until the consumer has replied.
     pub fn call(
         &self,
         request: Request,
@@ -92,31 +94,31 @@ impl Mailbox {
             return Err(Denied::Malformed);
         }
         {
-            let mut letter = self.letter.lock();
-            letter.request = request;
-            letter.fill(payload);
+            let mut message = self.message.lock();
+            message.request = request;
+            message.fill(payload);
         }
         self.consumers_turn.store(true, Ordering::Release);
         while self.consumers_turn.load(Ordering::Acquire) {
             wait();
         }
-        let letter = self.letter.lock();
-        letter.denied.map_or_else(|| Ok(letter.content()), Err)
+        let message = self.message.lock();
+        message.denied.map_or_else(|| Ok(message.content()), Err)
     }
 
-    /// For the consumer: the request that awaits a reply, and its payload.
+    /// Gives the consumer the request that awaits a reply, and its payload.
     pub(crate) fn pending(&self) -> Option<(Request, Vec<u8>)> {
         self.consumers_turn.load(Ordering::Acquire).then(|| {
-            let letter = self.letter.lock();
-            (letter.request, letter.content())
+            let message = self.message.lock();
+            (message.request, message.content())
         })
     }
 
     pub(crate) fn reply(&self, reply: Result<Vec<u8>, Denied>) {
         {
-            let mut letter = self.letter.lock();
-            letter.denied = reply.as_ref().err().copied();
-            letter.fill(&reply.unwrap_or_default());
+            let mut message = self.message.lock();
+            message.denied = reply.as_ref().err().copied();
+            message.fill(&reply.unwrap_or_default());
         }
         self.consumers_turn.store(false, Ordering::Release);
     }

@@ -9,8 +9,9 @@ use hk_abi::{Status, dump};
 use hk_store::commit::Progress;
 use hk_store::layout::Region;
 
-use crate::engine::Workbench;
+use crate::engine::CompressionQueue;
 
+/// The staging ring's positions, and whether the monitor wants it drained.
 #[derive(Clone, Copy, Debug)]
 pub struct Ring {
     pub released: u64,
@@ -18,6 +19,7 @@ pub struct Ring {
     pub draining: bool,
 }
 
+/// The consumer's clock, staging ring and disk.
 pub trait Monitor {
     /// Nanoseconds since the boot.
     fn now(&self) -> u64;
@@ -35,14 +37,15 @@ pub trait Monitor {
         seal.sealed
     }
 
-    /// Where other CPUs compress ahead of the consumer, if any do.
-    fn workbench(&self) -> Option<&'static Workbench> {
+    /// The queue through which other CPUs compress ahead of the consumer, if any do.
+    fn compression_queue(&self) -> Option<&'static CompressionQueue> {
         None
     }
 
+    /// Frees the ring up to `position`. All before it is durable.
     fn release(&mut self, position: u64);
 
-    /// Returns whether there was room for the note.
+    /// Stages an encoded note, and returns whether there was room.
     fn note(&mut self, note: &[u8]) -> bool;
 
     /// The bytes that an operation writes from or reads into.
@@ -56,13 +59,16 @@ pub trait Monitor {
     /// before any use of the ring.
     fn loaded(&mut self, _boot: u64, _stored: Progress) {}
 
-    /// The boot that an earlier life of the daemon named, if the machine has not booted since.
-    fn earlier_life(&mut self) -> Option<u64>;
+    /// The boot's number, if the daemon has already opened the log since the machine booted, and
+    /// then crashed.
+    fn restarted_boot(&mut self) -> Option<u64>;
 
+    /// Says that the log is open in `boot`, and where an emergency dump may go.
     fn opened(&mut self, dump: Region, boot: u64);
 
     fn set_dump_key(&mut self, key: &dump::Key);
 
+    /// Tells Linux how much room the log has.
     fn publish(&mut self, space: Space, room: Room);
 
     fn entropy(&mut self) -> [u8; 32];

@@ -1,4 +1,4 @@
-//! Answers the manager. An order is judged by its own signature, and not by who relayed it.
+//! Answers the manager's requests. An order is checked by its own signature, whoever relayed it.
 
 use alloc::string::String;
 use alloc::vec::Vec;
@@ -12,7 +12,7 @@ use hk_store::segment::{HEADER_BYTES, Header};
 use hk_store::{Codec, Denied, Stream, sha256};
 
 use crate::engine::mailbox::{Identity, MAX_BYTES, Request};
-use crate::engine::sealer::EPOCH_BYTES;
+use crate::engine::writer::EPOCH_BYTES;
 use crate::engine::{Consumer, Monitor, SECOND};
 
 const SKIM_WINDOW_BYTES: usize = 28 * 1024;
@@ -21,11 +21,11 @@ const SKIM_WINDOWS: usize = 32;
 
 impl<M: Monitor> Consumer<M> {
     pub(crate) fn serve(&mut self, request: Request, payload: &[u8]) -> Result<Vec<u8>, Denied> {
-        let store = &self.sealer.store;
+        let store = &self.writer.store;
         match request {
             Request::Identity => {
                 let (host, tls_key) = (store.layout.host, store.state.tls_key.clone());
-                Ok(Identity { host, tls_key, seed: self.sealer.random.secret() }.encode())
+                Ok(Identity { host, tls_key, seed: self.writer.random.secret() }.encode())
             }
             Request::Roster => Ok(store.state.roster.encode()),
             Request::Status => Ok(self.status().encode()),
@@ -39,13 +39,13 @@ impl<M: Monitor> Consumer<M> {
             Request::Skim { from, until } => self.skim(from, until),
             Request::Order if payload.len() > order::MAX_BYTES => Err(Denied::Malformed),
             Request::Order => self
-                .obey(Order::decode(payload).map_err(|_| Denied::Malformed)?)
+                .carry_out(Order::decode(payload).map_err(|_| Denied::Malformed)?)
                 .map(|()| Vec::new()),
         }
     }
 
     fn skim(&mut self, mut from: u64, until: u64) -> Result<Vec<u8>, Denied> {
-        let store = &self.sealer.store;
+        let store = &self.writer.store;
         let until = until.min(store.durable.held(Stream::Entries).end);
         let mut heads = Vec::new();
         for _ in 0..SKIM_WINDOWS {
@@ -65,9 +65,9 @@ impl<M: Monitor> Consumer<M> {
         Ok(heads)
     }
 
-    /// Checks everything, and then commits.
-    fn obey(&mut self, order: Order) -> Result<(), Denied> {
-        let store = &self.sealer.store;
+    /// Checks an order, and then carries it out and commits.
+    fn carry_out(&mut self, order: Order) -> Result<(), Denied> {
+        let store = &self.writer.store;
         let roster = order.admit(&store.layout.host, store.state.orders, &store.state.roster)?;
         let signer = store.state.roster.find(&order.terms.signer);
         let by: String = signer.ok_or(Denied::NotAdministrator)?.name.clone();
@@ -95,39 +95,39 @@ impl<M: Monitor> Consumer<M> {
             _ => {}
         }
 
-        self.sealer.record(&Body::Order(order))?;
-        let state = &mut self.sealer.store.state;
+        self.writer.record(&Body::Order(order))?;
+        let state = &mut self.writer.store.state;
         state.orders += 1;
         match &action {
             Action::Prune(tombstone) => {
                 state.start = tombstone.until.position;
                 // Neither slot may count entries that are about to be erased.
-                self.sealer.store.touch_both();
+                self.writer.store.mark_both_dirty();
             }
             Action::PruneLedger(cut) => {
-                let store = &mut self.sealer.store;
+                let store = &mut self.writer.store;
                 store.erasure = store.erasure.map(|old| Erasure { ledger_start: cut.until, ..old });
                 // Neither slot may count records that are about to be overwritten.
-                store.touch_both();
+                store.mark_both_dirty();
             }
             Action::WhenFull(policy) => state.when_full = Some(*policy),
             Action::ConfirmImage(version) => state.confirmed_image = *version,
             Action::AddKey(_) | Action::RevokeKey(_) => {
                 state.roster = roster;
-                self.sealer.store.bind(&mut self.sealer.random);
-                self.sealer.begin_epoch(Cause::Keys, self.monitor.now())?;
+                self.writer.store.bind(&mut self.writer.random);
+                self.writer.begin_epoch(Cause::Keys, self.monitor.now())?;
             }
             Action::Grant(_) | Action::Direct(_) | Action::Expire(_) => {}
         }
         self.note_order(&action, &by, age);
         self.commit()?;
-        self.watch_space();
+        self.update_space();
         Ok(())
     }
 
-    /// Returns the age in seconds that everything pruned has reached.
+    /// Checks a prune, and returns the age in seconds that everything pruned has reached.
     fn check_prune(&mut self, tombstone: &Tombstone) -> Result<u64, Denied> {
-        let (store, until) = (&self.sealer.store, &tombstone.until);
+        let (store, until) = (&self.writer.store, &tombstone.until);
         if tombstone.from != store.state.start || until.position >= store.durable.signed {
             return Err(Denied::BadCut);
         }
@@ -137,17 +137,17 @@ impl<M: Monitor> Consumer<M> {
         if !kept.starts_generation() || (kept.position, kept.index, kept.previous) != place {
             return Err(Denied::BadCut);
         }
-        // By the monitor's clock, which neither Linux nor the signer can set. The first segment
-        // that stays is younger than all that go.
-        let age = self.sealer.runtime(self.monitor.now()).saturating_sub(kept.runtime) / SECOND;
+        // The age is by the monitor's clock, which neither Linux nor the signer can set. The first
+        // segment that stays is younger than all that go.
+        let age = self.writer.runtime(self.monitor.now()).saturating_sub(kept.runtime) / SECOND;
         let old_enough = age >= self.locked.minimum_age_seconds;
         if tombstone.archived || old_enough { Ok(age) } else { Err(Denied::TooYoung) }
     }
 
-    /// The root key vouches for the preface. This only keeps a mistake from cutting off keys that
-    /// the entries need.
+    /// Checks that a cut of the ledger keeps the keys that the entries need. This guards only
+    /// against mistakes: the root key vouches for the preface.
     fn check_ledger_prune(&mut self, cut: &LedgerCut) -> Result<(), Denied> {
-        let store = &self.sealer.store;
+        let store = &self.writer.store;
         store.erasure.ok_or(Denied::NotMigrated)?;
         let bytes =
             store.read(&mut self.monitor, Stream::Ledger, cut.until, EPOCH_BYTES as usize)?;

@@ -4,7 +4,7 @@ use alloc::vec::Vec;
 use core::ops::Range;
 
 use hk_abi::BLOCK_BYTES;
-use hk_abi::daemon::{Brief, Tpm};
+use hk_abi::daemon::{BootInfo, Tpm};
 use hk_store::binding::Binding;
 use hk_store::commit::{Commit, Erasure, State};
 use hk_store::keys::Secret;
@@ -40,10 +40,10 @@ impl Durable {
 
 pub(crate) struct Store {
     pub layout: Superblock,
-    /// With all that is appended, durable or not.
+    /// The state with all that is appended, durable or not.
     pub state: State,
     pub durable: Durable,
-    /// `None` while the disk is of format 1.
+    /// How far pruned entries are erased, or `None` while the disk is of format 1.
     pub erasure: Option<Erasure>,
     /// What the secrets are bound to in this boot, if to anything.
     pub tpm: Option<Tpm>,
@@ -53,18 +53,21 @@ pub(crate) struct Store {
     buffers: [Vec<u8>; 2],
     next_slot: usize,
     /// How many slots must still be written.
-    owed: u8,
-    /// Those slots are written to their ends.
+    dirty_slots: u8,
+    /// Whether those slots are padded, to overwrite all that earlier commits left in them.
     pad_slots: bool,
-    /// The superblocks are still to be checked, once the slots are written.
-    needs_mending: bool,
+    /// Whether the superblocks are still to be checked, once the slots are written.
+    needs_repair: bool,
 }
 
 impl Store {
-    /// Reads the same few blocks, however long the log is. Also returns the TPM's count in the last
-    /// boot, if that bound the secrets.
-    pub fn load(monitor: &mut impl Monitor, brief: &Brief) -> Result<(Self, Option<u64>), Refusal> {
-        let layout = superblock::find(monitor, &brief.locked.host_id)?;
+    /// Loads the newest commit, which takes the same few blocks however long the log is. Also
+    /// returns the TPM's count in the last boot, if that bound the secrets.
+    pub fn load(
+        monitor: &mut impl Monitor,
+        boot_info: &BootInfo,
+    ) -> Result<(Self, Option<u64>), Refusal> {
+        let layout = superblock::find(monitor, &boot_info.locked.host_id)?;
         // A crashed daemon's last slot may be only in the disk's cache, and the other slot is
         // about to be overwritten.
         disk::flush_after_reset(monitor)?;
@@ -80,9 +83,10 @@ impl Store {
             Commit::newest(slots.each_ref().map(|slot| &slot[..]), &layout)
                 .map_err(Refusal::State)?;
         if let Some(bound) = &bound {
-            state = bound.open_by_tpm(&state, &Secret::new(brief.tpm.key)).map_err(|error| {
-                if error == Error::WrongKey { Refusal::OtherTpm } else { Refusal::State(error) }
-            })?;
+            state =
+                bound.open_by_tpm(&state, &Secret::new(boot_info.tpm.key)).map_err(|error| {
+                    if error == Error::WrongKey { Refusal::OtherTpm } else { Refusal::State(error) }
+                })?;
         }
         monitor.loaded(state.boot, state.progress);
         let store = Self {
@@ -94,9 +98,9 @@ impl Store {
             binding: None,
             buffers: tails,
             next_slot: usize::from(slot == 0),
-            owed: 0,
+            dirty_slots: 0,
             pad_slots: false,
-            needs_mending: erasure.is_some(),
+            needs_repair: erasure.is_some(),
         };
         Ok((store, bound.map(|bound| bound.tpm_count)))
     }
@@ -107,8 +111,8 @@ impl Store {
         if self.erasure.is_none() {
             let erased = self.layout.origin.min(self.state.start);
             self.erasure = Some(Erasure { erased, journaled: None, ledger_start: 0 });
-            (self.next_slot, self.needs_mending) = (1, true);
-            self.touch_both();
+            (self.next_slot, self.needs_repair) = (1, true);
+            self.mark_both_dirty();
         }
     }
 
@@ -133,22 +137,22 @@ impl Store {
             Stream::Ledger => &mut self.state.ledger_len,
             Stream::Entries => &mut self.state.end.position,
         } += bytes.len() as u64;
-        self.touch();
+        self.mark_dirty();
     }
 
-    /// Notes that the state has changed.
-    pub fn touch(&mut self) {
-        self.owed = self.owed.max(1);
+    /// Has the next commit write the state.
+    pub fn mark_dirty(&mut self) {
+        self.dirty_slots = self.dirty_slots.max(1);
     }
 
-    /// Notes a change that both slots must get, such as a secret that replaces another. Nothing
-    /// of the commits before it stays in them.
-    pub fn touch_both(&mut self) {
-        (self.owed, self.pad_slots) = (2, true);
+    /// Has the next commit write both slots in full, as it must when a secret replaces another.
+    /// Nothing of earlier commits stays in them.
+    pub fn mark_both_dirty(&mut self) {
+        (self.dirty_slots, self.pad_slots) = (2, true);
     }
 
     pub fn is_dirty(&self) -> bool {
-        self.owed > 0
+        self.dirty_slots > 0
     }
 
     pub fn buffered(&self) -> usize {
@@ -192,12 +196,12 @@ impl Store {
             }
             self.durable = Durable::of(&self.state, self.erasure);
             self.next_slot = 1 - self.next_slot;
-            self.owed -= 1;
+            self.dirty_slots -= 1;
         }
         self.pad_slots = false;
-        // Recording goes on without a block that cannot be mended. The next boot tries again.
-        if core::mem::take(&mut self.needs_mending)
-            && superblock::mend(monitor, &self.layout, self.state.ledger_len).is_err()
+        // Recording goes on without a block that cannot be repaired. The next boot tries again.
+        if core::mem::take(&mut self.needs_repair)
+            && superblock::repair(monitor, &self.layout, self.state.ledger_len).is_err()
         {
             disk::flush_after_reset(monitor)?;
         }

@@ -29,7 +29,7 @@ pub(crate) fn find(monitor: &mut impl Monitor, named: &Hash) -> Result<Superbloc
 
 /// Completes a disk whose commits are of format 2: it gets both superblocks, and the slot that the
 /// far one replaced loses its secrets.
-pub(crate) fn mend(
+pub(crate) fn repair(
     monitor: &mut impl Monitor,
     layout: &Superblock,
     ledger_len: u64,
@@ -55,7 +55,8 @@ pub(crate) fn mend(
     Ok(())
 }
 
-/// A search would find the copy that an earlier log left among these unused blocks before our own.
+/// Erases any copy of a superblock that an earlier log left in these unused blocks. A search would
+/// find it before this log's.
 fn erase_earlier_copies(
     monitor: &mut impl Monitor,
     unused: core::ops::Range<u64>,

@@ -1,6 +1,6 @@
 //! Whether this boot binds the disk's secrets to the TPM, and what the TPM's counter shows.
 
-use hk_abi::daemon::{Brief, Tpm, weakness};
+use hk_abi::daemon::{BootInfo, Tpm, weakness};
 use hk_abi::locked::flags;
 use hk_abi::note::Value::Number;
 use hk_store::binding::Binding;
@@ -9,12 +9,13 @@ use hk_store::keys::{Random, Secret};
 use crate::engine::notes::Notes;
 use crate::engine::store::Store;
 
-/// `stored` is the count in the commit that was loaded, if that was bound.
-pub(crate) fn decide(brief: &Brief, stored: Option<u64>, notes: &mut Notes) -> Option<Tpm> {
-    let Tpm { previous, count, .. } = brief.tpm;
+/// Returns the TPM to bind to in this boot, if any, and notes any change. `stored` is the count in
+/// the commit that was loaded, if that was bound.
+pub(crate) fn decide(boot_info: &BootInfo, stored: Option<u64>, notes: &mut Notes) -> Option<Tpm> {
+    let Tpm { previous, count, .. } = boot_info.tpm;
     // Locking the firmware changes the TPM's key, so a trial must not bind.
-    let is_settled = stored.is_some() || brief.weaknesses & weakness::UNLOCKED_LOADER == 0;
-    let binds = is_settled && brief.tpm.has_key() && brief.locked.has(flags::BIND_KEYS);
+    let is_settled = stored.is_some() || boot_info.weaknesses & weakness::UNLOCKED_LOADER == 0;
+    let binds = is_settled && boot_info.tpm.has_key() && boot_info.locked.has(flags::BIND_KEYS);
     match (stored, binds) {
         (None, false) => {}
         (None, true) if previous == 0 => notes.add("keys_bound", &[]),
@@ -27,7 +28,7 @@ pub(crate) fn decide(brief: &Brief, stored: Option<u64>, notes: &mut Notes) -> O
             &[("tpm_count", Number(previous)), ("disk_count", Number(stored))],
         ),
     }
-    binds.then_some(brief.tpm)
+    binds.then_some(boot_info.tpm)
 }
 
 impl Store {

@@ -1,4 +1,4 @@
-//! The administrators' orders that are for the collector.
+//! Finds the ledger's directives, which are administrators' orders for the collector.
 
 use alloc::vec::Vec;
 
@@ -16,7 +16,8 @@ pub struct Directives {
 }
 
 impl Directives {
-    /// A policy holds from boot to boot. An order to trace was for a process that is gone.
+    /// Finds the policy in force. Earlier orders to trace are passed over, since their processes
+    /// are gone.
     pub fn load(daemon: &mut impl Daemon) -> Self {
         let mut directives = Self::default();
         directives.scan(daemon, |record| {
@@ -26,13 +27,13 @@ impl Directives {
         directives
     }
 
-    /// To be called after each order.
+    /// Looks for a new directive. Call it after each order.
     pub fn reload(&mut self, daemon: &mut impl Daemon) {
         self.scan(daemon, |record| given(record).filter(|it| directive::purpose(it).is_some()));
     }
 
     fn scan(&mut self, daemon: &mut impl Daemon, wanted: fn(&Body) -> Option<&[u8]>) {
-        // What a failed disk keeps back now is found at the next order.
+        // A directive that a failed disk hides now is found at the next order.
         let _ = self.ledger.scan(daemon, |record| {
             if let Some(bytes) = wanted(&record) {
                 self.unposted = Some(bytes.to_vec());

@@ -6,7 +6,7 @@ use hk_store::ledger::{Body, Record};
 use hk_store::{Denied, Stream, Synced};
 
 use crate::engine::mailbox::{MAX_BYTES, Request};
-use crate::manager::{Daemon, ask};
+use crate::manager::daemon::{Daemon, ask};
 
 #[derive(Default)]
 pub struct LedgerReader {

@@ -1,4 +1,4 @@
-//! Whose keys the host takes, and what it called those that it once took.
+//! The keys that the host accepts, and the names of those that it once accepted.
 
 use alloc::string::String;
 use alloc::vec::Vec;
@@ -10,16 +10,17 @@ use hk_store::order::Action;
 use hk_store::roster::{Member, Roster};
 
 use crate::engine::mailbox::Request;
+use crate::manager::daemon::{Daemon, ask};
 use crate::manager::ledger::LedgerReader;
-use crate::manager::{Daemon, ask};
 
-/// Past this many, the oldest are known in the log by their fingerprints alone.
+/// The most names that are kept. Older keys appear in the log by their fingerprints alone.
 const MAX_FORMER: usize = 1024;
 
 pub struct Members {
-    /// Only an order changes it, and every order passes through the manager.
+    /// A copy of the consumer's roster. Only an order changes that, and every order passes through
+    /// the manager.
     roster: Roster,
-    /// Everyone in as much of the ledger as has been read.
+    /// Everyone who was ever a member, in as much of the ledger as has been read.
     ever: Vec<Member>,
     ledger: LedgerReader,
 }
@@ -33,7 +34,7 @@ impl Members {
         })
     }
 
-    /// If the consumer cannot say, nobody is a member.
+    /// Reads the roster again. If that fails, nobody is a member.
     pub fn reload(&mut self, daemon: &mut impl Daemon) {
         self.roster = ask(daemon, Request::Roster).unwrap_or_default();
     }

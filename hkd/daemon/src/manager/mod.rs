@@ -3,64 +3,33 @@
 //! All that it reads from the relay is hostile until TLS has vouched for it. It never touches the
 //! store: it asks the consumer, through a [`Daemon`].
 
+mod access_log;
 mod connection;
+mod daemon;
 mod directives;
-mod journal;
 mod ledger;
 mod members;
 
-use alloc::string::String;
 use alloc::vec::Vec;
 use core::net::SocketAddr;
 
+use hk_store::Denied;
 use hk_store::keys::{PublicKey, SecretKey};
-use hk_store::{Codec, Denied, Hash};
-use hk_wire::Machine;
 use hk_wire::relay::{Answer, Event, Pages, Question, SLOTS, State};
 use hk_wire::tls::Server;
 
 use crate::engine::mailbox::{self, Identity};
+use crate::manager::access_log::AccessLog;
 pub use crate::manager::connection::Connection;
+use crate::manager::connection::Shared;
+pub use crate::manager::daemon::Daemon;
+use crate::manager::daemon::ask;
 use crate::manager::directives::Directives;
-use crate::manager::journal::Journal;
 use crate::manager::members::Members;
 
-/// What the manager needs of the program around it.
-pub trait Daemon {
-    /// Asks the consumer, and waits for its reply.
-    fn call(&mut self, request: mailbox::Request, payload: &[u8]) -> Result<Vec<u8>, Denied>;
-
-    /// Stages an [`hk_abi::note`], and returns whether there was room.
-    fn note(&mut self, note: &[u8]) -> bool;
-
-    /// Nanoseconds since the boot.
-    fn now(&self) -> u64;
-
-    fn machine(&self) -> Machine;
-
-    /// The boot image's settings, as TOML.
-    fn settings(&self) -> String;
-
-    /// How much of both contexts' heaps is in use.
-    fn heap_bytes(&self) -> u64;
-}
-
-fn ask<T: Codec>(daemon: &mut impl Daemon, request: mailbox::Request) -> Result<T, Denied> {
-    T::decode(&daemon.call(request, &[])?).map_err(|_| Denied::Malformed)
-}
-
-/// What the connections share.
-struct Office<D> {
-    daemon: D,
-    host: Hash,
-    key: SecretKey,
-    members: Members,
-    directives: Directives,
-    journal: Journal,
-}
-
+/// Serves the connections of one host's administrators.
 pub struct Manager<D> {
-    office: Office<D>,
+    shared: Shared<D>,
     server: Server,
     connections: [Option<Connection>; SLOTS],
 }
@@ -70,10 +39,10 @@ impl<D: Daemon> Manager<D> {
         let identity: Identity = ask(&mut daemon, mailbox::Request::Identity)?;
         let key = SecretKey::from_secret(&identity.tls_key).map_err(|_| Denied::Malformed)?;
         let members = Members::load(&mut daemon)?;
-        let (directives, journal) = (Directives::load(&mut daemon), Journal::default());
+        let (directives, access_log) = (Directives::load(&mut daemon), AccessLog::default());
         Ok(Self {
             server: Server::new(&key.0, identity.seed.expose()),
-            office: Office { daemon, host: identity.host, key, members, directives, journal },
+            shared: Shared { daemon, host: identity.host, key, members, directives, access_log },
             connections: [const { None }; SLOTS],
         })
     }
@@ -83,12 +52,12 @@ impl<D: Daemon> Manager<D> {
     pub fn serve(&mut self, relay: Pages<'_>) -> u64 {
         relay.serve(|question| question.map_or(Answer::CLOSED, |question| self.answer(question)));
         self.take_directive().inspect(|bytes| relay.post_directive(bytes));
-        self.settle()
+        self.record_due()
     }
 
-    /// The key that it shows to clients.
+    /// The public half of the host's TLS key.
     pub fn public_key(&self) -> PublicKey {
-        self.office.key.public()
+        self.shared.key.public()
     }
 
     /// Starts a connection that the caller keeps, and must hand to [`Manager::finish`].
@@ -97,32 +66,32 @@ impl<D: Daemon> Manager<D> {
     }
 
     pub fn receive(&mut self, connection: &mut Connection, bytes: &[u8]) -> Answer {
-        connection.receive(bytes, &mut self.office)
+        connection.receive(bytes, &mut self.shared)
     }
 
     pub fn finish(&mut self, connection: Connection) {
-        connection.finish(&mut self.office);
+        connection.finish(&mut self.shared);
     }
 
     /// Records what is due. Returns the nanoseconds after which to call again, or zero.
-    pub fn settle(&mut self) -> u64 {
-        self.office.journal.settle(&mut self.office.daemon)
+    pub fn record_due(&mut self) -> u64 {
+        self.shared.access_log.record_due(&mut self.shared.daemon)
     }
 
-    /// The newest directive for the collector, once.
+    /// Takes the newest directive for the collector, if it has not been taken yet.
     pub fn take_directive(&mut self) -> Option<Vec<u8>> {
-        self.office.directives.take()
+        self.shared.directives.take()
     }
 
     /// Has [`Manager::take_directive`] give the policy in force again, for a new boot's collector.
     pub fn repeat_policy(&mut self) {
-        self.office.directives = Directives::load(&mut self.office.daemon);
+        self.shared.directives = Directives::load(&mut self.shared.daemon);
     }
 
     fn answer(&mut self, Question { slot, event }: Question) -> Answer {
         let (answer, successor) = match (event, self.connections[slot].as_mut()) {
             (Event::Received(bytes), Some(connection)) => {
-                match connection.receive(&bytes, &mut self.office) {
+                match connection.receive(&bytes, &mut self.shared) {
                     answer @ Answer { state: State::Closed, .. } => (answer, None),
                     answer => return answer,
                 }

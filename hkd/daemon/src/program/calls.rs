@@ -7,18 +7,18 @@ use core::ops::Range;
 use core::slice;
 use core::sync::atomic::AtomicU64;
 
-use hk_abi::daemon::{self, Brief, Call, Operation, Vitals};
+use hk_abi::daemon::{self, BootInfo, Call, Operation, Vitals};
 use hk_abi::linux::{self, Handoff, Outcome, Room, Space};
 use hk_abi::{Status, dump};
 use hk_store::Denied;
 use hk_store::layout::Region;
 use hk_wire::Machine;
 use hkd::engine::mailbox::{Mailbox, Request};
-use hkd::engine::{Monitor, Ring, Workbench};
+use hkd::engine::{CompressionQueue, Monitor, Ring};
 use zerocopy::IntoBytes;
 
 pub static MAILBOX: Mailbox = Mailbox::new();
-pub static WORKBENCH: Workbench = Workbench::new();
+pub static COMPRESSION_QUEUE: CompressionQueue = CompressionQueue::new();
 
 fn call(call: Call, [first, second, third]: [u64; 3]) -> (Status, [u64; 7]) {
     let status: i64;
@@ -45,21 +45,22 @@ fn call_with(name: Call, bytes: &[u8]) -> Status {
     call(name, [bytes.as_ptr().expose_provenance() as u64, bytes.len() as u64, 0]).0
 }
 
-/// Gives the CPU back. With `Idle`, `nanos` is when to run again, or zero for only on news.
-pub fn rest(outcome: Outcome, nanos: u64) {
+/// Ends this context's step. With `Idle`, it wants to run again after `nanos`, or if that is zero,
+/// only when there is new work.
+pub fn yield_cpu(outcome: Outcome, nanos: u64) {
     call(Call::Yield, [outcome as u64, nanos, 0]);
 }
 
-/// Ends this life of the daemon, by `Refuse` or `Panic`.
+/// Stops the daemon with `Refuse`, `Superseded` or `Panic`, and has the monitor print the reason.
 pub fn end(how: Call, reason: &[u8]) -> ! {
     loop {
         call_with(how, reason);
     }
 }
 
-pub fn brief() -> &'static Brief {
-    // SAFETY: the monitor maps it read-only, and changes it only between lives of the daemon.
-    unsafe { &*(daemon::BRIEF as *const Brief) }
+pub fn boot_info() -> &'static BootInfo {
+    // SAFETY: the monitor maps it read-only, and changes it only while it restarts the daemon.
+    unsafe { &*(daemon::BOOT_INFO as *const BootInfo) }
 }
 
 pub fn relay() -> &'static [AtomicU64; hk_wire::relay::WORDS] {
@@ -71,10 +72,11 @@ fn now() -> u64 {
     let counter;
     // SAFETY: reading the counter changes nothing.
     unsafe { asm!("mrs {}, cntvct_el0", out(reg) counter, options(nomem, nostack)) };
-    brief().clock.nanos(counter)
+    boot_info().clock.nanos(counter)
 }
 
-/// The consumer's handle. There is one, so the transfer pages have one borrower.
+/// The consumer's calls to the monitor. There is one of these, so the transfer pages have one
+/// borrower.
 pub struct ConsumerCalls;
 
 impl Monitor for ConsumerCalls {
@@ -83,7 +85,7 @@ impl Monitor for ConsumerCalls {
     }
 
     fn pause(&mut self, outcome: Outcome) {
-        rest(outcome, 0);
+        yield_cpu(outcome, 0);
     }
 
     fn ring(&mut self) -> Ring {
@@ -99,8 +101,8 @@ impl Monitor for ConsumerCalls {
         unsafe { slice::from_raw_parts(start as *const u8, len) }
     }
 
-    fn workbench(&self) -> Option<&'static Workbench> {
-        daemon::Context::compressors(brief().lanes).next().map(|_| &WORKBENCH)
+    fn compression_queue(&self) -> Option<&'static CompressionQueue> {
+        daemon::Context::compressors(boot_info().lanes).next().map(|_| &COMPRESSION_QUEUE)
     }
 
     fn release(&mut self, position: u64) {
@@ -125,7 +127,7 @@ impl Monitor for ConsumerCalls {
         call(Call::Poll, [0; 3]).0
     }
 
-    fn earlier_life(&mut self) -> Option<u64> {
+    fn restarted_boot(&mut self) -> Option<u64> {
         Some(call(Call::Opened, [0; 3]).1[0]).filter(|&boot| boot != 0)
     }
 
@@ -151,7 +153,7 @@ pub struct ManagerCalls;
 
 impl hkd::manager::Daemon for ManagerCalls {
     fn call(&mut self, request: Request, payload: &[u8]) -> Result<Vec<u8>, Denied> {
-        MAILBOX.call(request, payload, || rest(Outcome::Waiting, 0))
+        MAILBOX.call(request, payload, || yield_cpu(Outcome::Waiting, 0))
     }
 
     fn note(&mut self, note: &[u8]) -> bool {
@@ -164,7 +166,7 @@ impl hkd::manager::Daemon for ManagerCalls {
 
     fn machine(&self) -> Machine {
         let vitals: Vitals = zerocopy::transmute!(call(Call::Vitals, [0; 3]).1);
-        Machine::new(brief(), &vitals)
+        Machine::new(boot_info(), &vitals)
     }
 
     fn settings(&self) -> String {

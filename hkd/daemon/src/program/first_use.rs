@@ -1,5 +1,5 @@
-//! The lock under which `p256` fills its table at first use. That is when the consumer makes its
-//! first key, before the manager starts, so nobody ever waits here.
+//! The critical section in which `p256` fills its table at first use. That is when the consumer
+//! makes its first key, before the manager starts, so nobody ever waits here.
 
 use core::sync::atomic::AtomicBool;
 use core::sync::atomic::Ordering::{Acquire, Release};

@@ -15,10 +15,10 @@ use core::panic::PanicInfo;
 
 use hk_abi::daemon::{Call, Context};
 use hk_abi::linux::Outcome;
-use hkd::engine::{Consumer, Refusal, Rest};
+use hkd::engine::{Consumer, Refusal, StepResult};
 use hkd::manager::Manager;
 
-use crate::calls::{ConsumerCalls, MAILBOX, ManagerCalls, WORKBENCH};
+use crate::calls::{COMPRESSION_QUEUE, ConsumerCalls, MAILBOX, ManagerCalls};
 
 core::arch::global_asm!(
     ".section .text.start, \"ax\"",
@@ -40,21 +40,25 @@ extern "C" fn main(context: Context) -> ! {
         Context::Consumer => consume(),
         Context::Manager => manage(),
         _ => loop {
-            calls::rest(if WORKBENCH.compress_one() { Outcome::More } else { Outcome::Idle }, 0);
+            calls::yield_cpu(
+                if COMPRESSION_QUEUE.compress_one() { Outcome::More } else { Outcome::Idle },
+                0,
+            );
         },
     }
 }
 
 fn consume() -> ! {
-    let mut consumer = Consumer::open(ConsumerCalls, calls::brief()).unwrap_or_else(|refusal| {
-        let is_old = matches!(refusal, Refusal::OldImage { .. });
-        let call = if is_old { Call::Superseded } else { Call::Refuse };
-        calls::end(call, refusal.to_string().as_bytes())
-    });
+    let mut consumer =
+        Consumer::open(ConsumerCalls, calls::boot_info()).unwrap_or_else(|refusal| {
+            let is_old = matches!(refusal, Refusal::OldImage { .. });
+            let call = if is_old { Call::Superseded } else { Call::Refuse };
+            calls::end(call, refusal.to_string().as_bytes())
+        });
     loop {
         match consumer.step(&MAILBOX) {
-            Rest::More => calls::rest(Outcome::More, 0),
-            Rest::Idle(nanos) => calls::rest(Outcome::Idle, nanos.unwrap_or(0)),
+            StepResult::More => calls::yield_cpu(Outcome::More, 0),
+            StepResult::Idle(nanos) => calls::yield_cpu(Outcome::Idle, nanos.unwrap_or(0)),
         }
     }
 }
@@ -63,7 +67,7 @@ fn manage() -> ! {
     let mut manager = Manager::new(ManagerCalls).expect("the consumer gives the host's identity");
     loop {
         let nanos = manager.serve(hk_wire::relay::Pages::new(calls::relay()));
-        calls::rest(Outcome::Idle, nanos);
+        calls::yield_cpu(Outcome::Idle, nanos);
     }
 }
 
@@ -83,7 +87,7 @@ impl Write for Line {
     }
 }
 
-/// Linux sees the console, so this names the place and never the values.
+/// Reports the place of a panic and never its values, because Linux sees the console.
 #[panic_handler]
 fn panic(info: &PanicInfo<'_>) -> ! {
     let mut line = Line { bytes: [0; 200], len: 0 };

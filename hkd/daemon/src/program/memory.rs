@@ -20,7 +20,7 @@ const COMPRESSOR_STACK_BYTES: usize = MIB / 4;
 const CONSUMER_END: usize = RAM + 8 * MIB;
 const MANAGER_START: usize = CONSUMER_END + Context::COMPRESSORS.len() * COMPRESSOR_STACK_BYTES;
 
-/// By [`Context`].
+/// Each context's first stack pointer, by [`Context`].
 pub static STACK_TOPS: [usize; Context::ALL.len()] = [
     RAM + STACK_BYTES,
     RAM + RAM_BYTES,
@@ -29,17 +29,18 @@ pub static STACK_TOPS: [usize; Context::ALL.len()] = [
     MANAGER_START,
 ];
 
-/// By [`Context`].
+/// The consumer's heap and the manager's.
 const HEAPS: [Range<usize>; 2] =
     [RAM + 2 * MIB..CONSUMER_END, MANAGER_START..RAM + RAM_BYTES - STACK_BYTES];
 
-/// No lock is ever contended: each heap has one user.
+/// The two heaps. Each has one user, so no lock is ever contended.
 struct Heaps([SpinMutex<Heap<24>>; 2]);
 
 #[global_allocator]
 static ALLOCATOR: Heaps = Heaps([const { SpinMutex::new(Heap::new()) }; 2]);
 
-/// Counted apart from the heaps, so that the manager needs no lock of the consumer's to read it.
+/// The bytes in use. They are counted apart, so that the manager needs no lock of the consumer's to
+/// read them.
 static ALLOCATED: AtomicUsize = AtomicUsize::new(0);
 
 pub fn allocated() -> usize {

@@ -7,9 +7,9 @@ use alloc::{format, vec};
 use hk_platform::PAGE;
 use hk_platform::setup::{Console, UartKind};
 
+use super::Error;
 use super::madt::private_interrupt;
 use super::table::{Entry, Gas, HEADER_BYTES, Table, layouts, put};
-use super::{Acpi, Error};
 use crate::{Device, Dma, Reason, Span};
 
 layouts! {
@@ -78,7 +78,12 @@ pub fn console(spcr: Table<'_>) -> Result<Option<Console>, Error> {
 }
 
 /// The devices that only static tables name.
-pub fn devices(acpi: &Acpi, console: Option<Console>) -> Result<Vec<Device>, Error> {
+pub fn devices(
+    gtdt: Table<'_>,
+    pcct: Option<Table<'_>>,
+    hest: Option<Table<'_>>,
+    console: Option<Console>,
+) -> Result<Vec<Device>, Error> {
     let mut devices = Vec::new();
     let mut add = |name: String, model: &str, registers: Vec<Span>, hazard| {
         let model = model.into();
@@ -94,9 +99,9 @@ pub fn devices(acpi: &Acpi, console: Option<Console>) -> Result<Vec<Device>, Err
     };
     let page = |base| Span::new(base, PAGE);
     if let Some(console) = console {
-        add("SPCR".into(), "console", vec![Span::new(console.base, PAGE / 16)], None);
+        add("SPCR".into(), "console", vec![console.registers()], None);
     }
-    for (index, timer) in platform_timers(acpi.require(b"GTDT")?)?.into_iter().enumerate() {
+    for (index, timer) in platform_timers(gtdt)?.into_iter().enumerate() {
         let name = format!("GTDT[{index}]");
         if timer.bytes[0] == WATCHDOG {
             let Watchdog { refresh_frame, control_frame, .. } = timer.at(0)?;
@@ -109,10 +114,10 @@ pub fn devices(acpi: &Acpi, console: Option<Console>) -> Result<Vec<Device>, Err
             add(name, "timer", bases.map(page).collect(), None);
         }
     }
-    if let Some(pcct) = acpi.find(b"PCCT")? {
+    if let Some(pcct) = pcct {
         add("PCCT".into(), "mailboxes", mailboxes(pcct)?, None);
     }
-    if let Some(hest) = acpi.find(b"HEST")? {
+    if let Some(hest) = hest {
         add("HEST".into(), "error reports", error_registers(hest)?, None);
     }
     Ok(devices)
@@ -126,7 +131,7 @@ fn platform_timers(gtdt: Table<'_>) -> Result<Vec<Entry<'_>>, Error> {
     gtdt.entries(offset as usize, count, |timer| timer.at::<u16>(1).map(usize::from))
 }
 
-/// Linux loses the watchdogs.
+/// The GTDT for Linux, without the watchdogs.
 pub fn gtdt_for_linux(gtdt: Table<'_>) -> Result<Vec<u8>, Error> {
     let mut timers = platform_timers(gtdt)?;
     let offset = timers.first().map_or(gtdt.0.len(), |first| first.offset);

@@ -7,7 +7,7 @@ use hk_abi::linux::ACPI_SIGNATURE;
 use zerocopy::IntoBytes;
 
 use super::iort::Iort;
-use super::table::{FADT_DSDT, FADT_X_DSDT, Header, Rsdp, Table, put, seal};
+use super::table::{FADT_DSDT, FADT_X_DSDT, Header, Rsdp, Table, finish, put};
 use super::{Acpi, Error, Signature, fixed, madt};
 use crate::Plan;
 
@@ -38,7 +38,7 @@ impl Acpi {
             let start = blob.len().next_multiple_of(8);
             blob.resize(start, 0);
             blob.extend_from_slice(table);
-            seal(&mut blob[start..]);
+            finish(&mut blob[start..]);
             address + start as u64
         };
         let dsdt = append(self.require(b"DSDT")?.0);

@@ -66,7 +66,7 @@ fn all<T: zerocopy::FromBytes>(entries: &[Entry<'_>], kind: u8) -> Result<Vec<T>
     entries.iter().filter(|entry| entry.bytes[0] == kind).map(|entry| entry.at(0)).collect()
 }
 
-/// `timer` is the interrupt of the EL2 timer.
+/// Reads the CPUs and the GIC. `timer` is the interrupt of the EL2 timer.
 pub fn read(
     madt: Table<'_>,
     timer: Option<u32>,
@@ -117,7 +117,7 @@ pub fn private_interrupt(id: u32) -> Option<u32> {
     (16..32).contains(&id).then_some(id)
 }
 
-/// Linux loses the MSI frames, and the CPUs that could only be added later.
+/// The MADT for Linux, without the MSI frames and the CPUs that could only be added later.
 pub fn for_linux(madt: Table<'_>) -> Result<Vec<u8>, Error> {
     let entries = entries(madt)?;
     let mut table = madt.0[..FIRST_ENTRY].to_vec();

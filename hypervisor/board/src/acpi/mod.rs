@@ -12,7 +12,7 @@ mod pci;
 mod table;
 mod window;
 
-use alloc::string::{String, ToString};
+use alloc::string::ToString;
 use alloc::vec;
 use alloc::vec::Vec;
 
@@ -20,26 +20,9 @@ use hk_abi::inventory::Range;
 
 use self::iort::Iort;
 pub use self::linux::WITHHELD_TABLES;
-pub use self::table::Signature;
 use self::table::Table;
+pub use self::table::{Error, MAX_BYTES, Signature};
 use crate::{Board, Device, Dma, Span};
-
-/// The most that all tables together may hold.
-pub const MAX_BYTES: usize = 4 << 20;
-
-#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
-pub enum Error {
-    #[error("the firmware has no ACPI table {0}")]
-    Missing(Signature),
-    #[error("the ACPI table {0} is damaged: {1}")]
-    Damaged(Signature, &'static str),
-    #[error("the settings have no [server] section; `sudo hkctl doctor` on this server prints it")]
-    NoInventory,
-    #[error("server.pci_windows gives the hosts {0} and {1} some of the same buses")]
-    SharedBuses(String, String),
-    #[error("the ACPI tables hold more than {} MiB", MAX_BYTES >> 20)]
-    TooLarge,
-}
 
 /// The firmware's tables, without those that only point at others.
 #[derive(Clone, Debug)]
@@ -88,7 +71,7 @@ impl Acpi {
 
         let pci_hosts = self.find(b"MCFG")?.map(|mcfg| pci::read(inventory, mcfg, &iort));
         let mut devices = listed_devices(inventory, &iort);
-        devices.extend(fixed::devices(self, console)?);
+        devices.extend(fixed::devices(gtdt, self.find(b"PCCT")?, self.find(b"HEST")?, console)?);
         devices.extend(iort.withheld_smmus());
         Ok(Board {
             model: fadt.oem(),
@@ -104,8 +87,8 @@ impl Acpi {
         })
     }
 
-    /// Only the tables that are read must have good checksums. Firmware often leaves a stale one
-    /// in a table that it updates, and Linux accepts that.
+    /// Finds a table, and checks its checksum. Others may have bad ones: firmware often leaves a
+    /// stale one in a table that it updates, and Linux accepts that.
     fn find(&self, signature: &[u8; 4]) -> Result<Option<Table<'_>>, Error> {
         let all = self.tables.iter().filter(|table| table.starts_with(signature));
         let mut all = all.map(|table| Table(table));
@@ -118,7 +101,7 @@ impl Acpi {
     }
 }
 
-/// A bus master is one device, however many ranges it has.
+/// The inventory's devices. A bus master is one device, however many ranges it has.
 fn listed_devices(inventory: &[Range], iort: &Iort<'_>) -> Vec<Device> {
     let mut devices: Vec<Device> = Vec::new();
     for range in inventory.iter().filter(|range| !range.is_window()) {

@@ -16,7 +16,7 @@ use crate::{PciHost, Span, Streams, Window};
 
 layouts! {
     struct Allocation {
-        /// Of bus zero, even if the first bus is another.
+        /// The ECAM address of bus zero, even if the first bus is another.
         base_address: u64,
         segment: u16,
         first_bus: u8,
@@ -27,7 +27,8 @@ layouts! {
 
 const FIRST_ALLOCATION: usize = HEADER_BYTES + 8;
 
-/// A listed host that the MCFG does not have is left out, as after its socket was emptied.
+/// Reads the listed hosts. One that the MCFG does not have is left out, as after its socket was
+/// emptied.
 pub fn read(inventory: &[Range], mcfg: Table<'_>, iort: &Iort<'_>) -> Result<Vec<PciHost>, Error> {
     let count = mcfg.0.len().saturating_sub(FIRST_ALLOCATION).div_ceil(size_of::<Allocation>());
     let allocations: Vec<Allocation> = mcfg.whole().array(FIRST_ALLOCATION as u32, count as u32)?;

@@ -9,8 +9,25 @@ use core::ops::Range;
 
 use zerocopy::{FromBytes, Immutable, IntoBytes};
 
-use super::{Error, MAX_BYTES};
 use crate::Span;
+
+/// The most that all tables together may hold.
+pub const MAX_BYTES: usize = 4 << 20;
+
+/// Why the tables cannot be used.
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+pub enum Error {
+    #[error("the firmware has no ACPI table {0}")]
+    Missing(Signature),
+    #[error("the ACPI table {0} is damaged: {1}")]
+    Damaged(Signature, &'static str),
+    #[error("the settings have no [server] section; `sudo hkctl doctor` on this server prints it")]
+    NoInventory,
+    #[error("server.pci_windows gives the hosts {0} and {1} some of the same buses")]
+    SharedBuses(String, String),
+    #[error("the ACPI tables hold more than {} MiB", MAX_BYTES >> 20)]
+    TooLarge,
+}
 
 /// Declares structures as the specification lays them out: packed and little-endian.
 macro_rules! layouts {
@@ -180,7 +197,7 @@ impl Gas {
 }
 
 impl Header {
-    /// Of a table that the loader makes. It has yet to be sealed.
+    /// The header of a table that the loader makes. It has no length or checksum until [`finish`].
     pub fn new(signature: &[u8; 4], revision: u8) -> Self {
         Self {
             signature: *signature,
@@ -226,7 +243,7 @@ pub fn put(bytes: &mut [u8], offset: usize, value: impl IntoBytes + Immutable) {
 }
 
 /// Sets a table's length and checksum.
-pub fn seal(table: &mut [u8]) {
+pub fn finish(table: &mut [u8]) {
     put(table, offset_of!(Header, length), table.len() as u32);
     let old = table[offset_of!(Header, checksum)];
     table[offset_of!(Header, checksum)] = old.wrapping_add(checksum(table));

@@ -4,7 +4,7 @@
 //! descriptor is found by its numbers and changed in place.
 
 use super::Acpi;
-use super::table::{HEADER_BYTES, seal};
+use super::table::{HEADER_BYTES, finish};
 use crate::Span;
 
 /// The tags of the DWord and QWord address space descriptors, and the size of their numbers.
@@ -14,15 +14,15 @@ const HEAD_BYTES: usize = 6;
 const MEMORY_RANGE: u8 = 0;
 
 impl Acpi {
-    /// `end` is the last part of a window, in the CPU's addresses. A window that the AML computes
-    /// when it runs stays as it is.
+    /// Takes `end`, in the CPU's addresses, off the window that it is the last part of. A window
+    /// that the AML computes when it runs stays as it is.
     pub fn shorten_window(&mut self, end: Span) {
         let is_aml = |table: &&mut [u8]| table.starts_with(b"DSDT") || table.starts_with(b"SSDT");
         for table in self.tables.iter_mut().map(|table| &mut table[..]).filter(is_aml) {
             for start in HEADER_BYTES..table.len() {
                 shorten(&mut table[start..], end);
             }
-            seal(table);
+            finish(table);
         }
     }
 }

@@ -27,7 +27,7 @@ pub mod sizes {
     pub const MAX_DEVICE_IDS: u64 = 1 << 20;
     /// The GIC's tables are aligned to this, and all but two are of this size.
     pub const GIC_TABLE_BYTES: u64 = 64 * KIB;
-    /// Of all the interrupt translation tables of one ITS.
+    /// The room for all the interrupt translation tables of one ITS.
     pub const ITT_BYTES: u64 = MIB;
 
     /// One more than the highest stream id at one of the board's IOMMUs.
@@ -37,7 +37,7 @@ pub mod sizes {
         own.map(|streams| streams.ids.end).max().unwrap_or(0)
     }
 
-    /// It allows for entries twice the size that Arm's own have.
+    /// The size of an ITS's device table. It allows for entries twice the size that Arm's own have.
     pub fn device_table_bytes(its: &Its) -> u64 {
         (16 * its.device_ids.min(MAX_DEVICE_IDS).next_power_of_two()).max(GIC_TABLE_BYTES)
     }
@@ -73,7 +73,8 @@ pub fn low_alias(board: &Board, buffers: Span) -> Span {
     free.iter().find_map(fit).filter(|_| buffers.end > LOW_MEMORY).unwrap_or(buffers)
 }
 
-/// What holds secrets comes last, so that other settings do not move it after a reset.
+/// The layout from `start` on. What holds secrets comes last, so that other settings do not move it
+/// after a reset.
 fn at(start: u64, board: &Board, lane_bytes: u64) -> Layout {
     let mut next = start;
     let mut take = |len: u64, alignment: u64| {
@@ -102,7 +103,7 @@ fn at(start: u64, board: &Board, lane_bytes: u64) -> Layout {
         transfer: Span::default(),
         handoff: take(HANDOFF_BYTES as u64, LINUX_PAGE),
         relay: take(RELAY_BYTES as u64, LINUX_PAGE),
-        brief: take(PAGE, PAGE),
+        boot_info: take(PAGE, PAGE),
     };
     layout.memory = Span { start: layout.linux_tree.end, end: next.next_multiple_of(BLOCK) };
     layout.transfer =

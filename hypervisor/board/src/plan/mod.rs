@@ -9,7 +9,6 @@ use alloc::string::String;
 use alloc::vec::Vec;
 
 use hk_abi::MAX_CPUS;
-use hk_abi::controller::PciPath;
 use hk_abi::locked::{DeadlineOwner, Locked, flags};
 use hk_platform::setup::{CardClock, Guard, Layout};
 use hk_platform::translation::AddressSize;
@@ -17,18 +16,20 @@ use hk_platform::{Span, subtract};
 
 pub use self::layout::sizes;
 use self::sharing::Sharing;
-use crate::{Board, GicV3, Reason, StreamMemory, Streams, Supplier};
+pub use self::sharing::{LogController, Withheld};
+use crate::{Board, GicV3, StreamMemory, Supplier};
 
 #[derive(Clone, Debug)]
 pub struct Plan {
     /// Why the monitor does not start. The rest of the plan is what it would be without these.
     pub refusals: Vec<Refusal>,
     pub promises: Promises,
-    /// From address zero, if the board's memory is unknown or too small.
+    /// Where the monitor's memory is. It starts at zero if the board's memory is unknown or too
+    /// small.
     pub layout: Layout,
-    /// Of Linux's stage 2 and the daemon's. The CPUs can reach nothing beyond.
+    /// The address size of Linux's stage 2 and of the daemon's. The CPUs can reach nothing beyond.
     pub address_size: AddressSize,
-    /// Of the IOMMUs' tables.
+    /// The address size of the IOMMUs' tables.
     pub dma_address_size: AddressSize,
     /// The EL2 timer's interrupt and the maintenance interrupt, if the monitor owns the deadline.
     pub own_interrupts: Option<[u32; 2]>,
@@ -60,20 +61,6 @@ pub struct Plan {
     pub doorbells: Vec<Span>,
     /// Under ACPI, the addresses of which the board says nothing. AML may name a device there.
     pub unlisted: Vec<Span>,
-}
-
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub enum LogController {
-    Pci { host: usize, path: PciPath },
-    Platform { registers: Span, streams: Vec<Streams> },
-}
-
-/// A device or a PCI host that Linux loses.
-#[derive(Clone, Debug)]
-pub struct Withheld {
-    pub name: String,
-    pub model: String,
-    pub reason: Reason,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -248,8 +235,9 @@ fn own_interrupts(board: &Board, locked: &Locked) -> Option<[u32; 2]> {
     Some([gic.timer?, gic.maintenance?])
 }
 
-/// QEMU's SMMU reads only the first of several tables in a row, which covers 512 GiB. Past that the
-/// walk starts a level higher, at a single table, wherever the hardware can.
+/// The address size of the IOMMUs' tables. QEMU's SMMU reads only the first of several tables in a
+/// row, which covers 512 GiB. Past that the walk starts a level higher, at a single table, wherever
+/// the hardware can.
 fn dma_address_size(board: &Board, end: u64) -> AddressSize {
     const FROM_LEVEL_0: AddressSize = AddressSize { bits: 44 };
     let sizes = board.iommus.iter().map(|iommu| iommu.address_size);

@@ -3,23 +3,38 @@
 use alloc::string::String;
 use alloc::vec::Vec;
 
-use hk_abi::controller::Controller;
+use hk_abi::controller::{Controller, PciPath};
 use hk_abi::locked::{Locked, flags};
 use hk_platform::pci::RID;
 use hk_platform::setup::{CardClock, Guard};
 use hk_platform::translation::AddressSize;
 use hk_platform::{Span, subtract};
 
-use super::{LogController, Withheld, sizes};
+use super::layout::sizes;
 use crate::{Board, Device, Dma, Gic, PciHost, Reason, Role, Streams, Supplier, Supply};
 
-/// The fields that [`super::Plan`] has too are described there.
+/// Where the log controller is.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum LogController {
+    Pci { host: usize, path: PciPath },
+    Platform { registers: Span, streams: Vec<Streams> },
+}
+
+/// A device or a PCI host that Linux loses.
+#[derive(Clone, Debug)]
+pub struct Withheld {
+    pub name: String,
+    pub model: String,
+    pub reason: Reason,
+}
+
+/// How the devices are divided. The fields that [`super::Plan`] has too are described there.
 pub struct Sharing {
-    /// `None` until the IOMMUs have been probed.
+    /// Whether IOMMUs confine all DMA, or `None` until they have been probed.
     pub guards_dma: Option<bool>,
     pub iommus: Vec<usize>,
     pub log_controller: Option<LogController>,
-    /// Whether an IOMMU at work translates the log controller's DMA.
+    /// Whether an IOMMU that is on translates the log controller's DMA.
     pub translates_log: bool,
     pub log_suppliers: Vec<Supplier>,
     pub card_clock: CardClock,
@@ -36,14 +51,14 @@ pub struct Sharing {
 
 /// What becomes of a device.
 #[derive(Clone, Copy, PartialEq, Eq)]
-enum Fate {
+enum Decision {
     Kept,
     Withheld(Reason),
     /// It is part of a device that is withheld for this reason.
     PartOf(Reason),
 }
 
-impl Fate {
+impl Decision {
     fn reason(self) -> Option<Reason> {
         match self {
             Self::Kept => None,
@@ -51,14 +66,15 @@ impl Fate {
         }
     }
 
-    /// A device that merely cannot work is not worth a trap on its neighbours' accesses.
+    /// Whether Linux must not reach the device. One that merely cannot work is not worth a trap on
+    /// its neighbours' accesses.
     fn is_out_of_reach(self) -> bool {
         !matches!(self.reason(), None | Some(Reason::LostSupplier | Reason::SharedRegisters))
     }
 }
 
-/// The judge of each device and PCI host, for one choice of IOMMUs.
-struct Judge<'a> {
+/// Decides on each device and PCI host, for one choice of IOMMUs.
+struct Arbiter<'a> {
     board: &'a Board,
     iommus: Vec<usize>,
     log_device: Option<usize>,
@@ -80,18 +96,18 @@ impl Sharing {
             None => (None, None, &[][..]),
         };
         let iommus = usable_iommus(board, dma_size);
-        let mut judge = Judge { board, iommus, log_device, log_host, log_streams };
-        let mut fates = judge.devices();
-        if judge.costs_too_much(&fates, locked.has(flags::ALLOW_NO_SMMU)) {
-            judge.iommus.clear();
-            fates = judge.devices();
+        let mut arbiter = Arbiter { board, iommus, log_device, log_host, log_streams };
+        let mut decisions = arbiter.devices();
+        if arbiter.costs_too_much(&decisions, locked.has(flags::ALLOW_NO_SMMU)) {
+            arbiter.iommus.clear();
+            decisions = arbiter.devices();
         }
 
-        let is_probed = judge.iommus.iter().all(|&at| board.iommus[at].address_size.is_some());
-        let is_translated = |log: &Streams| judge.iommus.contains(&log.iommu);
+        let is_probed = arbiter.iommus.iter().all(|&at| board.iommus[at].address_size.is_some());
+        let is_translated = |log: &Streams| arbiter.iommus.contains(&log.iommu);
         let mut sharing = Self {
-            guards_dma: is_probed.then_some(judge.is_guarded()),
-            iommus: judge.iommus.clone(),
+            guards_dma: is_probed.then_some(arbiter.is_guarded()),
+            iommus: arbiter.iommus.clone(),
             log_controller: log_controller.clone(),
             translates_log: !log_streams.is_empty() && log_streams.iter().all(is_translated),
             log_suppliers: Vec::new(),
@@ -105,8 +121,8 @@ impl Sharing {
             lost: Vec::new(),
             held: Vec::new(),
         };
-        sharing.share_devices(&judge, &fates);
-        sharing.share_hosts(&judge);
+        sharing.share_devices(&arbiter, &decisions);
+        sharing.share_hosts(&arbiter);
         match &board.gic {
             Some(Gic::V2 { distributor, cpu_interface }) => {
                 sharing.kept.extend([distributor, cpu_interface]);
@@ -115,7 +131,7 @@ impl Sharing {
             None => {}
         }
         // Where one lies on a kept device's own registers, it is that device in another mode.
-        if judge.is_guarded() {
+        if arbiter.is_guarded() {
             sharing.lost.extend(subtract(board.disabled_masters.iter().copied(), &sharing.kept));
         }
         sharing.lost.extend(board.its().iter().map(|its| its.registers));
@@ -123,40 +139,41 @@ impl Sharing {
         sharing
     }
 
-    fn share_devices(&mut self, judge: &Judge<'_>, fates: &[Fate]) {
-        let iommus = || judge.iommus.iter().map(|&index| judge.board.iommus[index].registers);
-        for (index, (device, &fate)) in judge.board.devices.iter().zip(fates).enumerate() {
-            if judge.is_guarded() {
+    fn share_devices(&mut self, arbiter: &Arbiter<'_>, decisions: &[Decision]) {
+        let iommus = || arbiter.iommus.iter().map(|&index| arbiter.board.iommus[index].registers);
+        for (index, (device, &decision)) in arbiter.board.devices.iter().zip(decisions).enumerate()
+        {
+            if arbiter.is_guarded() {
                 self.held.extend(&device.dma_guards);
             }
-            if fate == Fate::Kept {
+            if decision == Decision::Kept {
                 self.devices.push(index);
                 self.kept.extend(&device.registers);
                 self.doorbells
                     .extend(device.registers.first().filter(|_| device.role == Role::Doorbell));
-            } else if fate.is_out_of_reach() {
+            } else if decision.is_out_of_reach() {
                 self.lost.extend(&device.registers);
             }
-            if let Fate::Withheld(reason) = fate {
+            if let Decision::Withheld(reason) = decision {
                 self.withhold(&device.name, &device.model, reason);
             }
             if iommus().any(|registers| device.registers.first() == Some(&registers)) {
                 self.kept_alive.push(device.name.clone());
             }
-            if fate == Fate::Withheld(Reason::LogController) {
+            if decision == Decision::Withheld(Reason::LogController) {
                 self.held.extend(device.pin_guards.iter().chain(&device.supply_guards));
                 let is_linux = |supplier: &&Supplier| {
                     (supplier.supply != Supply::Pins || device.pin_guards.is_empty())
-                        && supplier.device.is_none_or(|index| !fates[index].is_out_of_reach())
+                        && supplier.device.is_none_or(|index| !decisions[index].is_out_of_reach())
                 };
                 self.log_suppliers.extend(device.suppliers.iter().filter(is_linux).cloned());
             }
         }
     }
 
-    fn share_hosts(&mut self, judge: &Judge<'_>) {
-        for (index, host) in judge.board.pci_hosts.iter().enumerate() {
-            if let Some(reason) = judge.host(index) {
+    fn share_hosts(&mut self, arbiter: &Arbiter<'_>) {
+        for (index, host) in arbiter.board.pci_hosts.iter().enumerate() {
+            if let Some(reason) = arbiter.host(index) {
                 self.withhold(&host.name, "PCI host", reason);
             } else {
                 self.kept.extend(host.windows.iter().map(|window| window.span));
@@ -174,8 +191,8 @@ impl Sharing {
     }
 }
 
-impl Judge<'_> {
-    /// With no IOMMU at work, one more source of DMA changes nothing.
+impl Arbiter<'_> {
+    /// Whether any IOMMU is on. If none is, one more source of DMA changes nothing.
     fn is_guarded(&self) -> bool {
         !self.iommus.is_empty()
     }
@@ -218,7 +235,7 @@ impl Judge<'_> {
         is_log.then_some(Reason::LogController).or(hazard).or(dma)
     }
 
-    /// Linux's driver would reset a PHY that only the log controller uses.
+    /// Whether this is a PHY that only the log controller uses. Linux's driver would reset it.
     fn is_log_phy(&self, index: usize) -> bool {
         let devices = &self.board.devices;
         let uses = |user: &Device| {
@@ -230,51 +247,52 @@ impl Judge<'_> {
             && devices.iter().filter(|user| uses(user)).count() == 1
     }
 
-    fn devices(&self) -> Vec<Fate> {
+    fn devices(&self) -> Vec<Decision> {
         let devices = &self.board.devices;
-        let judge = |index| self.device(index).map_or(Fate::Kept, Fate::Withheld);
-        let mut fates: Vec<Fate> = (0..devices.len()).map(judge).collect();
+        let arbiter = |index| self.device(index).map_or(Decision::Kept, Decision::Withheld);
+        let mut decisions: Vec<Decision> = (0..devices.len()).map(arbiter).collect();
         // Each loss can bring others, whatever their order.
         loop {
             let mut is_settled = true;
             for (index, device) in devices.iter().enumerate() {
-                if fates[index] == Fate::Kept {
-                    fates[index] = self.consequence(device, &fates);
-                    is_settled &= fates[index] == Fate::Kept;
+                if decisions[index] == Decision::Kept {
+                    decisions[index] = self.consequence(device, &decisions);
+                    is_settled &= decisions[index] == Decision::Kept;
                 }
             }
             if is_settled {
-                return fates;
+                return decisions;
             }
         }
     }
 
-    fn consequence(&self, device: &Device, fates: &[Fate]) -> Fate {
+    fn consequence(&self, device: &Device, decisions: &[Decision]) -> Decision {
         let is_lost = |supplier: &Supplier| {
             supplier.supply.is_essential()
-                && supplier.device.is_some_and(|index| fates[index] != Fate::Kept)
+                && supplier.device.is_some_and(|index| decisions[index] != Decision::Kept)
         };
-        let covers = |(other, fate): (&Device, &Fate)| {
+        let covers = |(other, decision): (&Device, &Decision)| {
             let own = device.registers.first().filter(|own| !own.is_empty());
-            fate.is_out_of_reach()
+            decision.is_out_of_reach()
                 && own.is_some_and(|&own| other.registers.iter().any(|span| span.covers(own)))
         };
-        if let Some(reason) = device.parent.and_then(|parent| fates[parent].reason()) {
-            Fate::PartOf(reason)
+        if let Some(reason) = device.parent.and_then(|parent| decisions[parent].reason()) {
+            Decision::PartOf(reason)
         } else if device.suppliers.iter().any(is_lost) {
-            Fate::Withheld(Reason::LostSupplier)
-        } else if self.board.devices.iter().zip(fates).any(covers) {
-            Fate::Withheld(Reason::SharedRegisters)
+            Decision::Withheld(Reason::LostSupplier)
+        } else if self.board.devices.iter().zip(decisions).any(covers) {
+            Decision::Withheld(Reason::SharedRegisters)
         } else {
-            Fate::Kept
+            Decision::Kept
         }
     }
 
     /// Whether the IOMMUs would leave Linux no disk to boot from. Where the settings accept
     /// unguarded DMA, any disk, bus or network device is too high a price.
-    fn costs_too_much(&self, fates: &[Fate], may_do_without: bool) -> bool {
+    fn costs_too_much(&self, decisions: &[Decision], may_do_without: bool) -> bool {
         let is_for_dma = |why| matches!(why, Some(Reason::UncheckedDma | Reason::SharedStream));
-        let devices = || self.board.devices.iter().zip(fates.iter().map(|fate| fate.reason()));
+        let devices =
+            || self.board.devices.iter().zip(decisions.iter().map(|decision| decision.reason()));
         let disks = devices().filter(|(device, _)| device.role.can_boot()).map(|(_, why)| why);
         let mut disks = disks.chain((0..self.board.pci_hosts.len()).map(|index| self.host(index)));
         let is_useful = |device: &Device| device.role.can_boot() || device.role == Role::Network;

@@ -6,7 +6,7 @@ use hk_platform::{Span, subtract};
 
 use crate::{Board, StreamMemory, Streams};
 
-/// Each needs a VMID, of which an SMMU may have only 256.
+/// The most address spaces. Each needs a VMID, of which an SMMU may have only 256.
 pub const MAX_SPACES: usize = 128;
 
 /// One entry for each address space that is needed, in whole pages. No stream is in two of them.

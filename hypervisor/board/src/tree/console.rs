@@ -1,8 +1,8 @@
 //! The console's node.
 
+use dtoolkit::model::DeviceTree;
 use hk_platform::setup::{Console, UartKind};
 
-use super::DeviceTree;
 use super::node::{self, Node};
 
 /// The UARTs with registers of 32 bits, and where in `reg` the first that the monitor counts lies.

@@ -28,7 +28,7 @@ pub fn read(nodes: &[Node<'_>]) -> Vec<DesignWare> {
     hosts.zip(0..).filter_map(|(node, index)| host(node, index)).collect()
 }
 
-/// `None` unless the filter can guard it.
+/// Reads a DesignWare host, if the filter can guard it.
 pub fn host(node: &Node<'_>, index: u16) -> Option<DesignWare> {
     if !node.is_compatible(PLAIN) && !node.is_compatible(LAYERSCAPE) {
         return None;

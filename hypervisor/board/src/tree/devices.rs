@@ -65,7 +65,7 @@ const SIGNS_OF_DMA: [&str; 5] =
 
 const FLASH_CONTROLLERS: &[&str] = &["nand-controller", "ospi", "qspi"];
 
-/// `devices` are among `nodes`, and come parents first.
+/// Reads `devices`, which are among `nodes` and come parents first.
 pub fn read<'a>(
     nodes: &'a [Node<'a>],
     devices: impl Iterator<Item = &'a Node<'a>>,

@@ -16,7 +16,7 @@ const NOP: usize = 4;
 /// As in Linux.
 const MAX_DEPTH: usize = 64;
 
-/// `None` if the tree is malformed. Bytes after its end are ignored.
+/// Reads a tree, or returns `None` if it is malformed. Bytes after its end are ignored.
 pub fn parse(blob: &[u8]) -> Option<DeviceTree> {
     word(blob, 0).filter(|&magic| magic == MAGIC)?;
     let blob = blob.get(..word(blob, 4)?)?;

@@ -11,7 +11,8 @@ use crate::{Iommu, IommuKind, Span, Streams};
 /// An SMMUv2 matches 15 bits of a stream id at most.
 const BEYOND_SMR: u64 = !0x7fff;
 
-/// A vendor's own `compatible` on an SMMUv1 or v2 stands for quirks, or for firmware that shares it.
+/// The kind of SMMU, if the monitor can drive it. A vendor's own `compatible` on an SMMUv1 or v2
+/// stands for quirks, or for firmware that shares it.
 pub fn kind(node: &Node<'_>) -> Option<IommuKind> {
     match node::strings(node.raw, "compatible").next().filter(|_| node.has_registers())? {
         _ if node.is_compatible(&["arm,smmu-v3"]) => Some(IommuKind::SmmuV3),

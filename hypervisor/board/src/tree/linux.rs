@@ -4,11 +4,10 @@
 use alloc::format;
 use alloc::vec::Vec;
 
-use dtoolkit::ToPropertyValue;
-use dtoolkit::model::{DeviceTree, DeviceTreeNode, DeviceTreeProperty};
+use dtoolkit::model::{DeviceTree, DeviceTreeNode};
 
-use super::node::{self, Range};
-use super::{Chosen, keepers, pci};
+use super::node::{self, Range, set};
+use super::{Chosen, always_on, pci};
 use crate::{Plan, Span, Window};
 
 const IOMMU_PROPERTIES: [&str; 3] = ["iommus", "iommu-map", "iommu-map-mask"];
@@ -24,7 +23,7 @@ pub struct LinuxTree {
 impl LinuxTree {
     /// The firmware's tree, less what the plan withholds and every reference to that.
     pub fn new(mut tree: DeviceTree, plan: &Plan) -> Self {
-        let has_keepers = keepers::add(&mut tree, plan);
+        let has_keepers = always_on::add(&mut tree, plan);
         for withheld in &plan.withheld {
             let (parent, name) = withheld.name.rsplit_once('/').unwrap_or_default();
             if let Some(parent) = tree.find_node_mut(if parent.is_empty() { "/" } else { parent }) {
@@ -120,7 +119,7 @@ impl LinuxTree {
     /// Adds `/chosen` as Linux reads it, and flattens the tree.
     pub fn finish(mut self, from_loader: &Chosen) -> Vec<u8> {
         let mut chosen = DeviceTreeNode::new_unchecked("chosen");
-        let added = if self.has_keepers { keepers::COMMAND_LINE } else { "" };
+        let added = if self.has_keepers { always_on::COMMAND_LINE } else { "" };
         set(&mut chosen, "bootargs", format!("{added}{}", from_loader.command_line).as_str());
         if let Some(console) = &from_loader.console {
             set(&mut chosen, "stdout-path", console.as_str());
@@ -150,7 +149,8 @@ impl LinuxTree {
     }
 }
 
-/// Linux would wait for ever for an IOMMU, an MSI controller or a DMA engine that is gone.
+/// Removes references to an IOMMU, an MSI controller or a DMA engine that is gone. Linux would wait
+/// for it for ever.
 fn drop_dangling(raw: &mut DeviceTreeNode, providers: &[u32]) {
     let dangles = |&(name, cell): &(&str, usize)| {
         node::cells(raw, name).nth(cell).is_some_and(|to| !providers.contains(&to))
@@ -172,8 +172,4 @@ fn addressed(name: &str, span: Span, [address_cells, size_cells]: [usize; 2]) ->
 
 fn encode(number: u64, cells: usize) -> impl Iterator<Item = u8> {
     u128::from(number).to_be_bytes().into_iter().skip(16 - 4 * cells)
-}
-
-pub fn set(node: &mut DeviceTreeNode, name: &str, value: impl ToPropertyValue) {
-    node.add_property(DeviceTreeProperty::new_unchecked(name, value));
 }

@@ -1,5 +1,6 @@
 //! Device trees: reads a [`Board`] out of one, and makes the one that Linux gets.
 
+mod always_on;
 mod chips;
 mod chosen;
 mod console;
@@ -9,7 +10,6 @@ mod devices;
 mod flat;
 mod gic;
 mod iommu;
-mod keepers;
 mod linux;
 mod node;
 mod pci;
@@ -29,7 +29,7 @@ use crate::{Board, Probed, Span};
 
 const PSCI: &[&str] = &["arm,psci-0.2", "arm,psci-1.0"];
 
-/// What is missing stays missing: judging comes later.
+/// Reads a board. What the tree lacks stays missing, for the plan to decide on.
 pub fn read(tree: &DeviceTree) -> Board {
     let [nodes, disabled] = &node::by_status(tree);
     let iommus: Vec<&Node<'_>> = nodes.iter().filter(|node| iommu::kind(node).is_some()).collect();

@@ -21,7 +21,7 @@ const IMX_CONTROLLERS: &[&str] = &[
 /// Four bits for each pin of banks 1 to 4, and 32 pins to a bank.
 const RK3588_PIN_FUNCTIONS: u64 = 0x8000;
 
-/// It is empty unless every pin is covered.
+/// The guards of a disk's pins, or none unless they cover every pin.
 pub fn guards(disk: &Node<'_>, nodes: &[Node<'_>], phandles: &Phandles<'_>) -> Vec<Guard> {
     let of_group = |group| {
         let group = phandles.get(group)?;

@@ -98,8 +98,8 @@ pub fn emmc(node: &Node<'_>, nodes: &[Node<'_>], phandles: &Phandles<'_>) -> Opt
     Some(Emmc { card_clock: CardClock { register: guards[0].span.start, values }, guards })
 }
 
-/// Rockchip's registers change a bit only if the one 16 places higher is written as one. That one
-/// reads as zero, so it is the one to hold.
+/// A guard for some bits of a register. Rockchip's change a bit only if the one 16 places higher is
+/// written as one. That one reads as zero, so it is the one to hold.
 pub fn hold(device: Span, offset: u64, bits: u32) -> Guard {
     let span = Span::new(device.start.saturating_add(offset), 4);
     Guard { span, held: bits << 16, has_write_mask: 1, is_blank: 0 }

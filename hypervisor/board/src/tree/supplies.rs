@@ -25,7 +25,7 @@ pub struct Reference<'a> {
     pub entry: &'a [u8],
 }
 
-/// Those of the node that software can switch. With `ports`, those of its children too.
+/// The node's supplies that software can switch. With `ports`, those of its children too.
 pub fn of<'a>(raw: &'a DeviceTreeNode, ports: bool, phandles: &Phandles<'a>) -> Vec<Reference<'a>> {
     let mut found = Vec::new();
     for raw in core::iter::once(raw).chain(raw.children().filter(|_| ports)) {

@@ -1,4 +1,5 @@
-//! The daemon's calls. It is trusted with the log, but its addresses are checked all the same.
+//! Serves the daemon's calls. The daemon is trusted with the log, but its addresses are checked all
+//! the same.
 
 use core::sync::atomic::Ordering::Relaxed;
 
@@ -10,7 +11,7 @@ use hk_platform::Span;
 use zerocopy::{FromZeros, IntoBytes};
 
 use super::disk::DumpArea;
-use super::{Daemon, Life, Pause};
+use super::{Daemon, State, StepResult};
 use crate::hardware::{Hardware, Registers};
 
 /// The most that the daemon can put on the console at once.
@@ -19,19 +20,19 @@ const MAX_MESSAGE_BYTES: usize = 400;
 type Results = [u64; 7];
 
 impl Daemon {
-    /// Serves a call. A pause means that the context gives the CPU back.
+    /// Serves one call. Returns `Some` if the call ends the context's step.
     pub(super) fn serve(
         &self,
         hw: &impl Hardware,
         context: Context,
         registers: &mut Registers,
-    ) -> Option<Pause> {
+    ) -> Option<StepResult> {
         let [function, first, second, third, ..] = registers.arguments();
         let call = Call::from_code(function as u32);
         let result = match (call, context) {
             (Some(Call::Yield), _) => {
                 if context == Context::Consumer {
-                    self.reach(Life::Running);
+                    self.advance_to(State::Running);
                 }
                 registers.answer(Ok([]));
                 return Some((Outcome::from_code(first).unwrap_or(Outcome::More), second));
@@ -48,7 +49,7 @@ impl Daemon {
             (Some(Call::Note), _) => {
                 let bytes = self.daemon_bytes(first, second);
                 bytes
-                    .and_then(|bytes| self.recorder.encoded_note(hw, Origin::Daemon, bytes))
+                    .and_then(|bytes| self.sealer.encoded_note(hw, Origin::Daemon, bytes))
                     .map(nothing)
             }
             (Some(Call::Entropy), _) => {
@@ -73,10 +74,10 @@ impl Daemon {
         match call {
             Call::Ring => {
                 let draining = self.drains.load(Relaxed) > 0;
-                self.recorder
+                self.sealer
                     .with_ring(|ring| Ok([ring.released, ring.staged, draining.into(), 0, 0, 0, 0]))
             }
-            Call::Release => self.recorder.with_ring(|ring| {
+            Call::Release => self.sealer.with_ring(|ring| {
                 if first > ring.released {
                     self.recent_crashes.store(0, Relaxed);
                 }
@@ -119,19 +120,19 @@ impl Daemon {
 
     fn vitals(&self) -> Vitals {
         let disk_resets = self.with_disk(|disk| Ok(disk.resets())).unwrap_or(0);
-        let (last_seal, wall_offset) = self.recorder.last_seal();
+        let (last_seal, wall_offset) = self.sealer.last_seal();
         Vitals {
-            violations: self.recorder.violation_count(),
-            last_heartbeat: self.watch.last_heartbeat(),
+            violations: self.sealer.violation_count(),
+            last_heartbeat: self.deadline.last_heartbeat(),
             last_seal,
-            doubt_since: self.watch.doubt_since(),
+            doubt_since: self.deadline.doubt_since(),
             wall_offset: wall_offset as u64,
             disk_resets,
             reserved: 0,
         }
     }
 
-    /// Where a buffer in the daemon's RAM or image is.
+    /// Translates a buffer in the daemon's RAM or image to physical addresses.
     fn daemon_bytes(&self, address: u64, len: u64) -> Result<Span, Status> {
         let regions = [(daemon::RAM, self.ram), (daemon::IMAGE, self.image)];
         let inside = regions.into_iter().find_map(|(base, region)| {

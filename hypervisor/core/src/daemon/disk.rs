@@ -15,7 +15,7 @@ use hk_replay::{Controller, Disk, Error};
 use zerocopy::IntoBytes;
 
 use crate::hardware::Hardware;
-use crate::recorder::Recorder;
+use crate::sealer::Sealer;
 
 const BLOCK: u64 = BLOCK_BYTES as u64;
 
@@ -27,7 +27,7 @@ pub struct Wiring {
     pub dma: Span,
 }
 
-/// The blocks that the daemon has set aside for a dump.
+/// The blocks that the daemon has set aside for an emergency dump.
 #[derive(Clone, Copy, Debug)]
 pub struct DumpArea {
     pub first_block: u64,
@@ -35,13 +35,14 @@ pub struct DumpArea {
     pub boot: u64,
 }
 
+/// The log disk, which runs one operation at a time.
 pub struct LogDisk {
     driver: Disk<'static>,
     wiring: Wiring,
     /// The part of the DMA area that the daemon shares.
     window: Span,
     pub blocks: u64,
-    /// What the running operation transfers.
+    /// The bytes that the running operation transfers, or `None` if no operation runs.
     running: Option<Span>,
     pub dump_area: Option<DumpArea>,
     pub dump_key: Option<dump::Key>,
@@ -51,6 +52,7 @@ pub struct LogDisk {
     dumped_blocks: u64,
 }
 
+/// The driver's access to the controller.
 struct Port<'a, H>(&'a H, Wiring);
 
 impl<H: Hardware> Controller for Port<'_, H> {
@@ -66,17 +68,17 @@ impl<H: Hardware> Controller for Port<'_, H> {
         self.0.store(self.1.registers.start + u64::from(offset), width, value);
     }
 
-    // The controller may not see the caches.
+    // The controller's DMA may not be coherent with the caches.
     fn load(&mut self, offset: u32, width: u8) -> u64 {
         let word = Span::new(self.1.dma.start + u64::from(offset), width.into());
-        self.0.synchronise(word);
+        self.0.clean_and_invalidate(word);
         self.0.load(word.start, width)
     }
 
     fn store(&mut self, offset: u32, width: u8, value: u64) {
         let word = Span::new(self.1.dma.start + u64::from(offset), width.into());
         self.0.store(word.start, width, value);
-        self.0.synchronise(word);
+        self.0.clean_and_invalidate(word);
     }
 
     fn now(&mut self) -> u64 {
@@ -85,7 +87,7 @@ impl<H: Hardware> Controller for Port<'_, H> {
 }
 
 impl LogDisk {
-    /// Says on the console why there is none.
+    /// Starts the controller. Returns `None`, and prints why, if there is no working disk.
     pub fn open(hw: &impl Hardware, setup: &Setup) -> Option<Self> {
         let Setup { controller: registers, card_clock, .. } = *setup;
         let wiring = Wiring { registers, card_clock, dma: setup.layout.dma };
@@ -131,19 +133,20 @@ impl LogDisk {
         let window = self.window;
         let len = if operation == Operation::Flush { 0 } else { blocks * BLOCK };
         let data = Span::new(window.start, len.min(window.len()));
-        hw.synchronise(data);
+        hw.clean_and_invalidate(data);
         self.running = Some(data);
         Ok(())
     }
 
-    /// The first poll starts the operation. None waits.
+    /// Advances the submitted operation, which the first poll starts. Returns `Busy` instead of
+    /// waiting.
     pub fn poll(&mut self, hw: &impl Hardware) -> Result<(), Status> {
         let data = self.running.ok_or(Status::BadState)?;
         let Poll::Ready(result) = self.driver.poll(&mut Port(hw, self.wiring)) else {
             return Err(Status::Busy);
         };
         self.running = None;
-        hw.synchronise(data);
+        hw.clean_and_invalidate(data);
         result.map_err(|error| {
             hw.print(format_args!("the log disk failed: {error}"));
             Status::Failed
@@ -171,16 +174,16 @@ impl LogDisk {
     }
 
     /// Adds what is sealed to the dump, until the ring is empty or the area is full.
-    pub fn dump(&mut self, hw: &impl Hardware, recorder: &Recorder) -> Result<(), Status> {
+    pub fn dump(&mut self, hw: &impl Hardware, sealer: &Sealer) -> Result<(), Status> {
         let area = self.dump_area.filter(|area| area.blocks > 0).ok_or(Status::BadState)?;
         let key = self.dump_key.clone().ok_or(Status::BadState)?;
         let window = self.window;
-        // What the dead daemon left running; its result no longer matters.
+        // Finish any operation that the dead daemon left running. Its result no longer matters.
         self.finish(hw).ok();
         let len = loop {
             let room = area.blocks.saturating_sub(1 + self.dumped_blocks) * BLOCK;
-            recorder.pack_all(hw);
-            let (start, len) = recorder.with_ring(|ring| {
+            sealer.pack_all(hw);
+            let (start, len) = sealer.with_ring(|ring| {
                 let len = (ring.staged - ring.released).min(window.len()).min(room);
                 // Each seal is encrypted once, in the ring, so a block that is written again holds
                 // the same ciphertext.
@@ -205,7 +208,7 @@ impl LogDisk {
                 self.complete(hw, Operation::Flush, 0, 0)?;
             }
             // A part of a block stays in the ring, to be written again with what follows it.
-            recorder.with_ring(|ring| ring.release(start + len / BLOCK * BLOCK))?;
+            sealer.with_ring(|ring| ring.release(start + len / BLOCK * BLOCK))?;
             self.dumped_blocks += len / BLOCK;
             if len < window.len() {
                 break self.dumped_blocks * BLOCK + len % BLOCK;

@@ -24,9 +24,9 @@ const BANK_BYTES: u64 = 0x80;
 
 pub struct Gic {
     distributor: Span,
-    /// By address.
+    /// Sorted by address.
     redistributors: Vec<(Redistributor, Lock<Shadow>)>,
-    /// The private interrupts that are the monitor's; none unless it owns the deadline.
+    /// The ids of the PPIs that the monitor uses. There are none unless it owns the deadline.
     own: Vec<u64>,
     /// The real LPI configuration table; empty if Linux gets no LPIs.
     properties: Span,
@@ -86,12 +86,12 @@ impl Gic {
         let table = property_table(lpis.propbaser);
         let from = Span::new(table.start, table.len().min(lpis.bytes_in_use));
         // Linux may have written it uncached, and the GIC reads past the caches.
-        bus.synchronise(from);
+        bus.clean_and_invalidate(from);
         bus.copy(from, self.properties.start);
-        bus.synchronise(Span::new(self.properties.start, from.len()));
+        bus.clean_and_invalidate(Span::new(self.properties.start, from.len()));
     }
 
-    /// Only its first page is filtered, and only when the monitor owns the deadline.
+    /// Filters the distributor's first page, which traps only when the monitor owns the deadline.
     fn distributor(&self, distributor: Frame<'_>, access: Access) -> Option<u64> {
         let is_priority = Span::new(GICD_IPRIORITYR.offset, 1024).covers(access.bytes);
         // Linux turns the distributor off and on at boot. It stays on.
@@ -125,7 +125,7 @@ impl Gic {
         }
     }
 
-    /// False if it is a violation.
+    /// Emulates a store to a redistributor's first frame. Returns false if it is a violation.
     fn write_control(
         &self,
         frames: Frame<'_>,
@@ -172,7 +172,8 @@ impl Gic {
         true
     }
 
-    /// Once they are on they stay on, since some GICs cannot turn them off.
+    /// Turns LPIs on, with the monitor's tables. They then stay on, since some GICs cannot turn
+    /// them off.
     fn enable_lpis(&self, frames: Frame<'_>, pending: u64) {
         if !frames.at(GICR_CTLR).is_set(GICR_CTLR::EnableLPIs) {
             frames.at(GICR_PROPBASER).write(
@@ -188,7 +189,8 @@ impl Gic {
         }
     }
 
-    /// In a register with so many `bits` for each interrupt from `first` on, the monitor's bits.
+    /// The mask of the monitor's interrupts, in a register that has `bits` bits for each interrupt
+    /// from `first` on.
     fn own_bits(&self, first: u64, bits: u64) -> u64 {
         let places =
             self.own.iter().filter_map(|id| id.checked_sub(first)).map(|index| index * bits);
@@ -198,7 +200,8 @@ impl Gic {
         fields.map(|field| field.val(u64::MAX).value).sum()
     }
 
-    /// Linux resets all private interrupts at once, so leaving the monitor's out is no violation.
+    /// Filters a redistributor's SGI and PPI frame. Linux resets all of these interrupts at once,
+    /// so a write to the monitor's is dropped and is no violation.
     fn private(&self, frames: Frame<'_>, access: Access) -> Option<u64> {
         // Which interrupt the access starts with, in an array with so many bits for each.
         let first = |start: u64, bits: u64| {

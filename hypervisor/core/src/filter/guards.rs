@@ -23,7 +23,7 @@ impl Filter for Guards {
         let Some(wanted) = access.value.filter(|_| held != 0) else {
             return Some(access.pass(memory));
         };
-        // The bits are those of a whole word, so a store of any other size changes nothing.
+        // `held` is a mask for a 32-bit word, so a store of any other size is dropped.
         let is_partial = held != u32::MAX && access.bytes.len() == 4;
         let held = if is_partial { held.into() } else { u64::MAX };
         let old = Access { value: None, ..access }.pass(memory);

@@ -28,17 +28,17 @@ use crate::violation::Violation;
 pub type Report<'a> = &'a dyn Fn(Violation);
 
 pub trait Filter: Send + Sync {
-    /// What a load returns; for a store, anything. `None` if the address is not this filter's, or
-    /// if no driver would make the access, which then faults.
+    /// Emulates one access, and returns the value of a load. Returns `None` if the address is not
+    /// this filter's, or if no driver would make the access. Linux then takes a fault.
     fn access(&self, hw: &dyn Platform, access: Access, report: Report<'_>) -> Option<u64>;
 }
 
 /// One load or store of 1, 2, 4 or 8 bytes, aligned to its size.
 #[derive(Clone, Copy, Debug)]
 pub struct Access {
-    /// Addresses at first, and offsets after [`Self::within`].
+    /// The bytes accessed: physical addresses at first, and offsets after [`Self::within`].
     pub bytes: Span,
-    /// What a store writes.
+    /// The value of a store, or `None` for a load.
     pub value: Option<u64>,
 }
 
@@ -50,17 +50,17 @@ impl Access {
         })
     }
 
-    /// Whether it is to this register, or a part of it, and to nothing else.
+    /// Whether the access lies wholly within this register.
     fn is_to<R>(self, register: Register<R>) -> bool {
         register.bytes().covers(self.bytes)
     }
 
-    /// What a register that holds `old` would hold after this access.
+    /// The value that a register which holds `old` would hold after this access.
     fn stored<R>(self, register: Register<R>, old: u64) -> u64 {
         self.value.map_or(old, |value| overlay((self.bytes, value), (register.bytes(), old)))
     }
 
-    /// `word`, which this access moves, with `value` in the place of the register's bytes.
+    /// Returns the loaded `word`, with `value` in place of the bytes that come from `register`.
     fn showing<R>(self, word: u64, register: Register<R>, value: u64) -> u64 {
         overlay((register.bytes(), value), (self.bytes, word))
     }
@@ -74,7 +74,7 @@ impl Access {
     }
 }
 
-/// The second word, with the first one's bytes wherever their places overlap.
+/// Returns the second word, with the first word's bytes wherever their spans overlap.
 fn overlay((top_place, top): (Span, u64), (place, word): (Span, u64)) -> u64 {
     let mut bytes = word.to_le_bytes();
     for (at, byte) in (top_place.start..top_place.end).zip(top.to_le_bytes()) {
@@ -85,7 +85,7 @@ fn overlay((top_place, top): (Span, u64), (place, word): (Span, u64)) -> u64 {
     u64::from_le_bytes(bytes)
 }
 
-/// The memory in which an address that Linux names may lie. None of it is ever protected.
+/// Linux's own RAM: the only memory that the monitor touches at an address which Linux gives.
 pub struct LinuxRam(pub Vec<Span>);
 
 impl LinuxRam {

@@ -1,8 +1,8 @@
-//! The recording build, which makes disk drivers and protects nothing.
+//! The filter of the recording build, which traces Linux's disk drivers and protects nothing.
 //!
-//! Linux keeps the log controller, but each access to its registers stops here and is reported on
-//! the console. The recorder at the other end may read Linux's memory before it lets the access
-//! complete. All knowledge of controllers is at that end: `hk_drivers::record` has the dialogue.
+//! Linux keeps the log controller, but each access to its registers traps and is reported on the
+//! console. The tracer at the other end may read Linux's memory before it lets the access complete.
+//! Only the tracer knows about controllers: `hk_drivers::record` has the protocol.
 
 use alloc::sync::Arc;
 use alloc::vec::Vec;
@@ -37,7 +37,7 @@ impl Filter for Taps {
         let mut word = access.value.unwrap_or_else(|| hw.load(address, width));
         if let Some(offset) = offset {
             hw.print(format_args!("@{verb} {offset:#x} {width} {word:#x}"));
-            word = self.obey(hw);
+            word = self.answer_commands(hw);
         }
         if access.value.is_some() {
             hw.store(address, width, word);
@@ -51,8 +51,8 @@ impl Taps {
         Self { taps: setup.taps.read(bus), console: setup.console, linux_ram }
     }
 
-    /// Serves the recorder until it gives the value with which to go on.
-    fn obey(&self, hw: &dyn Platform) -> u64 {
+    /// Answers the tracer's commands, until it gives the value with which to go on.
+    fn answer_commands(&self, hw: &dyn Platform) -> u64 {
         loop {
             let mut buffer = [0; 32];
             let line = self.read_line(hw, &mut buffer);
@@ -63,7 +63,7 @@ impl Taps {
                     if address.is_multiple_of(4) && self.linux_ram.holds(address, 4) =>
                 {
                     // Linux may have written it uncached, and the controller past the caches.
-                    hw.synchronise(Span::new(address, 4));
+                    hw.clean_and_invalidate(Span::new(address, 4));
                     hw.print(format_args!("@word {:#x}", hw.load(address, 4)));
                 }
                 _ => hw.print(format_args!("@refused {line}")),

@@ -1,6 +1,7 @@
-//! The watched pages: where each lay when the watch began, and the names of what is in them.
+//! The kernel's watched pages: where each was when the watch began, and the symbols in them.
 //!
-//! They are read at those places, and never through Linux's page tables, which it can change.
+//! They are read at those physical addresses, and never through Linux's page tables, which it can
+//! change.
 
 use alloc::vec::Vec;
 
@@ -23,7 +24,7 @@ pub struct Run {
 
 pub struct Kernel {
     pub map: Map,
-    /// The kernel's code is first.
+    /// The watched pages, starting with the kernel's code.
     pub runs: Vec<Run>,
 }
 
@@ -57,7 +58,7 @@ impl Kernel {
         self.is_mapped(hw).then_some(())
     }
 
-    /// Whether this CPU has the kernel's code where it was, as it has not after a kexec.
+    /// Whether this CPU still maps the kernel's code where it was. After a kexec it does not.
     pub fn is_mapped(&self, hw: &impl Hardware) -> bool {
         self.runs.first().is_some_and(|run| run.is_mapped(hw, 0))
     }
@@ -75,7 +76,7 @@ impl Kernel {
         self.map.module.into_iter().any(|part| span(part).contains(address))
     }
 
-    /// Bytes that are not watched read as zero.
+    /// Reads a value at a kernel address. Bytes that are not watched read as zero.
     pub fn get<T: FromBytes + IntoBytes>(&self, bus: &impl Bus, address: u64) -> T {
         let (mut value, wanted) = (T::new_zeroed(), Span::new(address, size_of::<T>() as u64));
         for run in &self.runs {
@@ -125,7 +126,8 @@ impl Kernel {
         Some(Symbol { bounds: [start, address + 1], name: self.name(bus, count_before(start)) })
     }
 
-    /// Each name is a length and that many tokens, and every 256th has a marker.
+    /// Reads a symbol's name from kallsyms. Each name is a length and that many tokens, and every
+    /// 256th has a marker.
     fn name(&self, bus: &impl Bus, index: u64) -> [u8; NAME_BYTES] {
         let Kallsyms { markers, names, token_index, token_table, .. } = self.map.kallsyms;
         let byte =

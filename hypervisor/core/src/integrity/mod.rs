@@ -1,7 +1,7 @@
-//! The watch over the kernel's code and read-only data, the recorder's module and the vector base.
+//! Watches the kernel's code and read-only data, the collector's module and `VBAR_EL1`.
 //!
-//! Their pages are read-only in stage 2, so each write comes here first. It is judged, recorded and
-//! then carried out: a recorder must not crash a kernel that it has misjudged.
+//! Their pages are read-only in stage 2, so each write traps. The monitor classifies the write,
+//! records it and then carries it out. It refuses none, because a mistake would crash the kernel.
 
 mod kernel;
 mod patching;
@@ -21,22 +21,23 @@ use hk_platform::{PAGE, Span};
 use self::kernel::Kernel;
 use self::patching::{Patching, Verdict};
 use self::permissions::Permissions;
+use crate::deadline::Deadline;
 use crate::filter::LinuxRam;
 use crate::hardware::{Hardware, Invalidation, Ipa, Registers, Va};
-use crate::recorder::{Ration, Recorder};
+use crate::sealer::{RateLimit, Sealer};
 use crate::sync::Lock;
 use crate::syndrome::{ESR_EL2, Syndrome};
-use crate::watch::Watch;
 
-/// At each heartbeat, so many pages are checked for being mapped where they were.
+/// How many pages each heartbeat checks for still being mapped where they were.
 const SWEEP_PAGES: usize = 256;
 const SWEEP_PAUSE_NANOS: u64 = HEARTBEAT_MILLIS as u64 * 1_000_000 / 2;
 
 pub struct Integrity {
-    recorder: Arc<Recorder>,
-    watch: Arc<Watch>,
+    sealer: Arc<Sealer>,
+    deadline: Arc<Deadline>,
     pub linux_ram: Arc<LinuxRam>,
-    /// Zeros while nothing is watched. With KPTI most exits read them, so they take no lock.
+    /// The allowed values of `VBAR_EL1`, or zeros while nothing is watched. With KPTI most exits
+    /// read them, so they take no lock.
     vectors: [AtomicU64; MAX_VECTORS],
     state: Lock<State>,
 }
@@ -47,17 +48,17 @@ struct State {
     patching: Patching,
     permissions: Permissions,
     sweep: Sweep,
-    /// A flood of hooks must not crowd out a change.
-    hooks: Ration,
-    changes: Ration,
+    /// Hooks and changes have separate limits, so that a flood of hooks cannot crowd out a change.
+    hooks: RateLimit,
+    changes: RateLimit,
 }
 
 #[derive(Clone, Copy)]
 enum Phase {
     Off,
     On,
-    /// This change was made with the kernel no longer mapped, as kexec makes it. It counts only if
-    /// that kernel turns out to be alive.
+    /// This change was made while the kernel was no longer mapped, as in a kexec. It is reported
+    /// only if that kernel sends another heartbeat.
     Replaced(Change),
 }
 
@@ -65,11 +66,11 @@ enum Phase {
 struct Change {
     cause: &'static str,
     address: u64,
-    /// What was there, and what came in its place.
+    /// The old value and the new one.
     values: Option<[u64; 2]>,
     /// The instruction that wrote.
     pc: Option<u64>,
-    /// The change was made no earlier.
+    /// The earliest time at which the change can have been made.
     since: u64,
 }
 
@@ -78,7 +79,7 @@ struct Change {
 struct Sweep {
     run: usize,
     offset: u64,
-    /// When the last pass began, and this one.
+    /// When the last pass began, and when this one did.
     began: [u64; 2],
     resumes: u64,
 }
@@ -86,8 +87,8 @@ struct Sweep {
 impl Integrity {
     pub fn new(
         setup: &Setup,
-        recorder: Arc<Recorder>,
-        watch: Arc<Watch>,
+        sealer: Arc<Sealer>,
+        deadline: Arc<Deadline>,
         linux_ram: Arc<LinuxRam>,
     ) -> Self {
         let (kernel, patching, permissions) =
@@ -95,7 +96,7 @@ impl Integrity {
         let (sweep, hooks, changes) = Default::default();
         let state =
             State { phase: Phase::Off, kernel, patching, permissions, sweep, hooks, changes };
-        Self { recorder, watch, linux_ram, vectors: Default::default(), state: Lock::new(state) }
+        Self { sealer, deadline, linux_ram, vectors: Default::default(), state: Lock::new(state) }
     }
 
     /// Begins to watch what the map at this address names. Each kernel can ask once.
@@ -104,7 +105,7 @@ impl Integrity {
         if state.permissions.root == 0 {
             return Ok(());
         }
-        if !(matches!(state.phase, Phase::Off) && self.recorder.is_registered()) {
+        if !(matches!(state.phase, Phase::Off) && self.sealer.is_registered()) {
             return Err(Status::BadState);
         }
         state.kernel.locate(hw, &self.linux_ram, map).ok_or(Status::BadArgument)?;
@@ -116,18 +117,18 @@ impl Integrity {
         state.patching.kprobes.clear();
         (state.phase, state.sweep) =
             (Phase::On, Sweep { began: [hw.now(); 2], ..Sweep::default() });
-        // The first says that the others are there.
+        // The first is stored last, because readers take it as the sign that all are set.
         self.vectors
             .iter()
             .zip(state.kernel.map.vectors)
             .rev()
             .for_each(|(to, at)| to.store(at, Relaxed));
         let bytes = state.kernel.runs.iter().map(|run| run.pages.len()).sum();
-        self.recorder.attest_note(hw, false, "kernel_watched", &[("bytes", Number(bytes))]);
+        self.sealer.attest_note(hw, false, "kernel_watched", &[("bytes", Number(bytes))]);
         Ok(())
     }
 
-    /// Another kernel has registered, which is an alarm of its own.
+    /// Stops watching, because another kernel has registered. That raises an alarm of its own.
     pub fn forget(&self, hw: &impl Hardware) {
         let state = &mut *self.state.lock();
         if !matches!(state.phase, Phase::Off) {
@@ -142,8 +143,8 @@ impl Integrity {
         state.phase = next;
     }
 
-    /// Takes a write that stage 2 did not permit. Returns whether the instruction is done, and need
-    /// not run again; or `None` if it was not to Linux's own memory.
+    /// Handles a write that stage 2 did not permit. Returns whether the instruction is done and
+    /// need not run again, or `None` if it was not to Linux's own memory.
     pub fn write(
         &self,
         hw: &impl Hardware,
@@ -172,7 +173,7 @@ impl Integrity {
         let verdict = match values {
             Some([old, _]) if old == new => Verdict::Routine,
             Some(values) if is_code => {
-                state.patching.judge(hw, &state.kernel, address, width, values)
+                state.patching.classify(hw, &state.kernel, address, width, values)
             }
             _ => Verdict::Foreign(if is_code { "code" } else { "data" }),
         };
@@ -185,14 +186,15 @@ impl Integrity {
         if is_plain {
             hw.store(physical, width, new);
         } else {
-            // The syndrome does not describe it, so Linux gets the page back to make it itself.
+            // The syndrome does not describe the store, so the page is made writable and Linux
+            // repeats it.
             state.permissions.set(hw, Span::new(physical, 1).pages(), true);
             hw.invalidate(Invalidation::Everything);
         }
         Some(is_plain)
     }
 
-    /// `VBAR_EL1` has gone from one of these values to the other, since the time given.
+    /// Handles a change of `VBAR_EL1` from the first value to the second, made after `since`.
     pub fn vectors_moved(
         &self,
         hw: &impl Hardware,
@@ -211,8 +213,9 @@ impl Integrity {
         }
     }
 
-    /// The kernel is alive. It could run a changed copy of a page, and never write to the page.
-    pub fn hear(&self, hw: &impl Hardware) {
+    /// Checks the mappings of the next few pages. A kernel could run a changed copy of a page
+    /// without ever writing to the original.
+    pub fn on_heartbeat(&self, hw: &impl Hardware) {
         let (state, now) = (&mut *self.state.lock(), hw.now());
         if let Phase::Replaced(change) = state.phase {
             state.phase = Phase::Off;
@@ -229,7 +232,7 @@ impl Integrity {
                 return;
             };
             if !run.is_mapped(hw, offset) {
-                // Each pass would find it again.
+                // Stop checking, or each pass would report it again.
                 state.sweep.resumes = u64::MAX;
                 let address = run.mapped_at + offset;
                 return self.note(
@@ -244,25 +247,26 @@ impl Integrity {
         }
     }
 
+    /// Records a change that is not the kernel's own patching, unless it may be part of a kexec.
     fn suspect(&self, hw: &impl Hardware, state: &mut State, linux: &Registers, change: Change) {
         // With KPTI, user space does not have the kernel mapped either.
         if linux.is_in_user_space() || state.kernel.is_mapped(hw) {
             return self.note(hw, state, change, true);
         }
         self.release(hw, state, Phase::Replaced(change));
-        self.recorder.attest_note(hw, false, "kernel_replaced", &[]);
+        self.sealer.attest_note(hw, false, "kernel_replaced", &[]);
     }
 
     fn note(&self, hw: &impl Hardware, state: &mut State, change: Change, is_foreign: bool) {
         let Change { cause, address, values, pc, since } = change;
-        let is_first = is_foreign && self.watch.doubt_kernel(hw, since);
+        let is_first = is_foreign && self.deadline.doubt_kernel(hw, since);
         if is_first {
             // What was recorded up to here is still true, and the change could wipe it.
-            self.recorder.snapshot_all(hw);
+            self.sealer.snapshot_all(hw);
         }
-        let ration = if is_foreign { &mut state.changes } else { &mut state.hooks };
-        if !ration.spend(hw.now()) {
-            ration.unstored += 1;
+        let limit = if is_foreign { &mut state.changes } else { &mut state.hooks };
+        if !limit.try_take(hw.now()) {
+            limit.unstored += 1;
             return;
         }
         let [symbol, writer] = [Some(address), pc].map(|at| state.kernel.symbol(hw, at?));
@@ -277,13 +281,13 @@ impl Integrity {
             pc.map(|pc| ("pc", Address(pc))),
             writer.as_ref().map(|writer| ("writer", Text(name(writer)))),
             Some(("cpu", Number(hw.cpu() as u64))),
-            (ration.unstored > 0).then_some(("skipped", Number(ration.unstored))),
+            (limit.unstored > 0).then_some(("skipped", Number(limit.unstored))),
         ];
         let (mut fields, count) = (known.map(|_| ("", Number(0))), known.iter().flatten().count());
         fields.iter_mut().zip(known.into_iter().flatten()).for_each(|(to, field)| *to = field);
         let event = if is_foreign { "kernel_changed" } else { "kernel_patched" };
-        let is_stored = self.recorder.attest_note(hw, is_first, event, &fields[..count]);
-        ration.unstored = if is_stored { 0 } else { ration.unstored + 1 };
+        let is_stored = self.sealer.attest_note(hw, is_first, event, &fields[..count]);
+        limit.unstored = if is_stored { 0 } else { limit.unstored + 1 };
     }
 }
 

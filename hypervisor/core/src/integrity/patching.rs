@@ -18,7 +18,7 @@ const BL: u32 = 0x9400_0000;
 const DISTANCE: u32 = 0x03ff_ffff;
 
 const MAX_KPROBES: usize = 4096;
-/// A jump table is read so many entries at a time, and up to its 131,072nd.
+/// A jump table is read this many entries at a time, up to 131,072 in all.
 const ENTRIES: usize = 32;
 const MAX_READS: u64 = 4096;
 
@@ -43,8 +43,8 @@ impl Patching {
         Self { kprobes: Vec::with_capacity(MAX_KPROBES), last_read: 0 }
     }
 
-    /// Judges an aligned write to code.
-    pub fn judge(
+    /// Classifies an aligned write to code.
+    pub fn classify(
         &mut self,
         bus: &impl Bus,
         kernel: &Kernel,
@@ -52,7 +52,8 @@ impl Patching {
         width: u8,
         [old, new]: [u64; 2],
     ) -> Verdict {
-        // Two words before each such function point to its `ftrace_ops`. No instruction looks so.
+        // The two words before a traceable function point to its `ftrace_ops`. No instruction looks
+        // like such a pointer.
         let is_pointer = |value: u64| value >> 52 == 0xfff;
         let is_entry = |at: u64| matches!(kernel.get(bus, at), SAVE_LINK | KPROBE);
         if width == 8
@@ -78,7 +79,8 @@ impl Patching {
                 }
                 Verdict::Hook("kprobe")
             }
-            // One that is not in the list is older than the watch, or found the list full.
+            // A breakpoint that is not in the list was set before the watch began, or when the list
+            // was full.
             (KPROBE, _) => match self.kprobes.iter().position(|&(place, _)| place == at) {
                 Some(index) if self.kprobes.swap_remove(index).1 != new => Verdict::Foreign("code"),
                 _ => Verdict::Routine,

@@ -10,7 +10,7 @@ use crate::hardware::{Hardware, Invalidation};
 const ENTRIES: u64 = PAGE / 8;
 
 pub struct Permissions {
-    /// Zero if Linux has no stage 2.
+    /// The root of Linux's stage 2 tables, or zero if it has none.
     pub root: u64,
     /// How many bytes one of the root's descriptors maps.
     root_reach: u64,
@@ -23,9 +23,8 @@ impl Permissions {
         Self { root: setup.linux_space, root_reach, spare_tables: setup.spare_tables }
     }
 
-    /// Changes whole pages of Linux's memory. A block stays one unless the pages end within it. If
-    /// that needs a table and none is left, all of the block is made writable, or none of it
-    /// read-only; this then returns false.
+    /// Sets the permission of whole pages, and splits a block if they end within it. With no spare
+    /// table left, the whole block is made writable; a request for read-only then returns false.
     pub fn set(&mut self, hw: &impl Hardware, pages: Span, is_writable: bool) -> bool {
         let permission = if is_writable { S2AP::ReadWrite } else { S2AP::ReadOnly };
         let mut at = pages.start;

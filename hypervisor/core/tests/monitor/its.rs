@@ -1,72 +1,11 @@
 //! The filter of the ITS, and the LPIs' tables.
 
-use std::cell::Cell;
-
-use hk_board::Span;
 use proptest::prelude::*;
 use proptest::sample::select;
 
-use crate::board::memory::{GITS_BASER, GITS_CBASER, GITS_CREADR, GITS_CWRITER, ITT_ENTRY_BYTES};
-use crate::board::{Design, FIRMWARE, Host, ITS, PAGE, RAM, REDISTRIBUTORS};
-
-const VALID: u64 = 1 << 63;
-const QUEUE: u64 = RAM.start;
-const PROPERTIES: u64 = RAM.start + 0x1_0000;
-const ITT: u64 = RAM.start + 0x2_0000;
-const PROPBASER: u64 = REDISTRIBUTORS.start + 0x70;
-const ADDRESS: u64 = 0xf_ffff_ffff_ff00;
-
-const SYNC: u64 = 0x05;
-const MAPD: u64 = 0x08;
-const MAPC: u64 = 0x09;
-const MAPTI: u64 = 0x0a;
-const INV: u64 = 0x0c;
-const MOVALL: u64 = 0x0e;
-const VMAPP: u64 = 0x29;
-
-/// Drives the ITS as Linux does.
-struct Driver {
-    host: Host,
-    next: Cell<u64>,
-}
-
-impl Driver {
-    fn new(virtual_lpis: bool) -> Self {
-        let host = Host::boot_design(Design { virtual_lpis, ..Design::default() }, |_| {});
-        for (register, value) in [
-            (GITS_BASER, VALID | 1 << 56 | 7 << 48 | ITT),
-            (GITS_BASER + 8, 0),
-            (GITS_CBASER, VALID | QUEUE),
-            (GITS_CWRITER, 0),
-            (PROPBASER, PROPERTIES | 15),
-        ] {
-            host.access(register, 8, Some(value)).unwrap();
-            assert_eq!(host.access(register, 8, None), Ok(value));
-        }
-        Self { host, next: Cell::new(0) }
-    }
-
-    /// Returns what the real ITS got.
-    fn send(&self, commands: &[[u64; 4]]) -> Vec<[u64; 4]> {
-        for command in commands {
-            self.host
-                .memory
-                .borrow_mut()
-                .write(QUEUE + self.next.get(), &command.map(u64::to_le_bytes).concat());
-            self.next.update(|next| (next + 32) % PAGE);
-        }
-        self.host.access(GITS_CWRITER, 4, Some(self.next.get())).unwrap();
-        assert!(
-            (0..=commands.len())
-                .any(|_| self.host.access(GITS_CREADR, 4, None) == Ok(self.next.get()))
-        );
-        std::mem::take(&mut self.host.memory.borrow_mut().its_commands)
-    }
-}
-
-fn map_device(device: u64, size: u64) -> [u64; 4] {
-    [device << 32 | MAPD, size, VALID | ITT, 0]
-}
+use crate::board::its::*;
+use crate::board::memory::{GITS_BASER, GITS_CBASER, GITS_CWRITER};
+use crate::board::{FIRMWARE, ITS, PAGE, RAM, REDISTRIBUTORS};
 
 #[test]
 fn an_honest_driver_maps_and_enables_an_interrupt() {
@@ -182,40 +121,13 @@ fn any_command() -> impl Strategy<Value = [u64; 4]> {
 proptest! {
     #![proptest_config(crate::seeded(16))]
 
-    /// It checks every id as an ITS would that checks nothing itself.
     #[test]
     fn no_commands_make_the_its_reach_past_its_own_tables(batches in prop::collection::vec(prop::collection::vec(any_command(), 1..100), 8)) {
-        let driver = Driver::new(true);
-        let host = &driver.host;
-        let its = host.setup.gic.its.read(&crate::board::Cpu(host, 0))[0];
-        let device_table = ((host.load(GITS_BASER, 8) & 0xff) + 1) * 0x1_0000;
-        let is_redistributor = |word: u64| (0..3).any(|cpu| host.design.redistributor(cpu) == word & 0xf_ffff_ffff_0000);
-        let mut itts = std::collections::BTreeMap::new();
-        let mut mapped = 0;
-        let mut batches = batches;
-        batches.insert(0, vec![map_device(1, 3), [1 << 32 | MAPTI, 8192 << 32, 0, 0]]);
-        for [first, second, third, fourth] in batches.iter().flat_map(|batch| driver.send(batch)) {
-            let (opcode, device) = (first & 0xff, first >> 32);
-            prop_assert!(opcode < 0x10 && 8 * device < device_table);
-            match opcode {
-                MAPD if third & VALID == 0 => drop(itts.remove(&device)),
-                MAPD => {
-                    let itt = Span::new(third & ADDRESS, ITT_ENTRY_BYTES << (second + 1));
-                    itts.remove(&device);
-                    prop_assert!(its.itts.covers(itt) && !itts.values().any(|other: &Span| other.overlaps(itt)));
-                    itts.insert(device, itt);
-                }
-                MAPC => prop_assert!(third & 0xffff < 3 && (third & VALID == 0 || is_redistributor(third))),
-                SYNC => prop_assert!(is_redistributor(third)),
-                MOVALL => prop_assert!(is_redistributor(third) && is_redistributor(fourth)),
-                0x0d => prop_assert!(third < 3),
-                _ => prop_assert!((second & 0xffff_ffff) * ITT_ENTRY_BYTES < itts[&device].len() && third < 3),
-            }
-            if opcode == MAPTI {
-                prop_assert!((8192..65536).contains(&(second >> 32)));
-                mapped += 1;
-            }
+        let (driver, mut model) = (Driver::new(true), Model::default());
+        let honest = vec![map_device(1, 3), [1 << 32 | MAPTI, 8192 << 32, 0, 0]];
+        for batch in [honest].iter().chain(&batches) {
+            driver.send(batch).into_iter().for_each(|command| model.run(&driver.host, command));
         }
-        prop_assert!(mapped > 0);
+        prop_assert!(model.mapped_events > 0);
     }
 }

@@ -25,7 +25,8 @@ fn all_but_the_pool_and_the_shared_pages_goes_to_the_realm() {
     let (layout, setup) = (host.layout, host.setup);
     let taken = [&setup.granules[..], &[hk_loader::realm::private(&layout)]].concat();
     let is_taken = |span: Span| taken.iter().any(|taken| taken.covers(span));
-    let secrets = [layout.daemon_ram, layout.staging, layout.outboxes, layout.dma, layout.brief];
+    let secrets =
+        [layout.daemon_ram, layout.staging, layout.outboxes, layout.dma, layout.boot_info];
     let controls = [layout.monitor, layout.stacks, layout.heap, layout.setup, layout.tables];
     let devices = [setup.controller, Span::new(ECAM.start, ECAM_BYTES)];
     assert!(secrets.into_iter().chain(controls).chain(devices).all(is_taken));

@@ -4,8 +4,7 @@ use anyhow::Result;
 
 use crate::class::Answer::{Awaited, Cleared, HighestEvent};
 use crate::class::Role::{Command, Setup, Skipped, SlotBits};
-use crate::class::{Area, Class, Keep, Layout, Ports, Register, Then};
-use crate::record::Tap;
+use crate::class::{Area, Class, Keep, Layout, Ports, Register, Tap, Then};
 
 const IDENTIFY_DEVICE: u32 = 0xec;
 const SET_FEATURES: u32 = 0xef;
@@ -97,7 +96,7 @@ fn choose() -> Vec<String> {
     steps
 }
 
-fn follow(tap: &mut Tap, offset: u32, value: u32) -> Result<()> {
+fn follow(tap: &mut dyn Tap, offset: u32, value: u32) -> Result<()> {
     match offset {
         0x100 => tap.locate("headers", value)?,
         0x108 => tap.locate("received", value)?,

@@ -4,8 +4,7 @@ use anyhow::Result;
 
 use crate::class::Answer::{self, Awaited, Compared};
 use crate::class::Role::{Command, Setup};
-use crate::class::{Area, Class, Keep, Layout, Register, Then};
-use crate::record::Tap;
+use crate::class::{Area, Class, Keep, Layout, Register, Tap, Then};
 
 const CREATE_SQ: u32 = 0x01;
 const CREATE_CQ: u32 = 0x05;
@@ -59,7 +58,7 @@ pub const CLASS: Class = Class {
     ports: None,
 };
 
-fn follow(tap: &mut Tap, offset: u32, value: u32) -> Result<()> {
+fn follow(tap: &mut dyn Tap, offset: u32, value: u32) -> Result<()> {
     match offset {
         0x28 => tap.locate("admin_sq", value)?,
         0x30 => tap.locate("admin_cq", value)?,

@@ -4,8 +4,7 @@ use anyhow::Result;
 
 use crate::class::Answer::{Awaited, ComparedInTransfers, Events};
 use crate::class::Role::{Argument, Command, Setting, Setup, Skipped};
-use crate::class::{Area, Bits, Class, Keep, Layout, Register, Then};
-use crate::record::Tap;
+use crate::class::{Area, Bits, Class, Keep, Layout, Register, Tap, Then};
 
 const APPLICATION_COMMAND: Keep = Keep(55, Then::Nothing);
 
@@ -74,7 +73,7 @@ pub const CLASS: Class = Class {
     ports: None,
 };
 
-fn follow(tap: &mut Tap, offset: u32, value: u32) -> Result<()> {
+fn follow(tap: &mut dyn Tap, offset: u32, value: u32) -> Result<()> {
     match offset {
         0x58 => {
             tap.locate("descriptors", value)?;

@@ -11,7 +11,7 @@ const MAX_PIECES: usize = 3;
 /// An operand in a template's words, and the lengths of transfer that it holds for, if not all.
 pub type Piece = (String, Option<RangeInclusive<u64>>);
 
-/// `None` if nothing that a template knows explains the samples.
+/// Finds the formula, or returns `None` if nothing that a template knows explains the samples.
 pub fn fit(samples: &[Move]) -> Option<Vec<Piece>> {
     let first = samples.first()?;
     if samples.iter().all(|sample| sample.value == first.value) {

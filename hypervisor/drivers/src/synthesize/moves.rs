@@ -63,7 +63,7 @@ pub struct Move {
 pub struct Moves {
     /// Everything before the first sample.
     pub bring_up: Vec<Move>,
-    /// Of the commands in `bring_up`.
+    /// The opcodes of the commands in `bring_up`.
     pub opcodes: Vec<u32>,
     pub samples: Vec<(Sample, Vec<Move>)>,
 }

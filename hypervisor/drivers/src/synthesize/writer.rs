@@ -9,7 +9,7 @@ use super::moves::{Move, Place, Value, Verb};
 use crate::class::{Area, Bits, Class, Layout};
 use crate::compile::FIRST_LINE;
 
-/// Between two rounds of a `repeat`.
+/// The pause between two rounds of a `repeat`.
 const REPEAT_MILLIS: u16 = 10;
 
 pub struct Writer {

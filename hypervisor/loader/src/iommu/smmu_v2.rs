@@ -10,7 +10,7 @@ use hk_platform::smmu::SMMU_CB_FSR;
 use hk_platform::translation::AddressSize;
 use hk_platform::{Bus, PAGE, Platform, registers};
 
-use super::{Assignment, AtWork, Iommu};
+use super::interface::{Assignment, Iommu, Smmus};
 use crate::BootError;
 use crate::tables::Arena;
 
@@ -199,7 +199,7 @@ impl Iommu for Driver {
         hw: &dyn Platform,
         arena: &mut Arena,
         assignment: &Assignment,
-        at_work: &mut AtWork,
+        smmus: &mut Smmus,
     ) -> Result<(), BootError> {
         let (global, layout) = (self.global(hw), self.layout(hw));
         self.abort_all(hw, &layout);
@@ -213,8 +213,8 @@ impl Iommu for Driver {
             return Err(BootError::SmallSmmu(layout.base));
         }
 
-        // It may not see the caches.
-        hw.synchronise(arena.used());
+        // The SMMU may not be coherent with the caches.
+        hw.clean_and_invalidate(arena.used());
         for (index, root) in (0..banks).zip([assignment.linux_space, assignment.log_space]) {
             self.start_bank(hw, &layout, index, root, assignment.address_size);
         }
@@ -232,7 +232,7 @@ impl Iommu for Driver {
             let streams = SMMU_SMR::ID.val(entry.id) + SMMU_SMR::MASK.val(entry.mask);
             global.at(SMMU_SMR.nth(index)).write(streams + SMMU_SMR::VALID::SET);
         }
-        at_work.v2.push(SmmuV2 { banks, ..layout });
+        smmus.v2.push(SmmuV2 { banks, ..layout });
         Ok(())
     }
 }

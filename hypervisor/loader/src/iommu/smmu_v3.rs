@@ -9,7 +9,7 @@ use tock_registers::fields::FieldValue;
 use tock_registers::register_bitfields;
 use zerocopy::IntoBytes;
 
-use super::{Assignment, AtWork, Iommu};
+use super::interface::{Assignment, Iommu, Smmus};
 use crate::BootError;
 use crate::tables::Arena;
 
@@ -140,7 +140,7 @@ impl Iommu for Driver {
         hw: &dyn Platform,
         arena: &mut Arena,
         assignment: &Assignment,
-        at_work: &mut AtWork,
+        smmus: &mut Smmus,
     ) -> Result<(), BootError> {
         let smmu = Frame { bus: hw, base: self.0.registers.start };
         let wait = |ready: &dyn Fn() -> bool| {
@@ -170,8 +170,8 @@ impl Iommu for Driver {
         hw.write(commands, FORGET_ALL.as_bytes());
         let event_bytes = EVENT_BYTES * 2u64.pow(event_bits as u32);
         let events = Span::new(arena.table(hw, event_bytes)?.start, event_bytes);
-        // It may not see the caches.
-        hw.synchronise(arena.used());
+        // The SMMU may not be coherent with the caches.
+        hw.clean_and_invalidate(arena.used());
 
         smmu.at(SMMU_CR1).write(
             SMMU_CR1::QUEUE_IC::WriteBack
@@ -211,7 +211,7 @@ impl Iommu for Driver {
             + SMMU_CR0::ATSCHK.val(smmu.at(SMMU_IDR0).read(SMMU_IDR0::ATS));
         control(ready)?;
         control(ready + SMMU_CR0::SMMUEN::SET)?;
-        at_work.v3.push(SmmuV3 { base: smmu.base, events });
+        smmus.v3.push(SmmuV3 { base: smmu.base, events });
         Ok(())
     }
 }
@@ -225,7 +225,7 @@ fn stream_table(
     assignment: &Assignment,
 ) -> Result<u64, BootError> {
     let log_streams = &assignment.log_streams;
-    let reserving = assignment.reserving.iter().map(|run| &run.ids);
+    let reserved_streams = assignment.reserved_streams.iter().map(|run| &run.ids);
     let group_table = |arena: &mut Arena, first: u64| {
         let table = arena.table(bus, GROUP * ENTRY_BYTES)?.start;
         for index in 0..GROUP {
@@ -245,7 +245,11 @@ fn stream_table(
     for (group, ids) in (0..groups).map(|group| (group, Span::new(group * GROUP, GROUP))) {
         let known = if log_streams.iter().any(|streams| streams.covers(ids)) {
             &mut all_log
-        } else if log_streams.iter().chain(reserving.clone()).any(|streams| streams.overlaps(ids)) {
+        } else if log_streams
+            .iter()
+            .chain(reserved_streams.clone())
+            .any(|streams| streams.overlaps(ids))
+        {
             &mut None
         } else {
             &mut all_linux
@@ -264,7 +268,7 @@ fn stream_entry(assignment: &Assignment, id: u64) -> [u64; 4] {
     let size = assignment.address_size;
     let is_log = assignment.log_streams.iter().any(|streams| streams.contains(id));
     let first_vmid = STE2::S2VMID::Value::FirstReserving as u64;
-    let (vmid, root) = match assignment.reserving.iter().find(|run| run.ids.contains(id)) {
+    let (vmid, root) = match assignment.reserved_streams.iter().find(|run| run.ids.contains(id)) {
         _ if is_log => (STE2::S2VMID::Log, assignment.log_space),
         Some(run) => (STE2::S2VMID.val(first_vmid + run.number), run.root),
         None => (STE2::S2VMID::Linux, assignment.linux_space),

@@ -7,11 +7,11 @@ use hk_platform::setup::{DesignWare, PciHost};
 use zerocopy::FromZeros;
 
 use crate::BootError;
-use crate::handover::Handover;
+use crate::lists::ListWriter;
 
 /// What the filter has to know of each one that Linux keeps.
 pub fn kept(
-    handover: &mut Handover<'_>,
+    lists: &mut ListWriter<'_>,
     board: &Board,
     plan: &Plan,
 ) -> Result<Vec<DesignWare>, BootError> {
@@ -28,7 +28,7 @@ pub fn kept(
                 ..PciHost::new_zeroed()
             },
             dbi: host.dbi,
-            windows: handover.list(&host.windows)?,
+            windows: lists.list(&host.windows)?,
         })
     };
     board.designware.iter().filter(is_kept).map(describe).collect()

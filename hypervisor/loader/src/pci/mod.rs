@@ -27,7 +27,7 @@ pub struct Found {
 
 /// Every function of every host.
 pub struct Survey {
-    /// With nothing hidden or reserved yet.
+    /// The hosts, with nothing hidden or reserved yet.
     pub hosts: Vec<PciHost>,
     /// For each host, bridges before what is below them.
     found: Vec<Vec<Found>>,

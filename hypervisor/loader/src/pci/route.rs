@@ -20,7 +20,7 @@ pub struct Route {
     pub host: usize,
     configuration: PciHost,
     controller: u64,
-    /// From the root down. The shared ones come first.
+    /// The bridges on the way, from the root down. The shared ones come first.
     bridges: Vec<u64>,
     pub shared: Vec<SharedBridge>,
     pub hidden: [Span; 2],

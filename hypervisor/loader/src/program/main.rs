@@ -74,7 +74,7 @@ fn begin() -> (Clock, Image<'static>) {
     (Clock::new(bare::counter(), CNTFRQ_EL0.get()), image)
 }
 
-/// The MMU is off, and no boot loader is left to return to.
+/// Sets the monitor up and jumps to it. The MMU is off, and no boot loader is left to return to.
 fn start(clock: Clock, firmware: Firmware, image: Image<'_>) -> ! {
     let Firmware { board, chosen, .. } = &firmware;
     bare::ON_TRIAL.store(chosen.on_trial, Relaxed);
@@ -112,9 +112,9 @@ fn take_tree(bus: &impl Bus, address: u64) -> Option<DeviceTree> {
     /// The most that the arm64 boot protocol allows.
     const MAX_BYTES: u32 = 2 << 20;
     // The protocol lets a boot loader leave it in the caches.
-    bus.synchronise(Span::new(address, 8));
+    bus.clean_and_invalidate(Span::new(address, 8));
     let len = u32::from_be(bus.load(address + 4, 4) as u32).min(MAX_BYTES);
-    bus.synchronise(Span::new(address, len.into()));
+    bus.clean_and_invalidate(Span::new(address, len.into()));
     // SAFETY: the boot loader is trusted to pass a device tree, whose header has its length.
     let blob = unsafe { core::slice::from_raw_parts_mut(address as *mut u8, len as usize) };
     tree::parse(blob).inspect(|_| blob.fill(0))

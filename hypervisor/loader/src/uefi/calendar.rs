@@ -10,7 +10,8 @@ const DAYS_IN_400_YEARS: u64 = 146_097;
 /// From 1 March of the year 0.
 const DAYS_TO_1970: u64 = 719_468;
 
-/// `None` if it is no date, or is one that a 1 GHz counter could not reach in 64 bits.
+/// The seconds since 1970. It is `None` for no date, or one that a 1 GHz counter could not reach in
+/// 64 bits.
 #[inline(always)]
 pub fn seconds(time: &Time) -> Option<u64> {
     let (year, month) = (u64::from(time.year), u64::from(time.month));

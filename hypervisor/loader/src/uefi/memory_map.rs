@@ -53,7 +53,8 @@ fn room(map: &[MemoryDescriptor]) -> Span {
     bank.map_or(Span::default(), |bank| Span::new(bank.start, bank.len() / 2))
 }
 
-/// Linux gets the memory of the firmware's drivers, through which the boot's seed has passed.
+/// Wipes the memory of the firmware's drivers. Linux gets that, and the boot's seed has passed
+/// through it.
 pub(crate) fn wipe_boot_services(bus: &dyn Bus, map: &[MemoryDescriptor], own: Span) {
     // The part that is now the monitor's `own` may hold the loader's live translation tables.
     for span in subtract(ram(map, |entry| entry.ty == MemoryType::BOOT_SERVICES_DATA), &[own]) {

@@ -26,9 +26,9 @@ pub const RUNTIME_PAGE: u64 = 64 * 1024;
 
 pub struct Uefi {
     pub acpi: Acpi,
-    /// As it was when boot services ended.
+    /// The memory map, as it was when boot services ended.
     pub memory_map: Vec<MemoryDescriptor>,
-    /// In UTF-16, with its terminating zero.
+    /// The firmware's vendor, in UTF-16, with its terminating zero.
     pub vendor: Vec<u16>,
     pub revision: u32,
     /// The configuration tables that Linux gets as they are, and their addresses.
@@ -71,7 +71,7 @@ pub struct RuntimeData {
 
 /// The runtime services that Linux gets.
 pub struct Runtime {
-    /// It runs at the start of any [`RUNTIME_PAGE`], and uses only the [`RuntimeData`].
+    /// Their code. It runs at the start of any [`RUNTIME_PAGE`], and uses only the [`RuntimeData`].
     pub code: &'static [u8],
     /// Where each function starts in `code`.
     pub get_time: u64,

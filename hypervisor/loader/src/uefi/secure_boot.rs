@@ -13,8 +13,8 @@ pub enum SecureBoot {
 }
 
 impl SecureBoot {
-    /// For a firmware that enforces Secure Boot. `enrolled` is what its `PK`, `KEK` and `db` hold,
-    /// and `owners` is what the boot image expects there. Both are signature lists in a row.
+    /// Classifies a firmware that enforces Secure Boot. `enrolled` is what its `PK`, `KEK` and `db`
+    /// hold, and `owners` is what the boot image expects there. Both are signature lists in a row.
     pub fn judge(enrolled: &[u8], owners: &[u8]) -> Self {
         let owners: Vec<_> = parse(owners).unwrap_or_default();
         let is_owners = |all: Vec<_>| !all.is_empty() && all.iter().all(|one| owners.contains(one));

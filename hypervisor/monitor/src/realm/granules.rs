@@ -29,8 +29,9 @@ impl Protect for Granules {
     }
 }
 
-/// No other CPU of the monitor's uses the page meanwhile: it is either under its lane's lock, or
-/// sealed and in the hands of the one CPU that packs.
+/// Moves a page to the other world, and updates its descriptor. No other CPU of the monitor's uses
+/// the page meanwhile: it is either under its lane's lock, or sealed and held by the one CPU that
+/// packs.
 fn move_page(hw: &impl Platform, slot: u64, call: u32) {
     let descriptor = hw.load(slot, 8);
     let page = DESCRIPTOR::OA.address(descriptor);
@@ -46,7 +47,8 @@ fn move_page(hw: &impl Platform, slot: u64, call: u32) {
     isb(SY);
 }
 
-/// Linux has no say in a granule's owner, so a refusal means that the firmware is not the right one.
+/// Asks the firmware to delegate or undelegate a granule. Linux has no say in that, so a refusal
+/// means the wrong firmware, and stops the machine.
 pub fn transition(hw: &impl Platform, call: u32, page: u64) {
     if hw.firmware([call.into(), page, 0, 0, 0, 0, 0, 0])[0] != 0 {
         bare::stop(format_args!("the firmware does not move the granule at {page:#x}"));

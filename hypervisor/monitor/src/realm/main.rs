@@ -13,7 +13,7 @@ use core::cell::RefCell;
 
 use hk_core::hardware::Registers;
 use hk_monitor::cpu::Cpu;
-use hk_monitor::world::Parked;
+use hk_monitor::world::SavedLinux;
 use hk_monitor::{DISPATCHER, el2};
 use hk_platform::psci::{FUNCTION_ID, NOT_SUPPORTED, REALM_CONDUIT};
 use hk_platform::setup::Setup;
@@ -41,11 +41,12 @@ extern "C" fn hk_run(setup: &'static Setup, index: usize) -> ! {
     serve(setup, index, RMM_BOOT_COMPLETE)
 }
 
-/// The one run loop. `ready` tells the firmware that this CPU takes calls.
+/// Serves this CPU's calls for ever. `ready` is the call that tells the firmware that it takes
+/// them.
 fn serve(setup: &'static Setup, index: usize, ready: u32) -> ! {
     let dispatcher = DISPATCHER.wait();
-    let parked = RefCell::new(Parked::new());
-    let cpu = Cpu::<Granules>::new(index, setup.clock, &parked, None);
+    let saved_linux = RefCell::new(SavedLinux::new());
+    let cpu = Cpu::<Granules>::new(index, setup.clock, &saved_linux, None);
     el2::configure(setup);
     // This only counts the CPU as awake. It is the firmware that enters Linux.
     let Some(_) = dispatcher.start_cpu(&cpu) else { bare::park() };

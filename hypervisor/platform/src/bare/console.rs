@@ -6,14 +6,14 @@ use core::sync::atomic::Ordering::Relaxed;
 
 use hk_abi::clock::Clock;
 
-use super::counter;
+use super::clock::counter;
 use super::registers::*;
 use crate::setup::Console;
 
 /// Linux can stop the UART, and that must not stop the monitor.
 const MAX_POLLS: u32 = 100_000;
 
-/// A [`Console`], in plain words.
+/// A [`Console`], stored as two atomic words.
 static CONSOLE: [AtomicU64; 2] = [const { AtomicU64::new(0) }; 2];
 
 pub fn attach(console: Console) {

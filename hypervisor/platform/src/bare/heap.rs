@@ -7,7 +7,7 @@ use core::sync::atomic::Ordering::Relaxed;
 
 use crate::Span;
 
-/// What is free. These are only loaded and stored, so they work with the MMU off.
+/// The bounds of the free memory. They are only loaded and stored, so they work with the MMU off.
 static START: AtomicU64 = AtomicU64::new(0);
 static END: AtomicU64 = AtomicU64::new(0);
 
@@ -33,6 +33,8 @@ unsafe impl GlobalAlloc for Heap {
     unsafe fn dealloc(&self, _: *mut u8, _: Layout) {}
 }
 
+/// Gives the heap its memory.
+///
 /// # Safety
 ///
 /// Nothing else may use `room`, now or later.

@@ -62,7 +62,7 @@ fn cache_lines(span: Span) -> impl Iterator<Item = u64> {
     (span.start & !(line - 1)..span.end).step_by(line as usize)
 }
 
-fn synchronise(span: Span) {
+fn clean_and_invalidate(span: Span) {
     for line in cache_lines(span) {
         // SAFETY: it changes no byte's value.
         unsafe { asm!("dc civac, {}", in(reg) line, options(nostack)) };
@@ -182,7 +182,7 @@ impl<T: Bare> Bus for T {
         (span.start..end).rfind(has_data).map(|last| last + 1)
     }
 
-    fn synchronise(&self, span: Span) {
-        synchronise(span);
+    fn clean_and_invalidate(&self, span: Span) {
+        clean_and_invalidate(span);
     }
 }

@@ -2,6 +2,7 @@
 //!
 //! Until the MMU is on, exclusive and unaligned accesses do not work. So nothing here takes a lock.
 
+mod clock;
 pub mod console;
 pub mod heap;
 pub mod memory;
@@ -10,14 +11,14 @@ pub mod registers;
 use core::arch::{asm, global_asm};
 use core::fmt;
 use core::panic::PanicInfo;
-use core::sync::atomic::Ordering::{Relaxed, SeqCst};
-use core::sync::atomic::{AtomicBool, AtomicU64, compiler_fence};
+use core::sync::atomic::Ordering::Relaxed;
+use core::sync::atomic::{AtomicBool, AtomicU64};
 
-use aarch64_cpu::asm::barrier::{SY, isb};
 use aarch64_cpu::asm::wfi;
 use aarch64_cpu::registers::MAIR_EL2;
 use hk_abi::clock::Clock;
 
+pub use self::clock::counter;
 use self::registers::*;
 use crate::translation::AddressSize;
 use crate::{Platform, psci, watchdog};
@@ -25,18 +26,19 @@ use crate::{Platform, psci, watchdog};
 /// Whether a reset would bring back an older image.
 pub static ON_TRIAL: AtomicBool = AtomicBool::new(false);
 
-/// Without it an SMC would be an exception, and the board can be ended only by its [`WATCHDOG`].
+/// Whether the firmware has PSCI. Without it an SMC is an exception, and only the [`WATCHDOG`] can
+/// stop the board.
 static HAS_PSCI: AtomicBool = AtomicBool::new(true);
 static WATCHDOG: AtomicU64 = AtomicU64::new(0);
 
-/// The indices are those of `DESCRIPTOR::AttrIndx`. A write to a device is not acknowledged early,
-/// or an access to a BAR could overtake its enabling.
+/// `MAIR_EL2`, whose indices are those of `DESCRIPTOR::AttrIndx`. A write to a device is not
+/// acknowledged early, or an access to a BAR could overtake its enabling.
 const ATTRIBUTES: u64 = bits(&[
     MAIR_EL2::Attr0_Device::nonGathering_nonReordering_noEarlyWriteAck,
     MAIR_EL2::Attr1_Normal_Inner::WriteBack_NonTransient_ReadWriteAlloc,
     MAIR_EL2::Attr1_Normal_Outer::WriteBack_NonTransient_ReadWriteAlloc,
 ]);
-/// Each CPU adds its own `PS`.
+/// `TCR_EL2`, to which each CPU adds its own `PS`.
 const TRANSLATION: u64 = TCR_EL2_RES1
     | bits(&[
         TCR_EL2::T0SZ.val(AddressSize::LARGEST.t0sz()),
@@ -45,7 +47,8 @@ const TRANSLATION: u64 = TCR_EL2_RES1
         TCR_EL2::ORGN0::WriteBack_ReadAlloc_WriteAlloc_Cacheable,
         TCR_EL2::IRGN0::WriteBack_ReadAlloc_WriteAlloc_Cacheable,
     ]);
-/// The MMU, both caches, the stack alignment check, and no execution of what is writable.
+/// `SCTLR_EL2`: the MMU, both caches, the stack alignment check, and no execution of what is
+/// writable.
 const CONTROL: u64 = {
     use SCTLR_EL2::{C, I, M, SA, WXN};
     SCTLR_EL2_RES1 | bits(&[M::SET, C::SET, I::SET, SA::SET, WXN::SET])
@@ -105,17 +108,8 @@ impl<T: Bare> Platform for T {
     }
 }
 
-#[inline]
-pub fn counter() -> u64 {
-    // Without this, the CPU could read the counter before the flip that it is meant to time.
-    isb(SY);
-    let ticks = CNTPCT_EL0.get();
-    // The compiler must not move the memory accesses that follow ahead of the reading.
-    compiler_fence(SeqCst);
-    ticks
-}
-
-/// Linux never runs without the monitor. After a failed trial, the boot loader has another image.
+/// Prints the cause and powers off, so that Linux never runs without the monitor. An image on trial
+/// resets instead, since the boot loader has another.
 pub fn stop(cause: impl fmt::Display) -> ! {
     console::print(format_args!("{cause}"));
     console::flush();

@@ -33,7 +33,7 @@ macro_rules! fields {
     ($name:ident {}) => {
         pub mod $name {
             pub struct Register;
-            impl super::RegisterLongName for Register {}
+            impl tock_registers::RegisterLongName for Register {}
         }
     };
     ($name:ident { $($field:ident[$high:literal $(: $low:literal)?])+ }) => {

@@ -41,7 +41,8 @@ impl Function<'_> {
         self.at(CLASS).matches_all(CLASS::CODE::HostBridge)
     }
 
-    /// Where its capabilities of one kind start. The list is a device's word, so it is cut short.
+    /// The offsets of its capabilities of one kind. The device supplies the list, so the walk is
+    /// bounded.
     pub fn capabilities(
         self,
         kind: FieldValue<u64, CAPABILITY::Register>,

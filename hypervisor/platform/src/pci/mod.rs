@@ -9,7 +9,7 @@ pub use self::function::{Bar, Function};
 use crate::register::Register;
 use crate::{Span, registers};
 
-/// A bridge forwards whole mebibytes.
+/// The unit of a bridge's memory windows.
 pub const WINDOW_GRANULE: u64 = 1 << 20;
 pub const HEADER_END: u64 = 0x40;
 pub const EXTENDED_START: u64 = 0x100;

@@ -63,7 +63,7 @@ pub enum Malformed {
     Step,
 }
 
-/// A template whose every step decodes. Whether the steps are safe is the replayer's question.
+/// A template whose every step decodes. [`crate::Disk::new`] checks that the steps are safe.
 #[derive(Clone, Copy, Debug)]
 pub struct Template<'a> {
     bar: u8,
@@ -100,7 +100,7 @@ impl<'a> Template<'a> {
         self.bar
     }
 
-    /// `None` past the program's end.
+    /// A program's step, or `None` past its end.
     pub fn step(&self, program: Program, index: usize) -> Option<Step> {
         Step::try_read_from_bytes(self.programs[program as usize].get(index)?).ok()
     }

@@ -108,9 +108,9 @@ pub struct Guard {
 pub struct Step {
     pub action: Action,
     pub space: Space,
-    /// Of the access, in bytes.
+    /// The width of the access, in bytes.
     pub width: u8,
-    /// The one that the step changes.
+    /// The variable that the step changes.
     pub variable: u8,
     pub back: u16,
     pub millis: u16,

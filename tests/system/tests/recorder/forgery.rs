@@ -11,7 +11,7 @@ use hk_abi::seal::{Kind, Origin, SealHeader};
 use hk_system_tests::machine::command::Run;
 use hk_system_tests::must;
 use hk_uplink::{Connection, Enrolment};
-use hk_wire::link::{FromHost, FromRecorder, Hello, Pulse};
+use hk_wire::link::{BatchHeader, FromHost, FromRecorder, Hello};
 use hk_wire::{Reply, Request};
 
 use crate::sender::{Sender, run, seal};
@@ -44,7 +44,7 @@ impl Forger {
     }
 
     fn send_at(mut self, now: u64, run: &[u8]) -> Result<Self> {
-        self.0.send(&FromHost::Batch(Pulse { now, heartbeats: now, asks: true }, run))?;
+        self.0.send(&FromHost::Batch(BatchHeader { now, heartbeats: now, asks: true }, run))?;
         self.answered()
     }
 

@@ -11,7 +11,7 @@ use std::thread::{self, JoinHandle};
 use std::time::Instant;
 
 use hk_abi::seal::{ALIGN, Kind, Method, Origin, SealHeader};
-use hk_record::module::link::{Heard, Told, told_flags};
+use hk_record::collector::link::{FromModule, ToModule, link_flags};
 use hk_record::{Body, Encoder, Text};
 use hk_system_tests::must;
 use hk_uplink::{Collector, Enrolment, Uplink};
@@ -54,8 +54,8 @@ pub fn run((header, bytes): (SealHeader, Vec<u8>)) -> Vec<u8> {
 #[derive(Default)]
 pub struct Kernel {
     seals: VecDeque<Vec<u8>>,
-    heard: Heard,
-    pub told: Told,
+    heard: FromModule,
+    pub told: ToModule,
     pub directives: Vec<Vec<u8>>,
     /// The collector has been stopped from inside the kernel, and the agent runs on.
     pub is_stopped: bool,
@@ -76,7 +76,7 @@ impl AsFd for Module {
 }
 
 impl Collector for Module {
-    fn exchange(&mut self, told: Told, mut buffer: &mut [u8]) -> io::Result<Heard> {
+    fn exchange(&mut self, told: ToModule, mut buffer: &mut [u8]) -> io::Result<FromModule> {
         _ = self.bell.read(&mut [0; 4096]);
         let kernel = &mut *self.kernel.lock().unwrap();
         if kernel.is_off {
@@ -133,7 +133,7 @@ impl Sender {
 
     /// Waits until calls would wait for the recorder, or would not.
     pub fn wait_for_link(&self, is_up: bool) {
-        let is_responsive = || self.kernel().told.flags & told_flags::RESPONSIVE != 0;
+        let is_responsive = || self.kernel().told.flags & link_flags::RESPONSIVE != 0;
         wait_until("the link changed", || is_responsive() == is_up);
     }
 

@@ -114,7 +114,7 @@ impl Monitor for Board {
         if self.disk_fails { Status::Failed } else { Status::Ok }
     }
 
-    fn earlier_life(&mut self) -> Option<u64> {
+    fn restarted_boot(&mut self) -> Option<u64> {
         None
     }
 

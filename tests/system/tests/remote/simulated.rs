@@ -7,7 +7,7 @@ use std::sync::atomic::AtomicU64;
 use std::sync::{Arc, Mutex};
 use std::thread;
 
-use hk_abi::daemon::Brief;
+use hk_abi::daemon::BootInfo;
 use hk_abi::linux::Space;
 use hk_abi::locked::Locked;
 use hk_abi::note::{self, Field, Value};
@@ -18,7 +18,7 @@ use hk_uplink::listener::Calls;
 use hk_wire::Machine;
 use hk_wire::relay::{Answer, Event, Pages, Question, WORDS};
 use hkd::engine::mailbox::{Mailbox, Request};
-use hkd::engine::{Consumer, Monitor, Refusal, Rest};
+use hkd::engine::{Consumer, Monitor, Refusal, StepResult};
 use hkd::manager::{Daemon, Manager};
 use zerocopy::FromZeros;
 
@@ -63,8 +63,8 @@ impl Boot {
         let measured = encode(Kind::System, "boot", &[("kernel_sha256", Value::Bytes(&kernel))]);
         board.seal(Origin::Monitor, Kind::System, &measured);
         let (disk_blocks, locked) = (board.disk_blocks(), image.locked);
-        let brief = Brief { lanes: 1, disk_blocks, locked, ..Brief::new_zeroed() };
-        let consumer = Arc::new(Mutex::new(Consumer::open(board, &brief)?));
+        let boot_info = BootInfo { lanes: 1, disk_blocks, locked, ..BootInfo::new_zeroed() };
+        let consumer = Arc::new(Mutex::new(Consumer::open(board, &boot_info)?));
         let boot = Self { consumer, mailbox: Arc::default() };
         Ok((boot.clone(), Manager::new(boot).unwrap()))
     }
@@ -73,7 +73,7 @@ impl Boot {
     fn with<T>(&self, change: impl FnOnce(&mut Board) -> T) -> T {
         let mut consumer = self.consumer.lock().unwrap();
         let result = change(&mut consumer.monitor);
-        while consumer.step(&self.mailbox) == Rest::More {}
+        while consumer.step(&self.mailbox) == StepResult::More {}
         result
     }
 }

@@ -10,7 +10,7 @@ use hk_abi::linux::{Outcome, Room, Space};
 use hk_abi::seal::{ALIGN, Kind, Method, Origin, SealHeader};
 use hk_abi::{BLOCK_BYTES, Status, dump};
 use hk_store::layout::{BLOCK, Region};
-use hkd::engine::{Monitor, Ring, Workbench};
+use hkd::engine::{CompressionQueue, Monitor, Ring};
 use zerocopy::IntoBytes;
 
 /// The blocks that are not zeros. A copy is cheap.
@@ -83,7 +83,7 @@ pub struct Board {
     pub space: Option<Space>,
     pub dump_area: Option<Region>,
     pub dump_key: Option<dump::Key>,
-    pub workbench: Option<&'static Workbench>,
+    pub compression_queue: Option<&'static CompressionQueue>,
     /// How many segments a compressor gets through in each pause, and has got through in all.
     pub compressing: usize,
     pub compressed: usize,
@@ -153,12 +153,12 @@ impl Monitor for Board {
     }
 
     fn pause(&mut self, _: Outcome) {
-        let step = |_: &usize| self.workbench.is_some_and(Workbench::compress_one);
+        let step = |_: &usize| self.compression_queue.is_some_and(CompressionQueue::compress_one);
         self.compressed += (0..self.compressing).take_while(step).count();
     }
 
-    fn workbench(&self) -> Option<&'static Workbench> {
-        self.workbench
+    fn compression_queue(&self) -> Option<&'static CompressionQueue> {
+        self.compression_queue
     }
 
     fn ring(&mut self) -> Ring {
@@ -215,7 +215,7 @@ impl Monitor for Board {
         if self.failed { Status::Failed } else { Status::Ok }
     }
 
-    fn earlier_life(&mut self) -> Option<u64> {
+    fn restarted_boot(&mut self) -> Option<u64> {
         self.boot
     }
 

@@ -4,7 +4,7 @@ use std::collections::HashSet;
 
 use hk_store::Stream;
 use hk_store::entry::Entry;
-use hkd::engine::Rest;
+use hkd::engine::StepResult;
 use hkd::engine::mailbox::Request;
 
 use crate::board::{Event, Platter};
@@ -105,7 +105,7 @@ fn recording_goes_on_during_a_long_erasure() {
     rig.board().seal(b"meanwhile");
     rig.board().now += SECOND / 10;
     rig.board().journal.clear();
-    assert_eq!(rig.step(), Rest::More);
+    assert_eq!(rig.step(), StepResult::More);
     assert!(rig.board().journal.iter().any(|event| matches!(event, Event::Durable(13))));
     let erased = |rig: &Rig| {
         let commit = commit(&rig.platter());

@@ -3,7 +3,7 @@
 use std::fs;
 use std::path::PathBuf;
 
-use hk_abi::daemon::{BRIEF, Call};
+use hk_abi::daemon::{BOOT_INFO, Call};
 use hk_system_tests::{Hkctl, Host, Live};
 use xtask::Part;
 
@@ -35,10 +35,10 @@ fn crashing_daemon() -> Vec<u8> {
     let skip_if_unequal = |count: u32| 0x5400_0001 | (count + 1) << 5;
     // x4 to x6 and the flags are free before a call, whose results replace them.
     let detour = [
-        0x1200_1004,                             // and w4, w0, #0x1f
-        0xD2A0_0005 | (BRIEF as u32 >> 16) << 5, // mov x5, #BRIEF
-        0xB940_04A5,                             // ldr w5, [x5, #4]: the restarts
-        0x7100_00BF,                             // cmp w5, #0
+        0x1200_1004,                                 // and w4, w0, #0x1f
+        0xD2A0_0005 | (BOOT_INFO as u32 >> 16) << 5, // mov x5, #BOOT_INFO
+        0xB940_04A5,                                 // ldr w5, [x5, #4]: the restarts
+        0x7100_00BF,                                 // cmp w5, #0
         and_call_is(Call::Release),
         skip_if_unequal(3),
         0xD354_FC26, // lsr x6, x1, #20

@@ -8,7 +8,7 @@ use hk_store::order::{Action, Order, Tombstone};
 use hk_store::roster::{Member, Role};
 use hk_store::{Codec, Denied, Error};
 use hkd::engine::mailbox::Request;
-use hkd::engine::{Refusal, Workbench};
+use hkd::engine::{CompressionQueue, Refusal};
 
 use crate::board::{Board, Platter};
 use crate::rig::{Office, Rig, SECOND, commit, layout, noise};
@@ -176,12 +176,12 @@ fn a_disk_that_is_not_this_images_is_refused() {
 
 #[test]
 fn the_log_is_the_same_however_much_other_cpus_have_compressed() {
-    static BENCHES: [Workbench; 3] = [const { Workbench::new() }; 3];
-    let cases = [(0, &BENCHES[0]), (1, &BENCHES[1]), (100, &BENCHES[2])];
-    let outcomes = cases.map(|(compressing, workbench)| {
+    static QUEUES: [CompressionQueue; 3] = [const { CompressionQueue::new() }; 3];
+    let cases = [(0, &QUEUES[0]), (1, &QUEUES[1]), (100, &QUEUES[2])];
+    let outcomes = cases.map(|(compressing, compression_queue)| {
         let mut rig = Rig::new(&format!("compressing-{compressing}"), 1024);
         let board = rig.board();
-        board.workbench = Some(workbench);
+        board.compression_queue = Some(compression_queue);
         board.compressing = compressing;
         // Some seals are longer than a slot, and some do not shrink.
         for (number, len) in (0..).zip([50_000, 9, 200_000, 70_000, 1000].repeat(8)) {

@@ -4,7 +4,7 @@ use std::fs::{self, File};
 use std::os::unix::fs::FileExt;
 use std::path::{Path, PathBuf};
 
-use hk_abi::daemon::Brief;
+use hk_abi::daemon::BootInfo;
 use hk_abi::locked::Locked;
 use hk_abi::note::Note;
 use hk_abi::seal::Origin;
@@ -18,7 +18,7 @@ use hk_store::order::{Action, Order};
 use hk_store::{Codec, Denied, Stream, sha256};
 use hk_system_tests::scratch;
 use hkd::engine::mailbox::{Mailbox, Request};
-use hkd::engine::{Consumer, Refusal, Rest};
+use hkd::engine::{Consumer, Refusal, StepResult};
 use zerocopy::FromZeros;
 
 use crate::board::{Board, Platter};
@@ -160,7 +160,7 @@ pub fn entries(mut bytes: &[u8]) -> Vec<Entry> {
 pub struct Rig {
     pub office: Office,
     pub consumer: Consumer<Board>,
-    brief: Brief,
+    boot_info: BootInfo,
     mailbox: Box<Mailbox>,
 }
 
@@ -171,18 +171,18 @@ impl Rig {
     }
 
     pub fn start(office: &Office, board: Board, locked: Locked) -> Result<Self, Refusal> {
-        Self::start_with(office, board, Brief { locked, ..Brief::new_zeroed() })
+        Self::start_with(office, board, BootInfo { locked, ..BootInfo::new_zeroed() })
     }
 
-    pub fn start_with(office: &Office, board: Board, brief: Brief) -> Result<Self, Refusal> {
-        let brief = Brief { lanes: 1, disk_blocks: DISK_BYTES / BLOCK, ..brief };
-        let consumer = Consumer::open(board, &brief)?;
-        Ok(Self { office: office.clone(), consumer, brief, mailbox: Box::default() })
+    pub fn start_with(office: &Office, board: Board, boot_info: BootInfo) -> Result<Self, Refusal> {
+        let boot_info = BootInfo { lanes: 1, disk_blocks: DISK_BYTES / BLOCK, ..boot_info };
+        let consumer = Consumer::open(board, &boot_info)?;
+        Ok(Self { office: office.clone(), consumer, boot_info, mailbox: Box::default() })
     }
 
     /// Boots the same host on `platter`.
     pub fn boot(&self, platter: &Platter) -> Self {
-        Self::start_with(&self.office, Board::new(platter.clone()), self.brief).unwrap()
+        Self::start_with(&self.office, Board::new(platter.clone()), self.boot_info).unwrap()
     }
 
     pub fn board(&mut self) -> &mut Board {
@@ -197,7 +197,7 @@ impl Rig {
         self.office.read(&self.platter())
     }
 
-    pub fn step(&mut self) -> Rest {
+    pub fn step(&mut self) -> StepResult {
         self.consumer.step(&self.mailbox)
     }
 
@@ -205,7 +205,7 @@ impl Rig {
     pub fn wait(&mut self, nanos: u64) -> Option<u64> {
         self.board().now += nanos;
         loop {
-            if let Rest::Idle(nanos) = self.step() {
+            if let StepResult::Idle(nanos) = self.step() {
                 return nanos;
             }
         }
@@ -246,7 +246,7 @@ impl Rig {
 
     /// Starts the daemon again on the same ring.
     pub fn crash(self) -> Self {
-        Self::start_with(&self.office, self.consumer.monitor, self.brief).unwrap()
+        Self::start_with(&self.office, self.consumer.monitor, self.boot_info).unwrap()
     }
 
     pub fn reboot(mut self) -> Self {

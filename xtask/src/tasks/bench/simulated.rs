@@ -9,7 +9,7 @@ use hk_abi::seal::{ALIGN, Kind, Method, Origin, SealHeader};
 use hk_evidence::provision::{Target, provision};
 use hk_record::{Body, Call, Encoder};
 use hk_uplink::{Connection, Enrolment};
-use hk_wire::link::{End, FromHost, FromRecorder, Hello, Progress, Pulse};
+use hk_wire::link::{BatchHeader, End, FromHost, FromRecorder, Hello, Progress};
 use tempfile::TempDir;
 use xtask::Part;
 use xtask::command::{Run, progress, tool};
@@ -113,7 +113,7 @@ impl Simulated {
             run.extend_from_slice(body);
             run.resize(run.len().next_multiple_of(ALIGN), 0);
         }
-        self.connection.send(&FromHost::Batch(Pulse { now, heartbeats: now, asks }, &run))
+        self.connection.send(&FromHost::Batch(BatchHeader { now, heartbeats: now, asks }, &run))
     }
 
     /// Sends seals, and waits until the recorder has acknowledged them.

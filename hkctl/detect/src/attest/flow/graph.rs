@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 
 use anyhow::{Result, ensure};
-use hk_record::module::branch::{self, Branch};
+use hk_record::collector::branch::{self, Branch};
 use object::read::elf::ElfFile64;
 use object::{Architecture, LittleEndian, Object, ObjectSection, ObjectSymbol, SectionKind};
 

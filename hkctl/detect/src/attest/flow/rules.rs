@@ -2,7 +2,7 @@
 
 use std::fmt;
 
-use hk_record::module::branch::Branch;
+use hk_record::collector::branch::Branch;
 use serde::{Deserialize, Serialize};
 
 use super::graph::{Graph, Instruction};

@@ -24,7 +24,7 @@ register_bitfields![u64,
         Opcode OFFSET(0) NUMBITS(8) [
             MOVI = 0x01,
             INT = 0x03,
-            // This is `CLEAR`, a name that every field has already.
+            // Arm calls this `CLEAR`, a name that `tock-registers` gives to every field.
             CLEAR_PENDING = 0x04,
             SYNC = 0x05,
             MAPD = 0x08,
@@ -55,9 +55,11 @@ register_bitfields![u64,
 /// A command for the real queue.
 pub struct Checked {
     pub command: Command,
-    /// If it has the GIC read LPIs' configuration, the highest LPI that it is known to read.
+    /// If the command makes the GIC read the LPI configuration table, the highest LPI that it is
+    /// known to read.
     pub reads_lpi: Option<u64>,
-    /// It frees an ITT, which must not be given out again until the ITS is done with it.
+    /// Whether the command frees an ITT, which must not be reused until the ITS has carried the
+    /// command out.
     pub ends_batch: bool,
 }
 
@@ -71,7 +73,7 @@ pub struct Checker {
     its: setup::Its,
     typer: u64,
     gic: Arc<Gic>,
-    /// By address.
+    /// Sorted by address.
     itts: Vec<Itt>,
     has_run_out: bool,
 }
@@ -81,8 +83,8 @@ impl Checker {
         Self { its, typer, gic, itts: Vec::with_capacity(MAX_ITS_DEVICES), has_run_out: false }
     }
 
-    /// `None` if the command is dropped. One that names an address or a kind that no honest kernel
-    /// would is also a violation; one that is merely in error is not.
+    /// Checks one of Linux's commands and rebuilds it, or returns `None` to drop it. A forbidden
+    /// address or opcode is also reported as a violation. A mere error is not.
     pub fn check(
         &mut self,
         hw: &dyn Platform,
@@ -161,8 +163,8 @@ impl Checker {
         (FIRST_LPI..2u64.pow(LPI_BITS as u32)).contains(&id)
     }
 
-    /// The word's `RDbase` alone, if that names a redistributor. To some ITSs it is an address, at
-    /// which they would write.
+    /// Returns the word's `RDbase` field, if that names a redistributor. Some ITSs take it as an
+    /// address, and would write there.
     fn redistributor(&self, word: u64) -> Option<u64> {
         let is_named = |one: &setup::Redistributor| match GITS_TYPER::PTA.is_set(self.typer) {
             true => DW2::RDbase.address(word) == one.frames.start,
@@ -190,7 +192,7 @@ impl Checker {
         };
         let span = Span::new(start, len);
         hw.zero(span);
-        hw.synchronise(span);
+        hw.clean_and_invalidate(span);
         self.itts.insert(index, Itt { device, events, span });
         Some(start)
     }

@@ -18,7 +18,7 @@ use super::{Access, Filter, Gic, Report};
 use crate::sync::Lock;
 use crate::violation::Violation;
 
-/// The most commands that one access moves on, so that no exit takes long.
+/// The most commands that one access passes on, so that no exit takes long.
 const BATCH: usize = 32;
 
 pub struct Its {
@@ -35,8 +35,8 @@ struct State {
     cbaser: u64,
     /// Linux's first `GITS_BASER`. If it saw no device table, it would refuse device id zero.
     baser: u64,
-    /// Places in Linux's queue, counted in commands: how far it has written, how far the monitor
-    /// has read, and how far the ITS has carried out.
+    /// Indices into Linux's queue: how far Linux has written, how far the monitor has read, and how
+    /// far the ITS has carried out.
     written: u64,
     fetched: u64,
     done: u64,
@@ -74,7 +74,7 @@ impl Its {
             let mut command = Command::default();
             let from = Span::new(queue.start + state.fetched * COMMAND_BYTES, COMMAND_BYTES);
             // Linux may have written it uncached.
-            hw.synchronise(from);
+            hw.clean_and_invalidate(from);
             hw.read(from.start, command.as_mut_bytes());
             state.fetched = (state.fetched + 1) % (queue.len() / COMMAND_BYTES);
             let Some(Checked { command, reads_lpi, ends_batch }) =
@@ -84,7 +84,7 @@ impl Its {
             };
             let to = Span::new(self.its.queue.start + next * COMMAND_BYTES, COMMAND_BYTES);
             hw.write(to.start, command.as_bytes());
-            hw.synchronise(to);
+            hw.clean_and_invalidate(to);
             next = (next + 1) % (self.its.queue.len() / COMMAND_BYTES);
             highest_lpi = highest_lpi.max(reads_lpi);
             if ends_batch {
@@ -117,7 +117,7 @@ impl Its {
         access.showing(word, GITS_CREADR, GITS_CREADR::Offset.val(state.done).value)
     }
 
-    /// False if it is a violation.
+    /// Emulates a store. Returns false if it is a violation.
     fn write(
         &self,
         hw: &dyn Platform,

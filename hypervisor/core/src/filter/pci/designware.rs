@@ -12,7 +12,7 @@ use hk_platform::pci::designware::*;
 use hk_platform::register::{Frame, Readable, Writeable};
 use hk_platform::{Bus, PAGE, Platform, Span, setup};
 
-use super::Host;
+use super::own::Host;
 use crate::filter::{Access, Filter, Report};
 use crate::sync::Lock;
 use crate::violation::Violation;
@@ -60,8 +60,8 @@ impl DesignWare {
         Some(Region { frame, is_inbound, is_first: index == 0 && !is_inbound })
     }
 
-    /// A region is off while it changes, and is checked as a whole when Linux turns it on again.
-    /// False if it is a violation.
+    /// Emulates a store to a region's registers, and returns false if it is a violation. The region
+    /// is off while it changes, and is checked as a whole when Linux turns it on again.
     fn program(&self, region: &Region<'_>, access: Access, target: &mut Option<u64>) -> bool {
         use IATU_REGION_CTRL_2::{DMA_BYPASS, REGION_EN};
 
@@ -78,7 +78,7 @@ impl DesignWare {
         }
         // The other bits invert the match, match a BAR, or make up a request's header.
         let is_plain = (REGION_EN::CLEAR + DMA_BYPASS::CLEAR).modify(wanted) == 0;
-        let Some(requester) = self.judge(region).filter(|_| is_plain) else { return false };
+        let Some(requester) = self.check_region(region).filter(|_| is_plain) else { return false };
         control.set(wanted);
         // Reading it back makes the change take effect before the window is next used.
         control.get();
@@ -86,8 +86,12 @@ impl DesignWare {
         true
     }
 
-    /// `None` if the region may not be turned on; or else the requester that it points at, if any.
-    fn judge(&self, &Region { frame, is_inbound, is_first }: &Region<'_>) -> Option<Option<u64>> {
+    /// Checks a region, and returns `None` if it may not be turned on. Otherwise returns the
+    /// requester that it points at, if it is a configuration region.
+    fn check_region(
+        &self,
+        &Region { frame, is_inbound, is_first }: &Region<'_>,
+    ) -> Option<Option<u64>> {
         use IATU_REGION_CTRL_1::TYPE::Value::*;
         use IATU_REGION_CTRL_1::{TD, TYPE};
 

@@ -14,10 +14,11 @@ use alloc::vec::Vec;
 
 use hk_platform::pci::*;
 use hk_platform::register::Readable;
-use hk_platform::setup::{PciHost, SharedBridge};
+use hk_platform::setup::PciHost;
 use hk_platform::{Bus, PAGE, Platform, Span};
 
 pub use self::designware::DesignWare;
+use self::own::Host;
 use super::{Access, Filter, Report};
 use crate::sync::Lock;
 use crate::violation::Violation;
@@ -27,13 +28,8 @@ const POWER_SWITCHES: [(u64, u64); 2] = [(0x8086, 0x25ab), (0x1b36, 0x0011)];
 
 pub struct Pci {
     hosts: Vec<Host>,
-    /// A check and the write that it allows must not have another write between them.
+    /// Keeps other writes from coming between a check and the write that it allows.
     one_at_a_time: Lock<()>,
-}
-
-struct Host {
-    host: PciHost,
-    shared: Vec<SharedBridge>,
 }
 
 enum View {
@@ -51,7 +47,7 @@ impl Pci {
 }
 
 impl Host {
-    /// `access` is within the configuration space of `function`.
+    /// Emulates an access. Its offsets are within the configuration space of `function`.
     fn access(
         &self,
         requester: u64,

@@ -1,11 +1,20 @@
-//! A function of Linux's own. It may do anything that keeps clear of the log controller.
+//! Filters a function that belongs to Linux. It may do anything that does not affect the log
+//! controller.
+
+use alloc::vec::Vec;
 
 use hk_platform::Span;
 use hk_platform::pci::*;
 use hk_platform::register::{Readable, Writeable};
+use hk_platform::setup::{PciHost, SharedBridge};
 
-use super::Host;
 use crate::filter::Access;
+
+/// A PCI host, with its list of shared bridges read.
+pub struct Host {
+    pub host: PciHost,
+    pub shared: Vec<SharedBridge>,
+}
 
 /// The extended capabilities that Linux gets, and the length of each. The others can make new
 /// requesters, move or resize BARs, let a device translate its own addresses, or undo ACS.
@@ -55,18 +64,18 @@ pub fn read(function: Function<'_>, access: Access) -> u64 {
     }
 }
 
-/// False if it is a violation.
+/// Emulates a store. Returns false if it is a violation.
 pub fn write(host: &Host, requester: u64, function: Function<'_>, access: Access) -> bool {
     let offset = access.bytes.start;
     let command = function.at(COMMAND).get();
     let is_decoding = COMMAND::MEMORY_SPACE.is_set(command);
     let reserved = &host.host.reserved;
     let is_allowed = if offset >= HEADER_END && function.is_host_bridge() {
-        // Its own registers can move memory and configuration space.
+        // A host bridge's own registers can move memory and configuration space.
         false
     } else if offset >= EXTENDED_START {
         let Some((at, header, is_harmless)) = extended(function, access) else { return true };
-        // Some honest drivers write to registers of their own out here.
+        // Some honest drivers write to vendor registers in extended space.
         let is_dangerous =
             DANGEROUS.contains(&EXTENDED_CAPABILITY::ID.read(header)) && offset < at + 0x40;
         if !is_harmless && !is_dangerous {
@@ -82,7 +91,7 @@ pub fn write(host: &Host, requester: u64, function: Function<'_>, access: Access
         !(starts_decoding && function.claims(reserved))
             && (!forwards || prepare_to_forward(host, requester, function))
     } else if is_decoding && moves_decoder(function, access) {
-        // It is tried with decoding off, so that the overlap never exists.
+        // The write is tried with decoding off, so that an overlap never takes effect.
         let undo =
             Access { value: Some(Access { value: None, ..access }.pass(*function)), ..access };
         function.at(COMMAND).set(COMMAND::MEMORY_SPACE::CLEAR.modify(command));
@@ -99,8 +108,9 @@ pub fn write(host: &Host, requester: u64, function: Function<'_>, access: Access
     is_allowed.then(|| access.pass(*function)).is_some()
 }
 
-/// The trial of such a write disturbs the devices below a bridge, and Linux writes to a bridge's
-/// other registers at every scan.
+/// Whether a store changes a BAR or a window. Only such a store is tried with decoding off: that
+/// disturbs the devices below a bridge, and Linux writes to a bridge's other registers at every
+/// scan.
 fn moves_decoder(function: Function<'_>, access: Access) -> bool {
     let bars = Span {
         start: BAR.offset,
@@ -111,8 +121,8 @@ fn moves_decoder(function: Function<'_>, access: Access) -> bool {
         && access.value != Some(Access { value: None, ..access }.pass(*function))
 }
 
-/// A reset clears a bridge's bus numbers and its ACS, perhaps with a device still running below it.
-/// It clears the bus master bit too, so both are put right before that is set again.
+/// Restores a bridge's ACS, and returns whether its bus numbers let it become a bus master. A reset
+/// clears all three, perhaps with a device still running below the bridge.
 fn prepare_to_forward(host: &Host, requester: u64, bridge: Function<'_>) -> bool {
     if host.host.is_translated != 0 && host.host.hidden.iter().any(|hidden| !hidden.is_empty()) {
         bridge.isolate();
@@ -120,7 +130,8 @@ fn prepare_to_forward(host: &Host, requester: u64, bridge: Function<'_>) -> bool
     bridge.at(BUS_NUMBERS).read(BUS_NUMBERS::SECONDARY) > RID::BUS.read(requester)
 }
 
-/// The devices below a bridge take their stream ids from its bus numbers.
+/// Emulates a store to a bridge's bus numbers, from which the devices below it take their stream
+/// ids. Returns false if it is a violation.
 fn renumber(host: &Host, requester: u64, bridge: Function<'_>, access: Access) -> bool {
     use BUS_NUMBERS::{PRIMARY, SECONDARY, SUBORDINATE};
 

@@ -41,7 +41,7 @@ pub fn read(bridge: Function<'_>, access: Access) -> u64 {
     access.showing(view.word, INTERRUPT_PIN, 0)
 }
 
-/// What a load is about to return.
+/// The value that a load will return, while fields are hidden in it.
 struct View<'a> {
     bridge: Function<'a>,
     access: Access,
@@ -60,7 +60,7 @@ impl View<'_> {
     }
 }
 
-/// False if it is a violation.
+/// Emulates a store. Returns false if it is a violation.
 pub fn write(host: &PciHost, bridge: Function<'_>, access: Access) -> bool {
     let express = bridge.express().unwrap_or(HEADER_END);
     let memory = window(access.stored(MEMORY_WINDOW, bridge.at(MEMORY_WINDOW).get()));

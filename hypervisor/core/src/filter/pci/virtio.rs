@@ -1,4 +1,5 @@
-//! A virtio device ignores the SMMU, unless it says otherwise.
+//! Finds virtio devices whose DMA bypasses the SMMU, as it does unless they offer
+//! `VIRTIO_F_ACCESS_PLATFORM`.
 
 use hk_platform::pci::*;
 use hk_platform::register::{Readable, Writeable};
@@ -30,7 +31,8 @@ pub fn bypasses_smmu(function: Function<'_>) -> bool {
         && offers_access_platform(function) != Some(true)
 }
 
-/// It asks through the window that configuration space has onto the registers, which needs no BAR.
+/// Reads the feature through `VIRTIO_PCI_CAP_PCI_CFG`, the window in configuration space, which
+/// needs no BAR.
 fn offers_access_platform(function: Function<'_>) -> Option<bool> {
     let find = |kind| {
         let mut capabilities = function.capabilities(CAPABILITY::ID::VendorSpecific);

@@ -48,7 +48,7 @@ impl Bus for Cpu<'_> {
         Some(span.start + last as u64 + 1)
     }
 
-    fn synchronise(&self, span: Span) {
+    fn clean_and_invalidate(&self, span: Span) {
         self.0.synchronised.borrow_mut().push(span);
     }
 }
@@ -139,7 +139,7 @@ impl Hardware for Cpu<'_> {
 
     fn start_interrupts(&self) {}
 
-    fn relay_interrupt(&self) {}
+    fn forward_interrupt(&self) {}
 
     fn holds_interrupts(&self) -> bool {
         self.0.holds_interrupts.get()

@@ -4,6 +4,7 @@ mod boot;
 mod cpu;
 mod daemon;
 mod design;
+pub mod its;
 pub mod memory;
 pub mod pci;
 pub mod smmu_v2;

@@ -56,7 +56,7 @@ impl Files {
         hk_loader::uefi::command_line(&text).ok_or(Error::NoArguments(ARGUMENTS))
     }
 
-    /// It is empty if there is none.
+    /// The certificate of the key that signs modules, or nothing.
     pub fn module_key(&mut self) -> Result<Vec<u8>, Error> {
         if !self.exists(MODULE_KEY) {
             return Ok(Vec::new());

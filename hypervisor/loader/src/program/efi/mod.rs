@@ -74,7 +74,7 @@ pub extern "efiapi" fn main(handle: Handle, system_table: *const SystemTable) ->
     crate::start(clock, firmware, image)
 }
 
-/// When it succeeds, boot services have ended.
+/// Reads all that the loader needs of the firmware, and ends boot services.
 fn take_over(bus: &dyn Bus, image: &Image<'_>) -> Result<Firmware, Error> {
     let mut files = Files::open()?;
     let is_next = files::is_next();

@@ -64,7 +64,7 @@ extern "efiapi" fn get_time(time: &mut Time, abilities: Option<&mut TimeCapabili
     Status::SUCCESS
 }
 
-/// The new time lasts until the next reset.
+/// Sets the clock, until the next reset.
 #[unsafe(link_section = ".runtime")]
 extern "efiapi" fn set_time(time: &Time) -> Status {
     let Some(seconds) = calendar::seconds(time) else { return Status::INVALID_PARAMETER };
@@ -73,7 +73,8 @@ extern "efiapi" fn set_time(time: &Time) -> Status {
     Status::SUCCESS
 }
 
-/// Linux takes the machine owner's keys only if this says that Secure Boot is on.
+/// Gives the one variable. Linux takes the machine owner's keys only if that says that Secure Boot
+/// is on.
 #[unsafe(link_section = ".runtime")]
 unsafe extern "efiapi" fn get_variable(
     name: *const u16,

@@ -12,7 +12,7 @@ impl Device for Driver {
     }
 }
 
-/// `None` if the firmware knows of no TPM 2.0.
+/// Reads the TPM, or returns `None` if the firmware knows of no TPM 2.0.
 pub fn take(provision: bool) -> Result<Option<Taken>, StillOpen> {
     let Ok(handle) = boot::get_handle_for_protocol::<Tcg>() else { return Ok(None) };
     let mut driver = Driver(boot::open_protocol_exclusive(handle).map_err(|_| StillOpen)?);

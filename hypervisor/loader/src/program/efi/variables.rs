@@ -6,7 +6,7 @@ use hk_loader::uefi::SecureBoot;
 use uefi::runtime::{VariableAttributes, VariableVendor, get_variable_boxed};
 use uefi::{CStr16, cstr16};
 
-/// `owners` is the signature lists that the boot image expects.
+/// Whether Secure Boot is on, with the `owners` signature lists that the boot image expects.
 pub fn secure_boot(owners: &[u8]) -> SecureBoot {
     // The real one is volatile. Root could have made one on a firmware that has no Secure Boot.
     let is_on = get_variable_boxed(cstr16!("SecureBoot"), &VariableVendor::GLOBAL_VARIABLE)
@@ -35,7 +35,7 @@ fn global(name: &CStr16) -> Option<Vec<u8>> {
     read(name, VariableVendor::GLOBAL_VARIABLE)
 }
 
-/// It is empty if there is no such variable, and `None` if it cannot be read.
+/// Reads a variable: nothing if there is no such, and `None` if it cannot be read.
 fn read(name: &CStr16, vendor: VariableVendor) -> Option<Vec<u8>> {
     match get_variable_boxed(name, &vendor) {
         Ok((value, _)) => Some(value.into()),

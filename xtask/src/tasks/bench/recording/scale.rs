@@ -14,7 +14,7 @@ const SLOWED: Configuration =
 /// Words in the names of the monitor's functions that run on the consumer's CPU. The first also
 /// does a seal's copy, which does not.
 const MONITOR_FOR_THE_CONSUMER: &[&str] =
-    &["::Circle", "::pack_", "hk_replay::", "hk_core::daemon"];
+    &["::RingBuffer", "::pack_", "hk_replay::", "hk_core::daemon"];
 
 fn instructions_of(parts: &[&str], profile: &Profile) -> f64 {
     profile.iter().filter(|(function, _)| parts.contains(&function.part)).map(|it| it.1).sum()
