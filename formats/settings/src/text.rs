@@ -26,6 +26,18 @@ pub(crate) fn plain(text: &str) -> String {
     text.replace("\r\n", "\n").replace('\r', "\n").replace('\u{feff}', "")
 }
 
+/// Decodes a key or a signed note, and drops the spaces that mail and terminals leave around it and
+/// around each of its lines.
+///
+/// The result never moves as it grows, so a caller that wipes it leaves no copy of a UTF-8 key.
+pub fn pasted(bytes: &[u8]) -> String {
+    let text = encoding_rs::UTF_8.decode(bytes).0;
+    let lines = text.trim().split("\r\n").flat_map(|part| part.split(['\r', '\n']));
+    let mut clean = String::with_capacity(text.len() + 1);
+    clean.extend(lines.flat_map(|line| [line.trim(), "\n"]));
+    clean
+}
+
 /// The number, from 1, of the line that has this byte.
 pub fn line_at(text: &str, offset: usize) -> usize {
     1 + text.bytes().take(offset).filter(|&byte| byte == b'\n').count()

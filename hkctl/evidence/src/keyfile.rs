@@ -30,7 +30,7 @@ pub fn public_pem(key: &PublicKey) -> Result<String> {
 }
 
 pub fn read_public(path: &Path) -> Result<PublicKey> {
-    let key = VerifyingKey::from_public_key_pem(read_text(path)?.trim());
+    let key = VerifyingKey::from_public_key_pem(&read_text(path)?);
     let key = key.map_err(|_| anyhow!("{} is not a P-256 public key in PEM", path.display()))?;
     Ok(PublicKey::from_p256(&key))
 }
@@ -41,8 +41,7 @@ pub fn write_public(path: &Path, key: &PublicKey) -> Result<()> {
 
 /// Reads a PKCS #8 key, and asks for its passphrase if it has one.
 pub fn read_secret(path: &Path) -> Result<SecretKey> {
-    let text = read_text(path)?;
-    let (pem, name) = (text.trim(), path.display());
+    let (pem, name) = (&read_text(path)?, path.display());
     let key = if pem.starts_with("-----BEGIN ENCRYPTED PRIVATE KEY") {
         let passphrase = ask_passphrase(&format!("Passphrase for {name}: "))?;
         SigningKey::from_pkcs8_encrypted_pem(pem, passphrase.as_bytes())
@@ -87,10 +86,10 @@ impl WrappedKey {
     /// Returns `None` if the file holds another kind of key.
     pub fn read(path: &Path) -> Result<Option<Self>> {
         let text = read_text(path)?;
-        if !text.trim().starts_with(&format!("-----BEGIN {}", Self::LABEL)) {
+        if !text.starts_with(&format!("-----BEGIN {}", Self::LABEL)) {
             return Ok(None);
         }
-        let bytes = pem::decode_vec(text.trim().as_bytes()).ok();
+        let bytes = pem::decode_vec(text.as_bytes()).ok();
         let key = bytes.and_then(|(_, bytes)| Self::decode(&bytes).ok());
         key.map(Some).with_context(|| format!("{} is damaged", path.display()))
     }
@@ -121,11 +120,19 @@ pub fn new_passphrase(file: Option<&Path>) -> Result<Passphrase> {
         }
     };
     ensure!(!passphrase.is_empty(), "the passphrase is empty");
+    // Nobody could type it again, as when its file is in UTF-16 or Latin-1.
+    let is_stray = |it: char| (it.is_control() && it != '\t') || it == char::REPLACEMENT_CHARACTER;
+    ensure!(!passphrase.contains(is_stray), "the passphrase is not one line of text in UTF-8");
     Ok(passphrase)
 }
 
+/// Its spaces count, and other bytes must keep opening the keys that they were given for.
 fn read_passphrase(path: &Path) -> Result<Passphrase> {
-    Ok(Zeroizing::new(read_text(path)?.lines().next().unwrap_or_default().into()))
+    let bytes = Zeroizing::new(files::read_small(path)?);
+    let text = Zeroizing::new(String::from_utf8_lossy(&bytes).into_owned());
+    Ok(Zeroizing::new(
+        text.trim_start_matches('\u{feff}').lines().next().unwrap_or_default().into(),
+    ))
 }
 
 /// Reads a signed note, and returns the host that it names too.
@@ -134,7 +141,43 @@ pub fn read_checkpoint(path: &Path) -> Result<(Hash, Checkpoint)> {
         .with_context(|| format!("cannot read {}", path.display()))
 }
 
-fn read_text(path: &Path) -> Result<Zeroizing<String>> {
+pub(crate) fn read_text(path: &Path) -> Result<Zeroizing<String>> {
     let bytes = Zeroizing::new(files::read_small(path)?);
-    Ok(Zeroizing::new(String::from_utf8_lossy(&bytes).trim_start_matches('\u{feff}').into()))
+    Ok(Zeroizing::new(hk_settings::text::pasted(&bytes)))
+}
+
+#[cfg(test)]
+mod tests {
+    use std::fs;
+
+    use super::*;
+
+    fn in_utf16(text: &str) -> Vec<u8> {
+        format!("\u{feff}{text}").encode_utf16().flat_map(u16::to_le_bytes).collect()
+    }
+
+    #[test]
+    fn a_key_is_the_same_however_it_was_pasted() {
+        let (file, key) = (tempfile::NamedTempFile::new().unwrap(), random().unwrap().key());
+        write_secret(file.path(), &key, None).unwrap();
+        let pem = fs::read_to_string(file.path()).unwrap();
+        let ends = ["\r\n", "\r", "  \n", "\n    "].map(|end| pem.replace('\n', end).into_bytes());
+        for form in ends.into_iter().chain([format!("\u{feff}\n{pem}\n").into(), in_utf16(&pem)]) {
+            fs::write(file.path(), form).unwrap();
+            assert!(read_secret(file.path()).unwrap().public() == key.public());
+        }
+    }
+
+    #[test]
+    fn a_new_passphrase_is_one_that_can_be_typed_again() {
+        let file = tempfile::NamedTempFile::new().unwrap();
+        let read = |bytes: &[u8]| {
+            fs::write(file.path(), bytes).unwrap();
+            new_passphrase(Some(file.path())).map(|passphrase| passphrase.to_string()).ok()
+        };
+        assert_eq!(read("\u{feff} café \r\nmore".as_bytes()).as_deref(), Some(" café "));
+        for form in [&in_utf16("horse\n")[..], b"caf\xe9\n", b"horse\r", b"\n"] {
+            assert_eq!(read(form), None);
+        }
+    }
 }

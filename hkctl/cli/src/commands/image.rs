@@ -18,8 +18,8 @@ use crate::exit::Outcome;
 const NEEDED_TO_SIGN: [(&str, &str); 3] = [
     (
         "store.when_full",
-        "\"block\" lets any user stall the host by filling the log disk, and \"drop-new\" lets any \
-         user blind it",
+        "\"block\" lets root stall the host by filling the log disk, and \"drop-new\" lets root \
+         blind it",
     ),
     ("disk.controller", "`hkctl doctor` lists the board's controllers"),
     (
@@ -115,8 +115,10 @@ pub fn run(args: Args) -> Result<Outcome> {
         "a server's settings need a [server] table: `hkctl doctor` prints it on the server"
     );
     let template = match &args.template {
-        Some(path) => hk_drivers::compile(str::from_utf8(&read(path)?)?)
-            .with_context(|| format!("in {}", path.display()))?,
+        Some(path) => {
+            let compile = || anyhow::Ok(hk_drivers::compile(&hk_settings::text::read(path)?)?);
+            compile().with_context(|| format!("cannot use the template {}", path.display()))?
+        }
         None => hk_drivers::template(settings.disk.driver.name())?,
     };
     let released = |name| released_part(args.parts.as_deref(), name);

@@ -20,9 +20,9 @@ pub struct Args {
 
 #[derive(Clone, Copy, clap::ValueEnum)]
 enum Policy {
-    /// Hold programs until there is room. Any user can then stall the host
+    /// Hold programs until there is room. Root can then stall the host
     Block,
-    /// Count new records as lost. Any user can then blind the host
+    /// Count new records as lost. Root can then blind the host
     DropNew,
 }
 

@@ -11,6 +11,7 @@ use hk_store::Hash;
 use hk_store::checkpoint::Checkpoint;
 use sha2::Sha256;
 
+use crate::keyfile;
 use crate::log::Log;
 
 /// Leads from the tree of `old` segments to a checkpoint's.
@@ -50,15 +51,13 @@ pub struct Cosigned {
 impl Cosigned {
     /// It checks no signature.
     pub fn read(path: &Path) -> Result<Self> {
+        let text = keyfile::read_text(path)?;
         let read = || {
-            let pasted = hk_settings::text::read(path)?;
-            let text =
-                String::from_iter(pasted.trim().lines().flat_map(|line| [line.trim(), "\n"]));
             let (proof, note) = match text.split_once("\n\n") {
                 Some((proof, note)) if proof.starts_with("old ") => {
                     (Some(Proof::parse(proof).context("its proof is malformed")?), note)
                 }
-                _ => (None, &*text),
+                _ => (None, text.as_str()),
             };
             let (host, checkpoint) = Checkpoint::from_note(note)?;
             anyhow::Ok(Self { host, checkpoint, note: note.into(), proof })

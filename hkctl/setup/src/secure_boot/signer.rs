@@ -94,7 +94,7 @@ impl Signer {
             let bytes = Zeroizing::new(files::read_optional(path)?.with_context(|| {
                 format!("there is no {}: `hkctl secure-boot keys` makes it", path.display())
             })?);
-            anyhow::Ok(Zeroizing::new(String::from_utf8_lossy(&bytes).trim().to_owned()))
+            anyhow::Ok(Zeroizing::new(hk_settings::text::pasted(&bytes)))
         };
         let key = PrivateKey::from_pkcs8_pem(&text(&key_path)?).ok().with_context(|| {
             format!("{} is not an RSA key in PKCS #8 with no passphrase", key_path.display())

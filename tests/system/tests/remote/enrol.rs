@@ -37,9 +37,12 @@ fn a_plan_is_enrolled_and_what_failed_can_be_tried_again() {
     let used = File::options().write(true).open(disk("db")).unwrap();
     used.write_all_at(b"a backup of a partition table", (16 << 20) - 512).unwrap();
     let plan = |mail: &str| {
-        let lines = [("web", "web.test"), ("db", "db.test"), ("mail", mail)]
-            .map(|(name, address)| format!("{name} {address} {}\r\n", disk(name).display()));
-        fs::write(office.path("plan"), format!("# Production\r\n\r\n{}", lines.concat())).unwrap();
+        let lines =
+            [("web", "web.test"), ("db", "db.test"), ("mail", mail)].map(|(name, address)| {
+                format!("{name} {address} {} # rack 4\r\n", disk(name).display())
+            });
+        fs::write(office.path("plan"), format!("\u{feff}# Production\r\n\r\n{}", lines.concat()))
+            .unwrap();
     };
     let listed = || fs::read_to_string(office.path("hosts")).unwrap();
 
@@ -50,6 +53,7 @@ fn a_plan_is_enrolled_and_what_failed_can_be_tried_again() {
     assert_eq!(listed(), "web=web.test\n");
 
     plan("mail.test");
+    fs::write(office.path("hosts"), "web=web.test").unwrap();
     fs::write(office.path("passphrase"), " correct \\horse\r\n").unwrap();
     assert_says(&enrol(&office, &["--force", "--passphrase"], 0), "web: is enrolled already");
     let admin = hk_evidence::Admin::open(&office.path("admin")).unwrap();
