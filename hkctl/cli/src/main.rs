@@ -6,6 +6,8 @@ mod commands;
 mod exit;
 mod input;
 mod live;
+#[cfg(test)]
+mod manual;
 mod progress;
 mod rules;
 mod source;

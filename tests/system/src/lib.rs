@@ -14,6 +14,7 @@ mod hkctl;
 mod host;
 pub mod kexec;
 mod live;
+pub mod manual;
 pub mod programs;
 pub mod servers;
 pub mod system_disk;

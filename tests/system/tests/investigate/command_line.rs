@@ -52,14 +52,6 @@ fn audit_rules_may_have_any_line_ends_and_must_hold_a_rule() {
 }
 
 #[test]
-fn the_manual_has_every_setting() {
-    let manual = include_str!("../../../../docs/settings.md");
-    for (key, _) in check("").ok().lines().filter_map(|line| line.split_once(" = ")) {
-        assert!(manual.contains(&format!("{key}` |")), "{key}");
-    }
-}
-
-#[test]
 fn every_command_has_examples_in_its_help_and_its_man_page() {
     let (folder, commands) = (scratch("man"), commands());
     assert!(commands.iter().any(|name| name == "trace"));

@@ -6,6 +6,7 @@ mod feeds;
 mod following;
 mod hostile;
 mod incidents;
+mod manual;
 mod queries;
 mod readers;
 mod schemas;

@@ -15,6 +15,7 @@ mod forward;
 mod guest;
 mod keys;
 mod ledger;
+mod manual;
 mod mend;
 mod prune;
 mod relay;
