@@ -4,7 +4,7 @@ use std::fs;
 use std::path::{Path, PathBuf};
 use std::process::Command;
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Result, bail, ensure};
 use xtask::command::{Run, progress, tool};
 use xtask::simulated::{self, Boot};
 use xtask::{Part, tools};
@@ -12,18 +12,22 @@ use xtask::{Part, tools};
 use super::Report;
 use super::cost::{median, once};
 
-/// Prints how many rows a condition selects, and the median seconds of three runs. They leave out
-/// Python's start, and the files' footers are cached.
+/// Prints how many rows a condition selects, and two medians of three runs in seconds: in a new
+/// connection with default settings, and in one that has the files' footers cached. Both leave out
+/// the start of Python and of DuckDB.
 const DUCKDB: &str = r#"
 import duckdb, sys, time
-duckdb.sql("SET parquet_metadata_cache = true; SET enable_progress_bar = false")
 query = f"SELECT COLUMNS(*)::VARCHAR FROM read_parquet('{sys.argv[1]}/*/*/*.parquet') WHERE {sys.argv[2]}"
-def run():
+def connect(settings):
+    return duckdb.connect().execute(f"SET enable_progress_bar = false; {settings}")
+def run(connection):
     start = time.perf_counter()
-    rows = len(duckdb.sql(query).fetchall())
+    rows = len(connection.sql(query).fetchall())
     return time.perf_counter() - start, rows
-seconds, rows = sorted(run() for _ in range(3))[1]
-print(rows, seconds)
+first, rows = sorted(run(connect("")) for _ in range(3))[1]
+warm = connect("SET parquet_metadata_cache = true")
+cached, _ = sorted(run(warm) for _ in range(3))[1]
+print(rows, first, cached)
 "#;
 
 pub fn run(report: &mut Report) -> Result<()> {
@@ -31,6 +35,9 @@ pub fn run(report: &mut Report) -> Result<()> {
     for (name, records) in ["small", "large"].into_iter().zip(sizes) {
         let archive = Archive::new(report.folder(name)?, name, records, report)?;
         archive.index(report)?;
+        if name == "small" {
+            archive.convert_on_one_core(report)?;
+        }
         archive.convert(report)?;
         archive.search(report)?;
         fs::remove_dir_all(archive.table())?;
@@ -96,22 +103,34 @@ impl Archive {
         Ok(())
     }
 
-    fn convert(&self, report: &mut Report) -> Result<()> {
+    fn conversions(&self) -> [(&'static str, Command); 4] {
         let mut export = self.hkctl("export", &["--parquet"]);
         export.arg(self.table());
-        for (task, command) in [
+        [
             ("scan", self.hkctl("log", &["--no-index", "--path", simulated::INTRUDER_PATH])),
+            ("scan that decodes all", self.hkctl("log", &["--address", "203.0.113.0/24"])),
             ("JSON", self.hkctl("log", &["--format", "json"])),
             ("Parquet", export),
-        ] {
-            self.rate(report, task, &command)?;
+        ]
+    }
+
+    fn convert(&self, report: &mut Report) -> Result<()> {
+        self.conversions().iter().try_for_each(|(task, command)| self.rate(report, task, command))
+    }
+
+    /// This leaves out what it costs to move records between cores.
+    fn convert_on_one_core(&self, report: &mut Report) -> Result<()> {
+        for (task, command) in self.conversions() {
+            let mut pinned = tool("taskset");
+            pinned.args(["--cpu-list", "0"]).arg(command.get_program()).args(command.get_args());
+            let rate = self.records / median(&pinned)?.elapsed;
+            report.figure(format!("{}, {task}, on one core", self.name), rate, "records/s");
         }
         Ok(())
     }
 
     fn investigate(&self, report: &mut Report) -> Result<()> {
         for (task, command) in [
-            ("scan that decodes all", self.hkctl("log", &["--address", "203.0.113.0/24"])),
             ("count", self.hkctl("count", &["exe,syscall"])),
             ("detect", self.hkctl("detect", &["--summary"])),
             ("tree", self.hkctl("tree", &["--exe", simulated::INTRUDER_PROGRAM])),
@@ -141,17 +160,21 @@ impl Archive {
             let mut duckdb = tools::python_with("duckdb==2.0.1")?;
             duckdb.args(["-c", DUCKDB]).arg(self.table());
             let said = duckdb.arg(condition.replace('@', &format!("'{value}'"))).read()?;
-            let (rows, theirs) = said.trim().split_once(' ').context("DuckDB gave no time")?;
+            let [rows, first, cached] = said.split_whitespace().collect::<Vec<_>>()[..] else {
+                bail!("DuckDB said {said:?}");
+            };
             let found = [ours.read()?.lines().count(), rows.parse()?];
             ensure!(
                 found[0] == found[1] && found[0] > 0,
                 "the searches for a {thing} found {found:?}"
             );
-            let (ours, theirs) = (median(&ours)?.elapsed, theirs.parse::<f64>()?);
-            let task = format!("{}, a rare {thing}", self.name);
+            let (ours, task) = (median(&ours)?.elapsed, format!("{}, a rare {thing}", self.name));
             report.figure(&task, 1000.0 * ours, "ms");
-            report.figure(format!("{task}, DuckDB"), 1000.0 * theirs, "ms");
-            report.figure(format!("{task}, DuckDB over hkctl"), theirs / ours, "times");
+            for (rival, theirs) in [("DuckDB", first), ("DuckDB with footers cached", cached)] {
+                let theirs: f64 = theirs.parse()?;
+                report.figure(format!("{task}, {rival}"), 1000.0 * theirs, "ms");
+                report.figure(format!("{task}, {rival}, over hkctl"), theirs / ours, "times");
+            }
         }
         let (length, mut slowest) = (self.boot.seconds() as i64 - 10, 0.0_f64);
         for fifth in 0..5 {
