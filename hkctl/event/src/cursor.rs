@@ -16,6 +16,11 @@ pub struct Cursor {
 }
 
 impl Cursor {
+    /// Whether it lies later in the log than `other`, wherever either says to resume.
+    pub fn is_after(self, other: Self) -> bool {
+        (self.boot, self.sequence, self.offset) > (other.boot, other.sequence, other.offset)
+    }
+
     pub(crate) fn write(self, out: &mut Vec<u8>) {
         out.extend_from_slice(b"c1");
         for number in [self.boot, self.sequence, self.offset.into(), self.resume] {

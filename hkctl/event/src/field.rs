@@ -5,10 +5,6 @@
 
 use std::sync::Arc;
 
-use hk_record::syscalls::Abi;
-
-use crate::{Bytes, Event, File, Process, ValueRef, names};
-
 /// What a field holds, as a table's column would declare it.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Type {
@@ -29,7 +25,7 @@ pub enum Type {
     Object,
 }
 
-macro_rules! fields {
+macro_rules! define_fields {
     (
         computed |$event:ident| { $($computed:ident $c_name:literal $c_type:ident = $get:expr;)+ }
         described |$of:ident| { $($described:ident $d_name:literal $d_type:ident = $d_get:expr;)+ }
@@ -79,7 +75,7 @@ macro_rules! fields {
                 }
             }
 
-            /// Whether it lies in [`Event::fields`].
+            /// Whether it lies in [`crate::Event::fields`].
             pub const fn is_stored(self) -> bool {
                 matches!(self, $(Self::$stored)|+ | $(Self::$rare)|+)
             }
@@ -89,310 +85,259 @@ macro_rules! fields {
                 matches!(self, $(Self::$rare)|+)
             }
         }
-
-        impl Event {
-            #[inline]
-            pub fn get(&self, field: Field) -> Option<ValueRef<'_>> {
-                let $event = self;
-                match field {
-                    $(Field::$computed => $get,)+
-                    $(Field::$described => {
-                        let $of = self.process.as_deref()?;
-                        $d_get
-                    })+
-                    $(Field::$process => bytes(&self.process.as_ref()?.$member),)+
-                    _ => self.field(field).map(Into::into),
-                }
-            }
-
-            /// Shows `visitor` each field that the event has.
-            #[inline]
-            pub fn visit<'e>(&'e self, visitor: &mut impl Visitor<'e>) {
-                let $event = self;
-                $(if let Some(value) = $get {
-                    visitor.field(Field::$computed, value);
-                })+
-                if let Some(process) = &self.process {
-                    visitor.process(process);
-                }
-                for (key, value) in &self.fields {
-                    match key {
-                        &Key::Listed(field) => visitor.field(field, value.into()),
-                        Key::Unlisted(name) => visitor.unlisted(name, value.into()),
-                    }
-                }
-            }
-        }
-
-        impl Process {
-            /// Shows `visitor` the fields that every event of this description has alike.
-            #[inline]
-            pub fn visit<'e>(&'e self, visitor: &mut (impl Visitor<'e> + ?Sized)) {
-                let $of = self;
-                $(if let Some(value) = $d_get {
-                    visitor.field(Field::$described, value);
-                })+
-                $(if let Some(value) = bytes(&self.$member) {
-                    visitor.field(Field::$process, value);
-                })+
-            }
-
-            /// Its names and paths, other than `comm` and `exe`.
-            pub(crate) fn names(&self) -> impl Iterator<Item = &Bytes> {
-                [$(&self.$member,)+].into_iter().flatten()
-            }
-
-            pub(crate) fn names_mut(&mut self) -> impl Iterator<Item = &mut Bytes> {
-                [$(&mut self.$member,)+].into_iter().flatten()
-            }
-        }
     };
 }
 
-fields! {
-    computed |e| {
-        Time "time" Time = Some(ValueRef::Time(e.time));
-        Host "host" Word = word(&e.host.name);
-        HostId "host_id" Word = word(&e.host.id);
-        Boot "boot" Number = number(e.boot);
-        Mono "mono" Number = number(e.mono);
-        Origin "origin" Word = word(e.origin.name());
-        Verified "verified" Flag = Some(ValueRef::Flag(e.verified));
-        Cursor "cursor" Word = Some(ValueRef::Cursor(&e.cursor));
-        Kind "kind" Word = word(e.kind.name());
-        Event "event" Word = Some(e.name.as_str()).filter(|name| !name.is_empty()).and_then(word);
-        Syscall "syscall" Word = e.call.as_ref().map(|call| match call.syscall() {
-            Some(syscall) => ValueRef::Text(syscall.name.as_bytes()),
-            None => ValueRef::UnknownCall(call.number),
-        });
-        Arch "arch" Word = e.call.as_ref().filter(|call| call.abi == Abi::Arm32).and(word("arm"));
-        Args "args" Numbers = e.call.as_ref().map(|call| ValueRef::Numbers(call.args()));
-        Flags "flags" Words = e.flags().map(|(flags, names)| ValueRef::Bits(flags, names));
-        Ret "ret" Number = e.call.as_ref().and_then(|call| call.ret).map(ValueRef::Signed);
-        Errno "errno" Word = e.call.as_ref().and_then(|call| word(names::errno(call.errno()?)?));
-        CallId "call_id" Word = e.call.as_ref().map(|c| ValueRef::CallId(e.boot, e.tid, c.id));
-        Pending "pending" Flag = mark(e.pending || e.call.as_ref().is_some_and(|call| call.pending));
-        Op "op" Word = e.op.and_then(word);
-        Path "path" Name = e.path().map(ValueRef::Text);
-        Inode "inode" Number = found(e).and_then(|file| number(file.inode));
-        Mode "mode" Word = found(e).map(|file| ValueRef::Octal(file.mode));
-        OwnerUid "owner_uid" Number = found(e).and_then(|file| number(file.uid));
-        OwnerGid "owner_gid" Number = found(e).and_then(|file| number(file.gid));
-        Deleted "deleted" Flag = mark(e.file.as_ref().is_some_and(|file| file.deleted));
-        InMemory "in_memory" Flag = mark(e.file.as_ref().is_some_and(|file| file.in_memory));
-        Path2 "path2" Name = e.path2().map(ValueRef::Text);
-        Proto "proto" Word = e.socket.as_ref().and_then(|socket| word(socket.proto?.name()));
-        Local "local" Word = e.socket.as_ref().and_then(|s| end(&s.local, &s.vsock[0]));
-        Remote "remote" Word = e.socket.as_ref().and_then(|s| end(&s.remote, &s.vsock[1]));
-        Argv "argv" Texts = e.argv.as_deref().map(ValueRef::Texts);
-        Message "message" Text = bytes(&e.message);
-        Truncated "truncated" Flag = mark(e.truncated);
-        TimeSuspect "time_suspect" Flag = mark(e.time_suspect);
-        Spooled "spooled" Flag = mark(e.spooled);
-        InDoubt "in_doubt" Flag = mark(e.in_doubt);
-        Pid "pid" Number = e.pid().and_then(number);
-        Tid "tid" Number = number(e.tid).filter(|_| e.tid != 0);
-    }
-    described |p| {
-        Ppid "ppid" Number = number(p.ppid);
-        Uid "uid" Number = number(p.uid);
-        Euid "euid" Number = number(p.euid);
-        Gid "gid" Number = number(p.gid);
-        Egid "egid" Number = number(p.egid);
-        Auid "auid" Number = p.auid.and_then(number);
-        Session "session" Number = p.session.and_then(number);
-        MountNamespace "mount_namespace" Number = p.mount_namespace.and_then(number);
-        Capabilities "capabilities" Words =
-            (p.capabilities != 0).then_some(ValueRef::Bits(p.capabilities, names::capabilities));
-        Comm "comm" Name = Some(ValueRef::Text(&p.comm));
-        Exe "exe" Name = p.exe_path().map(ValueRef::Text);
-        ExeDeleted "exe_deleted" Flag = mark(p.exe.as_ref().is_some_and(|exe| exe.deleted));
-        ExeInMemory "exe_in_memory" Flag = mark(p.exe.as_ref().is_some_and(|exe| exe.in_memory));
-    }
-    process {
-        Cwd "cwd" = cwd;
-        Root "root" = root;
-        Tty "tty" = tty;
-        User "user" = user;
-        HostUser "host_user" = host_user;
-        LoginUser "login_user" = login_user;
-        Unit "unit" = unit;
-        Cgroup "cgroup" = cgroup;
-        Container "container" = container;
-        ContainerName "container_name" = container_name;
-        Image "image" = image;
-        Pod "pod" = pod;
-        Namespace "namespace" = namespace;
-    }
-    stored {
-        // Of calls.
-        Resolved "resolved" Text;
-        Resolved2 "resolved2" Text;
-        Mounted "mounted" Text;
-        Mounted2 "mounted2" Text;
-        Created "created" Flag;
-        DeniedBy "denied_by" Word;
-        Sha256 "sha256" Word;
-        Interpreter "interpreter" Text;
-        InterpreterSha256 "interpreter_sha256" Word;
-        Env "env" Object;
-        Child "child" Number;
-        TargetPid "target_pid" Number;
-        Key "key" Text;
-        // Of the network.
-        Sent "sent" Number;
-        Received "received" Number;
-        Error "error" Word;
-        Question "question" Text;
-        QuestionType "question_type" Number;
-        Answers "answers" Texts;
-        RemoteName "remote_name" Text;
-        Rcode "rcode" Word;
-        Unanswered "unanswered" Flag;
-        // Of an application's lines.
-        Line "line" Text;
-        // Of logins.
-        Operation "operation" Text;
-        Account "account" Text;
-        AccountId "account_id" Number;
-        Address "address" Text;
-        Terminal "terminal" Text;
-        Command "command" Text;
-        Result "result" Word;
-        // Of any record.
-        Lost "lost" Number;
-        Redacted "redacted" Flag;
-    }
-    rare {
-        // Of calls.
-        AsGiven "as_given" Text;
-        AsGiven2 "as_given2" Text;
-        FakeRet "fake_ret" Number;
-        Omitted "omitted" Flag;
-        Thread "thread" Number;
-        TargetTid "target_tid" Number;
-        Target "target" Text;
-        Source "source" Text;
-        Filesystem "filesystem" Text;
-        Module "module" Text;
-        Groups "groups" Text;
-        Name "name" Text;
-        Resolve "resolve" Words;
-        NewMode "new_mode" Word;
-        Atime "atime" Word;
-        Mtime "mtime" Word;
-        NewTime "new_time" Word;
-        Options "options" Text;
-        Value "value" Text;
-        Set "set" Words;
-        Clear "clear" Words;
-        BpfType "bpf_type" Word;
-        BpfName "bpf_name" Text;
-        Effective "effective" Words;
-        Permitted "permitted" Words;
-        Inheritable "inheritable" Words;
-        Resource "resource" Word;
-        Soft "soft" Word;
-        Hard "hard" Word;
-        // Of the network.
-        Interface "interface" Number;
-        // Of alerts, with `level` and `command_line`.
-        Rule "rule" Word;
-        RuleId "rule_id" Word;
-        RuleName "rule_name" Word;
-        Tags "tags" Words;
-        Parents "parents" Texts;
-        LoginAddress "login_address" Text;
-        Correlated "correlated" Number;
-        Repeats "repeats" Number;
-        LastTime "last_time" Word;
-        Others "others" Flag;
-        Level "level" Word;
-        // Of logins.
-        AuditType "audit_type" Number;
-        Service "service" Text;
-        // Of the collector.
-        Kernel "kernel" Text;
-        Severity "severity" Word;
-        Facility "facility" Number;
-        Length "length" Number;
-        Signal "signal" Word;
-        Step "step" Number;
-        SlowedUid "slowed_uid" Number;
-        Action "action" Text;
-        Hook "hook" Word;
-        PolicySha256 "policy_sha256" Text;
-        Programs "programs" Number;
-        Role "role" Word;
-        From "from" Number;
-        To "to" Number;
-        Place "place" Word;
-        FromPath "from_path" Text;
-        Taken "taken" Flag;
-        Granularity "granularity" Word;
-        Probes "probes" Number;
-        Edges "edges" Number;
-        Cause "cause" Text;
-        Bytes "bytes" Number;
-        // Of the monitor.
-        DaemonSha256 "daemon_sha256" Word;
-        SettingsSha256 "settings_sha256" Word;
-        KernelSha256 "kernel_sha256" Word;
-        InitramfsSha256 "initramfs_sha256" Word;
-        CommandLineSha256 "command_line_sha256" Word;
-        DeviceTreeSha256 "device_tree_sha256" Word;
-        ModuleKeySha256 "module_key_sha256" Word;
-        TpmCount "tpm_count" Number;
-        CommandLine "command_line" Text;
-        Settings "settings" Text;
-        Cpus "cpus" Number;
-        Weaknesses "weaknesses" Number;
-        ImageVersion "image_version" Number;
-        Since "since" Number;
-        Restarts "restarts" Number;
-        Access "access" Word;
-        Pc "pc" Word;
-        Cpu "cpu" Number;
-        Device "device" Word;
-        Segment "segment" Number;
-        Offset "offset" Word;
-        Function "function" Word;
-        Status "status" Word;
-        Syndrome "syndrome" Word;
-        Count "count" Number;
-        Symbol "symbol" Word;
-        Writer "writer" Word;
-        Old "old" Word;
-        New "new" Word;
-        Skipped "skipped" Number;
-        // Of the daemon.
-        Peer "peer" Text;
-        Fingerprint "fingerprint" Word;
-        Until "until" Number;
-        Archived "archived" Number;
-        AgeSeconds "age_seconds" Number;
-        Reason "reason" Text;
-        Epochs "epochs" Number;
-        StoppedBoot "stopped_boot" Number;
-        DumpedBoot "dumped_boot" Number;
-        BytesLost "bytes_lost" Number;
-        StoreFull "store_full" Number;
-        Used "used" Number;
-        Capacity "capacity" Number;
-        LedgerRoom "ledger_room" Number;
-        DiskCount "disk_count" Number;
-        WhenFull "when_full" Word;
-        // Of the external recorder.
-        Version "version" Word;
-        BootId "boot_id" Word;
-        Expected "expected" Number;
-        Found "found" Number;
-        SilentSeconds "silent_seconds" Number;
-        ShutDown "shut_down" Number;
-        Ahead "ahead" Number;
-        Behind "behind" Number;
-    }
+/// Gives the table to a macro. The expressions that read a field are used in `visit.rs`.
+macro_rules! with_table {
+    ($then:ident) => { $then! {
+        computed |e| {
+            Time "time" Time = Some(ValueRef::Time(e.time));
+            Host "host" Word = word(&e.host.name);
+            HostId "host_id" Word = word(&e.host.id);
+            Boot "boot" Number = number(e.boot);
+            Mono "mono" Number = number(e.mono);
+            Origin "origin" Word = word(e.origin.name());
+            Verified "verified" Flag = Some(ValueRef::Flag(e.verified));
+            Cursor "cursor" Word = Some(ValueRef::Cursor(&e.cursor));
+            Kind "kind" Word = word(e.kind.name());
+            Event "event" Word = Some(e.name.as_str()).filter(|name| !name.is_empty()).and_then(word);
+            Syscall "syscall" Word = e.call.as_ref().map(|call| match call.syscall() {
+                Some(syscall) => ValueRef::Text(syscall.name.as_bytes()),
+                None => ValueRef::UnknownCall(call.number),
+            });
+            Arch "arch" Word = e.call.as_ref().filter(|call| call.abi == Abi::Arm32).and(word("arm"));
+            Args "args" Numbers = e.call.as_ref().map(|call| ValueRef::Numbers(call.args()));
+            Flags "flags" Words = e.flags().map(|(flags, names)| ValueRef::Bits(flags, names));
+            Ret "ret" Number = e.call.as_ref().and_then(|call| call.ret).map(ValueRef::Signed);
+            Errno "errno" Word = e.call.as_ref().and_then(|call| word(names::errno(call.errno()?)?));
+            CallId "call_id" Word = e.call.as_ref().map(|c| ValueRef::CallId(e.boot, e.tid, c.id));
+            Pending "pending" Flag = mark(e.pending || e.call.as_ref().is_some_and(|call| call.pending));
+            Op "op" Word = e.op.and_then(word);
+            Path "path" Name = e.path().map(ValueRef::Text);
+            Inode "inode" Number = found(e).and_then(|file| number(file.inode));
+            Mode "mode" Word = found(e).map(|file| ValueRef::Octal(file.mode));
+            OwnerUid "owner_uid" Number = found(e).and_then(|file| number(file.uid));
+            OwnerGid "owner_gid" Number = found(e).and_then(|file| number(file.gid));
+            Deleted "deleted" Flag = mark(e.file.as_ref().is_some_and(|file| file.deleted));
+            InMemory "in_memory" Flag = mark(e.file.as_ref().is_some_and(|file| file.in_memory));
+            Path2 "path2" Name = e.path2().map(ValueRef::Text);
+            Proto "proto" Word = e.socket.as_ref().and_then(|socket| word(socket.proto?.name()));
+            Local "local" Word = e.socket.as_ref().and_then(|s| end(&s.local, &s.vsock[0]));
+            Remote "remote" Word = e.socket.as_ref().and_then(|s| end(&s.remote, &s.vsock[1]));
+            Argv "argv" Texts = e.argv.as_deref().map(ValueRef::Texts);
+            Message "message" Text = bytes(&e.message);
+            Truncated "truncated" Flag = mark(e.truncated);
+            TimeSuspect "time_suspect" Flag = mark(e.time_suspect);
+            Spooled "spooled" Flag = mark(e.spooled);
+            InDoubt "in_doubt" Flag = mark(e.in_doubt);
+            Pid "pid" Number = e.pid().and_then(number);
+            Tid "tid" Number = number(e.tid).filter(|_| e.tid != 0);
+        }
+        described |p| {
+            Ppid "ppid" Number = number(p.ppid);
+            Uid "uid" Number = number(p.uid);
+            Euid "euid" Number = number(p.euid);
+            Gid "gid" Number = number(p.gid);
+            Egid "egid" Number = number(p.egid);
+            Auid "auid" Number = p.auid.and_then(number);
+            Session "session" Number = p.session.and_then(number);
+            MountNamespace "mount_namespace" Number = p.mount_namespace.and_then(number);
+            Capabilities "capabilities" Words =
+                (p.capabilities != 0).then_some(ValueRef::Bits(p.capabilities, names::capabilities));
+            Comm "comm" Name = Some(ValueRef::Text(&p.comm));
+            Exe "exe" Name = p.exe_path().map(ValueRef::Text);
+            ExeDeleted "exe_deleted" Flag = mark(p.exe.as_ref().is_some_and(|exe| exe.deleted));
+            ExeInMemory "exe_in_memory" Flag = mark(p.exe.as_ref().is_some_and(|exe| exe.in_memory));
+        }
+        process {
+            Cwd "cwd" = cwd;
+            Root "root" = root;
+            Tty "tty" = tty;
+            User "user" = user;
+            HostUser "host_user" = host_user;
+            LoginUser "login_user" = login_user;
+            Unit "unit" = unit;
+            Cgroup "cgroup" = cgroup;
+            Container "container" = container;
+            ContainerName "container_name" = container_name;
+            Image "image" = image;
+            Pod "pod" = pod;
+            Namespace "namespace" = namespace;
+        }
+        stored {
+            // Of calls.
+            Resolved "resolved" Text;
+            Resolved2 "resolved2" Text;
+            Mounted "mounted" Text;
+            Mounted2 "mounted2" Text;
+            Created "created" Flag;
+            DeniedBy "denied_by" Word;
+            Sha256 "sha256" Word;
+            Interpreter "interpreter" Text;
+            InterpreterSha256 "interpreter_sha256" Word;
+            Env "env" Object;
+            Child "child" Number;
+            TargetPid "target_pid" Number;
+            Key "key" Text;
+            // Of the network.
+            Sent "sent" Number;
+            Received "received" Number;
+            Error "error" Word;
+            Question "question" Text;
+            QuestionType "question_type" Number;
+            Answers "answers" Texts;
+            RemoteName "remote_name" Text;
+            Rcode "rcode" Word;
+            Unanswered "unanswered" Flag;
+            // Of an application's lines.
+            Line "line" Text;
+            // Of logins.
+            Operation "operation" Text;
+            Account "account" Text;
+            AccountId "account_id" Number;
+            Address "address" Text;
+            Terminal "terminal" Text;
+            Command "command" Text;
+            Result "result" Word;
+            // Of any record.
+            Lost "lost" Number;
+            Redacted "redacted" Flag;
+        }
+        rare {
+            // Of calls.
+            AsGiven "as_given" Text;
+            AsGiven2 "as_given2" Text;
+            FakeRet "fake_ret" Number;
+            Omitted "omitted" Flag;
+            Thread "thread" Number;
+            TargetTid "target_tid" Number;
+            Target "target" Text;
+            Source "source" Text;
+            Filesystem "filesystem" Text;
+            Module "module" Text;
+            Groups "groups" Text;
+            Name "name" Text;
+            Resolve "resolve" Words;
+            NewMode "new_mode" Word;
+            Atime "atime" Word;
+            Mtime "mtime" Word;
+            NewTime "new_time" Word;
+            Options "options" Text;
+            Value "value" Text;
+            Set "set" Words;
+            Clear "clear" Words;
+            BpfType "bpf_type" Word;
+            BpfName "bpf_name" Text;
+            Effective "effective" Words;
+            Permitted "permitted" Words;
+            Inheritable "inheritable" Words;
+            Resource "resource" Word;
+            Soft "soft" Word;
+            Hard "hard" Word;
+            // Of the network.
+            Interface "interface" Number;
+            // Of alerts, with `level` and `command_line`.
+            Rule "rule" Word;
+            RuleId "rule_id" Word;
+            RuleName "rule_name" Word;
+            Tags "tags" Words;
+            Parents "parents" Texts;
+            LoginAddress "login_address" Text;
+            Correlated "correlated" Number;
+            Repeats "repeats" Number;
+            LastTime "last_time" Word;
+            Others "others" Flag;
+            Level "level" Word;
+            // Of logins.
+            AuditType "audit_type" Number;
+            Service "service" Text;
+            // Of the collector.
+            Kernel "kernel" Text;
+            Severity "severity" Word;
+            Facility "facility" Number;
+            Length "length" Number;
+            Signal "signal" Word;
+            Step "step" Number;
+            SlowedUid "slowed_uid" Number;
+            Action "action" Text;
+            Hook "hook" Word;
+            PolicySha256 "policy_sha256" Text;
+            Programs "programs" Number;
+            Role "role" Word;
+            From "from" Number;
+            To "to" Number;
+            Place "place" Word;
+            FromPath "from_path" Text;
+            Taken "taken" Flag;
+            Granularity "granularity" Word;
+            Probes "probes" Number;
+            Edges "edges" Number;
+            Cause "cause" Text;
+            Bytes "bytes" Number;
+            // Of the monitor.
+            DaemonSha256 "daemon_sha256" Word;
+            SettingsSha256 "settings_sha256" Word;
+            KernelSha256 "kernel_sha256" Word;
+            InitramfsSha256 "initramfs_sha256" Word;
+            CommandLineSha256 "command_line_sha256" Word;
+            DeviceTreeSha256 "device_tree_sha256" Word;
+            ModuleKeySha256 "module_key_sha256" Word;
+            TpmCount "tpm_count" Number;
+            CommandLine "command_line" Text;
+            Settings "settings" Text;
+            Cpus "cpus" Number;
+            Weaknesses "weaknesses" Number;
+            ImageVersion "image_version" Number;
+            Since "since" Number;
+            Restarts "restarts" Number;
+            Access "access" Word;
+            Pc "pc" Word;
+            Cpu "cpu" Number;
+            Device "device" Word;
+            Segment "segment" Number;
+            Offset "offset" Word;
+            Function "function" Word;
+            Status "status" Word;
+            Syndrome "syndrome" Word;
+            Count "count" Number;
+            Symbol "symbol" Word;
+            Writer "writer" Word;
+            Old "old" Word;
+            New "new" Word;
+            Skipped "skipped" Number;
+            // Of the daemon.
+            Peer "peer" Text;
+            Fingerprint "fingerprint" Word;
+            Until "until" Number;
+            Archived "archived" Number;
+            AgeSeconds "age_seconds" Number;
+            Reason "reason" Text;
+            Epochs "epochs" Number;
+            StoppedBoot "stopped_boot" Number;
+            DumpedBoot "dumped_boot" Number;
+            BytesLost "bytes_lost" Number;
+            StoreFull "store_full" Number;
+            Used "used" Number;
+            Capacity "capacity" Number;
+            LedgerRoom "ledger_room" Number;
+            DiskCount "disk_count" Number;
+            WhenFull "when_full" Word;
+            // Of the external recorder.
+            Version "version" Word;
+            BootId "boot_id" Word;
+            Expected "expected" Number;
+            Found "found" Number;
+            SilentSeconds "silent_seconds" Number;
+            ShutDown "shut_down" Number;
+            Ahead "ahead" Number;
+            Behind "behind" Number;
+        }
+    }};
 }
+pub(crate) use with_table;
+
+with_table!(define_fields);
 
 impl Field {
     pub fn from_name(name: &str) -> Option<Self> {
@@ -400,7 +345,7 @@ impl Field {
     }
 }
 
-/// The name of one of [`Event::fields`].
+/// The name of one of [`crate::Event::fields`].
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Key {
     Listed(Field),
@@ -425,51 +370,4 @@ impl Key {
             Self::Unlisted(name) => name,
         }
     }
-}
-
-/// What [`Event::visit`] shows an event to.
-pub trait Visitor<'e> {
-    fn field(&mut self, field: Field, value: ValueRef<'e>);
-
-    fn unlisted(&mut self, name: &'e str, value: ValueRef<'e>);
-
-    /// Many events share one description, so a visitor may remember what it made of it.
-    #[inline]
-    fn process(&mut self, process: &'e Arc<Process>) {
-        process.visit(self);
-    }
-}
-
-#[inline]
-fn word(word: &str) -> Option<ValueRef<'_>> {
-    Some(ValueRef::Text(word.as_bytes()))
-}
-
-#[inline]
-fn bytes(bytes: &Option<Bytes>) -> Option<ValueRef<'_>> {
-    bytes.as_deref().map(ValueRef::Text)
-}
-
-#[inline]
-fn end<'e>(
-    inet: &'e Option<std::net::SocketAddr>,
-    vsock: &'e Option<Bytes>,
-) -> Option<ValueRef<'e>> {
-    inet.as_ref().map(ValueRef::Endpoint).or(bytes(vsock))
-}
-
-#[inline]
-fn number(number: impl Into<u64>) -> Option<ValueRef<'static>> {
-    Some(ValueRef::Number(number.into()))
-}
-
-#[inline]
-fn mark(set: bool) -> Option<ValueRef<'static>> {
-    set.then_some(ValueRef::Flag(true))
-}
-
-/// The file, if the call found one and not just its name is known.
-#[inline]
-fn found(event: &Event) -> Option<&File> {
-    event.file.as_deref().filter(|file| file.inode != 0)
 }

@@ -30,15 +30,17 @@ pub mod text;
 mod thread_pool;
 mod time;
 mod value;
+mod visit;
 
 pub use alarm::Alarm;
 pub use change::{Change, Operation, Side};
 pub use cursor::{BadCursor, Cursor};
 pub use event::{Call, Event, File, Host, Outline, Process, Protocol, Socket};
-pub use field::{Field, Key, Type, Visitor};
+pub use field::{Field, Key, Type};
 pub use hk_abi::seal::{Kind, Origin};
 pub use hk_record::syscalls::Abi;
 pub use name::Name;
 pub use thread_pool::ThreadPool;
 pub use time::rfc3339;
 pub use value::{BitNames, Bytes, Value, ValueRef, split_pair, write_ip};
+pub use visit::Visitor;

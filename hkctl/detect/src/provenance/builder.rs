@@ -98,7 +98,7 @@ impl Builder {
     /// A builder for a process tree, which needs far less memory than the full graph.
     pub fn processes_only() -> Self {
         // Sweeping a tree is cheap, so it can start sooner.
-        let (first_sweep, next_sweep) = (FIRST_SWEEP / 10, FIRST_SWEEP / 10);
+        let (first_sweep, next_sweep) = (FIRST_SWEEP / 30, FIRST_SWEEP / 30);
         Self {
             processes_only: true,
             first_sweep,

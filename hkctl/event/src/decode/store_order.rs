@@ -86,9 +86,7 @@ impl StoreOrder {
         }
         self.waiting.sort_by_key(|event| event.cursor);
         let ready = self.waiting.partition_point(|event| is_before(event.cursor, frontier));
-        let place = |cursor: Cursor| (cursor.boot, cursor.sequence, cursor.offset);
-        let is_new =
-            |event: &Event| self.after.is_none_or(|after| place(event.cursor) > place(after));
+        let is_new = |event: &Event| self.after.is_none_or(|after| event.cursor.is_after(after));
         self.waiting.drain(..ready).filter(is_new).try_for_each(out)
     }
 

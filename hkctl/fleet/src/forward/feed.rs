@@ -227,8 +227,7 @@ impl<'a> Route<'a> {
 impl Pipeline<'_> {
     fn take(&mut self, mut event: Event, out: Out<'_>) -> Result<()> {
         let Destination { selection, redactor, .. } = self.destination;
-        let place = |cursor: Cursor| (cursor.boot, cursor.sequence, cursor.offset);
-        let is_new = Some(place(event.cursor)) > self.start.map(place);
+        let is_new = self.start.is_none_or(|start| event.cursor.is_after(start));
         self.last = Some(event.cursor);
         // The filter comes first, since it must see every event to follow a subtree.
         let is_selected =
