@@ -14,7 +14,7 @@ mod source;
 
 use std::process::ExitCode;
 
-use clap::Parser;
+use clap::{CommandFactory, Parser};
 
 /// Records are made on one thread and freed on another, which glibc's allocator does slowly.
 #[global_allocator]
@@ -38,5 +38,5 @@ struct Cli {
 }
 
 fn main() -> ExitCode {
-    exit::status(Cli::parse().command.run())
+    exit::status(Cli::parse().command.run(Cli::command))
 }

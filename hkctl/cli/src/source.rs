@@ -11,7 +11,7 @@ use hk_settings::text::suggestion;
 
 use crate::exit::{self, Outcome};
 
-/// For commands that always need a folder.
+/// The flags of a command that always needs an admin folder.
 #[derive(clap::Args)]
 pub struct AdminArgs {
     /// The folder of your key, and of the hosts' public keys
@@ -72,7 +72,7 @@ pub struct SourceArgs {
     #[arg(long, value_name = "FILE")]
     pub checkpoint: Option<PathBuf>,
 
-    /// All hosts and passes share it, so that a passphrase is asked for once.
+    /// The admin folder. All hosts and passes share it, so that a passphrase is asked for once.
     #[arg(skip)]
     opened: Arc<OnceLock<Option<Admin>>>,
 
@@ -81,6 +81,7 @@ pub struct SourceArgs {
 }
 
 impl SourceArgs {
+    /// The source of a command that takes only an archive.
     pub fn of_archive(archive: PathBuf, name: Vec<String>, keys: AdminArgs) -> Self {
         let (archive, admin) = (Some(archive), Some(keys.admin));
         Self { archive, name, admin, identity: keys.identity, ..Self::default() }
@@ -96,7 +97,7 @@ impl SourceArgs {
         self.label().map_or(verb.into(), |host| format!("{verb} {host}"))
     }
 
-    /// A source for each host that is meant, in the order of their names. There is at least one.
+    /// A source for each selected host, in the order of their names. There is at least one.
     pub fn hosts(&self) -> Result<Vec<Self>> {
         let Some(archive) = &self.archive else { return Ok(vec![self.clone()]) };
         let mut hosts = Vec::new();
@@ -104,11 +105,10 @@ impl SourceArgs {
             let name = escaped(folder.file_name().unwrap_or_default().as_encoded_bytes());
             hosts.push((name, folder));
         }
-        ensure!(!hosts.is_empty(), "{} is no archive: `hkctl fetch` makes one", archive.display());
         if !self.name.is_empty() {
-            // A folder may have any name, and two hosts may have one.
+            // `--name` goes by the admin folder's names, since a host's folder can be renamed.
             let identify = |(name, folder): &(String, PathBuf)| {
-                let id = Archive::open(folder).map(|archive| archive.host()).unwrap_or_default();
+                let id = Archive::owner(folder).ok().flatten().unwrap_or_default();
                 let known = self.admin()?.map(|admin| admin.host(&id)).transpose()?.flatten();
                 Ok((known.map_or(name.clone(), |host| host.name), id))
             };
@@ -122,7 +122,7 @@ impl SourceArgs {
                 );
             }
             let mut known = known.iter();
-            hosts.retain(|_| known.next().is_some_and(|(name, id)| self.means(name, id)));
+            hosts.retain(|_| known.next().is_some_and(|(name, id)| self.selects(name, id)));
         }
         hosts.sort();
         let are_several = hosts.len() > 1;
@@ -135,11 +135,34 @@ impl SourceArgs {
         Ok(hosts.into_iter().map(source).collect())
     }
 
-    fn means(&self, name: &str, id: &hk_store::Hash) -> bool {
+    /// The source of the one host that is meant. It is an error if an archive leaves several.
+    pub fn only_host(&self) -> Result<Self> {
+        let mut hosts = self.hosts()?;
+        if let (Some(archive), 2..) = (&self.archive, hosts.len()) {
+            bail!("{} holds several hosts, and this is about one: add --name", archive.display());
+        }
+        Ok(hosts.remove(0))
+    }
+
+    /// Like [`Self::for_each_host`], but if a flag names a checkpoint's file, there must be one host.
+    pub fn for_each_host_or_one(
+        &self,
+        names_a_checkpoint: bool,
+        mut run: impl FnMut(&Self) -> Result<Outcome>,
+    ) -> Result<Outcome> {
+        match names_a_checkpoint || self.checkpoint.is_some() {
+            true => run(&self.only_host()?),
+            false => self.for_each_host(run),
+        }
+    }
+
+    /// Whether `--name` selects this host.
+    fn selects(&self, name: &str, id: &hk_store::Hash) -> bool {
         self.name.is_empty() || self.name.iter().any(|wanted| is_called(name, id, wanted))
     }
 
-    /// Runs a command for each host in turn. An error of one of several is named, and ends no other.
+    /// Runs a command for each host in turn. Among several, one host's error is printed, and the
+    /// others go on.
     pub fn for_each_host(&self, mut run: impl FnMut(&Self) -> Result<Outcome>) -> Result<Outcome> {
         let hosts = self.hosts()?;
         hosts.iter().try_fold(Outcome::Success, |outcome, host| match run(host) {
@@ -150,6 +173,7 @@ impl SourceArgs {
         })
     }
 
+    /// Whether any flag names a log.
     pub fn is_given(&self) -> bool {
         self.disk.is_some()
             || self.host.is_some()
@@ -168,16 +192,12 @@ impl SourceArgs {
 
     /// A connection to the host, if that is the source.
     pub fn remote(&self) -> Result<Option<Remote>> {
-        self.connect(self.admin()?.as_ref())
-    }
-
-    fn connect(&self, admin: Option<&Admin>) -> Result<Option<Remote>> {
         let Some(address) = &self.host else { return Ok(None) };
-        Remote::connect(address, admin.context("--host needs --admin DIR")?, DEFAULT_TIMEOUT)
-            .map(Some)
+        let admin = self.admin()?.context("--host needs --admin DIR")?;
+        Remote::connect(address, &admin, DEFAULT_TIMEOUT).map(Some)
     }
 
-    /// The log of the one host that is meant.
+    /// Opens the log of the one selected host.
     pub fn open(&self) -> Result<Log> {
         let trust = Trust {
             admin: self.admin()?,
@@ -186,21 +206,21 @@ impl SourceArgs {
         };
         let source: Box<dyn Source> = if let Some(path) = &self.disk {
             Box::new(Disk::open(path)?)
-        } else if let Some(path) = &self.archive {
-            let [Self { archive: Some(folder), .. }] = &self.hosts()?[..] else {
-                bail!("{} holds several hosts, and this is about one: add --name", path.display())
-            };
-            return Log::open(Box::new(Archive::open(folder)?), trust);
+        } else if let Some(folder) = self.only_host()?.archive {
+            return Log::open(Box::new(Archive::open(&folder)?), trust);
         } else if let Some(path) = &self.bundle {
             Box::new(Bundle::open(path)?)
-        } else if let Some(remote) = self.connect(trust.admin.as_ref())? {
+        } else if let Some(remote) = self.remote()? {
             Box::new(remote)
         } else {
             bail!("name a log with --disk, --host, --archive or --bundle")
         };
         let log = Log::open(source, trust)?;
         let name = log.host_name();
-        ensure!(self.means(name, &log.host_id()), "this log is of {name}, which --name leaves out");
+        ensure!(
+            self.selects(name, &log.host_id()),
+            "this log is of {name}, which --name leaves out"
+        );
         Ok(log)
     }
 }

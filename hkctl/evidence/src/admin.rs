@@ -10,9 +10,9 @@
 //! ```
 
 use std::collections::BTreeMap;
-use std::fs::{self, DirBuilder};
+use std::fs;
+use std::io::ErrorKind;
 use std::os::unix::ffi::OsStrExt;
-use std::os::unix::fs::DirBuilderExt;
 use std::path::{Path, PathBuf};
 use std::sync::{Arc, OnceLock};
 
@@ -28,6 +28,7 @@ const IDENTITY: &str = "identity";
 const RECOVERY: &str = "recovery";
 const MIN_ID_PREFIX: usize = 8;
 
+/// A host as an admin folder knows it.
 #[derive(Clone, Debug)]
 pub struct Host {
     pub name: String,
@@ -37,6 +38,7 @@ pub struct Host {
 }
 
 impl Host {
+    /// The fingerprint of its root key.
     pub fn id(&self) -> Hash {
         self.root.fingerprint()
     }
@@ -47,17 +49,19 @@ pub fn is_called(name: &str, id: &Hash, typed: &str) -> bool {
     name == typed || (typed.len() >= MIN_ID_PREFIX && hex::encode(id).starts_with(typed))
 }
 
+/// An admin folder. Clones share the secret key once it has been read.
 #[derive(Clone)]
 pub struct Admin {
     path: PathBuf,
     key_path: PathBuf,
     /// Read on first use, so that a command without secrets asks for no passphrase.
     key: Arc<OnceLock<SecretKey>>,
-    /// The ids that each name had when one was first looked up.
+    /// The hosts' ids by name, as they were at the first look-up.
     ids: Arc<OnceLock<BTreeMap<String, Vec<Hash>>>>,
 }
 
 impl Admin {
+    /// Opens a folder that exists. It reads no key yet.
     pub fn open(path: &Path) -> Result<Self> {
         ensure!(path.is_dir(), "{} is not a folder: `hkctl provision` makes one", path.display());
         let key_path = path.join(IDENTITY).with_extension("key");
@@ -66,7 +70,7 @@ impl Admin {
 
     /// Opens a folder, after making it and its identity if they are missing.
     pub fn create(path: &Path, passphrase: Option<&Passphrase>) -> Result<Self> {
-        make_folder(path)?;
+        files::make_private_folder(path)?;
         let admin = Self::open(path)?;
         admin.key_pair(IDENTITY, passphrase)?;
         Ok(admin)
@@ -81,6 +85,7 @@ impl Admin {
         &self.path
     }
 
+    /// The secret key in use. The first call may ask for its passphrase.
     pub fn identity(&self) -> Result<&SecretKey> {
         if let Some(key) = self.key.get() {
             return Ok(key);
@@ -119,10 +124,15 @@ impl Admin {
         keyfile::read_public(&public)
     }
 
-    /// By name.
+    /// Every host that the folder knows, in the order of their names.
     pub fn hosts(&self) -> Result<Vec<Host>> {
         let mut hosts = Vec::new();
-        for entry in fs::read_dir(self.path.join("hosts")).into_iter().flatten() {
+        let folder = self.path.join("hosts");
+        let entries = match fs::read_dir(&folder) {
+            Err(error) if error.kind() == ErrorKind::NotFound => return Ok(hosts),
+            entries => entries.with_context(|| format!("cannot read {}", folder.display()))?,
+        };
+        for entry in entries {
             let mut id = [0; 32];
             if hex::decode_to_slice(entry?.file_name().as_bytes(), &mut id).is_ok() {
                 hosts.extend(self.host(&id)?);
@@ -132,6 +142,7 @@ impl Admin {
         Ok(hosts)
     }
 
+    /// The host with this id, if the folder knows it.
     pub fn host(&self, id: &Hash) -> Result<Option<Host>> {
         let folder = self.host_folder(id);
         let Some(name) = files::read_optional(&folder.join("name"))? else { return Ok(None) };
@@ -165,7 +176,7 @@ impl Admin {
         }
     }
 
-    /// Looking up each host of a fleet would otherwise read every other host's keys too.
+    /// Finds a host by its whole id or its exact name, without reading every other host's keys.
     fn find_quickly(&self, name: &str) -> Option<Host> {
         if let Ok(id) = hex::FromHex::from_hex(name) {
             return self.host(&id).ok()?;
@@ -181,16 +192,17 @@ impl Admin {
         self.host(id).ok()?.filter(|host| host.name == name)
     }
 
-    /// Adds a host, or takes over its new TLS key.
+    /// Adds a host, or updates the TLS key of a known one.
     pub fn add_host(&self, host: &Host) -> Result<()> {
         let folder = self.host_folder(&host.id());
-        make_folder(&folder)?;
+        files::make_private_folder(&folder)?;
         keyfile::write_public(&folder.join("root.pub"), &host.root)?;
         keyfile::write_public(&folder.join("tls.pub"), &host.tls)?;
         // Last, because it is what makes the host known.
         files::replace(&folder.join("name"), format!("{}\n", host.name).as_bytes(), files::PUBLIC)
     }
 
+    /// Where the folder keeps what it knows of one host.
     pub fn host_folder(&self, id: &Hash) -> PathBuf {
         self.path.join("hosts").join(hex::encode(id))
     }
@@ -231,7 +243,8 @@ impl Admin {
         opened.with_context(|| format!("{needed}, and {} does not open it", holder.display()))
     }
 
-    /// The file of the key that was given in place of the identity, or else of the recovery key.
+    /// The file that should hold the recovery key: the one given with `--identity`, or else the
+    /// folder's own. `needed` says why, for the error if there is neither.
     pub(crate) fn recovery_holder(&self, needed: &str) -> Result<PathBuf> {
         let is_given = self.key_path != self.path.join(IDENTITY).with_extension("key");
         let holder = if is_given { self.key_path.clone() } else { self.recovery_key_path() };
@@ -268,43 +281,35 @@ impl Admin {
         Ok(own.into_iter().chain(roots).map(|(_, path)| path).collect())
     }
 
-    /// Where it remembers a host's log, or an archive of it.
-    pub(crate) fn memory(&self, host: &Hash, archive: Option<&Path>) -> Memory {
+    /// The file with the newest checkpoint that this folder has seen of a host, or of one archive
+    /// of that host.
+    pub(crate) fn checkpoint_file(&self, host: &Hash, archive: Option<&Path>) -> CheckpointFile {
         let name = archive.map_or_else(
             || "checkpoint".into(),
             |path| {
                 format!("checkpoint-{}", hex::encode(&sha256(&[path.as_os_str().as_bytes()])[..8]))
             },
         );
-        Memory(self.host_folder(host).join(name))
+        CheckpointFile(self.host_folder(host).join(name))
     }
 }
 
-pub(crate) fn make_folder(path: &Path) -> Result<()> {
-    let made = DirBuilder::new().recursive(true).mode(0o700).create(path);
-    made.with_context(|| format!("cannot make the folder {}", path.display()))
-}
+/// The file of a remembered checkpoint. A log that later lacks it has been rolled back.
+pub(crate) struct CheckpointFile(PathBuf);
 
-/// The file of a remembered checkpoint.
-pub(crate) struct Memory(PathBuf);
-
-impl Memory {
-    pub fn recall(&self) -> Result<Option<Checkpoint>> {
+impl CheckpointFile {
+    pub fn read(&self) -> Result<Option<Checkpoint>> {
         self.0.exists().then(|| Ok(keyfile::read_checkpoint(&self.0)?.1)).transpose()
     }
 
     /// Remembers `checkpoint`, whose text is `note`, unless it knows a later one.
     pub fn keep(&self, checkpoint: &Checkpoint, note: &str) -> Result<()> {
-        let newer = || {
-            Ok::<_, anyhow::Error>(
-                self.recall()?.is_none_or(|known| known.end() < checkpoint.end()),
-            )
-        };
+        let newer = || anyhow::Ok(self.read()?.is_none_or(|known| known.end() < checkpoint.end()));
         let Some(folder) = self.0.parent().filter(|folder| folder.is_dir()) else { return Ok(()) };
         if !newer()? {
             return Ok(());
         }
-        // A folder on read-only media still serves for reading; it only learns nothing.
+        // A folder on read-only media can still be used for reading, so this is no error.
         let Ok(_lock) = files::lock(&folder.join(".lock")) else { return Ok(()) };
         if newer()? { files::replace(&self.0, note.as_bytes(), files::PUBLIC) } else { Ok(()) }
     }

@@ -8,7 +8,7 @@ use std::ops::{Range, RangeInclusive};
 use std::os::unix::fs::FileExt;
 use std::path::Path;
 
-use anyhow::{Context, Result, bail, ensure};
+use anyhow::{Context, Result, ensure};
 use hk_abi::dump;
 use hk_abi::seal::Kind;
 use hk_store::checkpoint::Checkpoint;
@@ -19,7 +19,7 @@ use hk_store::{Codec, Hash, Stream, structure};
 
 use crate::chain::Step;
 use crate::fault::{Flaw, segments};
-use crate::log::Log;
+use crate::log::{Log, Trust};
 use crate::reader::body_fault;
 use crate::source::{self, Contents, Medium, Source};
 use crate::walk::Walk;
@@ -34,11 +34,11 @@ const COPY_BYTES: u64 = 1 << 20;
 
 structure! {
     struct Preamble {
-        /// First, so that a pager shows it.
+        /// Text for people. It comes first, so that a pager shows it.
         pub manifest: String,
         pub host: Hash,
         pub ledger_len: u64,
-        /// Its tree proves the place of what follows, under the checkpoint at the end.
+        /// The tree before the first entry. With the entries it gives the last checkpoint's root.
         pub start: Anchor,
         pub end: u64,
         /// How many segments from the start have their key here.
@@ -47,7 +47,7 @@ structure! {
 }
 
 structure! {
-    /// What version 2 has in place of a bare preamble.
+    /// The start of a bundle of version 2. Version 1 has the preamble alone.
     struct Front {
         pub preamble: Preamble,
         /// The epoch and the key of each emergency dump that the readable segments came from.
@@ -62,6 +62,7 @@ structure! {
     }
 }
 
+/// A bundle's file, as a source.
 pub struct Bundle {
     file: File,
     preamble: Preamble,
@@ -144,8 +145,9 @@ struct Excerpt {
 }
 
 impl Log {
-    /// Writes a bundle, checks it as a stranger would, and returns its manifest.
+    /// Writes a bundle, verifies it with the public key alone, and returns its manifest.
     pub fn write_bundle(&mut self, times: &RangeInclusive<i64>, path: &Path) -> Result<String> {
+        ensure!(files::is_replaceable(path), "{} is not a regular file", path.display());
         let excerpt = self.excerpt(times)?;
         let (manifest, end) = (self.manifest(times, &excerpt)?, excerpt.checkpoint.end());
         let Excerpt { start, indices, .. } = excerpt;
@@ -183,16 +185,10 @@ impl Log {
             Ok(out.flush()?)
         })?;
 
-        let trust = crate::Trust {
-            public_key: self.ledger.disks.first().map(|disk| disk.root),
-            ..Default::default()
-        };
-        if let Some(fault) = Log::open(Box::new(Bundle::open(path)?), trust)?
-            .verify(|_| {})?
-            .faults
-            .into_iter()
-            .next()
-        {
+        let public_key = self.ledger.disks.first().map(|disk| disk.root);
+        let trust = Trust { public_key, ..Trust::default() };
+        let report = Log::open(Box::new(Bundle::open(path)?), trust)?.verify(|_| {})?;
+        if let Some(fault) = report.faults.into_iter().next() {
             std::fs::remove_file(path).ok();
             return Err(fault.into());
         }
@@ -229,8 +225,9 @@ impl Log {
     }
 
     fn excerpt(&mut self, times: &RangeInclusive<i64>) -> Result<Excerpt> {
-        let mut walk = Walk::quick(0, false);
-        // The generation under way, whether it is wanted, and the summary since the last that was.
+        let mut walk = Walk::quick_whole();
+        // The start of the current generation, whether that is wanted, and the summary of all
+        // segments from the first wanted generation on.
         let (mut generation, mut wanted, mut since) = (None, false, Summary::EMPTY);
         let mut chosen: Option<(Anchor, u64, Summary)> = None;
         let mut excerpt: Option<Excerpt> = None;
@@ -243,7 +240,7 @@ impl Log {
                         since = if chosen.is_some() { since } else { Summary::EMPTY };
                     }
                     since = since.merge(summary);
-                    // A segment with no time in it would otherwise match every range.
+                    // A segment without times matches only the range of all times.
                     wanted |= summary.earliest <= *times.end() && *times.start() <= summary.latest
                         || *times == (i64::MIN..=i64::MAX);
                     if let Some(start) = generation.as_ref().filter(|_| wanted && judged.signed) {
@@ -266,11 +263,11 @@ impl Log {
                 }
             }
         }
-        match (excerpt, self.faults(&walk).into_iter().next()) {
-            (_, Some(fault)) => Err(fault.into()),
-            (Some(excerpt), None) => self.remember(&walk).map(|()| excerpt),
-            (None, None) => bail!("the log has no signed record {}", time::range(times)),
-        }
+        self.ensure_no_fault(&walk)?;
+        let excerpt = excerpt
+            .with_context(|| format!("the log has no signed record {}", time::range(times)))?;
+        self.remember(&walk)?;
+        Ok(excerpt)
     }
 
     fn manifest(&self, asked: &RangeInclusive<i64>, excerpt: &Excerpt) -> Result<String> {

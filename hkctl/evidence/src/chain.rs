@@ -10,23 +10,28 @@ use hk_store::tree::{Anchor, Frontier, Mark};
 use crate::fault::{Fault, Flaw, segments};
 use crate::ledger::Ledger;
 
-/// Past this many, a log is beyond telling apart what happened to it.
+/// Further faults are dropped, since a longer list would tell nobody more.
 const MAX_FAULTS: usize = 1000;
 
+/// A segment's header, and what its checks found.
 pub(crate) struct Judged {
     pub header: Header,
     /// A checked signature covers the header.
     pub signed: bool,
-    /// Just before it, if it starts a generation and the tree is known.
+    /// The place just before it, if it starts a generation and the tree is known. A log can be cut
+    /// there.
     pub cut: Option<Anchor>,
 }
 
+/// An entry whose checks are complete.
 pub(crate) enum Step {
     Segment(Judged),
-    /// One that passed, and the place just past it if the tree is known.
+    /// A checkpoint that passed, and the place just past it if the tree is known.
     Checkpoint(Checkpoint, Option<Anchor>),
 }
 
+/// The state of the checks. Entries go in in order, and come out as `steps` once a signature has
+/// covered them or none can.
 #[derive(Default)]
 pub(crate) struct Chain {
     /// The number of segments so far and the last one's leaf; unknown when starting midway.
@@ -58,7 +63,7 @@ impl Chain {
         self.tip.map(|(_, last)| last)
     }
 
-    /// Goes on from `anchor`, or from wherever the next entry says.
+    /// Goes on from `anchor`. Without one, the next entry is believed about what preceded it.
     pub fn restart(&mut self, anchor: Option<&Anchor>) {
         self.tip = anchor.map(|anchor| (anchor.tree.size(), anchor.last));
         self.tree = anchor.map(|anchor| anchor.tree.clone());
@@ -95,7 +100,8 @@ impl Chain {
         }
     }
 
-    /// Without `check`, a later checkpoint of the same epoch is left to vouch for the segments.
+    /// Takes a checkpoint. Without `check` its signature is skipped, because a later checkpoint of
+    /// the same epoch will cover the same segments.
     pub fn checkpoint(&mut self, checkpoint: Checkpoint, check: bool, ledger: &Ledger) {
         let Mark { size, position, last, .. } = checkpoint.mark;
         self.since_checkpoint = 0;
@@ -117,7 +123,8 @@ impl Chain {
         }
     }
 
-    /// Compares the log so far with a signed mark, and lets the pending segments go.
+    /// Compares the log so far with a signed mark, releases the pending segments, and returns
+    /// whether the two agree. `signer` names the mark in a fault.
     pub fn vouch(&mut self, mark: &Mark, signer: &str) -> bool {
         let linked = self.tip == Some((mark.size, mark.last));
         let rooted = self.tree.as_ref().map(|tree| tree.root() == mark.root);
@@ -169,7 +176,7 @@ impl Chain {
         }
     }
 
-    /// Lets go of segments that no signature covers, and that one should.
+    /// Releases the pending segments as unsigned, which is a fault.
     pub fn reject_pending(&mut self) {
         if let (Some(first), Some(last)) = (self.pending.first(), self.pending.last()) {
             let what = segments(first.header.index, last.header.index + 1);
@@ -183,7 +190,7 @@ impl Chain {
         self.release(|_| false);
     }
 
-    /// Lets go of the pending segments, each signed or not by its place among them.
+    /// Turns the pending segments into steps. `signed` gets each one's place among them.
     pub fn release(&mut self, signed: impl Fn(usize) -> bool) {
         self.unlinked = 0;
         for (place, judged) in self.pending.drain(..).enumerate() {

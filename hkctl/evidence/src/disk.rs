@@ -27,6 +27,7 @@ impl Image for File {
     }
 }
 
+/// A log disk, as a source.
 pub struct Disk<I> {
     image: I,
     layout: Superblock,
@@ -86,10 +87,10 @@ impl<I: Image> Disk<I> {
 /// The commit in force, and the index of its slot.
 fn read_commit(image: &impl Image, layout: &Superblock) -> Result<(Commit, usize)> {
     const TRIES: usize = 16;
-    // A running daemon may write the slots meanwhile. Two reads that agree saw one moment.
+    // A running daemon may write the slots meanwhile, so they are read until two reads agree.
     let mut slots = [const { Vec::new() }; 3];
     for _ in 0..TRIES {
-        // A slot that cannot be read is as good as a damaged one.
+        // A slot that cannot be read counts as a damaged one.
         let again =
             layout.slots().map(|slot| read(image, slot * BLOCK, SLOT_BYTES).unwrap_or_default());
         if std::mem::replace(&mut slots, again) == slots {

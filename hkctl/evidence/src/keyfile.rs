@@ -16,25 +16,29 @@ use crate::files;
 /// Names a file whose first line is the passphrase. Without it, the terminal is asked.
 pub const PASSPHRASE_VARIABLE: &str = "HKCTL_PASSPHRASE_FILE";
 
+/// A passphrase, which is wiped from memory when it is dropped.
 pub type Passphrase = Zeroizing<String>;
 
-/// A generator that the operating system seeds.
+/// A random number generator, seeded by the operating system.
 pub fn random() -> Result<Random> {
     let mut seed = Zeroizing::new([0; 32]);
     getrandom::fill(&mut *seed).context("the system gives no random numbers")?;
     Ok(Random::new(&Secret::new(*seed), &[]))
 }
 
+/// A public key as PEM text.
 pub fn public_pem(key: &PublicKey) -> Result<String> {
     Ok(key.to_p256()?.to_public_key_pem(LineEnding::LF)?)
 }
 
+/// Reads a public key in PEM.
 pub fn read_public(path: &Path) -> Result<PublicKey> {
     let key = VerifyingKey::from_public_key_pem(&read_text(path)?);
     let key = key.map_err(|_| anyhow!("{} is not a P-256 public key in PEM", path.display()))?;
     Ok(PublicKey::from_p256(&key))
 }
 
+/// Writes a public key in PEM.
 pub fn write_public(path: &Path, key: &PublicKey) -> Result<()> {
     files::replace(path, public_pem(key)?.as_bytes(), files::PUBLIC)
 }

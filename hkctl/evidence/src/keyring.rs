@@ -1,4 +1,4 @@
-//! From a member's key to the key of each segment.
+//! Derives each segment's key from the secret key of a member of the host's roster.
 
 use hk_abi::dump;
 use hk_store::keys::{DataKey, Envelope, PublicKey, Ratchet, Secret, SecretKey, Wrap};
@@ -7,7 +7,8 @@ use hk_store::order::Action;
 
 use crate::ledger::Ledger;
 
-/// The wraps of `epoch` for `member`, each with its ephemeral key: the epoch's own, then grants.
+/// The copies of `epoch`'s secret that are encrypted to `member`, each with its ephemeral key. The
+/// epoch's own record has some, and later grants may add more.
 pub(crate) fn wraps<'a>(
     ledger: &'a Ledger,
     epoch: &'a Epoch,
@@ -37,7 +38,7 @@ pub(crate) fn dump_key(ledger: &Ledger, member: &SecretKey, number: u64) -> Opti
     Some(epoch_secret(ledger, epoch, member)?.dump_key(number))
 }
 
-/// Quick for segments in rising order.
+/// Derives segments' keys. It keeps the ratchet's place, so rising indices cost one step each.
 #[derive(Default)]
 pub(crate) struct Keyring {
     /// An epoch, the segment whose key comes next, and the ratchet if the member has a wrap.

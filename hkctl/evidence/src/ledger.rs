@@ -17,7 +17,8 @@ use crate::fault::{Fault, Flaw};
 
 /// The most that one source holds of a ledger. A disk holds far less.
 pub(crate) const MAX_BYTES: u64 = 4 << 30;
-/// The records are chained, so a ledger's last signature stands for all of it.
+/// The length of a record's signature. The records are chained, so the last signature identifies a
+/// whole ledger.
 pub(crate) const TAIL_BYTES: usize = 64;
 
 /// An order that the host carried out.
@@ -30,15 +31,19 @@ pub struct Decision {
     pub epoch: u64,
 }
 
+/// A host's ledger, and the state that its records add up to. It holds only records that passed
+/// their checks.
 pub struct Ledger {
     root: PublicKey,
     /// The records that passed.
     bytes: Vec<u8>,
     /// Where each of them ends in `bytes`.
     ends: Vec<usize>,
+    /// The hash of the last record.
     hash: Hash,
+    /// The key that must sign the next record, unless the root key does.
     signer: PublicKey,
-    /// The highest so far. A replacement disk can void epochs, but their numbers stay used.
+    /// The highest epoch so far. A replacement disk can void epochs, but their numbers stay used.
     last_epoch: u64,
     last_boot: u64,
     orders: u64,
@@ -50,10 +55,11 @@ pub struct Ledger {
     policy: Vec<u8>,
     /// The roster after each record that changed it, by the number of orders up to then.
     rosters: Vec<(u64, Roster)>,
+    /// The first record of each disk that the host has had, oldest first.
     pub disks: Vec<Genesis>,
     pub epochs: Vec<Epoch>,
     pub decisions: Vec<Decision>,
-    /// For each run of records that is absent, what the root key says of all up to its end.
+    /// For each run of records that is absent, the state after it, as the root key signed it.
     pub prefaces: Vec<Past>,
     /// The first record that failed. Nothing after it is known.
     pub fault: Option<Fault>,
@@ -89,7 +95,7 @@ impl Ledger {
         self.extend_until(input, vouched, usize::MAX);
     }
 
-    /// The same, but it stops once it has `len` bytes.
+    /// Like [`Self::extend`], but it stops once the ledger has `len` bytes.
     fn extend_until(&mut self, mut input: &[u8], vouched: usize, len: usize) {
         while !input.is_empty() && self.fault.is_none() && self.bytes.len() < len {
             let (before, is_vouched) = (input, self.bytes.len() < vouched);
@@ -119,7 +125,8 @@ impl Ledger {
         }
     }
 
-    /// Goes on after the absent record of this hash, if a preface in `rest` stands for it.
+    /// Skips absent records up to the one with this hash, if a preface in `rest` gives the state
+    /// after that one.
     fn skip_to(&mut self, hash: &Hash, rest: &[u8]) {
         let ours = [self.last_epoch, self.orders, self.disks.len() as u64];
         let fits = |preface: &&Preface| {
@@ -222,6 +229,7 @@ impl Ledger {
         }
     }
 
+    /// The host's id.
     pub fn host(&self) -> Hash {
         self.root.fingerprint()
     }
@@ -230,7 +238,7 @@ impl Ledger {
         &self.bytes
     }
 
-    /// Its records after the one that `earlier` ends with, if it has that one.
+    /// The records that follow the last one of `earlier`, or `None` if this ledger lacks that one.
     pub(crate) fn after(&self, earlier: &[u8]) -> Option<&[u8]> {
         let tail = earlier.last_chunk::<TAIL_BYTES>()?;
         let end = self.ends.iter().rfind(|&&end| self.bytes[..end].ends_with(tail))?;
@@ -246,6 +254,7 @@ impl Ledger {
         self.orders
     }
 
+    /// The keys that may read and manage the host now.
     pub fn roster(&self) -> &Roster {
         self.roster_at(u64::MAX)
     }
@@ -286,7 +295,14 @@ impl Ledger {
         })
     }
 
-    /// What its records add up to.
+    /// The places at which the host's log has begun: on each disk, and after each prune.
+    pub(crate) fn anchors(&self) -> impl Iterator<Item = &Anchor> {
+        let pruned = self.prunes().map(|(_, tombstone)| &tombstone.until);
+        let resumed = self.prefaces.iter().map(|past| &past.start);
+        self.disks.iter().map(|disk| &disk.start).chain(pruned).chain(resumed)
+    }
+
+    /// The state that the records add up to.
     fn past(&self) -> Past {
         let bare = |disk: &Genesis| Genesis { roster: Roster::default(), ..disk.clone() };
         Past {
@@ -303,7 +319,7 @@ impl Ledger {
         }
     }
 
-    /// What the records before that of epoch `number` add up to, and the bytes from there on.
+    /// The state before the record of epoch `number`, and the number of bytes from that record on.
     pub(crate) fn before_epoch(&self, number: u64) -> Option<(Past, u64)> {
         let is_it =
             |it: Record<'_>| matches!(it.body, Body::Epoch(epoch) if epoch.number == number);
@@ -313,9 +329,9 @@ impl Ledger {
         Some((earlier.past(), (self.bytes.len() - len) as u64))
     }
 
-    /// What a disk needs to go on from `start`. A ledger of more than `room` bytes stays behind,
-    /// and the disk gets a preface in its place.
-    pub(crate) fn bequeath(
+    /// What a replacement disk needs to go on from `start`. If the ledger has more than `room`
+    /// bytes, the disk gets a preface in its place.
+    pub(crate) fn inheritance(
         &self,
         start: Anchor,
         room: u64,

@@ -1,6 +1,9 @@
-//! Keys, disks, archives and bundles, and their verification.
+//! A host's log as evidence: keys, disks, archives and bundles, and their verification.
 //!
-//! A [`Source`] gives a log's bytes, and a [`Log`] checks them against what the reader trusts.
+//! A [`Source`] gives a log's bytes, and a [`Log`] checks them against a [`Trust`]. The invariant:
+//! nothing that a source says is believed. A segment counts as verified only if a chain of
+//! signatures leads to it from the host's root key, and entries may be absent only where a signed
+//! order accounts for them. Anything else is a [`Fault`].
 
 #![forbid(unsafe_code)]
 
@@ -17,6 +20,7 @@ pub mod index;
 pub mod keyfile;
 mod keyring;
 mod ledger;
+mod ledger_cache;
 mod log;
 mod orders;
 pub mod provision;
@@ -24,11 +28,10 @@ mod reader;
 mod source;
 pub mod time;
 mod verify;
-mod voucher;
 mod walk;
 pub mod witness;
 
-pub use absence::{Absence, Deletion, Excuse};
+pub use absence::{Absence, Deletion, Explanation};
 pub use admin::{Admin, Host, is_called};
 pub use archive::{Archive, Custody, Expiry, Hold, Mending, OldLedger};
 pub use blocks::{Block, Blocks, Position};

@@ -1,4 +1,4 @@
-//! A source, and what it takes to trust and read it.
+//! Opens a source against the keys that the reader trusts.
 
 use anyhow::{Context, Result, ensure};
 use hk_abi::dump;
@@ -7,15 +7,14 @@ use hk_store::keys::{DataKey, PublicKey, SecretKey};
 use hk_store::tree::MAX_COUNT;
 use hk_store::{Hash, Stream};
 
-use crate::admin::{Admin, Memory};
+use crate::admin::{Admin, CheckpointFile};
 use crate::fault::{Fault, Flaw, Place};
 use crate::keyring::{self, Keyring};
 use crate::ledger::{self, Ledger};
+use crate::ledger_cache::LedgerCache;
 use crate::source::{self, Contents, Medium, Source};
-use crate::voucher::Voucher;
-use crate::walk::Walk;
 
-/// What the reader brings. It needs an administrator's folder or a public key.
+/// What the reader trusts. It needs an admin folder or a public key.
 #[derive(Clone, Default)]
 pub struct Trust {
     pub admin: Option<Admin>,
@@ -31,35 +30,38 @@ impl From<Admin> for Trust {
     }
 }
 
+/// One host's log: a source, its checked ledger, and the reader's keys.
 pub struct Log {
     pub(crate) source: Box<dyn Source>,
     pub(crate) contents: Contents,
     pub(crate) ledger: Ledger,
     /// The source's position up to which the ledger has been read.
     ledger_read: u64,
-    /// The log must hold this checkpoint.
+    /// A checkpoint that was seen or given earlier, and that the log must hold.
     pub(crate) remembered: Option<Checkpoint>,
-    /// The reader brought that checkpoint, and did not just see it earlier.
+    /// That checkpoint came from [`Trust::checkpoint`], and not from the admin folder.
     pub(crate) is_given: bool,
     pub(crate) admin: Option<Admin>,
-    memory: Option<Memory>,
+    /// Where the admin folder keeps the newest checkpoint that it has seen of this source.
+    pub(crate) checkpoint_file: Option<CheckpointFile>,
     keyring: Keyring,
 }
 
 impl Log {
-    /// Reads and checks the ledger. An error that is a [`Fault`] is the evidence's.
+    /// Reads and checks the ledger. The error is a [`Fault`] if the evidence is to blame.
     pub fn open(mut source: Box<dyn Source>, trust: Trust) -> Result<Self> {
         let host = source.host();
         let root = root_key(&host, &trust)?;
-        // Recalled first: another reader may meanwhile remember more than this look will show.
-        let of_host = trust.admin.as_ref().map(|admin| admin.memory(&host, None));
-        let recalled = of_host.as_ref().map(Memory::recall).transpose()?.flatten();
+        // Read before the source's contents. Otherwise another process could meanwhile remember a
+        // checkpoint that those contents lack, which would look like a rollback.
+        let of_host = trust.admin.as_ref().map(|admin| admin.checkpoint_file(&host, None));
+        let recalled = of_host.as_ref().map(CheckpointFile::read).transpose()?.flatten();
         let of_archive = source.archive_path().zip(trust.admin.as_ref());
-        let of_archive = of_archive.map(|(path, admin)| admin.memory(&host, Some(path)));
-        let archived = of_archive.as_ref().map(Memory::recall).transpose()?.flatten();
+        let of_archive = of_archive.map(|(path, admin)| admin.checkpoint_file(&host, Some(path)));
+        let archived = of_archive.as_ref().map(CheckpointFile::read).transpose()?.flatten();
 
         let contents = source.contents()?;
-        let (memory, recalled) = match contents.medium {
+        let (checkpoint_file, recalled) = match contents.medium {
             Medium::Disk { .. } | Medium::Host => (of_host, recalled),
             Medium::Archive => (of_archive, archived),
             Medium::Bundle(_) => (None, None),
@@ -78,7 +80,7 @@ impl Log {
             remembered,
             is_given,
             admin: trust.admin,
-            memory,
+            checkpoint_file,
             keyring,
         };
         log.read_ledger()?;
@@ -89,7 +91,7 @@ impl Log {
         Ok(log)
     }
 
-    /// Looks at what the source has gained.
+    /// Looks at the source again, to find what it has gained.
     pub fn refresh(&mut self) -> Result<()> {
         self.contents = self.source.contents()?;
         self.read_ledger()
@@ -111,17 +113,17 @@ impl Log {
         for start in (from..len).step_by(PIECE_BYTES as usize) {
             let piece = start..len.min(start + PIECE_BYTES);
             source::append(&mut *self.source, Stream::Ledger, piece, &mut bytes)?;
-            // What a file lacks reads as zeros, and no record follows those.
+            // What a file lacks reads as zeros, so a false length must not be read to its end.
             if bytes[(start - from) as usize..].iter().all(|&byte| byte == 0) {
                 break;
             }
         }
         self.ledger_read = len;
         let admin = self.admin.as_ref().filter(|_| known == 0);
-        let voucher = admin.map(|admin| Voucher::of(admin, &self.host_id(), &bytes));
-        let vouched = voucher.as_ref().map_or(0, |voucher| voucher.covers(&bytes));
+        let cache = admin.map(|admin| LedgerCache::of(admin, &self.host_id(), &bytes));
+        let vouched = cache.as_ref().map_or(0, |cache| cache.covers(&bytes));
         self.ledger.extend(&bytes, vouched);
-        voucher.inspect(|voucher| voucher.renew(self.ledger.bytes(), vouched));
+        cache.inspect(|cache| cache.renew(self.ledger.bytes(), vouched));
         Ok(())
     }
 
@@ -129,6 +131,7 @@ impl Log {
         self.ledger.host()
     }
 
+    /// The name on the host's newest disk. It is safe in a path and on a terminal.
     pub fn host_name(&self) -> &str {
         self.ledger.disks.last().map_or("", |disk| &disk.name)
     }
@@ -137,6 +140,7 @@ impl Log {
         &self.ledger
     }
 
+    /// What the source held at the last look.
     pub fn contents(&self) -> &Contents {
         &self.contents
     }
@@ -168,23 +172,18 @@ impl Log {
         Ok(keyring::dump_key(&self.ledger, self.identity()?, epoch))
     }
 
-    pub(crate) fn faults(&self, walk: &Walk) -> Vec<Fault> {
-        let walked = walk.chain.faults.iter().map(|fault| self.source.locate(fault.clone()));
-        self.source.damage().iter().cloned().chain(self.ledger_fault()).chain(walked).collect()
+    /// The faults that are known before any entry is read: in the source's files and its ledger.
+    pub(crate) fn opening_faults(&self) -> impl Iterator<Item = Fault> {
+        self.source.damage().iter().cloned().chain(self.ledger_fault())
+    }
+
+    /// Fails with the first of [`Self::opening_faults`].
+    pub(crate) fn ensure_opened_cleanly(&self) -> Result<(), Fault> {
+        self.opening_faults().next().map_or(Ok(()), Err)
     }
 
     fn ledger_fault(&self) -> Option<Fault> {
         Some(self.source.locate(Fault { place: Place::Ledger, ..self.ledger.fault.clone()? }))
-    }
-
-    /// Has the folder remember the newest checkpoint of a walk that found no fault.
-    pub(crate) fn remember(&self, walk: &Walk) -> Result<()> {
-        match (&self.memory, &walk.newest) {
-            (Some(memory), Some(newest)) if self.faults(walk).is_empty() => {
-                memory.keep(newest, &self.note(newest)?)
-            }
-            _ => Ok(()),
-        }
     }
 }
 

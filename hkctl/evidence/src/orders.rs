@@ -1,4 +1,4 @@
-//! Works out and gives the orders of an administrator.
+//! Plans, signs and sends an administrator's orders.
 
 use anyhow::{Context, Result, ensure};
 use hk_store::Denied;
@@ -13,7 +13,7 @@ use crate::log::Log;
 use crate::walk::Walk;
 use crate::{keyfile, keyring, time};
 
-/// The oldest entries of a source, up to the start of a generation.
+/// Entries to be deleted: those from a position up to the start of a generation.
 #[derive(Clone, Debug)]
 pub struct Cut {
     pub from: u64,
@@ -63,7 +63,7 @@ impl Log {
         let Some(from) = self.contents.extents.first().map(|held| held.start) else {
             return Ok(None);
         };
-        let mut walk = Walk::quick(0, false);
+        let mut walk = Walk::quick_whole();
         let (mut best, mut segments, mut summary) = (None, 0, Summary::EMPTY);
         while let Some(step) = walk.next(self)? {
             let Step::Segment(judged) = step else { continue };
@@ -76,20 +76,20 @@ impl Log {
             segments += 1;
             summary = summary.merge(judged.header.summary);
         }
-        match self.faults(&walk).into_iter().next() {
-            Some(fault) => Err(fault.into()),
-            None => Ok(best),
-        }
+        self.ensure_no_fault(&walk)?;
+        Ok(best)
     }
 
-    /// `archived` is a signed statement that an archive holds all of the cut.
+    /// Has the host delete the entries of `cut`. With `archived`, the tombstone states that an
+    /// archive holds all of them.
     pub fn prune(&mut self, cut: &Cut, archived: bool, reason: &str) -> Result<()> {
         self.give(Action::Prune(cut.tombstone(archived, reason)?))
     }
 
-    /// Wraps for the member `name` each past epoch that the folder's key can read and theirs
-    /// cannot. Returns how many, and how many that neither can read. The epochs are those of
-    /// `history`, if an archive has more of the ledger than the host.
+    /// Lets the member `name` read each past epoch that the folder's key can read. Returns how many
+    /// epochs that opened, and how many stay closed because neither key can read them.
+    ///
+    /// `history` is an archive's ledger, which may have epochs that the host's has lost by pruning.
     pub fn grant_history(
         &mut self,
         name: &str,

@@ -11,7 +11,7 @@ use hk_store::provision::{Inheritance, NewDisk, format};
 use hk_store::roster::{Member, Role, Roster, is_name};
 use hk_store::{Denied, Error};
 
-use crate::admin::{Admin, Host, make_folder};
+use crate::admin::{Admin, Host};
 use crate::chain::Step;
 use crate::files;
 use crate::keyfile::{self, Passphrase};
@@ -76,7 +76,7 @@ impl Target<'_> {
     }
 }
 
-/// What a disk of `len` bytes holds, unless it is blank at both ends.
+/// Says what a disk of `len` bytes holds, or `None` if it is blank at both ends.
 fn describe(file: &File, len: u64) -> Result<Option<String>> {
     let mut bytes = vec![0; len.min(PROBED_BYTES) as usize];
     for offset in [0, len - bytes.len() as u64] {
@@ -121,7 +121,7 @@ pub fn provision(
     let root = random.key();
     let disk = format(blocks, name.into(), &root, roster, Inheritance::default(), &mut random)?;
     let host = Host { name: name.into(), root: root.public(), tls: disk.tls };
-    make_folder(&admin.host_folder(&host.id()))?;
+    files::make_private_folder(&admin.host_folder(&host.id()))?;
     admin.write_root_key(&admin.root_key_path(&host.id()), &root, passphrase)?;
     target.write(&disk)?;
     admin.add_host(&host)?;
@@ -129,8 +129,8 @@ pub fn provision(
 }
 
 /// Formats a disk that goes on from the last checkpoint of `old`, which is the old disk or its
-/// archive. Returns the number of segments before it. With `lose`, it goes on even if the folder
-/// has seen a later checkpoint.
+/// archive. Returns the host, and the number of segments before the new disk. With `lose`, it goes
+/// on even if the admin folder has seen a later checkpoint.
 pub fn replace(target: &Target<'_>, mut old: Log, lose: bool) -> Result<(Host, u64)> {
     let admin = old.admin.clone().context("replacing a disk needs --admin DIR")?;
     let id = old.host_id();
@@ -138,21 +138,19 @@ pub fn replace(target: &Target<'_>, mut old: Log, lose: bool) -> Result<(Host, u
     ensure!(root.public().fingerprint() == id, "root.key is not this host's");
     let blocks = target.check()?;
 
-    let mut walk = Walk::quick(0, false);
+    let mut walk = Walk::quick_whole();
     let mut start = None;
     while let Some(step) = walk.next(&mut old)? {
         if let Step::Checkpoint(_, after) = step {
             start = after;
         }
     }
-    if let Some(fault) = old.faults(&walk).into_iter().next() {
-        return Err(fault).context("the old log does not verify: go on from its archive");
-    }
+    old.ensure_no_fault(&walk).context("the old log does not verify: go on from its archive")?;
     let start =
         start.or_else(|| walk.absences.pop().map(|absence| absence.until)).unwrap_or_default();
     let size = start.tree.size();
-    let memory = admin.memory(&id, None);
-    let seen = memory.recall()?.map_or(0, |checkpoint| checkpoint.mark.size);
+    let checkpoint_file = admin.checkpoint_file(&id, None);
+    let seen = checkpoint_file.read()?.map_or(0, |checkpoint| checkpoint.mark.size);
     ensure!(
         lose || seen <= size,
         "the host has signed {seen} segments, and this source ends at {size}: the rest would be \
@@ -160,19 +158,19 @@ pub fn replace(target: &Target<'_>, mut old: Log, lose: bool) -> Result<(Host, u
     );
 
     let (name, roster) = (old.host_name().to_owned(), old.ledger.roster().clone());
-    // A long ledger would make every command slow, and leave the new disk's little room.
+    // The old ledger may take half of the new disk's ledger space. A longer one stays behind.
     let room = Superblock::plan(id, 0, blocks, 0)?.ledger.bytes() / 2;
-    let past = old.ledger.bequeath(start, room, &root)?;
+    let past = old.ledger.inheritance(start, room, &root)?;
     let disk = format(blocks, name.clone(), &root, roster, past, &mut keyfile::random()?)
         .with_context(|| format!("cannot format {}", target.path.display()))?;
     target.write(&disk)?;
     let host = Host { name, root: root.public(), tls: disk.tls };
     admin.add_host(&host)?;
     if seen > size {
-        memory.forget()?;
+        checkpoint_file.forget()?;
     }
     if let Some(newest) = &walk.newest {
-        memory.keep(newest, &old.note(newest)?)?;
+        checkpoint_file.keep(newest, &old.note(newest)?)?;
     }
     Ok((host, size))
 }

@@ -17,7 +17,7 @@ use crate::walk::Walk;
 
 /// Which segments to read. The default is all.
 pub struct Selection {
-    /// The position of an entry, such as a [`Header::generation_position`].
+    /// The position of the entry to start at, such as a [`Header::generation_position`].
     pub from: u64,
     /// A generation is read, whole, if this holds for any of its segments. The bodies of the
     /// others are never fetched.
@@ -32,6 +32,7 @@ impl Default for Selection {
     }
 }
 
+/// A segment, decrypted and decompressed.
 pub struct Segment {
     pub header: Header,
     /// A checked signature covers it, and it did not come from an emergency dump.
@@ -46,7 +47,8 @@ impl Segment {
     }
 }
 
-/// A segment with its keys. Opening it is most of the work of reading, and needs no [`Log`].
+/// A segment that is still encrypted, with its keys. Opening it is most of the work of reading, and
+/// can be done on any thread.
 pub struct Encrypted {
     header: Header,
     verified: bool,
@@ -56,6 +58,7 @@ pub struct Encrypted {
 }
 
 impl Encrypted {
+    /// Checks the body against its header, decrypts it and decompresses it.
     pub fn open(&self) -> Result<Segment, Fault> {
         let Content { mut run, .. } = self.content()?;
         self.dump_key.iter().for_each(|key| dump::apply_key(key, &mut run));
@@ -69,13 +72,14 @@ impl Encrypted {
     }
 }
 
+/// Reads the segments of a [`Selection`] in the order in which they were stored.
 pub struct Reader {
     log: Log,
     walk: Walk,
     wanted: Box<dyn Fn(&Header) -> bool + Send>,
     /// The generation at which the walk is, and whether it is wanted so far.
     generation: Option<(u64, bool)>,
-    /// Its segments, while it is not.
+    /// The segments of that generation so far, while none of them is wanted.
     undecided: Vec<Judged>,
     chosen: VecDeque<Judged>,
     window: Window,
@@ -83,7 +87,7 @@ pub struct Reader {
 }
 
 impl Log {
-    /// `None` if this reader lacks a key, and then the body is mostly not fetched.
+    /// Pairs a segment's body with its keys. Returns `None` if this reader lacks one of them.
     pub(crate) fn encrypted(
         &mut self,
         judged: &Judged,
@@ -102,6 +106,7 @@ impl Log {
         Ok(Some(segment))
     }
 
+    /// Starts reading.
     pub fn read(self, selection: Selection) -> Reader {
         Reader {
             log: self,
@@ -127,7 +132,7 @@ impl Reader {
                 },
                 None if self.choose()? => {}
                 None => {
-                    // A forwarder has thousands of readers at rest.
+                    // A forwarder has thousands of idle readers, so the buffer is freed.
                     self.window = Window::default();
                     return self.log.remember(&self.walk).map(|()| None);
                 }
@@ -135,7 +140,7 @@ impl Reader {
         }
     }
 
-    /// Starts again, on the log as it was when it was last looked at.
+    /// Starts again with another selection. It does not look at the source again.
     pub fn restart(&mut self, selection: Selection) {
         (self.walk, self.wanted) =
             (Walk::quick(selection.from, selection.follow), selection.wanted);
@@ -160,7 +165,7 @@ impl Reader {
         &self.walk.absences
     }
 
-    /// How many wanted segments it has passed over for want of their keys.
+    /// How many wanted segments it has skipped because this reader lacks their keys.
     pub fn locked(&self) -> u64 {
         self.locked
     }
@@ -173,7 +178,8 @@ impl Reader {
         self.log
     }
 
-    /// Sorts the steps that the walk has ready, and returns whether there were any.
+    /// Queues the wanted segments among the steps that the walk has ready. Returns whether it had
+    /// any.
     fn choose(&mut self) -> Result<bool> {
         while let Some(step) = self.walk.next(&mut self.log)? {
             if let Step::Segment(judged) = step {

@@ -5,11 +5,10 @@ use std::path::Path;
 
 use anyhow::{Result, bail, ensure};
 use hk_store::keys::DataKey;
-use hk_store::order::Order;
+use hk_store::order::{Action, Order};
 use hk_store::tree::Anchor;
 use hk_store::{Hash, Stream, Synced, entry};
 
-use crate::archive::span;
 use crate::fault::Fault;
 
 const SKIM_WINDOW_BYTES: u64 = 16 * 1024;
@@ -18,15 +17,16 @@ const SHORT_SKIM_WINDOW_BYTES: u64 = 2 * entry::MAX_HEAD_BYTES as u64;
 const LONG_BODY_BYTES: u64 = 4096;
 const SKIM_BYTES: usize = 64 * 1024;
 
+/// The kinds of source.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Medium {
-    /// `stopped`: its last boot ended in a power-off or a reset.
-    Disk {
-        stopped: bool,
-    },
+    /// A log disk. It is `stopped` if its last boot ended in a power-off or a reset.
+    Disk { stopped: bool },
+    /// A running host.
     Host,
+    /// One host's folder of an archive.
     Archive,
-    /// Where its first entry is.
+    /// A bundle, with the place of its first entry.
     Bundle(Anchor),
 }
 
@@ -34,8 +34,9 @@ pub enum Medium {
 #[derive(Clone, Debug)]
 pub struct Contents {
     pub medium: Medium,
-    /// Where its ledger starts and ends. Each medium counts these positions for itself.
+    /// The position at which the ledger starts. Each medium counts ledger positions for itself.
     pub ledger_start: u64,
+    /// The position at which the ledger ends.
     pub ledger_len: u64,
     /// The runs of entries that it holds, in order, with gaps between them.
     pub extents: Vec<Range<u64>>,
@@ -56,32 +57,45 @@ impl Contents {
         self.extents.first().map_or(0, |first| first.start)
     }
 
-    /// Where an archive goes on after entries that the host pruned before they were fetched.
+    /// The end of each gap in an archive where the host pruned entries before they were fetched.
     pub fn missed(&self) -> impl Iterator<Item = u64> {
-        let is_expired = |position: u64| {
-            self.expiries.iter().filter_map(span).any(|expired| expired.end == position)
-        };
-        self.extents.iter().skip(1).map(|held| held.start).filter(move |&start| !is_expired(start))
+        let resumed = self.extents.iter().skip(1).map(|held| held.start);
+        resumed.filter(|&start| !is_expired_until(&self.expiries, start))
     }
 
+    /// What a running host says that it holds.
     pub fn of_host(&Synced { status, ledger_start }: &Synced) -> Self {
         let end = ledger_start.saturating_add(status.ledger_len);
         Self { ledger_start, ..Self::contiguous(Medium::Host, end, status.start..status.end) }
     }
 }
 
+/// The positions that an order deleted from an archive, if it is an order to expire.
+pub(crate) fn expired_span(order: &Order) -> Option<Range<u64>> {
+    match &order.terms.action {
+        Action::Expire(tombstone) => Some(tombstone.from..tombstone.until.position),
+        _ => None,
+    }
+}
+
+/// Whether one of these orders to expire deleted the entries just before `position`.
+pub(crate) fn is_expired_until(expiries: &[Order], position: u64) -> bool {
+    expiries.iter().filter_map(expired_span).any(|expired| expired.end == position)
+}
+
+/// A disk, a running host, an archive or a bundle: anything that holds a log's bytes.
 pub trait Source: Send {
     /// The id of the host whose log this claims to be.
     fn host(&self) -> Hash;
 
-    /// Looks anew at what it holds. A host first stores and signs what is sealed.
+    /// Looks at what it holds now. A host first stores and signs what is sealed.
     fn contents(&mut self) -> Result<Contents>;
 
     /// Reads from 1 to `len` bytes, within what [`Self::contents`] gave.
     fn read(&mut self, stream: Stream, offset: u64, len: usize) -> Result<Vec<u8>>;
 
-    /// The first entries from `from` to `until`, as [`entry::skim`] gives them. There are none
-    /// only if the entry at `from` is damaged.
+    /// The headers of the first entries from `from` to `until`, as [`entry::skim`] gives them. It
+    /// is empty only if the entry at `from` is damaged.
     fn skim(&mut self, mut from: u64, until: u64) -> Result<Vec<u8>> {
         let (mut heads, mut len) = (Vec::new(), SHORT_SKIM_WINDOW_BYTES);
         while from < until && heads.len() < SKIM_BYTES {
@@ -97,12 +111,12 @@ pub trait Source: Send {
         Ok(heads)
     }
 
-    /// An archive's canonical path, under which a folder remembers how far it reached.
+    /// The canonical path of the host's folder, if this is an archive.
     fn archive_path(&self) -> Option<&Path> {
         None
     }
 
-    /// Damage to files of its own, which it reads around.
+    /// Damage to the source's own files that reading works around.
     fn damage(&self) -> &[Fault] {
         &[]
     }
@@ -112,7 +126,8 @@ pub trait Source: Send {
         fault
     }
 
-    /// Checks the files that reading does not need, and that it never held the `pruned` segments.
+    /// Checks the files that reading does not need. `pruned` are the segments that the log lacks as
+    /// pruned by the host: it is a fault if this source once held them.
     fn audit(&self, _pruned: &[Range<u64>]) -> Result<Vec<Fault>> {
         Ok(Vec::new())
     }

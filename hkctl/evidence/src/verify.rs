@@ -15,13 +15,14 @@ use crate::log::Log;
 use crate::reader::{body_fault, check_body};
 use crate::source::{Medium, Window};
 use crate::walk::Walk;
-use crate::witness::{Demand, Reached, Witnessed};
+use crate::witness::{Reached, Requirement, Witnessed};
 
 const ALL_TIMES: RangeInclusive<i64> = i64::MIN..=i64::MAX;
 
 /// How far a checkpoint kept elsewhere shows that the log's end was not cut off.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Rollback {
+    /// No checkpoint was remembered or given.
     NotChecked,
     /// The log holds the checkpoint of this many segments.
     Checked(u64),
@@ -42,6 +43,7 @@ pub enum End {
     Open,
 }
 
+/// What verification found.
 #[derive(Debug)]
 pub struct Report {
     /// Empty if the log verifies.
@@ -50,11 +52,11 @@ pub struct Report {
     /// How many segments are intact and signed, and their bytes as stored.
     pub signed: u64,
     pub bytes: u64,
-    /// How many are intact, and under no signature.
+    /// How many segments are intact, and under no signature.
     pub unsigned: u64,
-    /// How many came from an emergency dump.
+    /// How many segments came from an emergency dump.
     pub recovered: u64,
-    /// How many a bundle discloses.
+    /// How many segments a bundle has the keys of.
     pub disclosed: u64,
     pub summary: Summary,
     /// The boots that ended with no power-off or reset, and that another followed.
@@ -64,23 +66,23 @@ pub struct Report {
     /// The times of the first and last signed records after the last absence, by the host's clock.
     pub whole: Option<(i64, i64)>,
     pub end: End,
-    /// If that was demanded, and is so.
+    /// What witnesses have cosigned, if that was required and the requirement is met.
     pub witnessed: Option<Witnessed>,
 }
 
 impl Log {
-    /// It needs no secret. `progress` gets the position reached.
+    /// Checks every entry. It needs no secret key. `progress` gets the position reached.
     pub fn verify(&mut self, progress: impl FnMut(u64)) -> Result<Report> {
         self.verify_with(None, progress)
     }
 
-    /// The same, and it is a fault too if a demand for witnesses is not met.
+    /// Like [`Self::verify`], and it is also a fault if the requirement is not met.
     pub fn verify_with(
         &mut self,
-        demand: Option<&Demand>,
+        requirement: Option<&Requirement<'_>>,
         progress: impl FnMut(u64),
     ) -> Result<Report> {
-        self.check(&ALL_TIMES, demand, progress)
+        self.check(&ALL_TIMES, requirement, progress)
     }
 
     /// Verifies the segments of these times. Of the others it checks the headers alone.
@@ -95,7 +97,7 @@ impl Log {
     fn check(
         &mut self,
         times: &RangeInclusive<i64>,
-        demand: Option<&Demand>,
+        requirement: Option<&Requirement<'_>>,
         mut progress: impl FnMut(u64),
     ) -> Result<Report> {
         let mut report = Report {
@@ -116,16 +118,16 @@ impl Log {
         };
         let mut walk = match *times == ALL_TIMES {
             true => Walk::thorough(&Anchor::default()),
-            false => Walk::quick(0, false),
+            false => Walk::quick_whole(),
         };
         // The segments since the last gap.
         let (mut run, mut reached, mut window) = (0..0, None, Window::default());
-        let sought = demand.and_then(Demand::sought);
+        let required_size = requirement.and_then(Requirement::required_size);
         while let Some(step) = walk.next(self)? {
             let judged = match step {
                 Step::Segment(judged) => judged,
                 Step::Checkpoint(_, Some(Anchor { tree, .. }))
-                    if sought == Some(tree.size()) && run.end == tree.size() =>
+                    if required_size == Some(tree.size()) && run.end == tree.size() =>
                 {
                     let until = report.whole.map(|(_, until)| until);
                     reached = Some(Reached { root: tree.root(), segments: run.clone(), until });
@@ -160,9 +162,9 @@ impl Log {
             progress(header.end());
         }
         let mut faults = [self.faults(&walk), self.source.audit(&walk.pruned)?].concat();
-        if let Some(demand) = demand.filter(|_| faults.is_empty()) {
+        if let Some(requirement) = requirement.filter(|_| faults.is_empty()) {
             let size = walk.newest.map_or(0, |newest| newest.mark.size);
-            match demand.judge(&self.host_id(), size, reached) {
+            match requirement.check(&self.host_id(), size, reached) {
                 Ok(witnessed) => report.witnessed = Some(witnessed),
                 Err(fault) => faults.push(fault),
             }

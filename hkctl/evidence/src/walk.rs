@@ -8,14 +8,15 @@ use hk_store::checkpoint::Checkpoint;
 use hk_store::entry::{Entry, MAX_HEAD_BYTES};
 use hk_store::tree::Anchor;
 
-use crate::absence::{self, Absence, Excuse};
+use crate::absence::{self, Absence, Explanation};
 use crate::chain::{Chain, Step};
-use crate::fault::{Flaw, segments};
+use crate::fault::{Fault, Flaw, segments};
 use crate::log::Log;
 use crate::source::{self, Medium};
 
 const SEARCH_BYTES: u64 = 256 * 1024;
 
+/// One pass over a log's entries.
 pub(crate) struct Walk {
     position: u64,
     /// Check every checkpoint, even one that a later one makes needless.
@@ -25,7 +26,7 @@ pub(crate) struct Walk {
     ended: bool,
     pub chain: Chain,
     pub absences: Vec<Absence>,
-    /// The segments of those absences that are the host's doing, and not an archive's.
+    /// The segments of the absences that the host caused, as opposed to an archive or a bundle.
     pub pruned: Vec<Range<u64>>,
     /// The last checkpoint that passed.
     pub newest: Option<Checkpoint>,
@@ -34,23 +35,32 @@ pub(crate) struct Walk {
 }
 
 impl Walk {
-    /// Checks everything from `start` on.
+    /// A walk that checks every signature from `start` on.
     pub fn thorough(start: &Anchor) -> Self {
         Self { thorough: true, ..Self::quick_from(start) }
     }
 
-    /// Like [`Self::quick`], but it knows the tree.
+    /// A [quick](Self::quick) walk that knows the tree at its start.
     pub fn quick_from(start: &Anchor) -> Self {
         let mut walk = Self::quick(start.position, false);
         walk.chain.restart(Some(start));
         walk
     }
 
-    /// Checks every signature from the entry at `position` on, without the tree before it.
+    /// A walk that checks every signature from the entry at `position` on, without knowing the
+    /// tree.
     pub fn thorough_from(position: u64) -> Self {
         Self { thorough: true, ..Self::quick(position, false) }
     }
 
+    /// A [quick](Self::quick) walk of the whole log.
+    pub fn quick_whole() -> Self {
+        Self::quick(0, false)
+    }
+
+    /// A walk from the entry at `position` that skips each checkpoint's signature if a later one
+    /// covers the same segments. With `follow`, it holds the newest segments back until they are
+    /// signed.
     pub fn quick(position: u64, follow: bool) -> Self {
         let mut chain = Chain::default();
         chain.restart((position == 0).then(Anchor::default).as_ref());
@@ -82,6 +92,7 @@ impl Walk {
         }
     }
 
+    /// The next entry whose checks are complete, or `None` at the log's end.
     pub fn next(&mut self, log: &mut Log) -> Result<Option<Step>> {
         while self.chain.steps.is_empty() && !self.ended {
             let extent = log.contents.extents.iter().find(|extent| extent.end > self.position);
@@ -98,7 +109,7 @@ impl Walk {
         Ok(step)
     }
 
-    /// Where the steps that are ready end without a gap, for reading ahead from `from`.
+    /// The end of the entries that are ready and follow `from` with no gap, for reading ahead.
     pub fn horizon(&self, from: u64) -> u64 {
         let mut end = from;
         for step in &self.chain.steps {
@@ -154,7 +165,7 @@ impl Walk {
         Ok(())
     }
 
-    /// Moves to `position`, and checks whatever else is known of that place.
+    /// Moves to `position`, and compares the log with an epoch or a remembered checkpoint there.
     fn arrive(&mut self, log: &Log, position: u64) {
         self.position = position;
         if let Some(epoch) = log.ledger.epoch_starting(position) {
@@ -210,13 +221,15 @@ impl Walk {
         Ok(())
     }
 
+    /// Crosses a gap that ends at `until`. It is a fault if nothing accounts for the gap.
     fn cross(&mut self, log: &Log, until: u64) {
         self.chain.reject_pending();
         match absence::explain(&log.ledger, &log.contents, self.position, until) {
             Some(absences) => {
                 let mut first = self.chain.size().unwrap_or(0);
-                for Absence { until, excuse } in &absences {
-                    let is_pruned = !matches!(excuse, Excuse::Expired(_) | Excuse::BeforeBundle);
+                for Absence { until, explanation } in &absences {
+                    let is_pruned =
+                        !matches!(explanation, Explanation::Expired(_) | Explanation::BeforeBundle);
                     self.pruned.extend(is_pruned.then_some(first..until.tree.size()));
                     first = until.tree.size();
                 }
@@ -269,6 +282,29 @@ impl Walk {
             true if self.follow => {}
             true => self.chain.release(|_| false),
             false => self.chain.reject_pending(),
+        }
+    }
+}
+
+impl Log {
+    /// Every fault that is known once `walk` has got this far, in order.
+    pub(crate) fn faults(&self, walk: &Walk) -> Vec<Fault> {
+        let walked = walk.chain.faults.iter().map(|fault| self.source.locate(fault.clone()));
+        self.opening_faults().chain(walked).collect()
+    }
+
+    /// Fails with the first of [`Self::faults`].
+    pub(crate) fn ensure_no_fault(&self, walk: &Walk) -> Result<(), Fault> {
+        self.faults(walk).into_iter().next().map_or(Ok(()), Err)
+    }
+
+    /// Has the admin folder remember the newest checkpoint of a walk that found no fault.
+    pub(crate) fn remember(&self, walk: &Walk) -> Result<()> {
+        match (&self.checkpoint_file, &walk.newest) {
+            (Some(checkpoint_file), Some(newest)) if self.faults(walk).is_empty() => {
+                checkpoint_file.keep(newest, &self.note(newest)?)
+            }
+            _ => Ok(()),
         }
     }
 }

@@ -14,6 +14,7 @@ const MAX_SLOWED_NAMES: usize = 16;
 /// By the name of what was measured, such as `kernel`.
 type Digests = BTreeMap<String, String>;
 
+/// The alarms and the boots' measurements that no administrator has accepted yet.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Findings {
     pub gaps: u64,
@@ -33,22 +34,23 @@ pub struct Findings {
     /// What of the kernel was changed first, and when. Safe to print.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub first_kernel_change: Option<String>,
-    /// What was measured and found other than accepted, and the first boot in which it was.
+    /// Each part whose measurement differed from the accepted one, and the first boot in which it
+    /// did.
     pub changed: BTreeMap<String, u64>,
-    /// Of the latest boot.
+    /// The measurements of the latest boot.
     pub measurements: Digests,
-    /// Those of the first boot seen, until others are accepted.
+    /// The measurements that count as right: the first boot's, until others are accepted.
     pub accepted: Digests,
 }
 
 impl Findings {
-    /// Returns whether the event counted.
+    /// Takes in one event, and returns whether it was an alarm or a boot.
     pub fn observe(&mut self, event: &Event) -> bool {
         let add = |total: &mut u64, count: u64| *total = total.saturating_add(count);
         let Some(alarm) = Alarm::of(event) else {
             return is_boot(event).then(|| self.observe_boot(event)).is_some();
         };
-        // A storm of violations is one record.
+        // The monitor reports a burst of violations as one record with a count.
         let count = event.number(Field::Count).filter(|_| alarm == Alarm::Violation).unwrap_or(1);
         add(self.alarms.entry(alarm.name().into()).or_default(), count);
         if let Some(total) = self.own_total(alarm) {
@@ -67,11 +69,12 @@ impl Findings {
         true
     }
 
+    /// How many alarms of this kind there have been.
     pub fn count(&self, alarm: Alarm) -> u64 {
         self.alarms.get(alarm.name()).copied().unwrap_or(0)
     }
 
-    /// The field of an alarm that has one to itself.
+    /// The field of the JSON status that also counts this alarm, if it has one.
     pub(crate) fn own_total(&mut self, alarm: Alarm) -> Option<&mut u64> {
         match alarm {
             Alarm::Gap => Some(&mut self.gaps),
@@ -119,7 +122,8 @@ fn name_slowed(event: &Event) -> String {
     format!("{account} running {}", text::escaped(program))
 }
 
-/// Whether this is the monitor's or the external recorder's own word on a boot.
+/// Whether this is a boot's record by the monitor or the external recorder, which Linux cannot
+/// forge.
 pub fn is_boot(event: &Event) -> bool {
     (event.kind, &event.name, event.verified) == (Kind::System, &Name::Boot, true)
         && event.origin != Origin::Linux
@@ -128,8 +132,9 @@ pub fn is_boot(event: &Event) -> bool {
 /// What a board lacks, as bits of [`hk_abi::daemon::weakness`].
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Weaknesses {
+    /// The weaknesses of the latest boot.
     pub latest: u32,
-    /// In any boot since an administrator last accepted, and not accepted then.
+    /// Those of any boot since an administrator last accepted, less those that were accepted then.
     pub unaccepted: u32,
     accepted: u32,
 }

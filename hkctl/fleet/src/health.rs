@@ -1,4 +1,4 @@
-//! How a host is doing, and whether that should wake anyone.
+//! A host's health: its problems, which should wake someone, and its warnings, which should not.
 
 use std::time::Duration;
 
@@ -8,7 +8,7 @@ use hk_event::Alarm;
 use hk_evidence::{Fault, Log};
 use hk_store::{ledger, sha256};
 use hk_wire::Report;
-use serde::Serialize;
+use serde::{Serialize, Serializer};
 
 use crate::findings::{Findings, Weaknesses};
 use crate::noise::Program;
@@ -24,6 +24,7 @@ const SECONDS_A_DAY: f64 = 86_400.0;
 const GRAVE: u32 =
     weakness::NO_SMMU | weakness::NO_ENTROPY | weakness::UNLOCKED_LOADER | weakness::TPM_UNUSED;
 
+/// Each weakness's bit, code and message.
 const WEAKNESSES: &[(u32, &str, &str)] = &[
     (weakness::NO_SMMU, "no_smmu", "there is no SMMU: a device's DMA can reach sealed records"),
     (weakness::NO_ENTROPY, "no_entropy", "the board gives no entropy: never clone its log disk"),
@@ -70,13 +71,15 @@ const WEAKNESSES: &[(u32, &str, &str)] = &[
     ),
 ];
 
+/// A problem or a warning.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize)]
 pub struct Remark {
-    /// Stable, for scripts.
+    /// A name that stays the same across releases, for scripts.
     pub code: &'static str,
     pub message: String,
 }
 
+/// What `hkctl status` says of one host. Its fields are those of the JSON output.
 #[derive(Clone, Debug, Default, Serialize)]
 pub struct Health {
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -85,7 +88,7 @@ pub struct Health {
     pub host_id: Option<String>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub address: Option<String>,
-    /// It has no problems. It may have warnings.
+    /// Whether it has no problems. It may have warnings.
     pub healthy: bool,
     pub problems: Vec<Remark>,
     pub warnings: Vec<Remark>,
@@ -99,11 +102,39 @@ pub struct Health {
     pub noisiest: Vec<Program>,
 }
 
+/// What the host's collector is doing.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Activity {
+    Recording,
+    /// It sends heartbeats, and has had nothing to record for a while.
+    Quiet,
+    /// It has stopped sending heartbeats.
+    Silent,
+    /// It has sent no heartbeat in this boot.
+    NotStarted,
+}
+
+impl Activity {
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Recording => "recording",
+            Self::Quiet => "quiet",
+            Self::Silent => "silent",
+            Self::NotStarted => "not_started",
+        }
+    }
+}
+
+impl Serialize for Activity {
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        serializer.serialize_str(self.name())
+    }
+}
+
 /// What only a running daemon can tell.
 #[derive(Clone, Debug, Serialize)]
 pub struct Live {
-    /// `recording`, `quiet`, `silent` or `not_started`.
-    pub activity: &'static str,
+    pub activity: Activity,
     pub boot: u64,
     pub epoch: u64,
     pub uptime_seconds: f64,
@@ -120,8 +151,9 @@ pub struct Live {
     pub ledger_bytes: u64,
     pub ledger_capacity_bytes: u64,
     pub daemon_heap_bytes: u64,
-    /// What is sealed and not yet durable, and the age of the oldest of it.
+    /// How much is sealed and not yet durable.
     pub pending_bytes: u64,
+    /// The age of the oldest of that.
     pub lag_seconds: f64,
     /// How far the host's clock is ahead of ours.
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -151,10 +183,10 @@ impl Live {
         let drift = i128::from(machine.wall_offset) + i128::from(store.now) - i128::from(clock);
         Self {
             activity: match machine.last_heartbeat {
-                0 => "not_started",
-                last if since(last) > SILENT_AFTER => "silent",
-                _ if since(machine.last_seal) > QUIET_AFTER => "quiet",
-                _ => "recording",
+                0 => Activity::NotStarted,
+                last if since(last) > SILENT_AFTER => Activity::Silent,
+                _ if since(machine.last_seal) > QUIET_AFTER => Activity::Quiet,
+                _ => Activity::Recording,
             },
             boot: store.boot,
             epoch: store.epoch,
@@ -182,9 +214,10 @@ impl Live {
 impl Health {
     /// The code of a log that fails verification.
     pub const UNVERIFIED: &str = "unverified";
+    /// The code of a host that could not be asked.
     pub const UNREACHABLE: &str = "unreachable";
 
-    /// That of a host which could not be examined.
+    /// The health of a host that could not be examined.
     pub fn failed(address: &Address, error: &anyhow::Error) -> Self {
         let (host, address) = (address.expected.clone(), Some(address.to_string()));
         let mut health = Self { host, address, ..Self::default() };
@@ -197,7 +230,7 @@ impl Health {
         health
     }
 
-    /// That of a log of which nothing bad is known yet.
+    /// The health of a log of which nothing bad is known yet.
     pub fn of(log: &Log) -> Self {
         let extents = log.contents().extents.iter();
         Self {
@@ -213,6 +246,7 @@ impl Health {
         self.problems.iter().any(|problem| problem.code == code)
     }
 
+    /// Adds a problem, which makes the host unhealthy.
     pub fn problem(&mut self, code: &'static str, message: impl Into<String>) {
         self.healthy = false;
         self.problems.push(Remark { code, message: message.into() });
@@ -222,10 +256,11 @@ impl Health {
         self.warnings.push(Remark { code, message: message.into() });
     }
 
+    /// Adds what a daemon's report shows. `clock` is our time when it came, in Unix nanoseconds.
     pub fn judge_report(&mut self, report: &Report, clock: i64) {
         let live = Live::new(report, clock);
-        self.judge_recording(report, &live);
-        self.judge_store(report);
+        self.check_recording(report, &live);
+        self.check_store(report);
         if let Some(drift) =
             live.drift_seconds.filter(|drift| drift.abs() > TOLERATED_DRIFT_SECONDS)
         {
@@ -240,9 +275,9 @@ impl Health {
         self.live = Some(live);
     }
 
-    fn judge_recording(&mut self, Report { machine, settings, .. }: &Report, live: &Live) {
+    fn check_recording(&mut self, Report { machine, settings, .. }: &Report, live: &Live) {
         if live.is_external()
-            && live.activity != "not_started"
+            && live.activity != Activity::NotStarted
             && machine.measured.settings != sha256(&[settings.as_bytes()])
         {
             self.warning(
@@ -251,16 +286,16 @@ impl Health {
             );
         }
         match live.activity {
-            "not_started" if live.is_external() => self.problem(
+            Activity::NotStarted if live.is_external() => self.problem(
                 "not_started",
                 "the host has not yet connected to its recorder: `hitchhiker-enrol` there makes it",
             ),
-            "not_started" => self.problem(
+            Activity::NotStarted => self.problem(
                 "not_started",
                 "recording has not started in this boot: the agent is up but its probes are not \
                  attached, and the host's kernel log says why",
             ),
-            "silent" => self.problem(
+            Activity::Silent => self.problem(
                 "silent",
                 format!("the collector has sent no heartbeat for {:.0} s", live.silence_seconds),
             ),
@@ -281,7 +316,7 @@ impl Health {
         }
     }
 
-    fn judge_store(&mut self, Report { store, machine, .. }: &Report) {
+    fn check_store(&mut self, Report { store, machine, .. }: &Report) {
         match store.space {
             _ if store.disk_failed => self.problem("disk_failed", "the log disk has failed"),
             Space::Enough => {}
@@ -306,7 +341,7 @@ impl Health {
         }
     }
 
-    pub(crate) fn judge_findings(&mut self, findings: Findings, weaknesses: Weaknesses) {
+    pub(crate) fn add_findings(&mut self, findings: Findings, weaknesses: Weaknesses) {
         for &alarm in Alarm::ALL {
             let count = findings.count(alarm);
             let (code, what) = match alarm {

@@ -1,4 +1,4 @@
-//! A file that lists hosts.
+//! Reads a file that lists hosts.
 
 use std::path::Path;
 

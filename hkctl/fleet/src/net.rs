@@ -12,7 +12,7 @@ use rustls::{ClientConfig, RootCertStore};
 use ureq::http::Uri;
 use ureq::tls::{Certificate, ClientCert, PrivateKey, RootCerts, TlsConfig};
 
-/// Files in PEM.
+/// How to authenticate a server, and ourselves to it. The files are in PEM.
 #[derive(Clone, Default)]
 pub struct Tls {
     /// The authorities to trust, in place of the system's.
@@ -38,6 +38,7 @@ impl Tls {
         certificates(path)
     }
 
+    /// A configuration for TLS connections.
     pub fn client(&self) -> Result<Arc<ClientConfig>> {
         let mut roots = RootCertStore::empty();
         roots.add_parsable_certificates(self.authorities()?);
@@ -56,7 +57,8 @@ impl Tls {
         Ok(config.with_context(mismatch)?.into())
     }
 
-    /// A client for that one server. It follows no redirect, and takes any status for an answer.
+    /// An HTTP client for that URL's server. It follows no redirect, and no status is an error to
+    /// it.
     pub fn agent(&self, url: &Uri, timeout: Duration) -> Result<ureq::Agent> {
         let config = ureq::Agent::config_builder()
             .http_status_as_error(false)

@@ -8,15 +8,17 @@ use serde::Serialize;
 
 const SHOWN: usize = 5;
 
+/// A program, and how many records it made.
 #[derive(Clone, Debug, PartialEq, Serialize)]
 pub struct Program {
-    /// Escaped, and so safe to print.
+    /// Its path, escaped, and so safe to print.
     pub exe: String,
     pub records: u64,
-    /// Of the records in the sample, from 0 to 1.
+    /// Its part of the records in the sample, from 0 to 1.
     pub share: f64,
 }
 
+/// Counts records by their program.
 #[derive(Default)]
 pub struct Noise(HashMap<Bytes, u64>);
 

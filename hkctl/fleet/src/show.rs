@@ -4,9 +4,9 @@ use std::fmt::Write;
 
 use hk_event::text::escaped;
 
-use crate::health::{Health, Live};
+use crate::health::{Activity, Health, Live};
 
-/// To one decimal, in the largest unit that fits.
+/// A size as text, to one decimal, in the largest unit that fits.
 pub fn size(bytes: u64) -> String {
     let units =
         ["KiB", "MiB", "GiB", "TiB"].into_iter().zip((1..5).map(|power| 1u64 << (10 * power)));
@@ -49,8 +49,8 @@ const KEY_SETTINGS: [&str; 4] = ["policy", "deadline", "seal", "deadline_owner"]
 
 fn live_rows(health: &Health, live: &Live) -> Vec<(&'static str, String)> {
     let activity = match live.activity {
-        "quiet" => "quiet: the collector is alive, and has had nothing to record",
-        activity => activity,
+        Activity::Quiet => "quiet: the collector is alive, and has had nothing to record",
+        activity => activity.name(),
     };
     let keys = if live.is_external() { &KEY_SETTINGS[..2] } else { &KEY_SETTINGS };
     let protection = keys.iter().filter_map(|key| {
@@ -85,6 +85,7 @@ fn live_rows(health: &Health, live: &Live) -> Vec<(&'static str, String)> {
     rows
 }
 
+/// One host's health, a row for each fact.
 pub fn page(health: &Health) -> String {
     let mut rows = Vec::from_iter(health.host_id.clone().map(|id| ("Id", id)));
     rows.extend(health.address.clone().map(|address| ("Address", address)));
@@ -115,6 +116,7 @@ fn name(health: &Health) -> &str {
     health.host.as_ref().or(health.address.as_ref()).map_or("", String::as_str)
 }
 
+/// A row for each host, and then every problem.
 pub fn table(fleet: &[Health]) -> String {
     let heading =
         ["HOST", "STATE", "ACTIVITY", "USED", "FULL IN", "LAG", "GAPS", "VIOLATIONS", "DRIFT"];
@@ -124,7 +126,7 @@ pub fn table(fleet: &[Health]) -> String {
         [
             Some(name(health).into()),
             Some(verdict(health).into()),
-            live.map(|live| live.activity.into()),
+            live.map(|live| live.activity.name().into()),
             fill(health),
             live.and_then(until_full),
             live.map(|live| span(live.lag_seconds)),
@@ -149,6 +151,7 @@ pub fn table(fleet: &[Health]) -> String {
     text
 }
 
+/// A JSON object for each host.
 pub fn json_lines(fleet: &[Health]) -> serde_json::Result<String> {
     fleet.iter().map(|health| Ok(serde_json::to_string(health)? + "\n")).collect()
 }

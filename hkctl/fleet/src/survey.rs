@@ -20,9 +20,9 @@ const VERSION: u32 = 2;
 /// The noisiest programs are those of the generations in this much of the log's end.
 const SAMPLE_BYTES: u64 = 512 * 1024;
 
-/// `hosts/ID/status.json` in the administrator's folder.
+/// The file `hosts/ID/status.json` in the admin folder.
 #[derive(Clone, Default, PartialEq, Serialize, Deserialize)]
-struct Notebook {
+struct SavedStatus {
     version: u32,
     /// The generation at which to go on, and how many disks the host had had by then.
     resume: u64,
@@ -37,7 +37,7 @@ struct Notebook {
     missed_until: u64,
 }
 
-impl Notebook {
+impl SavedStatus {
     /// Version 1 counted only the alarms that have a field of their own, so the log is read again.
     fn upgrade(&mut self) {
         self.resume = 0;
@@ -60,6 +60,7 @@ impl Notebook {
     }
 }
 
+/// Reads a host's log for alarms, from where the last survey stopped.
 pub struct Survey {
     path: PathBuf,
 }
@@ -72,37 +73,37 @@ impl Survey {
     /// Reads what is new in the log, and adds the verdict to `health`. With `accept`, all that was
     /// found so far is first acknowledged.
     pub fn update(&self, log: Log, accept: bool, health: &mut Health) -> Result<Log> {
-        // A folder on read-only media still serves: each survey then starts from the same place.
+        // A folder on read-only media still works. Each survey then starts from the same place.
         let lock = match files::lock(&self.path.with_extension("lock")) {
             Err(error) if !accept && error.downcast_ref().is_some_and(is_read_only) => None,
             lock => Some(lock?),
         };
         let before = self.load()?;
-        let mut notebook =
-            Notebook { version: VERSION, disks: log.ledger().disks.len(), ..before.clone() };
+        let mut status =
+            SavedStatus { version: VERSION, disks: log.ledger().disks.len(), ..before.clone() };
         if before.version == 1 {
-            notebook.upgrade();
+            status.upgrade();
         }
-        if notebook.disks > before.disks {
+        if status.disks > before.disks {
             // What the old disk held past its last fetch is gone, and its positions are used again.
-            notebook.resume = notebook.resume.min(log.ledger().disks[before.disks].start.position);
+            status.resume = status.resume.min(log.ledger().disks[before.disks].start.position);
         }
 
-        let newest = Arc::new(AtomicU64::new(notebook.resume));
+        let newest = Arc::new(AtomicU64::new(status.resume));
         let seen = newest.clone();
         let wanted = Box::new(move |header: &Header| {
             seen.fetch_max(header.generation_position, Ordering::Relaxed);
             header.summary.kinds & Alarm::KINDS != 0
         });
-        let selection = Selection { from: held(&log, notebook.resume), wanted, follow: true };
+        let selection = Selection { from: held(&log, status.resume), wanted, follow: true };
         let reader = hk_event::decode::in_store_order(log, selection, |event| {
-            notebook.observe(&event, &before);
+            status.observe(&event, &before);
             Ok(())
         })?;
-        notebook.resume = newest.load(Ordering::Relaxed);
+        status.resume = newest.load(Ordering::Relaxed);
 
         // The record of a running boot may have been pruned, or be closed to this key.
-        health.live.iter().for_each(|live| notebook.weaknesses.observe(live.weaknesses));
+        health.live.iter().for_each(|live| status.weaknesses.observe(live.weaknesses));
 
         let faults = reader.faults();
         for fault in &faults {
@@ -111,40 +112,43 @@ impl Survey {
         if reader.locked() > 0 {
             health.warning("locked", format!("this key cannot open {} segments", reader.locked()));
         }
-        // Damage is never stepped over for good, and so is reported until it is dealt with.
+        // Nothing is saved past a fault, so each survey reports it until it is dealt with.
         if faults.is_empty() {
             if accept {
                 let mut found = Health::default();
-                found.judge_findings(notebook.findings.clone(), Weaknesses::default());
+                found.add_findings(status.findings.clone(), Weaknesses::default());
                 for problem in found.problems {
                     health.warning("accepted", format!("accepted now: {}", problem.message));
                 }
-                notebook.findings.accept();
-                notebook.weaknesses.accept();
+                status.findings.accept();
+                status.weaknesses.accept();
                 let ledger = reader.log().ledger();
                 let pruned = ledger.prunes().map(|(_, it)| it.until.position);
                 let pruned = pruned.chain(ledger.prefaces.iter().map(|past| past.start.position));
-                notebook.missed_until = pruned.fold(notebook.missed_until, u64::max);
+                status.missed_until = pruned.fold(status.missed_until, u64::max);
             }
-            if lock.is_some() && notebook != before {
-                files::replace(&self.path, &serde_json::to_vec_pretty(&notebook)?, files::PUBLIC)?;
+            if lock.is_some() && status != before {
+                files::replace(&self.path, &serde_json::to_vec_pretty(&status)?, files::PUBLIC)?;
             }
         }
-        // A host cannot see an archive, so it takes any administrator's word that one has a copy.
-        if reader.log().contents().missed().any(|until| until > notebook.missed_until) {
+        // A host cannot check that an archive has a copy, so any administrator can prune without
+        // one.
+        if reader.log().contents().missed().any(|until| until > status.missed_until) {
             health.problem("unarchived", "the host has pruned entries that this archive never got");
         }
-        health.judge_findings(notebook.findings, notebook.weaknesses);
+        health.add_findings(status.findings, status.weaknesses);
         Ok(reader.into_log())
     }
 
-    fn load(&self) -> Result<Notebook> {
-        let Some(bytes) = files::read_optional(&self.path)? else { return Ok(Notebook::default()) };
+    fn load(&self) -> Result<SavedStatus> {
+        let Some(bytes) = files::read_optional(&self.path)? else {
+            return Ok(SavedStatus::default());
+        };
         let name = self.path.display();
-        let notebook: Notebook = serde_json::from_slice(&bytes)
+        let status: SavedStatus = serde_json::from_slice(&bytes)
             .with_context(|| format!("cannot read {name}; without it the counts start again"))?;
-        ensure!(notebook.version <= VERSION, "{name} is of version {}: upgrade", notebook.version);
-        Ok(notebook)
+        ensure!(status.version <= VERSION, "{name} is of version {}: upgrade", status.version);
+        Ok(status)
     }
 }
 

@@ -5,7 +5,7 @@ use std::sync::Mutex;
 use std::thread;
 use std::time::{Duration, Instant};
 
-use anyhow::{Context, Error, Result, anyhow, bail, ensure};
+use anyhow::{Context, Error, Result, bail, ensure};
 use hk_evidence::witness::{Cosigned, Policy, Proof, Submitter, Witness};
 use hk_evidence::{Admin, Custody, Fault, Flaw, Log, files};
 use ureq::http::Uri;
@@ -15,45 +15,46 @@ use crate::{lock, net};
 
 const DEFAULT_PERIOD: Duration = Duration::from_secs(60);
 const TIMEOUT: Duration = Duration::from_secs(15);
-/// A witness that hangs is left out for so long, or it would hold up each host of a fleet in turn.
-const REST: Duration = Duration::from_secs(60);
+/// How long a witness is skipped after a time-out. Otherwise it would delay each host of a fleet in
+/// turn.
+const BACK_OFF: Duration = Duration::from_secs(60);
 const MAX_ANSWER_BYTES: u64 = 128 * 1024;
-/// The first try only learns how far a witness is, and another submitter may then get in between.
+/// The first try only learns the witness's tree size, and another submitter may then change that.
 const TRIES: usize = 4;
 
+/// The witnesses of a policy, and a client for each.
 pub struct Witnesses {
     policy: Policy,
-    /// For each of the policy's witnesses that has a URL.
+    /// One for each of the policy's witnesses, if it has a URL.
     clients: Vec<Option<Client>>,
 }
 
 struct Client {
     url: Uri,
     agent: ureq::Agent,
-    /// When it last let a request time out.
-    hung: Mutex<Option<Instant>>,
+    /// When a request to it last timed out.
+    timed_out: Mutex<Option<Instant>>,
 }
 
 /// What came of asking every witness once.
 pub struct Round {
-    /// If a quorum cosigned.
+    /// The checkpoint with its cosignatures, if a quorum cosigned.
     pub cosigned: Option<Cosigned>,
-    /// The names of those that did.
+    /// The names of the witnesses that cosigned.
     pub by: Vec<String>,
-    /// Why the others did not. A [`Fault`] says that one knows another history; those come last.
+    /// Why the others did not. A [`Fault`] means that one has seen another history. Faults come
+    /// last.
     pub errors: Vec<Error>,
 }
 
 impl Witnesses {
+    /// Reads a policy, which must give URLs for a quorum.
     pub fn read(path: &Path) -> Result<Self> {
         let policy = Policy::read(path)?;
         let client = |prefix: &String| {
             let url = net::url(&format!("{}/add-checkpoint", prefix.trim_end_matches('/')))?;
-            net::Tls::default().agent(&url, TIMEOUT).map(|agent| Client {
-                url,
-                agent,
-                hung: Mutex::default(),
-            })
+            let agent = net::Tls::default().agent(&url, TIMEOUT)?;
+            anyhow::Ok(Client { url, agent, timed_out: Mutex::default() })
         };
         let clients = policy.witnesses.iter().map(|witness| {
             let client = witness.url.as_ref().map(client).transpose();
@@ -66,7 +67,8 @@ impl Witnesses {
         Ok(Self { policy, clients })
     }
 
-    /// Submits the newest checkpoint to all at once. An archive keeps it if a quorum cosigns.
+    /// Submits the newest checkpoint to every witness at once. An archive keeps it if a quorum
+    /// cosigns.
     pub fn cosign(&self, log: &mut Log, admin: &Admin) -> Result<Round> {
         let (mut cosigned, anchor) = log.newest_checkpoint()?;
         cosigned.note += &Submitter::new(admin, &cosigned.host)?.sign(&cosigned.checkpoint);
@@ -78,7 +80,7 @@ impl Witnesses {
                 Some(scope.spawn(move || submit(witness, client, cosigned, log)))
             });
             let asked = Vec::from_iter(asked).into_iter();
-            Vec::from_iter(asked.map(|thread| thread?.join().ok()))
+            Vec::from_iter(asked.map(|thread| Some(thread?.join().expect("a submission panicked"))))
         });
 
         let (mut times, mut by, mut errors) = (Vec::new(), Vec::new(), Vec::new());
@@ -96,7 +98,7 @@ impl Witnesses {
         errors.sort_by_key(|error| error.is::<Fault>());
         let cosigned = self.policy.quorum_time(&times).map(|_| cosigned);
         if let Some(cosigned) = &cosigned {
-            log.note_cosigned(&anchor);
+            log.cache_cosigned_anchor(&anchor);
             if let Some(path) = log.cosigned_path() {
                 files::replace(&path, cosigned.note.as_bytes(), files::PUBLIC)?;
             }
@@ -104,7 +106,8 @@ impl Witnesses {
         Ok(Round { cosigned, by, errors })
     }
 
-    /// The forwarder's task. It fails if any witness does, and so that one is asked again.
+    /// Cosigning as a task of the forwarder. It fails if any witness does, so that it is tried
+    /// again.
     pub fn into_chore(self, admin: Admin, every: Option<Duration>) -> Chore {
         let run = move |custody: &Custody| {
             self.cosign(&mut custody.read()?, &admin)?.errors.pop().map_or(Ok(()), Err)
@@ -114,44 +117,58 @@ impl Witnesses {
     }
 }
 
-/// Returns the witness's signature line, and its time.
+/// Has one witness cosign. Returns its signature line, and the time in that.
 fn submit(
     witness: &Witness,
-    Client { url, agent, hung }: &Client,
+    client: &Client,
     cosigned: &Cosigned,
     log: &Mutex<&mut Log>,
 ) -> Result<(String, i64)> {
-    ensure!(lock(hung).is_none_or(|when| when.elapsed() > REST), "it has stopped answering");
     let (size, mut proof) = (cosigned.checkpoint.mark.size, Proof::default());
+    let rewritten = |old| Flaw::Rewritten.at(format!("it has seen other first {old} segments"));
     for _ in 0..TRIES {
         let old = proof.old;
-        let request = Cosigned { proof: Some(proof), ..cosigned.clone() };
-        let reach = || format!("cannot reach {}", net::origin(url));
-        let response = agent.post(url).send(request.to_string());
-        if let Err(ureq::Error::Timeout(_)) = response {
-            *lock(hung) = Some(Instant::now());
-        }
-        let mut response = response.with_context(reach)?;
-        let body = response.body_mut().with_config().limit(MAX_ANSWER_BYTES).lossy_utf8(true);
-        let body = body.read_to_string().context("cannot read its answer")?;
-        proof = match response.status().as_u16() {
-            200 => {
+        let (status, body) = client.post(&Cosigned { proof: Some(proof), ..cosigned.clone() })?;
+        proof = match (status, body.trim().parse::<u64>().ok()) {
+            (200, _) => {
                 let found = witness.key.find(&body, cosigned)?;
                 return found.context("it did not cosign with the key that the policy has");
             }
-            409 => match body.trim().parse().map_err(|_| anyhow!("it gave no tree size"))? {
-                seen if seen > size => bail!(
-                    Flaw::RolledBack
-                        .at(format!("it has seen {seen} segments, and this source has {size}"))
-                ),
-                seen => lock(log).prove(seen, &cosigned.checkpoint)?,
-            },
-            422 => bail!(Flaw::Rewritten.at(format!("it has seen other first {old} segments"))),
-            403 | 404 => bail!(
+            (409, Some(seen)) if seen > size => bail!(
+                Flaw::RolledBack
+                    .at(format!("it has seen {seen} segments, and this source has {size}"))
+            ),
+            // In the protocol's earlier versions, this is the answer to another root of the same size.
+            (409, seen) if old == size && seen.is_none_or(|seen| seen == size) => {
+                bail!(rewritten(old))
+            }
+            (409, Some(seen)) => lock(log).prove(seen, &cosigned.checkpoint)?,
+            (409, None) => bail!("it gave no tree size"),
+            (422, _) if old > 0 => bail!(rewritten(old)),
+            (403 | 404, _) => bail!(
                 "it does not know this log: give its operator what `hkctl public-key --for-witness` prints"
             ),
-            status => bail!("it answered with HTTP status {status}"),
+            _ => bail!("it answered with HTTP status {status}"),
         };
     }
     bail!("its tree size keeps changing")
+}
+
+impl Client {
+    /// Sends one `add-checkpoint` request, and returns the answer's status and body.
+    fn post(&self, request: &Cosigned) -> Result<(u16, String)> {
+        let is_backing_off = lock(&self.timed_out).is_some_and(|when| when.elapsed() < BACK_OFF);
+        ensure!(!is_backing_off, "it has stopped answering");
+        let note_time_out = |error: &ureq::Error| {
+            if let ureq::Error::Timeout(_) = error {
+                *lock(&self.timed_out) = Some(Instant::now());
+            }
+        };
+        let sent = self.agent.post(&self.url).send(request.to_string()).inspect_err(note_time_out);
+        let mut response =
+            sent.with_context(|| format!("cannot reach {}", net::origin(&self.url)))?;
+        let body = response.body_mut().with_config().limit(MAX_ANSWER_BYTES).lossy_utf8(true);
+        let body = body.read_to_string().inspect_err(note_time_out);
+        Ok((response.status().as_u16(), body.context("cannot read its answer")?))
+    }
 }

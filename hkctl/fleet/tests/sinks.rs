@@ -151,7 +151,8 @@ fn a_destination_has_a_default_transport_and_port() {
     assert_eq!("siem".parse(), Ok(Destination::Tcp("siem:514".into())));
     assert_eq!("UDP://[::1]".parse(), Ok(Destination::Udp("[::1]:514".into())));
     assert_eq!("tls://siem".parse(), Ok(Destination::Tls("siem:6514".into())));
-    for wrong in ["", "relp://siem", "tcp://siem:syslog", "unix://log"] {
+    assert_eq!("fe80::1".parse(), Ok(Destination::Tcp("[fe80::1]:514".into())));
+    for wrong in ["", ":514", "tls://siem/path", "relp://siem", "tcp://siem:syslog", "unix://log"] {
         assert!(wrong.parse::<Destination>().is_err(), "{wrong}");
     }
 }

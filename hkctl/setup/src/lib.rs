@@ -1,6 +1,7 @@
 //! Prepares a machine for the monitor: examines it, and makes its boot image and Secure Boot keys.
 //!
-//! Nothing here changes the machine or reads a log. Each part reads files and gives a report or a file.
+//! The invariant: nothing here changes the machine or reads a log. Each part reads files, and gives
+//! a report or a file.
 
 #![forbid(unsafe_code)]
 

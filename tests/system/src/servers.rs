@@ -9,7 +9,7 @@ use std::thread;
 use std::time::Duration;
 
 use xtask::command::{Run, tool};
-use xtask::{debian, files};
+use xtask::{debian, files, tools};
 
 use crate::{must, programs};
 
@@ -17,19 +17,19 @@ pub const S3_BUCKET: &str = "logs";
 pub const S3_KEY: &str = "test-key";
 pub const S3_SECRET: &str = "test-secret";
 
-/// It is killed when this is dropped.
+/// A server's process, which is killed when this is dropped.
 pub struct Server {
     pub url: String,
     port: u16,
     command: Command,
     running: Option<Child>,
-    /// What it prints.
+    /// The file of what it prints.
     log: PathBuf,
-    /// The lines that it has received.
+    /// The file of the lines that it has received.
     output: PathBuf,
 }
 
-/// One that nothing listens on.
+/// A loopback port that nothing listens on.
 pub fn free_port() -> u16 {
     must(TcpListener::bind("127.0.0.1:0").and_then(|free| free.local_addr())).port()
 }
@@ -75,8 +75,9 @@ impl Server {
         server
     }
 
-    /// It writes each message's version, host and text to `syslog.txt`, and its severity to
-    /// `severities.txt`. With an [authority](make_authority) it speaks TLS, to that one's clients.
+    /// rsyslog. It writes each message's version, host and text to `syslog.txt`, and its severity
+    /// to `severities.txt`. With an [authority](make_authority) it speaks TLS, and only to that
+    /// one's clients.
     pub fn rsyslog(folder: &Path, authority: Option<&str>) -> Self {
         let packages = ["rsyslog", "rsyslog-gnutls", "libestr0", "libfastjson4"];
         let root = must(debian::unpack_for_host(&packages));
@@ -131,6 +132,19 @@ service:
         Self::launch("https", port, command, folder.join("otlp.txt"))
     }
 
+    /// `socat`, which serves `behind` over HTTPS with a certificate of that [authority](make_authority).
+    pub fn https_proxy(folder: &Path, authority: &str, behind: &Self) -> Self {
+        must(tools::install(tools::TO_LINK));
+        let (mut command, port) = (tool("socat"), free_port());
+        command.current_dir(folder);
+        command.arg(format!(
+            "OPENSSL-LISTEN:{port},bind=127.0.0.1,fork,verify=0,\
+             cert={authority}-own.pem,key={authority}-own.key"
+        ));
+        command.arg(format!("TCP:127.0.0.1:{}", behind.port));
+        Self::launch("https", port, command, folder.join("socat.txt"))
+    }
+
     /// MinIO, with [`S3_BUCKET`].
     pub fn minio(folder: &Path) -> Self {
         let (port, data) = (free_port(), folder.join("minio"));
@@ -142,7 +156,7 @@ service:
         Self::launch("http", port, command, folder.join("minio.txt"))
     }
 
-    /// Returns once it listens. It may be running already.
+    /// Starts it unless it is running, and returns once it listens.
     pub fn start(&mut self) {
         let running = self.running.get_or_insert_with(|| must(self.command.spawn()));
         while TcpStream::connect(("127.0.0.1", self.port)).is_err() {
@@ -155,7 +169,7 @@ service:
     pub fn kill(&mut self) {
         if let Some(mut running) = self.running.take() {
             _ = running.kill().and(running.wait());
-            // Its next life would go on from half a line.
+            // After a restart it would append to half a line.
             _ = fs::write(&self.output, self.received());
         }
     }

@@ -6,7 +6,8 @@ use anyhow::Result;
 use hk_detect::attest::{Policy, Question};
 use hk_wire::BadQuote;
 
-use crate::exit::{self, Outcome};
+use super::verdict::{self, Format};
+use crate::exit::Outcome;
 use crate::source::SourceArgs;
 
 const EXAMPLES: &str = "\
@@ -43,12 +44,6 @@ pub struct Args {
     source: SourceArgs,
 }
 
-#[derive(Clone, Copy, clap::ValueEnum)]
-enum Format {
-    Text,
-    Json,
-}
-
 pub fn run(args: Args) -> Result<Outcome> {
     let policy = Policy::load(&args.policy)?;
     args.source.for_each_host(|source| judge(&args, &policy, source))
@@ -72,9 +67,6 @@ fn judge(args: &Args, policy: &Policy, source: &SourceArgs) -> Result<Outcome> {
         Format::Text => verdict.to_string(),
         Format::Json => serde_json::to_string(&verdict)? + "\n",
     };
-    // A reader that has left must not turn a bad verdict into a success.
-    match exit::print(text) {
-        _ if !verdict.trusted => Ok(Outcome::Unverified),
-        printed => printed.map(|()| Outcome::Success),
-    }
+    verdict::print(text)?;
+    Ok(if verdict.trusted { Outcome::Success } else { Outcome::Unverified })
 }

@@ -1,9 +1,7 @@
 //! `hkctl completions`
 
 use anyhow::Result;
-use clap::CommandFactory;
 
-use crate::Cli;
 use crate::exit::{self, Outcome};
 
 const EXAMPLES: &str = "\
@@ -19,9 +17,9 @@ pub struct Args {
     shell: clap_complete::Shell,
 }
 
-pub fn run(args: Args) -> Result<Outcome> {
+pub fn run(args: Args, mut top: clap::Command) -> Result<Outcome> {
     let mut script = Vec::new();
-    clap_complete::generate(args.shell, &mut Cli::command(), "hkctl", &mut script);
+    clap_complete::generate(args.shell, &mut top, "hkctl", &mut script);
     exit::print(script)?;
     Ok(Outcome::Success)
 }

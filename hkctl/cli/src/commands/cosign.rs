@@ -41,29 +41,32 @@ pub struct Args {
 pub fn run(args: Args) -> Result<Outcome> {
     let witnesses = Witnesses::read(&args.witnesses)?;
     ensure!(
-        args.out.is_none() || args.source.hosts()?.len() == 1,
-        "a checkpoint is of one host: add --name"
-    );
-    args.source.for_each_host(|source| cosign(&args, &witnesses, source))
-}
-
-fn cosign(args: &Args, witnesses: &Witnesses, source: &SourceArgs) -> Result<Outcome> {
-    let admin = source.admin()?.context("witnesses know your key: give --admin DIR")?;
-    ensure!(
         args.source.bundle.is_none(),
         "name the bundle with --for-bundle, and its whole log as the source"
     );
-    let mut log = source.open()?;
-    let bundled = args.for_bundle.as_deref().map(|path| size_of(path, &log, &admin)).transpose()?;
+    let admin = args.source.admin()?.context("witnesses know your key: give --admin DIR")?;
+    args.source
+        .for_each_host_or_one(args.out.is_some(), |host| cosign(&args, &witnesses, &admin, host))
+}
 
-    let Round { cosigned, by, errors } = witnesses.cosign(&mut log, &admin)?;
+fn cosign(
+    args: &Args,
+    witnesses: &Witnesses,
+    admin: &Admin,
+    source: &SourceArgs,
+) -> Result<Outcome> {
+    let mut log = source.open()?;
+    let bundled =
+        args.for_bundle.as_deref().map(|path| bundle_size(path, &log, admin)).transpose()?;
+
+    let Round { cosigned, by, errors } = witnesses.cosign(&mut log, admin)?;
     errors.iter().for_each(|error| exit::warn(source.label(), format_args!("{error:#}")));
     let is_disputed = errors.iter().any(|error| error.is::<Fault>());
     ensure!(cosigned.is_some() || is_disputed, "too few witnesses cosigned for a quorum");
     if let Some(mut cosigned) = cosigned {
         cosigned.proof = bundled.map(|old| log.prove(old, &cosigned.checkpoint)).transpose()?;
         if let Some(path) = &args.out {
-            files::replace(path, cosigned.to_string().as_bytes(), files::PUBLIC)?;
+            files::write_output(path, cosigned.to_string().as_bytes())?;
         }
         let (size, name) = (cosigned.checkpoint.mark.size, log.host_name());
         eprintln!("{size} segments of {name} are cosigned by {}.", by.join(", "));
@@ -72,7 +75,7 @@ fn cosign(args: &Args, witnesses: &Witnesses, source: &SourceArgs) -> Result<Out
 }
 
 /// The number of segments up to a bundle's end.
-fn size_of(bundle: &Path, log: &Log, admin: &Admin) -> Result<u64> {
+fn bundle_size(bundle: &Path, log: &Log, admin: &Admin) -> Result<u64> {
     let mut part = Log::open(Box::new(Bundle::open(bundle)?), admin.clone().into())?;
     ensure!(part.host_id() == log.host_id(), "{} is another host's", bundle.display());
     Ok(part.newest_checkpoint()?.0.checkpoint.mark.size)

@@ -4,15 +4,10 @@ use std::path::PathBuf;
 
 use anyhow::Result;
 use hk_settings::Settings;
-use hk_setup::doctor::Verdict;
+use hk_setup::doctor::{self, Verdict};
 
-use crate::exit::{self, Outcome};
-
-#[derive(Clone, Copy, clap::ValueEnum)]
-enum Format {
-    Text,
-    Json,
-}
+use super::verdict::{self, Format};
+use crate::exit::Outcome;
 
 /// Say whether a board can run Hitchhiker, and which promises would hold on it
 ///
@@ -45,16 +40,16 @@ pub fn run(args: Args) -> Result<Outcome> {
     let settings = args.config.as_deref().map(Settings::load).transpose()?;
     let locked = settings.as_ref().map(Settings::locked);
     let report = match &args.device_tree {
-        Some(file) => hk_setup::doctor::examine_tree(file, locked.as_ref())?,
-        None if hk_setup::doctor::is_server(&args.root) => {
-            hk_setup::doctor::examine_server(&args.root, settings.as_ref())?
+        Some(file) => doctor::examine_tree(file, locked.as_ref())?,
+        None if doctor::is_server(&args.root) => {
+            doctor::examine_server(&args.root, settings.as_ref())?
         }
-        None => hk_setup::doctor::examine_host(&args.root, locked.as_ref())?,
+        None => doctor::examine_host(&args.root, locked.as_ref())?,
     };
-    exit::print(match args.format {
+    verdict::print(match args.format {
         _ if args.suggest => report.suggestion().unwrap_or_else(|| {
             eprintln!("hkctl: no settings suit this board: {}", report.obstacles.join("; "));
-            eprintln!("{}", hk_setup::doctor::EXTERNAL_RECORDER);
+            eprintln!("{}", doctor::EXTERNAL_RECORDER);
             String::new()
         }),
         Format::Text => report.to_string(),

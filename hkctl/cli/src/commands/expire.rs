@@ -3,12 +3,12 @@
 use std::path::PathBuf;
 use std::time::Duration;
 
-use anyhow::{Result, ensure};
+use anyhow::Result;
 use hk_event::search::Period;
 use hk_evidence::{Archive, Custody, time};
 use hk_fleet::show;
 
-use crate::exit::Outcome;
+use crate::exit::{self, Outcome};
 use crate::source::AdminArgs;
 
 const EXAMPLES: &str = "\
@@ -46,11 +46,18 @@ pub struct Args {
 pub fn run(Args { archive, older_than, before, reason, yes, admin }: Args) -> Result<Outcome> {
     let age = older_than.unwrap_or_default().as_nanos().try_into().unwrap_or(i64::MAX);
     let before = before.map_or(time::now().saturating_sub(age), |period| period.first);
-    let (admin, folders) = (admin.open()?, Archive::hosts_in(&archive)?);
-    ensure!(!folders.is_empty(), "{} is no archive", archive.display());
-    let mut total = 0;
-    for folder in folders {
-        let expiry = Custody::of(&folder, &admin)?.expire(before, yes.then_some(&reason))?;
+    let (admin, mut total, mut outcome) = (admin.open()?, 0, Outcome::Success);
+    for folder in Archive::hosts_in(&archive)? {
+        let expired =
+            Custody::of(&folder, &admin).and_then(|it| it.expire(before, yes.then_some(&reason)));
+        // One damaged folder must not keep every later host's records past their retention.
+        let expiry = match expired {
+            Ok(expiry) => expiry,
+            Err(error) => {
+                outcome = outcome.and(exit::explain(Some(&folder.display().to_string()), &error));
+                continue;
+            }
+        };
         let verb = if yes { "deleted" } else { "would delete" };
         let what = match expiry.bytes {
             0 => "nothing".into(),
@@ -63,6 +70,9 @@ pub fn run(Args { archive, older_than, before, reason, yes, admin }: Args) -> Re
         );
         total += expiry.bytes;
     }
-    ensure!(yes || total == 0, "that cannot be undone. --yes goes on");
-    Ok(Outcome::Success)
+    if !yes && total > 0 {
+        exit::warn(None, "that cannot be undone. --yes goes on");
+        outcome = outcome.and(Outcome::Failed);
+    }
+    Ok(outcome)
 }

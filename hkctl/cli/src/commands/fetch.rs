@@ -53,11 +53,13 @@ pub fn run(args: Args) -> Result<Outcome> {
     let source: Box<dyn Source> = match (&args.host, &args.disk) {
         (Some(host), _) => Box::new(Remote::connect(host, &admin, args.access.timeout)?),
         (_, Some(disk)) => Box::new(Disk::open(disk)?),
-        (None, None) => return Ok(tell(&Custody::of(&args.archive, &admin)?.mend(None)?)),
+        (None, None) => {
+            return Ok(report_mending(&Custody::of(&args.archive, &admin)?.mend(None)?));
+        }
     };
     let mut log = Log::open(source, admin.clone().into())?;
     let custody = Custody::open(&args.archive, &log, &admin)?;
-    let outcome = tell(&custody.mend(Some(&mut log))?);
+    let outcome = report_mending(&custody.mend(Some(&mut log))?);
     let progress = Progress::new("fetching");
     let bytes = custody.fetch(&mut log, |done, total| progress.show(done, total))?;
     drop(progress);
@@ -74,7 +76,8 @@ pub fn run(args: Args) -> Result<Outcome> {
     Ok(outcome)
 }
 
-fn tell(Mending { mended, lost, is_overtaken }: &Mending) -> Outcome {
+/// Says what was mended, and what could not be.
+fn report_mending(Mending { mended, lost, is_overtaken }: &Mending) -> Outcome {
     mended.iter().for_each(|fault| eprintln!("Mended the archive: {fault}"));
     lost.iter().for_each(|fault| eprintln!("hkctl: the archive cannot be mended: {fault}"));
     if *is_overtaken {

@@ -1,18 +1,19 @@
 //! `hkctl image`
 
 use std::env;
-use std::fs::{self, File};
-use std::io::Read;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, ensure};
 use hk_abi::controller::Controller;
 use hk_abi::image::MAX_FILE_BYTES;
-use hk_evidence::Admin;
+use hk_evidence::{Admin, files};
 use hk_settings::{Driver, Settings};
 use hk_setup::image::{Parts, fit};
+use hk_setup::secure_boot;
 
 use crate::exit::Outcome;
+
+const MAX_FILE_MIB: u64 = MAX_FILE_BYTES as u64 >> 20;
 
 /// The settings that have no default that is right for a real host.
 const NEEDED_TO_SIGN: [(&str, &str); 3] = [
@@ -140,9 +141,9 @@ pub fn run(args: Args) -> Result<Outcome> {
         image = fit::sign(&image, key, args.load_address)?;
     }
     if let Some(keys) = &args.secure_boot {
-        image = hk_setup::secure_boot::sign(&image, &hk_setup::secure_boot::Signer::load(keys)?)?;
+        image = secure_boot::sign(&image, &secure_boot::Signer::load(keys)?)?;
     }
-    fs::write(&args.out, image).with_context(|| format!("cannot write {}", args.out.display()))?;
+    files::write_output(&args.out, &image)?;
     Ok(Outcome::Success)
 }
 
@@ -164,12 +165,7 @@ fn released_part(folder: Option<&Path>, name: &str) -> Result<PathBuf> {
 }
 
 fn read(path: &Path) -> Result<Vec<u8>> {
-    let mut bytes = Vec::new();
-    File::open(path)
-        .and_then(|file| file.take(MAX_FILE_BYTES as u64 + 1).read_to_end(&mut bytes))
-        .with_context(|| format!("cannot read {}", path.display()))?;
-    ensure!(bytes.len() <= MAX_FILE_BYTES, "{} is over {MAX_FILE_BYTES} bytes", path.display());
-    Ok(bytes)
+    files::read_up_to(path, MAX_FILE_MIB)
 }
 
 fn parse_address(text: &str) -> Result<u64> {

@@ -3,8 +3,8 @@
 use std::fmt::Write;
 use std::path::{Path, PathBuf};
 
-use anyhow::{Context, Result, ensure};
-use hk_evidence::{Admin, Custody, Log, keyfile};
+use anyhow::{Result, ensure};
+use hk_evidence::{Admin, Custody, Log, files, keyfile};
 use hk_store::Denied;
 use hk_store::order::Action;
 use hk_store::roster::{Member, Role};
@@ -143,7 +143,7 @@ fn new(folder: &Path, with_passphrase: bool) -> Result<()> {
 }
 
 fn share(admin: &Admin, to: &Path) -> Result<()> {
-    std::fs::create_dir_all(to).with_context(|| format!("cannot make {}", to.display()))?;
+    files::make_private_folder(to)?;
     let (other, hosts) = (Admin::open(to)?, admin.hosts()?);
     hosts.iter().try_for_each(|host| other.add_host(host))?;
     eprintln!("Hosts made known to {}: {}.", to.display(), hosts.len());

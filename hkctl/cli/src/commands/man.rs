@@ -4,11 +4,10 @@ use std::fs;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result};
-use clap::{Command, CommandFactory};
+use clap::Command;
 use clap_mangen::Man;
 use clap_mangen::roff::{Roff, roman};
 
-use crate::Cli;
 use crate::exit::Outcome;
 
 const EXAMPLES: &str = "\
@@ -25,8 +24,8 @@ pub struct Args {
     out: PathBuf,
 }
 
-pub fn run(Args { out }: Args) -> Result<Outcome> {
-    let mut top = Cli::command().disable_help_subcommand(true);
+pub fn run(Args { out }: Args, top: Command) -> Result<Outcome> {
+    let mut top = top.disable_help_subcommand(true);
     top.build();
     let written = fs::create_dir_all(&out).and_then(|()| write_pages(&top, &out));
     written.with_context(|| format!("cannot write to {}", out.display()))?;

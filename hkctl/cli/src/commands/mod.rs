@@ -32,6 +32,7 @@ mod status;
 mod trace;
 mod tree;
 mod unbind;
+mod verdict;
 mod verify;
 mod when_full;
 
@@ -77,7 +78,8 @@ pub enum Command {
 }
 
 impl Command {
-    pub fn run(self) -> anyhow::Result<Outcome> {
+    /// `top` describes the whole command line, for the commands that document it.
+    pub fn run(self, top: fn() -> clap::Command) -> anyhow::Result<Outcome> {
         match self {
             Self::Provision(args) => provision::run(args),
             Self::Log(args) => log::run(args),
@@ -94,8 +96,8 @@ impl Command {
             Self::ConfirmImage(args) => confirm_image::run(args),
             Self::AuditRules(args) => audit_rules::run(args),
             Self::Config(args) => config::run(args),
-            Self::Completions(args) => completions::run(args),
-            Self::Man(args) => man::run(args),
+            Self::Completions(args) => completions::run(args, top()),
+            Self::Man(args) => man::run(args, top()),
             Self::Tree(args) => tree::run(args),
             Self::Trace(args) => trace::run(args),
             Self::Changes(args) => changes::run(args),

@@ -1,12 +1,10 @@
 //! `hkctl secure-boot`
 
-use std::fs::File;
-use std::io::Read;
 use std::path::{Path, PathBuf};
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Context, Result};
 use hk_evidence::files;
-use hk_setup::secure_boot::{Digest, Signer};
+use hk_setup::secure_boot::{self, Digest, Signer};
 
 use crate::exit::Outcome;
 
@@ -61,7 +59,7 @@ enum Command {
 pub fn run(args: Args) -> Result<Outcome> {
     match args.command {
         Command::Keys { keys } => {
-            hk_setup::secure_boot::create_keys(&keys)?;
+            secure_boot::create_keys(&keys)?;
             eprintln!(
                 "Wrote the keys to {}. Keep that folder off the server, which needs only db.auth, \
                  KEK.auth and PK.auth.",
@@ -69,21 +67,19 @@ pub fn run(args: Args) -> Result<Outcome> {
             );
         }
         Command::Trust { keys, files } => {
-            let found =
-                files.iter().map(|path| with_file(path, hk_setup::secure_boot::driver_digests));
-            let count =
-                hk_setup::secure_boot::trust(&keys, &found.collect::<Result<Vec<_>>>()?.concat())?;
+            let found = files.iter().map(|path| with_file(path, secure_boot::driver_digests));
+            let count = secure_boot::trust(&keys, &found.collect::<Result<Vec<_>>>()?.concat())?;
             eprintln!("Drivers added to db: {count}. Enrol the new db.auth.");
         }
         Command::Sign { keys, program, out } => {
             let signer = Signer::load(&keys)?;
-            let signed = with_file(&program, |bytes| hk_setup::secure_boot::sign(bytes, &signer))?;
-            files::replace(&out, &signed, files::PUBLIC)?;
+            let signed = with_file(&program, |bytes| secure_boot::sign(bytes, &signer))?;
+            files::write_output(&out, &signed)?;
         }
         Command::Revoke { keys, programs } => {
-            let found = programs.iter().map(|path| with_file(path, hk_setup::secure_boot::digest));
-            let count =
-                hk_setup::secure_boot::revoke(&keys, &found.collect::<Result<Vec<Digest>>>()?)?;
+            let found =
+                programs.iter().map(|path| with_file(path, secure_boot::digest_once_signed));
+            let count = secure_boot::revoke(&keys, &found.collect::<Result<Vec<Digest>>>()?)?;
             eprintln!("Programs added to dbx: {count}. Enrol the new dbx.auth.");
         }
     }
@@ -91,10 +87,6 @@ pub fn run(args: Args) -> Result<Outcome> {
 }
 
 fn with_file<T>(path: &Path, work: impl Fn(&[u8]) -> Result<T>) -> Result<T> {
-    let (mut bytes, limit) = (Vec::new(), MAX_FILE_MIB << 20);
-    File::open(path)
-        .and_then(|file| file.take(limit + 1).read_to_end(&mut bytes))
-        .with_context(|| format!("cannot read {}", path.display()))?;
-    ensure!(bytes.len() as u64 <= limit, "{} is over {MAX_FILE_MIB} MiB", path.display());
-    work(&bytes).with_context(|| format!("cannot use {}", path.display()))
+    work(&files::read_up_to(path, MAX_FILE_MIB)?)
+        .with_context(|| format!("cannot use {}", path.display()))
 }

@@ -9,7 +9,8 @@ use hk_evidence::{Admin, Archive, Disk, Log, Source, time};
 use hk_fleet::remote::{Address, Remote};
 use hk_fleet::{Health, Survey, sample_noise, show};
 
-use crate::exit::{self, Outcome};
+use super::verdict::{self, Format};
+use crate::exit::Outcome;
 use crate::live::Access;
 
 /// How many hosts of a list are examined at once.
@@ -65,13 +66,6 @@ struct Subject {
     archive: Option<PathBuf>,
 }
 
-#[derive(Clone, Copy, clap::ValueEnum)]
-enum Format {
-    Text,
-    /// One JSON object a host
-    Json,
-}
-
 pub fn run(args: Args) -> Result<Outcome> {
     let admin = args.access.keys.open()?;
     admin.identity()?;
@@ -102,7 +96,7 @@ pub fn run(args: Args) -> Result<Outcome> {
         (Format::Text, _) => show::table(&fleet),
         (Format::Json, _) => show::json_lines(&fleet)?,
     };
-    exit::print(text)?;
+    verdict::print(text)?;
     Ok(if fleet.iter().any(|health| health.has_problem(Health::UNVERIFIED)) {
         Outcome::Unverified
     } else if fleet.iter().all(|health| health.healthy) {

@@ -3,12 +3,13 @@
 use std::path::PathBuf;
 use std::time::Duration;
 
-use anyhow::{Context, Result, ensure};
-use hk_evidence::witness::{Demand, Policy, Witnessed};
-use hk_evidence::{End, Log, Medium, Report, Rollback, files, time};
+use anyhow::{Context, Result};
+use hk_evidence::witness::{Policy, Requirement, Witnessed};
+use hk_evidence::{End, Log, Medium, Report, Rollback, files, keyfile, time};
 use serde_json::{Value, json};
 
-use crate::exit::{self, Outcome};
+use super::verdict::{self, Format};
+use crate::exit::Outcome;
 use crate::progress::Progress;
 use crate::source::SourceArgs;
 
@@ -51,45 +52,35 @@ pub struct Args {
     source: SourceArgs,
 }
 
-#[derive(Clone, Copy, clap::ValueEnum)]
-enum Format {
-    Text,
-    /// One JSON object
-    Json,
-}
-
 pub fn run(args: Args) -> Result<Outcome> {
-    let files = [&args.save_checkpoint, &args.source.checkpoint, &args.cosigned];
-    ensure!(
-        files.iter().all(|file| file.is_none()) || args.source.hosts()?.len() == 1,
-        "a checkpoint is of one host: add --name"
-    );
-    args.source.for_each_host(|source| verify(&args, source))
+    let policy = args.witnesses.as_deref().map(Policy::read).transpose()?;
+    let names_a_checkpoint = args.save_checkpoint.is_some() || args.cosigned.is_some();
+    args.source
+        .for_each_host_or_one(names_a_checkpoint, |host| verify(&args, policy.as_ref(), host))
 }
 
-fn verify(args: &Args, source: &SourceArgs) -> Result<Outcome> {
-    let policy = args.witnesses.as_deref().map(Policy::read).transpose()?;
+fn verify(args: &Args, policy: Option<&Policy>, source: &SourceArgs) -> Result<Outcome> {
     let mut log = source.open()?;
-    let demand =
-        |policy| Demand::new(&mut log, policy, args.cosigned.as_deref(), args.cosigned_within);
-    let demand = policy.map(demand).transpose()?;
+    let (file, within) = (args.cosigned.as_deref(), args.cosigned_within);
+    let requirement =
+        policy.map(|policy| Requirement::new(&mut log, policy, file, within)).transpose()?;
     let progress = Progress::new(source.task("verifying"));
-    let report = log.verify_with(demand.as_ref(), progress.of_positions(&log))?;
+    let report = log.verify_with(requirement.as_ref(), progress.of_positions(&log))?;
     drop(progress);
     let text = match args.format {
         Format::Text => lines(&log, &report).join("\n"),
         Format::Json => object(&log, &report).to_string(),
     };
-    exit::print(text + "\n")?;
+    verdict::print(text + "\n")?;
     if !report.faults.is_empty() {
         return Ok(Outcome::Unverified);
     }
     if let Some(path) = &args.save_checkpoint {
         let newest = report.newest.context("the log has no checkpoint yet")?;
-        files::replace(path, log.note(&newest)?.as_bytes(), files::PUBLIC)?;
+        files::write_output(path, log.note(&newest)?.as_bytes())?;
         if let Some((path, signer)) = args.save_signer.as_ref().zip(log.ledger().signer_of(&newest))
         {
-            hk_evidence::keyfile::write_public(path, signer)?;
+            files::write_output(path, keyfile::public_pem(signer)?.as_bytes())?;
         }
     }
     Ok(Outcome::Success)
@@ -145,7 +136,7 @@ pub fn lines(log: &Log, report: &Report) -> Vec<String> {
             }
         });
         lines.extend(report.witnessed.iter().map(cosignatures));
-        lines.push(verdict(report));
+        lines.push(conclusion(report));
     }
     lines.extend(report.faults.iter().map(|fault| format!("FAILED: {fault}")));
     lines
@@ -157,7 +148,7 @@ fn cosignatures(Witnessed { segments, by, .. }: &Witnessed) -> String {
     format!("segments {} to {} are cosigned by {}", segments.start, segments.end - 1, by.join(", "))
 }
 
-fn verdict(report: &Report) -> String {
+fn conclusion(report: &Report) -> String {
     let whole = match report.whole.map(|times| <[i64; 2]>::from(times).map(time::text)) {
         None => "has no signed record with a time".into(),
         Some([_, until]) if report.absences.is_empty() => format!("is proved whole up to {until}"),

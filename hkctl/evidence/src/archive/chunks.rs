@@ -10,9 +10,8 @@ use hk_store::checkpoint::{self, Checkpoint};
 use hk_store::entry::{Entry, MAX_HEAD_BYTES};
 use hk_store::tree::MAX_COUNT;
 
-use super::file_len;
 use crate::fault::Fault;
-use crate::files;
+use crate::files::{self, file_len};
 
 pub const FOLDER: &str = "entries";
 const CHUNK_BYTES: u64 = 16 << 20;
@@ -27,6 +26,7 @@ pub struct Run {
     pub signed: Option<u64>,
 }
 
+/// The files of one host's entries. Each is a *chunk* of 16 MiB of positions.
 pub struct Chunks {
     folder: PathBuf,
     /// The chunk that was written last, and is not synced yet.
@@ -42,10 +42,10 @@ impl Chunks {
         self.folder.join(format!("{:016x}", chunk * CHUNK_BYTES))
     }
 
-    /// Up to `len` bytes, and none past the end of a chunk.
+    /// Reads up to `len` bytes, and none past the end of a chunk.
     pub fn read(&self, position: u64, len: usize) -> Result<Vec<u8>> {
         let offset = position % CHUNK_BYTES;
-        super::read_or_zeros(
+        files::read_or_zeros(
             &self.path(position / CHUNK_BYTES),
             offset,
             len.min((CHUNK_BYTES - offset) as usize),
@@ -72,7 +72,7 @@ impl Chunks {
         numbers(&range).take(MAX_NAMED).map(|chunk| self.path(chunk)).collect()
     }
 
-    /// The files that are missing, or too short to hold their part of `range`.
+    /// A fault for each file that is missing, or too short to hold its part of `range`.
     pub fn lacking(&self, range: Range<u64>) -> Vec<Fault> {
         let is_short = |&chunk: &u64| {
             file_len(&self.path(chunk)) < CHUNK_BYTES.min(range.end - chunk * CHUNK_BYTES)

@@ -1,4 +1,4 @@
-//! Filling one host's folder of an archive, and vouching for what it holds.
+//! Fetches a host's log into its folder of an archive, and says what the host may then prune.
 
 use std::fs::{self, File};
 use std::path::{Path, PathBuf};
@@ -9,14 +9,14 @@ use hk_store::checkpoint::Checkpoint;
 
 use super::chunks::Chunks;
 use super::head::{Extent, Head};
-use super::ledgers::{self, Stored};
+use super::ledgers::{self, LedgerFile};
 use super::receipts::Receipts;
-use super::{Archive, is_host_folder, read_or_zeros};
-use crate::absence::{self, Excuse};
+use super::source::{Archive, is_host_folder};
+use crate::absence::{self, Explanation};
 use crate::admin::{Admin, Host};
 use crate::chain::Step;
 use crate::fault::{Fault, Flaw};
-use crate::files;
+use crate::files::{self, read_or_zeros};
 use crate::ledger::TAIL_BYTES;
 use crate::log::Log;
 use crate::orders::Cut;
@@ -27,7 +27,7 @@ use crate::walk::Walk;
 /// A fetch that is cut off repeats at most about this much.
 const COMMIT_BYTES: u64 = 4 << 20;
 
-/// The right to change a host's folder. Each change takes the folder's lock.
+/// One host's folder of an archive, opened for writing. Each change takes the folder's lock.
 pub struct Custody {
     pub(super) folder: PathBuf,
     pub(super) admin: Admin,
@@ -37,7 +37,7 @@ impl Custody {
     /// Makes the folder of `log`'s host in the archive at `root`, if it is not there.
     pub fn open(root: &Path, log: &Log, admin: &Admin) -> Result<Self> {
         let id = hex::encode(log.host_id());
-        let is_own_folder = is_host_folder(root) && owner(root)? == Some(log.host_id());
+        let is_own_folder = is_host_folder(root) && Archive::owner(root)? == Some(log.host_id());
         let folder = if is_own_folder { root.into() } else { root.join(&id) };
         fs::create_dir_all(&folder).with_context(|| format!("cannot make {}", folder.display()))?;
         if !is_own_folder {
@@ -47,15 +47,17 @@ impl Custody {
         Ok(Self { folder: folder.canonicalize()?, admin: admin.clone() })
     }
 
-    /// Of a folder that exists, named as for [`Archive::open`].
+    /// Opens a folder that exists. `path` is as for [`Archive::open`].
     pub fn of(path: &Path, admin: &Admin) -> Result<Self> {
         Ok(Self { folder: Archive::only_host_in(path)?, admin: admin.clone() })
     }
 
+    /// The archived log.
     pub fn read(&self) -> Result<Log> {
         Log::open(Box::new(Archive::open(&self.folder)?), self.admin.clone().into())
     }
 
+    /// The archived log of one host of the archive at `root`.
     pub fn read_host(root: &Path, host: &Hash, admin: &Admin) -> Result<Log> {
         Self::of(&root.join(hex::encode(host)), admin)?.read()
     }
@@ -83,11 +85,13 @@ impl Custody {
             log.refresh()?;
         }
         let new = self.check_continuity(&head, &tail, log)?;
-        // Checked before the ledger grows, since the old disk could not be fetched after that.
+        // This comes before the ledger grows, since the old disk could not be fetched after that.
         let first = log.contents.start().max(head.end.position);
         let skipped = absence::explain(&log.ledger, &log.contents, head.end.position, first);
-        let skips_a_disk =
-            skipped.iter().flatten().any(|absence| matches!(absence.excuse, Excuse::OnEarlierDisk));
+        let skips_a_disk = skipped
+            .iter()
+            .flatten()
+            .any(|absence| matches!(absence.explanation, Explanation::OnEarlierDisk));
         ensure!(
             !skips_a_disk || head.extents.is_empty(),
             "the archive lacks the end of the disk that this one replaced: fetch that with --disk first"
@@ -100,7 +104,7 @@ impl Custody {
 
         let total = log.contents.end.saturating_sub(first);
         let (mut walk, mut window) = (Walk::thorough(&head.end), Window::default());
-        let mut copy = Copy {
+        let mut transfer = Transfer {
             extents: head.extents.clone(),
             chunks: Chunks::new(&self.folder),
             newest: None,
@@ -114,29 +118,30 @@ impl Custody {
                 };
                 match step {
                     Step::Segment(judged) => {
-                        copy.append(position, &bytes)?;
+                        transfer.append(position, &bytes)?;
                         progress(judged.header.end() - first, total);
                     }
-                    Step::Checkpoint(checkpoint, Some(end)) if copy.reaches(position) => {
-                        copy.append(position, &bytes)?;
-                        (head.end, head.extents, copy.newest) =
-                            (end, copy.extents.clone(), Some(checkpoint));
-                        if copy.bytes - committed >= COMMIT_BYTES {
-                            committed = copy.bytes;
-                            self.commit(&head, &mut copy, log)?;
+                    Step::Checkpoint(checkpoint, Some(end)) if transfer.reaches(position) => {
+                        transfer.append(position, &bytes)?;
+                        (head.end, head.extents, transfer.newest) =
+                            (end, transfer.extents.clone(), Some(checkpoint));
+                        if transfer.bytes - committed >= COMMIT_BYTES {
+                            committed = transfer.bytes;
+                            self.commit(&head, &mut transfer, log)?;
                         }
                     }
                     _ => break,
                 }
             }
-            log.faults(&walk).into_iter().next().map_or(Ok(()), |fault| Err(fault.into()))
+            anyhow::Ok(log.ensure_no_fault(&walk)?)
         })();
         // What verified before a fault or a broken connection is kept.
-        self.commit(&head, &mut copy, log)?;
-        outcome.and_then(|()| log.remember(&walk)).map(|()| copy.bytes)
+        self.commit(&head, &mut transfer, log)?;
+        outcome.and_then(|()| log.remember(&walk)).map(|()| transfer.bytes)
     }
 
-    /// Whether `log` is a disk whose successor the folder knows. It cannot hold that one's checkpoints.
+    /// Whether `log` is a disk that the admin folder knows to have been replaced. Such a disk
+    /// cannot hold its successor's checkpoints.
     fn was_replaced(&self, log: &Log) -> Result<bool> {
         let is_later = |host: Host| log.ledger.disks.iter().all(|disk| disk.tls != host.tls);
         Ok(matches!(log.contents.medium, Medium::Disk { .. })
@@ -166,9 +171,10 @@ impl Custody {
         Ok(new)
     }
 
-    /// A ledger that lacks the archive's last record must have been pruned past it.
+    /// Checks that `sequel`, a ledger that lacks the archive's last record, was pruned past that
+    /// record.
     fn check_sequel(&self, head: &Head, sequel: &[u8]) -> Result<()> {
-        let own = Stored::read(&self.folder, Some(head.ledger_len))?;
+        let own = LedgerFile::read(&self.folder, Some(head.ledger_len))?;
         own.damage.map_or(Ok(()), Err)?;
         let whole = ledgers::check(&own.bytes);
         let mut whole = whole
@@ -179,12 +185,14 @@ impl Custody {
         whole.fault.map_or(Ok(()), |_| Err(Flaw::RolledBack.at(cause).into()))
     }
 
-    fn commit(&self, head: &Head, copy: &mut Copy, log: &Log) -> Result<()> {
-        let Some(checkpoint) = copy.newest.take() else { return Ok(()) };
-        copy.chunks.sync()?;
+    fn commit(&self, head: &Head, transfer: &mut Transfer, log: &Log) -> Result<()> {
+        let Some(checkpoint) = transfer.newest.take() else { return Ok(()) };
+        transfer.chunks.sync()?;
         Receipts::new(&self.folder).add(&checkpoint.mark)?;
         head.write(&self.folder)?;
-        self.admin.memory(&head.host, Some(&self.folder)).keep(&checkpoint, &log.note(&checkpoint)?)
+        self.admin
+            .checkpoint_file(&head.host, Some(&self.folder))
+            .keep(&checkpoint, &log.note(&checkpoint)?)
     }
 
     /// Like [`Log::plan_prune`], but only of what the archive holds, and that verifies now.
@@ -194,12 +202,7 @@ impl Custody {
             return Ok(None);
         }
         let mut archive = self.read().context(NOT_WHOLE)?;
-        archive
-            .faults(&Walk::quick(0, false))
-            .into_iter()
-            .next()
-            .map_or(Ok(()), Err)
-            .context(NOT_WHOLE)?;
+        archive.ensure_opened_cleanly().context(NOT_WHOLE)?;
         let Some(cut) = log.plan_prune(limit.min(archive.contents.end), before)? else {
             return Ok(None);
         };
@@ -214,7 +217,7 @@ impl Custody {
             let Step::Segment(judged) = step else { continue };
             let header = &judged.header;
             if header.position >= cut.until.position {
-                // What an administrator has expired from the archive is not owed to it.
+                // The archive need not hold what an administrator has expired from it.
                 ends_alike |= walk
                     .absences
                     .iter()
@@ -226,7 +229,7 @@ impl Custody {
             check_body(header, body).map_err(|fault| archive.source.locate(fault))?;
             ends_alike = judged.signed && header.leaf() == cut.until.last;
         }
-        archive.faults(&walk).into_iter().next().map_or(Ok(()), Err)?;
+        archive.ensure_no_fault(&walk)?;
         ensure!(
             ends_alike,
             "it does not hold the host's segments before {}",
@@ -234,16 +237,6 @@ impl Custody {
         );
         Ok(())
     }
-}
-
-/// Whose folder this is, by its head, or else by its ledger, or else by its name.
-fn owner(folder: &Path) -> Result<Option<Hash>> {
-    if let Ok(head) = Head::examine(folder)? {
-        return Ok(Some(head.host));
-    }
-    let by_ledger = ledgers::check(&Stored::read(folder, None)?.bytes).map(|ledger| ledger.host());
-    let folder = folder.canonicalize()?;
-    Ok(by_ledger.or_else(|| hex::FromHex::from_hex(folder.file_name()?.to_str()?).ok()))
 }
 
 /// The position and the bytes of a step's entry, if a signature covers it.
@@ -266,8 +259,8 @@ pub(super) fn entry_bytes(
     })
 }
 
-/// The entries of one fetch, which count once a head names them.
-struct Copy {
+/// The entries that one fetch has written. They count once a head names them.
+struct Transfer {
     extents: Vec<Extent>,
     chunks: Chunks,
     /// The last checkpoint copied, until it is committed.
@@ -275,7 +268,7 @@ struct Copy {
     bytes: u64,
 }
 
-impl Copy {
+impl Transfer {
     fn reaches(&self, position: u64) -> bool {
         self.extents.last().is_some_and(|last| last.end == position)
     }

@@ -1,4 +1,4 @@
-//! The file that says how much of an archive's other files counts, and how to work it out again.
+//! The head: the file that says how much of an archive's other files counts. It can be rebuilt.
 
 use std::ops::Range;
 use std::path::Path;
@@ -10,10 +10,10 @@ use hk_store::tree::Anchor;
 use hk_store::{Hash, structure};
 
 use super::chunks::Chunks;
-use super::retention::{filed_expiries, span};
+use super::tombstones;
 use crate::fault::{Fault, Flaw};
 use crate::ledger::Ledger;
-use crate::source::{Contents, Medium};
+use crate::source::{Contents, Medium, expired_span, is_expired_until};
 use crate::{absence, files};
 
 pub const FILE: &str = "head";
@@ -53,14 +53,15 @@ impl Head {
         Ok(head)
     }
 
-    /// Like [`Self::read`], but a head that only looks newer, by a bad byte, is a fault too.
+    /// Like [`Self::read`], but it separates faults from other errors, and a damaged version byte
+    /// is a fault too.
     pub fn examine(folder: &Path) -> Result<Result<Self, Fault>> {
         let path = folder.join(FILE);
         match files::read_optional(&path)? {
             Some(bytes) if files::has_false_version::<Self>(&bytes, MAGIC, VERSION) => {
                 Ok(Err(Fault::damaged(&path, "does not match its checksum")))
             }
-            _ => Fault::sift(Self::read(folder)),
+            _ => Fault::separate(Self::read(folder)),
         }
     }
 
@@ -88,9 +89,7 @@ impl Head {
     /// Fails if the chunks hold checkpoints that it leaves out, in a gap or from its end to `until`.
     /// That is so when an older head was put back, or when a fetch began again without one.
     pub fn check_complete(&self, folder: &Path, until: u64) -> Result<()> {
-        let is_expired = |gap: &Range<u64>| {
-            self.expiries.iter().filter_map(span).any(|expired| expired.end == gap.end)
-        };
+        let is_expired = |gap: &Range<u64>| is_expired_until(&self.expiries, gap.end);
         let past_end = std::iter::once(self.end.position..until);
         for gap in self.gaps().filter(|gap| !is_expired(gap)).chain(past_end) {
             if Chunks::new(folder).runs(gap)?.iter().any(|run| run.signed.is_some()) {
@@ -102,13 +101,13 @@ impl Head {
         Ok(())
     }
 
-    /// Works a head out from the chunks and the tombstones. Its `end` has only a position.
+    /// Rebuilds a head from the chunks and the tombstones. Its `end` has only a position.
     ///
     /// Where entries are absent and no signed order accounts for that, the head claims them, so
     /// that verification names the loss.
     pub fn rebuild(folder: &Path, ledger: &Ledger, ledger_len: u64) -> Result<Self> {
         let chunks = Chunks::new(folder);
-        let expiries = filed_expiries(folder, ledger)?;
+        let expiries = tombstones::read_all(folder, ledger)?;
         let mut head = Self { host: ledger.host(), ledger_len, expiries, ..Self::default() };
         let mut reached = 0;
         for run in chunks.runs(0..u64::MAX)? {
@@ -118,9 +117,9 @@ impl Head {
             head.extents.push(Extent { start, end: run.end });
             (head.end.position, reached) = (run.signed.unwrap_or(head.end.position), run.end);
         }
-        // A fetch copies a ragged end again, unless the host has pruned it.
+        // The next fetch copies an unsigned end again, unless the host has pruned it.
         if !head.ends_cleanly(&chunks, reached)? {
-            let places = anchors(ledger).map(|anchor| anchor.position);
+            let places = ledger.anchors().map(|anchor| anchor.position);
             let pruned = places.filter(|&place| place > head.end.position).min();
             head.end.position = pruned.unwrap_or(head.end.position);
         }
@@ -128,7 +127,7 @@ impl Head {
         head.extents.extend((start < end).then_some(Extent { start, end }));
         let gaps = Vec::from_iter(head.gaps());
         let is_in_gap = |span: Range<u64>| gaps.iter().any(|gap| gap.contains(&(span.end - 1)));
-        head.expiries.retain(|order| span(order).is_some_and(is_in_gap));
+        head.expiries.retain(|order| expired_span(order).is_some_and(is_in_gap));
         Ok(head)
     }
 
@@ -140,8 +139,8 @@ impl Head {
 
     /// The last place in `absent` up to which signed orders account for the entries after the end.
     fn resumption(&self, ledger: &Ledger, absent: Range<u64>) -> Option<u64> {
-        let expired = self.expiries.iter().filter_map(span).map(|span| span.end);
-        let places = anchors(ledger).map(|anchor| anchor.position).chain(expired);
+        let expired = self.expiries.iter().filter_map(expired_span).map(|span| span.end);
+        let places = ledger.anchors().map(|anchor| anchor.position).chain(expired);
         let contents = self.contents();
         places
             .filter(|&place| absent.start < place && place <= absent.end)
@@ -150,11 +149,4 @@ impl Head {
             })
             .max()
     }
-}
-
-/// The places at which a host's log has begun: on each disk, and after each prune.
-pub fn anchors(ledger: &Ledger) -> impl Iterator<Item = &Anchor> {
-    let pruned = ledger.prunes().map(|(_, tombstone)| &tombstone.until);
-    let resumed = ledger.prefaces.iter().map(|past| &past.start);
-    ledger.disks.iter().map(|disk| &disk.start).chain(pruned).chain(resumed)
 }

@@ -26,9 +26,9 @@ impl OldLedger {
 }
 
 impl Log {
-    /// The most that can be pruned from the host's ledger.
+    /// The most that can be pruned from the host's ledger, if anything.
     pub fn plan_ledger_prune(&mut self) -> Result<Option<OldLedger>> {
-        let (mut walk, mut needed) = (Walk::quick(0, false), u64::MAX);
+        let (mut walk, mut needed) = (Walk::quick_whole(), u64::MAX);
         while let Some(step) = walk.next(self)? {
             let Step::Segment(judged) = step else { continue };
             let header = judged.header;
@@ -37,7 +37,7 @@ impl Log {
             let dumped = header.recovered.then(dumped).flatten();
             needed = needed.min(dumped.map_or(header.epoch, |epoch| epoch.number));
         }
-        self.faults(&walk).into_iter().next().map_or(Ok(()), Err)?;
+        self.ensure_no_fault(&walk)?;
         let has_older = self.ledger.epochs.first().is_some_and(|first| first.number < needed);
         let Some((past, kept)) = self.ledger.before_epoch(needed).filter(|_| has_older) else {
             return Ok(None);
@@ -57,10 +57,7 @@ impl Custody {
         self.fetch(log, |_, _| {})?;
         let archive = self.read()?;
         archive
-            .faults(&Walk::quick(0, false))
-            .into_iter()
-            .next()
-            .map_or(Ok(()), Err)
+            .ensure_opened_cleanly()
             .context("the ledger is not pruned until `hkctl fetch` has mended the archive")?;
         let (ours, theirs) = (archive.ledger.bytes(), log.ledger.bytes());
         let newer = archive.ledger.after(theirs).map_or(0, <[u8]>::len);
@@ -69,7 +66,8 @@ impl Custody {
             "{} does not hold the host's ledger",
             self.folder.display()
         );
-        // Signed on this very look at the ledger, so that no newer policy can be overwritten.
+        // The preface and the order come from one look at the ledger. If a newer policy has been
+        // installed since, the host refuses the order as stale and keeps that policy.
         let preface = Preface::sign(old.past, log.ledger.policy().to_vec(), &root);
         let order = log.sign(Action::PruneLedger(LedgerCut { until: old.until, preface }))?;
         ensure!(

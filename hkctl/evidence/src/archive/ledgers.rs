@@ -8,24 +8,23 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context, Result};
 use hk_store::ledger::{Body, Record, records};
 
-use super::{file_len, read_or_zeros};
 use crate::fault::Fault;
-use crate::files;
+use crate::files::{self, file_len, read_or_zeros};
 use crate::ledger::{Ledger, MAX_BYTES};
 
 pub const FILE: &str = "ledger";
-/// It may be shorter or absent without any damage: the first archives had none.
+/// The second file. It is no damage if this is shorter or absent.
 const COPY: &str = "ledger.copy";
 
-/// The better of the two files.
-pub struct Stored {
+/// The more intact of the ledger's two files.
+pub struct LedgerFile {
     pub path: PathBuf,
     pub bytes: Vec<u8>,
     /// What is wrong with the other.
     pub damage: Option<Fault>,
 }
 
-impl Stored {
+impl LedgerFile {
     /// Reads up to `len` bytes, if the head says how many count.
     pub fn read(folder: &Path, len: Option<u64>) -> Result<Self> {
         let (first, second) = (folder.join(FILE), folder.join(COPY));
@@ -36,8 +35,12 @@ impl Stored {
         }
         let intact = |bytes| check(bytes).map_or(0, |ledger| ledger.bytes().len());
         Ok(match intact(&copy) > intact(&main) {
-            true => Self { damage: Some(harm(&first, &main, &copy)), path: second, bytes: copy },
-            false => Self { damage: Some(harm(&second, &copy, &main)), path: first, bytes: main },
+            true => {
+                Self { damage: Some(difference(&first, &main, &copy)), path: second, bytes: copy }
+            }
+            false => {
+                Self { damage: Some(difference(&second, &copy, &main)), path: first, bytes: main }
+            }
         })
     }
 }
@@ -53,8 +56,8 @@ pub fn check(bytes: &[u8]) -> Option<Ledger> {
     Some(ledger).filter(|ledger| !ledger.disks.is_empty())
 }
 
-/// Whether `bytes` are whole records, each of which names the one before. If the last of them is
-/// right, all are, and no signature needs a check.
+/// Whether `bytes` are whole records, each with the hash of the one before. Then they are all
+/// genuine if the last one is, and no signature needs a check.
 pub fn is_chained(mut bytes: &[u8]) -> bool {
     let mut last = None;
     while !bytes.is_empty() {
@@ -83,7 +86,8 @@ fn write_at(path: &Path, bytes: &[u8], offset: u64) -> Result<()> {
         .with_context(|| format!("cannot write {}", path.display()))
 }
 
-/// Makes both files start with `ledger`, of which `known` bytes were due. Returns what was wrong.
+/// Makes both files start with `ledger`, and returns what was wrong with them. It is no damage if a
+/// file has only the first `known` bytes.
 pub fn restore(folder: &Path, ledger: &[u8], known: usize) -> Result<Vec<Fault>> {
     let mut mended = Vec::new();
     for name in [FILE, COPY] {
@@ -92,14 +96,14 @@ pub fn restore(folder: &Path, ledger: &[u8], known: usize) -> Result<Vec<Fault>>
         if found != ledger {
             let is_only_behind =
                 ledger.starts_with(&found) && (name == COPY || found.len() >= known);
-            mended.extend((!is_only_behind).then(|| harm(&path, &found, ledger)));
+            mended.extend((!is_only_behind).then(|| difference(&path, &found, ledger)));
             files::replace(&path, ledger, files::PUBLIC)?;
         }
     }
     Ok(mended)
 }
 
-fn harm(path: &Path, found: &[u8], right: &[u8]) -> Fault {
+fn difference(path: &Path, found: &[u8], right: &[u8]) -> Fault {
     match found.iter().zip(right).position(|(found, right)| found != right) {
         Some(offset) => Fault::damaged(path, &format!("is wrong at byte {offset}")),
         None => Fault::short(path),

@@ -7,11 +7,12 @@ use hk_store::tree::Anchor;
 use hk_store::{Hash, Stream, checkpoint, sha256};
 
 use super::chunks::{self, Chunks};
-use super::custody::entry_bytes;
-use super::head::{self, Head};
-use super::ledgers::{self, Stored};
+use super::custody::{Custody, entry_bytes};
+use super::head::Head;
+use super::ledgers::{self, LedgerFile};
 use super::receipts::Receipts;
-use super::{Archive, Custody, is_host_folder};
+use super::source::{Archive, is_host_folder};
+use super::{holds, tombstones};
 use crate::chain::Step;
 use crate::fault::{Fault, Flaw};
 use crate::files;
@@ -22,6 +23,7 @@ use crate::walk::Walk;
 /// What was wrong with an archive.
 #[derive(Debug, Default)]
 pub struct Mending {
+    /// What has been repaired.
     pub mended: Vec<Fault>,
     /// What neither the archive's other files nor the source could replace.
     pub lost: Vec<Fault>,
@@ -31,14 +33,14 @@ pub struct Mending {
 
 hk_store::structure! {
     /// Entries that have passed every check. While their digest matches, they need no second one.
-    struct Checked {
+    struct CheckedEntries {
         pub start: u64,
         pub end: u64,
         pub digest: Hash,
     }
 }
 
-impl Checked {
+impl CheckedEntries {
     const FILE: &str = "entries-checked";
     const MAGIC: [u8; 3] = *b"HKE";
     const VERSION: u8 = 1;
@@ -53,12 +55,14 @@ impl Custody {
         if !is_host_folder(&self.folder) {
             return Ok(mending);
         }
-        // Another fetch may have gone further than this look at the source.
+        // Another fetch may have gone further than the last look at the source.
         source.as_deref_mut().map(Log::refresh).transpose()?;
         let source_start = source.as_ref().map(|log| log.contents.start());
         let stored = match Head::examine(&self.folder)? {
-            Ok(head) => Fault::sift(head.check_complete(&self.folder, source_start.unwrap_or(0)))?
-                .map(|()| head),
+            Ok(head) => {
+                Fault::separate(head.check_complete(&self.folder, source_start.unwrap_or(0)))?
+                    .map(|()| head)
+            }
             damaged => damaged,
         };
         let ledger = self.mend_ledger(stored.as_ref().ok(), source.as_deref(), &mut mending)?;
@@ -98,7 +102,22 @@ impl Custody {
         Ok(mending)
     }
 
-    /// Returns the ledger that both files then start with.
+    /// Restores the holds from whichever file is intact, and the tombstones from the head.
+    fn mend_retention(&self, head: &Head, mending: &mut Mending) -> Result<()> {
+        match Fault::separate(holds::mend(&self.folder))? {
+            Ok(damage) => mending.mended.extend(damage),
+            Err(fault) => mending.lost.push(fault),
+        }
+        for order in &head.expiries {
+            if let Some(fault) = tombstones::damage(&self.folder, order)? {
+                tombstones::write(&self.folder, order)?;
+                mending.mended.push(fault);
+            }
+        }
+        Ok(())
+    }
+
+    /// Repairs the ledger's two files, and returns the ledger that both then start with.
     fn mend_ledger(
         &self,
         head: Option<&Head>,
@@ -106,7 +125,7 @@ impl Custody {
         mending: &mut Mending,
     ) -> Result<Vec<u8>> {
         let len = head.map(|head| head.ledger_len);
-        let own = Stored::read(&self.folder, len)?;
+        let own = LedgerFile::read(&self.folder, len)?;
         let due = len.map_or(own.bytes.len(), |len| len as usize);
         // A source with another history must not replace this one's keys.
         let end = head.map_or(0, |head| head.end.position);
@@ -145,21 +164,27 @@ impl Custody {
     }
 
     fn mend_entries(&self, head: &Head, source: &mut Log, mending: &mut Mending) -> Result<()> {
-        // The last place to start a walk that is not after the first file with something to mend.
+        // Checking starts at the last anchor at or before the first file that the source could
+        // mend.
         let first_file = chunks::file_start(source.contents.start());
-        let places = head::anchors(&source.ledger).map(|anchor| anchor.position);
+        let places = source.ledger.anchors().map(|anchor| anchor.position);
         let range =
             places.filter(|&place| place <= first_file).max().unwrap_or(0)..head.end.position;
         if range.is_empty() {
             return Ok(());
         }
         let (mut archive, mut chunks) = (self.read_as(head)?, Chunks::new(&self.folder));
-        let note = self.admin.host_folder(&head.host).join(Checked::FILE);
+        let note = self.admin.host_folder(&head.host).join(CheckedEntries::FILE);
         let checked = files::read_small(&note).and_then(|bytes| {
-            files::unwrap::<Checked>(&bytes, Checked::MAGIC, Checked::VERSION, "")
+            files::unwrap::<CheckedEntries>(
+                &bytes,
+                CheckedEntries::MAGIC,
+                CheckedEntries::VERSION,
+                "",
+            )
         });
         let from = match checked {
-            Ok(Checked { start, end, digest })
+            Ok(CheckedEntries { start, end, digest })
                 if start == range.start
                     && end <= range.end
                     && digest == hash(&chunks, start..end)? =>
@@ -170,7 +195,7 @@ impl Custody {
         };
 
         let found = holes(&mut archive, from)?;
-        let faults = Vec::from_iter(found.iter().map(|hole| name(&archive, hole)));
+        let faults = Vec::from_iter(found.iter().map(|hole| hole_fault(&archive, hole)));
         for hole in &found {
             refill(&mut chunks, hole, head, source)?;
         }
@@ -179,13 +204,13 @@ impl Custody {
         let is_mended = |hole: &Range<u64>| !left.iter().any(|left| hole.contains(&left.start));
         let mended = found.iter().zip(faults).filter(|(hole, _)| is_mended(hole));
         mending.mended.extend(mended.map(|(_, fault)| fault));
-        mending.lost.extend(left.iter().map(|hole| name(&archive, hole)));
+        mending.lost.extend(left.iter().map(|hole| hole_fault(&archive, hole)));
 
         if left.is_empty() && from < range.end {
             let digest = hash(&chunks, range.clone())?;
-            let checked = Checked { start: range.start, end: range.end, digest };
-            // It is only a short cut, so a folder that cannot be written does without.
-            let bytes = files::wrap(&checked, Checked::MAGIC, Checked::VERSION);
+            let checked = CheckedEntries { start: range.start, end: range.end, digest };
+            // This only saves time, so a failure to write is ignored.
+            let bytes = files::wrap(&checked, CheckedEntries::MAGIC, CheckedEntries::VERSION);
             files::replace(&note, &bytes, files::PUBLIC).ok();
         }
         Ok(())
@@ -200,7 +225,7 @@ impl Custody {
     ) -> Result<()> {
         let (mut archive, end) = (self.read_as(head)?, head.end.position);
         let receipts = Receipts::new(&self.folder);
-        // A later fetch moves the folder's memory on, so the archive itself must note the loss.
+        // A later fetch replaces the remembered checkpoint, so a receipt must record the loss.
         if let Some(known) = archive.remembered.filter(|known| known.end() > end) {
             receipts.add(&known.mark)?;
         }
@@ -214,7 +239,7 @@ impl Custody {
             }
         }
 
-        let start = head::anchors(&archive.ledger).max_by_key(|anchor| anchor.position);
+        let start = archive.ledger.anchors().max_by_key(|anchor| anchor.position);
         let start = start.cloned().unwrap_or_default();
         // If the host has pruned past the end, a fetch goes on from the tombstone's tree.
         if start.position <= end {
@@ -239,13 +264,13 @@ impl Custody {
     }
 }
 
-/// The held positions from `from` on that are not those of intact, signed entries.
+/// The *holes* from `from` on: positions that the head claims, where no intact, signed entry is.
 fn holes(archive: &mut Log, from: u64) -> Result<Vec<Range<u64>>> {
     let (mut walk, mut window) = (Walk::thorough_from(from), Window::default());
     let (mut skipped, mut reached) = (Vec::new(), from);
     while let Some(step) = walk.next(archive)? {
         if let Ok(Some((position, bytes))) =
-            Fault::sift(entry_bytes(&step, archive, &walk, &mut window))?
+            Fault::separate(entry_bytes(&step, archive, &walk, &mut window))?
         {
             skipped.extend((position > reached).then_some(reached..position));
             reached = position + bytes.len() as u64;
@@ -259,7 +284,7 @@ fn holes(archive: &mut Log, from: u64) -> Result<Vec<Range<u64>>> {
     Ok(held.filter(|hole| !hole.is_empty()).collect())
 }
 
-fn name(archive: &Log, hole: &Range<u64>) -> Fault {
+fn hole_fault(archive: &Log, hole: &Range<u64>) -> Fault {
     let place = format!("positions {} to {} do not verify", hole.start, hole.end);
     archive.source.locate(Flaw::Damaged.at(place).within(hole.clone()))
 }
@@ -280,7 +305,7 @@ fn refill(chunks: &mut Chunks, hole: &Range<u64>, head: &Head, source: &mut Log)
     }
     let (mut walk, mut window) = (Walk::thorough_from(hole.start), Window::default());
     while let Some(step) = walk.next(source)? {
-        let entry = Fault::sift(entry_bytes(&step, source, &walk, &mut window))?;
+        let entry = Fault::separate(entry_bytes(&step, source, &walk, &mut window))?;
         let Ok(Some((position, bytes))) = entry else { continue };
         if position + bytes.len() as u64 > hole.end {
             break;

@@ -1,10 +1,10 @@
-//! An archive's notes of when it got each checkpoint.
+//! An archive's record of when it got each checkpoint.
 //!
-//! The host's clock is Linux's word, and a receipt bounds when the records were really made.
+//! Linux sets the host's clock, so only a receipt bounds when the records were really made.
 //! Receipts also tell entries that the archive lost from those that it never had.
 
 use std::fs::File;
-use std::io::{BufRead, BufReader, BufWriter, ErrorKind, Write};
+use std::io::{BufRead, BufReader, BufWriter, ErrorKind, Read, Write};
 use std::ops::Range;
 use std::path::{Path, PathBuf};
 
@@ -16,6 +16,8 @@ use crate::fault::{Fault, Flaw, segments};
 use crate::{files, time};
 
 pub const FILE: &str = "receipts";
+/// Far more than a receipt has. A longer line is damage, and is read in pieces.
+const MAX_LINE_BYTES: u64 = 4096;
 
 pub struct Receipts(PathBuf);
 
@@ -37,7 +39,8 @@ impl Receipts {
         written.with_context(|| format!("cannot write {}", self.0.display()))
     }
 
-    /// Every line must be a receipt, and one must be for the archive's `newest` checkpoint.
+    /// What is wrong with the file, if anything. Every line must be a receipt, and one must be for
+    /// the archive's `newest` checkpoint.
     pub fn damage(&self, newest: &Mark) -> Result<Option<Fault>> {
         let (mut lines, mut bad_line, mut has_newest) = (0, None, false);
         self.for_each(|_, receipt| {
@@ -54,7 +57,7 @@ impl Receipts {
         })
     }
 
-    /// Keeps the lines that are intact, and adds one for `newest`: the time now bounds it too.
+    /// Keeps the lines that are intact, and adds one for `newest` with the time now.
     pub fn mend(&self, newest: &Mark) -> Result<()> {
         files::replace_with(&self.0, files::PUBLIC, |file| {
             let mut out = BufWriter::new(file);
@@ -64,7 +67,7 @@ impl Receipts {
         self.add(newest)
     }
 
-    /// A fault for each of these ranges of absent segments of which the archive once held some.
+    /// A fault for each range of `absent` segments of which the archive once held some.
     pub fn losses(&self, absent: &[Range<u64>]) -> Result<Vec<Fault>> {
         let mut held_until = vec![None; absent.len()];
         self.for_each(|_, receipt| {
@@ -87,7 +90,7 @@ impl Receipts {
     ) -> Result<()> {
         let read = File::open(&self.0).and_then(|file| {
             let (mut file, mut line) = (BufReader::new(file), Vec::new());
-            while file.read_until(b'\n', &mut line)? > 0 {
+            while file.by_ref().take(MAX_LINE_BYTES).read_until(b'\n', &mut line)? > 0 {
                 each(&line, parse(&line))?;
                 line.clear();
             }

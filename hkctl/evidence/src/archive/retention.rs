@@ -1,49 +1,25 @@
 //! Deleting from an archive by age, around the ranges that are on hold.
 
-use std::fs;
-use std::ops::{Range, RangeInclusive};
-use std::path::{Path, PathBuf};
+use std::ops::RangeInclusive;
 
 use anyhow::{Result, ensure};
-use hk_store::order::{Action, MAX_REASON_BYTES, Order};
+use hk_store::order::{Action, MAX_REASON_BYTES};
 use hk_store::segment::Summary;
 use hk_store::tree::Anchor;
-use hk_store::{Codec, structure};
 
 use super::chunks::Chunks;
+use super::custody::Custody;
 use super::head::{Extent, Head};
-use super::{Custody, Mending, mendable};
+use super::holds::{self, Hold};
+use super::tombstones;
 use crate::chain::Step;
-use crate::fault::Fault;
-use crate::ledger::Ledger;
 use crate::log::Log;
 use crate::orders::Cut;
+use crate::source::expired_span;
+use crate::time;
 use crate::walk::Walk;
-use crate::{files, time};
 
-/// No source has the holds, so they are kept twice.
-const HOLDS: [&str; 2] = ["holds", "holds.copy"];
-const TOMBSTONE: &str = "tombstone-";
-const MAGIC: [u8; 3] = *b"HKH";
-const VERSION: u8 = 1;
 const MAX_HOLDS: usize = 256;
-
-structure! {
-    /// Records that must be kept, whatever their age.
-    #[derive(Clone, Debug, PartialEq, Eq)]
-    pub struct Hold {
-        pub name: String,
-        /// Unix nanoseconds, both included.
-        pub since: i64,
-        pub until: i64,
-    }
-}
-
-impl std::fmt::Display for Hold {
-    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        write!(f, "{:?}: {}", self.name, time::range(&(self.since..=self.until)))
-    }
-}
 
 /// What an expiry deletes, or would.
 #[derive(Clone, Debug)]
@@ -66,10 +42,12 @@ struct Generation {
 }
 
 impl Custody {
+    /// The holds in force.
     pub fn holds(&self) -> Result<Vec<Hold>> {
-        Ok(read_holds(&self.folder)?.0)
+        Ok(holds::read(&self.folder)?.0)
     }
 
+    /// Keeps the records of these times from expiry, under a new name.
     pub fn add_hold(&self, name: &str, times: RangeInclusive<i64>) -> Result<()> {
         self.change_holds(|holds| {
             ensure!(
@@ -87,6 +65,7 @@ impl Custody {
         })
     }
 
+    /// Ends the hold of this name.
     pub fn release_hold(&self, name: &str) -> Result<()> {
         self.change_holds(|holds| {
             holds.retain(|hold| hold.name != name);
@@ -98,35 +77,7 @@ impl Custody {
         let _lock = self.lock()?;
         let mut holds = self.holds()?;
         change(&mut holds)?;
-        self.write_holds(&holds)
-    }
-
-    fn write_holds(&self, holds: &Vec<Hold>) -> Result<()> {
-        let bytes = files::wrap(holds, MAGIC, VERSION);
-        HOLDS
-            .iter()
-            .try_for_each(|name| files::replace(&self.folder.join(name), &bytes, files::PUBLIC))
-    }
-
-    /// Restores the holds from whichever file is intact, and the tombstones from the head.
-    pub(super) fn mend_retention(&self, head: &Head, mending: &mut Mending) -> Result<()> {
-        match Fault::sift(read_holds(&self.folder))? {
-            Ok((holds, damage)) => {
-                let has_copy = holds.is_empty() || self.folder.join(HOLDS[1]).exists();
-                if damage.is_some() || !has_copy {
-                    self.write_holds(&holds)?;
-                }
-                mending.mended.extend(damage);
-            }
-            Err(fault) => mending.lost.push(fault),
-        }
-        for order in &head.expiries {
-            if let Some(fault) = misfiled(&self.folder, order)? {
-                file(&self.folder, order)?;
-                mending.mended.push(fault);
-            }
-        }
-        Ok(())
+        holds::write(&self.folder, &holds)
     }
 
     /// Finds the whole generations that are older than `before` and under no hold. With a
@@ -153,7 +104,7 @@ impl Custody {
             summary: Summary::EMPTY,
             held_bytes: held.map(|held| held.bytes).sum(),
         };
-        // Each run ends in the generation that stays. The newest always does.
+        // Each run ends in a generation that stays. The newest generation always stays.
         for run in generations.split_inclusive(|generation| !goes(generation)) {
             let Some((kept, going)) = run.split_last() else { continue };
             let Some(from) = going.iter().find_map(|generation| generation.clean_from) else {
@@ -171,15 +122,16 @@ impl Custody {
             let Some(reason) = reason else { continue };
             let order = log.sign(Action::Expire(cut.tombstone(false, reason)?))?;
             ensure!(log.ledger.authorize(&order).is_some(), hk_store::Denied::NotAdministrator);
-            // The head keeps only the newest for each gap, so every one is filed as well.
-            file(&self.folder, &order)?;
+            // The head keeps only the newest order for each gap, so each order also gets a file.
+            tombstones::write(&self.folder, &order)?;
             let gap = from..=cut.until.position;
-            head.expiries.retain(|old| !span(old).is_some_and(|old| gap.contains(&old.end)));
+            head.expiries
+                .retain(|old| !expired_span(old).is_some_and(|old| gap.contains(&old.end)));
             head.expiries.push(order);
         }
         if reason.is_some() {
             head.write(&self.folder)?;
-            // Every gap, in case an earlier expiry was cut off here.
+            // Every gap is erased, in case an earlier expiry was interrupted at this point.
             let mut chunks = Chunks::new(&self.folder);
             head.gaps().try_for_each(|gap| chunks.erase(gap))?;
             crate::index::erase(&self.folder, &Vec::from_iter(head.gaps()))?;
@@ -188,88 +140,8 @@ impl Custody {
     }
 }
 
-/// The holds, and what is wrong with one of their files. It is an error if neither is intact.
-fn read_holds(folder: &Path) -> Result<(Vec<Hold>, Option<Fault>)> {
-    let [first, second] = HOLDS.map(|name| folder.join(name));
-    let read = |path: &Path| -> Result<Option<Result<Vec<Hold>, Fault>>> {
-        let Some(bytes) = files::read_optional(path)? else { return Ok(None) };
-        if files::has_false_version::<Vec<Hold>>(&bytes, MAGIC, VERSION) {
-            return Ok(Some(Err(Fault::damaged(path, "does not match its checksum"))));
-        }
-        Fault::sift(files::unwrap(&bytes, MAGIC, VERSION, &path.display().to_string())).map(Some)
-    };
-    match (read(&first)?, read(&second)?) {
-        (None, None) => Ok((Vec::new(), None)),
-        (Some(Ok(holds)), copy) => Ok((holds, copy.and_then(Result::err))),
-        (None, Some(Ok(holds))) => Ok((holds, Some(Fault::missing(&first)))),
-        (Some(Err(fault)), Some(Ok(holds))) => Ok((holds, Some(fault))),
-        (Some(Err(fault)), _) | (None, Some(Err(fault))) => {
-            let advice = "and no copy is intact: delete the files, and add each hold again";
-            Err(fault.flaw.at(format!("{}, {advice}", fault.detail)).into())
-        }
-    }
-}
-
-/// What is wrong with the files of holds and tombstones.
-pub(super) fn damage(folder: &Path, head: &Head) -> Result<Vec<Fault>> {
-    let holds = Fault::sift(read_holds(folder))?;
-    let mut faults = Vec::from_iter(holds.map_or_else(Some, |(_, damage)| damage.map(mendable)));
-    for order in &head.expiries {
-        faults.extend(misfiled(folder, order)?.map(mendable));
-    }
-    Ok(faults)
-}
-
-/// The positions that an order to expire deleted.
-pub(crate) fn span(order: &Order) -> Option<Range<u64>> {
-    match &order.terms.action {
-        Action::Expire(tombstone) => Some(tombstone.from..tombstone.until.position),
-        _ => None,
-    }
-}
-
-fn path_of(folder: &Path, order: &Order) -> PathBuf {
-    let Range { start, end } = span(order).unwrap_or_default();
-    folder.join(format!("{TOMBSTONE}{end:016x}-{start:016x}"))
-}
-
-fn file(folder: &Path, order: &Order) -> Result<()> {
-    files::replace(&path_of(folder, order), &order.encode(), files::PUBLIC)
-}
-
-fn misfiled(folder: &Path, order: &Order) -> Result<Option<Fault>> {
-    let path = path_of(folder, order);
-    Ok(match files::read_optional(&path)? {
-        None => Some(Fault::missing(&path)),
-        Some(bytes) if bytes == order.encode() => None,
-        Some(_) => Some(Fault::damaged(&path, "is not the order that was signed")),
-    })
-}
-
-/// The filed orders that an administrator signed, less those that a later one took in.
-pub(super) fn filed_expiries(folder: &Path, ledger: &Ledger) -> Result<Vec<Order>> {
-    let mut filed = Vec::new();
-    for entry in fs::read_dir(folder)? {
-        let entry = entry?;
-        if entry.file_name().to_string_lossy().starts_with(TOMBSTONE) {
-            let order = Order::decode(&files::read_small(&entry.path())?).ok();
-            let signed = order.filter(|order| ledger.authorize(order).is_some());
-            filed.extend(signed.and_then(|order| Some((span(&order)?, order))));
-        }
-    }
-    let is_taken_in = |inner: &Range<u64>| {
-        let covers = |outer: &Range<u64>| outer.start <= inner.start && inner.end <= outer.end;
-        filed.iter().any(|(outer, _)| outer != inner && covers(outer))
-    };
-    Ok(filed
-        .iter()
-        .filter(|(span, _)| !is_taken_in(span))
-        .map(|(_, order)| order.clone())
-        .collect())
-}
-
 fn generations(log: &mut Log) -> Result<Vec<Generation>> {
-    let mut walk = Walk::quick(0, false);
+    let mut walk = Walk::quick_whole();
     let mut generations: Vec<Generation> = Vec::new();
     // Where the last entry ended, if that was a checkpoint or there was none.
     let mut clean = Some(0);
@@ -287,7 +159,8 @@ fn generations(log: &mut Log) -> Result<Vec<Generation>> {
                     summary: Summary::EMPTY,
                     reached,
                 }));
-                // Nor does a clock that was once in the future keep all that follows for ever.
+                // A time in the future is not carried on, or it would keep all later records for
+                // ever.
                 let latest = header.summary.latest;
                 reached = if latest <= now { reached.max(latest) } else { reached };
                 if let Some(current) = generations.last_mut() {
@@ -305,8 +178,9 @@ fn generations(log: &mut Log) -> Result<Vec<Generation>> {
             }
         }
     }
-    // Or a tombstone would cover up what was done to it.
-    log.faults(&walk).into_iter().next().map_or(Ok(generations), |fault| Err(fault.into()))
+    // Nothing is deleted from a faulty archive, since the tombstone would hide the fault.
+    log.ensure_no_fault(&walk)?;
+    Ok(generations)
 }
 
 /// Takes the cut out of the extents, and returns how many bytes they lose.

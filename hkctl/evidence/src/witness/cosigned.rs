@@ -14,7 +14,7 @@ use sha2::Sha256;
 use crate::keyfile;
 use crate::log::Log;
 
-/// Leads from the tree of `old` segments to a checkpoint's.
+/// An RFC 9162 consistency proof, from the tree of `old` segments to a checkpoint's tree.
 #[derive(Clone, Default)]
 pub struct Proof {
     pub old: u64,
@@ -38,7 +38,8 @@ impl Proof {
     }
 }
 
-/// As text with a proof, it is the body of a witness's `add-checkpoint`.
+/// A checkpoint with its signatures. With a proof, its text is the body of a witness's
+/// `add-checkpoint` request.
 #[derive(Clone)]
 pub struct Cosigned {
     pub host: Hash,
@@ -49,7 +50,7 @@ pub struct Cosigned {
 }
 
 impl Cosigned {
-    /// It checks no signature.
+    /// Reads a file that `hkctl cosign` wrote. It checks no signature.
     pub fn read(path: &Path) -> Result<Self> {
         let text = keyfile::read_text(path)?;
         let read = || {
@@ -81,5 +82,34 @@ impl Log {
     /// Where an archive keeps its newest cosigned checkpoint.
     pub fn cosigned_path(&self) -> Option<PathBuf> {
         Some(self.source.archive_path()?.join("cosigned"))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use hk_store::consistency::Prover;
+    use hk_store::tree::{Frontier, Mark};
+
+    use super::*;
+
+    #[test]
+    fn no_proof_leads_to_a_checkpoint_but_the_right_one() {
+        let mut tree = Frontier::default();
+        (0..5).for_each(|leaf| tree.push([leaf; 32]));
+        let (old_root, mut prover) = (tree.root(), Prover::new(tree.clone()));
+        for leaf in 5..11 {
+            prover.push([leaf; 32]);
+            tree.push([leaf; 32]);
+        }
+        let mark = Mark { position: 0, size: 11, root: tree.root(), last: [10; 32] };
+        let checkpoint = Checkpoint { mark, epoch: 1, signature: [0; 64] };
+        let right = prover.finish();
+        for old in [0, 1, 4, 5, 8, 11, 12, 1 << 63, u64::MAX] {
+            for len in 0..70 {
+                let hashes = right.iter().copied().cycle().take(len).collect();
+                let leads = Proof { old, hashes }.leads(&old_root, &checkpoint);
+                assert_eq!(leads, (old, len) == (5, right.len()), "{len} hashes from {old}");
+            }
+        }
     }
 }

@@ -17,7 +17,7 @@ const COSIGNATURE: u8 = 4;
 const ML_DSA_COSIGNATURE: u8 = 6;
 const SECOND: i64 = 1_000_000_000;
 
-/// `material` is a key's type and its bytes.
+/// A signed note's id of a key. `material` is the key's type and its bytes.
 fn key_id(name: &str, material: &[u8]) -> [u8; 4] {
     let hash = sha256(&[name.as_bytes(), b"\n", material]);
     std::array::from_fn(|index| hash[index])
@@ -36,7 +36,7 @@ pub struct Submitter {
 }
 
 impl Submitter {
-    /// It is derived from the folder's key, so there is no further secret to keep.
+    /// Derives the key from the admin folder's, so there is no further secret to keep.
     pub fn new(admin: &Admin, host: &Hash) -> Result<Self> {
         let seed = admin.identity()?.witness_seed(host);
         Ok(Self { host: *host, key: SigningKey::from_bytes(seed.expose()) })
@@ -52,7 +52,7 @@ impl Submitter {
         format!("{name}+{}+{}", hex::encode(key_id(&name, &material)), BASE64.encode(material))
     }
 
-    /// A line for the checkpoint's note.
+    /// The signature line to add to the checkpoint's note.
     pub fn sign(&self, checkpoint: &Checkpoint) -> String {
         let name = checkpoint::origin(&self.host);
         let signature = self.key.sign(checkpoint.text(&self.host).as_bytes()).to_bytes();

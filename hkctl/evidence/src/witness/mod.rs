@@ -3,13 +3,13 @@
 //! The formats are C2SP's `signed-note`, `tlog-checkpoint`, `tlog-cosignature` and `tlog-policy`.
 
 mod cosigned;
-mod demand;
 mod keys;
 mod policy;
 mod prove;
+mod requirement;
 
 pub use self::cosigned::{Cosigned, Proof};
-pub(crate) use self::demand::Reached;
-pub use self::demand::{Demand, Witnessed};
 pub use self::keys::{Submitter, WitnessKey};
 pub use self::policy::{Policy, Witness};
+pub(crate) use self::requirement::Reached;
+pub use self::requirement::{Requirement, Witnessed};

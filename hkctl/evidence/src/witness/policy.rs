@@ -10,8 +10,9 @@ use super::WitnessKey;
 
 const MAX_NAMES: usize = 128;
 
+/// One witness of a policy.
 pub struct Witness {
-    /// As the policy calls it.
+    /// What the policy calls it.
     pub name: String,
     pub key: WitnessKey,
     /// Where checkpoints are submitted. Verifying needs none.
@@ -20,12 +21,13 @@ pub struct Witness {
 
 /// What a name stands for.
 enum Party {
-    /// By its place among the witnesses.
+    /// A witness, by its index among the witnesses.
     Witness(usize),
-    /// So many of these earlier parties.
+    /// How many members it takes, and their indices among the parties.
     Group(usize, Vec<usize>),
 }
 
+/// The witnesses that count, and the groups of them that make a quorum.
 #[derive(Default)]
 pub struct Policy {
     pub witnesses: Vec<Witness>,
@@ -34,6 +36,7 @@ pub struct Policy {
 }
 
 impl Policy {
+    /// Reads a policy's file. An error names the line.
     pub fn read(path: &Path) -> Result<Self> {
         let name = path.display();
         let text = text::read(path).with_context(|| format!("cannot read {name}"))?;
@@ -48,7 +51,7 @@ impl Policy {
 
     fn add(&mut self, words: &[&str]) -> Result<()> {
         match *words {
-            // A log is known by its host's root key.
+            // `log` lines are ignored, since the host's root key says whose log it is.
             [] | ["log", _] | ["log", _, _] => Ok(()),
             ["witness", name, key, ref url @ ..] if url.len() < 2 => {
                 let key: WitnessKey = key.parse()?;
@@ -87,7 +90,7 @@ impl Policy {
             let member = self.find(name)?;
             let has_it =
                 |(_, it): &(_, Party)| matches!(it, Party::Group(_, of) if of.contains(&member));
-            // It would count twice.
+            // A party in two groups would count twice towards the quorum.
             let is_taken = members.contains(&member) || self.parties.iter().any(has_it);
             ensure!(!is_taken, "{name:?} is in a group already");
             members.push(member);
@@ -110,7 +113,8 @@ impl Policy {
         })
     }
 
-    /// Given when each witness cosigned, the latest time from which on a quorum did, if one did.
+    /// The time of the oldest cosignature in the newest quorum, or `None` if there is no quorum.
+    /// `times` says when each of the witnesses cosigned, if it did.
     pub fn quorum_time(&self, times: &[Option<i64>]) -> Option<i64> {
         let mut reached: Vec<Option<i64>> = Vec::new();
         for (_, party) in &self.parties {

@@ -10,7 +10,6 @@ use hk_store::order::Action;
 use hk_store::tree::Anchor;
 
 use super::{Cosigned, Proof};
-use crate::archive::anchors;
 use crate::chain::Step;
 use crate::fault::segments;
 use crate::files;
@@ -32,13 +31,14 @@ impl Log {
                 newest = Some((checkpoint, Anchor { position: checkpoint.mark.position, ..after }));
             }
         }
-        self.faults(&walk).into_iter().next().map_or(Ok(()), Err)?;
+        self.ensure_no_fault(&walk)?;
         let (checkpoint, anchor) = newest.context(NONE)?;
         let note = self.note(&checkpoint)?;
         Ok((Cosigned { host: self.host_id(), checkpoint, note, proof: None }, anchor))
     }
 
-    /// The log must hold every segment from number `old` up to the checkpoint.
+    /// The proof that checkpoint `to` extends the first `old` segments. The log must hold every
+    /// segment in between.
     pub fn prove(&mut self, old: u64, to: &Checkpoint) -> Result<Proof> {
         let size = to.mark.size;
         ensure!(old <= size, "the log has {size} segments, and not yet {old}");
@@ -65,24 +65,25 @@ impl Log {
             }
             tree.push(judged.header.leaf());
         }
-        self.faults(&walk).into_iter().next().map_or(Ok(()), Err)?;
+        self.ensure_no_fault(&walk)?;
         let prover = prover.filter(|_| tree.root() == to.mark.root).with_context(lacking)?;
         Ok(Proof { old, hashes: prover.finish() })
     }
 
-    /// Has the next proof start here. It is only a short cut, so a read-only folder does without.
-    pub fn note_cosigned(&self, anchor: &Anchor) {
+    /// Has the next proof start from `anchor`. That only saves time, so a failure to write is
+    /// ignored.
+    pub fn cache_cosigned_anchor(&self, anchor: &Anchor) {
         let bytes = files::wrap(anchor, MAGIC, VERSION);
-        self.short_cut_path().map(|path| files::replace(&path, &bytes, files::PUBLIC));
+        self.anchor_cache_path().map(|path| files::replace(&path, &bytes, files::PUBLIC));
     }
 
-    fn short_cut_path(&self) -> Option<PathBuf> {
+    fn anchor_cache_path(&self) -> Option<PathBuf> {
         Some(self.admin.as_ref()?.host_folder(&self.host_id()).join("last-cosigned"))
     }
 
     /// The last held place with a known tree of at most `size` segments.
     fn anchor_before(&mut self, size: u64) -> Result<Option<Anchor>> {
-        let noted = self.noted_anchor()?;
+        let noted = self.cached_anchor()?;
         let expired = self.contents.expiries.iter().filter_map(|order| match &order.terms.action {
             Action::Expire(tombstone) => Some(&tombstone.until),
             _ => None,
@@ -91,16 +92,16 @@ impl Log {
             Medium::Bundle(start) => Some(start),
             _ => None,
         };
-        let known = anchors(&self.ledger).chain(expired).chain(bundled).chain(&noted);
+        let known = self.ledger.anchors().chain(expired).chain(bundled).chain(&noted);
         let usable = known.filter(|it| it.tree.size() <= size && self.holds(it.position));
         Ok(usable.max_by_key(|anchor| anchor.position).cloned())
     }
 
-    /// That of [`Self::note_cosigned`], if this log has the same checkpoint there.
-    fn noted_anchor(&mut self) -> Result<Option<Anchor>> {
+    /// The anchor of [`Self::cache_cosigned_anchor`], if this log has the same checkpoint there.
+    fn cached_anchor(&mut self) -> Result<Option<Anchor>> {
         let read =
             |path: PathBuf| files::unwrap(&files::read_small(&path).ok()?, MAGIC, VERSION, "").ok();
-        let Some(anchor): Option<Anchor> = self.short_cut_path().and_then(read) else {
+        let Some(anchor): Option<Anchor> = self.anchor_cache_path().and_then(read) else {
             return Ok(None);
         };
         let range = anchor.position..anchor.position.saturating_add(checkpoint::BYTES as u64);

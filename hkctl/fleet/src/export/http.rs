@@ -11,10 +11,10 @@ use ureq::http::{HeaderMap, HeaderName, HeaderValue, Response, Uri};
 use super::sink::{Busy, Message, Refused, Sink, write_within};
 use crate::net::{self, Tls};
 
-const TIME_OUT: Duration = Duration::from_secs(30);
+const TIMEOUT: Duration = Duration::from_secs(30);
 const MAX_ANSWER_BYTES: u64 = 64 * 1024;
 const MAX_QUOTED_BYTES: usize = 300;
-/// Below what the common log stores take for one record.
+/// Longer records are cut, since the common log stores refuse them.
 pub(super) const MAX_RECORD_BYTES: usize = 250_000;
 
 pub(super) struct Endpoint {
@@ -24,7 +24,7 @@ pub(super) struct Endpoint {
 }
 
 impl Endpoint {
-    /// Each header is `NAME: VALUE`.
+    /// Each of `headers` is written `NAME: VALUE`.
     pub fn new(url: Uri, tls: &Tls, headers: &[String]) -> Result<Self> {
         let parse = |header: &String| {
             let (name, value) = header.split_once(':')?;
@@ -33,18 +33,20 @@ impl Endpoint {
         };
         let headers = headers.iter().map(parse).collect::<Option<_>>();
         let headers = headers.context("write each header as \"NAME: VALUE\"")?;
-        Ok(Self { agent: tls.agent(&url, TIME_OUT)?, url, headers })
+        Ok(Self { agent: tls.agent(&url, TIMEOUT)?, url, headers })
     }
 
-    /// Returns the body of an answer that says it worked.
+    /// Sends `body`, and returns the body of a successful answer.
     pub fn post(&self, content_type: &str, body: &[u8]) -> Result<Vec<u8>> {
         let mut request = self.agent.post(&self.url).content_type(content_type);
         request.headers_mut().into_iter().for_each(|headers| headers.extend(self.headers.clone()));
-        judge(request.send(body)?)
+        body_of(request.send(body)?)
     }
 }
 
-pub(super) fn judge(mut response: Response<ureq::Body>) -> Result<Vec<u8>> {
+/// The body of a successful answer. Any other is an error: [`Refused`] if sending the same again
+/// cannot work, and [`Busy`] if the server asks for a pause.
+pub(super) fn body_of(mut response: Response<ureq::Body>) -> Result<Vec<u8>> {
     let body = response.body_mut().with_config().limit(MAX_ANSWER_BYTES).read_to_vec();
     let (status, body) = (response.status(), body.unwrap_or_default());
     if status.is_success() {
@@ -60,6 +62,7 @@ pub(super) fn judge(mut response: Response<ureq::Body>) -> Result<Vec<u8>> {
     }
 }
 
+/// A URL that gets each record as the JSON body of a `POST`.
 pub struct Webhook {
     endpoint: Endpoint,
     schema: Schema,

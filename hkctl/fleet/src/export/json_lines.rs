@@ -16,9 +16,10 @@ use crate::lock;
 
 const CHUNK_BYTES: u64 = 256 * 1024;
 
-/// Covers a record's host and cursor, which come before anything long.
+/// The start of a line that has a record's host and cursor, which come before anything long.
 const HEAD_BYTES: usize = 640;
 
+/// A file that records are appended to, one a line. It may be rotated while it is open.
 pub struct JsonLines {
     path: PathBuf,
     schema: Schema,
@@ -27,9 +28,11 @@ pub struct JsonLines {
     is_new: bool,
 }
 
-/// What the file held at the start. All hosts together read it backwards at most once.
+/// What the file held when it was opened. It is read backwards, at most once for all hosts
+/// together.
 struct Earlier {
-    /// Dropped once it is read, so that a rotated file's space can be freed.
+    /// The file, and the end of its unread part. It is closed once read, so that rotation frees its
+    /// space.
     unread: Option<(File, u64)>,
     last_cursors: BTreeMap<String, Cursor>,
 }
@@ -108,14 +111,15 @@ impl Sink for JsonLines {
         // A pipe or a terminal has nothing to make durable.
         let sync = |file: &File| if before.is_file() { file.sync_data() } else { Ok(()) };
         let written = file.write_all(&lines).and_then(|()| sync(file));
-        // They will come again, so none may stay, even when the disk fills half-way.
+        // After an error all of them are sent again, so a partial write is undone.
         written.inspect_err(|_| _ = file.set_len(before.len()))?;
         Ok(0)
     }
 
     fn last_cursor(&self, host_id: &str) -> Result<Option<Cursor>> {
         loop {
-            // Taken anew for each chunk, so that a host that is far back holds up no other.
+            // The lock is taken for each chunk, so that a host whose last record is far back delays
+            // no other.
             let Earlier { unread, last_cursors } = &mut *lock(&self.earlier);
             let (None, Some((file, end))) = (last_cursors.get(host_id), &mut *unread) else {
                 return Ok(last_cursors.get(host_id).copied());
@@ -136,7 +140,7 @@ impl Sink for JsonLines {
     }
 }
 
-/// Standard output.
+/// Standard output, as a sink.
 pub struct Output {
     pub schema: Schema,
     pub write: fn(&[u8]) -> Result<()>,

@@ -32,6 +32,7 @@ const ATTRIBUTES: [(Field, &str); 7] = [
     (Field::Namespace, "k8s.namespace.name"),
 ];
 
+/// An OpenTelemetry collector.
 pub struct Otlp {
     endpoint: Endpoint,
     schema: Schema,
@@ -53,7 +54,7 @@ impl Sink for Otlp {
         net::origin(&self.endpoint.url) + self.endpoint.url.path()
     }
 
-    /// A `LogRecord`.
+    /// Writes a `LogRecord`.
     fn encode(&self, event: &Event, out: &mut Vec<u8>) {
         for (number, nanos) in [(1, event.time), (11, hk_evidence::time::now())] {
             out.push(number << 3 | FIXED_64);
@@ -75,7 +76,7 @@ impl Sink for Otlp {
         bytes(12, ["hitchhiker.", event.kind.name()].concat().as_bytes(), out);
     }
 
-    /// An `ExportLogsServiceRequest`, in which each host is a resource.
+    /// Sends an `ExportLogsServiceRequest`, in which each host is a resource.
     fn send(&self, messages: &[Message<'_>]) -> Result<u64> {
         let mut request = Vec::new();
         for run in messages.chunk_by(|left, right| std::ptr::eq(left.host, right.host)) {
@@ -135,7 +136,8 @@ fn nested(field: u8, out: &mut Vec<u8>, content: impl FnOnce(&mut Vec<u8>)) {
     out[start..].rotate_right(digits);
 }
 
-/// A `KeyValue`. A string that is not UTF-8 would have the whole request refused.
+/// Writes a `KeyValue`. Bytes that are not UTF-8 are replaced, or the whole request would be
+/// refused.
 fn attribute(field: u8, key: &str, value: ValueRef<'_>, out: &mut Vec<u8>) {
     nested(field, out, |out| {
         bytes(1, key.as_bytes(), out);

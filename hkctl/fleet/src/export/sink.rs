@@ -23,16 +23,18 @@ pub struct Refused(pub String);
 #[error("{0}")]
 pub struct Busy(pub String, pub Duration);
 
-/// Several threads use it at once, each for other hosts.
+/// A destination that takes records one by one. Several threads use it at once, each for other
+/// hosts.
 pub trait Sink: Send + Sync {
-    /// The same however the destination was spelled. It may hold a secret.
+    /// A name for the destination that does not depend on how it was spelled. It may hold a secret.
     fn identity(&self) -> String;
 
-    /// What people are shown of that.
+    /// A name for people, with no secret in it.
     fn shown(&self) -> String {
         self.identity()
     }
 
+    /// Appends the message for one event.
     fn encode(&self, event: &Event, out: &mut Vec<u8>);
 
     /// How many messages [`Self::send`] takes at once.
@@ -40,7 +42,8 @@ pub trait Sink: Send + Sync {
         usize::MAX
     }
 
-    /// Returns how many of them the server says it has dropped. After an error, all are in doubt.
+    /// Sends the messages, and returns how many the server says it has dropped. After an error, any
+    /// of them may or may not have arrived.
     fn send(&self, messages: &[Message<'_>]) -> Result<u64>;
 
     /// Whether what was sent may yet be lost, until [`Self::settle`] says otherwise.
@@ -48,7 +51,8 @@ pub trait Sink: Send + Sync {
         false
     }
 
-    /// Returns a time: all that was sent before it has arrived. With `is_last`, nothing follows.
+    /// Returns a time such that all that was sent before it has arrived. With `is_last`, nothing
+    /// more will be sent.
     fn settle(&self, _is_last: bool) -> Result<Instant> {
         Ok(Instant::now())
     }
@@ -58,13 +62,14 @@ pub trait Sink: Send + Sync {
         Ok(None)
     }
 
-    /// Whether a cursor of the first release's, which names no destination, can be this one's.
+    /// Whether a cursor file that names no destination, as archives of format 1 have, may be this
+    /// destination's.
     fn may_have_been_used(&self) -> bool {
         false
     }
 }
 
-/// By syslog's numbers, from 1 for an alert to 6 for information.
+/// An event's severity by syslog's numbers, from 1 for an alert to 6 for information.
 pub fn severity(event: &Event) -> u8 {
     match (Alarm::of(event), event.get(Field::Rule).and(event.text(Field::Level))) {
         (Some(Alarm::Violation | Alarm::Tamper | Alarm::KernelChanged), _) => 1,
@@ -93,7 +98,7 @@ pub fn write_within(
     }
 }
 
-/// With no string, nor the arguments together, over `longest` bytes.
+/// A copy in which no string, nor the arguments together, is over `longest` bytes.
 fn shortened(event: &Event, longest: usize) -> Event {
     let cut = |text: &[u8], len: usize| -> Bytes {
         let len = str::from_utf8(text).map_or(len, |text| text.floor_char_boundary(len));

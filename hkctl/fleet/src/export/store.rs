@@ -1,35 +1,38 @@
 //! Where a forwarder puts whole files: a folder, or a bucket of an S3 store.
 
-use std::fs::{self, DirBuilder, File};
+use std::fs::{self, File};
 use std::io::{self, Read, Seek};
-use std::os::unix::fs::{DirBuilderExt, OpenOptionsExt};
+use std::os::unix::fs::OpenOptionsExt;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
 use hk_event::rfc3339;
+use hk_evidence::files::make_private_folder;
 use ring::{digest, hmac};
 use ureq::http::Uri;
 
-use super::http::judge;
+use super::http::body_of;
 use crate::net::{self, Tls};
 
-/// For one file, which may have a hundred megabytes.
-const TIME_OUT: Duration = Duration::from_secs(600);
+/// The limit for one upload, which may have a hundred megabytes.
+const TIMEOUT: Duration = Duration::from_secs(600);
 
 /// An empty file that tells a forwarder's table from an exported one. Query engines pass over it.
 const MARK: &str = "_forwarded";
 
+/// A place for whole files.
 pub enum Store {
     Folder(PathBuf),
     Bucket(Box<Bucket>),
 }
 
-/// Its keys come from the environment alone. It never asks a cloud's metadata service.
+/// A prefix in an S3 bucket. Its keys come from the environment, never from a cloud's metadata
+/// service.
 pub struct Bucket {
     /// `s3://BUCKET/PREFIX`
     name: String,
-    /// Of the prefix, with no slash at its end.
+    /// The URL of the prefix, with no slash at its end.
     url: String,
     region: String,
     access_key: String,
@@ -54,7 +57,7 @@ impl Store {
             None => {
                 let cannot = || format!("cannot make {place}");
                 let root = Path::new(place);
-                make_folder(root).with_context(cannot)?;
+                make_private_folder(root)?;
                 if !Self::is_in(root) {
                     let mut names = fs::read_dir(root)?.flatten().map(|entry| entry.file_name());
                     ensure!(
@@ -80,6 +83,7 @@ impl Store {
         folder.join(MARK).exists()
     }
 
+    /// A name for the place that does not depend on how it was spelled.
     pub fn identity(&self) -> String {
         match self {
             Self::Folder(path) => path.display().to_string(),
@@ -87,6 +91,7 @@ impl Store {
         }
     }
 
+    /// A name for people.
     pub fn shown(&self) -> String {
         match self {
             Self::Folder(_) => self.identity(),
@@ -101,7 +106,7 @@ impl Store {
             Self::Bucket(bucket) => bucket.put(&format!("{folder}/{name}"), content),
             Self::Folder(root) => {
                 let folder = root.join(folder);
-                make_folder(&folder)?;
+                make_private_folder(&folder)?;
                 // Query engines pass over this name, and the next try takes it over after a kill.
                 let draft = folder.join(format!(".{name}.part"));
                 let mut file = File::options()
@@ -119,11 +124,7 @@ impl Store {
     }
 }
 
-fn make_folder(path: &Path) -> io::Result<()> {
-    DirBuilder::new().recursive(true).mode(0o700).create(path)
-}
-
-/// As the signature wants a path.
+/// Encodes a path as AWS's signature requires.
 fn percent_encoded(path: &str) -> String {
     let encode = |byte: u8| match byte.is_ascii_alphanumeric() || b"-._~/".contains(&byte) {
         true => char::from(byte).into(),
@@ -160,7 +161,7 @@ impl Bucket {
             access_key: key("AWS_ACCESS_KEY_ID")?,
             secret_key: key("AWS_SECRET_ACCESS_KEY")?,
             token: variable("AWS_SESSION_TOKEN"),
-            agent: tls.agent(&net::url(&base)?, TIME_OUT)?,
+            agent: tls.agent(&net::url(&base)?, TIMEOUT)?,
             url: base + &percent_encoded(prefix),
             region,
         })
@@ -177,7 +178,7 @@ impl Bucket {
         for (name, value) in self.sign(&url, &hex::encode(hasher.finish())) {
             request = request.header(name, value);
         }
-        judge(request.send(content)?).map(drop)
+        body_of(request.send(content)?).map(drop)
     }
 
     /// The headers of a `PUT` under AWS's Signature Version 4.

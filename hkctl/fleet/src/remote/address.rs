@@ -8,7 +8,7 @@ use hk_settings::units::parse_endpoint;
 
 const DEFAULT_PORT: u16 = 4242;
 
-/// `[NAME=]ADDRESS[:PORT]`.
+/// A daemon's address, written `[NAME=]ADDRESS[:PORT]`.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Address {
     /// The host that must answer. Without it, the one that answered here before must.

@@ -10,7 +10,8 @@ use hk_wire::{Reply, Request};
 
 const READ_BYTES: usize = 64 * 1024;
 
-/// The network failed, or what came over it was not TLS from the daemon.
+/// Why a host could not be reached: the network failed, or what came over it was not the daemon's
+/// TLS.
 #[derive(Debug, thiserror::Error)]
 pub enum Outage {
     #[error("no answer in {0:?}")]
@@ -30,6 +31,11 @@ pub fn is_outage(error: &anyhow::Error) -> bool {
     error.is::<Outage>()
 }
 
+/// Whether the handshake failed because the other end showed a key that is not pinned.
+pub fn is_unknown_peer(error: &anyhow::Error) -> bool {
+    matches!(error.downcast_ref(), Some(hk_wire::tls::Error::UnknownPeer))
+}
+
 pub struct Channel {
     stream: TcpStream,
     session: Session,
@@ -43,7 +49,7 @@ impl Channel {
         Self::over(hk_wire::tcp::connect(endpoint, timeout).map_err(Outage::from)?, client, timeout)
     }
 
-    /// The same, on a connection that either end may have made.
+    /// Like [`Self::open`], on a connection that either end may have made.
     pub fn over(stream: TcpStream, client: &Client, timeout: Duration) -> Result<(Self, Vec<u8>)> {
         stream
             .set_nodelay(true)
@@ -56,19 +62,20 @@ impl Channel {
         Ok((channel, welcome))
     }
 
+    /// The key that the daemon has proved.
     pub fn peer(&self) -> Option<&VerifyingKey> {
         self.session.peer()
     }
 
-    /// The error is an [`Outage`] if the network failed, and a [`hk_store::Denied`] if the
-    /// daemon said no.
+    /// Sends a request, and returns the body of the reply. The error is an [`Outage`] if the
+    /// network failed, and a [`hk_store::Denied`] if the daemon refused.
     pub fn ask(&mut self, request: &Request) -> Result<Vec<u8>> {
         self.session.send(&request.to_frame(), &mut self.outgoing)?;
         self.reply()
     }
 
     fn reply(&mut self) -> Result<Vec<u8>> {
-        // One limit for the whole reply, so that a relay cannot keep us by sending it in drips.
+        // One limit covers the whole reply, so that a relay cannot stall us by sending it slowly.
         let start = Instant::now();
         let (mut plain, mut buffer) = (Vec::new(), vec![0; READ_BYTES]);
         loop {

@@ -1,6 +1,6 @@
 //! A running host, as a source of its log.
 
-use std::sync::{Arc, Mutex, PoisonError};
+use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
 use anyhow::{Context, Result, anyhow, ensure};
@@ -11,20 +11,21 @@ use hk_store::{Codec, Denied, Hash, Stream};
 use hk_wire::tls::Client;
 use hk_wire::{Claims, MAX_READ_BYTES, Quote, Report, Request, Welcome};
 
+use crate::lock;
 use crate::remote::Address;
-use crate::remote::channel::{Channel, Outage};
+use crate::remote::channel::{Channel, Outage, is_unknown_peer};
 use crate::remote::resident::Resident;
 
 /// How long a host has for each answer.
 pub const DEFAULT_TIMEOUT: Duration = Duration::from_secs(180);
 
-/// Clones share one connection.
+/// A connection to one host's daemon, which is made again when it breaks. Clones share it.
 #[derive(Clone)]
 pub struct Remote {
     address: Address,
     timeout: Duration,
     host: Host,
-    /// Pinned to that host alone.
+    /// The TLS configuration, which accepts this host's key alone.
     client: Client,
     channel: Arc<Mutex<Option<Channel>>>,
 }
@@ -45,9 +46,9 @@ impl Remote {
         };
         let opened = Channel::open(&address.endpoint, &client(admin, &hosts)?, timeout);
         let (channel, welcome) = opened
-            .map_err(|error| match error.downcast_ref() {
-                Some(hk_wire::tls::Error::UnknownPeer) => anyhow!("the host there is not {wanted}"),
-                _ => error,
+            .map_err(|error| match is_unknown_peer(&error) {
+                true => anyhow!("the host there is not {wanted}"),
+                false => error,
             })
             .with_context(|| format!("cannot connect to {address}"))?;
         let (id, proved) =
@@ -61,19 +62,22 @@ impl Remote {
         Ok(Self { address: address.clone(), timeout, host, client, channel })
     }
 
+    /// The daemon's report on its state.
     pub fn report(&self) -> Result<Report> {
         Ok(Report::decode(&self.ask(&Request::Report)?)?)
     }
 
-    /// What the daemon says under a fresh nonce. An error that is a [`hk_wire::BadQuote`] is the host's.
+    /// What the daemon claims under a fresh nonce. If the error is a [`hk_wire::BadQuote`], the
+    /// host is to blame.
     pub fn attest(&mut self) -> Result<Claims> {
         let nonce = *keyfile::random()?.secret().expose();
         let quote = Quote::decode(&self.ask(&Request::Attest(nonce))?)?;
         Ok(quote.check(&self.host.tls, &nonce)?)
     }
 
-    /// A connection that lay idle may have lost its slot, or its host may have rebooted. So a
-    /// request is sent once more on a new one. An order is safe to repeat: it has a serial number.
+    /// Sends a request, and once more on a new connection if the old one broke: the daemon may have
+    /// dropped it as idle, or the host may have rebooted. An order is safe to repeat, since it has
+    /// a serial number.
     fn ask(&self, request: &Request) -> Result<Vec<u8>> {
         let is_broken = |outage: &Outage| matches!(outage, Outage::HungUp | Outage::Network(_));
         match self.ask_once(request) {
@@ -84,7 +88,7 @@ impl Remote {
     }
 
     fn ask_once(&self, request: &Request) -> Result<Vec<u8>> {
-        let mut kept = self.channel.lock().unwrap_or_else(PoisonError::into_inner);
+        let mut kept = lock(&self.channel);
         let mut channel = match kept.take() {
             Some(channel) => channel,
             None => Channel::open(&self.address.endpoint, &self.client, self.timeout)?.0,
@@ -97,6 +101,7 @@ impl Remote {
     }
 }
 
+/// A TLS configuration that proves the folder's key, and accepts those of `hosts`.
 pub(super) fn client(admin: &Admin, hosts: &[Host]) -> Result<Client> {
     ensure!(!hosts.is_empty(), "{} knows no host", admin.path().display());
     let pinned = hosts.iter().map(|host| host.tls.to_p256()).collect::<Result<_, _>>()?;

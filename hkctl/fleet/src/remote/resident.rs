@@ -11,6 +11,7 @@ use hk_evidence::{Admin, Host, files};
 
 use crate::remote::Address;
 
+/// The admin folder's record of the host at one address.
 pub struct Resident {
     /// `addresses/ENDPOINT` in the folder, which holds the host's id.
     path: PathBuf,
@@ -33,7 +34,8 @@ impl Resident {
         Ok(known.or_else(|| admin.find_host(Some(&self.label)).ok().filter(is_named)))
     }
 
-    /// A folder on read-only media still serves; it only learns nothing.
+    /// Records that `host` answered. A folder on read-only media still works, so failures are
+    /// ignored.
     pub fn remember(&self, host: &Host) {
         if fs::read(&self.path).ok().is_none_or(|known| known != host.id()) {
             self.path.parent().map(fs::create_dir);

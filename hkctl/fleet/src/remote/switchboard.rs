@@ -1,7 +1,9 @@
 //! Joins clients to hosts that dial in. It carries TLS bytes, and can neither read nor change them.
 //!
-//! Each host keeps one call waiting here. A client names its host in its TLS hello, as it does at
-//! an external recorder, and gets that call. The forwarder's own followers are such clients too.
+//! A *call* is a TCP connection that a host has made to us, and each host keeps one waiting. It
+//! starts with a token, which is the same for all calls of one agent. A client names its host in
+//! its TLS hello, as it does at an external recorder, and gets that host's call. The forwarder's
+//! own followers are such clients too.
 
 use std::collections::{HashMap, VecDeque};
 use std::io::{self, ErrorKind, Read, Write};
@@ -16,40 +18,53 @@ use hk_wire::tcp::call::{self, Token};
 use hk_wire::tcp::{ConnectionLimit, Permit};
 use hk_wire::tls::Client;
 
-use super::channel::Channel;
+use super::channel::{Channel, is_unknown_peer};
 use super::client::client;
 use crate::lock;
 
-/// Connections on each port that are not yet known to lead anywhere.
-const MAX_STRANGERS: usize = 1024;
+/// Connections on each port that have not yet said who they are, or whom they want.
+const MAX_UNKNOWN: usize = 1024;
+/// Clients that may wait for a host at once. Each takes a thread, and none is authenticated yet.
+const MAX_WAITING_CLIENTS: usize = 4096;
 const HANDSHAKE_TIME: Duration = Duration::from_secs(60);
-/// A client waits so long for its host's next call.
+/// How long a client waits for its host's next call.
 const CALL_WAIT: Duration = call::LONGEST_PAUSE.saturating_add(Duration::from_secs(5));
-/// A token whose handshake failed gets no other for so long, and strangers fill no log.
+/// How long a token is refused after its handshake failed. At most one refusal is printed in this
+/// time.
 const REFUSAL_TIME: Duration = Duration::from_secs(10);
-/// The folder is read again after this, so that a new host or disk needs no restart.
+/// How long the hosts' keys are cached. A new host or disk then needs no restart.
 const KEYS_TIME: Duration = Duration::from_secs(5);
 
+/// The relay between hosts that dial in and their clients.
 pub struct Switchboard {
     admin: Admin,
     state: Mutex<State>,
     called: Condvar,
-    /// Pinned to every host of the folder.
+    /// A TLS configuration that accepts every host of the folder, and when it was made.
     client: Mutex<Option<(Instant, Client)>>,
 }
 
 #[derive(Default)]
 struct State {
-    /// By the host's name in TLS.
-    lines: HashMap<String, Line>,
+    /// The hosts that have dialled in, by their names in TLS.
+    callers: HashMap<String, Caller>,
     /// Tokens whose handshake has begun, with the call that came meanwhile.
     unproved: HashMap<Token, Option<TcpStream>>,
     refused: VecDeque<(Token, Instant)>,
+    /// When a refusal was last printed.
     complained: Option<Instant>,
+    waiting_clients: usize,
 }
 
-struct Line {
-    /// Of the last call that proved the host's key.
+impl State {
+    fn take_call(&mut self, name: &str) -> Option<TcpStream> {
+        self.callers.get_mut(name)?.waiting.take().filter(is_open)
+    }
+}
+
+/// A host that has dialled in.
+struct Caller {
+    /// The token of the last call that proved the host's key.
     token: Token,
     waiting: Option<TcpStream>,
 }
@@ -69,14 +84,14 @@ impl Switchboard {
     }
 
     fn accept(self: Arc<Self>, listener: &TcpListener, handler: Handler) {
-        let strangers = ConnectionLimit::new(MAX_STRANGERS);
+        let limit = ConnectionLimit::new(MAX_UNKNOWN);
         loop {
             let served = listener.accept().and_then(|(stream, _)| {
                 stream.set_nodelay(true)?;
                 stream.set_read_timeout(Some(HANDSHAKE_TIME))?;
                 hk_wire::tcp::keep_alive(&stream)?;
                 let (board, stream) = (self.clone(), Arc::new(stream));
-                let permit = strangers.enter(&stream);
+                let permit = limit.enter(&stream);
                 thread::Builder::new().spawn(move || handler(&board, stream, permit))
             });
             // With no descriptors or threads left, the next try would fail at once too.
@@ -86,16 +101,17 @@ impl Switchboard {
         }
     }
 
-    /// Lets a host's call wait. The first of a token is spent on learning whose it is.
-    fn answer(&self, stream: Arc<TcpStream>, _stranger: Permit) -> Result<()> {
+    /// Takes a host's call. The first call with a token is used to learn whose token that is, and
+    /// later ones wait for a client.
+    fn answer(&self, stream: Arc<TcpStream>, _permit: Permit) -> Result<()> {
         let (mut call, mut tag, mut token) = (stream.try_clone()?, [0; 4], Token::default());
         call.read_exact(&mut tag)?;
         ensure!(tag == call::TAG, "that is no host");
         call.read_exact(&mut token)?;
         {
             let state = &mut *lock(&self.state);
-            if let Some(line) = state.lines.values_mut().find(|line| line.token == token) {
-                line.waiting = Some(call);
+            if let Some(caller) = state.callers.values_mut().find(|caller| caller.token == token) {
+                caller.waiting = Some(call);
                 self.called.notify_all();
                 return Ok(());
             }
@@ -115,11 +131,11 @@ impl Switchboard {
         let waiting = state.unproved.remove(&token).flatten();
         match proved {
             Ok(name) => {
-                state.lines.insert(name, Line { token, waiting });
+                state.callers.insert(name, Caller { token, waiting });
                 self.called.notify_all();
             }
             Err(error) => {
-                state.refused.truncate(MAX_STRANGERS - 1);
+                state.refused.truncate(MAX_UNKNOWN - 1);
                 state.refused.push_front((token, Instant::now()));
                 if state.complained.is_none_or(|last| last.elapsed() > REFUSAL_TIME) {
                     state.complained = Some(Instant::now());
@@ -133,11 +149,11 @@ impl Switchboard {
     /// The TLS name of the host whose daemon answers on `call`.
     fn identify(&self, call: TcpStream) -> Result<String> {
         let opened = Channel::over(call, &self.client()?, HANDSHAKE_TIME);
-        let (channel, _) = opened.map_err(|error| match error.downcast_ref() {
-            Some(hk_wire::tls::Error::UnknownPeer) => {
+        let (channel, _) = opened.map_err(|error| match is_unknown_peer(&error) {
+            true => {
                 anyhow!("{} does not know that host", self.admin.path().display())
             }
-            _ => error,
+            false => error,
         })?;
         channel.peer().map(hk_wire::tls::server_name).context("it proved no key")
     }
@@ -145,21 +161,20 @@ impl Switchboard {
     fn client(&self) -> Result<Client> {
         let mut kept = lock(&self.client);
         kept.take_if(|(read, _)| read.elapsed() > KEYS_TIME);
-        match &*kept {
-            Some((_, client)) => Ok(client.clone()),
-            None => Ok(kept
-                .insert((Instant::now(), client(&self.admin, &self.admin.hosts()?)?))
-                .1
-                .clone()),
+        if let Some((_, client)) = &*kept {
+            return Ok(client.clone());
         }
+        let client = client(&self.admin, &self.admin.hosts()?)?;
+        *kept = Some((Instant::now(), client.clone()));
+        Ok(client)
     }
 
     /// Carries a client's connection to the host that it names, until either ends it.
-    fn join(&self, client: Arc<TcpStream>, stranger: Permit) -> Result<()> {
+    fn join(&self, client: Arc<TcpStream>, permit: Permit) -> Result<()> {
         let hello = hk_wire::tcp::read_hello(&client)?;
         // However many hosts are down, those who wait for them must displace no other client.
-        drop(stranger);
-        let Some(host) = hk_wire::tls::asked_name(&hello).and_then(|name| self.take_call(name))
+        drop(permit);
+        let Some(host) = hk_wire::tls::asked_name(&hello).and_then(|name| self.wait_for_call(name))
         else {
             return Ok((&*client).write_all(&call::ABSENT)?);
         };
@@ -177,14 +192,18 @@ impl Switchboard {
         })
     }
 
-    fn take_call(&self, name: &str) -> Option<TcpStream> {
+    fn wait_for_call(&self, name: &str) -> Option<TcpStream> {
+        let mut state = lock(&self.state);
+        if state.waiting_clients >= MAX_WAITING_CLIENTS {
+            return state.take_call(name);
+        }
+        state.waiting_clients += 1;
         let mut call = None;
-        let must_wait = |state: &mut State| {
-            call = state.lines.get_mut(name).and_then(|line| line.waiting.take()).filter(is_open);
+        let waited = self.called.wait_timeout_while(state, CALL_WAIT, |state| {
+            call = state.take_call(name);
             call.is_none()
-        };
-        let waited = self.called.wait_timeout_while(lock(&self.state), CALL_WAIT, must_wait);
-        drop(waited.unwrap_or_else(PoisonError::into_inner));
+        });
+        waited.unwrap_or_else(PoisonError::into_inner).0.waiting_clients -= 1;
         call
     }
 }
@@ -194,4 +213,40 @@ fn is_open(call: &TcpStream) -> bool {
     let peeked = call.set_nonblocking(true).and_then(|()| call.peek(&mut [0]));
     peeked.is_err_and(|error| error.kind() == ErrorKind::WouldBlock)
         && call.set_nonblocking(false).is_ok()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_client_past_the_limit_gets_a_call_that_waits_but_does_not_wait_for_one() {
+        let folder = tempfile::tempdir().unwrap();
+        let (state, called, client) = Default::default();
+        let board =
+            Switchboard { admin: Admin::open(folder.path()).unwrap(), state, called, client };
+        let listener = TcpListener::bind("127.0.0.1:0").unwrap();
+        let call = || {
+            let waiting = Some(TcpStream::connect(listener.local_addr().unwrap()).unwrap());
+            lock(&board.state)
+                .callers
+                .insert("web".into(), Caller { token: Token::default(), waiting });
+            board.called.notify_all();
+        };
+        // Whether a client gets the call that comes only after it has asked.
+        let gets_a_later_call = |others: usize| {
+            lock(&board.state).waiting_clients = others;
+            thread::scope(|scope| {
+                let client = scope.spawn(|| board.wait_for_call("web"));
+                while !client.is_finished() && lock(&board.state).waiting_clients == others {
+                    thread::yield_now();
+                }
+                call();
+                client.join().unwrap().is_some()
+            })
+        };
+        assert!(gets_a_later_call(MAX_WAITING_CLIENTS - 1));
+        assert!(!gets_a_later_call(MAX_WAITING_CLIENTS));
+        assert!(board.wait_for_call("web").is_some());
+    }
 }

@@ -37,6 +37,7 @@ pub fn leaves_a_disk(board: &Board, plan: &Plan) -> bool {
     !plan.pci_hosts.is_empty() || kept.any(|device| device.role.can_boot())
 }
 
+/// Whether Linux keeps control of the log controller's pins.
 pub fn exposes_pins(plan: &Plan) -> bool {
     plan.log_suppliers.iter().any(|supplier| supplier.supply == Supply::Pins)
 }
@@ -54,7 +55,7 @@ pub fn keeps_system_controllers(board: &Board, plan: &Plan) -> bool {
 pub fn log_disk(board: &Board, plan: &Plan) -> Promise {
     match plan.promises.dma {
         _ if plan.log_controller.is_none() || !plan.log_suppliers.is_empty() => Promise::Fails,
-        // A tree lists only the supplies that a driver has to switch.
+        // A tree lists only the supplies that a driver has to switch, so there may be others.
         Promise::Holds if keeps_system_controllers(board, plan) => Promise::Unknown,
         dma => dma,
     }

@@ -19,6 +19,7 @@ const DRIVERS: &[(&str, &str)] = &[
     ("dwcmshc", "sdhci"),
 ];
 
+/// The controllers that a driver exists for. Only a running host shows those on PCI.
 pub fn candidates(tree: &Tree, board: &Board, host: Option<&Host>) -> Vec<LogController> {
     let is_ecam = |function: &&PciFunction| {
         board.pci_hosts.iter().any(|host| host.segment == function.path.segment)
@@ -50,7 +51,7 @@ fn on_platform(tree: &Tree, device: &Device) -> Option<LogController> {
         None if device.model.starts_with("rockchip,") && is_named("dwcmshc") => return None,
         None => driver,
     };
-    // What is soldered on is an eMMC if it has eight data lines or says so, and else a radio.
+    // A soldered device is an eMMC if it has eight data lines or says so. Any other is a radio.
     let has = |name| tree.property(&device.name, name).is_some();
     let is_wide = tree.property(&device.name, "bus-width") == Some(&8u32.to_be_bytes()[..]);
     let is_emmc = (is_wide || has("no-sdio")) && !has("no-mmc");

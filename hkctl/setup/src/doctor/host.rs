@@ -1,25 +1,30 @@
 //! What a running host knows beyond its firmware's description.
 
-use std::fs;
+use std::fs::{self, File};
+use std::io::{self, Read};
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result};
 use hk_abi::controller::{Controller, PciPath};
 
+/// Where Linux shows ACPI's tables.
+pub const ACPI_TABLES: &str = "sys/firmware/acpi/tables";
+
+/// What `/proc` and `/sys` show of a running host.
 pub struct Host {
-    /// Of the first CPU, as `/proc/cpuinfo` names them.
+    /// The first CPU's features, as `/proc/cpuinfo` names them.
     features: Vec<String>,
     pub pci: Vec<PciFunction>,
-    /// If so, the firmware has given Linux EL2.
+    /// Whether Linux has KVM, which shows that the firmware has given it EL2.
     pub has_kvm: bool,
     /// The folders in `/sys/devices` of the disks that Linux is using.
     busy: Vec<PathBuf>,
-    /// Those of all disks and partitions.
+    /// The folders of all disks and partitions.
     disks: Vec<PathBuf>,
 }
 
 pub struct PciFunction {
-    /// From its root bus.
+    /// Its path from its root bus.
     pub path: PciPath,
     folder: PathBuf,
     /// Class, subclass and programming interface.
@@ -54,12 +59,12 @@ impl Host {
         self.busy.iter().any(|disk| self.is_on(disk, controller))
     }
 
-    /// Whether it is using one below this folder of `/sys/devices`.
+    /// Whether Linux is using a disk below this folder of `/sys/devices`.
     pub fn uses_a_disk_in(&self, folder: &Path) -> bool {
         self.busy.iter().any(|disk| disk.starts_with(folder))
     }
 
-    /// In bytes.
+    /// The size in bytes of the largest disk on this controller.
     pub fn largest_disk(&self, controller: Controller) -> Option<u64> {
         let bytes = |disk: &PathBuf| {
             fs::read_to_string(disk.join("size")).ok()?.trim().parse::<u64>().ok()?.checked_mul(512)
@@ -80,9 +85,16 @@ impl Host {
         }
     }
 
+    /// Whether the CPUs have this feature.
     pub fn has(&self, feature: &str) -> bool {
         self.features.iter().any(|present| present == feature)
     }
+}
+
+/// The first `len` bytes of a file, or all of a shorter one.
+pub fn read_start(path: &Path, len: u64) -> io::Result<Vec<u8>> {
+    let mut bytes = Vec::new();
+    File::open(path)?.take(len).read_to_end(&mut bytes).map(|_| bytes)
 }
 
 /// The real paths of a folder's entries.
@@ -93,7 +105,7 @@ pub fn entries(folder: &Path) -> impl Iterator<Item = PathBuf> + use<> {
         .filter_map(|entry| entry.ok()?.path().canonicalize().ok())
 }
 
-/// Those that are mounted, swapped to, or part of a mapped or RAID device.
+/// The disks that are mounted, swapped to, or part of a mapped or RAID device.
 fn busy_disks(root: &Path) -> Vec<PathBuf> {
     let read = |file: PathBuf| fs::read_to_string(file).unwrap_or_default();
     let uses = read(root.join("proc/self/mountinfo")) + &read(root.join("proc/swaps"));

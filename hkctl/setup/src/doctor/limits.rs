@@ -11,6 +11,7 @@ use crate::doctor::{Limit, choice};
 const WITHOUT_AES: [&str; 4] =
     ["brcm,bcm2711", "brcm,bcm2837", "amlogic,meson-gxbb", "qcom,apq8016"];
 
+/// The limits that apply to this board under this plan.
 pub fn of(
     tree: &Tree,
     board: &Board,
@@ -23,7 +24,7 @@ pub fn of(
         None => tree.compatible("/").iter().any(|chip| WITHOUT_AES.contains(chip)).then_some(false),
     };
     let withholds = |reason| plan.withheld.iter().any(|device| device.reason == reason);
-    // One that no device is wired to guards nothing.
+    // An SMMU that no device is wired to guards nothing.
     let has_smmu =
         board.streams().next().is_some() || !board.iommus.is_empty() && !board.pci_hosts.is_empty();
     let is_exposed = board.iommus.iter().all(|iommu| iommu.is_exposed);
@@ -152,5 +153,5 @@ pub fn of(
         ),
         (true, "no_kvm", "The monitor takes EL2, so KVM will be gone."),
     ];
-    limits.into_iter().filter(|limit| limit.0).map(|(_, name, text)| Limit { name, text }).collect()
+    Limit::select(&limits)
 }

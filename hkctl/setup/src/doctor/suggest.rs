@@ -7,17 +7,14 @@ use hk_board::Promise;
 use crate::doctor::{Report, Verdict};
 
 impl Report {
-    /// `None` if no settings would do.
+    /// The settings as TOML, or `None` if no settings would make the board suitable.
     pub fn suggestion(&self) -> Option<String> {
         if self.verdict == Verdict::Unsuitable {
             return None;
         }
         let mut text = format!("# For {:?}.\n\n[disk]\n", self.model);
         let mut line = |line: &str| writeln!(text, "{line}").unwrap_or_default();
-        let is_chosen = |found: &&crate::doctor::LogController| {
-            Some(&found.controller) == self.log_controller.as_ref()
-        };
-        if let Some(chosen) = self.log_controllers.iter().find(is_chosen) {
+        if let Some(chosen) = self.assumed_controller() {
             line(&format!(
                 "# Linux loses this controller, a {:?}, and every disk on it.",
                 chosen.model

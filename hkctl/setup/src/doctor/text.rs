@@ -1,10 +1,9 @@
-//! The report for a reader. Names from the tree are escaped.
+//! The report as text for people. Names from the firmware are escaped.
 
 use std::collections::BTreeMap;
 use std::fmt::{self, Display, Formatter};
 
-use hk_board::Promise;
-
+use crate::doctor::report::promise_name;
 use crate::doctor::{EXTERNAL_RECORDER, Report, Verdict, Withheld};
 
 const WIDTH: usize = 96;
@@ -42,7 +41,7 @@ impl Report {
             self.pci_host.as_ref().map(|_| self.pci_hosts.join(", ").escape_debug().to_string());
         let set_aside = format!("{} MiB", self.set_aside_bytes >> 20);
         let promises =
-            self.promises.map(|(name, state)| format!("{name} {}", promise(state))).join(", ");
+            self.promises.map(|(name, state)| format!("{name} {}", promise_name(state))).join(", ");
         writeln!(f)?;
         for (name, value) in [
             ("CPUs", self.cpus.to_string().as_str()),
@@ -73,11 +72,7 @@ impl Report {
             let warning = if found.in_use { " (Linux is using a disk on it)" } else { "" };
             item(f, &format!("{}: {settings}{mark}{warning}", found.model.escape_debug()))?;
         }
-        let assumed = self
-            .log_controllers
-            .iter()
-            .find(|found| self.log_controller.as_ref() == Some(&found.controller));
-        let lasts = assumed.and_then(|found| found.disk_bytes).map(|bytes| {
+        let lasts = self.assumed_controller().and_then(|found| found.disk_bytes).map(|bytes| {
             format!(
                 " The assumed disk has {} GB: about {} days at that rate.",
                 bytes / 1_000_000_000,
@@ -135,14 +130,6 @@ impl Report {
             });
             item(f, &format!("{}: {reason}", Vec::from_iter(names).join(", ")))
         })
-    }
-}
-
-pub fn promise(promise: Promise) -> &'static str {
-    match promise {
-        Promise::Holds => "holds",
-        Promise::Fails => "fails",
-        Promise::Unknown => "unknown",
     }
 }
 

@@ -11,11 +11,13 @@ use zerocopy::IntoBytes;
 /// The magic number in the header of an arm64 `Image`, and where it is.
 const ARM64_MAGIC: (&[u8], usize) = (b"ARM\x64", 56);
 
+/// All that goes into a boot image.
 pub struct Parts<'a> {
     pub monitor: &'a [u8],
     pub daemon: &'a [u8],
-    /// Empty if the image is only for CPUs with the AES and SHA-2 instructions.
+    /// The daemon for CPUs without the AES and SHA-2 instructions. It may be empty.
     pub portable_daemon: &'a [u8],
+    /// The compiled driver of the log disk's controller.
     pub template: &'a [u8],
     pub settings: &'a Settings,
     /// The signature lists of the owner's Secure Boot keys; empty if there are none.
@@ -70,7 +72,7 @@ impl Parts<'_> {
     }
 }
 
-/// Has the EFI program's last section take in the parts, and the loader's working memory.
+/// Extends the EFI program's last section over the parts and the loader's working memory.
 fn size_data_section(image: &mut [u8]) -> Option<()> {
     let word = |at: usize| Some(u32::from_le_bytes(*image.get(at..)?.first_chunk()?));
     let [memory_size, address, file_size] = [8, 12, 16].map(|field| DATA_SECTION_OFFSET + field);

@@ -22,7 +22,7 @@ const SPC_INDIRECT_DATA: ObjectIdentifier = ObjectIdentifier::new_unwrap("1.3.6.
 const SPC_PE_IMAGE_DATA: ObjectIdentifier = ObjectIdentifier::new_unwrap("1.3.6.1.4.1.311.2.1.15");
 /// An `SpcPeImageData` with no flags and an empty file name, which no verifier reads.
 const NO_IMAGE_DATA: [u8; 11] = [0x30, 9, 0x03, 1, 0, 0xa0, 4, 0xa2, 2, 0x80, 0];
-/// Of a `WIN_CERTIFICATE`.
+/// The revision of the structure `WIN_CERTIFICATE`.
 pub(crate) const REVISION: u16 = 0x200;
 const PKCS_SIGNED_DATA: u16 = 2;
 const ALIGNMENT: usize = 8;
@@ -66,7 +66,7 @@ impl Layout {
     }
 }
 
-/// The digest of an EFI program, which is the same with a signature and without.
+/// The digest by which firmware knows an EFI program. It leaves out any signature.
 pub fn digest(file: &[u8]) -> Result<Digest> {
     let Layout { checksum, directory, header_bytes, sections, signature_bytes } = Layout::of(file)?;
     let headers = [0..checksum, checksum + 4..directory, directory + 8..header_bytes];
@@ -81,12 +81,27 @@ pub fn digest(file: &[u8]) -> Result<Digest> {
     Ok(hash.finalize().into())
 }
 
+/// The digest that a program has or will have once it is signed, which is the one to revoke.
+///
+/// Signing first pads a program to a multiple of 8 bytes, and the digest covers that padding.
+pub fn digest_once_signed(file: &[u8]) -> Result<Digest> {
+    match Layout::of(file)?.signature_bytes {
+        0 => digest(&padded(file)),
+        _ => digest(file),
+    }
+}
+
+fn padded(file: &[u8]) -> Vec<u8> {
+    let mut padded = file.to_vec();
+    padded.resize(file.len().next_multiple_of(ALIGNMENT), 0);
+    padded
+}
+
 /// The EFI program with a signature. The same program and key give the same bytes.
 pub fn sign(file: &[u8], signer: &Signer) -> Result<Vec<u8>> {
     let layout = Layout::of(file)?;
     ensure!(layout.signature_bytes == 0, "the program is signed already");
-    let mut signed = file.to_vec();
-    signed.resize(file.len().next_multiple_of(ALIGNMENT), 0);
+    let mut signed = padded(file);
     let start = u32::try_from(signed.len())?;
     let signature = signature(digest(&signed)?, signer)?;
     let len = 8 + signature.len() as u32;

@@ -10,7 +10,7 @@ use zerocopy::FromBytes;
 
 use crate::secure_boot::{Digest, digest};
 
-/// Takes an option ROM, an EFI driver, or a TPM's event log.
+/// The digest of each driver in an option ROM, an EFI driver's file, or a TPM's event log.
 pub fn driver_digests(file: &[u8]) -> Result<Vec<Digest>> {
     let digests = match file {
         [b'M', b'Z', ..] => vec![of_driver(file)?],
@@ -24,7 +24,8 @@ pub fn driver_digests(file: &[u8]) -> Result<Vec<Digest>> {
     Ok(digests)
 }
 
-/// A boot loader that slipped in among the drivers would let root boot without the monitor.
+/// A driver's digest. Any other program is refused, since a boot loader among the drivers would let
+/// root boot without the monitor.
 fn of_driver(file: &[u8]) -> Result<Digest> {
     let digest = digest(file)?;
     let subsystem = PeFile64::parse(file)?.nt_headers().optional_header.subsystem();

@@ -1,8 +1,6 @@
 //! The owner's folder of keys. For each variable it has the list (`.esl`) and the signed write that
 //! enrols it (`.auth`).
 
-use std::fs::DirBuilder;
-use std::os::unix::fs::DirBuilderExt;
 use std::path::Path;
 use std::time::{Duration, SystemTime};
 
@@ -12,12 +10,11 @@ use hk_evidence::files;
 use crate::secure_boot::list::{self, Entry};
 use crate::secure_boot::{Digest, Signer, Variable};
 
-/// Fills a new or empty folder.
+/// Makes `PK`, `KEK` and `db` in a new or empty folder.
 pub fn create_keys(folder: &Path) -> Result<()> {
-    let made = DirBuilder::new().recursive(true).mode(0o700).create(folder);
-    let mut contents = made
-        .and_then(|()| folder.read_dir())
-        .with_context(|| format!("cannot make {}", folder.display()))?;
+    files::make_private_folder(folder)?;
+    let mut contents =
+        folder.read_dir().with_context(|| format!("cannot read {}", folder.display()))?;
     ensure!(
         contents.next().is_none(),
         "{} is not empty, and a server that has enrolled its keys would boot no image signed by new ones",
@@ -42,7 +39,8 @@ pub fn revoke(folder: &Path, programs: &[Digest]) -> Result<usize> {
     add(folder, Variable::Dbx, None, programs)
 }
 
-/// `first` starts the list if there is none yet.
+/// Adds digests to a variable's list, and returns how many were new. `first` starts a list that
+/// does not exist yet.
 fn add(
     folder: &Path,
     variable: Variable,

@@ -6,6 +6,7 @@ use x509_cert::der::Decode;
 
 use crate::secure_boot::Digest;
 
+/// A certificate or a digest in a list.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Entry {
     kind: Guid,
@@ -21,7 +22,7 @@ impl Entry {
         Self { kind: SHA256, data: digest.into() }
     }
 
-    /// Whom it names, if it is a certificate.
+    /// Its subject, if it is a certificate.
     pub fn subject(&self) -> Option<String> {
         let certificate = x509_cert::Certificate::from_der(&self.data).ok();
         let subject = certificate.map(|it| it.tbs_certificate().subject().to_string());

@@ -7,10 +7,11 @@ mod authenticode;
 mod drivers;
 mod folder;
 pub mod list;
+mod signed_write;
 mod signer;
 mod variable;
 
-pub use self::authenticode::{digest, sign};
+pub use self::authenticode::{digest, digest_once_signed, sign};
 pub use self::drivers::driver_digests;
 pub use self::folder::{create_keys, revoke, trust};
 pub use self::signer::{OWNER_NAME, Signer};

@@ -41,6 +41,7 @@ pub const OWNER_NAME: &str = "CN=Hitchhiker owner ";
 /// The one size that UEFI obliges firmware to take.
 const KEY_BITS: usize = 2048;
 
+/// A key and its certificate.
 pub struct Signer {
     key: SigningKey<Sha256>,
     certificate: Certificate,
@@ -71,7 +72,7 @@ impl BuilderProfile for SelfSigned {
 }
 
 impl Signer {
-    /// The key in a folder of keys that signs EFI programs.
+    /// Reads the key that signs EFI programs, `db.key`, from a folder of keys.
     pub fn load(folder: &Path) -> Result<Self> {
         Self::read(folder, Variable::Db)
     }
@@ -121,7 +122,7 @@ impl Signer {
         write("cer", &self.certificate()?, files::PUBLIC)
     }
 
-    /// In DER.
+    /// The certificate in DER.
     pub(crate) fn certificate(&self) -> Result<Vec<u8>> {
         Ok(self.certificate.to_der()?)
     }

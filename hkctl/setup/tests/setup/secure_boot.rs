@@ -6,7 +6,7 @@ use std::path::Path;
 use std::process::Command;
 
 use hk_setup::secure_boot::{
-    Signer, create_keys, digest, driver_digests, list, revoke, sign, trust,
+    Signer, create_keys, digest, digest_once_signed, driver_digests, list, revoke, sign, trust,
 };
 use tempfile::TempDir;
 
@@ -62,6 +62,18 @@ fn sbverify_takes_a_signed_program_only_whole_and_with_its_key() {
     let signed = sign(&program(0), &signer).unwrap();
     assert_eq!(digest(&signed).unwrap(), digest(&program(0)).unwrap());
     assert_eq!(signed, sign(&program(0), &signer).unwrap());
+}
+
+#[test]
+fn revoking_the_file_that_was_signed_revokes_its_signed_copy() {
+    let keys = keys();
+    let signer = Signer::load(keys.path()).unwrap();
+    for unsigned in [0, 1, 13].map(program) {
+        let signed = sign(&unsigned, &signer).unwrap();
+        for given in [&unsigned, &signed] {
+            assert_eq!(digest_once_signed(given).unwrap(), digest(&signed).unwrap());
+        }
+    }
 }
 
 #[test]

@@ -66,3 +66,19 @@ fn the_default_minimum_age_stops_a_forced_prune() {
     let pruned = office.events(&web, "pruned");
     assert!(pruned[0].number("age_seconds") < 3600, "the log shows that they were young");
 }
+
+#[test]
+fn a_damaged_folder_keeps_no_other_host_from_expiry() {
+    let (office, web) = Office::with_host("expire-fleet");
+    for host in [&web, &office.host("db")] {
+        host.mark(0..3);
+        office.on(host, &["fetch", "--archive", "logs"]).ok();
+    }
+    // Folders are taken in the order of their ids.
+    let mut names = ["db", "web"];
+    names.sort_by_key(|name| office.path("logs").join(name).read_link().unwrap());
+    std::fs::remove_file(office.path("logs").join(names[0]).join("head")).unwrap();
+    let expire = ["expire", "--archive", "logs", "--before", "2200-01-01", "--yes"];
+    assert_says(&office.hkctl(&expire).exits(1), &format!("logs/{}: missing", names[0]));
+    assert_eq!(office.archived_markers(names[1]), [2]);
+}

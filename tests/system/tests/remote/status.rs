@@ -6,7 +6,7 @@ use std::net::TcpListener;
 use hk_abi::daemon::weakness;
 use hk_abi::note::Value;
 use hk_abi::seal::Kind;
-use hk_system_tests::Record;
+use hk_system_tests::{Hkctl, Record, must};
 
 use crate::board::Board;
 use crate::office::{Office, assert_says, codes};
@@ -241,4 +241,24 @@ fn a_list_of_hosts_is_one_table() {
 
     fs::write(office.path("hosts"), "web\ndb:port\n").unwrap();
     assert_says(&office.hkctl(&["status", "--hosts", "hosts"]).exits(2), "hosts:2");
+}
+
+#[test]
+fn a_closed_pipe_turns_no_bad_verdict_into_a_success() {
+    let (office, web) = Office::with_host("closed-pipe");
+    let unread = |mut command: Hkctl| {
+        command.0.stdout(must(std::io::pipe()).1);
+        command
+    };
+    web.mark(0..3);
+    office.on(&web, &["fetch", "--archive", "logs"]).ok();
+    let verify = || unread(office.hkctl(&["verify", "--archive", "logs"]));
+    verify().args(&["--save-checkpoint", "saved"]).ok();
+    assert!(office.path("saved").exists());
+    must(fs::remove_file(office.path("logs/web/head")));
+    verify().exits(1);
+
+    unread(office.on(&web, &["status"])).ok();
+    web.pass_seconds(3600);
+    unread(office.on(&web, &["status"])).exits(3);
 }

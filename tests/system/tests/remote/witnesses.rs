@@ -4,10 +4,11 @@ use std::fs;
 use std::thread::sleep;
 use std::time::Duration;
 
-use hk_system_tests::servers::{Witness, free_port};
+use hk_system_tests::servers::{Server, Witness, free_port, make_authority};
 use hk_system_tests::{Hkctl, Record, must};
 use xtask::root;
 
+use crate::feeds::webhook::Webhook;
 use crate::office::{Office, Running, assert_says, wait_until};
 use crate::simulated::{Image, Simulated};
 
@@ -186,13 +187,60 @@ fn a_forwarder_has_its_archive_cosigned() {
 }
 
 #[test]
+#[ignore = "slow"]
+fn a_witness_is_reached_over_https_only_if_its_authority_is_trusted() {
+    let (office, web, witnesses) = witnessed("cosigned-https", &["a"], "all");
+    ["ours", "other"].iter().for_each(|name| make_authority(&office.path(""), name));
+    let proxy = Server::https_proxy(&office.path(""), "ours", &witnesses[0].server);
+    let policy = format!("witness a {} {}\nquorum a\n", witnesses[0].key, proxy.url);
+    must(fs::write(office.path("policy"), policy));
+    let trusting = |authority: &str| {
+        let mut command = fetch_and_cosign(&office, &web);
+        command.0.env("SSL_CERT_FILE", authority).env_remove("SSL_CERT_DIR").env("NO_PROXY", "*");
+        command
+    };
+    web.mark(0..3);
+    assert_says(&trusting("other.pem").exits(2), "UnknownIssuer");
+    demand(&office, &ARCHIVE).exits(1);
+    assert_says(&trusting("ours.pem").exits(0), "cosigned by a.");
+    // The second time takes a proof, and so two requests.
+    web.mark(3..6);
+    assert_says(&trusting("ours.pem").exits(0), "cosigned by a.");
+    demand(&office, &ARCHIVE).ok();
+}
+
+/// The key of a witness that is not running.
+fn released_key() -> String {
+    let policy = root().join("tests/system/tests/store/released/format-1.policy");
+    must(fs::read_to_string(policy)).split_whitespace().nth(2).unwrap().into()
+}
+
+#[test]
+fn another_root_of_the_same_size_is_a_fault_by_either_version_of_the_protocol() {
+    let (office, web) = Office::with_host("same-size");
+    web.mark(0..3);
+    office.on(&web, &["fetch"]).args(&ARCHIVE).ok();
+    let verdict = Record::parse(&office.hkctl(&["verify", "--format", "json"]).args(&ARCHIVE).ok());
+    let size: &[u8] = format!("{}\n", verdict.number("signed_segments")).leak().as_bytes();
+    for (answer, status, cause) in [
+        ((422, &b""[..]), 1, "witness a: rewritten"),
+        ((409, size), 1, "witness a: rewritten"),
+        ((409, b"the roots differ"), 1, "witness a: rewritten"),
+        ((500, b""), 2, "HTTP status 500"),
+    ] {
+        let witness =
+            Webhook::start(move |before, _| if before == 0 { (409, size) } else { answer });
+        let policy = format!("witness a {} {}\nquorum a\n", released_key(), witness.url);
+        must(fs::write(office.path("policy"), policy));
+        assert_says(&cosign(&office).args(&ARCHIVE).exits(status), cause);
+    }
+}
+
+#[test]
 fn a_policy_is_read_as_people_type_it_and_a_bad_line_is_named() {
     let (office, web) = Office::with_host("policies");
     web.mark(0..1);
-    let released =
-        must(fs::read_to_string(root().join("tests/system/tests/store/released/format-1.policy")));
-    let (key, url) =
-        (released.split_whitespace().nth(2).unwrap(), format!("http://127.0.0.1:{}", free_port()));
+    let (key, url) = (released_key(), format!("http://127.0.0.1:{}", free_port()));
     let with = |policy: &str| {
         must(fs::write(office.path("policy"), policy));
         cosign(&office).args(&["--host", &web.address, "--out", "out"])

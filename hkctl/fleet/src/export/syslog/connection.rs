@@ -11,9 +11,9 @@ use rustls::{ClientConfig, ClientConnection, StreamOwned};
 
 use super::Destination;
 
-pub const TIME_OUT: Duration = Duration::from_secs(20);
-/// How long a server has to hang up after we have.
-const GOODBYE: Duration = Duration::from_secs(3);
+pub const TIMEOUT: Duration = Duration::from_secs(20);
+/// How long a server has to close the connection after we have.
+const CLOSE_TIMEOUT: Duration = Duration::from_secs(3);
 
 pub enum Connection {
     Tls(Box<StreamOwned<ClientConnection, TcpStream>>),
@@ -36,22 +36,16 @@ impl Connection {
                 Ok(Self::Tls(Box::new(StreamOwned::new(session, stream))))
             }
             Destination::Tcp(address) => dial(address).map(Self::Tcp),
-            Destination::Udp(address) => first_that_works(address, |address| {
-                let socket = match address {
-                    SocketAddr::V4(_) => UdpSocket::bind((Ipv4Addr::UNSPECIFIED, 0))?,
-                    SocketAddr::V6(_) => UdpSocket::bind((Ipv6Addr::UNSPECIFIED, 0))?,
-                };
-                socket.connect(address).map(|()| Self::Udp(socket))
-            }),
+            Destination::Udp(address) => connect_udp(address).map(Self::Udp),
             Destination::Unix(path) => {
                 let socket = UnixDatagram::unbound()?;
-                socket.set_write_timeout(Some(TIME_OUT))?;
+                socket.set_write_timeout(Some(TIMEOUT))?;
                 socket.connect(path).map(|()| Self::Unix(socket))
             }
         }
     }
 
-    /// A datagram, or any part of a stream.
+    /// Sends one datagram, or any part of a stream.
     pub fn send(&mut self, bytes: &[u8]) -> io::Result<()> {
         match self {
             Self::Tls(stream) => stream.write_all(bytes).and_then(|()| stream.flush()),
@@ -69,7 +63,7 @@ impl Connection {
         }
     }
 
-    /// Whether the server has hung up. It has nothing else to say.
+    /// Whether the server has closed the connection. Anything that it sends is ignored.
     fn has_ended(&mut self) -> io::Result<bool> {
         let mut ignored = [0; 512];
         let read = match self {
@@ -84,7 +78,8 @@ impl Connection {
         }
     }
 
-    /// The first write to a server that has gone succeeds, so this looks for its goodbye.
+    /// Fails if the server has closed the connection. A write would not show that: the first one
+    /// succeeds.
     pub fn check(&mut self) -> io::Result<()> {
         self.stream().map(|stream| stream.set_nonblocking(true)).transpose()?;
         if self.has_ended()? {
@@ -93,7 +88,8 @@ impl Connection {
         self.stream().map_or(Ok(()), |stream| stream.set_nonblocking(false))
     }
 
-    /// A server that hangs up before it has read everything resets the connection: an error.
+    /// Closes the connection. It is an error if the server resets it, which means that it left
+    /// something unread.
     pub fn close(mut self) -> io::Result<()> {
         if let Self::Tls(stream) = &mut self {
             stream.conn.send_close_notify();
@@ -101,25 +97,30 @@ impl Connection {
         }
         let Some(stream) = self.stream() else { return Ok(()) };
         stream.shutdown(Shutdown::Write)?;
-        stream.set_read_timeout(Some(GOODBYE))?;
+        stream.set_read_timeout(Some(CLOSE_TIMEOUT))?;
         self.has_ended().map(drop)
     }
 }
 
 fn dial(address: &str) -> io::Result<TcpStream> {
-    let stream = first_that_works(address, |at| TcpStream::connect_timeout(&at, TIME_OUT))?;
+    let stream = hk_wire::tcp::connect(address, TIMEOUT)?;
     stream.set_nodelay(true)?;
-    stream.set_read_timeout(Some(TIME_OUT))?;
-    stream.set_write_timeout(Some(TIME_OUT))?;
+    stream.set_read_timeout(Some(TIMEOUT))?;
+    stream.set_write_timeout(Some(TIMEOUT))?;
     // Without it, the kernel would try a server that has vanished for a quarter of an hour.
-    rustix::net::sockopt::set_tcp_user_timeout(&stream, TIME_OUT.as_millis() as u32)?;
+    rustix::net::sockopt::set_tcp_user_timeout(&stream, TIMEOUT.as_millis() as u32)?;
     Ok(stream)
 }
 
-fn first_that_works<T>(
-    address: &str,
-    connect: impl Fn(SocketAddr) -> io::Result<T>,
-) -> io::Result<T> {
-    let none = Err(io::Error::other(format!("{address} has no address")));
-    address.to_socket_addrs()?.fold(none, |result, address| result.or_else(|_| connect(address)))
+/// A socket for the first of the name's addresses to which this machine has a route.
+fn connect_udp(name: &str) -> io::Result<UdpSocket> {
+    let connect = |address: SocketAddr| {
+        let socket = match address {
+            SocketAddr::V4(_) => UdpSocket::bind((Ipv4Addr::UNSPECIFIED, 0))?,
+            SocketAddr::V6(_) => UdpSocket::bind((Ipv6Addr::UNSPECIFIED, 0))?,
+        };
+        socket.connect(address).map(|()| socket)
+    };
+    let none = Err(io::Error::other(format!("{name} has no address")));
+    name.to_socket_addrs()?.fold(none, |result, address| result.or_else(|_| connect(address)))
 }

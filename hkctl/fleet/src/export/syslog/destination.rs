@@ -4,6 +4,8 @@ use std::net::{IpAddr, Ipv4Addr, Ipv6Addr};
 use std::path::PathBuf;
 use std::str::FromStr;
 
+use hk_settings::units::parse_endpoint;
+
 const DEFAULT_PORT: u16 = 514;
 const DEFAULT_TLS_PORT: u16 = 6514;
 
@@ -18,7 +20,8 @@ pub enum Destination {
 }
 
 impl Destination {
-    /// One URL for all the ways to spell it. It looks up no name, since addresses change.
+    /// The one URL for all the ways to spell this destination. It looks up no name, since addresses
+    /// change.
     pub fn canonical(&self) -> String {
         let plain = |address: &str| {
             let (host, port) = address.rsplit_once(':').unwrap_or((address, ""));
@@ -54,10 +57,7 @@ impl FromStr for Destination {
         let (scheme, rest) = typed.split_once("://").unwrap_or(("tcp", typed));
         let (scheme, host) = (scheme.to_lowercase(), rest.trim_end_matches('/'));
         let port = if scheme == "tls" { DEFAULT_TLS_PORT } else { DEFAULT_PORT };
-        let address = match host.rsplit_once(':').filter(|_| !host.ends_with(']')) {
-            Some((_, port)) => port.parse::<u16>().ok().map(|_| host.to_owned()),
-            None => (!host.is_empty()).then(|| format!("{host}:{port}")),
-        };
+        let address = parse_endpoint(host, port).ok();
         match (scheme.as_str(), address) {
             ("tcp" | "unix", _) if rest.starts_with('/') => Ok(Self::Unix(rest.into())),
             ("tls", Some(address)) => Ok(Self::Tls(address)),

@@ -1,7 +1,8 @@
 //! Events as RFC 5424 messages whose text is the JSON record.
 //!
 //! Syslog has no acknowledgement, and a server that dies loses what it has not yet written. So what
-//! goes over a connection is kept for a while, and is sent again if the connection breaks.
+//! goes over a connection counts as *unconfirmed* for a while, and is sent again if the connection
+//! breaks.
 
 mod connection;
 mod destination;
@@ -16,24 +17,24 @@ use hk_event::schema::Schema;
 use hk_event::{Event, Field, rfc3339};
 use rustls::ClientConfig;
 
-use self::connection::{Connection, TIME_OUT};
+use self::connection::{Connection, TIMEOUT};
 pub use self::destination::Destination;
 use super::sink::{Message, Sink, severity, write_within};
 use crate::lock;
 use crate::net::Tls;
 
-/// Below rsyslog's default limit. Past that it splits a message, and reads the rest, which a host
-/// chose, as a message of its own.
+/// The longest message, which is below rsyslog's default limit. Past that limit it splits a
+/// message, and reads the rest, which a host chose, as a message of its own.
 pub const DEFAULT_MAX_BYTES: usize = 8000;
 
 /// The facility "log audit".
 const FACILITY: u8 = 13;
 
-/// A message has arrived once connections have stood for this long since it was sent. By then a
+/// A message counts as arrived once connections have been up this long since it was sent. By then a
 /// server that vanished has made the connection time out.
-const KEPT_FOR: Duration = TIME_OUT.saturating_add(Duration::from_secs(5));
+const CONFIRMED_AFTER: Duration = TIMEOUT.saturating_add(Duration::from_secs(5));
 /// Far more than the two ends' socket buffers hold.
-const MAX_KEPT_BYTES: usize = 32 << 20;
+const MAX_UNCONFIRMED_BYTES: usize = 32 << 20;
 
 /// Appends one message without framing, in printable ASCII.
 fn write_message(event: &Event, schema: Schema, out: &mut Vec<u8>) {
@@ -61,29 +62,29 @@ fn write_message(event: &Event, schema: Schema, out: &mut Vec<u8>) {
     }
 }
 
-/// Connects on first use, and again after an error.
+/// A syslog server. It connects on first use, and again after an error.
 pub struct Syslog {
     destination: Destination,
     tls: Option<Arc<ClientConfig>>,
     schema: Schema,
     max_bytes: usize,
-    line: Mutex<Line>,
+    link: Mutex<Link>,
 }
 
 #[derive(Default)]
-struct Line {
-    /// With the time at which it was last seen to stand.
+struct Link {
+    /// The connection, and when it was last seen to be up.
     connection: Option<(Connection, Instant)>,
-    /// How long connections have stood in all.
+    /// How long connections have been up in all.
     uptime: Duration,
-    kept: VecDeque<Kept>,
-    kept_bytes: usize,
+    unconfirmed: VecDeque<Unconfirmed>,
+    unconfirmed_bytes: usize,
 }
 
-struct Kept {
+struct Unconfirmed {
     frames: Vec<u8>,
     first_sent: Instant,
-    /// By the line's uptime.
+    /// The link's uptime at which the messages count as arrived.
     until: Duration,
 }
 
@@ -95,34 +96,35 @@ impl Syslog {
         max_bytes: usize,
     ) -> Result<Self> {
         let tls = matches!(destination, Destination::Tls(_)).then(|| tls.client()).transpose()?;
-        Ok(Self { destination, tls, schema, max_bytes, line: Mutex::default() })
+        Ok(Self { destination, tls, schema, max_bytes, link: Mutex::default() })
     }
 
-    /// Takes the line's connection, so that an error drops it. A new one first gets what is kept.
-    fn take_connection(&self, line: &mut Line) -> Result<Connection> {
-        if let Some((mut connection, seen)) = line.connection.take()
+    /// Takes the connection out of the link, so that an error drops it. A new connection first gets
+    /// the unconfirmed messages again.
+    fn take_connection(&self, link: &mut Link) -> Result<Connection> {
+        if let Some((mut connection, seen)) = link.connection.take()
             && connection.check().is_ok()
         {
-            line.uptime += seen.elapsed();
+            link.uptime += seen.elapsed();
             return Ok(connection);
         }
         let mut connection = Connection::open(&self.destination, self.tls.as_ref())?;
-        for kept in &mut line.kept {
-            connection.send(&kept.frames)?;
-            // Not the whole time again, or a server that hangs up when idle would get it for ever.
-            kept.until = kept.until.max(line.uptime + KEPT_FOR / 5);
+        for unconfirmed in &mut link.unconfirmed {
+            connection.send(&unconfirmed.frames)?;
+            // They wait less this time, or a server that closes idle connections would get them for
+            // ever.
+            unconfirmed.until = unconfirmed.until.max(link.uptime + CONFIRMED_AFTER / 5);
         }
         Ok(connection)
     }
 }
 
-impl Line {
+impl Link {
     fn forget_what_has_arrived(&mut self) {
-        while let Some(kept) = self
-            .kept
-            .pop_front_if(|kept| kept.until <= self.uptime || self.kept_bytes > MAX_KEPT_BYTES)
-        {
-            self.kept_bytes -= kept.frames.len();
+        while let Some(unconfirmed) = self.unconfirmed.pop_front_if(|unconfirmed| {
+            unconfirmed.until <= self.uptime || self.unconfirmed_bytes > MAX_UNCONFIRMED_BYTES
+        }) {
+            self.unconfirmed_bytes -= unconfirmed.frames.len();
         }
     }
 }
@@ -139,8 +141,8 @@ impl Sink for Syslog {
     }
 
     fn send(&self, messages: &[Message<'_>]) -> Result<u64> {
-        let line = &mut *lock(&self.line);
-        let mut connection = self.take_connection(line)?;
+        let link = &mut *lock(&self.link);
+        let mut connection = self.take_connection(link)?;
         if self.needs_settling() {
             // RFC 6587's octet counting, which RFC 5425 has too.
             let mut frames = Vec::new();
@@ -149,14 +151,14 @@ impl Sink for Syslog {
                 frames.extend_from_slice(message.bytes);
             }
             connection.send(&frames)?;
-            line.kept_bytes += frames.len();
-            let (first_sent, until) = (Instant::now(), line.uptime + KEPT_FOR);
-            line.kept.push_back(Kept { frames, first_sent, until });
-            line.forget_what_has_arrived();
+            link.unconfirmed_bytes += frames.len();
+            let (first_sent, until) = (Instant::now(), link.uptime + CONFIRMED_AFTER);
+            link.unconfirmed.push_back(Unconfirmed { frames, first_sent, until });
+            link.forget_what_has_arrived();
         } else {
             messages.iter().try_for_each(|message| connection.send(message.bytes))?;
         }
-        line.connection = Some((connection, Instant::now()));
+        link.connection = Some((connection, Instant::now()));
         Ok(0)
     }
 
@@ -165,18 +167,18 @@ impl Sink for Syslog {
     }
 
     fn settle(&self, is_last: bool) -> Result<Instant> {
-        let line = &mut *lock(&self.line);
-        if !line.kept.is_empty() {
-            let connection = self.take_connection(line)?;
+        let link = &mut *lock(&self.link);
+        if !link.unconfirmed.is_empty() {
+            let connection = self.take_connection(link)?;
             if is_last {
                 connection.close()?;
-                line.uptime += KEPT_FOR;
+                link.uptime += CONFIRMED_AFTER;
             } else {
-                line.connection = Some((connection, Instant::now()));
+                link.connection = Some((connection, Instant::now()));
             }
-            line.forget_what_has_arrived();
+            link.forget_what_has_arrived();
         }
-        Ok(line.kept.front().map_or_else(Instant::now, |kept| kept.first_sent))
+        Ok(link.unconfirmed.front().map_or_else(Instant::now, |unconfirmed| unconfirmed.first_sent))
     }
 
     fn may_have_been_used(&self) -> bool {

@@ -7,7 +7,7 @@ use anyhow::{Context, Result};
 use hk_abi::inventory::Range;
 use hk_board::{Reason, Span};
 
-use crate::doctor::host::entries;
+use crate::doctor::host::{entries, read_start};
 
 /// The ids of UARTs, GPIO controllers, event devices and TPMs, which start no DMA. Linux does not
 /// show which devices are bus masters, so any other is taken for one.
@@ -34,6 +34,7 @@ fn hazard(id: &str) -> Option<&'static str> {
     }
 }
 
+/// A server's memory, PCI windows and devices, as Linux shows them.
 pub struct Inventory {
     pub memory: Vec<Span>,
     pub windows: Vec<Range>,
@@ -42,13 +43,14 @@ pub struct Inventory {
 
 /// A device that AML declares, and that has registers.
 pub struct Device {
-    /// In ACPI's namespace, without the backslash.
+    /// Its path in ACPI's namespace, without the backslash.
     pub path: String,
     /// Its `_HID`.
     pub id: String,
-    /// In `/sys/devices`.
+    /// Its folder in `/sys/devices`.
     pub folder: PathBuf,
     pub registers: Vec<Range>,
+    /// Why Linux should not have it, if it should not.
     pub hazard: Option<&'static str>,
 }
 
@@ -65,7 +67,8 @@ impl Resources {
         Self(text.lines().filter_map(resource).collect())
     }
 
-    /// A driver's claim lies inside its device's range, and may have the same name.
+    /// The ranges of this name. A driver's claim inside its device's range may have the same name,
+    /// and is left out.
     fn named(&self, name: &str) -> Vec<Span> {
         let mut spans = Vec::from_iter(self.0.iter().filter(|it| it.1 == name).map(|it| it.0));
         spans.dedup_by(|inner, outer| outer.covers(*inner));
@@ -114,7 +117,8 @@ fn device(folder: PathBuf, resources: &Resources) -> Option<Device> {
     (!registers.is_empty()).then_some(Device { path, id, folder, registers, hazard })
 }
 
-/// A host's buses are taken to end where the next host's start. The MCFG and the IORT narrow that.
+/// The windows of each PCI host. A host's buses are taken to end where the next host's start; the
+/// MCFG and the IORT narrow that.
 fn windows(root: &Path, resources: &Resources) -> Vec<Range> {
     let root_bus = |folder: PathBuf| {
         let name = folder.file_name()?.to_str()?.strip_prefix("pci")?;
@@ -148,7 +152,7 @@ fn bars(function: &Path) -> Vec<(u64, u64)> {
     const IO_SPACE: u64 = 0b1;
     const WIDE: u64 = 0b100;
     let resources = fs::read_to_string(function.join("resource")).unwrap_or_default();
-    let header = super::read(&function.join("config"), 64).unwrap_or_default();
+    let header = read_start(&function.join("config"), 64).unwrap_or_default();
     let bar = |(index, line): (usize, &str)| {
         let for_cpu = u64::from_str_radix(line.split(' ').next()?.strip_prefix("0x")?, 16).ok()?;
         let both = u64::from_le_bytes(*header.get(FIRST_BAR + 4 * index..)?.first_chunk()?);

@@ -1,12 +1,14 @@
 //! What to know before installing on a server, besides what holds for any board.
 
-use super::{Server, Tpm};
-use crate::doctor::Limit;
+use super::{SecureBoot, Tpm};
+use crate::doctor::{Limit, Server};
 
-/// Limits whose words are about device trees or U-Boot.
+/// The general limits that a server's report leaves out, since their text is about device trees or
+/// U-Boot.
 pub const REPLACED: [&str; 3] = ["smmu_stage_2", "boot_loader", "entropy_unknown"];
 
-pub fn of(server: &Server, had: impl Fn(&str) -> bool) -> impl Iterator<Item = Limit> {
+/// The limits that apply to this server. `had` says whether the general limit of a name applied.
+pub fn of(server: &Server, had: impl Fn(&str) -> bool) -> Vec<Limit> {
     let limits = [
         (
             had("smmu_stage_2"),
@@ -20,7 +22,7 @@ pub fn of(server: &Server, had: impl Fn(&str) -> bool) -> impl Iterator<Item = L
              with boot.allow_no_entropy = true, and a copy of the log disk gives away later keys.",
         ),
         (
-            server.secure_boot != super::SecureBoot::OwnersKeys,
+            server.secure_boot != SecureBoot::OwnersKeys,
             "secure_boot",
             "Until Secure Boot is on with only your own keys, root can reboot without the monitor. \
              `hkctl secure-boot keys` makes them.",
@@ -51,5 +53,5 @@ pub fn of(server: &Server, had: impl Fn(&str) -> bool) -> impl Iterator<Item = L
              will not work.",
         ),
     ];
-    limits.into_iter().filter(|limit| limit.0).map(|(_, name, text)| Limit { name, text })
+    Limit::select(&limits)
 }

@@ -6,8 +6,6 @@ mod obstacles;
 mod secure_boot;
 mod tpm;
 
-use std::fs::File;
-use std::io::{self, Read};
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, ensure};
@@ -16,41 +14,27 @@ use hk_abi::linux::ACPI_SIGNATURE;
 use hk_board::acpi::{Acpi, MAX_BYTES, WITHHELD_TABLES};
 use hk_board::tree::DeviceTree;
 use hk_settings::Settings;
-use serde::Serialize;
 
 use self::inventory::Inventory;
 pub use self::secure_boot::SecureBoot;
 pub use self::tpm::Tpm;
-use crate::doctor::host::{Host, entries};
+use crate::doctor::examine::{UNDER_THE_MONITOR, examine};
+use crate::doctor::host::{ACPI_TABLES, Host, entries, read_start};
 use crate::doctor::tree::Tree;
-use crate::doctor::{Report, Verdict, Withheld};
+use crate::doctor::{Report, Server, Verdict, Withheld};
 
-const TABLES: &str = "sys/firmware/acpi/tables";
 const NOT_LISTED: &str = "server.registers does not list it";
-
-/// What a report on a server has besides.
-#[derive(Debug, Serialize)]
-pub struct Server {
-    pub secure_boot: SecureBoot,
-    /// Whom the certificates in `PK`, `KEK` and `db` name, other than the owner.
-    pub other_keys: Vec<String>,
-    pub tpm: Tpm,
-    /// For the settings of these names.
-    pub pci_windows: Vec<String>,
-    pub registers: Vec<String>,
-    /// What Linux would lose with the ACPI tables that are kept from it.
-    pub lost_features: Vec<&'static str>,
-}
 
 /// Whether the machine whose `/sys` is under `root` is an Arm machine that has booted with ACPI.
 pub fn is_server(root: &Path) -> bool {
-    root.join(TABLES).join("GTDT").exists()
+    root.join(ACPI_TABLES).join("GTDT").exists()
 }
 
-/// Examines it for these settings, or else for any that would work.
+/// Examines the server whose `/sys` and `/proc` are under `root`: for these settings, or else for
+/// any that would work.
 pub fn examine_server(root: &Path, settings: Option<&Settings>) -> Result<Report> {
     let acpi = read_tables(root)?;
-    ensure!(acpi.table(&ACPI_SIGNATURE).is_none(), crate::doctor::UNDER_THE_MONITOR);
+    ensure!(acpi.table(&ACPI_SIGNATURE).is_none(), UNDER_THE_MONITOR);
     let (inventory, host) = (Inventory::read(root)?, Host::read(root)?);
     let listed =
         settings.map_or_else(|| inventory.ranges(), |settings| settings.server.inventory());
@@ -62,7 +46,7 @@ pub fn examine_server(root: &Path, settings: Option<&Settings>) -> Result<Report
     board.probed.locked_loader = secure_boot.is_open().then_some(false);
 
     let (no_tree, locked) = (Tree(DeviceTree::new()), settings.map(Settings::locked));
-    let mut report = crate::doctor::examine(board, &no_tree, Some(&host), locked.as_ref());
+    let mut report = examine(board, &no_tree, Some(&host), locked.as_ref());
     name_losses(&mut report, &inventory, &listed);
     report.obstacles.extend(obstacles::of(&report, root, &inventory, &listed, &host));
     if !report.obstacles.is_empty() {
@@ -88,27 +72,22 @@ pub fn examine_server(root: &Path, settings: Option<&Settings>) -> Result<Report
         lost_features: lost.map(|&(_, feature)| feature).collect(),
     };
     let own = limits::of(&server, |name| report.limits.iter().any(|limit| limit.name == name));
-    let own = Vec::from_iter(own);
     report.limits.retain(|limit| !limits::REPLACED.contains(&limit.name));
     report.limits.splice(..0, own);
     Ok(Report { server: Some(server), ..report })
 }
 
-fn read(path: &Path, most: u64) -> io::Result<Vec<u8>> {
-    let mut bytes = Vec::new();
-    File::open(path)?.take(most).read_to_end(&mut bytes).map(|_| bytes)
-}
-
 fn read_tables(root: &Path) -> Result<Acpi> {
     let table = |path: PathBuf| {
-        let table = read(&path, MAX_BYTES as u64 + 1);
+        let table = read_start(&path, MAX_BYTES as u64 + 1);
         table.with_context(|| format!("cannot read {}, which takes root", path.display()))
     };
-    let files = entries(&root.join(TABLES)).filter(|path| path.is_file());
+    let files = entries(&root.join(ACPI_TABLES)).filter(|path| path.is_file());
     Ok(Acpi::new(files.map(table).collect::<Result<_>>()?)?)
 }
 
-/// The plan knows only the devices that are listed, and not their ids.
+/// Adds the devices that the settings do not list to those withheld, and gives each its id. The
+/// plan knows neither.
 fn name_losses(report: &mut Report, inventory: &Inventory, listed: &[Range]) {
     for device in &inventory.devices {
         let is_listed = listed.iter().any(|range| range.start == device.registers[0].start);

@@ -13,7 +13,8 @@ use crate::doctor::host::Host;
 /// A bridge forwards addresses in units of this size.
 const SMALLEST_WINDOW: u64 = 1 << 20;
 
-/// `listed` is what the settings have of the `inventory`.
+/// The reasons why this server is unsuitable. `listed` is the part of the `inventory` that the
+/// settings list.
 pub fn of(
     report: &Report,
     root: &Path,
@@ -38,9 +39,7 @@ pub fn of(
         obstacles.push(format!("Linux is using a disk on {name}, which it would lose"));
     }
 
-    let mut found = report.log_controllers.iter();
-    if let Some(log) = found.find(|found| Some(&found.controller) == report.log_controller.as_ref())
-    {
+    if let Some(log) = report.assumed_controller() {
         if log.in_use {
             obstacles.push(format!("Linux is using a disk on the log controller, {}", log.place));
         }

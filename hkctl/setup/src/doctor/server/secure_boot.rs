@@ -4,11 +4,12 @@ use std::path::Path;
 
 use serde::Serialize;
 
-use crate::doctor::host::entries;
+use crate::doctor::host::{entries, read_start};
 use crate::secure_boot::{OWNER_NAME, Variable, list};
 
 const MAX_VARIABLE_BYTES: u64 = 1 << 20;
 
+/// The state of Secure Boot.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
 #[serde(rename_all = "snake_case")]
 pub enum SecureBoot {
@@ -24,12 +25,12 @@ pub enum SecureBoot {
 }
 
 impl SecureBoot {
-    /// Also returns whom the certificates that are not the owner's name.
+    /// The state, and the subjects of the certificates that are not the owner's.
     pub fn read(root: &Path) -> (Self, Vec<String>) {
         let folder = root.join("sys/firmware/efi/efivars");
         // A variable's file starts with four bytes of attributes.
         let variable = |file: &str| {
-            Some(super::read(&folder.join(file), MAX_VARIABLE_BYTES).ok()?.get(4..)?.to_vec())
+            Some(read_start(&folder.join(file), MAX_VARIABLE_BYTES).ok()?.get(4..)?.to_vec())
         };
         let flag =
             |name| variable(&format!("{name}-{}", Variable::Pk.vendor())).map(|it| it == [1]);

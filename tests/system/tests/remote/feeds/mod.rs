@@ -5,7 +5,7 @@ mod metrics;
 mod servers;
 mod settings;
 mod storm;
-mod webhook;
+pub mod webhook;
 
 use std::fs;
 

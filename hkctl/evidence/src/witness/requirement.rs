@@ -1,4 +1,4 @@
-//! A reader's demand that witnesses have cosigned the log.
+//! Checks that a quorum of witnesses has cosigned the log that was read.
 
 use std::ops::Range;
 use std::path::Path;
@@ -13,19 +13,20 @@ use crate::log::Log;
 use crate::source::Medium;
 use crate::time;
 
-pub struct Demand {
-    policy: Policy,
-    /// An archive's own file is evidence, so its loss is a fault.
+/// A reader's requirement that a quorum of witnesses has cosigned the log.
+pub struct Requirement<'a> {
+    policy: &'a Policy,
+    /// The cosigned checkpoint. An archive's own file is evidence, so its loss is a fault.
     cosigned: Result<Cosigned, Fault>,
     within: Option<Duration>,
     is_bundle: bool,
 }
 
-/// What verification found at the checkpoint that a [`Demand`] seeks.
+/// What verification found at the checkpoint of [`Requirement::required_size`].
 pub(crate) struct Reached {
-    /// Of the segments as they were read, and not as the checkpoint claims.
+    /// The root of the segments as they were read, and not as the checkpoint claims it.
     pub root: Hash,
-    /// Those that lead to it with no gap.
+    /// The segments that lead up to the checkpoint with no gap.
     pub segments: Range<u64>,
     pub until: Option<i64>,
 }
@@ -40,12 +41,12 @@ pub struct Witnessed {
     pub by: Vec<(String, i64)>,
 }
 
-impl Demand {
+impl<'a> Requirement<'a> {
     /// `file` has the cosigned checkpoint, unless `log` is an archive with its own. With `within`,
     /// a quorum must have cosigned no longer ago than that.
     pub fn new(
         log: &mut Log,
-        policy: Policy,
+        policy: &'a Policy,
         file: Option<&Path>,
         within: Option<Duration>,
     ) -> Result<Self> {
@@ -62,7 +63,7 @@ impl Demand {
         if let Ok(Cosigned { host, proof, .. }) = &mut cosigned {
             let is_ours = file.is_none() || *host == log.host_id();
             ensure!(is_ours, "the cosigned checkpoint is of another host, {}", hex::encode(host));
-            // Only a bundle may end early. For any other source, a proof would excuse a cut.
+            // Only a bundle may end early. For any other source, a proof would hide a rollback.
             proof.take_if(|_| !is_bundle);
         }
         // A forwarder may have had a later checkpoint cosigned since the log was opened.
@@ -71,13 +72,13 @@ impl Demand {
     }
 
     /// The size of the checkpoint that the log must hold.
-    pub(crate) fn sought(&self) -> Option<u64> {
+    pub(crate) fn required_size(&self) -> Option<u64> {
         let Cosigned { checkpoint, proof, .. } = self.cosigned.as_ref().ok()?;
         Some(proof.as_ref().map_or(checkpoint.mark.size, |proof| proof.old))
     }
 
-    /// The log of `host` has `size` signed segments.
-    pub(crate) fn judge(
+    /// Checks the requirement against the log of `host`, which has `size` signed segments.
+    pub(crate) fn check(
         &self,
         host: &Hash,
         size: u64,
@@ -89,13 +90,14 @@ impl Demand {
         }
         let by = self.quorum(cosigned)?;
         let Cosigned { checkpoint, proof, .. } = cosigned;
-        let sought = self.sought().unwrap_or_default();
+        let required_size = self.required_size().unwrap_or_default();
         let Some(Reached { root, segments, until }) = reached else {
-            let lacks = format!("the log lacks the cosigned checkpoint of {sought} segments");
+            let lacks =
+                format!("the log lacks the cosigned checkpoint of {required_size} segments");
             return Err(if self.is_bundle {
                 Flaw::Unwitnessed
                     .at(format!("{lacks}: `hkctl cosign --for-bundle` makes one for it"))
-            } else if size < sought {
+            } else if size < required_size {
                 Flaw::RolledBack.at(format!("{lacks}: it ends at {size}"))
             } else {
                 Flaw::Unwitnessed.at(lacks)
@@ -105,7 +107,7 @@ impl Demand {
         {
             true => Ok(Witnessed { segments, until, by }),
             false => Err(Flaw::Rewritten.at(format!(
-                "the first {sought} segments are not those that the witnesses cosigned"
+                "the first {required_size} segments are not those that the witnesses cosigned"
             ))),
         }
     }

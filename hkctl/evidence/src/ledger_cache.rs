@@ -1,7 +1,7 @@
-//! A folder's note of a ledger whose signatures it has checked.
+//! Remembers how much of a ledger has had its signatures checked.
 //!
-//! A ledger gains an epoch an hour, and every command starts by reading it. Without the
-//! note, each would check a year's signatures again.
+//! A ledger gains an epoch an hour, and every command starts by reading it. Without this cache,
+//! each would check a year's signatures again.
 
 use std::path::PathBuf;
 
@@ -13,7 +13,7 @@ use crate::files;
 
 const MAGIC: [u8; 3] = *b"HKV";
 const VERSION: u8 = 1;
-/// Fewer bytes than this are quicker to check than to note.
+/// Checking fewer bytes than this is quicker than writing the file.
 const STEP_BYTES: usize = 32 * 1024;
 
 hk_store::structure! {
@@ -23,11 +23,12 @@ hk_store::structure! {
     }
 }
 
-/// Only a short cut: if its file cannot be read or written, everything is checked.
-pub(crate) struct Voucher(PathBuf);
+/// The cache's file in the admin folder. If it cannot be read or written, everything is checked.
+pub(crate) struct LedgerCache(PathBuf);
 
-impl Voucher {
-    /// A pruned ledger starts elsewhere than its archive's, so each has a note of its own.
+impl LedgerCache {
+    /// The cache for this ledger. A pruned ledger starts at another record than its archive's, so
+    /// each has its own.
     pub fn of(admin: &Admin, host: &Hash, ledger: &[u8]) -> Self {
         let name = match records(ledger).next().filter(|first| first.previous != [0; 32]) {
             Some(first) => format!("ledger-checked-{}", hex::encode(&first.previous[..4])),
@@ -46,7 +47,7 @@ impl Voucher {
         matching().map_or(0, <[u8]>::len)
     }
 
-    /// Notes that all of `checked` has passed, if that is much more than it `covered`.
+    /// Records that all of `checked` has passed, if that is much more than the cache `covered`.
     pub fn renew(&self, checked: &[u8], covered: usize) {
         if checked.len() >= covered + STEP_BYTES {
             let prefix = Prefix { len: checked.len() as u64, hash: sha256(&[checked]) };
