@@ -5,15 +5,17 @@ use hk_event::{Bytes, Event, Field, Name, Operation, Outline};
 use rustc_hash::FxHashSet;
 use sha2::{Digest, Sha256};
 
-/// Each takes 16 bytes.
+/// Each habit takes 16 bytes of memory.
 const MAX_HABITS: usize = 20_000_000;
 
+/// The error for a host with more habits than can be kept.
 #[derive(Debug, thiserror::Error)]
 #[error("the host has over {MAX_HABITS} habits; narrow the records with filters")]
 pub struct TooMany;
 
 hk_abi::coded! {
-    pub enum Sort: u8 {
+    /// The kinds of thing that a host can do for the first time.
+    pub enum HabitKind: u8 {
         Program = 0 => "program",
         /// A known program, started by a program or as a user that never started it.
         Start = 1 => "start",
@@ -45,26 +47,27 @@ impl Habits {
             )
     }
 
-    /// Learns the event's habits. If one is new, says which, in words that hold the host's own text.
-    pub fn learn(&mut self, event: &Event) -> Result<Option<(Sort, Bytes)>, TooMany> {
+    /// Learns the event's habits, and returns the broadest one that is new. Its description holds
+    /// the host's own text, unescaped.
+    pub fn learn(&mut self, event: &Event) -> Result<Option<(HabitKind, Bytes)>, TooMany> {
         let mut first = None;
-        for (sort, words) in habits(event) {
+        for (kind, words) in habits(event) {
             let text = words.join(&b' ');
             let digest = Sha256::new()
                 .chain_update(&event.host.id)
-                .chain_update([sort as u8])
+                .chain_update([kind as u8])
                 .chain_update(&text)
                 .finalize();
             if self.0.insert(std::array::from_fn(|index| digest[index])) {
-                first.get_or_insert((sort, text.into()));
+                first.get_or_insert((kind, text.into()));
             }
         }
         if self.0.len() > MAX_HABITS { Err(TooMany) } else { Ok(first) }
     }
 }
 
-/// The broadest first.
-fn habits(event: &Event) -> Vec<(Sort, Vec<Vec<u8>>)> {
+/// The habits that an event shows, the broadest first, each as the words that describe it.
+fn habits(event: &Event) -> Vec<(HabitKind, Vec<Vec<u8>>)> {
     let text = |field| event.get(field).map_or(b"?".into(), |value| value.to_bytes().into_owned());
     let word = |word: &str| word.as_bytes().to_vec();
     let path = || event.resolved_path().unwrap_or_default().to_vec();
@@ -73,9 +76,9 @@ fn habits(event: &Event) -> Vec<(Sort, Vec<Vec<u8>>)> {
         || if event.get(Field::User).is_some() { text(Field::User) } else { text(Field::Uid) };
     match event.name {
         _ if is_exec(event) => vec![
-            (Sort::Program, vec![path()]),
-            (Sort::Code, vec![path(), word("with the hash"), text(Field::Sha256)]),
-            (Sort::Start, vec![text(Field::Exe), word("started"), path(), word("as"), user()]),
+            (HabitKind::Program, vec![path()]),
+            (HabitKind::Code, vec![path(), word("with the hash"), text(Field::Sha256)]),
+            (HabitKind::Start, vec![text(Field::Exe), word("started"), path(), word("as"), user()]),
         ],
         Name::Connect => {
             // A name's addresses change, so the name is the habit where it is known.
@@ -84,17 +87,19 @@ fn habits(event: &Event) -> Vec<(Sort, Vec<Vec<u8>>)> {
                 .text(Field::RemoteName)
                 .map(|name| [name, format!(":{port}").as_bytes()].concat());
             vec![(
-                Sort::Connection,
+                HabitKind::Connection,
                 vec![text(Field::Exe), word("to"), named.unwrap_or_else(|| text(Field::Remote))],
             )]
         }
-        Name::Listen => vec![(Sort::Port, vec![text(Field::Exe), word("on"), text(Field::Local)])],
-        Name::Dns => vec![(Sort::Name, vec![text(Field::Question).to_ascii_lowercase()])],
+        Name::Listen => {
+            vec![(HabitKind::Port, vec![text(Field::Exe), word("on"), text(Field::Local)])]
+        }
+        Name::Dns => vec![(HabitKind::Name, vec![text(Field::Question).to_ascii_lowercase()])],
         Name::SessionStart if succeeded(event) == Some(true) => {
             let from =
                 if event.text(Field::Address).is_some() { text(Field::Address) } else { user() };
             vec![(
-                Sort::Login,
+                HabitKind::Login,
                 vec![text(Field::Account), word("from"), from, word("by"), text(Field::Exe)],
             )]
         }
@@ -102,7 +107,7 @@ fn habits(event: &Event) -> Vec<(Sort, Vec<Vec<u8>>)> {
             && event.may_have_worked() =>
         {
             vec![(
-                Sort::Module,
+                HabitKind::Module,
                 vec![if event.file.is_some() { path() } else { text(Field::Module) }],
             )]
         }
@@ -124,7 +129,7 @@ fn habits(event: &Event) -> Vec<(Sort, Vec<Vec<u8>>)> {
             };
             paths
                 .map(|path| {
-                    (Sort::Change, vec![without_numbers(path), word("by"), text(Field::Exe)])
+                    (HabitKind::Change, vec![without_numbers(path), word("by"), text(Field::Exe)])
                 })
                 .last()
                 .into_iter()

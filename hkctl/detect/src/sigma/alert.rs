@@ -9,7 +9,7 @@ use crate::sigma::programs::{Ancestor, Programs};
 
 const MAX_PARENTS: usize = 8;
 
-/// What an alert has besides its record's own fields.
+/// The fields that an alert has besides its record's own.
 const ADDED: [Field; 11] = {
     use Field::*;
     [
@@ -27,9 +27,11 @@ const ADDED: [Field; 11] = {
     ]
 };
 
+/// A rule, and the event that it matched.
 pub struct Alert<'r> {
     pub rule: &'r Rule,
-    /// The record, with the alert's fields added. So redaction and every output take it as it is.
+    /// The event, with the alert's fields added, so that redaction and every output treat them like
+    /// any others.
     pub event: Event,
 }
 
@@ -56,7 +58,8 @@ fn described(Ancestor { process, run }: &Ancestor) -> Bytes {
     name.chain(format!("[{}] ", process.pid).bytes()).chain(command.unwrap_or_default()).collect()
 }
 
-/// As a shell would take it, so that a reader and redaction can both tell where an argument ends.
+/// A command line quoted as for a shell, so that a reader and redaction can both tell where an
+/// argument ends.
 fn quoted(argv: &[Bytes]) -> Vec<u8> {
     let word = |argument: &Bytes| {
         let is_special = |byte: &u8| byte.is_ascii_whitespace() || b"'\";|&<>".contains(byte);
@@ -91,7 +94,7 @@ impl<'r> Alert<'r> {
         self.event.number(Field::Repeats).unwrap_or(1)
     }
 
-    /// Makes it stand for a later one too.
+    /// Counts a later alert as a repeat of this one.
     pub(crate) fn absorb(&mut self, later: &Self) {
         let repeats = self.repeats() + later.repeats();
         let event = &mut self.event;
@@ -102,7 +105,7 @@ impl<'r> Alert<'r> {
         event.spooled |= later.event.spooled;
     }
 
-    /// The record alone. An exec is told as of the program that it started.
+    /// The event without the alert's fields. An exec gets the process as it was after the call.
     pub fn record(&self) -> Event {
         let mut record = self.event.clone();
         ADDED.into_iter().for_each(|field| record.remove(field));
@@ -125,7 +128,7 @@ impl<'r> Alert<'r> {
         parents.iter().map(name).collect::<Vec<_>>().join(" < ")
     }
 
-    /// Such as `alice from 203.0.113.7, session 3`.
+    /// The login that the process belongs to, such as `alice from 203.0.113.7, session 3`.
     pub fn login(&self) -> Option<String> {
         let process = self.event.process.as_ref()?;
         let id = process.auid?;
@@ -183,7 +186,7 @@ impl<'r> Alert<'r> {
     }
 }
 
-/// A host's text, which cannot pose as the line's next part.
+/// A host's text, escaped so that it cannot pose as the line's next part.
 fn cell(bytes: &[u8]) -> String {
     escaped(bytes).replace('|', "\\x7c")
 }

@@ -12,11 +12,13 @@ use serde_norway::Value;
 use crate::sigma::detection::{scalar, scalars};
 use crate::sigma::pattern::{orders, parse_number};
 
-/// Of one correlation. Past either, the oldest are dropped.
+/// The most groups of one correlation. Past that, the one that ends soonest is dropped.
 const MAX_GROUPS: usize = 50_000;
+/// The most matches in one group. Past that, the oldest are dropped.
 const MAX_MATCHES: usize = 100_000;
 
 hk_abi::coded! {
+    /// A correlation's `type`: what it works out from a group's matches.
     pub enum Measure: u8 {
         EventCount = 0 => "event_count",
         ValueCount = 1 => "value_count",
@@ -28,13 +30,15 @@ hk_abi::coded! {
     }
 }
 
+/// The `correlation` section of a rule.
 pub struct Correlation {
     /// Its own number among the rules.
     pub rule: usize,
     measure: Measure,
     pub inputs: Vec<Input>,
-    /// In nanoseconds.
+    /// Its `timespan`, in nanoseconds.
     span: i64,
+    /// Its `condition`: each number, and how the measure must compare with it.
     limits: Vec<(&'static [Ordering], f64)>,
     /// Whether the rules that it counts raise their own alerts too.
     pub generates: bool,
@@ -143,13 +147,14 @@ impl Correlation {
 
 /// A match of a rule that is counted.
 pub struct Hit {
-    /// As an alert would have it.
+    /// The event with its context, as an alert would have it.
     pub event: Event,
+    /// The fields that correlations need, by their names.
     pub values: Vec<(String, Bytes)>,
 }
 
 impl Hit {
-    /// `None` if it lacks one of the fields.
+    /// The values of these fields, or `None` if it lacks one.
     fn values(&self, names: &[String]) -> Option<Vec<Bytes>> {
         let value = |name| Some(self.values.iter().find(|(other, _)| other == name)?.1.clone());
         names.iter().map(value).collect()
@@ -171,7 +176,7 @@ struct Group {
     sum: f64,
     /// Its key in [`Windows::deadlines`].
     deadline: (i64, u64),
-    /// Kept only if the correlation must wait.
+    /// The newest match, which is kept only if the correlation must wait.
     last: Option<Arc<Hit>>,
 }
 
@@ -211,6 +216,8 @@ pub struct Windows {
 }
 
 impl Windows {
+    /// Adds a match of the correlation's rule number `input`, and says if the correlation fires
+    /// now.
     pub fn add(
         &mut self,
         correlation: &Correlation,
@@ -229,7 +236,7 @@ impl Windows {
         let must_wait = correlation.must_wait();
         let mut group = self.groups.remove(&key).unwrap_or_default();
         self.deadlines.remove(&group.deadline);
-        // The span slides, unless its end is what is waited for.
+        // Each match moves the group's end, unless the correlation waits for that end.
         if !must_wait || group.matches.is_empty() {
             self.serial += 1;
             group.deadline = (time.saturating_add(correlation.span), self.serial);

@@ -8,17 +8,18 @@ use hk_settings::text::suggestion;
 use serde_norway::{Mapping, Value};
 
 use crate::sigma::auditd;
+use crate::sigma::operand::{AuditField, Operand, Operands, SigmaField, Slot};
 use crate::sigma::pattern::{Modifiers, Pattern, Place};
-use crate::sigma::record::{Operand, Operands, Own, Slot};
 use crate::sigma::source::LogSource;
 
 const MAX_CONDITION_BYTES: usize = 2000;
-/// What one use of a test takes.
+/// The memory that one use of a test takes.
 const TEST_BYTES: usize = 64;
 
 /// The lists of values that `expand` can name.
 pub type Placeholders = BTreeMap<String, Vec<String>>;
 
+/// Tests, joined by a condition.
 pub type Detection = Logic<Arc<Test>>;
 
 /// A test of one field.
@@ -57,6 +58,7 @@ pub fn scalars(value: &Value) -> Vec<String> {
     as_list(value).iter().filter_map(scalar).collect()
 }
 
+/// Compiles the detections of one log source.
 pub struct Compiler<'a> {
     pub source: &'a LogSource,
     pub placeholders: &'a Placeholders,
@@ -65,7 +67,8 @@ pub struct Compiler<'a> {
 }
 
 impl Compiler<'_> {
-    /// `skip` is a key that is no selection.
+    /// Compiles a `detection` or a `filter`. If the log source names a service, it matches only
+    /// that one's lines. `skip` is a key of the section that is no selection.
     pub fn detection(&mut self, section: &Mapping, skip: &str) -> Result<Detection, String> {
         let mut selections = Vec::new();
         for (name, value) in section {
@@ -87,7 +90,11 @@ impl Compiler<'_> {
             let parsed = Logic::parse(&condition, &mut |tokens| self.named(tokens, &selections));
             any.push(parsed.map_err(|cause| format!("in its condition, {cause}"))?);
         }
-        Ok(Logic::joined(false, any))
+        let mut all = vec![Logic::joined(false, any)];
+        if let Some(service) = &self.source.service {
+            all.push(self.field("LogName|contains", &service.as_str().into())?);
+        }
+        Ok(Logic::joined(true, all))
     }
 
     /// A selection's name, or `1 of` or `all of` a pattern of names.
@@ -144,15 +151,15 @@ impl Compiler<'_> {
         Ok(Logic::joined(false, any))
     }
 
-    pub fn field(&mut self, key: &str, values: &Value) -> Result<Detection, String> {
+    fn field(&mut self, key: &str, values: &Value) -> Result<Detection, String> {
         let mut words = key.split('|').map(str::trim);
         let name = words.next().unwrap_or_default();
         let modifiers = Modifiers::new(words)?;
         let operand = match name {
-            "" => Operand::Own(Own::Keywords),
+            "" => Operand::Sigma(SigmaField::Keywords),
             _ => self.source.operand(name)?,
         };
-        let is_type = operand == Operand::Audit(auditd::Field::Type);
+        let is_type = operand == Operand::Audit(AuditField::Type);
         let slot = self.operands.slot(operand);
         let test = |check| Logic::Test(Arc::new(Test { slot, check }));
         if modifiers.has("exists") {

@@ -5,14 +5,14 @@ use std::sync::Arc;
 use hk_event::{Event, Field, Host, Value};
 use rustc_hash::FxHashMap;
 
-use crate::sigma::correlation::{Fired, Hit, Windows};
+use crate::sigma::correlation::{Hit, Windows};
 use crate::sigma::index::Scratch;
 use crate::sigma::programs::Programs;
 use crate::sigma::record::Record;
 use crate::sigma::source::Source;
 use crate::sigma::{Alert, Rules, alert};
 
-/// Of the calls that have raised an alert and not returned.
+/// The most calls to remember that have raised an alert and not yet returned.
 const MAX_PENDING: usize = 100_000;
 
 #[derive(Default)]
@@ -22,7 +22,8 @@ struct HostState {
     pending: FxHashMap<(u64, u32, u64), Vec<usize>>,
 }
 
-/// Show it each host's events in order. Those of several hosts may be mixed.
+/// Runs rules over events. It needs each host's events in order; those of several hosts may be
+/// mixed.
 pub struct Detector<'r> {
     rules: &'r Rules,
     /// Whether audit rules have chosen each call that is checked, so that `PATH` rules see all.
@@ -122,19 +123,16 @@ impl<'r> Detector<'r> {
         self.alerts
     }
 
-    /// Correlations come in an order in which each follows all that it counts.
+    /// Ends the groups whose span is over. One pass is enough, since each correlation comes after
+    /// all that it counts.
     fn expire(&mut self, now: i64) {
         for (number, correlation) in self.rules.correlations.iter().enumerate() {
-            for fired in self.windows[number].expire(correlation, now) {
-                self.correlate(correlation.rule, fired);
+            for (hit, matches) in self.windows[number].expire(correlation, now) {
+                self.raise(correlation.rule, hit, Some(matches));
             }
         }
         self.next_deadline =
             self.windows.iter().map(Windows::next_deadline).min().unwrap_or(i64::MAX);
-    }
-
-    fn correlate(&mut self, rule: usize, (hit, matches): Fired) {
-        self.raise(rule, hit, Some(matches));
     }
 
     fn raise(&mut self, number: usize, hit: Arc<Hit>, correlated: Option<usize>) {
@@ -148,7 +146,9 @@ impl<'r> Detector<'r> {
             let correlation = &self.rules.correlations[number];
             let fired = self.windows[number].add(correlation, input, &hit);
             self.next_deadline = self.next_deadline.min(self.windows[number].next_deadline());
-            fired.into_iter().for_each(|fired| self.correlate(correlation.rule, fired));
+            if let Some((hit, matches)) = fired {
+                self.raise(correlation.rule, hit, Some(matches));
+            }
         }
     }
 }

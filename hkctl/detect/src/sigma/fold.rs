@@ -12,7 +12,7 @@ const MAX_SUBJECTS: usize = 4;
 /// Past this many alerts that wait, the oldest is given out.
 const MAX_WAITING: usize = 20_000;
 
-/// Repeats are of one rule, host, boot, user, login, container and command line.
+/// What repeats have in common: the rule, host, boot, user, login, container and command line.
 #[derive(Clone, PartialEq, Eq, Hash)]
 struct Key {
     rule: usize,
@@ -39,7 +39,7 @@ fn subject(alert: &Alert<'_>) -> Vec<u8> {
         subject.push(0);
     }
     if let Some(remote) = event.socket.as_ref().and_then(|socket| socket.remote) {
-        // A caller's port is another each time.
+        // A client's port differs each time.
         let port = if event.name == hk_event::Name::Accept { 0 } else { remote.port() };
         subject.extend(format!("{}:{port}", remote.ip()).bytes());
     }
@@ -52,23 +52,25 @@ fn subject(alert: &Alert<'_>) -> Vec<u8> {
 struct Waiting<'r> {
     key: Key,
     subject: Vec<u8>,
-    /// On the caller's clock.
+    /// When it began to wait, on the caller's clock.
     since: i64,
     /// `None` while a live alert that was given out at once has had no repeat.
     alert: Option<Alert<'r>>,
 }
 
+/// Folds the repeats of an alert into one, which waits until the caller takes it.
 #[derive(Default)]
 pub struct Folder<'r> {
     /// A new alert is given out at once, and only its repeats wait.
     is_live: bool,
-    /// In the order of their coming.
+    /// The alerts that wait, by their serial numbers, and so oldest first.
     waiting: BTreeMap<u64, Waiting<'r>>,
     by_key: FxHashMap<Key, Vec<u64>>,
     serial: u64,
 }
 
 impl<'r> Folder<'r> {
+    /// A folder that gives each new alert out at once, so that only its repeats wait.
     pub fn live() -> Self {
         Self { is_live: true, ..Self::default() }
     }

@@ -10,11 +10,14 @@ use hk_event::search::{Logic, Selector};
 use hk_event::{Abi, Field, Operation};
 use rustc_hash::FxHashSet;
 
-use crate::sigma::auditd::{self, Line};
+use crate::sigma::auditd::Line;
 use crate::sigma::detection::{Check, Detection};
-use crate::sigma::record::{Operand, Own, Record, Slot, Values};
+use crate::sigma::operand::{AuditField, Operand, SigmaField, Slot};
+use crate::sigma::record::Record;
 use crate::sigma::source::{Source, concerns_files};
+use crate::sigma::values::Values;
 
+/// All detections, by their log source.
 pub struct Index {
     pub operands: Vec<Operand>,
     /// By the source's number.
@@ -31,14 +34,15 @@ struct Group {
     scans: Vec<Scan>,
 }
 
+/// A search of one field for the texts that detections need.
 struct Scan {
     slot: Slot,
     texts: AhoCorasick,
-    /// For each text, the detections that it makes worth trying.
-    wakes: Vec<Vec<usize>>,
+    /// For each text, the detections that are worth trying if it is found.
+    needed_by: Vec<Vec<usize>>,
 }
 
-/// What matching one record needs, kept so that none allocates.
+/// Buffers that are kept from record to record, so that matching allocates nothing.
 #[derive(Default)]
 pub struct Scratch {
     pub values: Values,
@@ -55,14 +59,14 @@ impl Index {
         for (rule, sources, detection) in detections {
             let mut names_calls = false;
             detection.substitute(&mut |test| {
-                names_calls |= operands[test.slot] == Operand::Audit(auditd::Field::Syscall);
+                names_calls |= operands[test.slot] == Operand::Audit(AuditField::Syscall);
                 Logic::Test(())
             });
             let unused = Source::Audit(if names_calls { Line::WatchedCall } else { Line::Syscall });
             for &source in sources.iter().filter(|&&source| source != unused) {
-                let detection = given(detection, &operands, |operand| match (source, operand) {
+                let detection = assuming(detection, &operands, |operand| match (source, operand) {
                     _ if !source.has(operand) => Some(None),
-                    (Source::Audit(line), Operand::Audit(auditd::Field::Type)) => {
+                    (Source::Audit(line), Operand::Audit(AuditField::Type)) => {
                         line.type_name().map(Some)
                     }
                     _ => None,
@@ -92,9 +96,10 @@ impl Index {
         for scan in &group.scans {
             for (_, lower) in values.of(scan.slot, &self.operands, record) {
                 for hit in scan.texts.find_overlapping_iter(lower) {
-                    let woken = scan.wakes[hit.pattern().as_usize()].iter();
-                    candidates
-                        .extend(woken.filter(|&&n| !std::mem::replace(&mut is_candidate[n], true)));
+                    let detections = scan.needed_by[hit.pattern().as_usize()].iter();
+                    candidates.extend(
+                        detections.filter(|&&n| !std::mem::replace(&mut is_candidate[n], true)),
+                    );
                 }
             }
         }
@@ -114,7 +119,7 @@ impl Index {
         let is_wanted = |name: &'static str| {
             let known = |operand: &Operand| match operand {
                 Operand::Json(Selector::Field(Field::Syscall))
-                | Operand::Audit(auditd::Field::Syscall) => Some(Some(name)),
+                | Operand::Audit(AuditField::Syscall) => Some(Some(name)),
                 Operand::Json(Selector::Field(Field::Kind)) => Some(Some("syscall")),
                 Operand::Json(Selector::Field(Field::Event)) => Some(None),
                 _ => None,
@@ -123,7 +128,7 @@ impl Index {
                 of_every_call.iter().flat_map(|s| &self.groups[s.number()].detections);
             Operation::named(name).is_some_and(concerns_files)
                 || detections
-                    .any(|(_, d)| given(d, &self.operands, known).as_constant() != Some(false))
+                    .any(|(_, d)| assuming(d, &self.operands, known).as_constant() != Some(false))
         };
         let calls = [Abi::Arm64, Abi::Arm32].into_iter().flat_map(|abi| {
             let unwanted = hk_record::syscalls::all(abi).filter(|(_, call)| !is_wanted(call.name));
@@ -151,16 +156,17 @@ impl Group {
             }
         }
         for (slot, texts) in texts {
-            let (texts, wakes): (Vec<_>, _) = texts.into_iter().unzip();
+            let (texts, needed_by): (Vec<_>, _) = texts.into_iter().unzip();
             let texts = AhoCorasick::new(texts).map_err(|error| error.to_string())?;
-            self.scans.push(Scan { slot, texts, wakes });
+            self.scans.push(Scan { slot, texts, needed_by });
         }
         Ok(())
     }
 }
 
-/// With the tests of some fields worked out. `known` gives such a field's value, or its absence.
-fn given(
+/// The detection with the tests of some fields worked out. For such a field, `known` gives its
+/// value or its absence.
+fn assuming(
     detection: &Detection,
     operands: &[Operand],
     known: impl Fn(&Operand) -> Option<Option<&'static str>>,
@@ -176,7 +182,7 @@ fn given(
     })
 }
 
-/// Texts of which a record must hold one, each in its field.
+/// Texts of which a matching record must hold at least one, each with its field.
 fn required<'d>(detection: &'d Detection, operands: &[Operand]) -> Option<Vec<(Slot, &'d [u8])>> {
     match detection {
         Logic::Test(test) => match &test.check {
@@ -200,14 +206,14 @@ fn required<'d>(detection: &'d Detection, operands: &[Operand]) -> Option<Vec<(S
 
 /// A guess at how few records hold the text, and how cheap the field is to look at.
 fn rarity(operand: &Operand, text: &[u8]) -> (u8, usize) {
-    use Own::*;
+    use SigmaField::*;
     let rank = match operand {
         Operand::Json(Selector::Field(Field::Syscall | Field::Event))
-        | Operand::Audit(auditd::Field::Syscall) => 3,
-        Operand::Own(TargetFilename | FileName | FilenameInRoot) => 3,
-        Operand::Own(AncestorName | LineageName | Listener) | Operand::Argument(_) => 1,
-        Operand::Own(Change | Initiated | Protocol | User)
-        | Operand::Audit(auditd::Field::Success) => 0,
+        | Operand::Audit(AuditField::Syscall) => 3,
+        Operand::Sigma(TargetFilename | FileName | FilenameInRoot) => 3,
+        Operand::Sigma(AncestorName | LineageName | Listener) | Operand::Argument(_) => 1,
+        Operand::Sigma(Change | Initiated | Protocol | User)
+        | Operand::Audit(AuditField::Success) => 0,
         Operand::Json(Selector::Field(Field::Flags | Field::Kind | Field::Result | Field::Ret)) => {
             0
         }

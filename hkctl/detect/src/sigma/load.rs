@@ -2,7 +2,7 @@
 
 use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
-use std::{fmt, fs, io};
+use std::{fs, io};
 
 use hk_event::search::{Budget, Logic};
 use hk_settings::text::suggestion;
@@ -11,16 +11,17 @@ use serde_norway::Value;
 use crate::sigma::correlation::Correlation;
 use crate::sigma::detection::{Compiler, Detection, Placeholders, scalar, scalars};
 use crate::sigma::index::Index;
-use crate::sigma::record::Operands;
+use crate::sigma::operand::Operands;
 use crate::sigma::source::LogSource;
-use crate::sigma::{Level, Rule, Rules};
+use crate::sigma::{Level, Rule, Rules, Skipped};
 
-/// For all rules together. What a rule took before it was refused counts, since it took time too.
+/// The memory limit for all rules together. A refused rule counts too, since it took time.
 const MAX_MEBIBYTES: usize = 256;
-/// What even the smallest rule takes, and what a node of YAML does.
+/// The memory that the smallest rule takes.
 const RULE_BYTES: usize = 4096;
+/// The memory that a node of YAML takes.
 const NODE_BYTES: usize = 128;
-/// Of correlations that count correlations.
+/// The longest chain of correlations that count correlations.
 const MAX_CHAIN: usize = 16;
 
 macro_rules! files {
@@ -44,25 +45,10 @@ const BUILTIN: [(&str, &str); 11] = files!(
     "services"
 );
 
-/// A rule that cannot run.
-#[derive(Debug)]
-pub struct Skipped {
-    pub file: PathBuf,
-    pub title: Option<String>,
-    pub cause: String,
-}
-
-impl fmt::Display for Skipped {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let title = self.title.as_ref().map(|title| format!(" ({title})")).unwrap_or_default();
-        write!(f, "{}{title}: {}", self.file.display(), self.cause)
-    }
-}
-
 struct Document {
     file: PathBuf,
     yaml: Value,
-    /// It is from a file of exceptions, where a fault stops everything.
+    /// It is from a file of exceptions, in which any mistake is an error and nothing is skipped.
     is_exception: bool,
 }
 
@@ -72,6 +58,7 @@ impl Document {
     }
 }
 
+/// Gathers rules' files, and then compiles them together.
 #[derive(Default)]
 pub struct Loader {
     documents: Vec<Document>,
@@ -80,6 +67,7 @@ pub struct Loader {
 }
 
 impl Loader {
+    /// Adds the rules that come with `hkctl`.
     pub fn add_builtin(&mut self) {
         for (name, text) in BUILTIN {
             self.parse(Path::new(name), text);
@@ -113,7 +101,7 @@ impl Loader {
         Ok(())
     }
 
-    /// The same for filters and placeholders, of which each must be usable.
+    /// Like [`Self::load`], for filters and placeholders, of which each must be usable.
     pub fn load_exceptions(&mut self, path: &Path) -> io::Result<()> {
         let (documents, skipped) = (self.documents.len(), self.skipped.len());
         self.load(path)?;
@@ -131,7 +119,7 @@ impl Loader {
         match documents(text) {
             Ok(all) => {
                 for yaml in all.into_iter().filter(|yaml| !yaml.is_null()) {
-                    self.spent += weight(&yaml);
+                    self.spent += memory_bytes(&yaml);
                     self.documents.push(Document { file: file.into(), yaml, is_exception: false });
                 }
             }
@@ -143,7 +131,8 @@ impl Loader {
         self.skipped.push(Skipped { file: file.into(), title: None, cause });
     }
 
-    /// It fails if the rules are too large in all, or if an exception cannot be used.
+    /// Compiles the rules. It fails if they are too large in all, or if an exception cannot be
+    /// used.
     pub fn finish(mut self) -> Result<Rules, String> {
         PLACEHOLDERS.into_iter().for_each(|(name, text)| self.parse(Path::new(name), text));
         let Self { documents, skipped, spent } = self;
@@ -166,6 +155,15 @@ impl Loader {
     }
 }
 
+impl Rules {
+    /// The rules that come with `hkctl`.
+    pub fn builtin() -> Self {
+        let mut loader = Loader::default();
+        loader.add_builtin();
+        loader.finish().expect("a test has compiled the built-in rules")
+    }
+}
+
 fn spend(spent: &mut usize, bytes: usize) -> Result<(), String> {
     *spent += bytes;
     match *spent > MAX_MEBIBYTES << 20 {
@@ -175,17 +173,19 @@ fn spend(spent: &mut usize, bytes: usize) -> Result<(), String> {
 }
 
 /// Roughly, the memory that a document takes.
-fn weight(yaml: &Value) -> usize {
+fn memory_bytes(yaml: &Value) -> usize {
     NODE_BYTES
         + match yaml {
             Value::String(text) => text.len(),
-            Value::Sequence(items) => items.iter().map(weight).sum(),
-            Value::Mapping(members) => members.iter().map(|(k, v)| weight(k) + weight(v)).sum(),
+            Value::Sequence(items) => items.iter().map(memory_bytes).sum(),
+            Value::Mapping(members) => {
+                members.iter().map(|(k, v)| memory_bytes(k) + memory_bytes(v)).sum()
+            }
             _ => 0,
         }
 }
 
-/// The limits count what aliases expand to.
+/// Parses a file's YAML documents. The limits count what aliases expand to.
 fn documents(text: &str) -> Result<Vec<Value>, String> {
     let options = serde_saphyr::options! {
         budget: serde_saphyr::budget! {
@@ -212,10 +212,10 @@ struct Linker {
     placeholders: Placeholders,
     operands: Operands,
     rules: Vec<Rule>,
-    /// Of the first rules. The others are correlations.
+    /// The detection of each rule that has one. Those rules come first, and correlations follow.
     detections: Vec<(LogSource, Detection)>,
     correlations: Vec<Correlation>,
-    /// For each rule, those with a detection on which it rests.
+    /// For each rule, the rules with a detection that it counts, directly or not, or else itself.
     leaves: Vec<BTreeSet<usize>>,
     /// Rules that raise alerts though a correlation counts them.
     generated: BTreeSet<usize>,
@@ -241,7 +241,7 @@ impl Linker {
         Ok(())
     }
 
-    /// Values are added to a list that is there already.
+    /// Reads `vars`. Values for a known name are added to its list.
     fn placeholders(&mut self, yaml: &Value, _: &mut Budget) -> Result<(), String> {
         for (name, values) in yaml["vars"].as_mapping().ok_or("`vars` is not a map of lists")? {
             let list = self.placeholders.entry(scalar(name).unwrap_or_default()).or_default();
@@ -256,21 +256,18 @@ impl Linker {
     }
 
     fn rule(&mut self, yaml: &Value, budget: &mut Budget) -> Result<(), String> {
-        let rule = described(yaml)?;
+        let rule = rule_header(yaml)?;
         let source = LogSource::new(yaml.get("logsource").ok_or("it has no logsource")?)?;
-        let mut compiler = self.compiler(&source, budget);
         let section = yaml["detection"].as_mapping().ok_or("it has no detection")?;
-        let mut parts = vec![compiler.detection(section, "")?];
-        if let Some(service) = &source.service {
-            parts.push(compiler.field("LogName|contains", &service.as_str().into())?);
-        }
+        let detection = self.compiler(&source, budget).detection(section, "")?;
         self.leaves.push([self.rules.len()].into());
         self.rules.push(rule);
-        self.detections.push((source, Logic::joined(true, parts)));
+        self.detections.push((source, detection));
         Ok(())
     }
 
-    /// The last of a name counts, so that a user's correlation finds the user's own rule.
+    /// The number of the rule with this id, name or title. The last one counts, so that a user's
+    /// correlation finds the user's own rule.
     fn find(&self, reference: &str) -> Result<usize, String> {
         self.rules.iter().rposition(|rule| rule.is_called(reference)).ok_or_else(|| {
             let known = self.rules.iter().map(|rule| rule.name.as_deref().unwrap_or(&rule.title));
@@ -278,7 +275,7 @@ impl Linker {
         })
     }
 
-    /// Each comes after all that it counts, so a loop of them is never linked.
+    /// Links each correlation after all that it counts, so a loop of them is never linked.
     fn correlations(&mut self, mut waiting: Vec<&Document>) -> Result<(), String> {
         for _ in 0..MAX_CHAIN {
             let is_ready = |document: &&Document| {
@@ -300,7 +297,7 @@ impl Linker {
     }
 
     fn correlation(&mut self, yaml: &Value, _: &mut Budget) -> Result<(), String> {
-        let (rule, mut correlation) = (described(yaml)?, Correlation::new(yaml)?);
+        let (rule, mut correlation) = (rule_header(yaml)?, Correlation::new(yaml)?);
         let (mut counted, mut kept) = (Vec::new(), Vec::new());
         for input in &correlation.inputs {
             let number = self.find(&input.reference)?;
@@ -367,7 +364,7 @@ impl Linker {
                 Some(shared) => shared.clone(),
                 None => self.compiler(&source, budget).detection(section, "rules")?,
             };
-            budget.spend(weight(&yaml["filter"]))?;
+            budget.spend(memory_bytes(&yaml["filter"]))?;
             filtered.push((rule, Logic::joined(true, [detection, exception.negated()])));
         }
         filtered.into_iter().for_each(|(rule, detection)| self.detections[rule].1 = detection);
@@ -392,7 +389,7 @@ impl Linker {
 }
 
 /// What any rule says about itself.
-fn described(yaml: &Value) -> Result<Rule, String> {
+fn rule_header(yaml: &Value) -> Result<Rule, String> {
     Ok(Rule {
         title: scalar(&yaml["title"]).ok_or("it has no title")?,
         id: scalar(&yaml["id"]),

@@ -11,14 +11,16 @@ mod detector;
 mod fold;
 mod index;
 mod load;
+mod operand;
 mod pattern;
 mod programs;
 mod record;
 mod rule;
 mod source;
+mod values;
 
 pub use alert::Alert;
 pub use detector::Detector;
 pub use fold::Folder;
-pub use load::{Loader, Skipped};
-pub use rule::{Level, Rule, Rules};
+pub use load::Loader;
+pub use rule::{Level, Rule, Rules, Skipped};

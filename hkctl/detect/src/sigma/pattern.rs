@@ -9,8 +9,9 @@ use hk_settings::text::suggestion;
 use memchr::memmem;
 use regex::bytes::Regex;
 
-/// What a plain value takes once it is indexed, and what each of its bytes does.
+/// The memory that a plain value takes once it is indexed.
 const VALUE_BYTES: usize = 256;
+/// The memory that each byte of a value adds.
 const BYTES_PER_BYTE: usize = 64;
 const DASHES: &str = "-/–—―";
 
@@ -37,7 +38,7 @@ impl<'a> Modifiers<'a> {
         self.0.contains(&word)
     }
 
-    /// A keyword may lie anywhere in a record.
+    /// Where in a field the value may lie. A keyword may lie anywhere.
     pub fn place(&self, is_keyword: bool) -> Place {
         let (at_start, at_end) = (self.has("startswith"), self.has("endswith"));
         let anywhere = self.has("contains") || (is_keyword && !at_start && !at_end);
@@ -82,15 +83,16 @@ impl Place {
     }
 }
 
+/// One value of a rule, compiled.
 #[derive(Debug)]
 pub enum Pattern {
-    /// In lower case, unless it is cased.
+    /// Plain text, which is in lower case unless it is cased.
     Text {
         needle: Vec<u8>,
         place: Place,
         is_cased: bool,
     },
-    /// With a text that every match holds, which may be empty.
+    /// A regex, and a text that every match holds, which may be empty.
     Regex(Regex, Vec<u8>),
     Network(AddressPattern),
     Compare(&'static [Ordering], f64),
@@ -107,7 +109,8 @@ enum Piece {
 }
 
 impl Pattern {
-    /// Any one of the results is enough: an encoding can have several forms.
+    /// Compiles a value. It can give several patterns, of which any may match, since an encoding
+    /// can have several forms.
     pub fn parse(
         value: &str,
         modifiers: &Modifiers<'_>,
@@ -201,7 +204,7 @@ impl Pattern {
         }
     }
 
-    /// `lower` is `text` with its ASCII letters in lower case.
+    /// Whether `text` matches. `lower` is the same text with its ASCII letters in lower case.
     #[inline]
     pub fn matches(&self, text: &[u8], lower: &[u8]) -> bool {
         let compares = |orders: &[Ordering], number: Option<f64>, limit| {
@@ -227,8 +230,10 @@ impl Pattern {
     }
 }
 
+/// The number that a text is. Words such as `nan` and `inf` are none: one of them in a host's text
+/// would pass any comparison, or make every later sum of its group fail all.
 pub fn parse_number(text: &[u8]) -> Option<f64> {
-    str::from_utf8(text).ok()?.parse().ok()
+    str::from_utf8(text).ok()?.parse().ok().filter(|number: &f64| number.is_finite())
 }
 
 fn regex(pattern: &str, budget: &mut Budget) -> Result<Regex, String> {
@@ -236,7 +241,8 @@ fn regex(pattern: &str, budget: &mut Budget) -> Result<Regex, String> {
     Regex::new(pattern).map_err(|error| error.to_string())
 }
 
-/// A backslash escapes a wildcard or a backslash, and is itself before anything else.
+/// Splits a value into characters and wildcards. A backslash escapes a wildcard or a backslash, and
+/// stands for itself before anything else.
 fn pieces(value: &str) -> Vec<Piece> {
     let mut characters = value.chars().peekable();
     let next = || {

@@ -9,7 +9,7 @@ use rustc_hash::FxHashMap;
 
 /// Past this, ancestors that run the same program as a nearer one are dropped first.
 const MAX_ANCESTORS: usize = 32;
-/// Of processes, which are dropped when they end, and of logins.
+/// The most processes, and the most logins, to keep. A process is dropped when it ends.
 const MAX_ENTRIES: usize = 1 << 18;
 
 /// One start of a program, which a process shares with the children that it forks.
@@ -17,7 +17,7 @@ const MAX_ENTRIES: usize = 1 << 18;
 pub struct Run {
     /// Its path as it was named, where links led, and a script's interpreter.
     pub images: Vec<Bytes>,
-    /// Unknown for a process that is older than the records read.
+    /// Its arguments, which are unknown for a process that is older than the records read.
     pub argv: Option<Arc<[Bytes]>>,
     has_accepted: AtomicBool,
 }
@@ -53,10 +53,12 @@ pub struct Ancestor {
     pub run: Arc<Run>,
 }
 
+/// What one process runs, and who started it.
 pub struct Program {
     process: Arc<Process>,
     pub run: Arc<Run>,
-    /// The nearest first. They stay when the process is orphaned, and include its own earlier runs.
+    /// Its ancestors, the nearest first. They stay when it is orphaned, and include its own earlier
+    /// runs.
     pub ancestors: Arc<[Ancestor]>,
 }
 

@@ -1,97 +1,22 @@
 //! What a rule is tried on: an event as one log source shows it, and the values of its fields.
 
 use std::net::SocketAddr;
-use std::ops::Range;
 
-use hk_event::search::Selector;
-use hk_event::{Alarm, Event, Field, Name, Side, ValueRef, Visitor};
-use rustc_hash::FxHashMap;
+use hk_event::search::{Selector, succeeded};
+use hk_event::{Abi, Alarm, Event, Field, Name, Side, ValueRef, Visitor, audit};
 
-use crate::sigma::auditd;
-use crate::sigma::detection::{Check, Test};
+use crate::sigma::auditd::Line;
+use crate::sigma::operand::{AuditField, Operand, SigmaField};
 use crate::sigma::programs::{Program, Programs, Run};
 use crate::sigma::source::Source;
 
-hk_abi::coded! {
-    /// The fields of Sigma's taxonomy, and a few in its style that need more than one event.
-    pub enum Own: u8 {
-        Keywords = 0 => "",
-        Computer = 1 => "Computer",
-        Image = 2 => "Image",
-        ImageName = 3 => "ImageName",
-        CommandLine = 4 => "CommandLine",
-        CurrentDirectory = 5 => "CurrentDirectory",
-        User = 6 => "User",
-        ProcessId = 7 => "ProcessId",
-        LogonId = 8 => "LogonId",
-        LoginAddress = 9 => "LoginAddress",
-        ParentImage = 10 => "ParentImage",
-        ParentImageName = 11 => "ParentImageName",
-        ParentCommandLine = 12 => "ParentCommandLine",
-        ParentUser = 13 => "ParentUser",
-        ParentProcessId = 14 => "ParentProcessId",
-        AncestorName = 15 => "AncestorName",
-        LineageName = 16 => "LineageName",
-        Listener = 17 => "Listener",
-        Hashes = 18 => "Hashes",
-        TargetFilename = 19 => "TargetFilename",
-        FileName = 20 => "FileName",
-        SourceFilename = 21 => "SourceFilename",
-        Change = 22 => "Change",
-        Initiated = 23 => "Initiated",
-        Protocol = 24 => "Protocol",
-        SourceIp = 25 => "SourceIp",
-        SourcePort = 26 => "SourcePort",
-        SourceIsIpv6 = 27 => "SourceIsIpv6",
-        DestinationIp = 28 => "DestinationIp",
-        DestinationPort = 29 => "DestinationPort",
-        DestinationIsIpv6 = 30 => "DestinationIsIpv6",
-        DestinationHostname = 31 => "DestinationHostname",
-        QueryName = 32 => "QueryName",
-        QueryResults = 33 => "QueryResults",
-        Message = 34 => "Message",
-        LogName = 35 => "LogName",
-        Alarm = 36 => "Alarm",
-        UtcTime = 37 => "UtcTime",
-        ImageInRoot = 38 => "ImageInRoot",
-        FilenameInRoot = 39 => "FilenameInRoot",
-    }
-}
-
-/// A field that a rule names.
-#[derive(Clone, Debug, PartialEq, Eq, Hash)]
-pub enum Operand {
-    Own(Own),
-    Json(Selector),
-    Audit(auditd::Field),
-    /// `a0`, `a1` and so on.
-    Argument(u8),
-}
-
-/// An operand's place among all that the rules name.
-pub type Slot = usize;
-
-#[derive(Default)]
-pub struct Operands {
-    pub all: Vec<Operand>,
-    slots: FxHashMap<Operand, Slot>,
-}
-
-impl Operands {
-    pub fn slot(&mut self, operand: Operand) -> Slot {
-        *self.slots.entry(operand).or_insert_with_key(|operand| {
-            self.all.push(operand.clone());
-            self.all.len() - 1
-        })
-    }
-}
-
+/// An event as one log source shows it.
 pub struct Record<'a> {
     pub source: Source,
     pub event: &'a Event,
-    /// Which file it is about.
+    /// Which of the event's two files it is about.
     pub side: Side,
-    /// These have seen the event already.
+    /// The host's processes, with this event taken in already.
     pub programs: &'a Programs,
 }
 
@@ -100,17 +25,20 @@ impl Record<'_> {
         self.programs.get(self.event.pid()?)
     }
 
-    /// Who called, and who was called.
+    /// A connection's source and destination.
     fn ends(&self) -> [Option<SocketAddr>; 2] {
         let Some(socket) = &self.event.socket else { return [None; 2] };
         let is_incoming = self.event.name == Name::Accept;
         if is_incoming { [socket.remote, socket.local] } else { [socket.local, socket.remote] }
     }
 
-    fn values(&self, operand: &Operand, each: &mut dyn FnMut(ValueRef<'_>)) {
+    /// Shows `each` the values of a field.
+    pub fn values(&self, operand: &Operand, each: &mut dyn FnMut(ValueRef<'_>)) {
         match (operand, self.source) {
-            (Operand::Own(Own::Keywords), Source::Audit(line)) => line.keywords(self, each),
-            (Operand::Own(own), _) => own.values(self, each),
+            (Operand::Sigma(SigmaField::Keywords), Source::Audit(line)) => {
+                line.keywords(self, each)
+            }
+            (Operand::Sigma(own), _) => own.values(self, each),
             (Operand::Json(selector), _) => selector.for_each_value(self.event, each),
             (Operand::Audit(field), Source::Audit(line)) => field.values(line, self, each),
             (&Operand::Argument(number), Source::Audit(line)) => {
@@ -133,9 +61,9 @@ impl Record<'_> {
     }
 }
 
-impl Own {
+impl SigmaField {
     /// A field can have several values, such as a path as it was named and as it was resolved.
-    pub fn values(self, record: &Record<'_>, each: &mut dyn FnMut(ValueRef<'_>)) {
+    fn values(self, record: &Record<'_>, each: &mut dyn FnMut(ValueRef<'_>)) {
         use ValueRef::{Flag, Number, Text};
         let event = record.event;
         let run = || record.program().map(|program| &*program.run);
@@ -241,7 +169,7 @@ fn user(process: &hk_event::Process) -> ValueRef<'_> {
     process.user.as_deref().map_or(ValueRef::Number(process.uid.into()), ValueRef::Text)
 }
 
-/// Of a line, its text. Of anything else, every field.
+/// Where a keyword is looked for: in a line's text, and in every field of anything else.
 fn keywords(record: &Record<'_>, each: &mut dyn FnMut(ValueRef<'_>)) {
     struct Every<'a>(&'a mut dyn FnMut(ValueRef<'_>));
 
@@ -264,83 +192,102 @@ fn keywords(record: &Record<'_>, each: &mut dyn FnMut(ValueRef<'_>)) {
     }
 
     if matches!(record.source, Source::Lines | Source::Login) {
-        return Own::Message.values(record, each);
+        return SigmaField::Message.values(record, each);
     }
     record.event.visit(&mut Every(each));
-    [Own::Image, Own::CommandLine, Own::ParentImage, Own::ParentCommandLine]
-        .into_iter()
-        .for_each(|own| own.values(record, each));
+    [
+        SigmaField::Image,
+        SigmaField::CommandLine,
+        SigmaField::ParentImage,
+        SigmaField::ParentCommandLine,
+    ]
+    .into_iter()
+    .for_each(|own| own.values(record, each));
 }
 
-/// The fields of one record. Each is worked out when a rule first asks for it.
-#[derive(Default)]
-pub struct Values {
-    text: Vec<u8>,
-    /// The same, with ASCII's letters in lower case.
-    lower: Vec<u8>,
-    /// Each value's place in those two.
-    items: Vec<Range<usize>>,
-    /// For each slot, the record that it was last worked out for, and its items.
-    slots: Vec<(u64, Range<usize>)>,
-    record: u64,
-}
-
-impl Values {
-    #[inline]
-    pub fn start_record(&mut self, operands: &[Operand]) {
-        self.record += 1;
-        self.slots.resize(operands.len(), (0, 0..0));
-        self.text.clear();
-        self.lower.clear();
-        self.items.clear();
-    }
-
-    #[inline]
-    fn fill(&mut self, slot: Slot, operands: &[Operand], record: &Record<'_>) -> Range<usize> {
-        if self.slots[slot].0 != self.record {
-            let first = self.items.len();
-            record.values(&operands[slot], &mut |value| {
-                let start = self.text.len();
-                value.write(&mut self.text);
-                self.items.push(start..self.text.len());
-            });
-            self.lower.extend(self.text[self.lower.len()..].iter().map(u8::to_ascii_lowercase));
-            self.slots[slot] = (self.record, first..self.items.len());
-        }
-        self.slots[slot].1.clone()
-    }
-
-    /// Each item as it is, and in lower case.
-    #[inline]
-    fn items(&self, items: Range<usize>) -> impl Iterator<Item = (&[u8], &[u8])> {
-        self.items[items].iter().map(|item| (&self.text[item.clone()], &self.lower[item.clone()]))
-    }
-
-    #[inline]
-    pub fn of(
-        &mut self,
-        slot: Slot,
-        operands: &[Operand],
-        record: &Record<'_>,
-    ) -> impl Iterator<Item = (&[u8], &[u8])> + use<'_> {
-        let items = self.fill(slot, operands, record);
-        self.items(items)
-    }
-
-    pub fn pass(&mut self, test: &Test, operands: &[Operand], record: &Record<'_>) -> bool {
-        let items = self.fill(test.slot, operands, record);
-        match &test.check {
-            Check::Exists => !items.is_empty(),
-            Check::AnyOf(patterns) => self
-                .items(items)
-                .any(|(text, lower)| patterns.iter().any(|pattern| pattern.matches(text, lower))),
-            &Check::Reference { other, place, is_cased } => {
-                let others = self.fill(other, operands, record);
-                let form = |(text, lower)| if is_cased { text } else { lower };
-                let holds =
-                    |text| self.items(others.clone()).any(|other| place.finds(form(other), text));
-                self.items(items).map(form).any(holds)
+impl Line {
+    /// Where a keyword is looked for.
+    fn keywords(self, record: &Record<'_>, each: &mut dyn FnMut(ValueRef<'_>)) {
+        let fields: &[_] = match self {
+            Self::Syscall | Self::WatchedCall => &[],
+            Self::Execve => {
+                return record.event.get(Field::Argv).into_iter().for_each(each);
             }
+            Self::User => {
+                return record.event.get(Field::Message).into_iter().for_each(each);
+            }
+            Self::Path => &[AuditField::Name],
+            Self::Cwd => &[AuditField::Cwd],
+            Self::Proctitle => &[AuditField::Proctitle, AuditField::Exe, AuditField::Key],
+        };
+        fields.iter().for_each(|field| field.values(self, record, each));
+    }
+
+    fn argument(self, number: u8, event: &Event, each: &mut dyn FnMut(ValueRef<'_>)) {
+        let index = usize::from(number);
+        if self == Self::Execve {
+            event
+                .argv
+                .iter()
+                .filter_map(|argv| argv.get(index))
+                .for_each(|a| each(ValueRef::Text(a)));
+        } else if let Some(register) = event.call.as_ref().and_then(|call| call.args().get(index)) {
+            each(ValueRef::Text(format!("{register:x}").as_bytes()));
         }
+    }
+}
+
+impl AuditField {
+    fn values(self, line: Line, record: &Record<'_>, each: &mut dyn FnMut(ValueRef<'_>)) {
+        let event = record.event;
+        let word = |word: &'static str| ValueRef::Text(word.as_bytes());
+        let process = event.process_after();
+        let id = |id: fn(&hk_event::Process) -> Option<u32>| {
+            process.map(|process| ValueRef::Number(id(process).unwrap_or(u32::MAX).into()))
+        };
+        let value = match self {
+            Self::Type => line.type_name().or_else(|| audit::user_type(event)).map(word),
+            Self::Arch => event
+                .call
+                .as_ref()
+                .map(|c| word(if c.abi == Abi::Arm64 { "aarch64" } else { "arm" })),
+            Self::Syscall => event.get(Field::Syscall),
+            Self::Success => succeeded(event).map(|yes| word(if yes { "yes" } else { "no" })),
+            Self::Result => {
+                succeeded(event).map(|yes| word(if yes { "success" } else { "failed" }))
+            }
+            Self::Exit => event.get(Field::Ret),
+            Self::Pid => event.get(Field::Pid),
+            Self::Ppid => event.get(Field::Ppid),
+            Self::Uid => id(|process| Some(process.uid)),
+            Self::Euid => id(|process| Some(process.euid)),
+            Self::Gid => id(|process| Some(process.gid)),
+            Self::Egid => id(|process| Some(process.egid)),
+            Self::Auid => id(|process| process.auid),
+            Self::Session => id(|process| process.session),
+            Self::Tty => event.get(Field::Tty),
+            Self::Comm => process.map(|process| ValueRef::Text(&process.comm)),
+            Self::Exe => process.and_then(|process| process.exe_path()).map(ValueRef::Text),
+            Self::Key => {
+                let keys = event.text(Field::Key).into_iter();
+                return keys
+                    .flat_map(|keys| keys.split(|&byte| byte == b','))
+                    .map(ValueRef::Text)
+                    .for_each(each);
+            }
+            Self::Argc => event.argv.as_ref().map(|argv| ValueRef::Number(argv.len() as u64)),
+            Self::Name => return record.side.paths(event).map(ValueRef::Text).for_each(each),
+            Self::NameType => Some(word(audit::name_type(event, record.side))),
+            Self::Cwd => event.get(Field::Cwd),
+            Self::Proctitle => return SigmaField::CommandLine.values(record, each),
+            Self::Operation => event.get(Field::Operation),
+            Self::Account => event.get(Field::Account),
+            Self::Id => event.get(Field::AccountId),
+            Self::Address => event.get(Field::Address),
+            Self::Terminal => event.get(Field::Terminal),
+            Self::Command => event.get(Field::Command),
+            Self::Unit => event.get(Field::Service),
+        };
+        value.into_iter().for_each(each);
     }
 }

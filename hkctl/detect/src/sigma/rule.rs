@@ -1,5 +1,7 @@
 //! Rules, once they are compiled.
 
+use std::fmt;
+use std::path::PathBuf;
 use std::str::FromStr;
 
 use hk_event::Outline;
@@ -7,10 +9,10 @@ use hk_settings::text::{fold, suggestion};
 
 use crate::sigma::correlation::Correlation;
 use crate::sigma::index::Index;
-use crate::sigma::record::Slot;
-use crate::sigma::{Loader, Skipped};
+use crate::sigma::operand::Slot;
 
 hk_abi::coded! {
+    /// How grave a rule's alerts are.
     pub enum Level: u8 {
         Informational = 0 => "informational",
         Low = 1 => "low",
@@ -31,6 +33,7 @@ impl FromStr for Level {
     }
 }
 
+/// What a rule says about itself.
 #[derive(Debug)]
 pub struct Rule {
     pub title: String,
@@ -39,7 +42,7 @@ pub struct Rule {
     pub description: Option<String>,
     pub level: Level,
     pub tags: Vec<String>,
-    /// False for a rule that only serves correlations.
+    /// It is false for a rule that only serves correlations.
     pub raises_alerts: bool,
     /// The correlations that count it, and its place in the list of each.
     pub(crate) counted_by: Vec<(usize, usize)>,
@@ -60,6 +63,21 @@ impl Rule {
     }
 }
 
+/// A rule that cannot run.
+#[derive(Debug)]
+pub struct Skipped {
+    pub file: PathBuf,
+    pub title: Option<String>,
+    pub cause: String,
+}
+
+impl fmt::Display for Skipped {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let title = self.title.as_ref().map(|title| format!(" ({title})")).unwrap_or_default();
+        write!(f, "{}{title}: {}", self.file.display(), self.cause)
+    }
+}
+
 /// The rules that run, and those that cannot.
 pub struct Rules {
     pub(crate) rules: Vec<Rule>,
@@ -69,12 +87,7 @@ pub struct Rules {
 }
 
 impl Rules {
-    pub fn builtin() -> Self {
-        let mut loader = Loader::default();
-        loader.add_builtin();
-        loader.finish().expect("a test has compiled the built-in rules")
-    }
-
+    /// The rules that run.
     pub fn runnable(&self) -> &[Rule] {
         &self.rules
     }

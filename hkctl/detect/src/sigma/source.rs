@@ -5,8 +5,8 @@ use hk_event::{Alarm, Change, Event, Field, Kind, Name, Operation, Side};
 use hk_settings::text::{fold, suggestion};
 use serde_norway::Value;
 
-use crate::sigma::auditd::{self, Line};
-use crate::sigma::record::{Operand, Own};
+use crate::sigma::auditd::Line;
+use crate::sigma::operand::{AuditField, Operand, SigmaField};
 
 /// One kind of record that a rule can be tried on. An event may make several.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -49,14 +49,15 @@ impl Source {
         }
     }
 
+    /// Whether this source's records have the field.
     pub fn has(self, operand: &Operand) -> bool {
-        use Own::*;
+        use SigmaField::*;
         let own = match (self, operand) {
             (Self::Audit(line), operand) => return line.has(operand),
             (_, Operand::Audit(_)) => return false,
             (_, &Operand::Argument(number)) => return self == Self::Any && number < 6,
             (_, Operand::Json(_)) => return true,
-            (_, Operand::Own(own)) => own,
+            (_, Operand::Sigma(own)) => own,
         };
         let is_of_file = matches!(
             self,
@@ -139,7 +140,7 @@ pub fn concerns_files(operation: Operation) -> bool {
 #[derive(Clone, Debug)]
 pub struct LogSource {
     pub sources: Vec<Source>,
-    /// Of the applications' lines, only this one's.
+    /// The application whose lines it is limited to.
     pub service: Option<String>,
 }
 
@@ -184,29 +185,30 @@ impl LogSource {
         Ok(Self { sources, service: None })
     }
 
-    /// For a filter that names no log source.
+    /// The log source of a filter that names none.
     pub fn all_but_auditd() -> Self {
         let sources =
             CATEGORIES.iter().map(|&(_, source)| source).chain([Source::Lines, Source::Any]);
         Self { sources: sources.collect(), service: None }
     }
 
-    /// A rule on a field that no record has would stay silent for ever, so that is an error.
+    /// The field of this name. It is an error if no record has it, since such a rule could never
+    /// fire.
     pub fn operand(&self, name: &str) -> Result<Operand, String> {
         let has = |operand: &Operand| self.sources.iter().any(|source| source.has(operand));
         let found = |name: &str| {
             let number = name.strip_prefix('a').and_then(|number| number.parse().ok());
             let readings = [
-                Own::from_name(name).map(Operand::Own),
-                auditd::Field::named(name).map(Operand::Audit),
+                SigmaField::from_name(name).map(Operand::Sigma),
+                AuditField::named(name).map(Operand::Audit),
                 number.map(Operand::Argument),
                 name.parse().ok().map(Operand::Json),
             ];
             readings.into_iter().flatten().find(has)
         };
         found(name).ok_or_else(|| {
-            let known = Own::ALL.iter().map(|own| own.name());
-            let known = known.chain(auditd::Field::ALL.iter().map(|field| field.name()));
+            let known = SigmaField::ALL.iter().map(|own| own.name());
+            let known = known.chain(AuditField::ALL.iter().map(|field| field.name()));
             let known = known.chain(Field::ALL.iter().map(|field| field.name()));
             let hint = suggestion(name, known.filter(|name| found(name).is_some()));
             format!("its log source has no field {name:?}{hint}")

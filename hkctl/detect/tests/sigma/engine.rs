@@ -368,3 +368,32 @@ fn a_call_that_has_not_returned_matches_at_once_and_only_once() {
     let mut detector = hk_detect::sigma::Detector::new(&rules);
     assert_eq!([&pending, &returned].map(|event| detector.check(event).len()), [1, 0]);
 }
+
+#[test]
+fn a_filter_for_one_service_leaves_the_lines_of_others_alone() {
+    let rule = "title: T\nlogsource: {service: sshd}\ndetection: {s: [accepted], condition: s}";
+    let filtered = |service: &str| {
+        let filter = "filter: {rules: any, s: [password], condition: s}";
+        matches(&compile(&format!("{rule}\n---\nlogsource: {{service: {service}}}\n{filter}")))
+            .len()
+    };
+    assert_eq!([filtered("sshd"), filtered("cron")], [0, 1]);
+}
+
+#[test]
+fn a_hosts_word_for_no_number_spoils_no_sum_and_passes_no_limit() {
+    let sum = compile(
+        "title: A\nlogsource: {product: linux}\ndetection: {s: {Message|exists: true}, condition: s}
+---
+title: Sum
+correlation: {type: value_sum, rules: [A], timespan: 1h, condition: {field: Message, gt: 10}}",
+    );
+    let comparison = load("product: linux", "s: {Message|gt: 10}, condition: s");
+    let mut story = Story::default();
+    for line in ["6", "NaN", "-inf", "infinity", "6"] {
+        story.line(&daemon(1, "/a"), "/log", line);
+    }
+    let fired = Vec::from_iter(alerts(&sum, &story.events).iter().map(|alert| alert.event.cursor));
+    assert_eq!(fired, [story.events[4].cursor]);
+    assert!(alerts(&comparison, &story.events).is_empty());
+}
