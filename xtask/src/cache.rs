@@ -8,6 +8,8 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, ensure};
 
+use crate::files;
+
 /// `$HK_CACHE`, or `hitchhiker` in the user's cache folder.
 pub fn folder() -> Result<PathBuf> {
     let variable = |name| env::var_os(name).filter(|value| !value.is_empty()).map(PathBuf::from);
@@ -48,11 +50,7 @@ pub fn entry(name: &str, make: impl FnOnce(&Path) -> Result<()>) -> Result<PathB
     }
     let _lock = lock(name)?;
     if !path.exists() {
-        let partial = folder()?.join(format!("{name}.partial"));
-        if partial.exists() {
-            fs::remove_dir_all(&partial)?;
-        }
-        fs::create_dir(&partial)?;
+        let partial = files::empty_folder(folder()?.join(format!("{name}.partial")))?;
         make(&partial)?;
         fs::rename(&partial, &path)?;
     }

@@ -6,6 +6,7 @@ use std::{env, io};
 
 use anyhow::{Context, Result, ensure};
 
+/// The two ways to run a [`Command`] that must succeed.
 pub trait Run {
     /// Runs to the end. All that the program prints goes to standard error, as progress.
     fn run(&mut self) -> Result<()>;
@@ -50,6 +51,7 @@ pub fn search_path() -> Vec<PathBuf> {
     folders
 }
 
+/// The path of a program in [`search_path`].
 pub fn find(program: &str) -> Option<PathBuf> {
     search_path().into_iter().map(|folder| folder.join(program)).find(|path| path.is_file())
 }

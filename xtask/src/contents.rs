@@ -19,7 +19,8 @@ const PACKAGES: &str = "base-files base-passwd bash bsdutils coreutils dash debi
 /// What it takes to reach the root disk and the network.
 const DRIVERS: &[&str] = &["ext4", "virtio_blk", "virtio_net"];
 
-/// For ext4, and to hash programs quickly. Later kernels have this code in their libraries.
+/// The modules for ext4's checksums, and for hashing programs quickly. Later kernels have them
+/// built in.
 const HASHES: &[&str] = &["crc32c_generic", "sha2-ce"];
 
 fn script(name: &str) -> PathBuf {
@@ -81,10 +82,11 @@ fn add_recorder_for(archive: &mut Archive, kernel: Flavour) -> Result<()> {
     archive.copy("usr/lib/hitchhiker/probes.o", &Part::Probes.get()?)
 }
 
-/// It holds nothing that differs between boots, because the monitor measures it.
+/// The guest's initramfs. It holds nothing that differs between boots, because the monitor measures
+/// it.
 pub fn initramfs(machine: &Machine, kernel: &Kernel) -> Result<Vec<u8>> {
     let hashes = HASHES.iter().filter(|module| kernel.has_module(module));
-    let of_board = machine.board.model().soc().map_or(&[][..], |soc| soc.drivers);
+    let of_board = machine.board.soc().map_or(&[][..], |soc| soc.drivers);
     let drivers = Vec::from_iter(hashes.chain(DRIVERS).chain(of_board).copied());
     let mut archive = bare_initramfs(kernel, &drivers)?;
     archive.file("init", &files::read(&script("init.sh"))?, 0o755)?;

@@ -12,8 +12,8 @@ const FOLDER: u32 = 0o040_000;
 const FILE: u32 = 0o100_000;
 const LINK: u32 = 0o120_000;
 
-/// Everything belongs to root and has no date, so equal contents give equal bytes. Names have no
-/// leading slash, and their folders are added as needed.
+/// An archive that is being written. Everything belongs to root and has no date, so equal contents
+/// give equal bytes. Names have no leading slash, and their folders are added as needed.
 #[derive(Default)]
 pub struct Archive {
     bytes: Vec<u8>,

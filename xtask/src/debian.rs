@@ -3,6 +3,7 @@
 mod apt;
 mod host;
 mod kernel;
+mod suite;
 
 use std::path::PathBuf;
 
@@ -11,33 +12,10 @@ use anyhow::Result;
 pub use self::apt::Apt;
 pub use self::host::{AUDIT_TOOLS, host_root, host_tool, unpack_for_host};
 pub use self::kernel::{Flavour, Kernel};
+pub(crate) use self::suite::configured_mirror;
+pub use self::suite::{Suite, host_architecture, mirror, security_mirror};
 use crate::cache;
-use crate::command::{Run, progress, tool};
-
-#[derive(Clone, Copy, Debug, Hash, PartialEq, Eq)]
-pub enum Suite {
-    /// Debian 12, which the build machine and the guest run.
-    Bookworm,
-    /// Debian 13.
-    Trixie,
-    /// Debian 13, with each package from its backports if they have it.
-    TrixieBackports,
-}
-
-impl Suite {
-    pub fn name(self) -> &'static str {
-        match self {
-            Self::Bookworm => "bookworm",
-            Self::Trixie => "trixie",
-            Self::TrixieBackports => "trixie-backports",
-        }
-    }
-
-    /// The release that the suite adds to, or else the suite itself.
-    fn base(self) -> Self {
-        if self == Self::TrixieBackports { Self::Trixie } else { self }
-    }
-}
+use crate::command::progress;
 
 /// Unpacks just these packages, once, and returns the folder that has their `usr/`. They are for
 /// arm64 unless a name ends in another architecture, as `pahole:amd64` does.
@@ -46,31 +24,4 @@ pub fn unpack(suite: Suite, packages: &[&str]) -> Result<PathBuf> {
         progress(format_args!("Fetching {} from {}", packages.join(", "), suite.name()));
         Apt::of(suite)?.unpack(packages, folder)
     })
-}
-
-/// Where this machine's own apt gets the suite, if it does.
-pub(crate) fn configured_mirror(suite: &str) -> Option<String> {
-    let mut query = tool("apt-get");
-    query.args(["indextargets", "--no-release-info", "--format", "$(REPO_URI)"]);
-    query.args([&format!("Release: {suite}"), "Component: main"]);
-    let mirrors = query.read().ok()?;
-    // Third parties name their suites after Debian's too.
-    let mut mirrors = mirrors.lines().filter(|mirror| mirror.contains("debian"));
-    let first = mirrors.next()?;
-    let is_whole = |mirror: &&str| mirror.trim_end_matches('/').ends_with("/debian");
-    Some(std::iter::once(first).chain(mirrors).find(is_whole).unwrap_or(first).to_owned())
-}
-
-pub fn mirror() -> String {
-    configured_mirror("bookworm").unwrap_or_else(|| "http://deb.debian.org/debian/".into())
-}
-
-pub fn security_mirror() -> String {
-    let beside_main = || format!("{}-security/", mirror().trim_end_matches('/'));
-    configured_mirror("bookworm-security").unwrap_or_else(beside_main)
-}
-
-/// Debian's name for the build machine's architecture.
-pub fn host_architecture() -> Result<String> {
-    Ok(tool("dpkg").arg("--print-architecture").read()?.trim().to_owned())
 }

@@ -32,6 +32,14 @@ pub fn walk(folder: &Path) -> Result<Vec<PathBuf>> {
     Ok(files)
 }
 
+/// Makes the folder anew, so that it is empty, and returns it.
+pub fn empty_folder(folder: PathBuf) -> Result<PathBuf> {
+    let removed = if folder.exists() { fs::remove_dir_all(&folder) } else { Ok(()) };
+    let made = removed.and_then(|()| fs::create_dir_all(&folder));
+    made.with_context(|| format!("cannot empty {}", folder.display()))?;
+    Ok(folder)
+}
+
 /// The path's last component, as text.
 pub fn name(path: &Path) -> String {
     path.file_name().unwrap_or_default().to_string_lossy().into_owned()

@@ -1,4 +1,8 @@
-//! Builds the product and runs it under QEMU.
+//! Builds the product and runs it under QEMU, for `cargo xtask` and for the system tests.
+//!
+//! A [`Part`] is one thing that is built, a [`Machine`] describes an emulated host, and a [`Guest`]
+//! is one that is running. The invariant: a guest reaches nothing but the loopback ports that its
+//! machine names, and no QEMU outlives the process that started it.
 
 #![forbid(unsafe_code)]
 
@@ -13,6 +17,9 @@ pub mod demo;
 pub mod dist;
 pub mod files;
 mod guest;
+mod image;
+mod invitation;
+mod launch;
 mod machine;
 pub mod qemu;
 pub mod recorder;

@@ -1,19 +1,21 @@
 //! One emulated host: what it is like, and its state from boot to boot.
 
-use std::collections::BTreeMap;
 use std::fs;
 use std::ops::Range;
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 use std::process::Command;
 use std::time::Duration;
 
-use anyhow::{Context, Result, ensure};
+use anyhow::Result;
 
 use crate::board::TreeEdit;
-use crate::command::{Run, progress};
+use crate::command::Run;
 use crate::debian::Flavour;
-use crate::recorder::{Invitation, Recorder};
-use crate::{Board, Guest, Part, files, qemu, tools, uefi};
+use crate::invitation::Invitation;
+use crate::{Board, Part, tools};
+
+/// The default of the setting `admin.listen`.
+const DAEMON_PORT: u16 = 4242;
 
 /// The second bank of RAM, on a machine with [`Machine::high_addresses`].
 pub const HIGH_MEMORY: Range<u64> = 1023 << 30..1024 << 30;
@@ -39,6 +41,7 @@ impl Mode {
     }
 }
 
+/// What starts the boot image.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Loader {
     /// U-Boot starts the image, which QEMU has put in RAM along with Linux.
@@ -49,7 +52,8 @@ pub enum Loader {
     Direct,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+/// The kinds of controller that the log disk can have.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, clap::ValueEnum)]
 pub enum LogDevice {
     Nvme,
     Ahci,
@@ -57,7 +61,7 @@ pub enum LogDevice {
 }
 
 impl LogDevice {
-    /// As the setting `disk.driver` has it.
+    /// Its name in the setting `disk.driver`.
     pub fn name(self) -> &'static str {
         match self {
             Self::Nvme => "nvme",
@@ -67,9 +71,10 @@ impl LogDevice {
     }
 }
 
+/// An emulated host. Change its fields, and then [boot](Self::boot) it.
 #[derive(Clone, Debug)]
 pub struct Machine {
-    /// Holds `log.img`, `admin/`, and the last boot's `console.log`.
+    /// The folder that holds `log.img`, `admin/`, and the last boot's `console.log`.
     pub state: PathBuf,
     /// The host's name in its log.
     pub name: String,
@@ -79,7 +84,7 @@ pub struct Machine {
     pub loader: Loader,
     /// What the flash holds. The default is Debian's U-Boot, which is not locked.
     pub firmware: PathBuf,
-    /// A TOML file.
+    /// A TOML file of settings.
     pub settings: Option<PathBuf>,
     /// Boots this image, and not one made from the parts and the settings.
     pub image: Option<PathBuf>,
@@ -93,11 +98,11 @@ pub struct Machine {
     pub tree_edits: Vec<TreeEdit>,
     pub gic_version: u8,
     pub smmu: bool,
-    /// One guest nanosecond for each instruction, on one CPU.
+    /// Whether time is counted in instructions: one guest nanosecond for each, on one CPU.
     pub icount: bool,
     /// The log disk's controller, if there is one.
     pub log_device: Option<LogDevice>,
-    /// For a new `log.img`, such as `64M`.
+    /// The size of a new `log.img`, such as `64M`.
     pub log_size: String,
     /// More options of the log's `-drive`, such as `throttling.iops-total=20`.
     pub log_options: Vec<String>,
@@ -127,7 +132,7 @@ pub struct Machine {
 }
 
 impl Machine {
-    /// With the kernel that the environment [chooses](Flavour::chosen).
+    /// The default machine, with the kernel that the environment [chooses](Flavour::chosen).
     pub fn new(state: impl Into<PathBuf>) -> Self {
         let kernel = Flavour::chosen();
         Self {
@@ -154,7 +159,7 @@ impl Machine {
             log_options: Vec::new(),
             log_faults: None,
             admin_port: None,
-            forwarded_port: qemu::DAEMON_PORT,
+            forwarded_port: DAEMON_PORT,
             dial_port: None,
             recorder: None,
             copies: Vec::new(),
@@ -167,10 +172,12 @@ impl Machine {
         }
     }
 
+    /// The log disk's image.
     pub fn log(&self) -> PathBuf {
         self.state.join("log.img")
     }
 
+    /// The admin folder.
     pub fn admin(&self) -> PathBuf {
         self.state.join("admin")
     }
@@ -187,114 +194,9 @@ impl Machine {
         // Half a disk would pass for a whole one next time.
         provision.read().map(drop).inspect_err(|_| drop(fs::remove_file(self.log())))
     }
-
-    /// `hkctl image`, with this machine's parts and settings and with no output named yet.
-    pub fn image_command(&self) -> Result<Command> {
-        let mut image = hkctl()?;
-        let monitor = if self.board == Board::Rme { Part::RealmMonitor } else { self.monitor };
-        image.arg("image").arg("--monitor").arg(monitor.get()?);
-        image.arg("--daemon").arg(Part::Daemon.get()?);
-        if let Some(settings) = self.whole_settings()? {
-            image.arg("--config").arg(settings);
-        }
-        if let Some(device) = self.log_device.filter(|&device| device != LogDevice::Nvme) {
-            image.args(["--driver", device.name()]);
-        }
-        if let Some(address) = self.board.model().log_controller()
-            && !self.settings_name_the_controller()?
-        {
-            image.args(["--controller", address]);
-        }
-        Ok(image)
-    }
-
-    /// `None` if they do not parse, in which case `hkctl` says what is wrong with them.
-    fn parsed_settings(&self) -> Result<Option<toml::Table>> {
-        let text = self.settings.as_deref().map(files::read).transpose()?;
-        Ok(toml::from_slice(&text.unwrap_or_default()).ok())
-    }
-
-    fn settings_name_the_controller(&self) -> Result<bool> {
-        let settings = self.parsed_settings()?.unwrap_or_default();
-        Ok(settings.get("disk").is_some_and(|disk| disk.get("controller").is_some()))
-    }
-
-    /// The settings' file. It has the board's settings too, wherever it has none itself.
-    fn whole_settings(&self) -> Result<Option<PathBuf>> {
-        let Some((mut settings, boards)) =
-            self.parsed_settings()?.zip(self.board.model().settings())
-        else {
-            return Ok(self.settings.clone());
-        };
-        for (name, mut keys) in toml::from_str::<BTreeMap<String, toml::Table>>(boards)? {
-            keys.extend(
-                settings.get(&name).and_then(|own| own.as_table().cloned()).unwrap_or_default(),
-            );
-            settings.insert(name, keys.into());
-        }
-        let file = self.state.join("board.toml");
-        files::replace(&file, settings.to_string().as_bytes(), 0o644)?;
-        Ok(Some(file))
-    }
-
-    /// Writes the boot image that this machine's parts and settings make. A server's is signed.
-    pub fn write_image(&self, out: &Path) -> Result<()> {
-        let mut image = self.image_command()?;
-        if self.board.is_uefi() {
-            image.arg("--secure-boot").arg(uefi::keys()?);
-        } else {
-            image.arg("--unsigned");
-        }
-        image.arg("--out").arg(out).read().map(drop)
-    }
-
-    /// Powers on, and returns at once. [`Guest::wait_until_ready`] waits for Linux.
-    pub fn start(&self) -> Result<Guest> {
-        let (machine, recorder) = self.with_recorder()?;
-        let (qemu, files) = machine.prepare(false)?;
-        Ok(Guest::start(self, qemu, files)?.with_recorder(recorder))
-    }
-
-    /// Powers on, and returns when recording has begun and the guest takes scripts.
-    pub fn boot(&self) -> Result<Guest> {
-        let guest = self.start()?;
-        guest.wait_until_ready()?;
-        Ok(guest)
-    }
-
-    /// Gives the terminal to a root shell in the guest, until that ends.
-    pub fn interact(&self) -> Result<()> {
-        let (machine, _recorder) = self.with_recorder()?;
-        let (mut qemu, _files) = machine.prepare(true)?;
-        progress("Booting. `exit` powers off; Ctrl-A X cuts the power.");
-        let status = qemu.status().context("cannot start QEMU")?;
-        ensure!(status.success(), "QEMU failed ({status})");
-        Ok(())
-    }
-
-    /// The machine as it is to boot, and the recorder that was started for it if it needs one.
-    fn with_recorder(&self) -> Result<(Self, Option<Recorder>)> {
-        let mut machine = self.clone();
-        if self.board == Board::Vm {
-            ensure!(self.mode != Mode::MonitorOnly, "this board has no EL2 for a monitor");
-            machine.mode = if self.mode == Mode::Protected { Mode::External } else { self.mode };
-        }
-        if machine.mode != Mode::External || self.recorder.is_some() {
-            return Ok((machine, None));
-        }
-        let (recorder, invitation) = Recorder::for_machine(self)?;
-        Ok((Self { recorder: Some(invitation), ..machine }, Some(recorder)))
-    }
-
-    fn prepare(&self, interactive: bool) -> Result<(Command, tempfile::TempDir)> {
-        tools::install(tools::TO_BOOT)?;
-        let state = self.state.display();
-        fs::create_dir_all(&self.state).with_context(|| format!("cannot make {state}"))?;
-        let files = tempfile::Builder::new().prefix("boot-").tempdir_in(&self.state)?;
-        Ok((qemu::command(self, files.path(), interactive)?, files))
-    }
 }
 
+/// A command for the checkout's own `hkctl`, which is built if need be.
 pub fn hkctl() -> Result<Command> {
     Ok(Command::new(Part::Hkctl.get()?))
 }

@@ -12,45 +12,15 @@ use std::time::Duration;
 use anyhow::{Context, Result, bail, ensure};
 
 use crate::command::{Run, tool};
-use crate::{Machine, Part, files, tools};
-
-/// Where a guest finds the recorder or a forwarder. Nothing else on its network leads anywhere.
-const GUEST_ADDRESS: &str = "10.0.2.100";
-
-/// What a guest needs in order to enrol.
-#[derive(Clone, Debug)]
-pub struct Invitation {
-    /// On the build machine's loopback.
-    pub port: u16,
-    pub token: String,
-}
-
-impl Invitation {
-    /// The arguments of `hk-agent enrol`.
-    pub fn words(&self) -> String {
-        format!("{GUEST_ADDRESS} {}\n", self.token)
-    }
-
-    pub(crate) fn forwarding(&self) -> Result<String> {
-        way_out(4243, self.port)
-    }
-}
-
-/// The option of QEMU's `-netdev` that leads from a port of [`GUEST_ADDRESS`] to one of loopback.
-/// QEMU's own forwarding would carry only one connection.
-pub(crate) fn way_out(guest_port: u16, port: u16) -> Result<String> {
-    tools::install(tools::TO_LINK)?;
-    let socat =
-        format!("socat -lf /dev/null -b 65536 FD:0,,nodelay TCP4:127.0.0.1:{port},,nodelay");
-    Ok(format!(",guestfwd=tcp:{GUEST_ADDRESS}:{guest_port}-cmd:{socat}"))
-}
+pub use crate::invitation::Invitation;
+use crate::{Machine, Part, files};
 
 /// A recorder's state folder, and the build that works on it.
 #[derive(Clone)]
 pub struct Installation {
     pub part: Part,
     pub state: PathBuf,
-    /// Stands for `/run`.
+    /// The folder that it uses in place of `/run`.
     pub runtime: PathBuf,
 }
 
@@ -111,7 +81,7 @@ impl Installation {
     }
 }
 
-/// Dropping it stops it.
+/// A running external recorder. Dropping it stops it.
 pub struct Recorder {
     pub hosts: SocketAddr,
     pub admin: SocketAddr,
@@ -134,6 +104,7 @@ impl Recorder {
         self.child.lock().unwrap_or_else(PoisonError::into_inner)
     }
 
+    /// Its process id.
     pub fn id(&self) -> u32 {
         self.child().id()
     }

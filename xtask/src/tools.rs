@@ -151,23 +151,32 @@ pub fn rust_source() -> Result<PathBuf> {
     if own.exists() {
         return Ok(own);
     }
-    let prefix = cache::entry(&name, |prefix| {
+    Ok(conda_package(&name, &format!("rust-src={version}"))?.join(LIBRARY))
+}
+
+/// Installs one package of conda-forge, without its dependencies, as the cache's folder `name`.
+pub fn conda_package(name: &str, package: &str) -> Result<PathBuf> {
+    cache::entry(name, |prefix| {
         fs::remove_dir(prefix)?;
         let mut create = tool("micromamba");
         create.args(["create", "--yes", "--no-deps", "-c", "conda-forge", "--prefix"]).arg(prefix);
-        create.arg(format!("rust-src={version}")).read().map(drop)
+        create.arg(package).read().map(drop)
+    })
+}
+
+/// Builds a crate's program into the cache, once, and returns its path. `flags` are `cargo install`'s.
+pub fn cargo_program(name: &str, version: &str, flags: &[&str]) -> Result<PathBuf> {
+    let prefix = cache::entry(&format!("{name}-{version}"), |prefix| {
+        progress(format_args!("Building {name} {version}, once"));
+        let mut install = cargo();
+        install.args(["install", "--quiet", "--locked"]).args(flags).arg("--root").arg(prefix);
+        install.arg(format!("{name}@{version}")).read().map(drop)
     })?;
-    Ok(prefix.join(LIBRARY))
+    Ok(prefix.join("bin").join(name))
 }
 
 pub fn bpf_linker() -> Result<PathBuf> {
-    let prefix = cache::entry(&format!("bpf-linker-{BPF_LINKER}"), |prefix| {
-        progress(format_args!("Building bpf-linker {BPF_LINKER}, once"));
-        let mut install = cargo();
-        install.args(["install", "--quiet", "--locked", "--root"]).arg(prefix);
-        install.arg(format!("bpf-linker@{BPF_LINKER}")).read().map(drop)
-    })?;
-    Ok(prefix.join("bin/bpf-linker"))
+    cargo_program("bpf-linker", BPF_LINKER, &[])
 }
 
 /// Python with these packages from PyPI, between spaces.

@@ -13,7 +13,7 @@ use crate::{Machine, tools};
 
 const TOOLS: &[tools::Package] = &[("swtpm", "swtpm")];
 
-/// Deleting it replaces the TPM with a new one.
+/// The TPM's state. Deleting it replaces the TPM with a new one.
 pub fn folder(machine: &Machine) -> PathBuf {
     machine.state.join("tpm")
 }

@@ -17,7 +17,7 @@ const FOLDER: &str = "boot/hitchhiker";
 static KEY: LazyLock<PathBuf> =
     LazyLock::new(|| must(u_boot::new_key(scratch("boot-key").join("boot.key"))));
 
-/// Its files can be changed while the host is off. Their names start from /boot/hitchhiker.
+/// The files in a host's /boot/hitchhiker, which can be changed while the host is off.
 pub struct BootChain {
     state: PathBuf,
 }

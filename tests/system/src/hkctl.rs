@@ -13,6 +13,7 @@ use crate::must;
 /// A command line of `hkctl`, not yet run.
 pub struct Hkctl(pub Command);
 
+/// What a run of `hkctl` printed, and how it ended.
 #[derive(Debug)]
 pub struct Ran {
     pub status: i32,
@@ -46,13 +47,13 @@ impl Hkctl {
         Ran { status, stdout: must(String::from_utf8(output.stdout)), stderr }
     }
 
-    /// Standard output, of a run that must succeed.
+    /// Runs it, asserts that it succeeds, and returns its standard output.
     #[track_caller]
     pub fn ok(self) -> String {
         self.exits(0).stdout
     }
 
-    /// A run that must end with this status.
+    /// Runs it, and asserts that it ends with this status.
     #[track_caller]
     pub fn exits(self, status: i32) -> Ran {
         let command = format!("{:?}", self.0);

@@ -26,21 +26,17 @@ pub fn scratch(name: &str) -> PathBuf {
         let lock = must(File::create(parent.join(format!(".{name}.lock"))));
         lock.try_lock().map(|()| IN_USE.lock().unwrap().push(lock)).is_ok()
     });
-    let folder = parent.join(name.unwrap());
-    if folder.exists() {
-        must(fs::remove_dir_all(&folder));
-    }
-    must(fs::create_dir(&folder));
-    folder
+    must(files::empty_folder(parent.join(name.unwrap())))
 }
 
-/// Its [`Machine`]'s fields can be changed before each boot. All boots share the log and the keys.
+/// A host under test. Its [`Machine`]'s fields can be changed before each boot, and all boots share
+/// the log and the keys.
 pub struct Host {
     machine: Machine,
 }
 
 impl Host {
-    /// One CPU, a direct boot, the default settings, and a log disk of 256 MiB.
+    /// A host with one CPU, a direct boot, the default settings, and a log disk of 256 MiB.
     pub fn new(name: &str) -> Self {
         let machine = Machine {
             cpus: 1,
@@ -123,13 +119,17 @@ impl Host {
         Hkctl::new(words).arg("--host").arg(live.address()).arg("--admin").arg(self.admin())
     }
 
-    /// The agent starts to listen only after recording has begun.
+    /// Waits until the daemon answers. The agent starts to listen only after recording has begun.
     #[track_caller]
     pub fn wait_until_listening(&self, live: &Live) {
-        while let Ran { status: 2, stderr, .. } =
-            self.hkctl_live(live, &["status", "--brief"]).run()
-        {
-            assert!(!live.has_ended(), "{stderr}\n{}", live.console());
+        loop {
+            let Ran { stdout, stderr, .. } =
+                self.hkctl_live(live, &["status", "--brief", "--format", "json"]).run();
+            // Only a daemon that has answered gives the host's id.
+            if stdout.contains("\"host_id\"") {
+                return;
+            }
+            assert!(!live.has_ended(), "{stdout}{stderr}\n{}", live.console());
             thread::sleep(Duration::from_millis(250));
         }
     }

@@ -11,14 +11,15 @@ pub fn prepare(host: &mut Host) {
     host.copies.extend([kernel.image(), initramfs]);
 }
 
-/// `last_words` is the script that the first kernel runs last. Returns when the second takes scripts.
+/// Runs `script` as the last thing under the first kernel, and returns when the second takes
+/// scripts.
 #[track_caller]
-pub fn run(host: &Host, live: &Live, last_words: &str) {
+pub fn run(host: &Host, live: &Live, script: &str) {
     let image = files::name(&must(host.kernel.fetch()).image());
     let arguments = qemu::KERNEL_ARGUMENTS;
     live.sh(&format!(
         "kexec -c -l '/opt/in/{image}' --initrd /opt/in/initramfs --append '{arguments}'"
     ));
-    live.spawn(format!("{last_words}\nkexec -e"));
+    live.spawn(format!("{script}\nkexec -e"));
     must(live.wait_for_boots(2));
 }

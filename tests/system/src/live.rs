@@ -26,7 +26,7 @@ impl Live {
         must(self.0.wait_for_console(text))
     }
 
-    /// For `hkctl --host`, if the host is [reachable](crate::Host::reachable).
+    /// The value for `hkctl --host`, if the host is [reachable](crate::Host::reachable).
     #[track_caller]
     pub fn address(&self) -> String {
         format!("127.0.0.1:{}", must(self.0.admin_port()))

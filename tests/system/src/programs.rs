@@ -2,17 +2,11 @@
 
 use std::fs;
 use std::path::PathBuf;
-use std::process::Command;
 
 use xtask::command::{Run, tool};
 use xtask::{cache, files, root, tools};
 
 use crate::must;
-
-/// Python with these packages from PyPI, between spaces.
-pub fn python_with(requirements: &str) -> Command {
-    must(tools::python_with(requirements))
-}
 
 pub(crate) fn collector() -> PathBuf {
     let source = root().join("tests/system/collector");
@@ -34,13 +28,7 @@ pub(crate) fn litewitness() -> PathBuf {
 
 pub(crate) fn minio() -> PathBuf {
     const PACKAGE: &str = "minio-server=2025.01.20.14.49.07";
-    let prefix = cache::entry(&cache::name("minio", PACKAGE), |prefix| {
-        fs::remove_dir(prefix)?;
-        let mut create = tool("micromamba");
-        create.args(["create", "--yes", "--no-deps", "-c", "conda-forge", "--prefix"]).arg(prefix);
-        create.arg(PACKAGE).read().map(drop)
-    });
-    must(prefix).join("bin/minio")
+    must(tools::conda_package(&cache::name("minio", PACKAGE), PACKAGE)).join("bin/minio")
 }
 
 /// A folder of the libraries through which Spark reads `s3a://`.

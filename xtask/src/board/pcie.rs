@@ -13,7 +13,7 @@ use dtoolkit::Node;
 
 use super::tree::{self, DeviceTree, DeviceTreeNode};
 use super::virt::Virt;
-use super::{Device, Model, TreeEdit};
+use super::{Device, LogPlace, Model, TreeEdit};
 use crate::Machine;
 
 /// The root bus of the second host. The first has all buses below it.
@@ -26,18 +26,6 @@ const UPSTREAM: &str = "x3130-upstream";
 
 /// The log controller's address after [`add_root_ports`].
 pub(super) const LOG_BEHIND_ROOT_PORT: &str = "00:04.0/00.0";
-
-/// What lies between the second host's first root port and the log controller.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum LogPlace {
-    /// Nothing.
-    RootPort,
-    /// A switch with no other device.
-    Switch,
-    /// A switch whose second port has Linux's NVMe disk. Without `acs`, its ports could pass
-    /// requests to each other unseen by the SMMU.
-    SharedSwitch { acs: bool },
-}
 
 impl LogPlace {
     /// Each port's model, name and place, parents first.

@@ -31,7 +31,7 @@ const OPTIONS: [&str; 5] = [
     "RMM=manager.bin",
     // Otherwise a seal would split a large entry of the table, and its pages' return would join it.
     "RME_GPT_MAX_BLOCK=0",
-    // The switch to the daemon does not put its state aside.
+    // The switch to the daemon does not save SME's state.
     "ENABLE_SME_FOR_NS=0",
 ];
 

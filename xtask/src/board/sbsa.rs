@@ -10,12 +10,12 @@ use std::process::Command;
 use anyhow::{Result, ensure};
 
 use super::soc::TEST_GUEST;
-use super::{Device, Model, TreeEdit, pcie, trusted_firmware};
+use super::{Device, Model, pcie, trusted_firmware};
 use crate::command::{Run, progress, tool};
 use crate::qemu::quote;
 use crate::{Machine, cache, files, tools, u_boot, uefi};
 
-/// The windows are those in the AML.
+/// The board's settings. The windows are those in its AML.
 const SETTINGS: &str = r#"
 store.when_full = "block"
 boot = { host_id = "any", allow_no_entropy = true }
@@ -86,13 +86,9 @@ impl Model for Sbsa {
     fn settings(&self) -> Option<&'static str> {
         Some(SETTINGS)
     }
-
-    fn tree_edits(&self, _: &Machine) -> Vec<TreeEdit> {
-        Vec::new()
-    }
 }
 
-/// Writes to the flash end with the boot.
+/// Adds the two flashes, whose changes end with the boot, and the EFI system partition.
 pub(crate) fn add_firmware(qemu: &mut Command, machine: &Machine) -> Result<()> {
     let folder = firmware()?;
     for file in FLASHES.map(|name| quote(&folder.join(name))) {

@@ -11,10 +11,12 @@ use dtoolkit::model::DeviceTreeProperty;
 pub use dtoolkit::model::{DeviceTree, DeviceTreeNode};
 use dtoolkit::{Node, Property, ToPropertyValue};
 
-use super::TreeEdit;
 use crate::command::{Run, tool};
 use crate::files;
 use crate::qemu::quote;
+
+/// A change to the device tree that the machine starts with.
+pub type TreeEdit = fn(&mut DeviceTree) -> Result<()>;
 
 /// Has the machine start with an edited tree, kept in `file`. The command line must be complete,
 /// because the tree also names what QEMU loads.
@@ -30,13 +32,13 @@ pub(crate) fn edit(qemu: &mut Command, edits: &[TreeEdit], file: &Path) -> Resul
 }
 
 /// The tree that QEMU makes for this command line. It is left in `file` too.
-pub(super) fn dump(qemu: &Command, file: &Path) -> Result<DeviceTree> {
+pub(crate) fn dump(qemu: &Command, file: &Path) -> Result<DeviceTree> {
     let mut dump = tool(&qemu.get_program().to_string_lossy());
     dump.args(qemu.get_args()).args(["-machine", &format!("dumpdtb={}", quote(file))]).read()?;
     read(file)
 }
 
-pub(super) fn read(file: &Path) -> Result<DeviceTree> {
+pub(crate) fn read(file: &Path) -> Result<DeviceTree> {
     hk_board::tree::parse(&files::read(file)?)
         .with_context(|| format!("{file:?} is not a device tree"))
 }

@@ -4,7 +4,7 @@
 use std::process::Command;
 
 use super::virt::Virt;
-use super::{Device, Model, TreeEdit, pcie};
+use super::{Device, Model, pcie};
 use crate::Machine;
 
 /// The ranges are those in the AML: the PCI windows, and the registers of the power button and the
@@ -46,9 +46,5 @@ impl Model for VirtUefi {
 
     fn settings(&self) -> Option<&'static str> {
         Some(SETTINGS)
-    }
-
-    fn tree_edits(&self, _: &Machine) -> Vec<TreeEdit> {
-        Vec::new()
     }
 }

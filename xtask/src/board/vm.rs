@@ -3,7 +3,7 @@
 use std::process::Command;
 
 use super::virt::Virt;
-use super::{Device, Model, TreeEdit};
+use super::{Device, Model};
 use crate::Machine;
 
 pub struct Vm;
@@ -20,9 +20,5 @@ impl Model for Vm {
 
     fn socket(&self, device: Device) -> &'static str {
         Virt.socket(device)
-    }
-
-    fn tree_edits(&self, _: &Machine) -> Vec<TreeEdit> {
-        Vec::new()
     }
 }

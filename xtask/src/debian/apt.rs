@@ -15,7 +15,7 @@ const KEYRING: &str = "/usr/share/keyrings/debian-archive-keyring.gpg";
 /// A suite's apt state, held by one user at a time.
 pub struct Apt {
     suite: Suite,
-    /// That of a package whose name gives none.
+    /// The architecture of a package whose name gives none.
     architecture: String,
     state: PathBuf,
     _lock: File,
@@ -100,7 +100,8 @@ impl Apt {
         Ok(command)
     }
 
-    /// Debian removes superseded files from its mirrors, so a failure may only mean old lists.
+    /// Tries once more with new package lists after a failure, since Debian removes superseded
+    /// files from its mirrors.
     pub(super) fn with_fresh_lists<T>(&self, attempt: impl Fn() -> Result<T>) -> Result<T> {
         attempt().or_else(|_| self.update().and_then(|()| attempt()))
     }

@@ -73,6 +73,7 @@ impl Flavour {
         Ok(cache::folder()?.join(name))
     }
 
+    /// The kernel, which is fetched into the cache on first use.
     pub fn fetch(self) -> Result<Kernel> {
         let root = cache::entry(&files::name(&self.folder()?), |root| self.unpack(root))?;
         let releases = files::list(&root.join("lib/modules"))?;

@@ -20,7 +20,7 @@ use crate::{Machine, files};
 /// How much of the console an error shows.
 const CONSOLE_LINES: usize = 40;
 
-/// Dropping it cuts the power.
+/// A machine that is powered on. Dropping it cuts the power.
 pub struct Guest {
     process: Process,
     show_console: bool,
@@ -35,11 +35,12 @@ pub struct Job<'a> {
     number: usize,
 }
 
+/// What a script printed, and how it ended.
 #[derive(Clone, Debug)]
 pub struct Output {
     pub stdout: String,
     pub stderr: String,
-    /// `None` if the guest ended first.
+    /// Its exit status, or `None` if the guest ended first.
     pub status: Option<u8>,
 }
 
@@ -84,6 +85,7 @@ impl Guest {
         self.wait(&what, |state| find_line(&state.console, &mut searched, text))
     }
 
+    /// Waits until Linux takes scripts, and its link to its own recorder is up if it has one.
     pub fn wait_until_ready(&self) -> Result<()> {
         self.wait_for_boots(1)?;
         let Some(recorder) = &self.recorder else { return Ok(()) };
@@ -167,6 +169,7 @@ impl Guest {
         Ok(())
     }
 
+    /// Waits until QEMU has ended, for whatever reason.
     pub fn wait_for_end(&self) -> End {
         let end = self.process.shared.wait(|state| state.end).unwrap_or_else(|end| end);
         self.recorder.iter().for_each(Recorder::stop);

@@ -12,6 +12,7 @@ use anyhow::{Context, Result};
 
 use super::protocol::{self, Frame};
 
+/// Why QEMU ended.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum End {
     /// The guest powered off or reset, or QEMU failed.

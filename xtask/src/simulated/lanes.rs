@@ -10,7 +10,6 @@ use hk_abi::seal::{Kind, Method, Origin, SealHeader, pid_bit};
 use hk_record::{Address, Body, Encoder, File, Slot, Socket, Thread, UNSET};
 use rustc_hash::FxHashMap;
 
-use super::Boot;
 use super::monitor::Daemon;
 
 pub const CPUS: usize = 4;
@@ -66,9 +65,10 @@ pub struct Lanes {
 }
 
 impl Lanes {
-    pub fn new(mut daemon: Daemon, boot: &Boot) -> Self {
-        daemon.stage().wall_offset = boot.start * SECOND as i64;
-        let (lanes, generation_bytes) = (Default::default(), boot.generation_bytes);
+    /// The boot starts at Unix second `start`.
+    pub fn new(mut daemon: Daemon, start: i64, generation_bytes: u64) -> Self {
+        daemon.stage().wall_offset = start * SECOND as i64;
+        let lanes = Default::default();
         let (next_deadline, next_daemon) = (DEADLINE, DAEMON_PERIOD);
         Self {
             daemon,
@@ -82,7 +82,7 @@ impl Lanes {
         }
     }
 
-    /// Lets time pass. A slot holds only until this is next called.
+    /// Lets time pass. A slot from [`Self::slot`] is valid only until then.
     pub fn wait(&mut self, nanos: u64) {
         self.now += nanos;
         if self.now < self.next_deadline {
@@ -215,7 +215,7 @@ impl Lanes {
         slot
     }
 
-    /// Returns how many records there were.
+    /// Seals and stores what is left, and returns how many records there were.
     pub fn shut_down(mut self, doubts_from: Option<u64>) -> Result<u64> {
         self.daemon.stage().now = self.now;
         self.seal(false);

@@ -25,11 +25,11 @@ const MAX_BYTES_A_RECORD: u64 = 64;
 #[derive(Clone, Copy)]
 pub struct Boot {
     pub seed: u64,
-    /// At least this many, at about 29,000 a second.
+    /// The least number of records. They come at about 29,000 a second.
     pub records: u64,
     /// When it starts, in Unix seconds.
     pub start: i64,
-    /// Of each lane.
+    /// The size of a generation, for each lane.
     pub generation_bytes: u64,
     /// Halfway through, the intruder does what no other process ever does.
     pub has_intruder: bool,
@@ -65,7 +65,7 @@ impl Boot {
 
     /// Adds it to a log disk, and returns how many records Linux made.
     pub fn record(&self, disk: &Path) -> Result<u64> {
-        let lanes = Lanes::new(Daemon::open(disk)?, self);
+        let lanes = Lanes::new(Daemon::open(disk)?, self.start, self.generation_bytes);
         let mut activity = Activity::new(lanes, self.seed);
         activity.run_until(self.records / 2);
         if self.has_intruder {

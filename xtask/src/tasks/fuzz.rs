@@ -5,8 +5,8 @@ use std::path::Path;
 use std::process::Command;
 
 use anyhow::{Result, ensure};
-use xtask::command::{Run, cargo, progress};
-use xtask::{cache, files, root, target, tools};
+use xtask::command::{Run, progress};
+use xtask::{files, root, target, tools};
 
 const CARGO_FUZZ: &str = "0.13.2";
 /// libFuzzer is C++, and one seed is a device tree's source.
@@ -27,8 +27,7 @@ pub fn run(Args { targets, seconds }: Args) -> Result<()> {
     let is_known = |name| known.contains(name);
     ensure!(targets.iter().all(is_known), "the targets are {}", known.join(", "));
     tools::install(NEEDS)?;
-    let program =
-        cache::entry(&format!("cargo-fuzz-{CARGO_FUZZ}"), install)?.join("bin/cargo-fuzz");
+    let program = tools::cargo_program("cargo-fuzz", CARGO_FUZZ, &["--debug"])?;
 
     let mut failed = if targets.is_empty() { known } else { targets };
     failed.retain(|name| {
@@ -37,13 +36,6 @@ pub fn run(Args { targets, seconds }: Args) -> Result<()> {
     });
     ensure!(failed.is_empty(), "these targets failed: {}", failed.join(", "));
     Ok(())
-}
-
-fn install(prefix: &Path) -> Result<()> {
-    progress(format_args!("Building cargo-fuzz {CARGO_FUZZ}, once"));
-    let mut install = cargo();
-    install.args(["install", "--quiet", "--locked", "--debug", "--root"]).arg(prefix);
-    install.arg(format!("cargo-fuzz@{CARGO_FUZZ}")).read().map(drop)
 }
 
 /// The corpus stays for the next run, and an input that fails is left beside it.

@@ -1,8 +1,8 @@
 //! `cargo xtask qemu`
 
+use std::io;
 use std::path::PathBuf;
 use std::process::ExitCode;
-use std::{fs, io};
 
 use anyhow::{Result, ensure};
 use clap::ValueEnum;
@@ -54,7 +54,7 @@ pub struct Args {
     log_size: String,
     /// The log disk's controller
     #[arg(long, value_name = "KIND", default_value = "nvme")]
-    log_device: Controller,
+    log_device: LogDevice,
     /// Forwards this loopback port to the daemon
     #[arg(long, value_name = "N")]
     admin_port: Option<u16>,
@@ -103,13 +103,6 @@ enum BoardName {
 }
 
 #[derive(Clone, Copy, ValueEnum)]
-enum Controller {
-    Nvme,
-    Ahci,
-    Sdhci,
-}
-
-#[derive(Clone, Copy, ValueEnum)]
 enum Boot {
     Uboot,
     Direct,
@@ -139,11 +132,7 @@ impl Args {
                 Boot::Uboot => Loader::UBoot,
                 Boot::Direct => Loader::Direct,
             },
-            log_device: Some(match self.log_device {
-                Controller::Nvme => LogDevice::Nvme,
-                Controller::Ahci => LogDevice::Ahci,
-                Controller::Sdhci => LogDevice::Sdhci,
-            }),
+            log_device: Some(self.log_device),
             settings: self.config,
             cpus: self.cpus,
             kernel: self.kernel,
@@ -163,18 +152,16 @@ impl Args {
 }
 
 pub fn run(mut args: Args) -> Result<ExitCode> {
-    // Before minutes of building, not after.
+    // The files are checked now, and not after minutes of building.
     let script = args.run.as_deref().map(files::read).transpose()?;
     for file in args.copy.iter().chain(&args.config) {
         ensure!(file.is_file(), "{} is not a file", file.display());
     }
     if args.demo {
         // The story is one boot, so the demo's own state starts anew.
-        let own_state = target().join("demo");
-        if args.state.is_none() && own_state.exists() {
-            fs::remove_dir_all(&own_state)?;
+        if args.state.is_none() {
+            args.state = Some(files::empty_folder(target().join("demo"))?);
         }
-        args.state.get_or_insert(own_state);
         demo::run(&Machine { show_console: false, ..args.machine() })?;
         return Ok(ExitCode::SUCCESS);
     }

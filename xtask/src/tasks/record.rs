@@ -19,7 +19,7 @@ const INITRAMFS: &str = "initramfs.cpio";
 #[derive(clap::Args)]
 pub struct Args {
     /// The class of controller
-    #[arg(long, value_name = "nvme|ahci|sdhci", value_parser = log_device)]
+    #[arg(long, value_name = "KIND")]
     log_device: LogDevice,
     /// Records a board through this serial port, set to raw mode, instead of QEMU
     #[arg(long, value_name = "DEVICE", conflicts_with = "from_trace")]
@@ -38,17 +38,13 @@ pub struct Args {
     out: Option<PathBuf>,
 }
 
-fn log_device(name: &str) -> Result<LogDevice> {
-    let devices = [LogDevice::Nvme, LogDevice::Ahci, LogDevice::Sdhci];
-    devices.into_iter().find(|device| device.name() == name).context("no such controller")
-}
-
 /// What it takes to show Linux one controller.
 pub struct Subject {
     pub modules: &'static [&'static str],
     pub node: &'static str,
     pub devices: &'static [&'static str],
-    /// As large as Linux and the controller allow, so that every bit of a sector's number varies.
+    /// The disk's size. It is as large as Linux and the controller allow, so that every bit of a
+    /// sector's number varies.
     disk_bytes: u64,
 }
 
@@ -182,7 +178,7 @@ mod tests {
         let out = target().join("record/test");
         for (name, committed) in hk_drivers::RECORDED {
             run(Args {
-                log_device: log_device(name).unwrap(),
+                log_device: clap::ValueEnum::from_str(name, false).unwrap(),
                 console: None,
                 config: None,
                 module: Vec::new(),

@@ -5,9 +5,10 @@ use std::process::Command;
 
 use hk_system_tests::machine::command::Run;
 use hk_system_tests::machine::tools;
-use hk_system_tests::programs::{python_with, spark_s3_libraries};
+use hk_system_tests::programs::spark_s3_libraries;
 use hk_system_tests::servers::{S3_KEY, S3_SECRET, Server, point_at_store};
 use hk_system_tests::{must, scratch};
+use xtask::tools::python_with;
 
 use crate::demo::DEMO;
 use crate::feeds::forward_demo;
@@ -44,7 +45,7 @@ fn ask(mut python: Command, prelude: &str, view: &str, queries: &[&str]) -> Vec<
 
 /// On the table in `folder/table`.
 pub fn duckdb(folder: &Path, queries: &[&str]) -> Vec<String> {
-    let mut python = python_with("duckdb==2.0.1");
+    let mut python = must(python_with("duckdb==2.0.1"));
     python.current_dir(folder);
     // As text, since Python's client needs a further package for times with a zone.
     let prelude = "import duckdb\n\
@@ -108,7 +109,7 @@ fn duckdb_answers_them_on_a_forwarders_table() {
 #[ignore = "slow"]
 fn spark_answers_the_manuals_queries_over_an_s3_store() {
     must(tools::install(&[("default-jre-headless", "java")]));
-    let (folder, mut python) = (scratch("spark"), python_with("pyspark==4.3.0"));
+    let (folder, mut python) = (scratch("spark"), must(python_with("pyspark==4.3.0")));
     let minio = store(&folder);
     point_at_store(&mut python, &minio).current_dir(folder).env("SPARK_LOCAL_IP", "127.0.0.1");
     // The last two keep it from looking for keys or a region anywhere else.
@@ -130,7 +131,7 @@ fn spark_answers_the_manuals_queries_over_an_s3_store() {
 #[test]
 #[ignore = "slow"]
 fn clickhouse_answers_the_manuals_queries_over_an_s3_store() {
-    let (folder, mut python) = (scratch("clickhouse"), python_with("chdb==4.6.0"));
+    let (folder, mut python) = (scratch("clickhouse"), must(python_with("chdb==4.6.0")));
     let minio = store(&folder);
     point_at_store(&mut python, &minio).current_dir(folder);
     let view = statement("-- ClickHouse")

@@ -7,9 +7,10 @@ use std::net::IpAddr;
 use hk_event::samples::Story;
 use hk_event::schema::Schema;
 use hk_system_tests::machine::command::Run;
-use hk_system_tests::programs::{ecs_fields, python_with};
+use hk_system_tests::programs::ecs_fields;
 use hk_system_tests::{Record, must, scratch};
 use serde_json::Value;
+use xtask::tools::python_with;
 
 use crate::demo::DEMO;
 use crate::feeds::forward_demo;
@@ -73,7 +74,7 @@ fn ocsf_fits_its_classes() {
         \x20   about = it['metadata']\n\
         \x20   for error in validator(about['version'], it['class_uid'], *about['profiles']).iter_errors(it):\n\
         \x20       print(it['class_name'], about['event_code'], error.json_path, error.message[-300:])";
-    let mut python = python_with("ocsf-json-schema==1.2.0 jsonschema==4.25.1");
+    let mut python = must(python_with("ocsf-json-schema==1.2.0 jsonschema==4.25.1"));
     let errors = must(python.args(["-c", script]).arg(path).read());
     assert!(errors.lines().count() == 1 && errors.contains("'colour'"), "{errors}");
 }

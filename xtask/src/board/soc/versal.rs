@@ -34,7 +34,8 @@ pub const VERSAL: Soc = Soc {
     kernel_arguments: "",
 };
 
-/// QEMU says so only in the tree that it makes once it has a kernel.
+/// Adds the CPUs' `enable-method`, which QEMU sets only in the tree that it makes once it has a
+/// kernel.
 fn start_cpus_by_psci(tree: &mut DeviceTree) -> Result<()> {
     node(tree, "/cpus")?.children_mut().for_each(|cpu| tree::set(cpu, "enable-method", "psci"));
     Ok(())

@@ -7,7 +7,7 @@ use std::collections::BTreeMap;
 use std::fs;
 
 use anyhow::{Context, Result};
-use xtask::{Machine, target};
+use xtask::{Machine, files, target};
 
 use self::plugin::Detail;
 use self::symbols::{Function, Symbols};
@@ -39,11 +39,7 @@ pub fn run(args: Args) -> Result<()> {
     let workloads = Vec::from_iter(all_workloads().filter(is_named));
     let take_named = |name: &str| {
         let configuration = CONFIGURATIONS.into_iter().find(|it| it.name == name);
-        let folder = target().join("profile").join(name);
-        if folder.exists() {
-            fs::remove_dir_all(&folder)?;
-        }
-        fs::create_dir_all(&folder)?;
+        let folder = files::empty_folder(target().join("profile").join(name))?;
         take(Machine::new(folder), configuration.context("no such configuration")?, &workloads)
     };
     let mut profiles = take_named(&args.configuration)?;
@@ -60,7 +56,8 @@ pub fn run(args: Args) -> Result<()> {
     Ok(())
 }
 
-/// Leaves the counts of single blocks and Linux's symbols in the machine's folder, for a closer look.
+/// Profiles the workloads. It leaves the counts of single blocks and Linux's symbols in the
+/// machine's folder, for a closer look.
 pub fn take(
     machine: Machine,
     configuration: Configuration,

@@ -8,7 +8,7 @@ use xtask::command::{Run, tool};
 use xtask::qemu::quote;
 use xtask::{Machine, root};
 
-/// In the machine's folder.
+/// The plugin's output, in the machine's folder.
 const COUNTS: &str = "counts";
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -41,7 +41,7 @@ pub fn attach(machine: &mut Machine, detail: Detail) -> Result<()> {
     Ok(())
 }
 
-/// For a guest with clients outside, which it would time out if it skipped ahead when idle.
+/// Keeps an idle guest from skipping ahead in time, which would time out its clients outside.
 pub fn idle_in_real_time(machine: &mut Machine) {
     machine.qemu_arguments.extend(["-icount", "sleep=on"].map(String::from));
 }

@@ -13,11 +13,12 @@ pub struct Function {
     pub name: String,
 }
 
-/// By their first addresses. The parts' addresses do not overlap, so one table holds them all.
+/// Functions by their first addresses. The parts' addresses do not overlap, so one table holds them
+/// all.
 pub struct Symbols(BTreeMap<u64, Function>);
 
 impl Symbols {
-    /// From the guest's `/proc/kallsyms`, which has the modules and the eBPF programs too.
+    /// Reads the guest's `/proc/kallsyms`, which has the modules and the eBPF programs too.
     pub fn of_linux(kallsyms: &str) -> Self {
         const ABOVE_FIRMWARE: u64 = 1 << 32;
         let programs = Function { part: "programs", name: "(all)".into() };
@@ -35,7 +36,8 @@ impl Symbols {
         Self(symbols)
     }
 
-    /// The loader says on the console where it has put the monitor.
+    /// Adds the monitor's and the daemon's functions. The loader says on the console where it has
+    /// put the monitor.
     pub fn add_firmware(&mut self, console: &str) -> Result<()> {
         let start =
             console.split_once("range monitor 0x").and_then(|(_, rest)| rest.split(' ').next());
@@ -57,7 +59,8 @@ impl Symbols {
     }
 }
 
-/// Of a listing in the manner of `nm`. A name with a `$` only says what kind of bytes follow.
+/// The functions in a listing like `nm`'s. A name with a `$` only says what kind of bytes follow,
+/// and is left out.
 fn code_symbols(listing: &str) -> impl Iterator<Item = (u64, &str)> {
     listing.lines().filter_map(|line| {
         let (address, rest) = line.split_once(' ')?;

@@ -9,9 +9,9 @@ use std::{fs, thread};
 
 use hk_evidence::provision::{Target, provision};
 use hk_system_tests::machine::command::{Run, tool};
-use hk_system_tests::programs::python_with;
 use hk_system_tests::servers::{S3_BUCKET, Server, make_authority, point_at_store};
 use hk_system_tests::{Record, must, scratch};
+use xtask::tools::python_with;
 
 use super::servers::{TLS, body, collected};
 use super::webhook::Webhook;
@@ -143,7 +143,7 @@ fn storm(test: &str, steps: u32, with_heavy_servers: bool) {
     let script = "import duckdb\n\
         query = \"SELECT to_json({host: host, cursor: cursor}) FROM 'table/*/*/*.parquet'\"\n\
         for row, in duckdb.sql(query).fetchall(): print(row)";
-    assert_eq!(rows(python_with("duckdb==2.0.1"), script), all);
+    assert_eq!(rows(must(python_with("duckdb==2.0.1")), script), all);
 
     let syslogged = || {
         let text = |line: &str| Record::parse(line.splitn(3, ' ').last().unwrap());
@@ -172,7 +172,7 @@ fn storm(test: &str, steps: u32, with_heavy_servers: bool) {
 
     if let [_, collector, minio] = &servers[..] {
         assert_eq!(distinct(places(collected(collector).iter().map(|(it, _)| body(it)))), all);
-        let mut python = python_with("chdb==4.6.0");
+        let mut python = must(python_with("chdb==4.6.0"));
         point_at_store(&mut python, minio);
         let script = format!(
             "import chdb, os\n\
