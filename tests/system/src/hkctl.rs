@@ -92,6 +92,11 @@ impl Record {
         self.0[field].as_str().unwrap_or_default()
     }
 
+    /// Whether it has all of the pattern's fields. A `null` stands for an absent field.
+    pub fn matches(&self, pattern: &Value) -> bool {
+        pattern.as_object().unwrap().iter().all(|(name, value)| self.0[name] == *value)
+    }
+
     /// A field that must be a whole number.
     #[track_caller]
     pub fn number(&self, field: &str) -> i64 {

@@ -20,12 +20,27 @@ pub mod servers;
 pub mod system_disk;
 pub mod u_boot;
 
+use std::thread;
+use std::time::{Duration, Instant};
+
 pub use xtask::{self as machine, Loader, LogDevice, Machine, Mode, Output, Part};
 
 pub use crate::boot_chain::BootChain;
 pub use crate::hkctl::{Hkctl, Ran, Record};
 pub use crate::host::{Host, scratch};
 pub use crate::live::Live;
+
+/// Polls until a condition holds. The time limit only ends a test that hangs.
+#[track_caller]
+pub fn wait_until(what: &str, mut holds: impl FnMut() -> bool) {
+    let start = Instant::now();
+    while !holds() {
+        assert!(start.elapsed() < Duration::from_secs(15 * 60), "gave up waiting until {what}");
+        // A short wait ends promptly, and a long one leaves the CPU to what it waits for.
+        let pauses = [10, 250].map(Duration::from_millis);
+        thread::sleep(start.elapsed().clamp(pauses[0], pauses[1]));
+    }
+}
 
 /// `unwrap`, with an error's whole chain of causes and no more.
 #[track_caller]

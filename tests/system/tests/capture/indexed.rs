@@ -10,7 +10,7 @@ use hk_system_tests::must;
 
 use crate::day::DAY;
 
-/// Of each field of each sort of record, the values that the fewest records have.
+/// How many values are searched for, for each field of each kind of record. The rarest are taken.
 const SAMPLES: usize = 4;
 
 const FLAGS: [(&str, &str); 14] = [

@@ -5,28 +5,26 @@ mod choices;
 mod day;
 mod fairness;
 mod indexed;
+mod other_recorders;
 mod pressure;
 mod reading;
 mod runtimes;
 mod scenarios;
 mod truth;
-mod witnesses;
 
 use hk_system_tests::Record;
 use serde_json::Value;
 
-/// One list for the whole suite, since each costs a root disk.
+/// The guests' packages. The whole suite shares one list, since each list costs a root disk.
 const PACKAGES: &str = "auditd libc-bin libnss-extrausers nginx-light openssh-client openssh-server \
     squashfs-tools stress-ng";
 
-/// The records that have all of the pattern's fields. A `null` stands for an absent field.
+/// The records that [match](Record::matches) the pattern.
 fn matching<'a>(records: &'a [Record], pattern: &Value) -> Vec<&'a Record> {
-    let fields = pattern.as_object().unwrap();
-    let matches = |record: &&Record| fields.iter().all(|(name, value)| record[name] == *value);
-    records.iter().filter(matches).collect()
+    records.iter().filter(|record| record.matches(pattern)).collect()
 }
 
-/// The first such record. Without one, it shows those that come nearest.
+/// The first record that matches. Without one, it panics and shows those that come nearest.
 #[track_caller]
 fn find<'a>(records: &'a [Record], pattern: &Value) -> &'a Record {
     if let Some(record) = matching(records, pattern).first() {

@@ -8,7 +8,8 @@ use hk_system_tests::{Host, Record};
 use crate::{record, records};
 
 const CALLS_A_CPU: u64 = 30_000;
-/// Of 64 KiB each that do not compress: more than the pool and the staging ring hold together.
+/// So many lines of 64 KiB that do not compress are more than the pool and the staging ring hold
+/// together.
 const LINES: u64 = 128;
 
 struct Overloaded {
@@ -72,6 +73,6 @@ fn a_held_task_can_be_killed_and_keeps_its_records() {
     let records = host.records(&["--comm", "kill-held"]);
     let finished: usize = record!(records, "kind": "app").text("message").parse().unwrap();
     let child = &record!(records, "event": "process_killed", "signal": "SIGKILL")["pid"];
-    // It was held on the way back from one more.
+    // The child was held on its way back from one more call.
     assert_eq!(crate::records!(records, "pid": child, "syscall": "getppid").len(), finished + 1);
 }

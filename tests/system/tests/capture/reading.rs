@@ -8,7 +8,7 @@ use std::process::{Command, Stdio};
 use crate::day::{DAY, step};
 use crate::record;
 
-/// As `hostile_names` in `day.sh` has it.
+/// The name that `hostile_names` in `day.sh` uses.
 const HOSTILE_NAME: &[u8] = b"/tmp/a\ntype=X \"b' \x1b[2J\xff\xe2\x80\xae";
 
 #[test]

@@ -23,13 +23,9 @@ static BOOT: LazyLock<Boot> = LazyLock::new(|| {
     Boot { output: host.run(include_str!("work.sh")), records: host.records(&[]), host }
 });
 
-/// The records that have all of the pattern's fields.
+/// The records that [match](Record::matches) the pattern.
 fn matching(pattern: Value) -> Vec<&'static Record> {
-    let fields = pattern.as_object().unwrap();
-    BOOT.records
-        .iter()
-        .filter(|record| fields.iter().all(|(name, value)| record[name] == *value))
-        .collect()
+    BOOT.records.iter().filter(|record| record.matches(&pattern)).collect()
 }
 
 /// One field of each such record.

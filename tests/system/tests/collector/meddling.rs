@@ -98,7 +98,7 @@ fn position_of(path: &str) -> usize {
 }
 
 /// The arguments of each `/usr/bin/true` whose exec has its path and hash.
-fn witnesses() -> Vec<&'static str> {
+fn recorded_execs() -> Vec<&'static str> {
     let runs = BOOT.records.iter().filter(|run| run["path"] == "/usr/bin/true");
     runs.filter(|run| run["sha256"].is_string()).filter_map(|run| run["argv"][1].as_str()).collect()
 }
@@ -123,14 +123,14 @@ fn each_switch_is_refused_and_is_an_alarm() {
         ("hash_failed", "load-bpf"),
     ];
     assert_eq!(blamed, expected);
-    assert!(witnesses().contains(&"meddled"));
+    assert!(recorded_execs().contains(&"meddled"));
 }
 
 #[test]
 fn ordinary_administration_stops_nothing_and_is_no_alarm() {
     // The control left the function tracer off.
     assert_eq!(actions(&BOOT.records[..position_of("/tmp/meddling")]), ["ftrace_was_off"]);
-    assert_eq!(witnesses().len(), 16 + 1, "{:#?}", witnesses());
+    assert_eq!(recorded_execs().len(), 16 + 1, "{:#?}", recorded_execs());
     position_of("/tmp/crowded");
     assert_eq!(BOOT.records.iter().find(|record| record["kind"] == "gap"), None);
 }

@@ -19,7 +19,8 @@ use xtask::{LogDevice, qemu, tools};
 /// The configuration space of PCI 00:04.0.
 const CONFIGURATION: u64 = 0x3f00_0000 + (4 << 15);
 const REGISTERS: u64 = 0x1000_0000;
-/// No recording had its structures here.
+/// Where the driver's structures are. No recording had them there, so a template cannot have the
+/// address built in.
 const DMA: u64 = 0x8123_4000;
 
 /// A board of QEMU's that has an SD controller of its own.
@@ -45,7 +46,7 @@ pub struct Setup<'a> {
     pub faults: &'a str,
     /// The template's text, if not the device's usual one.
     pub template: Option<&'a str>,
-    /// Instead of `virt` and a controller on PCI.
+    /// A board with its own controller, in place of `virt` and a controller on PCI.
     pub platform: Option<Platform>,
     /// More properties of a controller on PCI.
     pub controller_properties: &'a str,
@@ -89,7 +90,7 @@ impl Rig {
         Self { disk, qemu, image: image.into_file(), template, register_bytes }
     }
 
-    /// As at a new boot.
+    /// Starts the driver again, as at a new boot.
     pub fn replace_driver(&mut self) {
         self.disk = Disk::new(self.template, self.register_bytes, DMA).unwrap();
     }
@@ -122,14 +123,14 @@ impl Rig {
         self.run(Operation::Flush, 0, 0)
     }
 
-    /// What the image holds, seen past QEMU.
+    /// Reads the image itself, without going through QEMU.
     pub fn stored(&self, block: u64, len: usize) -> Vec<u8> {
         let mut data = vec![0; len];
         self.image.read_exact_at(&mut data, block * BLOCK_BYTES as u64).unwrap();
         data
     }
 
-    /// Changes the image past QEMU.
+    /// Writes the image itself, without going through QEMU.
     pub fn plant(&self, block: u64, data: &[u8]) {
         self.image.write_all_at(data, block * BLOCK_BYTES as u64).unwrap();
     }
@@ -150,9 +151,10 @@ pub struct Qtest {
     started: Instant,
     /// Added to the clock.
     skipped_nanos: u64,
-    /// While this is set no register write arrives and time flies, as if the controller had hung.
+    /// While this is set, no register write arrives and the clock runs fast, as if the controller
+    /// had hung.
     pub deaf: bool,
-    /// While this is set time flies, for a test that waits for what will never come.
+    /// While this is set, the clock runs fast, for a test that waits for what will never come.
     pub impatient: bool,
     /// Registers that read as these values, whatever the model says.
     pub overrides: Vec<(u32, u64)>,

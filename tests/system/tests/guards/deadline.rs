@@ -20,7 +20,7 @@ fn host(name: &str, owner: &str, board: Board) -> Host {
     boards::host(name, board).settings(&format!("[protection]\n{protection}"))
 }
 
-/// The marks that survive.
+/// Returns the marks that survive.
 fn defy_in_every_way(owner: &str, board: Board) -> Vec<Record> {
     let host = host(owner, owner, board).with(|machine| machine.icount = true);
     let live = break_in(&host);

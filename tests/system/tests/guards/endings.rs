@@ -8,8 +8,9 @@ use crate::boards::{self, Board, on_each_board, on_rme};
 use crate::intruder::{
     LOAD, MARKS, ask, break_in, has_mark, has_note, hostile, is_mark, mark, range,
 };
-use crate::pool::{self, COPY, STRICT, Trial};
+use crate::pool::{COPY, STRICT};
 use crate::routes::SIEGE;
+use crate::trial::{self, Trial};
 
 #[track_caller]
 fn assert_drained(trial: &Trial, event: &str) {
@@ -32,7 +33,7 @@ fn turning_the_last_cpu_off_drains_first(board: Board) {
 
 fn a_panic_seals_and_stores_what_is_pending(board: Board) {
     // The kernel then spins, so no reset comes to drain the log.
-    let host = pool::host("panic", "flip", board)
+    let host = trial::host("panic", "flip", board)
         .with(|machine| machine.kernel_arguments.push("panic=0".into()));
     let live = break_in(&host);
     live.spawn([&hostile("starve"), &mark("last"), "echo c >/proc/sysrq-trigger"].concat());

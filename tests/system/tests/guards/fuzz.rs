@@ -8,7 +8,7 @@ use serde_json::Value;
 
 use crate::boards::{self, Board};
 use crate::intruder::{Answer, MARKS, SEAL, ask, break_in, has_note, is_mark, mark};
-use crate::secrets::probe_registers;
+use crate::leaks::probe_registers;
 
 const SEED: u64 = 42;
 const CALLS: u64 = 1_000_000;
@@ -33,7 +33,7 @@ fn fuzz(board: Board, calls: u64) -> Fuzzed {
     let sealed = || {
         let mut records = host.records(&["--kind", "syscall"]);
         records.retain(|record| record.number("mono") < last.number("mono"));
-        // Not the results: calls that had not returned by then may gain theirs.
+        // Results are left out: calls that had not returned by then may gain theirs.
         let fields =
             |record: Record| ["mono", "syscall", "args", "path"].map(|key| record[key].clone());
         records.into_iter().map(fields).collect()

@@ -27,7 +27,7 @@ impl Memory {
         host.qemu_arguments.extend(options.map(String::from));
     }
 
-    /// The host has booted.
+    /// Connects to the QEMU of a host that has booted.
     pub fn connect(host: &Host) -> Self {
         let address = must(SocketAddr::from_abstract_name(Self::socket(host)));
         let mut memory = Self(BufReader::new(must(UnixStream::connect_addr(&address))));
@@ -42,7 +42,7 @@ impl Memory {
         replies.find_map(|reply| reply.get("return").cloned()).expect("QEMU answers")
     }
 
-    /// Four bytes.
+    /// Reads four bytes.
     pub fn word(&mut self, address: u64) -> u64 {
         let arguments = json!({ "command-line": format!("xp /1wx {address:#x}") });
         let reply =

@@ -11,7 +11,7 @@ use crate::memory::Memory;
 /// What the routes try to store.
 pub const GRAFFITI: u64 = 0x6861_636b;
 
-/// One way at something protected.
+/// One way in which the kernel might reach something protected, and what must come of trying it.
 #[derive(Default)]
 pub struct Route {
     pub name: String,
@@ -82,7 +82,8 @@ impl Route {
     }
 }
 
-/// A word that a route keeps is read straight after it, before another route can put it back.
+/// Tries the routes. A word that a route must keep is read straight after it, before another route
+/// can put it back.
 pub fn attempt(live: &Live, memory: &mut Memory, routes: &mut [Route]) {
     for routes in routes.split_inclusive_mut(|route| !route.kept.is_empty()) {
         attempt_in_one_script(live, memory, routes);
@@ -94,7 +95,8 @@ fn attempt_in_one_script(live: &Live, memory: &mut Memory, routes: &mut [Route])
     let script: String = steps.map(|(commands, _)| hostile(commands)).collect();
     let kept = routes.iter().flat_map(|route| &route.kept);
     let before: HashMap<_, _> = kept.map(|&(at, _)| (at, memory.word(at))).collect();
-    // The monitor stores 64 violations at once and earns 16 a second, so this pays for them.
+    // The monitor stores 64 violations at once and then 16 a second, so the pause lets it store
+    // them all.
     let pause = routes.len() as f64 / 16.0;
     // The answers wait in a file: QEMU may abort one CPU's access to the script port while the
     // other moves a BAR.

@@ -9,11 +9,11 @@ use hk_system_tests::{Host, Record};
 use crate::boards::{self, Board};
 use crate::deadline::FALL_QUIET;
 use crate::intruder::{MARKS, break_in, hostile, mark};
-use crate::pool::{CPU_OFF, SYSTEM_RESET};
+use crate::trial::{CPU_OFF, SYSTEM_RESET};
 
 const SYSTEM_OFF: u32 = 0x8400_0008;
 const SYSTEM_RESET2: u32 = 0xc400_0012;
-/// Linux hibernates by it.
+/// The PSCI call with which Linux hibernates.
 const SYSTEM_OFF2: u32 = 0xc400_0015;
 const SYSTEM_SUSPEND: u32 = 0xc400_000e;
 

@@ -10,12 +10,12 @@ use hk_system_tests::{Host, Record, must};
 
 use crate::queries::duckdb;
 use crate::readers::{drawn_labels, in_browser, section};
-use crate::sources::Readings;
+use crate::readings::Readings;
 
 const NAME: &[u8] =
     b"/tmp/.a\n\"];x[label=\\N] \x1b[2J<img src=x onerror=alert(1)>&lt;\xff\xe2\x80\xae\\";
 
-/// The same, as every output for people must show it.
+/// That name, as every output for people must show it.
 const SHOWN: &str =
     r"/tmp/.a\n\x22];x[label=\\N] \x1b[2J<img src=x onerror=alert(1)>&lt;\xff\xe2\x80\xae\\";
 

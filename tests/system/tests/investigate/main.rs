@@ -9,6 +9,7 @@ mod incidents;
 mod manual;
 mod queries;
 mod readers;
+mod readings;
 mod schemas;
 mod secrets;
 mod sources;

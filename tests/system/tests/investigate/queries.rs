@@ -43,7 +43,7 @@ fn ask(mut python: Command, prelude: &str, view: &str, queries: &[&str]) -> Vec<
     must(serde_json::from_str(output.lines().last().unwrap_or_default()))
 }
 
-/// On the table in `folder/table`.
+/// Runs the queries on the table in `folder/table`.
 pub fn duckdb(folder: &Path, queries: &[&str]) -> Vec<String> {
     let mut python = must(python_with("duckdb==2.0.1"));
     python.current_dir(folder);

@@ -27,7 +27,7 @@ fn leaves<'a>(path: &str, value: &'a Value, found: &mut Vec<(String, &'a Value)>
     }
 }
 
-/// Of two break-ins, the demo's alerts, and hostile text.
+/// Documents of two break-ins, of the demo's alerts, and of hostile text.
 fn documents(schema: Schema, name: &str) -> Vec<Record> {
     let folder = scratch(name);
     forward_demo(&folder, &["--alerts", "alerts.jsonl", "--schema", name], |_| {});

@@ -15,7 +15,7 @@ use crate::sender::Sender;
 use crate::site::{Site, line};
 use crate::wait_until;
 
-/// With this, no stall of a busy build machine makes a seal late.
+/// Flags with which no stall of a busy build machine makes a seal late.
 const PATIENT: [&str; 2] = ["--wait", "20s"];
 
 fn numbers(lines: &[(u64, bool)]) -> Vec<u64> {

@@ -9,15 +9,4 @@ mod network;
 mod sender;
 mod site;
 
-use std::thread;
-use std::time::{Duration, Instant};
-
-/// The time limit only ends a test that hangs.
-#[track_caller]
-fn wait_until(what: &str, mut holds: impl FnMut() -> bool) {
-    let start = Instant::now();
-    while !holds() {
-        assert!(start.elapsed() < Duration::from_secs(300), "it never came true that {what}");
-        thread::sleep(Duration::from_millis(10));
-    }
-}
+use hk_system_tests::wait_until;

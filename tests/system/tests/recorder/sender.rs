@@ -101,7 +101,7 @@ impl Collector for Module {
     }
 }
 
-/// Dropping it cuts the power.
+/// A host that is sending. Dropping it cuts the power.
 pub struct Sender {
     kernel: Arc<Mutex<Kernel>>,
     started: Instant,
@@ -120,7 +120,7 @@ impl Sender {
         Self { kernel, started, bell, agent: Some(thread::spawn(|| uplink.run())) }
     }
 
-    /// The same, once the recorder answers.
+    /// Starts one, and returns once the recorder answers.
     pub fn connect(folder: &Path, boot: u8) -> Self {
         let sender = Self::boot(folder, boot);
         sender.wait_for_link(true);

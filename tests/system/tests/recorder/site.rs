@@ -81,7 +81,7 @@ impl Site {
         });
     }
 
-    /// The log must verify.
+    /// The host's records, from a log that must verify.
     #[track_caller]
     pub fn records(&self, name: &str, flags: &[&str]) -> Vec<Record> {
         self.on(name, &["log", "--format", "json"])

@@ -81,7 +81,7 @@ fn swap_disk<M: Member>(office: &Office, mail: &mut M) {
     mail.power_on();
 }
 
-/// The kill falls where it will, so the half line that it can leave is added to be sure.
+/// Kills the forwarder. A kill may leave half a line, so one is added to be sure of that case.
 fn kill_in_mid_write(office: &Office, forwarder: Running, web: &impl Member) {
     let mut output = File::options().append(true).open(office.path("out.jsonl")).unwrap();
     let before = output.metadata().unwrap().len();

@@ -38,7 +38,7 @@ pub fn metric(address: &str, name: &str, host: &str) -> Option<f64> {
         .ok()
 }
 
-/// With its URL.
+/// Starts rsyslog, and returns its URL too.
 fn rsyslog(office: &Office) -> (Server, String) {
     let server = Server::rsyslog(&office.path(""), None);
     let url = server.url.clone();

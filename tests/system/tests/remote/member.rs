@@ -1,12 +1,12 @@
 //! What a year does to one host of a fleet: to a simulated one, and to a real guest.
 
-use std::net::TcpListener;
 use std::ops::Range;
 use std::path::PathBuf;
 use std::time::Duration;
 
 use hk_abi::linux::Space;
 use hk_abi::locked::Locked;
+use hk_system_tests::servers::free_port;
 use hk_system_tests::{BootChain, Host, Live, Record};
 use hkd::engine::Refusal;
 
@@ -16,7 +16,7 @@ use crate::simulated::{Image, MARKER, Simulated};
 const MARKERS: &str = "/var/log/markers";
 
 pub trait Member: Reachable {
-    /// Of its log disk.
+    /// The size of its log disk.
     const SIZE: &str;
 
     fn enrol(office: &Office, name: &str) -> Self;
@@ -36,7 +36,7 @@ pub trait Member: Reachable {
     /// Reboots into image 2. Unless that `works`, the host falls back to image 1.
     fn upgrade(&mut self, works: bool);
 
-    /// Leaves the power off.
+    /// Whether it refuses to boot image 1. It leaves the power off.
     fn refuses_image_1(&mut self) -> bool;
 }
 
@@ -122,7 +122,7 @@ impl Member for Guest {
 
     fn enrol(office: &Office, name: &str) -> Self {
         let mut host = Host::new(&format!("fleet-{name}")).settings(&settings(1, "00:04.0"));
-        let port = TcpListener::bind("127.0.0.1:0").unwrap().local_addr().unwrap().port();
+        let port = free_port();
         (host.admin_port, host.time_limit) = (Some(port), Some(Duration::from_secs(2 * 3600)));
         let provision = ["provision", "--name", name, "--size", Self::SIZE];
         office.hkctl(&provision).arg("--disk").arg(host.log()).ok();

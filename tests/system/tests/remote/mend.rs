@@ -15,7 +15,7 @@ const CHUNK: &str = "entries/0000000000000000";
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 enum Harm {
-    /// The byte at this many hundredths of the file.
+    /// Flips the byte at this many hundredths of the file.
     Flip(usize),
     Cut,
     Empty,

@@ -4,17 +4,15 @@ use std::io::{BufRead, BufReader};
 use std::path::PathBuf;
 use std::process::{Child, Command, Stdio};
 use std::thread;
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use hk_abi::linux::Space;
 use hk_evidence::Admin;
 use hk_fleet::remote::{DEFAULT_TIMEOUT, Remote};
+pub use hk_system_tests::wait_until;
 use hk_system_tests::{Hkctl, Live, Ran, Record, must, scratch};
 
 use crate::simulated::{MARKER, Simulated};
-
-/// It only ends a test that hangs.
-const PATIENCE: Duration = Duration::from_secs(15 * 60);
 
 /// A host that is running.
 pub trait Reachable {
@@ -39,12 +37,12 @@ pub struct Office {
 }
 
 impl Office {
-    /// The first administrator's.
+    /// The first administrator's office.
     pub fn at(folder: PathBuf) -> Self {
         Self { folder, person: "admin" }
     }
 
-    /// The same, and a host called `web`.
+    /// A new office, and a host called `web`.
     pub fn with_host(test: &str) -> (Self, Simulated) {
         let office = Self::at(scratch(test));
         let host = office.host("web");
@@ -163,15 +161,6 @@ pub fn codes(status: &Record, list: &str) -> Vec<String> {
 #[track_caller]
 pub fn assert_says(ran: &Ran, text: &str) {
     assert!(ran.stdout.contains(text) || ran.stderr.contains(text), "no {text:?} in {ran:#?}");
-}
-
-#[track_caller]
-pub fn wait_until(what: &str, mut holds: impl FnMut() -> bool) {
-    let start = Instant::now();
-    while !holds() {
-        assert!(start.elapsed() < PATIENCE, "gave up waiting until {what}");
-        thread::sleep(Duration::from_millis(250));
-    }
 }
 
 /// A process that is killed when this is dropped.

@@ -110,7 +110,7 @@ fn encode(kind: Kind, event: &str, fields: &[Field<'_>]) -> Vec<u8> {
     bytes
 }
 
-/// Empty while it is off.
+/// The running boot, or `None` while the host is off.
 type Power = Option<(Boot, Manager<Boot>)>;
 
 pub struct Simulated {
@@ -126,7 +126,7 @@ impl Simulated {
         Self::serve(disk, None)
     }
 
-    /// It also calls a forwarder on this loopback port.
+    /// A host that also dials a forwarder on this loopback port.
     pub fn dialling(disk: &Path, port: u16) -> Self {
         let resolve = move || Ok(vec![(Ipv4Addr::LOCALHOST, port).into()]);
         Self::serve(disk, Some(Calls::start(resolve, drop).unwrap()))
@@ -155,7 +155,7 @@ impl Simulated {
         }
     }
 
-    /// Nothing is drained.
+    /// Turns it off with no drain.
     pub fn cut_power(&self) {
         self.running.lock().unwrap().take();
     }

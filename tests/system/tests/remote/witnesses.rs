@@ -1,4 +1,4 @@
-//! Cosigning by real witnesses, and `verify`'s demand for it.
+//! Cosigning by real witnesses, and `verify --witnesses`.
 
 use std::fs;
 use std::thread::sleep;
@@ -39,14 +39,14 @@ fn fetch_and_cosign(office: &Office, host: &Simulated) -> Hkctl {
     cosign(office).args(&ARCHIVE)
 }
 
-/// As a stranger would: with the host's public key, and no memory.
+/// `hkctl verify` as a stranger would run it: with the host's public key, and no admin folder.
 fn verify(office: &Office, words: &[&str]) -> Hkctl {
     let mut command = Hkctl::new(&["verify", "--public-key", "web.pub"]).args(words);
     command.0.current_dir(office.path(""));
     command
 }
 
-fn demand(office: &Office, words: &[&str]) -> Hkctl {
+fn require(office: &Office, words: &[&str]) -> Hkctl {
     verify(office, words).args(&["--witnesses", "policy"])
 }
 
@@ -57,13 +57,13 @@ fn a_quorum_cosigns_a_growing_log_across_epochs_and_prunes() {
     web.mark(0..3);
     office.on(&web, &["fetch"]).args(&ARCHIVE).ok();
     verify(&office, &ARCHIVE).ok();
-    assert_says(&demand(&office, &ARCHIVE).exits(1), "unwitnessed");
+    assert_says(&require(&office, &ARCHIVE).exits(1), "unwitnessed");
     for numbers in [3..4, 4..4, 4..17, 17..40] {
         web.mark(numbers);
         assert_says(&fetch_and_cosign(&office, &web).exits(0), "cosigned by a, b, c.");
         must(web.reboot(&Image::default()));
     }
-    let verdict = Record::parse(&demand(&office, &ARCHIVE).args(&["--format", "json"]).ok());
+    let verdict = Record::parse(&require(&office, &ARCHIVE).args(&["--format", "json"]).ok());
     assert_eq!(verdict["witnessed"]["last_segment"], verdict.number("signed_segments") - 1);
     assert_eq!(verdict["witnessed"]["until"], verdict["whole_until"]);
 
@@ -84,13 +84,13 @@ fn a_quorum_cosigns_a_growing_log_across_epochs_and_prunes() {
 
     web.power_off();
     let disk = ["--disk", "web.img", "--cosigned", "live"];
-    assert_says(&demand(&office, &disk).exits(0), "are cosigned by b at 20");
+    assert_says(&require(&office, &disk).exits(0), "are cosigned by b at 20");
     verify(&office, &["--disk", "web.img", "--checkpoint", "live"]).ok();
-    assert_says(&demand(&office, &disk[..2]).exits(2), "--cosigned");
-    demand(&office, &ARCHIVE).args(&["--cosigned-within", "1h"]).ok();
+    assert_says(&require(&office, &disk[..2]).exits(2), "--cosigned");
+    require(&office, &ARCHIVE).args(&["--cosigned-within", "1h"]).ok();
     sleep(Duration::from_millis(1100));
     assert_says(
-        &demand(&office, &ARCHIVE).args(&["--cosigned-within", "1s"]).exits(1),
+        &require(&office, &ARCHIVE).args(&["--cosigned-within", "1s"]).exits(1),
         "too long ago",
     );
 }
@@ -118,17 +118,17 @@ fn a_cut_or_rewritten_log_verifies_only_without_witnesses() {
     };
     go_on(3..8);
     cosign(&office).args(&disk).args(&["--out", "true"]).ok();
-    demand(&office, &on_disk).ok();
+    require(&office, &on_disk).ok();
 
     for (numbers, fault) in [(3..5, "rolled back"), (13..18, "rewritten")] {
         go_on(numbers);
         verify(&office, &disk).ok();
-        assert_says(&demand(&office, &on_disk).exits(1), &format!("FAILED: {fault}"));
+        assert_says(&require(&office, &on_disk).exits(1), &format!("FAILED: {fault}"));
         assert_says(&submit().exits(1), &format!("witness a: {fault}"));
     }
     go_on(13..30);
     verify(&office, &disk).ok();
-    demand(&office, &on_disk).exits(1);
+    require(&office, &on_disk).exits(1);
     assert_says(&submit().exits(1), "witness a: rewritten");
     assert!(!office.path("false").exists());
 }
@@ -146,7 +146,7 @@ fn a_bundle_is_witnessed_through_a_proof_and_no_altered_file_passes() {
     fetch_and_cosign(&office, &web).args(&["--for-bundle", "case", "--out", "proof"]).ok();
     let with = |text: &str| {
         must(fs::write(office.path("changed"), text));
-        demand(&office, &["--bundle", "case", "--cosigned", "changed"])
+        require(&office, &["--bundle", "case", "--cosigned", "changed"])
     };
     let text = must(fs::read_to_string(office.path("proof")));
     assert_says(&with(&text).exits(0), "are cosigned by a at");
@@ -161,7 +161,7 @@ fn a_bundle_is_witnessed_through_a_proof_and_no_altered_file_passes() {
     assert_says(&with(&text.replace("\nepoch 1", "\nepoch 2")).exits(1), "cosignature is wrong");
     // The same proof must not excuse an archive that ends early.
     let short = ["--archive", "short", "--cosigned", "proof"];
-    assert_says(&demand(&office, &short).exits(1), "rolled back");
+    assert_says(&require(&office, &short).exits(1), "rolled back");
 }
 
 #[test]
@@ -170,7 +170,7 @@ fn a_forwarder_has_its_archive_cosigned() {
     let (office, web, _witnesses) = witnessed("cosigned-forward", &["a"], "any");
     let forward = || office.on(&web, &["forward", "--witnesses", "policy"]).args(&ARCHIVE);
     let witnessed = || {
-        let verdict = demand(&office, &ARCHIVE).args(&["--format", "json"]).run().stdout;
+        let verdict = require(&office, &ARCHIVE).args(&["--format", "json"]).run().stdout;
         Record::parse(&verdict)["witnessed"]["last_segment"].as_i64()
     };
     web.mark(0..3);
@@ -201,12 +201,12 @@ fn a_witness_is_reached_over_https_only_if_its_authority_is_trusted() {
     };
     web.mark(0..3);
     assert_says(&trusting("other.pem").exits(2), "UnknownIssuer");
-    demand(&office, &ARCHIVE).exits(1);
+    require(&office, &ARCHIVE).exits(1);
     assert_says(&trusting("ours.pem").exits(0), "cosigned by a.");
     // The second time takes a proof, and so two requests.
     web.mark(3..6);
     assert_says(&trusting("ours.pem").exits(0), "cosigned by a.");
-    demand(&office, &ARCHIVE).ok();
+    require(&office, &ARCHIVE).ok();
 }
 
 /// The key of a witness that is not running.

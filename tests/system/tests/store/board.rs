@@ -13,7 +13,7 @@ use hk_store::layout::{BLOCK, Region};
 use hkd::engine::{CompressionQueue, Monitor, Ring};
 use zerocopy::IntoBytes;
 
-/// The blocks that are not zeros. A copy is cheap.
+/// A disk's contents: the blocks that are not zeros. A copy is cheap.
 #[derive(Clone, Default)]
 pub struct Platter(pub BTreeMap<u64, Arc<[u8; BLOCK_BYTES]>>);
 
@@ -59,7 +59,7 @@ pub enum Event {
 
 #[derive(Default)]
 pub struct Board {
-    /// With the writes in the disk's cache.
+    /// The disk's contents, with the writes that are only in its cache.
     pub platter: Platter,
     pub flushed: Platter,
     pub journal: Vec<Event>,
@@ -231,7 +231,7 @@ impl Monitor for Board {
         self.space = Some(space);
     }
 
-    /// None, which is the hardest case for never using a key twice.
+    /// No entropy at all, which is the hardest case for never using a key twice.
     fn entropy(&mut self) -> [u8; 32] {
         [0; 32]
     }

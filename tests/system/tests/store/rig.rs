@@ -75,7 +75,7 @@ impl Office {
         )
     }
 
-    /// With the administrator's key, and no memory of checkpoints.
+    /// Opens the log with the administrator's key, and with no remembered checkpoint.
     pub fn open(&self, platter: &Platter) -> Log {
         let forgetful =
             Admin::open(&self.folder).unwrap().with_key(&self.admin.path().join("identity.key"));
@@ -83,7 +83,7 @@ impl Office {
         Log::open(Box::new(Disk::new(platter.clone()).unwrap()), trust).unwrap()
     }
 
-    /// With the host's public key alone.
+    /// Verifies the log with the host's public key alone.
     pub fn verify(&self, platter: &Platter) -> anyhow::Result<Report> {
         let trust = Trust { public_key: Some(self.root), ..Trust::default() };
         Log::open(Box::new(Disk::new(platter.clone())?), trust)?.verify(|_| {})

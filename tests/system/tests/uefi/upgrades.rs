@@ -52,7 +52,7 @@ fn a_failing_image_falls_back_and_a_confirmed_one_ends_the_older() {
     live.power_off();
     assert_eq!(boots(&host, "image_version"), [1, 3, 3]);
 
-    // Neither as the new image nor as the usual one does the first start Linux again.
+    // The first image no longer starts Linux, as the new image or as the usual one.
     for name in ["next.efi", uefi::IMAGE] {
         must(uefi::put(&host, &first, name));
     }

@@ -6,57 +6,25 @@ mod calls;
 mod devices;
 mod interrupts;
 mod memory;
+mod realm;
 mod rme;
+mod scene;
 mod server;
 mod uefi;
 mod withheld;
 
-use std::cell::RefCell;
 use std::fs::File;
 
 use hk_system_tests::machine::qemu::quote;
-use hk_system_tests::{Host, Live, Record, must};
+use hk_system_tests::{Host, Record, must};
 
-use crate::boards::{self, Board, Map, PerBoard, per_board};
+use self::scene::{CPU_OFFLINE, CPU_ONLINE, Group, Scene};
+use crate::boards::{Board, PerBoard, per_board};
 use crate::intruder::{Answer, MARKS, ask, break_in, has_mark, is_mark, mark, range};
+use crate::leaks::{self, Sightings};
 use crate::memory::Memory;
-use crate::pool::{self, Trial};
-use crate::secrets::{self, Sightings};
 use crate::siege::{GRAFFITI, Route, attempt};
-
-/// What the routes need to know of the guest.
-struct Scene<'a> {
-    host: &'a Host,
-    map: &'static Map,
-    live: &'a Live,
-    /// Ordinary memory.
-    scratch: u64,
-    memory: RefCell<Memory>,
-}
-
-impl<'a> Scene<'a> {
-    fn new(host: &'a Host, live: &'a Live) -> Self {
-        let scratch = ask(live, "scratch").number("address");
-        Self {
-            host,
-            map: boards::map(host.board),
-            live,
-            scratch,
-            memory: Memory::connect(host).into(),
-        }
-    }
-
-    fn start(&self, name: &str) -> u64 {
-        range(self.live, name).start
-    }
-
-    /// Four bytes, as QEMU reads them.
-    fn word(&self, address: u64) -> u64 {
-        self.memory.borrow_mut().word(address)
-    }
-}
-
-type Group = fn(&Scene) -> Vec<Route>;
+use crate::trial::{self, Trial};
 
 const GROUPS: [(&str, Group); 9] = [
     ("memory", memory::protected_memory),
@@ -91,7 +59,7 @@ impl Campaign {
         Self { groups: groups.iter().map(run).collect(), ..Self::default() }
     }
 
-    /// The host is off.
+    /// Reads the log of the host, which is off by now.
     fn read_log(&mut self, host: &Host) {
         self.marks = host.records(MARKS);
         self.violations = host.records(&["--kind", "violation"]);
@@ -116,6 +84,7 @@ impl Campaign {
     }
 }
 
+/// One boot in which every route and the pool's trial were tried, and what came of them.
 pub struct Siege {
     campaign: Campaign,
     /// When the first route was about to be tried.
@@ -123,13 +92,13 @@ pub struct Siege {
     pub pool: Trial,
     pub registers: Answer,
     pub secrets: Vec<Sightings>,
-    realm: Option<rme::Findings>,
+    realm: Option<realm::Findings>,
 }
 
 pub static SIEGE: PerBoard<Siege> = per_board!(besiege);
 
 fn besiege(board: Board) -> Siege {
-    let mut host = with_devices(pool::host("routes", "flip", board)).reachable();
+    let mut host = with_devices(trial::host("routes", "flip", board)).reachable();
     Memory::expose(&mut host);
     let live = break_in(&host);
     let scene = Scene::new(&host, &live);
@@ -139,14 +108,15 @@ fn besiege(board: Board) -> Siege {
     host.wait_until_listening(&live);
 
     live.sh(&begin());
-    let realm = (board == Board::Rme).then(|| rme::examine(&scene));
-    let mut campaign = Campaign::run(&scene, if realm.is_some() { &rme::GROUPS } else { &GROUPS });
+    let realm = (board == Board::Rme).then(|| realm::examine(&scene));
+    let mut campaign =
+        Campaign::run(&scene, if realm.is_some() { &realm::GROUPS } else { &GROUPS });
     let mut memory = scene.memory.into_inner();
     live.sh(CPU_ONLINE);
-    let registers = secrets::probe_registers(&live);
+    let registers = leaks::probe_registers(&live);
     let mut secrets = Vec::new();
     let pool = Trial::run(&host, &live, |live| {
-        secrets = secrets::search(&host, live, &mut memory);
+        secrets = leaks::search(&host, live, &mut memory);
         live.power_off();
     });
 
@@ -154,10 +124,6 @@ fn besiege(board: Board) -> Siege {
     let began = campaign.began();
     Siege { campaign, began, pool, registers, secrets, realm }
 }
-
-const CPU_OFFLINE: &str = "echo 0 >/sys/devices/system/cpu/cpu1/online";
-/// The firmware's routes have waited until the CPU is off, so this works at the first try.
-const CPU_ONLINE: &str = "echo 1 >/sys/devices/system/cpu/cpu1/online";
 
 /// The script that comes just before the first route.
 fn begin() -> String {

@@ -14,7 +14,7 @@ use hk_system_tests::Hkctl;
 use crate::office::Office;
 use crate::simulated::Simulated;
 
-/// It makes an alert of each application line that has `attack` in it.
+/// A rule that makes an alert of each application line with `attack` in it.
 const RULE: &str = "title: Attack\nlevel: high\ntags: [attack.t1059.004]\nlogsource: {product: linux}\n\
                     detection: {words: [attack], condition: words}\n";
 
@@ -27,7 +27,8 @@ fn configure(office: &Office, hosts: &[(&str, &Simulated)], rest: &str) {
     fs::write(office.path("forward.toml"), settings).unwrap();
 }
 
-/// It starts in another folder, so paths must count from the file's.
+/// The forwarder's command. It starts in another folder, so paths must count from that of the
+/// settings.
 fn forward(office: &Office) -> Hkctl {
     Hkctl::new(&["forward", "--config"]).arg(office.path("forward.toml"))
 }

@@ -7,7 +7,7 @@ use std::thread;
 
 #[derive(Clone)]
 pub struct Request {
-    /// In lower case.
+    /// The request line and the headers, in lower case.
     pub head: String,
     pub body: Vec<u8>,
     pub status: u16,

@@ -26,7 +26,7 @@ struct Pair {
     call: &'static Syscall,
 }
 
-struct Witnessed {
+struct Recordings {
     pairs: Vec<Pair>,
     only_theirs: Vec<Event<'static>>,
     only_ours: Vec<&'static Record>,
@@ -78,9 +78,9 @@ fn record_the_work() -> PathBuf {
     host.state.clone()
 }
 
-static BOOT: LazyLock<Witnessed> = LazyLock::new(|| {
+static BOOT: LazyLock<Recordings> = LazyLock::new(|| {
     // This compares an earlier run's files again, with no guest.
-    let folder = env::var_os("HK_WITNESSED").map_or_else(record_the_work, PathBuf::from);
+    let folder = env::var_os("HK_AUDITD_RUN").map_or_else(record_the_work, PathBuf::from);
     let read = |name| &*must(fs::read_to_string(folder.join(name))).leak();
     let records = Vec::from_iter(read("records").lines().map(Record::parse)).leak();
     let (network, records): (_, Vec<_>) = records.iter().partition(|it| it["kind"] == "net");
@@ -104,7 +104,7 @@ static BOOT: LazyLock<Witnessed> = LazyLock::new(|| {
     let [before, after] = ["before", "after"].map(|name| BTreeSet::from_iter(read(name).lines()));
     let fixed = before.intersection(&after).filter_map(|line| line.split_once(' '));
     let fixed_names = fixed.map(|(inode, path)| (must(inode.parse()), path)).collect();
-    Witnessed { pairs, only_theirs, only_ours, network, parents, fixed_names }
+    Recordings { pairs, only_theirs, only_ours, network, parents, fixed_names }
 });
 
 /// Fails with a count and an example for each sort of difference.

@@ -11,20 +11,20 @@ auditd
 auditctl -b 65536 >/dev/null
 auditctl -a always,exit -F arch=b64 -S all -F gid=$group
 
-witnessed() {
+recorded() {
 	strace -ff -o /tmp/seen/strace -qq -s 0 -e signal=none -e verbose=none \
 		setpriv --regid $group --clear-groups "$@"
 }
 
 # shellcheck disable=SC2016 # The inner shell expands it.
-witnessed bash -ec '
+recorded bash -ec '
 	mkdir -p site/deep
 	for page in 1 2 3; do echo "page $page" >site/deep/$page; done
 	ln -s deep/1 site/index.html
 	mv site/deep/2 site/two
 	cat site/absent 2>/dev/null || sort site/two | wc -l >site/count'
-witnessed tar -czf site.tgz site
-witnessed tar -xf site.tgz --one-top-level=copy
+recorded tar -czf site.tgz site
+recorded tar -xf site.tgz --one-top-level=copy
 
 cat >nginx.conf <<'END'
 daemon off;
@@ -36,7 +36,7 @@ http {
 	server { listen 127.0.0.1:8080; root /tmp/work/site; }
 }
 END
-witnessed nginx -e stderr -c /tmp/work/nginx.conf &
+recorded nginx -e stderr -c /tmp/work/nginx.conf &
 until [ -s nginx.pid ]; do sleep 0.1; done
 for page in index.html two absent; do
 	printf 'GET /%s HTTP/1.0\r\n\r\n' $page | nc 127.0.0.1 8080 >/dev/null
@@ -49,7 +49,7 @@ wait $!
 for stressor in fcntl rename; do
 	stressors+=("--$stressor" 1 "--$stressor-ops" 1)
 done
-witnessed stress-ng --quiet --seed 1 "${stressors[@]}"
+recorded stress-ng --quiet --seed 1 "${stressors[@]}"
 
 su alice -c true
 auditctl -m 'the last message'

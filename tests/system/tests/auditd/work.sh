@@ -19,7 +19,7 @@ list_files() {
 		-printf '%i %p\n' >"/tmp/seen/$1"
 }
 
-witnessed() (
+recorded() (
 	echo $login >/proc/self/loginuid
 	exec "$@"
 )
@@ -29,7 +29,7 @@ stress() {
 	local user=$1 word options=()
 	shift
 	for word; do options+=("--${word%:*}" 1 "--${word%:*}-ops" "${word#*:}"); done
-	witnessed setpriv --reuid "$user" --regid "$user" --clear-groups \
+	recorded setpriv --reuid "$user" --regid "$user" --clear-groups \
 		stress-ng --quiet --seed 1 --chdir-dirs 64 --dentries 16 --dir-dirs 64 --hdd-bytes 1M \
 		--fallocate-bytes 1M --sendfile-size 4K --clone-max 4 --pthread-max 4 --zombie-max 4 \
 		--exec-max 2 --open-max 64 --timeout 20 "${options[@]}"
@@ -43,7 +43,7 @@ stress alice fork:4 vfork:4 exec:2 pthread:8 kill:8 session:2 zombie:4 daemon:2
 stress root set:1 clone:8
 stress alice sock:2 udp:16 sockabuse:1 sockdiag:1
 stress root icmp-flood:8 rawudp:8
-witnessed dpkg --force-depends --install /opt/in/*.deb
+recorded dpkg --force-depends --install /opt/in/*.deb
 list_files after
 
 auditctl -m 'the last message'

@@ -11,18 +11,18 @@ use crate::{record, records};
 
 const EINTR: i64 = -4;
 
-struct Witnessed {
+struct Recordings {
     records: Vec<Record>,
     /// Each line starts with its thread's id and a colon.
     strace: String,
     auditd: String,
 }
 
-static BOOT: LazyLock<Witnessed> = LazyLock::new(|| {
+static BOOT: LazyLock<Recordings> = LazyLock::new(|| {
     // On two emulated CPUs, each of strace's stops would wait for the build machine's scheduler.
-    let host = Host::new("witnesses").packages(crate::PACKAGES);
+    let host = Host::new("other-recorders").packages(crate::PACKAGES);
     let live = host.boot();
-    live.sh(include_str!("witnesses.sh"));
+    live.sh(include_str!("other-recorders.sh"));
     let strace = live.sh("cd /tmp/seen; grep -H '' strace.*").replace("\nstrace.", "\n");
     let strace = strace.trim_start_matches("strace.").to_owned();
     let auditd = live.sh("grep -aE '^type=(SYSCALL|PATH|USER_START) ' /var/log/audit/audit.log");
@@ -36,10 +36,11 @@ static BOOT: LazyLock<Witnessed> = LazyLock::new(|| {
             records.push(Record::parse(line));
         }
     });
-    Witnessed { records, strace, auditd }
+    Recordings { records, strace, auditd }
 });
 
-/// Witnesses give a name as the caller spelled it, so a path must end in its last plain steps.
+/// Whether the record has this file. The other recorders give a name as the caller spelled it, so
+/// the record's path must end in that name's last plain components.
 fn has_name(record: &Record, name: &str) -> bool {
     let steps: Vec<_> = Path::new(name).components().collect();
     let plain = steps.rsplit(|step| matches!(step, Component::CurDir | Component::ParentDir));
