@@ -46,6 +46,9 @@ fn a_plan_is_enrolled_and_what_failed_can_be_tried_again() {
     };
     let listed = || fs::read_to_string(office.path("hosts")).unwrap();
 
+    fs::write(office.path("plan"), "# Production\n\n").unwrap();
+    assert_says(&enrol(&office, &[], 2), "names no host");
+
     plan("down.test");
     let first = enrol(&office, &[], 2);
     assert_says(&first, "db holds data, which would be destroyed");
