@@ -39,7 +39,7 @@ enum Task {
     Bench(bench::Args),
     /// Shows which functions a workload of the benchmark spends its instructions in
     Profile(profile::Args),
-    /// Runs a long mixed load on a small disk, and checks that nothing is lost and memory is flat
+    /// Runs a long mixed load on a small disk, with power cuts, and checks the log and the memory
     Soak(soak::Args),
     /// Fuzzes the parsers
     Fuzz(fuzz::Args),

@@ -10,4 +10,4 @@ mv "/tmp/$ROUND/a" "/tmp/$ROUND/b"
 rm -r "/tmp/$ROUND"
 # It does not compress, and so turns the ring.
 head -c 900000 /dev/urandom | base64 >/var/log/noise
-echo "$ROUND" >/var/log/rounds
+echo "round $ROUND" >/var/log/soak
