@@ -51,7 +51,8 @@ const PARTS: &[(&str, Measure)] = &[
     ("disk", disk::run),
     ("search", search::run),
     ("archive", archive::run),
-    ("retrieval", retrieval::run),
+    ("retrieval", retrieval::fetch),
+    ("bytes-read", retrieval::bytes_read),
     ("blocks", blocks::run),
 ];
 
