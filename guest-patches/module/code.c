@@ -96,3 +96,15 @@ bool hk_find_area(struct mm_struct *mm, u64 address, struct hk_area *found)
 	mmap_read_unlock(mm);
 	return area;
 }
+
+/*
+ * An overlay maps the file in one of its layers, by a struct file that no process may be given. The
+ * overlay's own path would lead to any copy made since, so this opens the layer's, as the overlay did.
+ */
+struct file *hk_open_mapped(struct file *file)
+{
+	if (!(file->f_mode & FMODE_BACKING))
+		return get_file(file);
+	file = dentry_open(&file->f_path, O_RDONLY | O_LARGEFILE | O_NOATIME, file->f_cred);
+	return IS_ERR(file) ? NULL : file;
+}

@@ -49,7 +49,6 @@ static_assert(FMODE_WRITE == BIT(1) && FMODE_CREATED == BIT(20) && __O_TMPFILE =
 #define SIGNATURE(function, type) static_assert(__same_type(function, type))
 SIGNATURE(fget_raw, struct file *(unsigned int));
 SIGNATURE(fput, void(struct file *));
-SIGNATURE(dentry_open, struct file *(const struct path *, int, const struct cred *));
 SIGNATURE(uprobe_register, struct uprobe *(struct inode *, loff_t, loff_t, struct uprobe_consumer *));
 SIGNATURE(uprobe_unregister_nosync, void(struct uprobe *, struct uprobe_consumer *));
 SIGNATURE(memremap, void *(resource_size_t, size_t, unsigned long));

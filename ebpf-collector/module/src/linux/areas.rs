@@ -3,7 +3,7 @@
 use core::mem::MaybeUninit;
 
 use super::files::OwnedFile;
-use super::layout::{File, Inode, Memory, Path, Task};
+use super::layout::{File, Inode, Memory, Path};
 use super::sys;
 use crate::Masked;
 
@@ -55,18 +55,10 @@ impl Area {
             .is_some_and(|path| space.program().and_then(File::entry_if_any) == Some(path.entry))
     }
 
-    /// Its file, in a form that can be given to a process, as the one below an overlay cannot.
+    /// The file that is mapped, in a form that can be given to a process. It sleeps.
     pub fn open(&self) -> Option<OwnedFile> {
-        const READ_LARGE_FILE: i32 = 0o400_000;
-        let (file, path) = (self.file?, self.path()?);
-        if file.path() == path {
-            return Some(OwnedFile::new(file));
-        }
-        // SAFETY: the path is alive, and the function returns a reference or an error.
-        unsafe {
-            let opened = sys::dentry_open(&path, READ_LARGE_FILE, Task::current().credentials());
-            OwnedFile::adopt(File::at(opened).filter(|_| !sys::is_error(opened)))
-        }
+        // SAFETY: the function gives a reference.
+        unsafe { OwnedFile::adopt(sys::hk_open_mapped(self.file?)) }
     }
 }
 

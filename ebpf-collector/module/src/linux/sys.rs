@@ -19,7 +19,6 @@ unsafe extern "C" {
 
     pub safe fn fget_raw(descriptor: u32) -> Option<File>;
     pub fn fput(file: File);
-    pub fn dentry_open(path: &Path, flags: i32, credentials: Credentials) -> u64;
     pub safe fn get_task_mm(task: Task) -> Option<Memory>;
     pub fn mmput(space: Memory);
     pub fn __mmdrop(space: Memory);
@@ -132,6 +131,7 @@ unsafe extern "C" {
     pub fn hk_hash_bytes(bytes: u64, len: usize, digest: &mut [u8; 32]) -> bool;
     pub fn hk_copy_new_stack(exec: Exec, address: u64, to: *mut u8, most: usize) -> usize;
     pub fn hk_find_area(space: Memory, address: u64, area: *mut c_void) -> bool;
+    pub safe fn hk_open_mapped(file: File) -> Option<File>;
 
     // guards.c
     pub safe fn hk_pin_module();

@@ -1,6 +1,6 @@
 //! Replays events against a policy.
 
-use std::collections::{HashMap, HashSet};
+use std::collections::{BTreeSet, HashMap, HashSet};
 use std::path::PathBuf;
 
 use hk_event::text::{escaped, kernel_change, summary};
@@ -29,6 +29,9 @@ pub struct Memory {
     recording: bool,
     threads: Threads,
     stacks: Stacks,
+    /// The listed hashes that have run in this boot.
+    #[serde(default)]
+    builds: BTreeSet<String>,
 }
 
 pub struct Judge<'a> {
@@ -85,6 +88,7 @@ impl<'a> Judge<'a> {
         let is = |name: Name| event.origin == Origin::Monitor && event.name == name;
         if event.boot > self.memory.boot {
             let last = std::mem::replace(&mut self.memory.boot, event.boot);
+            self.memory.builds.clear();
             if last != 0 && !std::mem::take(&mut self.memory.recording) {
                 self.add(Finding::new(
                     Check::Silence,
@@ -163,7 +167,9 @@ impl<'a> Judge<'a> {
             None => {
                 self.find(event, Check::UnhashedCode, format!("the {role} {name} ran with no hash"))
             }
-            Some(digest) if self.allowed.contains(digest.as_str()) => {}
+            Some(digest) if self.allowed.contains(digest.as_str()) => {
+                self.memory.builds.insert(digest);
+            }
             Some(digest) => {
                 let how = if self.policy.code.contains_key(&name) {
                     "has changed"
@@ -202,9 +208,36 @@ impl<'a> Judge<'a> {
         let graph_of = |path: &str| self.binaries.get(path, |digest| self.allowed.contains(digest));
         match self.memory.stacks.follow(&exe, event, graph_of) {
             Ok(None) => {}
-            Ok(Some(wrong)) => self.find(event, Check::Edge, format!("{exe}: {wrong}")),
+            Ok(Some(wrong)) => {
+                let libraries = [event.text(Field::FromPath), event.path()].into_iter().flatten();
+                let mut paths = libraries.map(escaped).chain([exe.clone()]);
+                match paths.find(|path| self.has_run_another_build(path)) {
+                    None => self.find(event, Check::Edge, format!("{exe}: {wrong}")),
+                    Some(path) => {
+                        let doubt =
+                            format!("another build of {path} than the root's ran in this boot");
+                        self.find(
+                            event,
+                            Check::UncheckedEdges,
+                            format!("{doubt}; by the root's, {wrong}"),
+                        );
+                    }
+                }
+            }
             Err(unchecked) => self.find(event, Check::UncheckedEdges, unchecked),
         }
+    }
+
+    /// Whether a process may have mapped another listed file than the known-good copy, as it has
+    /// after an update. This goes by the file's name, since a policy has an overlay's files under
+    /// their layers' paths.
+    fn has_run_another_build(&self, path: &str) -> bool {
+        let Some(copy) = self.binaries.digest(path) else { return false };
+        let is_namesake = |other: &str| other.rsplit('/').next() == path.rsplit('/').next();
+        let listed = self.policy.code.iter().filter(|(other, _)| is_namesake(other));
+        listed
+            .flat_map(|(_, digests)| digests)
+            .any(|it| it != copy && self.memory.builds.contains(it))
     }
 
     fn find(&mut self, event: &Event, check: Check, detail: String) {

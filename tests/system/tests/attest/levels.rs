@@ -24,7 +24,9 @@ struct Server<'a> {
 impl<'a> Server<'a> {
     fn start(live: &'a Live) -> Self {
         let pid = live.sh(&format!(
-            "mount -t overlay -o lowerdir=/opt/in:/usr/lib/aarch64-linux-gnu none /opt/in
+            "cd $(mktemp -d); mkdir upper work
+            mount -t overlay none /opt/in \\
+                -o lowerdir=/opt/in:/usr/lib/aarch64-linux-gnu,upperdir=upper,workdir=work
             mkfifo /tmp/asked /tmp/answered
             LD_LIBRARY_PATH=/opt/in {PROGRAM} <>/tmp/asked 1<>/tmp/answered 2>&1 & echo $!"
         ));
@@ -50,6 +52,14 @@ impl<'a> Server<'a> {
         examiner.host.wait_for_record(self.live, ATTEST, |record| {
             record["event"] == event && record["target_pid"] == self.pid && wanted(record)
         });
+    }
+
+    fn trace(&self, examiner: &Examiner, flags: &[&str], requests: &[&str]) -> Vec<Record> {
+        let pid = self.pid.to_string();
+        examiner.remote(&["policy", "trace", &pid, "--seconds", "600"]).args(flags).ok();
+        self.wait_for(examiner, "trace_started", |_| true);
+        self.ask(requests);
+        self.finish(examiner)
     }
 
     /// Ends it, and returns the records of its trace.
@@ -83,11 +93,7 @@ pub fn good_run(live: &Live, root: &Path) {
 
 fn trace(examiner: &Examiner, flags: &[&str], requests: &[&str]) -> (i64, Vec<Record>) {
     let server = Server::start(examiner.live);
-    let pid = server.pid.to_string();
-    examiner.remote(&["policy", "trace", &pid, "--seconds", "600"]).args(flags).ok();
-    server.wait_for(examiner, "trace_started", |_| true);
-    server.ask(requests);
-    (server.pid, server.finish(examiner))
+    (server.pid, server.trace(examiner, flags, requests))
 }
 
 /// The edges of one process, a word for each.
@@ -120,9 +126,35 @@ pub fn every_branch_is_traced_and_so_is_a_child(examiner: &Examiner) {
 pub fn a_library_on_an_overlay_is_traced(examiner: &Examiner) {
     let flags = ["--granularity", "indirect", "--library", "libc.so"];
     let (_, records) = trace(examiner, &flags, &["calls 2 2", "fork"]);
-    let is_way_back = |edge: &Record| edge["from_path"] == LIBRARY && edge["place"] == "program";
     assert!(records.iter().any(is_way_back), "{records:#?}");
     examiner.attest(0);
+}
+
+/// A write has the overlay copy the library up, and the process goes on with the file that it
+/// mapped. Linux refuses such a write to a program that is running.
+pub fn a_library_that_was_copied_up_is_traced_as_it_was_mapped(examiner: &Examiner) {
+    let server = Server::start(examiner.live);
+    examiner.live.sh(&format!(
+        "cat /opt/in/libm.so.6 >{LIBRARY}; (: >{PROGRAM}) 2>&1 | grep 'Text file busy'"
+    ));
+    let records = server.trace(examiner, &["--library", "libc.so"], &["calls 2 2"]);
+    assert!(records.iter().any(is_way_back), "{records:#?}");
+    examiner.attest(0);
+}
+
+fn is_way_back(edge: &Record) -> bool {
+    edge["from_path"] == LIBRARY && edge["place"] == "program"
+}
+
+/// After an update, the root has a build that the traced process did not run.
+pub fn another_build_makes_edges_unchecked_and_not_wrong(examiner: &Examiner) {
+    let copy = |path: &str| examiner.root.join(&path[1..]);
+    fs::copy(copy(GREETER), copy(PROGRAM)).unwrap();
+    let verdict = examiner.verdict(examiner.host.hkctl(&["attest", "--again"]), 1);
+    assert_named(&verdict, "unchecked_edges", &[PROGRAM, "another build"]);
+    assert_named(&verdict, "edge", &[GREETER]);
+    let mut findings = verdict["findings"].as_array().unwrap().iter();
+    assert!(!findings.any(|it| it["check"] == "edge" && it["exe"] == PROGRAM), "{verdict:#}");
 }
 
 pub fn only_a_finer_trace_sees_a_stray_jump(examiner: &Examiner) {

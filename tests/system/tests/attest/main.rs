@@ -126,6 +126,7 @@ fn a_clean_run_is_trusted_and_each_abuse_is_named() {
 
     levels::every_branch_is_traced_and_so_is_a_child(&examiner);
     levels::a_library_on_an_overlay_is_traced(&examiner);
+    levels::a_library_that_was_copied_up_is_traced_as_it_was_mapped(&examiner);
     levels::only_a_finer_trace_sees_a_stray_jump(&examiner);
     levels::a_trace_rises_with_each_departure_and_falls_in_a_calm(&examiner);
 
@@ -162,4 +163,5 @@ fn a_clean_run_is_trusted_and_each_abuse_is_named() {
             &[finding["detail"].as_str().unwrap()],
         );
     }
+    levels::another_build_makes_edges_unchecked_and_not_wrong(&examiner);
 }

@@ -23,11 +23,17 @@ const MAX_PROGRAM_BYTES: u64 = 1 << 30;
 pub struct Binaries {
     root: Option<PathBuf>,
     graphs: HashMap<String, Result<Arc<Graph>, String>>,
+    /// The SHA-256 of each that has been read, by path.
+    digests: HashMap<String, String>,
 }
 
 impl Binaries {
     pub fn new(root: Option<PathBuf>) -> Self {
-        Self { root, graphs: HashMap::new() }
+        Self { root, graphs: HashMap::new(), digests: HashMap::new() }
+    }
+
+    pub fn digest(&self, path: &str) -> Option<&String> {
+        self.digests.get(path)
     }
 
     pub fn get(
@@ -35,7 +41,7 @@ impl Binaries {
         exe: &str,
         is_listed: impl Fn(&str) -> bool,
     ) -> Result<Arc<Graph>, String> {
-        let load = || {
+        let mut load = || {
             let root =
                 self.root.as_ref().context("give --root DIR, with the known-good program")?;
             ensure!(exe.split('/').all(|part| part != ".."), "its path leaves the root");
@@ -47,11 +53,9 @@ impl Binaries {
                 "it is no file of up to 1 GiB"
             );
             let bytes = fs::read(&path)?;
-            ensure!(
-                is_listed(&hex::encode(Sha256::digest(&bytes))),
-                "the policy does not list {}",
-                path.display()
-            );
+            let digest = hex::encode(Sha256::digest(&bytes));
+            ensure!(is_listed(&digest), "the policy does not list {}", path.display());
+            self.digests.insert(exe.into(), digest);
             Graph::of_elf(&bytes).map(Arc::new)
         };
         self.graphs
