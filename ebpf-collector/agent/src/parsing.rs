@@ -1,4 +1,4 @@
-//! Answers the module's questions.
+//! Parses files and looks names up for the module, so that the kernel never has to.
 
 use std::fs::File;
 use std::io::{self, ErrorKind, Read, Seek};

@@ -16,7 +16,8 @@ const MAX_CODE_BYTES: u64 = 16 << 20;
 /// The most instructions that are taken to lie between an exclusive load and its store.
 const EXCLUSIVE_WORDS: u32 = 16;
 
-/// It goes by the section headers, which `strip` keeps.
+/// The branches of an arm64 ELF file, or `None` for any other file. It goes by the section headers,
+/// which `strip` keeps.
 pub fn find(file: impl Read + Seek) -> Option<Vec<Site>> {
     let (data, order) = (&ReadCache::new(file), LittleEndian);
     let header = FileHeader64::<LittleEndian>::parse(data).ok()?;
@@ -66,7 +67,7 @@ struct Section<'a> {
 }
 
 impl Section<'_> {
-    /// `span` has all the file's code.
+    /// The branches that are safe to probe. `span` is the part of the file that has all its code.
     fn sites(self, functions: &[Range<u64>], span: &Range<u64>) -> impl Iterator<Item = Site> {
         let described: u64 = functions.iter().map(|function| function.end - function.start).sum();
         let is_table_whole = described > (span.end - span.start) / 2;

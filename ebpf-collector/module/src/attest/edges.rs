@@ -10,7 +10,8 @@ use crate::defer::wait_for_room;
 use crate::linux::areas::Area;
 use crate::linux::layout::{Memory, Registers};
 
-/// Called in the traced thread, which may sleep.
+/// Records the edge that the instruction at `site` is about to take. It runs in the traced thread,
+/// and may sleep.
 pub fn record(space: Memory, site: Site, registers: Registers) -> Option<()> {
     let by = |distance: i32| (u64::from(site.offset).wrapping_add_signed(distance.into()), false);
     let through = |register| (registers.general(register), true);

@@ -14,14 +14,14 @@ use crate::linux::sys;
 
 const MAX_SPACES: usize = 256;
 
-/// It starts with a `struct uprobe_consumer`, which `layout.c` checks.
+/// One uprobe. It starts with a `struct uprobe_consumer`, whose layout `layout.c` checks.
 #[repr(C)]
 pub struct Probe {
     on_hit: extern "C" fn(&Probe, Registers) -> i32,
     on_return: usize,
     is_wanted: extern "C" fn(&Probe, Memory) -> bool,
     /// The kernel writes these.
-    kernels: [AtomicU64; 3],
+    kernel_words: [AtomicU64; 3],
     uprobe: *mut c_void,
     pub site: Site,
     pub trace: u32,
@@ -36,7 +36,7 @@ pub struct Probes {
 }
 
 impl Probes {
-    /// It sleeps, and leaves out those that the kernel refuses.
+    /// Puts a probe on each of up to `most` sites, but for those that the kernel refuses. It sleeps.
     pub fn register(
         trace: u32,
         set: u32,
@@ -46,7 +46,7 @@ impl Probes {
     ) -> Option<Self> {
         let mut probes = Self { memory: Bytes::zeroed(most * size_of::<Probe>())?, count: 0 };
         for site in sites.take(most).take_while(|_| sys::hk_yield()) {
-            let (probe, kernels) = (probes.place(probes.count), Default::default());
+            let (probe, kernel_words) = (probes.place(probes.count), Default::default());
             let (on_hit, is_wanted, uprobe) =
                 (trace::on_hit, trace::is_wanted, core::ptr::null_mut());
             // SAFETY: the place is free, and stays where it is until the probe is unregistered.
@@ -55,7 +55,7 @@ impl Probes {
                     on_hit,
                     on_return: 0,
                     is_wanted,
-                    kernels,
+                    kernel_words,
                     uprobe,
                     site,
                     trace,
@@ -90,7 +90,7 @@ impl Drop for Probes {
 /// but its pages go when its process does.
 pub struct Spaces {
     all: [AtomicU64; MAX_SPACES],
-    /// Readers do without it.
+    /// The lock that a writer of `all` takes. Readers need none.
     changing: Shared<()>,
 }
 

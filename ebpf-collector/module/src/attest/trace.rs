@@ -2,7 +2,8 @@
 //! granularity takes in. The agent finds those instructions.
 //!
 //! Each file has a set of probes for each granularity. A trace rises by adding the next sets, and
-//! falls by removing them.
+//! falls by removing them. A *departure* is a call that the policy does not allow, and a *space* is
+//! a process's address space.
 
 use core::cell::UnsafeCell;
 use core::sync::atomic::Ordering::{AcqRel, Acquire, Relaxed, Release};
@@ -36,8 +37,9 @@ pub const ATTEST: Request = Request::new(Kind::Attest).counted();
 const NANOS_PER_SECOND: u64 = 1_000_000_000;
 /// How often a trace is checked for being due to fall or to end.
 const CHECK_MILLIS: u32 = 100;
-/// A policy leaves a process alone for so many times a trace's length, which bounds what it costs.
-const REST: u64 = 60;
+/// After a trace starts, the policy starts no other of that process for this many times the trace's
+/// length. That bounds what tracing costs.
+const COOLDOWN_FACTOR: u64 = 60;
 
 /// What a directive asks of a trace.
 #[derive(Clone, Copy)]
@@ -53,18 +55,19 @@ impl Terms {
     }
 }
 
+/// One of the slots for a trace. A probe's handler reads only the atomics, and so takes no lock.
 struct Trace {
     is_taken: AtomicBool,
     spaces: Spaces,
     /// A bit for each set whose probes are all in. Until then a call could be recorded without
     /// its return.
-    live: AtomicU64,
+    live_sets: AtomicU64,
     /// The bits of the sets that the trace starts with, and never falls below.
-    floor: AtomicU64,
+    base_sets: AtomicU64,
     edges: AtomicU32,
     most_edges: AtomicU32,
     /// The uptime at which a process of the trace last left the policy.
-    departed: AtomicU64,
+    last_departure: AtomicU64,
     may_rise: AtomicBool,
     follows_children: AtomicBool,
     follows_libraries: AtomicBool,
@@ -98,11 +101,11 @@ static TRACES: [Trace; MAX_TRACES as usize] = [const {
     Trace {
         is_taken: AtomicBool::new(false),
         spaces: Spaces::new(),
-        live: AtomicU64::new(0),
-        floor: AtomicU64::new(0),
+        live_sets: AtomicU64::new(0),
+        base_sets: AtomicU64::new(0),
         edges: AtomicU32::new(0),
         most_edges: AtomicU32::new(0),
-        departed: AtomicU64::new(0),
+        last_departure: AtomicU64::new(0),
         may_rise: AtomicBool::new(false),
         follows_children: AtomicBool::new(false),
         follows_libraries: AtomicBool::new(false),
@@ -111,8 +114,9 @@ static TRACES: [Trace; MAX_TRACES as usize] = [const {
     }
 }; _];
 
-/// The start times of the processes traced lately, and the uptimes until which they rest.
-static RESTING: [[AtomicU64; 2]; 64] = [const { [AtomicU64::new(0), AtomicU64::new(0)] }; _];
+/// For each process that was traced lately: its start time, which identifies it, and the uptime at
+/// which the policy may trace it again.
+static COOLDOWNS: [[AtomicU64; 2]; 64] = [const { [AtomicU64::new(0), AtomicU64::new(0)] }; _];
 
 fn trace(number: u32) -> &'static Trace {
     &TRACES[(number % MAX_TRACES) as usize]
@@ -132,7 +136,7 @@ fn sets_up_to(granularity: u8) -> u64 {
 }
 
 impl Trace {
-    fn has_room(&self) -> bool {
+    fn has_edges_left(&self) -> bool {
         self.edges.load(Acquire) < self.most_edges.load(Relaxed)
     }
 
@@ -141,7 +145,8 @@ impl Trace {
         self.edges.load(Acquire) > self.most_edges.load(Relaxed) / 2
     }
 
-    /// It sleeps, and gives up after so long or if the thread is killed.
+    /// Acts on the state under its lock. It sleeps, and gives up after `millis` or if the thread is
+    /// killed.
     fn with_lock<R>(
         &self,
         millis: Option<u32>,
@@ -157,7 +162,7 @@ impl Trace {
     }
 
     fn end(&self, state: &mut Option<State>) {
-        self.live.store(0, Release);
+        self.live_sets.store(0, Release);
         self.may_rise.store(false, Relaxed);
         *state = None;
         self.spaces.release(true);
@@ -171,7 +176,7 @@ impl Trace {
             state
                 .as_mut()
                 .zip(space)
-                .filter(|_| self.has_room())
+                .filter(|_| self.has_edges_left())
                 .map(|(state, space)| act(state, space))
         });
     }
@@ -219,8 +224,8 @@ impl State {
     /// there are then.
     fn set_probes(&mut self, pid: u32) -> u32 {
         let (number, trace) = (self.number, trace(self.number));
-        trace.live.fetch_and(sets_up_to(self.granularity), Release);
-        let (mut room, mut live) = (MAX_PROBES.saturating_sub(self.probe_count()), 0);
+        trace.live_sets.fetch_and(sets_up_to(self.granularity), Release);
+        let (mut room, mut live_sets) = (MAX_PROBES.saturating_sub(self.probe_count()), 0);
         for step in 0..STEPS {
             for (index, code) in self.files.iter_mut().enumerate() {
                 let Some(Code { sets, sites, inode, .. }) = code else { continue };
@@ -238,11 +243,11 @@ impl State {
                     if count == 0 && (wanted != 0 || step == 0) {
                         record_turn(TraceTurn::Unsuitable, pid, 0);
                     }
-                    (room, live) = (room.saturating_sub(count), live | 1 << (set % 64));
+                    (room, live_sets) = (room.saturating_sub(count), live_sets | 1 << (set % 64));
                 }
             }
         }
-        trace.live.fetch_or(live, Release);
+        trace.live_sets.fetch_or(live_sets, Release);
         trace.may_rise.store(self.granularity < self.scope.finest, Relaxed);
         self.probe_count() as u32
     }
@@ -250,8 +255,8 @@ impl State {
     fn change(&mut self, granularity: u8, cause: TraceTurn) {
         self.granularity = granularity;
         let count = self.set_probes(self.pid);
-        // The time that a rise takes is no calm.
-        trace(self.number).departed.store(Linux::uptime(), Relaxed);
+        // Adding probes takes long, and that time must not count towards the next fall.
+        trace(self.number).last_departure.store(Linux::uptime(), Relaxed);
         let granularity = Granularity::from_code(granularity).unwrap_or(Granularity::Branches);
         record(&Body::Granularity { granularity, cause, pid: self.pid, count: count.into() });
     }
@@ -259,9 +264,9 @@ impl State {
     /// Lets the trace fall if that is due, and says why it ends if it does.
     fn check(&mut self) -> Option<TraceTurn> {
         let (trace, now) = (trace(self.number), Linux::uptime());
-        let calm = now.saturating_sub(trace.departed.load(Relaxed)) / NANOS_PER_SECOND;
+        let calm = now.saturating_sub(trace.last_departure.load(Relaxed)) / NANOS_PER_SECOND;
         match () {
-            () if !trace.has_room() => return Some(TraceTurn::Volume),
+            () if !trace.has_edges_left() => return Some(TraceTurn::Volume),
             () if now >= self.until => return Some(TraceTurn::Time),
             () if !trace.spaces.release(false) => return Some(TraceTurn::Exit),
             () if self.granularity <= self.scope.first => {}
@@ -296,15 +301,17 @@ pub fn record_turn(turn: TraceTurn, pid: u32, count: u32) {
     record(&Body::Trace { turn, pid, count: count.into() });
 }
 
-fn is_resting(task: Task) -> bool {
+fn is_cooling_down(task: Task) -> bool {
     let (started, now) = (task.leader().start_time(), Linux::uptime());
-    RESTING.iter().any(|[whose, until]| whose.load(Relaxed) == started && now < until.load(Relaxed))
+    COOLDOWNS
+        .iter()
+        .any(|[whose, until]| whose.load(Relaxed) == started && now < until.load(Relaxed))
 }
 
 /// The current thread has left the policy. Returns whether that calls for [`on_departure`].
 pub fn note_departure() -> bool {
-    let Some(trace) = current().next() else { return !is_resting(Task::current()) };
-    trace.departed.store(Linux::uptime(), Relaxed);
+    let Some(trace) = current().next() else { return !is_cooling_down(Task::current()) };
+    trace.last_departure.store(Linux::uptime(), Relaxed);
     trace.may_rise.load(Relaxed) && !trace.is_half_spent()
 }
 
@@ -316,18 +323,18 @@ pub fn on_departure(terms: &Terms) {
                 state.change(state.granularity + 1, TraceTurn::Departure);
             }
         }),
-        None if is_resting(Task::current()) => {}
+        None if is_cooling_down(Task::current()) => {}
         None => start(Task::current(), TraceTurn::ByPolicy, terms),
     }
 }
 
-/// It sleeps, and says in the log what came of it.
+/// Starts a trace of the task's process, and logs that or why it could not. It sleeps.
 pub fn start(task: Task, cause: TraceTurn, terms: &Terms) {
     static COUNT: AtomicUsize = AtomicUsize::new(0);
     let (pid, length) = (task.group_id(), u64::from(terms.seconds) * NANOS_PER_SECOND);
-    let [whose, until] = &RESTING[COUNT.fetch_add(1, Relaxed) % RESTING.len()];
+    let [whose, until] = &COOLDOWNS[COUNT.fetch_add(1, Relaxed) % COOLDOWNS.len()];
     whose.store(task.leader().start_time(), Relaxed);
-    until.store(Linux::uptime() + REST * length, Relaxed);
+    until.store(Linux::uptime() + COOLDOWN_FACTOR * length, Relaxed);
     let Some(space) = sys::get_task_mm(task) else {
         return record_turn(TraceTurn::Unsuitable, pid, 0);
     };
@@ -356,7 +363,7 @@ pub fn start(task: Task, cause: TraceTurn, terms: &Terms) {
         }
         None => record_turn(TraceTurn::Busy, pid, 0),
     }
-    // SAFETY: it was got above.
+    // SAFETY: `get_task_mm` gave a reference.
     unsafe { sys::mmput(space) };
 }
 
@@ -365,7 +372,7 @@ fn begin(state: &mut State, space: Memory, cause: TraceTurn, edges: u32) -> bool
     let (trace, scope) = (trace(state.number), state.scope);
     trace.edges.store(0, Relaxed);
     trace.most_edges.store(edges, Relaxed);
-    trace.floor.store(sets_up_to(scope.first), Relaxed);
+    trace.base_sets.store(sets_up_to(scope.first), Relaxed);
     trace.follows_children.store(scope.children != 0, Relaxed);
     trace.follows_libraries.store(scope.library_count != 0, Relaxed);
     trace.spaces.add(space, None);
@@ -380,7 +387,7 @@ fn begin(state: &mut State, space: Memory, cause: TraceTurn, edges: u32) -> bool
     count != 0
 }
 
-/// The job that lets a trace fall, and ends it.
+/// The periodic job that lowers a trace's granularity or ends it, when either is due.
 pub fn check(number: u32) {
     let trace = trace(number);
     let goes_on = trace.with_lock(Some(CHECK_MILLIS), |place| {
@@ -395,6 +402,8 @@ pub fn check(number: u32) {
     }
 }
 
+/// Adds a new space to each trace of the current process that follows children. Returns whether
+/// any took it.
 fn follow_into(space: Option<Memory>, pid: u32) -> bool {
     let mut follows = false;
     for trace in current().filter(|trace| trace.follows_children.load(Relaxed)) {
@@ -406,7 +415,7 @@ fn follow_into(space: Option<Memory>, pid: u32) -> bool {
     follows
 }
 
-/// A child inherits its parent's breakpoints.
+/// Takes a new child into its parent's traces. It has inherited the breakpoints already.
 pub fn note_fork(child: Task) {
     if child.group_id() == child.id() && follow_into(child.memory(), child.id()) {
         record_turn(TraceTurn::Child, child.id(), 0);
@@ -438,8 +447,9 @@ pub fn follow() {
     }
 }
 
+/// The kernel asks this before it puts a probe's breakpoint into a process.
 pub extern "C" fn is_wanted(probe: &Probe, space: Memory) -> bool {
-    trace(probe.trace).has_room() && trace(probe.trace).spaces.has(space)
+    trace(probe.trace).has_edges_left() && trace(probe.trace).spaces.has(space)
 }
 
 /// Called in the thread that met the probe, which may sleep. Returns 1 to have it taken out of
@@ -449,7 +459,7 @@ pub extern "C" fn on_hit(probe: &Probe, registers: Registers) -> i32 {
     let Some(space) = Task::current().memory().filter(|&space| trace.spaces.has(space)) else {
         return 1;
     };
-    if trace.live.load(Acquire) >> (probe.set % 64) & 1 == 0 {
+    if trace.live_sets.load(Acquire) >> (probe.set % 64) & 1 == 0 {
         return 0;
     }
     let most = trace.most_edges.load(Relaxed);
@@ -457,7 +467,7 @@ pub extern "C" fn on_hit(probe: &Probe, registers: Registers) -> i32 {
     let Ok(before) = trace.edges.fetch_update(AcqRel, Relaxed, next) else { return 1 };
     edges::record(space, probe.site, registers);
     if before == most / 2 {
-        trace.live.fetch_and(trace.floor.load(Relaxed), Release);
+        trace.live_sets.fetch_and(trace.base_sets.load(Relaxed), Release);
     }
     if before == most / 2 || before + 1 == most {
         Job::CheckTrace(probe.trace).schedule(0);

@@ -73,13 +73,14 @@ fn departs(call: Call) -> Option<bool> {
     Some(!call.arm32 && !is_allowed(directive, program, call.number))
 }
 
+/// Called at each system call while a policy is installed.
 pub fn check_call(call: Call) {
     if departs(call) == Some(true) && trace::note_departure() {
         _ = defer(Work::Departure);
     }
 }
 
-/// It sleeps.
+/// Starts or raises a trace of the current process, on the policy's terms. It sleeps.
 pub fn on_departure() {
     let masked = Masked::begin();
     // SAFETY: the terms are copied under the mask.
@@ -89,7 +90,8 @@ pub fn on_departure() {
     terms.iter().for_each(trace::on_departure);
 }
 
-/// `whole` is the directive with its programs. It sleeps.
+/// Replaces the policy, and finds the watched programs that are running already. `whole` is the
+/// directive with its programs. It sleeps.
 pub fn install(directive: &Directive, whole: Bytes) {
     POLICY.replace(None);
     INODES.iter().for_each(|inode| inode.store(0, Relaxed));

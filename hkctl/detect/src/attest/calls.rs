@@ -58,7 +58,7 @@ pub const ORDERED: &[&str] = &[
     "unshare",
 ];
 
-/// Calls that a runtime makes or not as memory, signals and contention have it.
+/// Calls that depend on memory, signals and contention, so that no good run is sure to show them.
 pub const ALWAYS_ALLOWED: &[&str] = &[
     "brk",
     "clock_gettime",

@@ -19,7 +19,7 @@ const MAX_FINDINGS: usize = 1000;
 /// What one verdict leaves for the next. Findings stay for good, whatever is put right later.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct Memory {
-    /// Of the last event judged.
+    /// The cursor of the last event that was judged.
     pub cursor: Option<String>,
     pub records: u64,
     pub edges: u64,
@@ -37,7 +37,7 @@ pub struct Memory {
 pub struct Judge<'a> {
     policy: &'a Policy,
     allowed: HashSet<&'a str>,
-    /// By hash.
+    /// The path of each watched program, by the hash of each of its builds.
     watched: HashMap<&'a str, &'a str>,
     binaries: Binaries,
     pub memory: Memory,

@@ -40,7 +40,7 @@ pub struct Policy {
     /// The digests allowed for each of [`MEASUREMENTS`]. One that is not here is not checked.
     #[serde(default)]
     pub boot: BTreeMap<String, Names>,
-    /// By path.
+    /// The watched programs, by path.
     #[serde(default)]
     pub programs: BTreeMap<String, Program>,
     /// The digests of code that may run, under the path where each was found. Any is allowed at
@@ -56,10 +56,10 @@ pub struct Policy {
 pub struct Tracing {
     pub seconds: u32,
     pub edges: u32,
-    /// With which a trace starts.
+    /// The granularity with which a trace starts.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub granularity: Option<String>,
-    /// Up to which further departures raise it.
+    /// The granularity up to which further departures raise it.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub finest: Option<String>,
     /// After so long with no departure, it falls by one.
@@ -67,7 +67,8 @@ pub struct Tracing {
     pub calm_seconds: Option<u32>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub children: Option<bool>,
-    /// How their files' names start, with or without a `*` at the end.
+    /// The libraries to trace too, by how their files' names start, with
+    /// or without a `*` at the end.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub libraries: Vec<String>,
 }

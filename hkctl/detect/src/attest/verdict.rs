@@ -18,7 +18,7 @@ use crate::attest::policy::Policy;
 
 const SILENT_NANOS: u64 = 10 * HEARTBEAT_MILLIS as u64 * 1_000_000;
 
-/// What is asked. Each different question has a memory of its own.
+/// What a log is to be judged by. A verdict is remembered for each different question.
 pub struct Question<'a> {
     pub policy: &'a Policy,
     /// Earlier boots are not judged.
@@ -47,7 +47,7 @@ pub struct Verdict {
 }
 
 impl Question<'_> {
-    /// `log` was opened after the host made its `claims`.
+    /// Judges the log. It must have been opened after a live host made its `claims`.
     pub fn answer(&self, log: Log, claims: Option<&Claims>) -> Result<Verdict> {
         let policy_sha256 = hex::encode(self.policy.sha256()?);
         let with = if self.root.is_some() { "-traces" } else { "" };
@@ -79,19 +79,20 @@ impl Question<'_> {
             .collect();
         lost.into_iter().for_each(|detail| judge.add(Finding::new(Check::Evidence, detail)));
 
-        // What follows may pass, or be this source's fault alone, so it is not remembered.
-        let mut passing = unread(&reader);
-        if let Some(path) = path.filter(|_| all_signed && passing.is_empty()) {
+        // The findings from here on may be gone next time, or be true only of this copy of the log.
+        // So they are not remembered.
+        let mut transient = unread(&reader);
+        if let Some(path) = path.filter(|_| all_signed && transient.is_empty()) {
             remember(&path, &judge.memory)
                 .with_context(|| format!("cannot write {}", path.display()))?;
         }
         if !judge.is_recording() {
-            passing.push(Finding::new(Check::Silence, "recording has not started"));
+            transient.push(Finding::new(Check::Silence, "recording has not started"));
         }
-        passing.extend(claims.into_iter().flat_map(|claims| self.doubts(claims, &reader)));
+        transient.extend(claims.into_iter().flat_map(|claims| self.doubts(claims, &reader)));
 
         let Memory { records, edges, mut findings, more_findings, .. } = judge.memory;
-        findings.extend(passing);
+        findings.extend(transient);
         Ok(Verdict {
             trusted: findings.is_empty(),
             host: hk_event::text::escaped(reader.log().host_name().as_bytes()),

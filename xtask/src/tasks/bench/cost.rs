@@ -6,7 +6,7 @@ use anyhow::{Result, bail};
 use xtask::command::Run;
 
 pub struct Cost {
-    /// On all cores together.
+    /// The CPU time of all cores together.
     pub seconds: f64,
     pub elapsed: f64,
     pub mib: f64,

@@ -41,7 +41,7 @@ pub fn run(report: &mut Report) -> Result<()> {
 }
 
 impl Work {
-    /// Of the median round.
+    /// The rate of the median round.
     fn rate(self, mut seconds: Vec<f64>) -> Result<f64> {
         ensure!(seconds.len() == self.rounds, "only {} rounds ended", seconds.len());
         seconds.sort_by(f64::total_cmp);

@@ -79,7 +79,7 @@ pub struct Report {
     json: bool,
     figures: Map<String, Value>,
     plots: PathBuf,
-    /// Of all parts so far, since several need the same.
+    /// The counted runs of all parts so far. Several parts need the same ones, and share them.
     runs: Vec<counted::Run>,
 }
 

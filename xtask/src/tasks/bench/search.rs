@@ -18,7 +18,7 @@ use super::cost::{median, once};
 const ROUND: &str = "repeat-call getpid 30000; repeat-call read 40000; repeat-call open 9000; \
                      repeat-call stat 11000; ls -l /etc >/dev/null";
 
-/// Opened once a boot.
+/// The path that the searches look for, which the load opens once a boot.
 const NEEDLE: &str = "/etc/shadow";
 
 /// ausearch's time grows with the square of the events in a second, so it may need hours for a log

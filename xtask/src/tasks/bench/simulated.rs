@@ -177,7 +177,7 @@ impl Site {
         Ok((site, recorder, hosts))
     }
 
-    /// Returns a token.
+    /// Adds a host to the recorder, and returns the token with which it enrols.
     fn add(&self, name: &str, bytes: u64) -> Result<String> {
         let store = self.folder.join(name).with_extension("img");
         let target = Target { path: &store, size: Some(bytes), stub: false, force: false };

@@ -156,7 +156,7 @@ impl Graph {
         none_between(&self.functions, one, other)
     }
 
-    /// Whether no function even may start between the two.
+    /// Whether nothing between the two could be the start of a function.
     pub fn share_function(&self, one: u64, other: u64) -> bool {
         self.may_share_function(one, other) && none_between(&self.address_taken, one, other)
     }

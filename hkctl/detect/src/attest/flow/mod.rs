@@ -67,7 +67,7 @@ impl Binaries {
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 struct Trace {
-    /// By thread.
+    /// Each thread's calls that have not returned.
     frames: HashMap<u32, Vec<Frame>>,
     /// What follows a wrong edge is wrong for that reason, and says nothing new.
     astray: bool,

@@ -87,7 +87,7 @@ pub struct Configuration {
     pub name: &'static str,
     pub recorder: Recorder,
     pub board: Board,
-    /// As TOML.
+    /// The host's settings, as TOML.
     pub settings: &'static str,
 }
 

@@ -194,7 +194,7 @@ fn waits(samples: &[Sample]) -> Vec<u64> {
     waits
 }
 
-/// In microseconds.
+/// A percentile of sorted nanoseconds, in microseconds.
 pub fn percentile(waits: &[u64], percent: f64) -> f64 {
     waits[((waits.len() - 1) as f64 * percent / 100.0) as usize] as f64 / 1000.0
 }

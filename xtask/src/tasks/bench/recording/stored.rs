@@ -10,7 +10,7 @@ use xtask::Machine;
 
 const GETPID: u32 = 172;
 
-/// Between the two marks of one run of `measure`.
+/// What the log holds between the two marks of one run of `measure`.
 #[derive(Clone, Default)]
 pub struct Stored {
     /// System calls, log lines and network events.
@@ -35,12 +35,12 @@ pub fn open(machine: &Machine) -> Result<Log> {
     Log::open(Box::new(Disk::open(&machine.log())?), Admin::open(&machine.admin())?.into())
 }
 
-/// Fails on a gap, and on a log that does not verify.
+/// Reads every run of the machine's log. It fails on a gap, and on a log that does not verify.
 pub fn read(machine: &Machine) -> Result<Vec<Stored>> {
     read_from(machine, 0)
 }
 
-/// `from` is the position of a boot's first entry.
+/// The same from the position `from` on, which is that of a boot's first entry.
 pub fn read_from(machine: &Machine, from: u64) -> Result<Vec<Stored>> {
     let mut reader = open(machine)?.read(Selection { from, ..Selection::default() });
     let (mut scan, mut position) = (Scan::default(), 0);
