@@ -121,6 +121,7 @@ impl Tracing {
         let mut libraries = [[0; MAX_LIBRARY_BYTES]; MAX_LIBRARIES];
         for (to, name) in libraries.iter_mut().zip(&self.libraries) {
             let start = name.trim().strip_suffix('*').unwrap_or(name.trim());
+            ensure!(!start.contains([',', ' ']), "{name:?} has several names: give each by itself");
             ensure!(
                 !name.trim().is_empty()
                     && !start.contains(['/', '*', '?', '\0'])

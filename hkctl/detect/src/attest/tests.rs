@@ -146,6 +146,7 @@ fn a_mistake_in_a_policy_is_named() {
         ("version = 1\n[tracing]\ngranularity = 'branchs'", "branches"),
         ("version = 1\n[tracing]\ngranularity = 'branches'\nfinest = 'calls'", "coarser"),
         ("version = 1\n[tracing]\nlibraries = ['/lib/libc.so.6']", "no start of a library"),
+        ("version = 1\n[tracing]\nlibraries = ['libssl, libz']", "several names"),
         ("version = 1\n[cod]", "line 2"),
         ("version =\u{a0}1", "no-break space"),
         (&"[".repeat(40_000_000), "over 4000000 tokens"),
