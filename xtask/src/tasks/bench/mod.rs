@@ -15,7 +15,6 @@ mod simulated;
 mod tampering;
 mod tracing;
 
-use std::fs;
 use std::mem::take;
 use std::path::PathBuf;
 use std::time::Duration;
@@ -102,12 +101,7 @@ impl Report {
 
     /// An empty folder for this part's files.
     pub fn folder(&self, name: &str) -> Result<PathBuf> {
-        let folder = target().join("bench").join(self.part).join(name);
-        if folder.exists() {
-            fs::remove_dir_all(&folder)?;
-        }
-        fs::create_dir_all(&folder)?;
-        Ok(folder)
+        files::empty_folder(target().join("bench").join(self.part).join(name))
     }
 
     /// A new host, booted directly.
