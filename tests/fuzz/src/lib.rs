@@ -5,16 +5,32 @@
 
 #![forbid(unsafe_code)]
 
+// Some of the parsers that are included by path are from crates with no `std`.
+extern crate alloc;
+
 pub mod acpi;
+pub mod archive;
 pub mod audit_rules;
 pub mod bundle;
 pub mod device_tree;
+pub mod dns;
+pub mod efi;
+pub mod filter;
+pub mod index;
+pub mod its;
+pub mod link;
+pub mod policy;
+pub mod program;
 pub mod record;
+pub mod relay;
 mod released;
 pub mod settings;
+pub mod sigma;
 pub mod store;
 pub mod template;
+pub mod tls;
 pub mod wire;
+pub mod witness;
 
 use std::path::PathBuf;
 use std::{env, fs};

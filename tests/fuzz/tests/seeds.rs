@@ -11,4 +11,7 @@ macro_rules! seeds_pass {
     )*};
 }
 
-seeds_pass!(acpi audit_rules bundle device_tree record settings store template wire);
+seeds_pass!(
+    acpi archive audit_rules bundle device_tree dns efi filter index its link policy
+    program record relay settings sigma store template tls wire witness
+);

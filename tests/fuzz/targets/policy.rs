@@ -1,0 +1,5 @@
+#![no_main]
+
+use hk_fuzz::policy::{check, seeds};
+
+libfuzzer_sys::fuzz_target!(init: hk_fuzz::sow(seeds()), |bytes: &[u8]| check(bytes));
