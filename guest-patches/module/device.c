@@ -50,7 +50,7 @@ static long control(struct file *file, unsigned int command, unsigned long argum
 static __poll_t poll_consumer(struct file *file, poll_table *table)
 {
 	poll_wait(file, &hk_queues[0], table);
-	/* Pairs with hk_wake(): either the waker sees this waiter, or this sees its news. */
+	/* Pairs with hk_wake(): either the waker sees this waiter, or this sees what it changed. */
 	smp_mb();
 	return hk_consumer_has_run() ? EPOLLIN | EPOLLRDNORM : 0;
 }

@@ -99,7 +99,7 @@ pub struct World {
 impl World {
     /// Whether Linux can still read or change any record.
     pub fn has_exposed_bytes(&self) -> bool {
-        // SAFETY: the ring has this size, and no pen is writing.
+        // SAFETY: the ring has this size, and no appender is writing.
         let ring =
             |pages: &Pages| unsafe { std::slice::from_raw_parts(pages.ring, LANE_BYTES as usize) };
         self.lanes.values().flat_map(ring).any(|&byte| byte != 0)
@@ -384,7 +384,7 @@ impl Kernel for Fake {
             if !is_copy && !may_flip {
                 return Err(Status::Busy);
             }
-            // SAFETY: the offset is inside the ring, and no pen is writing.
+            // SAFETY: the offset is inside the ring, and no appender is writing.
             let take = |at| unsafe { pages.ring.add((at % LANE_BYTES) as usize).replace(0) };
             pages.gathered.extend((pages.sealed..position).map(take));
             if flags & seal_flags::MORE != 0 {

@@ -53,7 +53,7 @@ fn record_query(made: SystemCall<Registers>, ret: i64) {
     }
 }
 
-/// As the module does it. Returns whether both records took the quick way.
+/// As the module does it. Returns whether both records took the fast path.
 fn record_change(made: SystemCall<Registers>, meanwhile: impl FnOnce(), ret: i64) -> bool {
     let is_quick = made.try_fast_entry::<Fake>(|_| {});
     if !is_quick {
