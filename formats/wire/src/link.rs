@@ -211,7 +211,7 @@ impl FromRecorder {
             WELCOME => Self::Welcome(Codec::decode(body)?),
             PROGRESS => Self::Progress(Codec::decode(body)?),
             DIRECT => Self::Direct(body.to_vec()),
-            ENDED => Self::Ended,
+            ENDED => <[u8; 0]>::decode(body).map(|_| Self::Ended)?,
             REFUSED => Self::Refused(Codec::decode(body)?),
             _ => return Err(Error::UnknownCode(code)),
         }))

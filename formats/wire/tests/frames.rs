@@ -1,6 +1,7 @@
-//! Seeded properties of the two parsers.
+//! Seeded properties of the parsers of frames.
 
 use hk_store::{Denied, Stream};
+use hk_wire::link::FromRecorder;
 use hk_wire::{Error, MAX_REPLY_BYTES, MAX_REQUEST_BYTES, Reply, Request, VERSION};
 use proptest::collection::vec;
 use proptest::prelude::*;
@@ -67,4 +68,13 @@ fn a_frame_is_refused_by_its_header_alone() {
     assert_eq!(Request::from_frame(&header), Err(Error::TooLong { len, limit: MAX_REQUEST_BYTES }));
     assert_eq!(Reply::from_frame(&header), Err(Error::TooLong { len, limit: MAX_REPLY_BYTES }));
     assert_eq!(Request::from_frame(b"G"), Err(Error::Version(b'G')));
+}
+
+#[test]
+fn the_end_of_a_boot_has_no_body() {
+    let mut frame = FromRecorder::Ended.to_frame();
+    assert_eq!(FromRecorder::take(&mut &frame[..]), Ok(Some(FromRecorder::Ended)));
+    frame[2] = 1;
+    frame.push(0);
+    assert!(FromRecorder::take(&mut &frame[..]).is_err());
 }
