@@ -14,7 +14,6 @@ pub type Package = (&'static str, &'static str);
 
 /// What building and booting need.
 pub const TO_BOOT: &[Package] = &[
-    ("binutils-arm-linux-gnueabihf", "arm-linux-gnueabihf-as"),
     ("e2fsprogs", "mke2fs"),
     ("fakeroot", "fakeroot"),
     ("gcc-aarch64-linux-gnu", "aarch64-linux-gnu-gcc"),
@@ -27,6 +26,11 @@ pub const TO_BOOT: &[Package] = &[
     ("util-linux", "setpriv"),
     ("xz-utils", "xz"),
 ];
+
+pub const TO_ASSEMBLE_ARM32: &[Package] =
+    &[("binutils-arm-linux-gnueabihf", "arm-linux-gnueabihf-as")];
+
+pub const TO_RELEASE: &[Package] = &[("lintian", "lintian")];
 
 /// It carries a guest's connections to the external recorder.
 pub const TO_LINK: &[Package] = &[("socat", "socat")];
@@ -63,6 +67,9 @@ pub const U_BOOT: &str = "/usr/lib/u-boot/qemu_arm64/u-boot.bin";
 /// The first release whose `virt` machine has an SMMU with stage 2.
 const OLDEST_QEMU: (u32, u32) = (9, 2);
 const BPF_LINKER: &str = "0.10.4";
+const CARGO_DENY: &str = "0.19.0";
+/// For a program that never runs long enough to repay the time of optimising it.
+const UNOPTIMISED: &[&str] = &["--debug", "--config", "profile.dev.debug=false"];
 const BACKPORTS_LIST: &str = "/etc/apt/sources.list.d/hitchhiker-backports.list";
 
 /// Installs QEMU and the packages, as far as they are missing.
@@ -176,7 +183,16 @@ pub fn cargo_program(name: &str, version: &str, flags: &[&str]) -> Result<PathBu
 }
 
 pub fn bpf_linker() -> Result<PathBuf> {
-    cargo_program("bpf-linker", BPF_LINKER, &[])
+    cargo_program("bpf-linker", BPF_LINKER, UNOPTIMISED)
+}
+
+pub fn cargo_deny() -> Result<PathBuf> {
+    // Building it takes minutes, but a user need not have micromamba.
+    if find("micromamba").is_none() {
+        return cargo_program("cargo-deny", CARGO_DENY, UNOPTIMISED);
+    }
+    let package = format!("cargo-deny={CARGO_DENY}");
+    Ok(conda_package(&format!("cargo-deny-{CARGO_DENY}"), &package)?.join("bin/cargo-deny"))
 }
 
 /// Python with these packages from PyPI, between spaces.

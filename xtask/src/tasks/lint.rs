@@ -3,6 +3,7 @@
 use std::fs::File;
 use std::io::{BufRead, BufReader, Read};
 use std::path::{Path, PathBuf};
+use std::process::Command;
 
 use anyhow::{Result, ensure};
 use xtask::build::Cross;
@@ -36,6 +37,7 @@ pub fn all() -> Vec<Lint> {
     let mut lints = vec![
         lint("rustfmt", || cargo().args(["fmt", "--all", "--check"]).run()),
         lint("shellcheck", shellcheck),
+        lint("deny", deny),
         lint("clippy", clippy),
     ];
     lints.extend(PARTS.iter().map(|&part| of_part(part)));
@@ -83,6 +85,13 @@ fn clippy() -> Result<()> {
     let mut clippy = cargo();
     clippy.arg("clippy").args(host_targets()).arg("--target-dir").arg(target().join("lint"));
     clippy.args(["--", "--deny=warnings"]).run()
+}
+
+/// Advisories are left out, so that the result depends on the checkout alone and not on the day.
+fn deny() -> Result<()> {
+    let mut deny = Command::new(tools::cargo_deny()?);
+    deny.current_dir(root()).args(["--locked", "--workspace", "check", "--deny=warnings"]);
+    deny.args(["licenses", "bans", "sources"]).run()
 }
 
 fn shellcheck() -> Result<()> {

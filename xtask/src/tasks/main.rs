@@ -28,7 +28,7 @@ enum Task {
     Qemu(qemu::Args),
     /// Runs the lints, the unit tests and the whole-system tests
     Test(test::Args),
-    /// Runs rustfmt, shellcheck, clippy for each target, the C builds and the size budgets
+    /// Runs rustfmt, shellcheck, cargo-deny, clippy for each target, the C builds and the size budgets
     Lint {
         /// The lints to run [default: all]
         names: Vec<String>,
