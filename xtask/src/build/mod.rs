@@ -6,7 +6,7 @@ mod rust;
 
 use std::path::PathBuf;
 use std::str::FromStr;
-use std::sync::Mutex;
+use std::sync::{Mutex, PoisonError};
 use std::{env, fmt};
 
 use anyhow::{Result, bail};
@@ -43,6 +43,8 @@ pub enum Part {
     Hostile,
     /// The guest's own programs: its first process, and those of `tests/guest/`.
     Guest,
+    /// A test's program for 32-bit Arm, which needs an assembler that nothing else does.
+    OldAbi,
 }
 
 /// Each part, its name on the command line, and its file.
@@ -64,6 +66,7 @@ const PARTS: &[(Part, &str, &str)] = &[
     (Part::Arm64ExternalRecorder, "arm64-external-recorder", "arm64/hitchhiker-recorder"),
     (Part::Hostile, "hostile", "hostile.ko"),
     (Part::Guest, "guest", "guest"),
+    (Part::OldAbi, "old-abi", "old-abi"),
 ];
 
 /// In the environment, it names parts that are used as they are: with commas between, or `1` for
@@ -96,24 +99,29 @@ impl Part {
 
     /// The part's file, brought up to date once in each process.
     pub fn get(self) -> Result<PathBuf> {
-        static FRESH: Mutex<Vec<Part>> = Mutex::new(Vec::new());
-        let mut fresh = FRESH.lock().unwrap_or_else(|poison| poison.into_inner());
+        // A lock for each part, so that threads can build different ones at once.
+        static IS_FRESH: [Mutex<bool>; PARTS.len()] = [const { Mutex::new(false) }; _];
+        let mut is_fresh = IS_FRESH[self as usize].lock().unwrap_or_else(PoisonError::into_inner);
         let trusted = env::var(NO_BUILD).unwrap_or_default();
         let is_trusted = trusted.split(',').any(|name| name == "1" || name == self.names().0);
-        if !(fresh.contains(&self) || is_trusted && self.path().exists()) {
+        if !(*is_fresh || is_trusted && self.path().exists()) {
             self.build()?;
-            fresh.push(self);
+            *is_fresh = true;
         }
         Ok(self.path())
     }
 
     pub fn build(self) -> Result<()> {
-        tools::install(tools::TO_BOOT)?;
+        // It needs only cargo, so it need not wait while another thread installs packages.
+        if self != Self::Hkctl {
+            tools::install(tools::TO_BOOT)?;
+        }
         match (self, Cross::of(self)) {
             (_, Some(cross)) => cross.build(&self.path()),
             (Self::Module, _) => kbuild::build("guest-patches/module", &self.path()),
             (Self::Hostile, _) => kbuild::build("tests/hostile", &self.path()),
             (Self::Guest, _) => programs::build(&self.path()),
+            (Self::OldAbi, _) => programs::assemble("tests/guest/old-abi.arm.S", &self.path()),
             (Self::ReleaseHkctl | Self::ReleaseExternalRecorder, _) => {
                 self.build_program("release", "release")
             }

@@ -1,4 +1,4 @@
-//! The guest's small programs: `NAME.c` for arm64, and `NAME.arm.S` for 32-bit Arm.
+//! The guest's small programs, in C and in 32-bit Arm's assembly language.
 
 use std::fs;
 use std::path::{Path, PathBuf};
@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 use anyhow::Result;
 
 use crate::command::{Run, tool};
-use crate::{cache, files, root};
+use crate::{cache, files, root, tools};
 
 const SOURCES: [&str; 2] = ["xtask/guest", "tests/guest"];
 
@@ -22,13 +22,12 @@ pub fn build(out: &Path) -> Result<()> {
     let mut programs = Vec::new();
     for source in &sources {
         let file = files::name(source);
-        let Some(name) = file.strip_suffix(".c").or(file.strip_suffix(".arm.S")) else { continue };
+        let Some(name) = file.strip_suffix(".c") else { continue };
         let program = out.join(name);
         // It goes by content, since a checkout or a copied folder gives files any dates.
         let inputs = (files::read(source)?, &headers, include_str!("programs.rs"));
         let built = cache::entry(&cache::name(&format!("program-{name}"), inputs), |folder| {
-            let build = if file.ends_with(".c") { compile } else { assemble };
-            build(source, &folder.join(name))
+            compile(source, &folder.join(name))
         })?;
         files::copy(&built.join(name), &program)?;
         programs.push(program);
@@ -44,8 +43,12 @@ fn compile(source: &Path, program: &Path) -> Result<()> {
     gcc.arg(source).arg("-o").arg(program).run()
 }
 
-fn assemble(source: &Path, program: &Path) -> Result<()> {
-    let object = program.with_extension("o");
-    tool("arm-linux-gnueabihf-as").arg(source).arg("-o").arg(&object).run()?;
-    tool("arm-linux-gnueabihf-ld").arg(&object).arg("-o").arg(program).run()
+/// Builds a file of the checkout for 32-bit Arm.
+pub fn assemble(source: &str, out: &Path) -> Result<()> {
+    tools::install(tools::TO_ASSEMBLE_ARM32)?;
+    let scratch = tempfile::tempdir()?;
+    let [object, program] = ["object", "program"].map(|name| scratch.path().join(name));
+    tool("arm-linux-gnueabihf-as").arg(root().join(source)).arg("-o").arg(&object).run()?;
+    tool("arm-linux-gnueabihf-ld").arg(&object).arg("-o").arg(&program).run()?;
+    files::copy(&program, out)
 }

@@ -3,7 +3,7 @@
 use std::collections::HashMap;
 use std::sync::LazyLock;
 
-use hk_system_tests::{Host, Output, Record};
+use hk_system_tests::{Host, Output, Part, Record, must};
 
 pub struct Day {
     pub host: Host,
@@ -12,7 +12,9 @@ pub struct Day {
 }
 
 pub static DAY: LazyLock<Day> = LazyLock::new(|| {
-    Day::play(Host::new("day").cpus(2).packages(crate::PACKAGES), include_str!("day.sh"))
+    let mut host = Host::new("day").cpus(2).packages(crate::PACKAGES);
+    host.copies.push(must(Part::OldAbi.get()));
+    Day::play(host, include_str!("day.sh"))
 });
 
 #[track_caller]

@@ -25,7 +25,7 @@ long_arguments() {
 }
 
 old_abi() {
-	old-abi
+	/opt/in/old-abi
 }
 
 container() {

@@ -91,7 +91,7 @@ fn arguments_are_whole_up_to_the_limit_and_marked_past_it() {
 #[test]
 fn a_32_bit_programs_calls_have_their_own_names() {
     let (_, log) = step("old_abi");
-    let calls = records!(log, "exe": program("old-abi"), "arch": "arm");
+    let calls = records!(log, "exe": "/opt/in/old-abi", "arch": "arm");
     let names: Vec<_> = calls.iter().map(|call| call.text("syscall")).collect();
     assert_eq!(names, ["getpid", "open", "exit_group"]);
     assert_eq!(calls[0]["ret"], calls[0]["pid"]);
