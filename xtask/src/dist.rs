@@ -7,10 +7,19 @@ use std::process::Command;
 
 use anyhow::Result;
 
-use crate::command::{Run, tool};
-use crate::{Part, debian, files, root};
+use crate::build::Cross;
+use crate::command::{Run, progress, tool};
+use crate::{Part, debian, files, root, tools};
 
 const VERSION: &str = env!("CARGO_PKG_VERSION");
+
+/// The text of the MIT licence follows it.
+const COPYRIGHT: &str = "\
+Hitchhiker is under the MIT licence below or, as you choose, under
+/usr/share/common-licenses/Apache-2.0. Its kernel module and eBPF probes are
+under the MIT licence or /usr/share/common-licenses/GPL-2.
+
+";
 
 /// The parts of a boot image, which `hkctl image` puts together for each host.
 const IMAGE_PARTS: [Part; 4] =
@@ -29,17 +38,23 @@ pub fn write(out: &Path) -> Result<()> {
         fs::remove_dir_all(out)?;
     }
     fs::create_dir_all(out)?;
-    for part in IMAGE_PARTS.into_iter().chain([Part::ReleaseHkctl]) {
+    for part in IMAGE_PARTS {
         files::copy(&part.get()?, &out.join(files::name(&part.path())))?;
     }
-    host_package(out)?;
+    copy_program(Part::ReleaseHkctl, &out.join("hkctl"))?;
     let architecture = debian::host_architecture()?;
-    hkctl_package(out, &architecture, Part::ReleaseHkctl)?;
-    recorder_package(out, Part::ReleaseExternalRecorder, &architecture)?;
+    let mut packages = vec![
+        host_package(out)?,
+        hkctl_package(out, Part::ReleaseHkctl, &architecture)?,
+        recorder_package(out, Part::ReleaseExternalRecorder, &architecture)?,
+    ];
     if architecture != "arm64" {
-        hkctl_package(out, "arm64", Part::Arm64Hkctl)?;
-        recorder_package(out, Part::Arm64ExternalRecorder, "arm64")?;
+        packages.push(hkctl_package(out, Part::Arm64Hkctl, "arm64")?);
+        packages.push(recorder_package(out, Part::Arm64ExternalRecorder, "arm64")?);
     }
+    tools::install(tools::TO_RELEASE)?;
+    progress("Checking the packages with lintian");
+    tool("lintian").args(["--allow-root", "--fail-on", "error"]).args(packages).read()?;
     let names = Vec::from_iter(files::list(out)?.iter().map(|file| files::name(file)));
     let sums = tool("sha256sum").current_dir(out).args(names).read()?;
     Ok(fs::write(out.join("SHA256SUMS"), sums)?)
@@ -60,14 +75,15 @@ pub fn host_package(out: &Path) -> Result<PathBuf> {
 /// Writes the external recorder's `.deb` into the folder.
 pub fn recorder_package(out: &Path, program: Part, architecture: &str) -> Result<PathBuf> {
     let package = Package::new("hitchhiker-recorder", architecture, "hkd/recorder/package")?;
-    package.add("usr/sbin/hitchhiker-recorder", &program.get()?)?;
+    copy_program(program, &package.tree.path().join("usr/sbin/hitchhiker-recorder"))?;
     package.finish(out)
 }
 
-fn hkctl_package(out: &Path, architecture: &str, program: Part) -> Result<PathBuf> {
+/// Writes the administrator's `.deb` into the folder.
+pub fn hkctl_package(out: &Path, program: Part, architecture: &str) -> Result<PathBuf> {
     let package = Package::new("hkctl", architecture, "hkctl/cli/package")?;
     let hkctl = Part::ReleaseHkctl.get()?;
-    package.add("usr/bin/hkctl", &program.get()?)?;
+    copy_program(program, &package.tree.path().join("usr/bin/hkctl"))?;
     for part in IMAGE_PARTS {
         let part = part.get()?;
         package.add(&format!("usr/share/hitchhiker/{}", files::name(&part)), &part)?;
@@ -82,11 +98,26 @@ fn hkctl_package(out: &Path, architecture: &str, program: Part) -> Result<PathBu
     }
     let share = package.tree.path().join("usr/share");
     Command::new(&hkctl).args(["man", "--out"]).arg(share.join("man/man1")).read()?;
+    compress(&files::list(&share.join("man/man1"))?)?;
     for (shell, file) in COMPLETIONS {
         let script = Command::new(&hkctl).args(["completions", shell]).read()?;
         files::replace(&share.join(file), script.as_bytes(), 0o644)?;
     }
     package.finish(out)
+}
+
+/// A program for the build machine has its symbols until now, for profilers.
+fn copy_program(program: Part, to: &Path) -> Result<()> {
+    files::copy(&program.get()?, to)?;
+    if Cross::of(program).is_none() {
+        tool("strip").arg(to).run()?;
+    }
+    Ok(())
+}
+
+/// Replaces each file with `FILE.gz`, as Debian's policy asks of documents.
+fn compress(files: &[PathBuf]) -> Result<()> {
+    tool("gzip").args(["--best", "--no-name"]).args(files).run()
 }
 
 struct Package {
@@ -108,9 +139,11 @@ impl Package {
             let mode = file.metadata()?.permissions().mode();
             files::replace(&to, fill(&fs::read_to_string(&file)?).as_bytes(), mode)?;
         }
-        for licence in ["LICENSE-APACHE", "LICENSE-MIT"] {
-            package.add(&format!("usr/share/doc/{name}/{licence}"), &root().join(licence))?;
-        }
+        let documents = package.tree.path().join("usr/share/doc").join(name);
+        let copyright = [COPYRIGHT.as_bytes(), &files::read(&root().join("LICENSE-MIT"))?].concat();
+        files::replace(&documents.join("copyright"), &copyright, 0o644)?;
+        files::copy(&root().join("CHANGELOG.md"), &documents.join("changelog"))?;
+        compress(&[documents.join("changelog")])?;
         Ok(package)
     }
 
