@@ -22,23 +22,30 @@ fn released(name: &str) -> PathBuf {
 }
 
 fn unpack(folder: PathBuf) -> PathBuf {
+    unpack_format(1, folder)
+}
+
+fn unpack_format(format: u8, folder: PathBuf) -> PathBuf {
     let tar = Command::new("tar")
         .arg("-xf")
-        .arg(released("format-1.tar.gz"))
+        .arg(released(&format!("format-{format}.tar.gz")))
         .current_dir(&folder)
         .status();
     assert!(tar.unwrap().success());
     folder
 }
 
-/// The source verifies, and prints each expected record. A later version may add fields.
 fn check(folder: &Path, source: &str) {
+    check_format(1, folder, source);
+}
+
+/// The source verifies, and prints each expected record. A later version may add fields.
+fn check_format(format: u8, folder: &Path, source: &str) {
     hkctl(folder, &format!("verify {source}")).ok();
     let printed = hkctl(folder, &format!("log --format json --boot 1 {source}")).ok();
     let mut records = printed.lines().map(Record::parse);
-    for expected in
-        fs::read_to_string(released("format-1.jsonl")).unwrap().lines().map(Record::parse)
-    {
+    let expected = fs::read_to_string(released(&format!("format-{format}.jsonl"))).unwrap();
+    for expected in expected.lines().map(Record::parse) {
         let fields = expected.as_object().unwrap();
         let found = records.any(|record| fields.iter().all(|(name, value)| record[name] == *value));
         assert!(found, "{source} lacks {expected:?}");
@@ -51,6 +58,28 @@ fn a_disk_an_archive_and_a_bundle_of_format_1_are_read() {
     check(&folder, "--disk log.img --admin admin");
     check(&folder, "--archive archive --admin admin");
     check(&folder, "--bundle bundle --public-key host.pub");
+}
+
+#[test]
+fn a_disk_an_archive_and_a_bundle_of_format_2_are_read_whole() {
+    const CALLS: usize = 1124;
+    let folder = unpack_format(2, scratch("released-2"));
+    assert!(is_format_2(&load(&folder.join("log.img"))));
+    for source in [
+        "--disk log.img --admin admin",
+        "--archive archive --admin admin",
+        "--bundle bundle --public-key host.pub",
+    ] {
+        check_format(2, &folder, source);
+        let count = |filter| {
+            let ran = hkctl(&folder, &format!("log --format json {filter} {source}")).exits(0);
+            // It would warn of an index or a segment that it cannot use.
+            assert_eq!(ran.stderr, "");
+            ran.stdout.lines().count()
+        };
+        assert_eq!(count("--kind syscall"), CALLS, "{source}");
+        assert_eq!(count("--path /tmp/renamed --syscall unlinkat"), 1, "{source}");
+    }
 }
 
 /// `litewitness` made the cosignature.
