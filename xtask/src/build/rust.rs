@@ -9,14 +9,19 @@ use anyhow::{Context, Result, ensure};
 
 use super::Part;
 use crate::command::{Run, cargo, tool};
-use crate::{files, target, tools};
+use crate::{files, root, target, tools};
+
+/// Rust's bare Arm targets split each unaligned access into bytes, for code that runs with the MMU
+/// off. A target whose name ends so is the same without that rule, which no stable flag lifts.
+const UNALIGNED: &str = "-unaligned";
 
 #[derive(Clone, Copy)]
 pub struct Cross {
     package: &'static str,
     /// The package's program, or none for its library.
     program: Option<&'static str>,
-    pub triple: &'static str,
+    /// One of rustc's targets, with [`UNALIGNED`] after it if the part may be built that way.
+    triple: &'static str,
     /// Below `target/cross/`. With a folder each, the parts' flags never force a rebuild.
     folder: &'static str,
     library: &'static str,
@@ -48,29 +53,27 @@ const DAEMON: Cross = Cross {
     package: "hkd",
     program: Some("hkd"),
     features: "el1",
-    triple: "aarch64-unknown-none",
+    triple: "aarch64-unknown-none-unaligned",
     folder: "daemon",
-    flags: &["-Ctarget-feature=+aes,+sha2,-strict-align"],
+    flags: &["-Ctarget-feature=+aes,+sha2"],
     ..MONITOR
 };
 
-const PORTABLE_DAEMON: Cross =
-    Cross { folder: "portable-daemon", flags: &["-Ctarget-feature=-strict-align"], ..DAEMON };
+const PORTABLE_DAEMON: Cross = Cross { folder: "portable-daemon", flags: &[], ..DAEMON };
 
 /// The flags are the kernel's own conventions. Without overflow checks, as in C, no sum can panic.
 const RECORDER: Cross = Cross {
     package: "hk-recorder",
     program: None,
+    triple: "aarch64-unknown-none-softfloat-unaligned",
     folder: "recorder",
     library: "core",
     flags: &[
         "-Zfixed-x18",
         "-Zbranch-protection=bti,pac-ret",
         "-Zfunction-sections=no",
-        "-Zunstable-options",
         "-Cforce-frame-pointers=non-leaf",
         "-Crelocation-model=static",
-        "-Ctarget-feature=-strict-align",
         "-Coverflow-checks=off",
     ],
     flat: false,
@@ -109,7 +112,7 @@ const HKCTL: Cross = Cross {
 };
 
 const EXTERNAL_RECORDER: Cross =
-    Cross { package: "hitchhiker-recorder", program: Some("hitchhiker-recorder"), ..AGENT };
+    Cross { package: "hitchhiker-recorder", program: Some("hitchhiker-recorder"), ..HKCTL };
 
 impl Cross {
     /// The packages that do not build for the build machine.
@@ -166,6 +169,17 @@ impl Cross {
         }
 
         let mut command = cargo();
+        if let Some(base) = self.triple.strip_suffix(UNALIGNED) {
+            let file = self.target_folder().join(format!("{}.json", self.triple));
+            files::replace(&file, without_strict_alignment(base)?.as_bytes(), 0o644)?;
+            command.env("RUST_TARGET_PATH", self.target_folder());
+            flags.push("-Zunstable-options".into());
+        }
+        if self.triple.contains("softfloat") {
+            // Rust's own `core` has NEON intrinsics that a later Rust will refuse on this target.
+            // No part calls them, and each Rust comes with a `core` that it accepts.
+            command.env("CARGO_FUTURE_INCOMPAT_REPORT_FREQUENCY", "never");
+        }
         command.args([subcommand, "--package", self.package, "--features", self.features]);
         command.args(self.program.iter().flat_map(|program| ["--bin", program]));
         command.args(["--target", self.triple, "--profile", self.profile()]);
@@ -203,6 +217,14 @@ impl Cross {
         fs::write(&image, whole)?;
         files::copy(&image, out)
     }
+}
+
+/// The specification of one of rustc's targets, less the feature `strict-align`.
+fn without_strict_alignment(triple: &str) -> Result<String> {
+    let mut rustc = tool("rustc");
+    rustc.current_dir(root()).env("RUSTC_BOOTSTRAP", "1").arg("-Zunstable-options");
+    let specification = rustc.args(["--print", "target-spec-json", "--target", triple]).read()?;
+    Ok(specification.replace(",+strict-align", ""))
 }
 
 /// Takes the crate's one object from its archive. The rest is Rust's `memcpy` and its kin, for
