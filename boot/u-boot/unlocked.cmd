@@ -27,7 +27,7 @@ if test -n "${fdt_addr_r}" && fdt move ${tree} ${fdt_addr_r} 80000; then
 fi
 
 load ${disk} ${kernel_addr_r} ${folder}/bootargs.env
-env import -t ${kernel_addr_r} ${filesize} bootargs
+env import -t -r ${kernel_addr_r} ${filesize} bootargs
 fdt addr ${tree}
 fdt resize 2000
 fdt set /chosen '#address-cells' <2>

@@ -48,7 +48,10 @@ fn wrap_linux(host: &Host, format: &[&str]) -> PathBuf {
 fn the_signed_image_boots_and_the_command_line_stays_text() {
     let (host, chain) = installed("signed");
     let arguments = format!("{} x='; poweroff; ${{bootcmd}}'", qemu::KERNEL_ARGUMENTS);
-    chain.write("bootargs.env", format!("hk_start=poweroff\nbootargs={arguments}\nverify=no\n"));
+    chain.write(
+        "bootargs.env",
+        format!("hk_start=poweroff\r\nbootargs={arguments}\r\nverify=no\r\n"),
+    );
     let devices = host.run(&format!("{MARK}; ls /sys/bus/platform/devices"));
     assert!(devices.contains("pcie") && !devices.contains("flash"), "{devices}");
 
