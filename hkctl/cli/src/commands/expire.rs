@@ -24,14 +24,15 @@ pub struct Args {
     #[arg(long, value_name = "DIR")]
     archive: PathBuf,
 
-    /// Such as 400d
+    /// Delete what is older than this, such as 400d
     #[arg(long, value_name = "AGE", group = "age", value_parser = hk_settings::units::parse_duration)]
     older_than: Option<Duration>,
 
+    /// Delete what is older than this time
     #[arg(long, value_name = "TIME", group = "age")]
     before: Option<Period>,
 
-    /// For the tombstones
+    /// The reason that the tombstones give
     #[arg(long, default_value = "past its retention")]
     reason: String,
 

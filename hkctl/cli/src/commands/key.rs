@@ -33,6 +33,7 @@ pub struct Args {
 enum Command {
     /// Makes a folder with a new key, and prints the public key
     New {
+        /// The folder to make
         #[arg(long, value_name = "DIR")]
         admin: PathBuf,
         /// Keep the secret key under a passphrase
@@ -41,13 +42,16 @@ enum Command {
     },
     /// Copies the names and public keys of a folder's hosts into another folder
     Share {
+        /// The folder that knows the hosts
         #[arg(long, value_name = "DIR")]
         admin: PathBuf,
+        /// The folder that is to know them too
         #[arg(long, value_name = "DIR")]
         to: PathBuf,
     },
     /// Sets, changes or removes the passphrase of a folder's secret keys
     Passphrase {
+        /// The folder of the keys
         #[arg(long, value_name = "DIR")]
         admin: PathBuf,
         /// Take the new passphrase from this file's first line
@@ -78,6 +82,7 @@ enum Command {
     },
     /// Lets a key read a host's past, by wrapping the old epochs' secrets for it
     Grant {
+        /// The key's name, as `key list` shows it
         name: String,
         /// Also open the epochs that have moved to this archive, and fetch the grant into it
         #[arg(long, value_name = "DIR")]
@@ -87,6 +92,7 @@ enum Command {
     },
     /// Shuts a key out of a host, and of all that it records from now on
     Revoke {
+        /// The key's name, as `key list` shows it
         name: String,
         /// Go on. Without this, only say what would happen
         #[arg(long)]

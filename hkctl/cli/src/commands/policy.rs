@@ -31,6 +31,7 @@ enum Command {
     Learn(Box<Learn>),
     /// Signs a policy and gives it to a host, which then traces each process that departs from it
     Install {
+        /// The policy, as `policy learn` writes it
         #[arg(long, value_name = "FILE")]
         policy: PathBuf,
 
@@ -39,6 +40,7 @@ enum Command {
     },
     /// Has a host trace a process's control flow into its log
     Trace {
+        /// The process's id, as the host numbers it
         pid: u32,
 
         /// End after so long
@@ -69,6 +71,7 @@ enum Command {
 /// Makes a policy from a recorded good run, a root file system, or both
 #[derive(clap::Args)]
 struct Learn {
+    /// Where to write the policy
     #[arg(long, value_name = "FILE")]
     out: PathBuf,
 

@@ -27,11 +27,13 @@ pub struct Args {
 enum Command {
     /// Makes PK, KEK and db in a new folder
     Keys {
+        /// The folder to make
         #[arg(value_name = "DIR")]
         keys: PathBuf,
     },
     /// Adds the drivers in expansion cards' option ROMs to db
     Trust {
+        /// The folder of the Secure Boot keys
         #[arg(value_name = "DIR")]
         keys: PathBuf,
         /// An option ROM, an EFI driver, or the server's TPM event log
@@ -40,17 +42,22 @@ enum Command {
     },
     /// Signs an EFI program. Root can then boot it in place of the monitor
     Sign {
+        /// The folder of the Secure Boot keys
         #[arg(value_name = "DIR")]
         keys: PathBuf,
+        /// The program to sign
         #[arg(value_name = "FILE")]
         program: PathBuf,
+        /// Where to write the signed program
         #[arg(long, value_name = "FILE")]
         out: PathBuf,
     },
     /// Adds signed programs to dbx, so that firmware no longer boots them
     Revoke {
+        /// The folder of the Secure Boot keys
         #[arg(value_name = "DIR")]
         keys: PathBuf,
+        /// A signed program
         #[arg(value_name = "FILE", required = true)]
         programs: Vec<PathBuf>,
     },
