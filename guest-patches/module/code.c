@@ -108,3 +108,8 @@ struct file *hk_open_mapped(struct file *file)
 	file = dentry_open(&file->f_path, O_RDONLY | O_LARGEFILE | O_NOATIME, file->f_cred);
 	return IS_ERR(file) ? NULL : file;
 }
+
+bool hk_is_superseded(const struct file *file)
+{
+	return file_inode(file) != d_real_inode(file_user_path(file)->dentry);
+}

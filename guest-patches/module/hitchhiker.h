@@ -147,6 +147,7 @@ int hk_hash_file(struct file *file, loff_t position, loff_t end, u8 *digest);
 bool hk_hash_bytes(const void *bytes, size_t len, u8 *digest);
 size_t hk_copy_new_stack(struct linux_binprm *exec, u64 address, void *to, size_t most);
 bool hk_find_area(struct mm_struct *mm, u64 address, struct hk_area *found);
+bool hk_is_superseded(const struct file *file);
 struct file *hk_open_mapped(struct file *file);
 
 /* guards.c */

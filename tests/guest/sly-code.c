@@ -1,5 +1,6 @@
 /*
  * sly-code protect FILE: maps the file as data, and then makes the mapping executable.
+ * sly-code map: maps its standard input as code.
  * sly-code poke FILE: changes the file's last byte through a mapping, which leaves its times alone.
  * sly-code vanish: unlinks its own program between two calls.
  * sly-code login: claims a login to the kernel's audit.
@@ -57,6 +58,8 @@ int main(int argc, char **argv)
 {
 	if (argc == 3 && !strcmp(argv[1], "protect"))
 		protect(argv[2]);
+	else if (argc == 2 && !strcmp(argv[1], "map"))
+		must(mmap(NULL, 1, PROT_READ | PROT_EXEC, MAP_PRIVATE, STDIN_FILENO, 0));
 	else if (argc == 3 && !strcmp(argv[1], "poke"))
 		poke(argv[2]);
 	else if (argc == 2 && !strcmp(argv[1], "vanish"))
@@ -64,6 +67,6 @@ int main(int argc, char **argv)
 	else if (argc == 2 && !strcmp(argv[1], "login"))
 		login();
 	else
-		errx(2, "usage: sly-code protect FILE | poke FILE | vanish | login");
+		errx(2, "usage: sly-code protect FILE | map | poke FILE | vanish | login");
 	return 0;
 }

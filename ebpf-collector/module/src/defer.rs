@@ -20,6 +20,8 @@ pub enum Work {
     Hold(Hold),
     /// A file, and the part of it that is mapped.
     Library(OwnedFile, Range<u64>),
+    /// A file of an overlay has been mapped as code.
+    OverlayMapping,
     Message(LateMessage),
     Surroundings,
     /// A watched program has left its policy.
@@ -109,6 +111,7 @@ unsafe extern "C" fn hk_run_deferred(place: *mut Deferred) {
         Work::Hold(_) if Task::current().is_ending() => {}
         Work::Hold(hold) => pressure::wait::<Linux>(hold),
         Work::Library(file, part) => code::record_library(*file, part, true),
+        Work::OverlayMapping => code::check_overlay_mapping(),
         Work::Message(message) => message.record(),
         Work::Surroundings => crate::enrichment::learn(false),
         Work::Departure => watch::on_departure(),

@@ -18,6 +18,7 @@ use super::subjects;
 use crate::attest::{trace, watch};
 use crate::defer::{Work, defer, wait_for_room};
 use crate::device::setup;
+use crate::linux::areas::Area;
 use crate::linux::files::{self, OwnedFile};
 use crate::linux::heap::Bytes;
 use crate::linux::layout::{Exec, File, Memory, Task, constant};
@@ -182,7 +183,24 @@ pub fn on_library(file: File) {
     let is_program =
         sys::hk_is_execing() && Task::current().memory().and_then(Memory::program) == Some(file);
     if is_hashed(file) && !is_program {
-        record_library(file, mapped_by_call().unwrap_or(0..u64::MAX), false);
+        let mapped = mapped_by_call();
+        let may_differ = mapped.is_some() && sys::hk_real_entry(file.entry()) != file.entry();
+        record_library(file, mapped.unwrap_or(0..u64::MAX), false);
+        if may_differ && defer(Work::OverlayMapping).is_err() {
+            gaps::count::<Linux>(GapCause::ProbeSkipped, 1);
+        }
+    }
+}
+
+/// An overlay maps the file that it first opened, but reads any copy that it has made since. Only
+/// the finished mapping shows whether the wrong one was hashed. It may sleep.
+pub fn check_overlay_mapping() {
+    let task = Task::current();
+    let area = task.memory().and_then(|space| Area::at(space, task.registers().general(0)));
+    if let Some(area) = area
+        && let Some(file) = area.superseded_file()
+    {
+        record_library(file, area.offset..area.offset + (area.end - area.start), true);
     }
 }
 

@@ -55,6 +55,11 @@ impl Area {
             .is_some_and(|path| space.program().and_then(File::entry_if_any) == Some(path.entry))
     }
 
+    /// Its file, if an overlay has copied that up and now reads the copy in its place.
+    pub fn superseded_file(&self) -> Option<File> {
+        self.file.filter(|&file| sys::hk_is_superseded(file))
+    }
+
     /// The file that is mapped, in a form that can be given to a process. It sleeps.
     pub fn open(&self) -> Option<OwnedFile> {
         // SAFETY: the function gives a reference.

@@ -131,6 +131,7 @@ unsafe extern "C" {
     pub fn hk_hash_bytes(bytes: u64, len: usize, digest: &mut [u8; 32]) -> bool;
     pub fn hk_copy_new_stack(exec: Exec, address: u64, to: *mut u8, most: usize) -> usize;
     pub fn hk_find_area(space: Memory, address: u64, area: *mut c_void) -> bool;
+    pub safe fn hk_is_superseded(file: File) -> bool;
     pub safe fn hk_open_mapped(file: File) -> Option<File>;
 
     // guards.c

@@ -74,6 +74,12 @@ fn data_that_becomes_code_is_hashed() {
 }
 
 #[test]
+fn code_that_an_overlay_has_since_copied_up_is_hashed_as_it_is_mapped() {
+    let paths = values("path", json!({ "event": "hash", "sha256": hash("opened") }));
+    assert_eq!(paths, ["/tmp/work/lower/code"]);
+}
+
+#[test]
 fn a_module_is_named_and_hashed() {
     let loads =
         values("sha256", json!({ "syscall": "finit_module", "module": "hostile", "ret": 0 }));

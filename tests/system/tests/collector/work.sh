@@ -30,6 +30,15 @@ note libc /usr/lib/aarch64-linux-gnu/libc.so.6
 echo data >late
 note late late
 sly-code protect late
+mkdir lower upper spare overlay
+echo opened >lower/code
+note opened lower/code
+modprobe overlay
+mount -t overlay -o lowerdir=lower,upperdir=upper,workdir=spare none overlay
+exec 8<overlay/code
+echo copied >overlay/code
+sly-code map <&8
+exec 8<&-
 note module /opt/hitchhiker/hostile.ko
 insmod /opt/hitchhiker/hostile.ko
 
