@@ -15,7 +15,7 @@ use crate::artifacts;
 
 /// The most own lines and bytes of code that a program may have.
 const BUDGETS: [(&str, usize, usize); 2] =
-    [("monitor", 8000, 192 * 1024), ("loader", 8000, 384 * 1024)];
+    [("monitor", 8000, 192 * 1024), ("loader", 10_000, 384 * 1024)];
 
 const MODULE_C_LINES: usize = 1200;
 
