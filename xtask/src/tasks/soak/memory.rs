@@ -20,6 +20,7 @@ const GUEST: Holder = ("guest", 1024);
 const DAEMON: Holder = ("daemon", 64);
 const RECORDER: Holder = ("recorder", 4096);
 const FORWARDER: Holder = ("forwarder", 4096);
+const FORWARDERS_HEAP: Holder = ("forwarder's heap", 4096);
 
 /// In KiB.
 #[derive(Default)]
@@ -35,13 +36,15 @@ impl Samples {
             Some(recorder) => self.add(RECORDER, kib_of_process(recorder.id())?),
             None => self.add(DAEMON, heap / 1024),
         }
+        self.add(FORWARDER, kib_of_process(site.forwarder_id()?)?);
         self.take_forwarder(site)
     }
 
-    /// Only the forwarder lives through every power cut.
+    /// Only the forwarder lives through every power cut. Its allocator keeps the pages that catching
+    /// up after one takes, so this counts the heap in use.
     pub fn take_forwarder(&mut self, site: &Site) -> Result<()> {
         if let Some(held) = heap::least_kib(&site.machine.state)? {
-            self.add(FORWARDER, held);
+            self.add(FORWARDERS_HEAP, held);
         }
         Ok(())
     }
@@ -53,7 +56,7 @@ impl Samples {
 
     /// Two for each quarter.
     pub fn are_enough(&self) -> bool {
-        [GUEST, FORWARDER].iter().all(|it| self.0.get(it).is_some_and(|samples| samples.len() >= 8))
+        [GUEST, FORWARDERS_HEAP].iter().all(|it| self.0.get(it).is_some_and(|samples| samples.len() >= 8))
     }
 
     /// Compares the least of the second quarter with the least of the last. The first is for

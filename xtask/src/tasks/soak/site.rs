@@ -97,6 +97,10 @@ impl Site {
         Ok(Archive::open(&self.machine.state.join("logs"))?.contents()?.end)
     }
 
+    pub fn forwarder_id(&self) -> Result<u32> {
+        Ok(self.forwarder.as_ref().context("the forwarder is stopped")?.0.id())
+    }
+
     /// What the forwarder has sent on, as JSON Lines.
     pub fn forwarded(&self) -> String {
         // The forwarder makes the file a moment after it starts.
