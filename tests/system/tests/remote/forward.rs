@@ -123,6 +123,7 @@ fn a_forwarder_prunes_and_reports_while_its_destination_is_down() {
         read("pruned_bytes_total") > 0.0
             && read("used_bytes") < read("capacity_bytes") / 2.0
             && read("send_errors_total") > 0.0
+            && !read("violations").is_nan()
     });
     assert_eq!([read("up"), read("violations"), read("gaps")], [1.0, 3.0, 0.0]);
     drop(forwarder);
@@ -157,6 +158,7 @@ fn alarms_pass_every_filter_at_a_high_severity_and_are_counted() {
     let sent = records(&lines_of(&office, "out.jsonl"));
     assert_eq!(Vec::from_iter(sent.iter().map(|it| it.text("event"))), alarms.map(|it| it.1));
     assert_eq!(Vec::from_iter(lines_of(&office, "severities.txt").lines()), alarms.map(|it| it.3));
+    wait_until("the archive is surveyed", || metric(&metrics, "gaps", "web").is_some());
     for (_, _, name, _) in alarms {
         assert_eq!(metric(&metrics, &format!("alarms alarm=\"{name}\""), "web"), Some(1.0));
     }
