@@ -203,16 +203,22 @@ impl Index {
         self.entries.get(&block.start).is_some_and(|(known, ..)| known == block)
     }
 
+    /// Reads a part of the block's entry, on any thread. If that fails, [`Self::read`] finds out why.
+    pub fn try_read(&self, block: &Block, part: Part) -> Option<Vec<u8>> {
+        let (_, offset, frame) = self.entries.get(&block.start).filter(|it| it.0 == *block)?;
+        self.decrypt(&File::open(self.path(block.start)).ok()?, *offset, frame, part)
+    }
+
     /// Reads a part of the block's entry. An entry with a part that does not open is dropped.
     pub fn read(&mut self, block: &Block, part: Part) -> Option<Vec<u8>> {
         let (_, offset, frame) = self.entries.get(&block.start).filter(|it| it.0 == *block)?;
-        let path = self.path(block.start);
-        let file = File::open(&path).ok();
-        let bytes = file.as_ref().and_then(|file| self.decrypt(file, *offset, frame, part));
+        let bytes = self.try_read(block, part);
         if bytes.is_none() {
+            let path = self.path(block.start);
             // A writer may have replaced the file meanwhile, which is no damage.
             let is_in_place = |(at, other): &(u64, Frame)| (at, other.salt) == (offset, frame.salt);
-            let is_damaged = file.is_some_and(|file| frames(&file).0.iter().any(is_in_place));
+            let is_damaged =
+                File::open(&path).is_ok_and(|file| frames(&file).0.iter().any(is_in_place));
             self.damaged.extend((is_damaged && !self.damaged.contains(&path)).then_some(path));
             self.entries.remove(&block.start);
         }

@@ -15,6 +15,8 @@ const SKIM_WINDOW_BYTES: u64 = 16 * 1024;
 /// Behind a long body, only a checkpoint and the next header are worth reading.
 const SHORT_SKIM_WINDOW_BYTES: u64 = 2 * entry::MAX_HEAD_BYTES as u64;
 const LONG_BODY_BYTES: u64 = 4096;
+/// One skim goes no further, since a search may want only the next block.
+const SKIM_SPAN_BYTES: u64 = 2 << 20;
 const SKIM_BYTES: usize = 64 * 1024;
 
 /// The kinds of source.
@@ -98,7 +100,8 @@ pub trait Source: Send {
     /// is empty only if the entry at `from` is damaged.
     fn skim(&mut self, mut from: u64, until: u64) -> Result<Vec<u8>> {
         let (mut heads, mut len) = (Vec::new(), SHORT_SKIM_WINDOW_BYTES);
-        while from < until && heads.len() < SKIM_BYTES {
+        let far = until.min(from.saturating_add(SKIM_SPAN_BYTES));
+        while from < far && heads.len() < SKIM_BYTES {
             let mut window = Vec::new();
             append(self, Stream::Entries, from..until.min(from + len), &mut window)?;
             let next = entry::skim(&window, from, &mut heads);

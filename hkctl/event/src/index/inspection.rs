@@ -42,14 +42,22 @@ struct Inspector<F> {
     terms: Terms<F>,
     network: Network,
     links: Vec<(Link, Effect)>,
+    /// The thread of the last fragment, if that was a whole call.
+    idle_thread: Option<u32>,
 }
 
 impl<F: FnMut(u64) -> bool> Sink for Inspector<F> {
     fn take(&mut self, fragment: Fragment) {
+        self.inspection.is_broken |= !fragment.stamp.verified;
+        let is_hit = self.terms.fragment(&fragment);
+        let idle = matches!(fragment.part, Part::Call(..)).then_some(fragment.stamp.tid);
+        // A whole call only clears its thread's state, which the one before it has done.
+        if std::mem::replace(&mut self.idle_thread, idle) == idle && idle.is_some() && !is_hit {
+            return;
+        }
         let node = self.inspection.parents.len() as Node;
         self.inspection.parents.push(node);
-        self.inspection.is_broken |= !fragment.stamp.verified;
-        self.inspection.hits.extend(self.terms.fragment(&fragment).then_some(node));
+        self.inspection.hits.extend(is_hit.then_some(node));
         links::for_each(&fragment, |link, effect| self.links.push((link, effect)));
         if let Part::Network { socket, step } = fragment.part
             && matches!(*step, Step::Dns { .. })
@@ -72,7 +80,7 @@ impl Inspection {
     pub fn of(segments: &[Encrypted], clause: &Clause) -> Self {
         let terms = Terms::new(|term| clause.terms.contains(&term));
         let (inspection, network, links) = Default::default();
-        let mut inspector = Inspector { inspection, terms, network, links };
+        let mut inspector = Inspector { inspection, terms, network, links, idle_thread: None };
         let (_, faults) = parse_block(segments, Merge::default(), &mut inspector, |_| true);
         let mut inspection = inspector.inspection;
         inspection.is_broken |= !faults.is_empty();

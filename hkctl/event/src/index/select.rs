@@ -19,9 +19,12 @@ use crate::index::inspection::{Inspection, Needs};
 use crate::index::links::Link;
 use crate::index::needles;
 use crate::index::terms::Clause;
+use crate::parallel;
 use crate::scan::Scope;
 use crate::scan::catalog::Catalog;
 
+/// So many entries are read together, on all cores, before a common term is given up.
+const ENTRIES_AT_ONCE: usize = 256;
 const KEPT_INSPECTIONS: usize = 8;
 const FIRST_LOOKS: usize = 8;
 /// What inspecting an unindexed block costs. Without an index every block on the way must be
@@ -78,20 +81,17 @@ fn rarest<'c>(
 ) -> Result<Option<(&'c Clause, Vec<usize>)>> {
     let mut candidates = Vec::from_iter(scope.clauses.iter().map(|clause| (clause, Vec::new())));
     let mut unindexed = Vec::new();
-    for number in range {
-        let (block, index) = (&catalog.blocks.all[number], catalog.index.as_mut());
-        match index.filter(|_| !candidates.is_empty()).and_then(|it| it.read(block, Part::Terms)) {
-            None => unindexed.push(number),
-            Some(terms) => {
-                let terms = Bloom(terms);
-                candidates.retain_mut(|(clause, hits)| {
-                    hits.extend(
-                        clause.terms.iter().any(|&it| terms.may_hold(it)).then_some(number),
-                    );
-                    hits.len() <= most
-                });
-            }
+    for numbers in Vec::from_iter(range).chunks(ENTRIES_AT_ONCE) {
+        let clauses = Vec::from_iter(candidates.iter().map(|&(clause, _)| clause));
+        if clauses.is_empty() {
+            return Ok(None);
         }
+        for (&number, answers) in numbers.iter().zip(look_up(catalog, numbers, &clauses)) {
+            unindexed.extend(answers.is_none().then_some(number));
+            let holders = candidates.iter_mut().zip(answers.unwrap_or_default());
+            holders.filter(|&(_, may_hold)| may_hold).for_each(|((_, hits), _)| hits.push(number));
+        }
+        candidates.retain(|(_, hits)| hits.len() <= most);
     }
     // Past the searched time, looking through the rest could cost more than the search itself.
     let is_worth_a_look = |clause: &Clause| clause.needles.is_some() && unindexed.len() <= 6 * most;
@@ -120,6 +120,25 @@ fn rarest<'c>(
     let mut rarest = candidates.into_iter().min_by_key(|(_, hits)| hits.len());
     rarest.iter_mut().for_each(|(_, hits)| hits.sort_unstable());
     Ok(rarest)
+}
+
+/// For each block that has an entry, whether it may hold a term of each clause.
+fn look_up(
+    catalog: &mut Catalog,
+    numbers: &[usize],
+    clauses: &[&Clause],
+) -> Vec<Option<Vec<bool>>> {
+    let Some(index) = &mut catalog.index else { return vec![None; numbers.len()] };
+    let answer = |terms: Vec<u8>| {
+        let terms = Bloom(terms);
+        Vec::from_iter(clauses.iter().map(|it| it.terms.iter().any(|&term| terms.may_hold(term))))
+    };
+    let blocks = Vec::from_iter(numbers.iter().map(|&number| &catalog.blocks.all[number]));
+    let answers = parallel::map(blocks.clone(), |it| index.try_read(it, Part::Terms).map(answer));
+    let retry = |(answers, block): (Option<_>, _)| {
+        answers.or_else(|| index.read(block, Part::Terms).map(answer))
+    };
+    answers.into_iter().zip(blocks).map(retry).collect()
 }
 
 struct Selector<'a> {
