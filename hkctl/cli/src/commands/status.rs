@@ -129,7 +129,17 @@ impl Args {
         fleet
     }
 
+    /// A forwarder may prune what is being read, which says nothing of the host's health.
     fn examine_host(&self, address: &Address, admin: &Admin) -> Result<Health> {
+        match self.examine_host_once(address, admin) {
+            Err(error) if error.downcast_ref() == Some(&hk_store::Denied::NotHeld) => {
+                self.examine_host_once(address, admin)
+            }
+            examined => examined,
+        }
+    }
+
+    fn examine_host_once(&self, address: &Address, admin: &Admin) -> Result<Health> {
         let remote = Remote::connect(address, admin, self.access.timeout)?;
         let log = Log::open(Box::new(remote.clone()), admin.clone().into())?;
         let mut health = Health { address: Some(address.to_string()), ..Health::of(&log) };
