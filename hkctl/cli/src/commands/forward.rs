@@ -117,6 +117,7 @@ pub fn run(args: Args) -> Result<Outcome> {
         prune_at: service.prune,
         once: args.once,
     };
+    std::thread::spawn(return_free_memory);
     let mut errors = forwarder.run(&forwarder_lock, metrics);
     let last = errors.pop();
     errors.iter().for_each(|error| eprintln!("hkctl: {error:#}"));
@@ -127,6 +128,14 @@ pub fn run(args: Args) -> Result<Outcome> {
 fn indexing() -> Chore {
     let run = |archive: &Custody| index::update(archive.read()?, &mut |_, _| {}).map(drop);
     Chore { name: "index", every: INDEX_EVERY, is_periodic: false, run: Box::new(run) }
+}
+
+/// The allocator gives freed pages back only as it frees others, which a forwarder at rest does not.
+fn return_free_memory() {
+    loop {
+        std::thread::sleep(Duration::from_secs(1));
+        mimalloc::collect(true);
+    }
 }
 
 fn bind(address: SocketAddr) -> Result<TcpListener> {
