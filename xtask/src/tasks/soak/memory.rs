@@ -56,7 +56,9 @@ impl Samples {
 
     /// Two for each quarter.
     pub fn are_enough(&self) -> bool {
-        [GUEST, FORWARDERS_HEAP].iter().all(|it| self.0.get(it).is_some_and(|samples| samples.len() >= 8))
+        [GUEST, FORWARDERS_HEAP]
+            .iter()
+            .all(|it| self.0.get(it).is_some_and(|samples| samples.len() >= 8))
     }
 
     /// Compares the least of the second quarter with the least of the last. The first is for
