@@ -34,10 +34,7 @@ const COMPLETIONS: [(&str, &str); 3] = [
 
 /// Writes every file of the release into the folder, which it empties first.
 pub fn write(out: &Path) -> Result<()> {
-    if out.exists() {
-        fs::remove_dir_all(out)?;
-    }
-    fs::create_dir_all(out)?;
+    files::empty_folder(out.into())?;
     for part in IMAGE_PARTS {
         files::copy(&part.get()?, &out.join(files::name(&part.path())))?;
     }

@@ -44,10 +44,7 @@ impl Drop for Forwarder {
 impl Site {
     /// Empties the folder, and starts everything there.
     pub fn new(folder: &Path, board: Board) -> Result<Self> {
-        if folder.exists() {
-            fs::remove_dir_all(folder)?;
-        }
-        fs::create_dir_all(folder)?;
+        xtask::files::empty_folder(folder.into())?;
         fs::write(folder.join("settings.toml"), SETTINGS)?;
         let mut machine = Machine {
             board,
